@@ -1,0 +1,26 @@
+# What building, running and testing Weft needs. ./dev creates it in the user's cache directory.
+name: weft
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - bazel=7.7.1
+  - gxx=14.4
+  - patchelf=0.19
+  - libgrpc=1.78
+  - libprotobuf=6.33
+  - spdlog=1.17
+  - gtest=1.17
+  - gmock=1.17
+  - rapidcheck=2023.4.13
+  - cli11=2.7
+  - yaml-cpp=0.8
+  - nlohmann_json=3.12
+  - cereal=1.3
+  - libboost-devel=1.91
+  - tbb-devel=2023.1
+  - openblas=0.3.34
+  - cuda-version=13.0
+  - cuda-nvrtc-dev
+  - cuda-cudart-dev
+  - cuda-driver-dev
