@@ -1,0 +1,40 @@
+# The arrows of the architecture. A package's default_visibility names the groups that may use it:
+#   proto   -> server, client      core -> core, server      server -> server      client -> client
+# tests/ and bench/ see everything.
+
+package_group(
+    name = "proto_users",
+    includes = [
+        ":client_users",
+        ":server_users",
+    ],
+    packages = ["//proto/..."],
+)
+
+package_group(
+    name = "core_users",
+    includes = [":server_users"],
+    packages = ["//core/..."],
+)
+
+package_group(
+    name = "server_users",
+    includes = [":top"],
+    packages = ["//server/..."],
+)
+
+package_group(
+    name = "client_users",
+    includes = [":top"],
+    packages = ["//client/..."],
+)
+
+package_group(
+    name = "top",
+    packages = [
+        "//",
+        "//bench/...",
+        "//examples/...",
+        "//tests/...",
+    ],
+)

@@ -1,0 +1,126 @@
+# The BUILD file of @env; environment.bzl fills in the blanks. The toolchain finds the headers,
+# and links a library only where it is used.
+
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_toolchain")
+load("@weft//tools:toolchain.bzl", "toolchain_config")
+
+package(default_visibility = ["//visibility:public"])
+
+# core/ is pure logic, so these are closed to it.
+NOT_CORE = ["@weft//:proto_users"]
+
+exports_files([
+    "grpc_cpp_plugin",
+    "protoc",
+])
+
+cc_library(
+    name = "absl",
+    linkopts = ["%{abseil}"],
+)
+
+cc_library(
+    name = "protobuf",
+    defines = ["PROTOBUF_USE_DLLS"],
+    linkopts = ["-lprotobuf -lutf8_validity"],
+    visibility = NOT_CORE,
+    deps = [":absl"],
+)
+
+cc_library(
+    name = "grpc",
+    linkopts = ["-lgrpc++_reflection -lgrpc++ -lgrpc -lgpr"],
+    visibility = NOT_CORE,
+    deps = [":protobuf"],
+)
+
+cc_library(
+    name = "spdlog",
+    defines = [
+        "SPDLOG_COMPILED_LIB",
+        "SPDLOG_FMT_EXTERNAL",
+        "SPDLOG_SHARED_LIB",
+    ],
+    linkopts = ["-lspdlog -lfmt"],
+    visibility = NOT_CORE,
+)
+
+cc_library(
+    name = "gtest",
+    linkopts = ["-lgmock -lgtest"],
+)
+
+cc_library(
+    name = "gtest_main",
+    linkopts = ["-lgmock_main"],
+    deps = [":gtest"],
+)
+
+cc_library(
+    name = "rapidcheck",
+    linkopts = ["-lrapidcheck"],
+)
+
+cc_library(name = "cli11")
+
+cc_library(
+    name = "yaml_cpp",
+    linkopts = ["-lyaml-cpp"],
+)
+
+cc_library(name = "json")
+
+cc_library(name = "cereal")
+
+cc_library(name = "boost_headers")
+
+cc_library(
+    name = "boost_context",
+    linkopts = ["-lboost_context"],
+)
+
+cc_library(
+    name = "tbb",
+    linkopts = ["-ltbb"],
+    visibility = NOT_CORE,
+)
+
+cc_library(
+    name = "openblas",
+    linkopts = ["-lopenblas"],
+)
+
+# Headers alone: the driver, NVRTC and the math libraries are loaded at run time.
+cc_library(
+    name = "cuda_headers",
+    hdrs = glob(["cuda/*.h"]),
+    includes = ["cuda"],
+    visibility = NOT_CORE,
+)
+
+toolchain_config(
+    name = "gcc_config",
+    prefix = "%{prefix}",
+)
+
+filegroup(
+    name = "versions",
+    srcs = ["versions.txt"],
+)
+
+cc_toolchain(
+    name = "gcc",
+    all_files = ":versions",
+    compiler_files = ":versions",
+    dwp_files = ":versions",
+    linker_files = ":versions",
+    objcopy_files = ":versions",
+    strip_files = ":versions",
+    toolchain_config = ":gcc_config",
+)
+
+toolchain(
+    name = "toolchain",
+    toolchain = ":gcc",
+    toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
+)

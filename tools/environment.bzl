@@ -1,0 +1,51 @@
+"""Exposes the conda environment that ./dev made as the repository @env."""
+
+# Bazel doesn't track headers outside the workspace, so a new build of one of these packages
+# reaches it as a change to the toolchain.
+_HEADER_PACKAGES = [
+    "cereal",
+    "cli11",
+    "cuda-cudart-dev",
+    "fmt",
+    "gtest",
+    "gxx",
+    "libabseil",
+    "libboost-headers",
+    "libgrpc",
+    "libprotobuf",
+    "nlohmann_json",
+    "openblas",
+    "rapidcheck",
+    "spdlog",
+    "sysroot_linux-64",
+    "tbb-devel",
+    "yaml-cpp",
+]
+
+def _names(directory):
+    return sorted([entry.basename for entry in directory.readdir(watch = "yes")])
+
+def _conda_environment_impl(ctx):
+    prefix = ctx.getenv("WEFT_BUILD_ENV")
+    if not prefix:
+        fail("run Bazel as `./dev bazel`, which makes the environment")
+    root = ctx.path(prefix)
+    ctx.file("versions.txt", "\n".join([
+        name
+        for name in _names(root.get_child("conda-meta"))
+        if name.rsplit("-", 2)[0] in _HEADER_PACKAGES
+    ]))
+    for program in ["protoc", "grpc_cpp_plugin"]:
+        ctx.symlink(root.get_child("bin", program), program)
+    ctx.symlink(root.get_child("targets/x86_64-linux/include"), "cuda")
+    abseil = [
+        "-l" + name.removeprefix("lib").removesuffix(".so")
+        for name in _names(root.get_child("lib"))
+        if name.startswith("libabsl_") and name.endswith(".so")
+    ]
+    ctx.template("BUILD", Label("//tools:env.BUILD"), {
+        "%{abseil}": " ".join(abseil),
+        "%{prefix}": prefix,
+    })
+
+conda_environment = repository_rule(implementation = _conda_environment_impl)
