@@ -10,7 +10,7 @@ def main() -> int:
     sources = find_sources(sys.argv[1:])
     commands = [
         ([tool("clang-format"), "-i"], sources.cpp),
-        ([tool("buildifier"), "-lint=fix"], sources.starlark),
+        ([tool("buildifier")], sources.starlark),
         ([tool("ruff"), "check", "-q", "--no-cache", "--select=I", "--fix"], sources.python),
         ([tool("ruff"), "format", "-q", "--no-cache"], sources.python),
     ]
