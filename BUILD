@@ -1,3 +1,18 @@
+load("//tools:programs.bzl", "program_directory")
+
+# What WEFT_PROGRAM_DIR names, in tests and under ./dev.
+program_directory(
+    name = "programs",
+    programs = [
+        "//client/cli:weft",
+        "//server:weftd",
+        "//server/compile:weft-compile",
+        "//server/keeper:weft-keeper",
+        "//server/worker:weft-worker",
+    ],
+    visibility = ["//visibility:public"],
+)
+
 # The arrows of the architecture. A package's default_visibility names the groups that may use it:
 #   proto   -> server, client      core -> core, server      server -> server      client -> client
 # tests/ and bench/ see everything.

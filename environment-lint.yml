@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - clang-tools=22.1
+  - clang-22=22.1 # for the built-in headers that clang-tidy reads
   - buildifier=8.5
   - ruff=0.16
   - shellcheck=0.11

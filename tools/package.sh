@@ -1,0 +1,93 @@
+#!/usr/bin/env bash
+# `./dev build` and `./dev gpu-kit`: copies Bazel's outputs into trees that run from anywhere.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+capture_header=server/backend/cuda/include/weft/capture.h
+
+# Usage: place SOURCE TARGET LIB_DIR
+# Copies a program or shared library, stripped, and the environment's libraries that it needs.
+place() {
+  local source=$1 target=$2 lib=$3 name path
+  mkdir -p "$(dirname "$target")" "$lib"
+  "$WEFT_BUILD_ENV/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded -o "$target" "$source"
+  chmod 755 "$target"
+  "$WEFT_BUILD_ENV/bin/patchelf" --force-rpath \
+    --set-rpath "\$ORIGIN/$(realpath --relative-to="$(dirname "$target")" "$lib")" "$target"
+  # conda's libraries already look for each other in their own directory.
+  env -u LD_LIBRARY_PATH ldd "$source" | while read -r name _ path; do
+    path=${path% (*}
+    if [[ $path == "$WEFT_BUILD_ENV"/* && ! -e $lib/$name ]]; then
+      cp --dereference "$path" "$lib/$name"
+    fi
+  done
+}
+
+build_dist() {
+  local tree=dist/weft name
+  ./dev bazel build //:programs
+  rm -rf "$tree"
+  for name in weft weftd; do
+    place "bazel-bin/programs/$name" "$tree/bin/$name" "$tree/lib"
+  done
+  for name in weft-worker weft-keeper weft-compile; do
+    place "bazel-bin/programs/$name" "$tree/libexec/weft/$name" "$tree/lib"
+  done
+  install -D -m 644 "$capture_header" "$tree/include/weft/capture.h"
+  echo "$tree: $(du -sh "$tree" | cut -f1)"
+}
+
+# Usage: add_with_data KIT PROGRAM
+# Copies a program and its Bazel `data` to the paths that they have in the repository.
+add_with_data() {
+  local kit=$1 runfiles=bazel-bin/$2.runfiles/weft file
+  find -L "$runfiles" -type f -printf '%P\n' | while read -r file; do
+    if [[ -e $kit/$file ]]; then
+      continue
+    elif [[ -x $runfiles/$file ]] && cmp -s -n 4 "$runfiles/$file" <(printf '\177ELF'); then
+      place "$runfiles/$file" "$kit/$file" "$kit/dist/weft/lib"
+    else
+      mkdir -p "$(dirname "$kit/$file")"
+      cp --dereference "$runfiles/$file" "$kit/$file"
+    fi
+  done
+}
+
+build_gpu_kit() {
+  local kit=dist/weft-gpu-kit archive=dist/weft-gpu-kit.tar.xz query labels=() label program size
+  query=$(./dev bazel query 'attr(tags, "[\[ ]gpu[,\]]", kind(cc_test, //...))')
+  if [[ $query ]]; then mapfile -t labels <<<"$query"; fi
+  ./dev bazel build //:programs //bench:all_runners "${labels[@]}"
+  build_dist
+
+  rm -rf "$kit"
+  mkdir -p "$kit/dist" "$kit/programs"
+  cp -R dist/weft "$kit/dist/"
+  cp -R examples "$kit/"
+  cp tools/gpu_kit_run.sh "$kit/run"
+  ln -sr "$kit"/dist/weft/bin/* "$kit"/dist/weft/libexec/weft/* "$kit/programs/"
+  for program in stencil stencil_graph stencil_stf; do
+    place "bazel-bin/bench/$program" "$kit/bench/$program" "$kit/dist/weft/lib"
+  done
+  touch "$kit/tests.txt"
+  for label in "${labels[@]}"; do
+    program=${label#//}
+    program=${program/://}
+    add_with_data "$kit" "$program"
+    echo "$program" >>"$kit/tests.txt"
+  done
+
+  tar -C dist -cf - weft-gpu-kit | "$WEFT_BENCH_ENV/bin/xz" -3 -T0 >"$archive"
+  rm -rf "$kit"
+  size=$(stat -c %s "$archive")
+  echo "$archive: $((size >> 20)) MiB, ${#labels[@]} test programs"
+  if ((size >= 50 << 20)); then
+    echo "dev: the kit must stay under 50 MiB" >&2
+    exit 1
+  fi
+}
+
+case $1 in
+  dist) build_dist ;;
+  gpu-kit) build_gpu_kit ;;
+esac

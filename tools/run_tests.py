@@ -1,0 +1,60 @@
+"""`./dev test`: builds everything, runs every test and linter, and counts the cases."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
+from xml.etree import ElementTree
+
+from lint import lint
+from sources import ROOT
+from tally import Tally
+
+
+def count_cases(label: str, result: dict[str, Any], tally: Tally) -> None:
+    """Adds one run of a test program, from its JUnit report."""
+    known_failures = len(tally.failures)
+    for output in result.get("testActionOutput", []):
+        if output["name"] != "test.xml":
+            continue
+        for case in ElementTree.parse(unquote(urlparse(output["uri"]).path)).iter("testcase"):
+            if case.find("failure") is not None or case.find("error") is not None:
+                tally.failures.append(f"{label} {case.get('classname', '')}.{case.get('name')}")
+            elif case.find("skipped") is not None or case.get("status") == "notrun":
+                tally.skipped += 1
+            else:
+                tally.passed += 1
+    # A program can pass every case and then crash on its way out.
+    if result["status"] != "PASSED" and len(tally.failures) == known_failures:
+        tally.failures.append(f"{label} ({result['status']})")
+
+
+def run_bazel_tests(targets: list[str], tally: Tally) -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        events = Path(directory, "events.json")
+        events.touch()
+        flags = ["--keep_going", f"--build_event_json_file={events}"]
+        code = subprocess.call([ROOT / "dev", "bazel", "test", *flags, *targets], cwd=ROOT)
+        for event in map(json.loads, events.read_text().splitlines()):
+            if "testResult" in event:
+                count_cases(event["id"]["testResult"]["label"], event["testResult"], tally)
+            elif "targetCompleted" in event["id"] and not event.get("completed", {}).get("success"):
+                tally.failures.append(f"{event['id']['targetCompleted']['label']} (not built)")
+    if code and not tally.failures:
+        tally.failures.append(f"bazel test (exit code {code})")
+
+
+def main() -> int:
+    if sys.argv[1:]:
+        sys.exit("./dev test runs everything; for a part, use ./dev bazel test or ./dev lint")
+    tally = Tally()
+    run_bazel_tests(["//..."], tally)
+    lint([], tally)
+    return tally.report()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
