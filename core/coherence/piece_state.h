@@ -1,0 +1,101 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "core/graph/place.h"
+
+namespace weft {
+
+class PlaceSet {
+ public:
+  constexpr PlaceSet() = default;
+  constexpr explicit PlaceSet(Place place) : bits_(1U << Number(place)) {}
+
+  bool Has(Place place) const { return !(*this & PlaceSet(place)).empty(); }
+  bool empty() const { return bits_ == 0; }
+  int size() const { return std::popcount(bits_); }
+  Place First() const { return static_cast<Place>(std::countr_zero(bits_)); }
+
+  void Add(Place place) { bits_ |= PlaceSet(place).bits_; }
+  void Remove(Place place) { bits_ &= ~PlaceSet(place).bits_; }
+
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (PlaceSet rest = *this; !rest.empty(); rest.Remove(rest.First())) visit(rest.First());
+  }
+
+  friend PlaceSet operator&(PlaceSet a, PlaceSet b) {
+    a.bits_ &= b.bits_;
+    return a;
+  }
+  friend PlaceSet operator|(PlaceSet a, PlaceSet b) {
+    a.bits_ |= b.bits_;
+    return a;
+  }
+  bool operator==(const PlaceSet&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, PlaceSet set) {
+    return H::combine(std::move(hash), set.bits_);
+  }
+
+ private:
+  uint32_t bits_ = 0;
+};
+
+// The numbers are those of the public API.
+enum class Msir : uint8_t { kInvalid, kShared, kModified, kReduction };
+
+// The instances of one piece. Its form keeps the rule that a Modified instance is the only valid
+// one. A piece with no bytes has a value, or not, like any other, but is never allocated.
+struct PieceState {
+  PlaceSet valid;
+  PlaceSet allocated;
+  bool modified = false;  // The one valid instance is Modified rather than Shared.
+  bool failed = false;    // A failed job may have written it. Nothing is valid.
+
+  bool HasValue() const { return !valid.empty(); }
+
+  Msir At(Place place) const {
+    if (!valid.Has(place)) return Msir::kInvalid;
+    return modified ? Msir::kModified : Msir::kShared;
+  }
+
+  // The place to copy from: a device before the host for a device, since peers are closer.
+  Place CheapestSource(Place target) const {
+    PlaceSet devices = valid;
+    devices.Remove(Place::kHost);
+    if (valid.Has(target)) return target;
+    return devices.empty() ? Place::kHost : devices.First();
+  }
+
+  void CopiedTo(Place place) {
+    valid.Add(place);
+    modified = false;
+  }
+  void WrittenAt(Place place) {
+    valid = PlaceSet(place);
+    modified = true;
+    failed = false;
+  }
+  // Some other instance must be valid, if this one was.
+  void Evicted(Place place) {
+    if (valid.Has(place) && valid.size() == 2) modified = true;
+    valid.Remove(place);
+    allocated.Remove(place);
+  }
+  void LoseValue() {
+    valid = {};
+    modified = false;
+  }
+
+  bool operator==(const PieceState&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, const PieceState& state) {
+    return H::combine(std::move(hash), state.valid, state.allocated, state.modified, state.failed);
+  }
+};
+
+}  // namespace weft

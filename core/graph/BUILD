@@ -1,0 +1,23 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:core_users"])
+
+cc_library(
+    name = "graph",
+    srcs = [
+        "error.cc",
+        "graph.cc",
+        "layout.cc",
+        "place.cc",
+    ],
+    hdrs = [
+        "call.h",
+        "error.h",
+        "graph.h",
+        "ids.h",
+        "kernel.h",
+        "layout.h",
+        "place.h",
+    ],
+    deps = ["@env//:absl"],
+)

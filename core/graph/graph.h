@@ -1,0 +1,212 @@
+// A checked graph: every id is in range, types and shapes agree, and child graphs are inlined. What
+// depends on a run's bindings, such as whether data has a value, is left to the planner.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/graph/call.h"
+#include "core/graph/error.h"
+#include "core/graph/ids.h"
+#include "core/graph/kernel.h"
+#include "core/graph/layout.h"
+#include "core/graph/place.h"
+
+namespace weft {
+
+constexpr uint32_t kMaxNesting = 32;  // Of loops and branches.
+
+// The graph's name for an array. A token is an array with no elements that is filled.
+struct Variable {
+  std::string name;
+  Layout layout;
+  std::string fill;  // One element, its value at the start of a run; empty if it has none.
+  Location location;
+};
+
+struct Parameter {
+  std::string name;
+  DType dtype = DType::kI64;
+};
+
+// A job's parameters are one string of bytes, with this many for each. An integer is extended to
+// 8 of them, by its sign if it has one.
+constexpr uint32_t kParameterBytes = 16;
+
+struct PieceRef {
+  VariableId variable{};
+  uint32_t piece = 0;
+
+  bool operator==(const PieceRef&) const = default;
+};
+
+// An operator for one element type.
+struct Reduction {
+  std::string name;
+  bool commutative = true;
+  std::optional<KernelId> fold;  // A FoldKernel. Without one, these two GlobalKernels:
+  KernelId init{};               // (T* out, i64 count)
+  KernelId combine{};            // (T* earlier, const T* later, i64 count)
+};
+
+enum class Access : uint8_t { kRead, kWrite, kUpdate, kReduce };
+
+struct Operand {
+  PieceRef data;
+  Access access = Access::kRead;
+  ReductionId reduction{};  // For kReduce,
+  bool reset = false;       // as is this.
+};
+
+// A spot in a task's argument bytes that is filled in later.
+struct Blank {
+  enum class Kind : uint8_t {
+    kOperand,    // The address of the task's operands[index], or of its partial. Null if empty.
+    kParameter,  // The parameter with this index, in its own size.
+    kLoopIndex,  // BodyName::Kind::kLoopIndex, of the loop that has `index` loops around it.
+    kLoopValue,  // The same index as a plain i64.
+  };
+
+  uint32_t at = 0;
+  Kind kind = Kind::kOperand;
+  uint32_t index = 0;
+};
+
+struct TaskArguments {
+  std::string bytes;  // Laid out as kernel.h says.
+  std::vector<Blank> blanks;
+};
+
+struct ForEachTask {
+  KernelId kernel{};
+  int64_t count = 0;  // Of indices.
+  TaskArguments arguments;
+};
+
+struct LaunchShape {
+  Dim3 grid;  // A grid with no blocks does nothing.
+  Dim3 block;
+  uint32_t shared_bytes = 0;
+  Dim3 cluster;  // 1, 1, 1 for none.
+  bool cooperative = false;
+};
+
+struct KernelTask {
+  KernelId kernel{};
+  LaunchShape shape;
+  TaskArguments arguments;
+  std::vector<uint32_t> symbol_operands;  // The source of each of GlobalKernel::symbols.
+};
+
+struct CaptureTask {
+  KernelId function{};
+  TaskArguments arguments;
+  std::vector<CaptureArgument> signature;
+};
+
+// A part of a variable, in the whole array's coordinates. It may span tiles.
+struct Slice {
+  VariableId variable{};
+  Box box;
+};
+
+// The boxes have the same extents, apart from those of 1.
+struct CopyTask {
+  Slice from;
+  Slice to;
+};
+
+struct FillTask {
+  Slice target;
+  std::variant<std::string, ParameterId> value;  // One element.
+};
+
+// The task's first operands are the call's, in the order that call.h gives.
+struct CallTask {
+  // One element of the factors' type, a parameter of that type, or the index of a scalar operand.
+  using Factor = std::variant<std::string, ParameterId, uint32_t>;
+
+  CallSpec spec;
+  uint32_t array_count = 0;
+  std::vector<Factor> factors;  // alpha, then beta, as far as the call has them.
+};
+
+// Takes a variable back to how it starts a run: a child graph's own data, each time that it runs.
+struct RestartTask {
+  VariableId variable{};
+};
+
+struct RepeatTask {
+  std::variant<int64_t, ParameterId> count;
+  std::vector<TaskId> body;
+};
+
+struct WhileTask {
+  PieceRef flag;  // One bool, integer or real.
+  int64_t limit = 0;
+  bool stop_at_limit = false;
+  std::vector<TaskId> body;
+};
+
+struct IfTask {
+  PieceRef flag;
+  std::vector<TaskId> then_body;
+  std::vector<TaskId> else_body;
+};
+
+struct EmitTask {
+  std::string name;
+  Slice value;  // A whole variable, or a whole tile.
+};
+
+struct SignalTask {
+  std::string event;
+};
+
+struct AwaitTask {
+  std::string event;
+};
+
+// Does nothing, after Task::after. It stands for the start or the end of a child graph.
+struct JoinTask {};
+
+struct Task {
+  std::variant<ForEachTask, KernelTask, CaptureTask, CopyTask, FillTask, CallTask, RestartTask,
+               RepeatTask, WhileTask, IfTask, EmitTask, SignalTask, AwaitTask, JoinTask>
+      work;
+  // Of a for_each, kernel, capture or call. Any task may also have tokens here, after the rest.
+  std::vector<Operand> operands;
+  std::optional<Place> place;  // Its own, or that of its path or of a task around it.
+  std::vector<TaskId> after;   // Earlier tasks, from `after` and `path`.
+  std::string name;
+  uint32_t file = 0;  // In Graph::files.
+  uint32_t line = 0;
+};
+
+struct Graph {
+  IdVector<ModuleId, Module> modules;
+  std::vector<std::vector<ModuleId>> scopes;  // The modules of the graph, and of each child graph.
+  IdVector<KernelId, Kernel> kernels;
+  IdVector<ReductionId, Reduction> reductions;
+  IdVector<ParameterId, Parameter> parameters;
+  IdVector<VariableId, Variable> variables;
+  IdVector<TaskId, Task> tasks;  // In the order written, a loop or branch before its body.
+  std::vector<TaskId> body;      // Those at the top level.
+  std::vector<std::string> files = {""};
+  bool device_launch = false;
+
+  // For errors: `task "diffuse"`, or `the for_each task` if it has no name.
+  std::string TaskLabel(TaskId id) const;
+  ErrorDetails DetailsAt(TaskId id) const;
+  std::string PieceName(PieceRef piece) const;  // "x" or "A.tile(0, 1)"
+};
+
+// Calls visit(variable, access) for each use that the task itself makes, a flag being read.
+void ForEachUse(const Task& task, absl::FunctionRef<void(VariableId, Access)> visit);
+
+std::string ToText(const Graph& graph);
+
+}  // namespace weft

@@ -1,0 +1,156 @@
+// The code that a graph needs compiled, and how the planner passes arguments to it.
+//
+// A launch's arguments are one string of bytes. Each top-level argument starts at the next multiple
+// of 8, and the whole is padded to one.
+//
+// A kernel has up to two entry points. The *plain* one takes those arguments. The *tabled* one runs
+// many launches as one: it takes (const char* table, unsigned row_bytes), and each row of the table
+// is a RowHeader and then one launch's arguments. Its grid is (rows, the most blocks of any row,
+// 1), and a block beyond its row's own grid returns at once.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "core/graph/error.h"
+#include "core/graph/ids.h"
+#include "core/graph/layout.h"
+
+namespace weft {
+
+struct Dim3 {
+  uint32_t x = 1;
+  uint32_t y = 1;
+  uint32_t z = 1;
+
+  uint64_t Volume() const { return uint64_t{x} * y * z; }
+  bool operator==(const Dim3&) const = default;
+};
+
+struct RowHeader {
+  Dim3 grid;
+  uint32_t blocks = 0;  // grid.Volume()
+};
+
+constexpr uint32_t kArgumentAlignment = 8;
+
+// The block of every for_each and fold.
+constexpr uint32_t kGeneratedBlockThreads = 256;
+
+struct Module {
+  enum class Kind : uint8_t { kSource, kNvccSource, kPtx, kCubin, kLibrary };
+  struct Header {
+    std::string name;  // As an #include spells it.
+    std::string text;
+    std::string file;  // For errors.
+  };
+
+  Kind kind = Kind::kSource;
+  std::string content;
+  Location location;
+  std::vector<Header> headers;
+  std::vector<std::pair<std::string, std::string>> defines;
+  std::vector<std::string> flags;
+};
+
+// An operator on single elements.
+struct Operator {
+  std::string name;  // With no expressions: sum, product, min, max, and, or or xor.
+  std::string identity;
+  std::string combine;  // Of `a`, the earlier value, and `b`.
+  bool commutative = true;
+  Location location;
+};
+
+// A name that a for_each body can use.
+struct BodyName {
+  enum class Kind : uint8_t {
+    kRead,       // Passed as a pointer and `rank` i64 extents. With rank 0 it is a plain variable.
+    kWrite,      // The same, and not const.
+    kReduce,     // The same, pointing at the task's partial; see ForEachKernel.
+    kValue,      // Passed by value.
+    kLoopIndex,  // A pointer to an i64 and an i64: the index is the first, or if that's null the
+                 // second.
+  };
+
+  std::string name;  // A bundle's members follow each other, named "S.row_start".
+  Kind kind = Kind::kRead;
+  ElementType type;
+  uint32_t rank = 0;
+  Operator op;  // For kReduce.
+};
+
+// Arguments: an i64 begin and an i64 extent for each dimension, then the names in order. No extent
+// is 0. The grid is (any number of blocks, 1, 1); on the CPU too the order of a reduction depends
+// on nothing but the range and that number.
+//
+// The partial of a scalar has one element for each block, all of which the kernel writes, and which
+// combine in their order. The partial of an array arrives set to the identity. When an array has an
+// operator that isn't commutative there is one block, and the indices run in order.
+struct ForEachKernel {
+  std::string body;
+  uint32_t rank = 0;
+  std::vector<BodyName> names;
+};
+
+// Combines partials into a value, element by element and in order:
+//   target = ((keep ? target : identity) op first) op second ...
+// except that without `keep` the first partial, if any, stands in for (identity op first).
+// Only the tabled entry exists. Arguments, all of 8 bytes: target, element count, keep, the number
+// of partials, and for each a pointer and its number of parts. That is 1 unless the count is 1; the
+// parts of one partial are first combined by an order-keeping tree that is the same on every back
+// end. The grid is (any number of blocks, 1, 1), and is 1 when the count is.
+struct FoldKernel {
+  ElementType type;
+  Operator op;
+};
+
+// What a task passes for one parameter of a __global__ function.
+struct ArgumentType {
+  enum class Kind : uint8_t { kReadPointer, kWritePointer, kNull, kValue, kStruct };
+
+  Kind kind = Kind::kValue;
+  ElementType type;    // Of the value, or of what is pointed at.
+  uint32_t bytes = 0;  // Of the argument itself; a struct's includes its natural tail padding.
+};
+
+struct SymbolUse {
+  std::string name;
+  uint64_t bytes = 0;  // To be copied into it; the variable must be at least so large.
+};
+
+// A __global__ function of one of the graph's modules.
+struct GlobalKernel {
+  std::string name;
+  std::vector<ArgumentType> arguments;
+  std::vector<SymbolUse> symbols;
+};
+
+// A host function of one of the graph's library modules.
+struct CaptureFunction {
+  std::string name;
+};
+
+struct Kernel {
+  std::variant<ForEachKernel, FoldKernel, GlobalKernel, CaptureFunction> code;
+  Location location;      // Of its first task; for a for_each, of the body's first line.
+  std::string task;       // That task's name, if it has one.
+  uint32_t scope = 0;     // Which of Graph::scopes it can see.
+  bool on_host = false;   // Whether it may run at the host,
+  bool on_device = true;  // and on a device.
+  bool repeated = false;  // Several tasks use it, so a tabled entry is worth compiling.
+};
+
+// What compiling a kernel found out.
+struct KernelFacts {
+  // The largest block with which the tabled entry can run; 0 when there is no such entry.
+  uint32_t max_tabled_threads = 0;
+  // Set if it can see a module's __device__ or __constant__ variables. Kernels that share any have
+  // the same number.
+  uint32_t variable_group = 0;
+};
+
+}  // namespace weft

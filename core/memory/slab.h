@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+namespace weft {
+
+enum class SlabId : uint64_t {};
+
+struct SlabAddress {
+  SlabId slab{};
+  uint64_t offset = 0;
+
+  bool operator==(const SlabAddress&) const = default;
+};
+
+}  // namespace weft

@@ -1,0 +1,266 @@
+// A plan: blocks of steps on concrete instances, and a small program that says which block runs
+// when.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/graph/call.h"
+#include "core/graph/error.h"
+#include "core/graph/graph.h"
+#include "core/graph/ids.h"
+#include "core/graph/kernel.h"
+#include "core/graph/place.h"
+
+namespace weft {
+
+enum class RegionId : uint32_t {};
+enum class BufferId : uint32_t {};
+enum class StepId : uint32_t {};  // Within one block.
+enum class BlockId : uint32_t {};
+enum class LabelId : uint32_t {};
+
+// Regions and buffers start at multiples of this.
+constexpr uint64_t kBufferAlignment = 256;
+
+// Memory whose address each job supplies: an instance of stored data, the scratch memory at a
+// place, or the job's inputs and outputs. One of 0 bytes has no address.
+struct Region {
+  Place place = Place::kHost;
+  uint64_t bytes = 0;
+};
+
+// An instance or a partial. Buffers may overlap if the steps that use them are ordered.
+struct Buffer {
+  RegionId region{};
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+  std::string name;
+};
+
+struct Address {
+  BufferId buffer{};
+  uint64_t offset = 0;
+};
+
+// A spot in argument bytes that the worker fills in.
+struct Patch {
+  enum class Kind : uint8_t {
+    kReadAddress,   // The address of buffer `index`,
+    kWriteAddress,  // which the step may change.
+    kParameter,     // The first `bytes` of parameter `index`.
+    kLoopIndex,     // As Blank::Kind has them, for counter `index`.
+    kLoopValue,
+  };
+
+  uint32_t at = 0;
+  Kind kind = Kind::kReadAddress;
+  uint8_t bytes = 8;
+  uint32_t index = 0;
+};
+
+struct Arguments {
+  std::string bytes;
+  std::vector<Patch> patches;
+};
+
+struct LaunchStep {
+  enum class Purpose : uint8_t { kTask, kInitialise, kFold };
+
+  KernelId kernel{};
+  Purpose purpose = Purpose::kTask;
+  LaunchShape shape;
+  // With rows, this launches the tabled entry: the arguments are the table, and the shape's grid is
+  // that entry's. See core/graph/kernel.h.
+  uint32_t rows = 0;
+  Arguments arguments;
+};
+
+// Rows of `width` contiguous bytes, in three more dimensions, the outermost first.
+struct Rows {
+  uint64_t width = 0;
+  std::array<uint64_t, 3> counts = {1, 1, 1};
+
+  uint64_t Count() const { return counts[0] * counts[1] * counts[2]; }
+};
+using Strides = std::array<uint64_t, 3>;  // In bytes.
+
+// The two sides never overlap. With more than one row, each is at the step's place or in the job's
+// inputs and outputs.
+struct CopyStep {
+  enum class Purpose : uint8_t { kTask, kCoherence, kOutput };
+
+  Purpose purpose = Purpose::kTask;
+  Address from;
+  Address to;
+  Rows rows;
+  Strides from_strides = {};
+  Strides to_strides = {};
+};
+
+struct FillStep {
+  Address to;
+  Rows rows;
+  Strides strides = {};
+  Arguments value;  // One element, of any size; it may be a parameter.
+};
+
+// Copies a whole buffer into the variable that GlobalKernel::symbols[symbol] names.
+struct SymbolStep {
+  KernelId kernel{};
+  uint32_t symbol = 0;
+  BufferId from{};
+};
+
+struct CallOperand {
+  std::optional<BufferId> buffer;  // None if it is empty.
+  bool written = false;
+};
+
+// potrf fails the job if its matrix isn't positive definite.
+struct CallStep {
+  CallSpec spec;
+  std::vector<CallOperand> operands;
+  // The factors are either all constants, of one element each, or all in buffers at the step's
+  // place.
+  std::vector<std::string> constant_factors;
+  std::vector<BufferId> factor_buffers;
+};
+
+struct CaptureStep {
+  KernelId function{};
+  Arguments arguments;
+  std::vector<CaptureArgument> signature;
+};
+
+// Fails the job with `failure` unless its test holds.
+struct VerifyStep {
+  enum class Test : uint8_t {
+    kEqual,    // The bytes at a and b are the same.
+    kIntact,   // Each byte at a is kFirstPoison.
+    kWritten,  // No element is all kFirstPoison at a and also all kSecondPoison at b.
+  };
+  static constexpr uint8_t kFirstPoison = 0xA5;
+  static constexpr uint8_t kSecondPoison = 0x5A;
+
+  Test test = Test::kEqual;
+  Address a;
+  Address b;
+  uint64_t bytes = 0;
+  uint32_t element_bytes = 1;
+  LabelId failure{};
+};
+
+// Does nothing: it stands for the steps that it comes after.
+struct JoinStep {};
+
+struct Step {
+  std::variant<LaunchStep, CopyStep, FillStep, SymbolStep, CallStep, CaptureStep, VerifyStep,
+               JoinStep>
+      action;
+  Place place = Place::kHost;  // For a copy between the host and a device, the device.
+  std::vector<StepId> after;   // Earlier steps, ascending.
+  std::vector<LabelId> tasks;  // Those that it does the work of, or for.
+};
+
+// Steps that may run in any order that their edges allow. It starts when all before it is done.
+struct Block {
+  IdVector<StepId, Step> steps;
+  uint64_t bytes_copied = 0;  // By coherence, each time that it runs.
+};
+
+// Text for errors: a task, as Graph::TaskLabel gives it, or a whole problem.
+struct Label {
+  std::string text;
+  ErrorDetails details;
+};
+
+// The program runs from instruction 0 until it falls off the end. Its whole position is the next
+// instruction and a counter for each depth of loop, so it can pause between any two.
+namespace instruction {
+
+struct Run {
+  BlockId block{};
+};
+struct ResetCounter {
+  uint32_t counter = 0;
+};
+// Jumps if the counter has reached the count. A parameter is read as an i64.
+struct JumpIfCounted {
+  uint32_t counter = 0;
+  std::variant<int64_t, ParameterId> count;
+  uint32_t target = 0;
+};
+// Jumps if the buffer, a little-endian number of 1 to 8 bytes, has no bit of the mask set.
+struct JumpIfClear {
+  BufferId flag{};
+  uint64_t mask = 0;
+  uint32_t target = 0;
+};
+struct Jump {
+  uint32_t target = 0;
+};
+// Adds one to the counter and jumps back. A loop gives way here when it is asked to.
+struct NextPass {
+  uint32_t counter = 0;
+  uint32_t target = 0;
+};
+struct Fail {
+  LabelId problem{};
+};
+// Sends the buffer's bytes to the client.
+struct Emit {
+  TaskId task{};
+  std::optional<BufferId> value;  // None if it is empty.
+};
+struct Signal {
+  std::string event;
+};
+struct Await {
+  std::string event;
+};
+// Ends a stage: what has run so far stands, whatever happens later. It is never inside a loop or
+// a branch, and the program's last instruction is one.
+struct Commit {};
+
+}  // namespace instruction
+
+using Instruction =
+    std::variant<instruction::Run, instruction::ResetCounter, instruction::JumpIfCounted,
+                 instruction::JumpIfClear, instruction::Jump, instruction::NextPass,
+                 instruction::Fail, instruction::Emit, instruction::Signal, instruction::Await,
+                 instruction::Commit>;
+
+// Instructions [begin, end), which become one CUDA graph. Every Run is in exactly one segment. The
+// worker itself follows the instructions between segments.
+struct Segment {
+  uint32_t begin = 0;
+  uint32_t end = 0;
+  // Without a driver, the segment is one Run. With one, it has whole loops and branches, which that
+  // device can follow alone: its steps, flags and emitted values are all there (but for copies from
+  // and to the host), it has no Signal, Await, Commit or kLoopValue of its own loops, its emits are
+  // of at most kMaxDeviceEmitBytes, and no jump leaves it other than to `end`.
+  std::optional<Place> driver;
+};
+
+constexpr uint64_t kMaxDeviceEmitBytes = 256 << 10;
+
+struct Plan {
+  IdVector<RegionId, Region> regions;
+  IdVector<BufferId, Buffer> buffers;
+  IdVector<BlockId, Block> blocks;
+  IdVector<LabelId, Label> labels;
+  std::vector<Instruction> program;
+  std::vector<Segment> segments;
+  bool device_launch = false;
+
+  Place PlaceOf(BufferId buffer) const { return regions[buffers[buffer].region].place; }
+};
+
+std::string ToText(const Plan& plan);
+
+}  // namespace weft

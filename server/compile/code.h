@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/graph/ids.h"
+#include "core/graph/kernel.h"
+
+namespace weft {
+
+// Where a worker finds one entry point.
+struct EntryPoint {
+  std::string path;  // A cubin, PTX or a shared library in the compile cache; empty for none.
+  std::string symbol;
+};
+
+// A kernel, compiled for one kind of place.
+struct TargetCode {
+  EntryPoint plain;
+  EntryPoint tabled;
+  // The linker's names for GlobalKernel::symbols, which are in the plain entry's file.
+  std::vector<std::string> symbols;
+};
+
+struct KernelCode {
+  std::string name;  // For errors.
+  TargetCode cpu;    // For the host and for cpu devices.
+  TargetCode cuda;   // A capture function's library is here too.
+  // The size of each parameter of the plain entry, as the tasks pass it. For PTX and cubins only
+  // the worker can check this against the kernel.
+  std::vector<uint32_t> parameter_bytes;
+};
+
+struct CompiledGraph {
+  IdVector<KernelId, KernelCode> code;
+  IdVector<KernelId, KernelFacts> facts;
+  uint32_t kernels_compiled = 0;  // Those that the cache didn't have.
+};
+
+}  // namespace weft

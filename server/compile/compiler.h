@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "core/graph/graph.h"
+#include "server/compile/code.h"
+
+namespace weft {
+
+struct CompilerOptions {
+  std::filesystem::path program;  // weft-compile
+  std::filesystem::path cache_directory;
+  int cuda_architecture = 0;  // 90 for an H100; 0 when the devices are cpus.
+};
+
+// Compiles graphs' kernels in short-lived processes, behind a cache keyed by content. Thread-safe.
+class Compiler {
+ public:
+  explicit Compiler(CompilerOptions options);
+  ~Compiler();
+
+  // Blocks until done. Errors point at the user's own file and line.
+  absl::StatusOr<CompiledGraph> Compile(const Graph& graph);
+
+  // Ends the running processes, and refuses from now on.
+  void Stop();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft

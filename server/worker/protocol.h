@@ -1,0 +1,161 @@
+// What weftd and a worker say to each other. The worker is distrusted: weftd checks every id.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/memory/slab.h"
+#include "core/plan/plan.h"
+#include "core/schedule/ticket.h"
+#include "server/compile/code.h"
+
+namespace weft {
+
+enum class PlanId : uint64_t {};
+
+// A lane runs one plan's jobs, one after another, with executable graphs and tables of its own.
+// Lanes overlap.
+enum class LaneId : uint64_t {};
+
+// A worker sends at most so many bytes of a job's emits, and one more emit, beyond those that
+// weftd has acknowledged. Each emit counts as its bytes and kEmitOverhead.
+constexpr uint64_t kEmitWindow = 4 << 20;
+constexpr uint64_t kEmitOverhead = 256;
+
+namespace to_worker {
+
+// Comes with the slab's descriptor.
+struct AddSlab {
+  SlabId id{};
+  Place place = Place::kHost;
+  uint64_t bytes = 0;
+};
+
+// Nothing is dropped while an unfinished job uses it. An idle lane may still have addresses in a
+// dropped slab; its next Start replaces them.
+struct DropSlab {
+  SlabId id{};
+};
+
+struct AddPlan {
+  PlanId id{};
+  Plan plan;
+  IdVector<KernelId, KernelCode> code;
+};
+
+// Drops its lanes too.
+struct DropPlan {
+  PlanId id{};
+};
+
+struct DropLane {
+  LaneId id{};
+};
+
+struct RegionAddress {
+  RegionId region{};
+  SlabAddress address;
+};
+
+struct Start {
+  Ticket ticket{};
+  PlanId plan{};
+  LaneId lane{};  // A new id makes a lane.
+  // The job starts after these and the job before it in its lane. If any of them fails, or is
+  // dropped, the job is dropped: nothing of it runs and nothing is said of it. weftd drops a lane,
+  // and starts nothing more on it, once it hears that one of its jobs has failed or been dropped.
+  std::vector<Ticket> after;
+  Ticket oldest{};                     // No later Start names a ticket below this.
+  std::vector<RegionAddress> regions;  // Those that differ from the lane's last Start.
+  std::string parameters;
+  // A u32 in a host slab, 0 at first: how many Commits the job has passed. It is in memory before
+  // anything after that Commit starts, in this job or one that comes after it, and is never written
+  // once Finished is sent. So when a worker dies, weftd knows what can have been touched.
+  SlabAddress progress;
+};
+
+// The job ends as soon as it can, with Finished, which says success if it got to its end first.
+// Like the three below, it is ignored if the job is gone.
+struct Cancel {
+  Ticket ticket{};
+};
+
+// While paused, a job stops at the next loop pass or segment, and holds no device.
+struct SetPaused {
+  Ticket ticket{};
+  bool paused = false;
+};
+
+struct AcknowledgeEmits {
+  Ticket ticket{};
+  uint64_t bytes = 0;
+};
+
+// Answers Awaiting.
+struct Wake {
+  Ticket ticket{};
+};
+
+}  // namespace to_worker
+
+using ToWorker =
+    std::variant<to_worker::AddSlab, to_worker::DropSlab, to_worker::AddPlan, to_worker::DropPlan,
+                 to_worker::DropLane, to_worker::Start, to_worker::Cancel, to_worker::SetPaused,
+                 to_worker::AcknowledgeEmits, to_worker::Wake>;
+
+namespace from_worker {
+
+// The job has passed a Commit other than its last.
+struct Committed {
+  Ticket ticket{};
+};
+
+struct Emitted {
+  Ticket ticket{};
+  TaskId task{};
+  std::string bytes;
+};
+
+struct Signalled {
+  Ticket ticket{};
+  std::string event;
+};
+
+struct Awaiting {
+  Ticket ticket{};
+  std::string event;
+};
+
+struct RunStats {
+  uint64_t bytes_copied = 0;  // Block::bytes_copied, for each time that a block ran.
+  uint64_t graphs_built = 0;
+  uint64_t nodes_updated = 0;
+  uint64_t updates_refused = 0;
+  uint64_t pauses = 0;
+};
+
+// Nothing of the job is running any more. It is sent after the Finished of the jobs that it came
+// after, unless it never started.
+struct Finished {
+  Ticket ticket{};
+  int32_t code = 0;  // An absl::StatusCode; kInvalidArgument before it started counts as a refusal.
+  std::string message;
+  ErrorDetails details;
+  bool started = false;  // Whether anything after its last Commit, or its start, may have run.
+  RunStats stats;
+};
+
+// The worker's last words, when a fault has poisoned it.
+struct Dying {
+  std::string cause;
+};
+
+}  // namespace from_worker
+
+using FromWorker =
+    std::variant<from_worker::Committed, from_worker::Emitted, from_worker::Signalled,
+                 from_worker::Awaiting, from_worker::Finished, from_worker::Dying>;
+
+}  // namespace weft
