@@ -1,5 +1,7 @@
 load("//tools:programs.bzl", "program_directory")
 
+exports_files(["environment-bench.yml"])
+
 # What WEFT_PROGRAM_DIR names, in tests and under ./dev.
 program_directory(
     name = "programs",

@@ -38,6 +38,7 @@ def _conda_environment_impl(ctx):
     for program in ["protoc", "grpc_cpp_plugin"]:
         ctx.symlink(root.get_child("bin", program), program)
     ctx.symlink(root.get_child("targets/x86_64-linux/include"), "cuda")
+    ctx.file("bench.bzl", "BENCH_ENV = {}\n".format(repr(ctx.getenv("WEFT_BENCH_ENV"))))
     abseil = [
         "-l" + name.removeprefix("lib").removesuffix(".so")
         for name in _names(root.get_child("lib"))
