@@ -1,0 +1,48 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:client_users"])
+
+# What needs no connection.
+cc_library(
+    name = "values",
+    srcs = [
+        "array.cc",
+        "error.cc",
+        "job_result.cc",
+    ],
+    hdrs = [
+        "array.h",
+        "error.h",
+        "job_result.h",
+    ],
+    deps = [
+        "//proto:messages",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "connection",
+    srcs = ["connection.cc"],
+    hdrs = ["connection.h"],
+    deps = [
+        ":values",
+        "//proto:messages",
+        "//proto:service",
+        "@env//:absl",
+        "@env//:grpc",
+    ],
+)
+
+cc_library(
+    name = "local_daemon",
+    srcs = [
+        "local_daemon.cc",
+        "temp_directory.cc",
+    ],
+    hdrs = [
+        "local_daemon.h",
+        "temp_directory.h",
+    ],
+    deps = ["@env//:absl"],
+)

@@ -1,0 +1,25 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:top"])
+
+cc_library(
+    name = "support",
+    testonly = True,
+    srcs = [
+        "fixture.cc",
+        "program.cc",
+    ],
+    hdrs = [
+        "fixture.h",
+        "program.h",
+    ],
+    data = ["//:programs"],
+    deps = [
+        "//client/cpp:connection",
+        "//client/cpp:local_daemon",
+        "//client/cpp:values",
+        "//client/jobfile",
+        "@env//:absl",
+        "@env//:gtest",
+    ],
+)
