@@ -6,6 +6,8 @@ load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_gro
 _COMPILE_FLAGS = [
     "-std=c++23",
     "-O2",
+    # As the libraries were built: the ABI of Abseil depends on it. Use ABSL_CHECK for invariants.
+    "-DNDEBUG",
     "-pipe",
     "-fstack-protector-strong",
     # A fused multiply-add rounds differently, and results must repeat bit for bit.
