@@ -1,5 +1,6 @@
 load("@env//:bench.bzl", "BENCH_ENV")
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//tools:embed.bzl", "embed_files")
 load(":nvcc.bzl", "nvcc_binary")
 
 cc_library(
@@ -39,4 +40,57 @@ nvcc_binary(
         "--expt-relaxed-constexpr",
         "-lcuda",
     ],
+)
+
+embed_files(
+    name = "kernel_source",
+    srcs = ["stencil_kernel.cu"],
+    function = "KernelSource",
+)
+
+cc_library(
+    name = "weft_runner",
+    srcs = ["weft_runner.cc"],
+    hdrs = ["weft_runner.h"],
+    deps = [
+        ":kernel_source",
+        ":problem",
+        "//client/cpp:connection",
+        "//core/graph",
+        "@env//:absl",
+    ],
+)
+
+cc_test(
+    name = "weft_runner_test",
+    srcs = ["weft_runner_test.cc"],
+    tags = ["gpu"],
+    deps = [
+        ":weft_runner",
+        "//tests/support",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_binary(
+    name = "stencil",
+    srcs = ["stencil.cc"],
+    deps = [
+        ":weft_runner",
+        "//client/cpp:local_daemon",
+        "//core/graph",
+        "//server/base:subprocess",
+        "@env//:absl",
+        "@env//:cli11",
+    ],
+)
+
+filegroup(
+    name = "all_runners",
+    srcs = [
+        ":stencil",
+        ":stencil_graph",
+        ":stencil_stf",
+    ],
+    tags = ["manual"],
 )
