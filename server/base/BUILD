@@ -7,3 +7,47 @@ cc_library(
     hdrs = ["unique_fd.h"],
     deps = [],
 )
+
+cc_library(
+    name = "subprocess",
+    srcs = ["subprocess.cc"],
+    hdrs = ["subprocess.h"],
+    deps = [
+        ":unique_fd",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "mapping",
+    srcs = ["mapping.cc"],
+    hdrs = ["mapping.h"],
+    deps = [
+        ":unique_fd",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "channel",
+    srcs = ["frame_socket.cc"],
+    hdrs = [
+        "channel.h",
+        "codec.h",
+        "frame_socket.h",
+    ],
+    deps = [
+        ":unique_fd",
+        "//core/graph",
+    ],
+)
+
+cc_library(
+    name = "archive",
+    hdrs = ["archive.h"],
+    deps = [
+        ":channel",
+        "@env//:boost_headers",
+        "@env//:cereal",
+    ],
+)

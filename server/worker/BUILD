@@ -12,3 +12,14 @@ cc_library(
         "//server/compile:code",
     ],
 )
+
+cc_library(
+    name = "channels",
+    srcs = ["channels.cc"],
+    hdrs = ["channels.h"],
+    deps = [
+        ":protocol",
+        "//server/base:archive",
+        "//server/base:channel",
+    ],
+)
