@@ -1,0 +1,15 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:server_users"])
+
+cc_library(
+    name = "calls",
+    srcs = ["calls.cc"],
+    hdrs = ["calls.h"],
+    deps = [
+        "//core/plan",
+        "//server/backend:call_addresses",
+        "//server/backend/cuda:gpu",
+        "//server/compile:code",
+    ],
+)

@@ -1,0 +1,87 @@
+#include "server/backend/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <spdlog/spdlog.h>
+
+#include "absl/strings/str_cat.h"
+
+namespace weft::cuda {
+namespace {
+
+Driver loaded;
+
+absl::Status TooOld() {
+  return absl::FailedPreconditionError(
+      absl::StrCat("the NVIDIA driver is too old: install one for CUDA ", CUDA_VERSION / 1000));
+}
+
+absl::Status Load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) {
+    return absl::NotFoundError(absl::StrCat("there is no NVIDIA driver (", dlerror(), ")"));
+  }
+  const auto find =
+      reinterpret_cast<decltype(&cuGetProcAddress)>(dlsym(library, "cuGetProcAddress_v2"));
+  if (find == nullptr) return TooOld();
+#define WEFT_FIND(name)                                                 \
+  if (find(#name, reinterpret_cast<void**>(&loaded.name), CUDA_VERSION, \
+           CU_GET_PROC_ADDRESS_DEFAULT, nullptr) != CUDA_SUCCESS ||     \
+      loaded.name == nullptr) {                                         \
+    return TooOld();                                                    \
+  }
+  WEFT_DRIVER_FUNCTIONS(WEFT_FIND)
+#undef WEFT_FIND
+  const CUresult result = loaded.cuInit(0);
+  if (result == CUDA_ERROR_NO_DEVICE) return absl::NotFoundError("the driver finds no GPU");
+  return ToStatus(result, "cuInit");
+}
+
+bool Poisons(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+      return true;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
+
+absl::Status LoadDriver() {
+  static const absl::Status& status = *new absl::Status(Load());
+  return status;
+}
+
+const Driver& driver() { return loaded; }
+
+absl::Status ToStatus(CUresult result, const char* call) {
+  if (result == CUDA_SUCCESS) return absl::OkStatus();
+  const char* name = nullptr;
+  const char* text = nullptr;
+  const bool known = loaded.cuGetErrorName(result, &name) == CUDA_SUCCESS &&
+                     loaded.cuGetErrorString(result, &text) == CUDA_SUCCESS;
+  const std::string error =
+      known ? absl::StrCat(text, " (", name, ")") : absl::StrCat("CUDA error ", result);
+  // A fault belongs to a kernel, and not to the call that happens to hear of it.
+  if (Poisons(result)) return absl::AbortedError(absl::StrCat("a kernel faulted: ", error));
+  return absl::Status(result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
+                                                         : absl::StatusCode::kInternal,
+                      absl::StrCat(call, " failed: ", error));
+}
+
+void LogIfFailed(const absl::Status& status) {
+  if (!status.ok()) spdlog::warn("{}", status.message());
+}
+
+}  // namespace weft::cuda
