@@ -20,6 +20,7 @@ dependencies:
   - libboost-devel=1.91
   - tbb-devel=2023.1
   - openblas=0.3.34
+  - eigen=5.0
   - cuda-version=13.0
   - cuda-nvrtc-dev
   - cuda-cudart-dev

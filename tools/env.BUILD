@@ -74,6 +74,8 @@ cc_library(name = "cereal")
 
 cc_library(name = "boost_headers")
 
+cc_library(name = "eigen")
+
 cc_library(
     name = "boost_context",
     linkopts = ["-lboost_context"],
