@@ -13,6 +13,8 @@
 
 namespace weft::client {
 
+inline constexpr uint64_t kMaxJobFileBytes = 32 << 20;
+
 struct LoadOptions {
   std::map<std::string, std::string> parameters;  // New values of parameters and sizes, as text.
   std::map<std::string, std::string> data_files;  // New sources of data.

@@ -1,0 +1,45 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+package(default_visibility = ["//:client_users"])
+
+cc_library(
+    name = "address",
+    srcs = ["address.cc"],
+    hdrs = ["address.h"],
+)
+
+cc_library(
+    name = "print",
+    srcs = ["print.cc"],
+    hdrs = ["print.h"],
+    deps = [
+        "//client/cpp:values",
+        "//client/formats",
+        "@env//:absl",
+        "@env//:json",
+    ],
+)
+
+cc_binary(
+    name = "weft",
+    srcs = [
+        "commands.h",
+        "context.cc",
+        "context.h",
+        "data.cc",
+        "main.cc",
+        "run.cc",
+        "status.cc",
+    ],
+    deps = [
+        ":address",
+        ":print",
+        "//client/cpp:connection",
+        "//client/cpp:local_daemon",
+        "//client/cpp:values",
+        "//client/formats",
+        "//client/jobfile",
+        "@env//:absl",
+        "@env//:cli11",
+    ],
+)

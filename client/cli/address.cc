@@ -1,0 +1,39 @@
+#include "client/cli/address.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace weft::client {
+namespace {
+
+bool IsOwnDirectory(const std::filesystem::path& path) {
+  struct stat status = {};
+  return lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+}  // namespace
+
+SocketDirectories SocketDirectories::OfThisMachine() {
+  const char* runtime = std::getenv("XDG_RUNTIME_DIR");
+  return {.system = "/run/weft",
+          .runtime = runtime == nullptr ? "" : runtime,
+          .temporary = "/tmp/weft-" + std::to_string(geteuid())};
+}
+
+std::optional<std::string> FindSocket(const SocketDirectories& directories) {
+  for (const std::filesystem::path& directory :
+       {directories.system, directories.runtime,
+        IsOwnDirectory(directories.temporary) ? directories.temporary : ""}) {
+    const std::filesystem::path socket = directory / "weft.sock";
+    std::error_code ignored;
+    if (!directory.empty() && std::filesystem::exists(socket, ignored)) {
+      return "unix:" + socket.string();
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace weft::client

@@ -1,0 +1,59 @@
+// What every command has: its daemon, its output and its way to fail.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/connection.h"
+#include "client/cpp/local_daemon.h"
+
+namespace weft::client {
+
+enum ExitCode : uint8_t { kDone = 0, kFailed = 1, kRefused = 2, kNoDaemon = 3 };
+
+class Context {
+ public:
+  struct Flags {
+    std::string server;
+    bool json = false;
+    bool local = false;
+    bool may_start_daemon = false;
+    LocalDaemon::Options daemon;
+  };
+
+  explicit Context(Flags flags) : flags_(std::move(flags)) {}
+
+  // Finds or starts the daemon, the first time.
+  absl::StatusOr<Connection*> Connect();
+  void Disconnect();
+
+  // From now on SIGINT and SIGTERM cancel the work, and a second one ends the process. Call it
+  // before any thread starts. The context must last as long as the process.
+  void CancelOnSignals();
+  void SetJob(uint64_t id);
+  void Cancel();
+
+  bool json() const { return flags_.json; }
+  // Writes a line to stdout at once. False if nobody reads it any more.
+  static bool Print(std::string_view line);
+  ExitCode Fail(ExitCode code, std::string_view message) const;
+  ExitCode Fail(const absl::Status& status) const;  // Of a call, or of reading a file.
+  ExitCode Finish(const absl::Status& status) const { return status.ok() ? kDone : Fail(status); }
+
+ private:
+  std::optional<std::string> Address() const;
+
+  const Flags flags_;
+  std::mutex mutex_;  // Guards the rest against the thread that takes signals.
+  std::unique_ptr<LocalDaemon> daemon_;
+  std::optional<Connection> connection_;
+  uint64_t job_ = 0;
+  bool disconnected_ = false;
+};
+
+}  // namespace weft::client

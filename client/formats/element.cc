@@ -1,0 +1,301 @@
+#include "client/formats/element.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include "absl/numeric/int128.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/charconv.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "client/cpp/array.h"
+
+namespace weft::client {
+namespace {
+
+constexpr std::pair<std::string_view, v1::DType> kNumPyNames[] = {
+    {"bool_", v1::BOOL},    {"int8", v1::I8},         {"int16", v1::I16},   {"int32", v1::I32},
+    {"int64", v1::I64},     {"uint8", v1::U8},        {"uint16", v1::U16},  {"uint32", v1::U32},
+    {"uint64", v1::U64},    {"float16", v1::F16},     {"half", v1::F16},    {"bfloat16", v1::BF16},
+    {"float32", v1::F32},   {"single", v1::F32},      {"float64", v1::F64}, {"double", v1::F64},
+    {"complex64", v1::C64}, {"complex128", v1::C128}, {"f2", v1::F16},      {"f4", v1::F32},
+    {"f8", v1::F64},
+};
+
+template <typename T>
+T Load(std::string_view bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(T));
+  return value;
+}
+
+template <typename T>
+void Store(T value, std::string& bytes) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
+}
+
+v1::DType PartType(v1::DType complex) { return complex == v1::C64 ? v1::F32 : v1::F64; }
+
+// The nearest value of a real type.
+double Round(double value, v1::DType dtype) {
+  if (dtype == v1::F16) return static_cast<_Float16>(value);
+  if (dtype == v1::F32) return static_cast<float>(value);
+  if (dtype != v1::BF16 || !std::isnormal(value)) return static_cast<double>(value);
+  const int last_bit = std::max(std::ilogb(value), -126) - 7;
+  return static_cast<float>(std::ldexp(std::nearbyint(std::ldexp(value, -last_bit)), last_bit));
+}
+
+// Takes a real number, with its sign, off the front of lower-case text.
+std::optional<double> TakeReal(std::string_view& text, bool single, bool& too_large) {
+  const bool negative = absl::ConsumePrefix(&text, "-");
+  if (!negative) absl::ConsumePrefix(&text, "+");
+  if (text.starts_with(".inf") || text.starts_with(".nan")) text.remove_prefix(1);
+  if (text.starts_with('-') || text.starts_with("0x")) return std::nullopt;
+  double value = 0;
+  const auto [end, error] = absl::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc::invalid_argument) return std::nullopt;
+  too_large |= error == std::errc::result_out_of_range && value > 1;
+  // By way of a double, a float would be rounded twice.
+  if (float narrow = 0; single && absl::from_chars(text.begin(), end, narrow).ec == std::errc()) {
+    value = narrow;
+  }
+  text.remove_prefix(end - text.begin());
+  return negative ? -value : value;
+}
+
+std::optional<v1::Scalar> ParseInteger(std::string_view text) {
+  const bool negative = absl::ConsumePrefix(&text, "-");
+  if (!negative) absl::ConsumePrefix(&text, "+");
+  const int base = absl::ConsumePrefix(&text, "0x")   ? 16
+                   : absl::ConsumePrefix(&text, "0o") ? 8
+                   : absl::ConsumePrefix(&text, "0b") ? 2
+                                                      : 10;
+  uint64_t size = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), size, base);
+  constexpr uint64_t kSignBit = uint64_t{1} << 63;
+  if (error != std::errc() || end != text.end() || (negative && size > kSignBit)) {
+    return std::nullopt;
+  }
+  v1::Scalar value;
+  if (negative || size < kSignBit) {
+    value.set_integer(static_cast<int64_t>(negative ? 0 - size : size));
+  } else {
+    value.set_unsigned_integer(size);
+  }
+  return value;
+}
+
+std::string Spelling(const v1::Scalar& value) {
+  std::string bytes;
+  std::string text;
+  switch (value.value_case()) {
+    case v1::Scalar::kInteger:
+      return absl::StrCat(value.integer());
+    case v1::Scalar::kUnsignedInteger:
+      return absl::StrCat(value.unsigned_integer());
+    case v1::Scalar::kComplex:
+      Store(value.complex().real(), bytes);
+      Store(value.complex().imaginary(), bytes);
+      PrintElement(bytes, v1::C128, Notation::kPlain, text);
+      return text;
+    default:
+      Store(value.real(), bytes);
+      PrintElement(bytes, v1::F64, Notation::kPlain, text);
+      return text;
+  }
+}
+
+absl::Status DoesNotFit(const v1::Scalar& value, v1::DType dtype, std::string_view why) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(Spelling(value), " doesn't fit ", DTypeName(dtype), why));
+}
+
+absl::Status AppendInteger(const v1::Scalar& value, v1::DType dtype, std::string& bytes) {
+  const uint32_t size = ElementBytes(MakeLayout(dtype));
+  const bool is_signed = dtype >= v1::I8 && dtype <= v1::I64;
+  const int bits = dtype == v1::BOOL ? 1 : size * 8 - is_signed;
+  const absl::int128 most = (absl::int128(1) << bits) - 1;
+  const absl::int128 least = is_signed ? -most - 1 : 0;
+  absl::int128 whole = value.integer() + value.boolean();
+  if (value.has_unsigned_integer()) whole = value.unsigned_integer();
+  // From 2^53 on, a real may not be the integer that was written.
+  const bool exact = value.real() == std::trunc(value.real()) && std::abs(value.real()) < 0x1p53;
+  if (value.has_real() && exact) whole = static_cast<int64_t>(value.real());
+  if (!exact || value.has_complex() || whole < least || whole > most) {
+    return DoesNotFit(value, dtype,
+                      absl::StrFormat(", which holds the integers from %d to %d", least, most));
+  }
+  const uint64_t low = absl::Int128Low64(whole);
+  bytes.append(reinterpret_cast<const char*>(&low), size);
+  return absl::OkStatus();
+}
+
+bool AppendReal(double value, v1::DType dtype, std::string& bytes) {
+  const double rounded = Round(value, dtype);
+  if (dtype == v1::F16) Store(static_cast<_Float16>(rounded), bytes);
+  if (dtype == v1::BF16) {
+    Store<uint16_t>(std::bit_cast<uint32_t>(static_cast<float>(rounded)) >> 16, bytes);
+  }
+  if (dtype == v1::F32) Store(static_cast<float>(rounded), bytes);
+  if (dtype == v1::F64) Store(rounded, bytes);
+  return std::isinf(rounded) == std::isinf(value);
+}
+
+// The double with the fewest digits that rounds to `value`.
+double FewestDigits(double value, v1::DType dtype) {
+  if (value == std::trunc(value) && std::abs(value) < 1e5) return value;
+  for (int decimals = 0;; ++decimals) {
+    const std::string text = absl::StrFormat("%.*e", decimals, value);
+    double read = 0;
+    absl::from_chars(text.data(), text.data() + text.size(), read);
+    if (Round(read, dtype) == value) return read;
+  }
+}
+
+void PrintReal(double value, v1::DType dtype, Notation notation, std::string& text) {
+  const bool json = notation == Notation::kJson;
+  char digits[32];
+  if (std::isnan(value)) {
+    text += json ? "\"NaN\"" : "nan";
+  } else if (std::isinf(value)) {
+    text += value > 0 ? (json ? "\"Infinity\"" : "inf") : (json ? "\"-Infinity\"" : "-inf");
+  } else if (value == 0 && std::signbit(value)) {
+    text += "-0.0";  // Many readers take -0 for the integer.
+  } else if (dtype == v1::F32) {
+    text.append(digits, std::to_chars(digits, std::end(digits), static_cast<float>(value)).ptr);
+  } else {
+    if (dtype != v1::F64) value = FewestDigits(value, dtype);
+    text.append(digits, std::to_chars(digits, std::end(digits), value).ptr);
+  }
+}
+
+void PrintComplex(std::string_view bytes, v1::DType part, Notation notation, std::string& text) {
+  std::string real;
+  std::string imaginary;
+  PrintElement(bytes.substr(0, bytes.size() / 2), part, notation, real);
+  PrintElement(bytes.substr(bytes.size() / 2), part, notation, imaginary);
+  if (notation == Notation::kJson) {
+    absl::StrAppend(&text, "{\"re\": ", real, ", \"im\": ", imaginary, "}");
+  } else {
+    absl::StrAppend(&text, real, imaginary.starts_with('-') ? "" : "+", imaginary, "j");
+  }
+}
+
+}  // namespace
+
+std::optional<v1::DType> ParseDType(std::string_view name) {
+  v1::DType dtype = v1::DTYPE_UNSPECIFIED;
+  if (v1::DType_Parse(absl::AsciiStrToUpper(name), &dtype) && dtype != v1::DTYPE_UNSPECIFIED &&
+      dtype != v1::STRUCT) {
+    return dtype;
+  }
+  const std::string lower = absl::AsciiStrToLower(name);
+  for (const auto& [numpy_name, numpy_dtype] : kNumPyNames) {
+    if (lower == numpy_name) return numpy_dtype;
+  }
+  return std::nullopt;
+}
+
+std::optional<absl::StatusOr<v1::Scalar>> ParseScalar(std::string_view text, v1::DType wanted) {
+  std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  v1::Scalar value;
+  if (lower == "true" || lower == "false") {
+    value.set_boolean(lower == "true");
+    return value;
+  }
+  if (const size_t at = lower.find('_'); at != lower.npos && at > 0) {
+    if (absl::ascii_isdigit(lower[at - 1])) std::erase(lower, '_');  // 1_000_000
+  }
+  const bool negative_zero = lower == "-0" && wanted >= v1::F16;
+  if (auto integer = ParseInteger(lower); integer && !negative_zero) return *std::move(integer);
+
+  std::string_view rest = lower;
+  const bool single = wanted == v1::F32 || wanted == v1::C64;
+  bool too_large = false;
+  const std::optional<double> first = TakeReal(rest, single, too_large);
+  if (!first) return std::nullopt;
+  if (rest.empty()) {
+    value.set_real(*first);
+  } else if (rest == "j") {
+    value.mutable_complex()->set_imaginary(*first);
+  } else {
+    std::erase(lower, ' ');
+    rest = lower;
+    if (TakeReal(rest, single, too_large) != first && !std::isnan(*first)) return std::nullopt;
+    if (!rest.starts_with('+') && !rest.starts_with('-')) return std::nullopt;
+    const std::optional<double> second = TakeReal(rest, single, too_large);
+    if (!second || rest != "j") return std::nullopt;
+    value.mutable_complex()->set_real(*first);
+    value.mutable_complex()->set_imaginary(*second);
+  }
+  if (too_large) {
+    return absl::InvalidArgumentError(absl::StrCat(text.substr(0, 40), " doesn't fit any type"));
+  }
+  return value;
+}
+
+absl::Status AppendElement(const v1::Scalar& value, v1::DType dtype, std::string& bytes) {
+  if (dtype == v1::BOOL || IsInteger(dtype)) return AppendInteger(value, dtype, bytes);
+  const bool complex = dtype == v1::C64 || dtype == v1::C128;
+  if (value.has_complex() && !complex) return DoesNotFit(value, dtype, ", which is real");
+  const v1::DType part = complex ? PartType(dtype) : dtype;
+  const auto from_integer = [&](auto integer) -> double {
+    return part == v1::F32 ? static_cast<float>(integer) : static_cast<double>(integer);
+  };
+  double real = value.has_complex() ? value.complex().real() : value.real();
+  if (value.has_boolean()) real = value.boolean();
+  if (value.has_integer()) real = from_integer(value.integer());
+  if (value.has_unsigned_integer()) real = from_integer(value.unsigned_integer());
+  if (!AppendReal(real, part, bytes) ||
+      (complex && !AppendReal(value.complex().imaginary(), part, bytes))) {
+    return DoesNotFit(value, dtype, ": it would become infinite");
+  }
+  return absl::OkStatus();
+}
+
+void PrintElement(std::string_view bytes, v1::DType dtype, Notation notation, std::string& text) {
+  switch (dtype) {
+    case v1::BOOL:
+      return absl::StrAppend(&text, bytes[0] != 0 ? "true" : "false");
+    case v1::I8:
+      return absl::StrAppend(&text, int{Load<int8_t>(bytes)});
+    case v1::I16:
+      return absl::StrAppend(&text, Load<int16_t>(bytes));
+    case v1::I32:
+      return absl::StrAppend(&text, Load<int32_t>(bytes));
+    case v1::I64:
+      return absl::StrAppend(&text, Load<int64_t>(bytes));
+    case v1::U8:
+      return absl::StrAppend(&text, int{Load<uint8_t>(bytes)});
+    case v1::U16:
+      return absl::StrAppend(&text, Load<uint16_t>(bytes));
+    case v1::U32:
+      return absl::StrAppend(&text, Load<uint32_t>(bytes));
+    case v1::U64:
+      return absl::StrAppend(&text, Load<uint64_t>(bytes));
+    case v1::F16:
+      return PrintReal(Load<_Float16>(bytes), dtype, notation, text);
+    case v1::BF16:
+      return PrintReal(std::bit_cast<float>(uint32_t{Load<uint16_t>(bytes)} << 16), dtype, notation,
+                       text);
+    case v1::F32:
+      return PrintReal(Load<float>(bytes), dtype, notation, text);
+    case v1::F64:
+      return PrintReal(Load<double>(bytes), dtype, notation, text);
+    case v1::C64:
+    case v1::C128:
+      return PrintComplex(bytes, PartType(dtype), notation, text);
+    default:
+      const char* quote = notation == Notation::kJson ? "\"" : "";
+      return absl::StrAppend(&text, quote, absl::BytesToHexString(bytes), quote);
+  }
+}
+
+}  // namespace weft::client

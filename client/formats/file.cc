@@ -1,0 +1,84 @@
+#include "client/formats/file.h"
+
+#include <utf8_validity.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "client/cpp/error.h"
+
+namespace weft::client {
+
+File File::Beside(std::string_view relative) const {
+  // Not made normal: past a link, ".." doesn't undo the name before it.
+  return {std::filesystem::path(name).parent_path() / relative, directory};
+}
+
+absl::Status FileError(std::string_view file, uint32_t line, std::string_view problem,
+                       std::string_view advice) {
+  v1::Error error;
+  error.set_code(static_cast<int>(absl::StatusCode::kInvalidArgument));
+  error.set_message(absl::StrCat(file, line == 0 ? "" : absl::StrCat(":", line), ": ", problem,
+                                 advice.empty() ? "" : "\n  ", advice));
+  error.mutable_location()->set_file(file);
+  error.mutable_location()->set_line(line);
+  return ToStatus(error);
+}
+
+std::string Quoted(std::string_view text) {
+  constexpr size_t kLongest = 80;
+  const std::string_view shown =
+      text.substr(0, utf8_range::SpanStructurallyValid(text.substr(0, kLongest)));
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(shown), shown == text ? "\"" : "...\"");
+}
+
+absl::StatusOr<std::ifstream> OpenFile(const File& file) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(file.path(), ignored)) {
+    return FileError(file.name, 0, "this is a directory, not a file");
+  }
+  std::ifstream in(file.path(), std::ios::binary);
+  if (!in) return FileError(file.name, 0, absl::StrCat("can't read it: ", std::strerror(errno)));
+  return in;
+}
+
+absl::StatusOr<std::string> ReadBytes(const File& file, uint64_t limit) {
+  absl::StatusOr<std::ifstream> in = OpenFile(file);
+  if (!in.ok()) return in.status();
+  std::error_code no_size;
+  bool too_large = std::filesystem::file_size(file.path(), no_size) > limit && !no_size;
+  std::string bytes;
+  for (char buffer[1 << 16]; !too_large && in->good(); too_large = bytes.size() > limit) {
+    in->read(buffer, sizeof(buffer));
+    bytes.append(buffer, in->gcount());
+  }
+  if (too_large) {
+    return FileError(file.name, 0,
+                     absl::StrCat("a file of this kind may have at most ", limit >> 20, " MiB"));
+  }
+  if (in->bad()) return FileError(file.name, 0, "reading it failed part way");
+  return bytes;
+}
+
+absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view file) {
+  const size_t good = std::min(utf8_range::SpanStructurallyValid(bytes), bytes.find('\0'));
+  if (good < bytes.size()) {
+    return FileError(file, std::ranges::count(bytes.substr(0, good), '\n') + 1,
+                     "this isn't UTF-8 text", "save the file as UTF-8");
+  }
+  return absl::StrReplaceAll(absl::StripPrefix(bytes, "\xEF\xBB\xBF"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
+absl::StatusOr<std::string> ReadText(const File& file, uint64_t limit) {
+  const absl::StatusOr<std::string> bytes = ReadBytes(file, limit);
+  if (!bytes.ok()) return bytes.status();
+  return CleanText(*bytes, file.name);
+}
+
+}  // namespace weft::client

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace weft::client {
+
+// A file of the user's.
+struct File {
+  std::string name;                 // What errors call it.
+  std::filesystem::path directory;  // Where `name` starts, if it is relative.
+
+  std::filesystem::path path() const { return directory / name; }
+  File Beside(std::string_view relative) const;
+};
+
+// "FILE:LINE: problem", with the advice on a line of its own. Line 0 is the whole file.
+absl::Status FileError(std::string_view file, uint32_t line, std::string_view problem,
+                       std::string_view advice = "");
+
+// The user's text for a message: in quotes, on one line, and short.
+std::string Quoted(std::string_view text);
+
+absl::StatusOr<std::ifstream> OpenFile(const File& file);
+absl::StatusOr<std::string> ReadBytes(const File& file, uint64_t limit);
+
+// UTF-8, without a byte order mark, and with "\n" at the ends of lines.
+absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view file);
+absl::StatusOr<std::string> ReadText(const File& file, uint64_t limit);
+
+}  // namespace weft::client

@@ -1,0 +1,204 @@
+#include "client/formats/matrix_market.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "client/formats/element.h"
+#include "client/formats/file.h"
+
+namespace weft::client {
+namespace {
+
+constexpr int64_t kMaxIndex = std::numeric_limits<int32_t>::max() - 1;
+
+struct Entry {
+  int32_t row;
+  int32_t column;
+  uint32_t line;
+  long double value;  // Holds every 64-bit integer exactly.
+};
+
+class Reader {
+ public:
+  Reader(std::string_view text, std::string_view file) : rest_(text), file_(file) {}
+
+  absl::StatusOr<CsrMatrix> Read(v1::DType dtype) {
+    absl::Status status = ReadBanner();
+    if (status.ok()) status = ReadSizes();
+    for (int64_t read = 0; status.ok() && read < count_; ++read) {
+      if (!NextLine()) {
+        return Fault(
+            absl::StrCat("the file is truncated: it has ", read, " of its ", count_, " entries"));
+      }
+      status = ReadEntry();
+    }
+    if (!status.ok()) return status;
+    if (NextLine()) {
+      return Fault(absl::StrCat("there are more than the ", count_, " entries of the size line"));
+    }
+    return Compress(dtype);
+  }
+
+ private:
+  absl::Status Fault(std::string_view problem, std::string_view advice = "") const {
+    return FileError(file_, line_, problem, advice);
+  }
+
+  // Splits the next line that has something on it.
+  bool NextLine(bool skip_comments = true) {
+    while (!rest_.empty()) {
+      const std::string_view text = rest_.substr(0, rest_.find('\n'));
+      rest_.remove_prefix(std::min(text.size() + 1, rest_.size()));
+      ++line_;
+      words_ = absl::StrSplit(text, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+      if (!words_.empty() && !(skip_comments && words_[0].starts_with('%'))) return true;
+    }
+    return false;
+  }
+
+  absl::Status ReadBanner() {
+    NextLine(/*skip_comments=*/false);
+    std::vector<std::string> banner;
+    for (const std::string_view word : words_) banner.push_back(absl::AsciiStrToLower(word));
+    if (banner.size() != 5 || !banner[0].ends_with("%matrixmarket") || banner[1] != "matrix") {
+      return Fault("this isn't a Matrix Market file",
+                   "start it with a line such as: %%MatrixMarket matrix coordinate real general");
+    }
+    if (banner[2] != "coordinate") {
+      return Fault("the format is " + Quoted(banner[2]),
+                   "save the matrix in coordinate format, or a dense one as .npy");
+    }
+    pattern_ = banner[3] == "pattern";
+    if (!pattern_ && banner[3] != "real" && banner[3] != "double" && banner[3] != "integer") {
+      return Fault("the entries are " + Quoted(banner[3]), "Weft reads real, integer and pattern");
+    }
+    mirror_ = banner[4] == "symmetric" ? 1 : banner[4] == "skew-symmetric" ? -1 : 0;
+    if (mirror_ == 0 && banner[4] != "general") {
+      return Fault("the symmetry is " + Quoted(banner[4]),
+                   "Weft reads general, symmetric and skew-symmetric");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadSizes() {
+    if (!NextLine() || words_.size() != 3 || !absl::SimpleAtoi(words_[0], &rows_) ||
+        !absl::SimpleAtoi(words_[1], &columns_) || !absl::SimpleAtoi(words_[2], &count_) ||
+        std::min({rows_, columns_, count_}) < 0) {
+      return Fault("expected the size line: the numbers of rows, columns and entries");
+    }
+    if (std::max({rows_, columns_, count_}) > kMaxIndex) {
+      return Fault("the matrix is too large for i32 indices");
+    }
+    if (mirror_ != 0 && rows_ != columns_) return Fault("a symmetric matrix must be square");
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadEntry() {
+    int64_t row = 0;
+    int64_t column = 0;
+    if (words_.size() != (pattern_ ? 2 : 3) || !absl::SimpleAtoi(words_[0], &row) ||
+        !absl::SimpleAtoi(words_[1], &column)) {
+      return Fault(pattern_ ? "expected a row and a column, with spaces between"
+                            : "expected a row, a column and a value, with spaces between");
+    }
+    if (row < 1 || row > rows_ || column < 1 || column > columns_) {
+      return Fault(absl::StrCat("(", row, ", ", column, ") is outside the ", rows_, " x ", columns_,
+                                " matrix"),
+                   "rows and columns count from 1");
+    }
+    long double value = 1;
+    if (!pattern_) {
+      std::string word = absl::AsciiStrToLower(words_[2]);
+      std::ranges::replace(word, 'd', 'e');  // Fortran's exponents.
+      const auto number = word.contains('x') ? std::nullopt : ParseScalar(word, v1::F64);
+      if (number && !number->ok()) return Fault(number->status().message());
+      if (!number || (*number)->has_complex() || (*number)->has_boolean()) {
+        return Fault(Quoted(words_[2]) + " isn't a real number", "write it as in -1234.5 or 1e-3");
+      }
+      value = (*number)->has_real()
+                  ? static_cast<long double>((*number)->real())
+                  : static_cast<long double>((*number)->integer()) + (*number)->unsigned_integer();
+    }
+    Add(row - 1, column - 1, value);
+    if (mirror_ < 0 && row == column && value != 0) {
+      return Fault("a skew-symmetric matrix has only zeros on its diagonal");
+    }
+    if (mirror_ == 0 || row == column) return absl::OkStatus();
+    (row > column ? has_lower_ : has_upper_) = true;
+    if (has_lower_ && has_upper_) {
+      return Fault("a symmetric file has entries on both sides of the diagonal",
+                   "keep one triangle, or say general in the first line");
+    }
+    Add(column - 1, row - 1, mirror_ * value);
+    return absl::OkStatus();
+  }
+
+  void Add(int32_t row, int32_t column, long double value) {
+    entries_.push_back({row, column, line_, value});
+  }
+
+  absl::StatusOr<CsrMatrix> Compress(v1::DType dtype) {
+    std::ranges::sort(entries_, {},
+                      [](const Entry& e) { return std::tuple(e.row, e.column, e.line); });
+    std::vector<int32_t> row_start(rows_ + 1);
+    std::vector<int32_t> columns;
+    std::string values;
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      Entry sum = *next++;
+      for (; next != entries_.end() && next->row == sum.row && next->column == sum.column; ++next) {
+        sum.value += next->value;
+      }
+      line_ = sum.line;
+      v1::Scalar value;
+      value.set_real(static_cast<double>(sum.value));
+      if (IsInteger(dtype) && sum.value == std::trunc(sum.value)) {
+        if (sum.value >= 0 && sum.value < 0x1p64L) value.set_unsigned_integer(sum.value);
+        if (sum.value < 0 && sum.value >= -0x1p63L) value.set_integer(sum.value);
+      }
+      if (const absl::Status status = AppendElement(value, dtype, values); !status.ok()) {
+        return Fault(status.message());
+      }
+      if (columns.size() > kMaxIndex) return Fault("the matrix is too large for i32 indices");
+      columns.push_back(sum.column);
+      ++row_start[sum.row + 1];
+    }
+    std::partial_sum(row_start.begin(), row_start.end(), row_start.begin());
+    const int64_t count = columns.size();
+    return CsrMatrix{.rows = rows_,
+                     .columns = columns_,
+                     .row_start = {MakeLayout(v1::I32, {rows_ + 1}), BytesOf(row_start)},
+                     .column = {MakeLayout(v1::I32, {count}), BytesOf(columns)},
+                     .value = {MakeLayout(dtype, {count}), std::move(values)}};
+  }
+
+  std::string_view rest_;
+  std::string_view file_;
+  uint32_t line_ = 0;
+  std::vector<std::string_view> words_;
+  bool pattern_ = false;
+  int mirror_ = 0;  // The factor of an entry's twin across the diagonal; 0 if it has none.
+  bool has_lower_ = false;
+  bool has_upper_ = false;
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+  int64_t count_ = 0;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace
+
+absl::StatusOr<CsrMatrix> ParseMatrixMarket(std::string_view text, std::string_view file,
+                                            v1::DType dtype) {
+  return Reader(text, file).Read(dtype);
+}
+
+}  // namespace weft::client

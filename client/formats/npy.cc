@@ -1,0 +1,228 @@
+#include "client/formats/npy.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "client/formats/element.h"
+
+namespace weft::client {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr uint32_t kMaxHeaderBytes = 1 << 20;
+constexpr int kMaxRank = 4;
+constexpr std::string_view kSaveAgain = "write it again with numpy.save";
+
+constexpr std::pair<std::string_view, v1::DType> kCodes[] = {
+    {"b1", v1::BOOL}, {"i1", v1::I8},  {"i2", v1::I16}, {"i4", v1::I32},   {"i8", v1::I64},
+    {"u1", v1::U8},   {"u2", v1::U16}, {"u4", v1::U32}, {"u8", v1::U64},   {"f2", v1::F16},
+    {"f4", v1::F32},  {"f8", v1::F64}, {"c8", v1::C64}, {"c16", v1::C128},
+};
+
+struct Header {
+  v1::Layout layout;
+  bool big_endian = false;
+  bool fortran_order = false;
+};
+
+// Sets the element type from NumPy's description. False if Weft has no such type.
+bool ReadType(const YAML::Node& description, Header& header) {
+  uint32_t bytes = 0;
+  if (description.IsScalar()) {
+    std::string_view code = description.Scalar();
+    header.big_endian = code.starts_with('>');
+    if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+    for (const auto& [known, dtype] : kCodes) {
+      if (code != known) continue;
+      header.layout.set_dtype(dtype);
+      return true;
+    }
+    if (!absl::ConsumePrefix(&code, "V") || !absl::SimpleAtoi(code, &bytes)) return false;
+  } else {
+    for (const auto& field : description) {  // (name, type) or (name, type, shape)
+      Header part;
+      if (!ReadType(field[1], part) || part.big_endian) return false;
+      for (const auto& extent : field[2]) part.layout.add_shape(extent.as<int64_t>());
+      const std::optional<uint64_t> size = TotalBytes(part.layout);
+      if (!size || __builtin_add_overflow(bytes, *size, &bytes)) return false;
+    }
+  }
+  header.layout.set_dtype(v1::STRUCT);
+  header.layout.set_struct_bytes(bytes);
+  return bytes > 0;
+}
+
+absl::StatusOr<Header> ParseHeader(std::string_view text, const std::string& file) {
+  const absl::Status damaged = FileError(file, 0, "its .npy header is damaged", kSaveAgain);
+  Header header;
+  try {
+    // With lists for its tuples, the Python literal is YAML. No alias may expand in it.
+    const YAML::Node fields = YAML::Load(
+        absl::StrReplaceAll(text, {{"(", "["}, {")", "]"}, {"L,", ","}, {"L)", "]"}, {"*", "_"}}));
+    if (!fields["shape"].IsSequence()) return damaged;
+    for (const auto& extent : fields["shape"]) header.layout.add_shape(extent.as<int64_t>());
+    header.fortran_order = fields["fortran_order"].as<bool>();
+    if (const YAML::Node type = fields["descr"]; !ReadType(type, header)) {
+      return FileError(
+          file, 0,
+          absl::StrCat("Weft has no type for its elements, ",
+                       type.IsScalar() ? Quoted(type.Scalar()) : "records of these fields"),
+          "save booleans, integers, floats, complex numbers, or little-endian records of those");
+    }
+  } catch (const YAML::Exception&) {
+    return damaged;
+  }
+  if (!TotalBytes(header.layout)) return damaged;
+  if (header.layout.shape_size() > kMaxRank) {
+    return FileError(file, 0, absl::StrCat("it has ", header.layout.shape_size(), " dimensions"),
+                     "reshape it to at most 4");
+  }
+  return header;
+}
+
+void SwapBytes(Array& array) {
+  const bool complex = array.layout.dtype() == v1::C64 || array.layout.dtype() == v1::C128;
+  const uint32_t word = ElementBytes(array.layout) / (complex ? 2 : 1);
+  for (auto at = array.bytes.begin(); at != array.bytes.end(); at += word) {
+    std::reverse(at, at + word);
+  }
+}
+
+std::string ToRowMajor(const Array& array) {
+  const size_t element = ElementBytes(array.layout);
+  int64_t n[kMaxRank] = {1, 1, 1, 1};
+  std::ranges::copy(array.layout.shape(), n);
+  std::string bytes;
+  bytes.reserve(array.bytes.size());
+  for (int64_t i = 0; i < n[0]; ++i) {
+    for (int64_t j = 0; j < n[1]; ++j) {
+      for (int64_t k = 0; k < n[2]; ++k) {
+        for (int64_t l = 0; l < n[3]; ++l) {
+          bytes.append(array.bytes, (i + n[0] * (j + n[1] * (k + n[2] * l))) * element, element);
+        }
+      }
+    }
+  }
+  return bytes;
+}
+
+std::string TypeCode(const v1::Layout& layout) {
+  const v1::DType written = layout.dtype() == v1::BF16 ? v1::F32 : layout.dtype();
+  for (const auto& [code, dtype] : kCodes) {
+    if (dtype == written) return absl::StrCat(ElementBytes(layout) == 1 ? "|" : "<", code);
+  }
+  return absl::StrCat("|V", layout.struct_bytes());
+}
+
+}  // namespace
+
+absl::StatusOr<Array> ReadNpy(const File& file) {
+  absl::StatusOr<std::ifstream> in = OpenFile(file);
+  if (!in.ok()) return in.status();
+  std::error_code error;
+  uint64_t left = std::filesystem::file_size(file.path(), error);
+  if (error) return FileError(file.name, 0, "this isn't a regular file");
+  const auto take = [&](uint64_t count) {
+    std::string bytes(std::min(count, left), '\0');
+    in->read(bytes.data(), bytes.size());
+    bytes.resize(in->gcount());
+    left -= bytes.size();
+    return bytes;
+  };
+  const auto truncated = [&](std::string_view how) {
+    return FileError(file.name, 0, absl::StrCat("the file is truncated: ", how), kSaveAgain);
+  };
+
+  const std::string start = take(8);
+  if (start.starts_with("PK")) {
+    return FileError(file.name, 0, "this is an .npz archive", "save one array with numpy.save");
+  }
+  if (!kMagic.starts_with(start.substr(0, kMagic.size()))) {
+    return FileError(file.name, 0, "this isn't an .npy file", "write it with numpy.save");
+  }
+  if (start.size() < 8 || left < 4) return truncated("it ends within its header");
+  const int version = static_cast<uint8_t>(start[6]);
+  if (version < 1 || version > 3) {
+    return FileError(file.name, 0, absl::StrCat("there is no .npy version ", version), kSaveAgain);
+  }
+  uint32_t header_bytes = 0;
+  take(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&header_bytes), sizeof(header_bytes));
+  if (header_bytes > left) return truncated("it ends within its header");
+  if (header_bytes > kMaxHeaderBytes) return FileError(file.name, 0, "its header is over 1 MiB");
+  const absl::StatusOr<Header> header = ParseHeader(take(header_bytes), file.name);
+  if (!header.ok()) return header.status();
+
+  const uint64_t needed = *TotalBytes(header->layout);
+  const std::string sizes =
+      absl::StrCat(LayoutName(header->layout), " needs ", needed, " bytes, and it has ", left);
+  if (left < needed) return truncated(sizes);
+  if (left > needed) {
+    return FileError(file.name, 0, "the file is too long: " + sizes, "save one array in a file");
+  }
+  Array array{header->layout, take(needed)};
+  if (array.bytes.size() < needed) return FileError(file.name, 0, "reading it failed part way");
+  if (header->big_endian && array.layout.dtype() != v1::STRUCT) SwapBytes(array);
+  if (header->fortran_order && needed > 0) array.bytes = ToRowMajor(array);
+  if (array.layout.dtype() == v1::BOOL) {
+    for (char& byte : array.bytes) byte = byte != 0;
+  }
+  return array;
+}
+
+bool TakeType(const v1::Layout& wanted, Array& array) {
+  if (wanted.dtype() == v1::BF16 && array.layout.dtype() == v1::F32) {
+    std::string narrow;
+    v1::Scalar scalar;
+    for (const float value : array.As<float>()) {
+      scalar.set_real(value);
+      if (!AppendElement(scalar, v1::BF16, narrow).ok()) return false;
+    }
+    array.bytes = std::move(narrow);
+  } else {
+    // NumPy's extensions save bfloat16 as two raw bytes.
+    const v1::DType saved = wanted.dtype() == v1::BF16 ? v1::STRUCT : wanted.dtype();
+    if (array.layout.dtype() != saved || ElementBytes(array.layout) != ElementBytes(wanted)) {
+      return false;
+    }
+  }
+  array.layout.set_dtype(wanted.dtype());
+  array.layout.set_struct_name(wanted.struct_name());
+  array.layout.set_struct_bytes(wanted.struct_bytes());
+  return true;
+}
+
+absl::Status WriteNpy(const File& file, const Array& array) {
+  constexpr size_t kAlignment = 64;
+  const auto& shape = array.layout.shape();
+  std::string header =
+      absl::StrCat("{'descr': '", TypeCode(array.layout), "', 'fortran_order': False, 'shape': (",
+                   absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
+  header.append(kAlignment - 1 - (kMagic.size() + 4 + header.size()) % kAlignment, ' ');
+  header += '\n';
+
+  std::ofstream out(file.path(), std::ios::binary);
+  out << kMagic << '\1' << '\0' << static_cast<char>(header.size() & 0xff)
+      << static_cast<char>(header.size() >> 8) << header;
+  if (array.layout.dtype() == v1::BF16) {
+    std::vector<uint32_t> wide;
+    for (const uint32_t bits : array.As<uint16_t>()) wide.push_back(bits << 16);
+    out << BytesOf(wide);
+  } else {
+    out << array.bytes;
+  }
+  out.close();
+  if (out) return absl::OkStatus();
+  return FileError(file.name, 0, absl::StrCat("can't write it: ", std::strerror(errno)));
+}
+
+}  // namespace weft::client

@@ -1,0 +1,21 @@
+// NumPy's .npy files.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "client/cpp/array.h"
+#include "client/formats/file.h"
+
+namespace weft::client {
+
+// Any version, order and byte order. Records and raw bytes come as a STRUCT with no name.
+absl::StatusOr<Array> ReadNpy(const File& file);
+
+// Gives an array that was read the element type of `wanted`. Only the types that .npy lacks are
+// converted: bf16 from f32, and a struct from records of its size. Otherwise false, unless the
+// types are equal.
+bool TakeType(const v1::Layout& wanted, Array& array);
+
+// bf16 is written as f32, which is exact, and a struct as raw bytes ("|V16").
+absl::Status WriteNpy(const File& file, const Array& array);
+
+}  // namespace weft::client

@@ -1,0 +1,51 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:client_users"])
+
+cc_library(
+    name = "syntax",
+    srcs = [
+        "document.cc",
+        "expression.cc",
+    ],
+    hdrs = [
+        "document.h",
+        "expression.h",
+    ],
+    visibility = ["//visibility:private"],
+    deps = [
+        "//client/cpp:values",
+        "//client/formats",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:yaml_cpp",
+    ],
+)
+
+cc_library(
+    name = "jobfile",
+    srcs = [
+        "data.cc",
+        "job_file.cc",
+        "loading.cc",
+        "loading.h",
+        "modules.cc",
+        "modules.h",
+        "scope.cc",
+        "scope.h",
+        "tasks.cc",
+        "tasks.h",
+        "values.cc",
+        "values.h",
+        "work.cc",
+        "work.h",
+    ],
+    hdrs = ["job_file.h"],
+    deps = [
+        ":syntax",
+        "//client/cpp:values",
+        "//client/formats",
+        "//proto:messages",
+        "@env//:absl",
+    ],
+)

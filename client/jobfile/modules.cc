@@ -1,0 +1,182 @@
+#include "client/jobfile/modules.h"
+
+#include <algorithm>
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace weft::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kMaxModuleBytes = 128 << 20;
+
+struct Include {
+  std::string_view name;  // A part of its line.
+  bool quoted;
+};
+
+std::optional<Include> ParseInclude(std::string_view line) {
+  for (const std::string_view token : {"#", "include"}) {
+    line = absl::StripLeadingAsciiWhitespace(line);
+    if (!absl::ConsumePrefix(&line, token)) return std::nullopt;
+  }
+  line = absl::StripLeadingAsciiWhitespace(line);
+  const bool quoted = line.starts_with('"');
+  const size_t end = line.find(quoted ? '"' : '>', 1);
+  if ((!quoted && !line.starts_with('<')) || end == line.npos) return std::nullopt;
+  return Include{line.substr(1, end - 1), quoted};
+}
+
+// The daemon knows a header by one name, and has no directories. Where a file is spelled in two
+// ways, or a spelling stands for two files or leaves its directory, the #include is respelled.
+class HeaderCollector {
+ public:
+  HeaderCollector(const Node& node, std::vector<File> directories, v1::Module& module)
+      : node_(node), directories_(std::move(directories)), module_(module) {}
+
+  void Collect(const File& source) {
+    module_.set_source(Scan(module_.source(), source));
+    uint64_t bytes = 0;
+    for (; !unread_.empty(); unread_.pop_front()) {
+      const auto& [name, file] = unread_.front();
+      v1::Module::Header& header = *module_.add_headers();
+      header.set_name(name);
+      header.set_file(file.name);
+      header.set_text(Scan(node_.Unwrap(ReadText(file, kMaxModuleBytes)), file));
+      bytes += header.text().size();
+      if (bytes > kMaxModuleBytes) node_.Refuse("the module's headers pass 128 MiB");
+    }
+  }
+
+ private:
+  std::optional<File> Locate(const Include& include, const File& from) const {
+    std::vector<File> candidates;
+    if (include.quoted) candidates.push_back(from.Beside(include.name));
+    for (const File& directory : directories_) {
+      candidates.push_back({fs::path(directory.name) / include.name, directory.directory});
+    }
+    std::error_code ignored;
+    for (const File& file : candidates) {
+      if (fs::is_regular_file(file.path(), ignored)) return file;
+    }
+    return std::nullopt;
+  }
+
+  const std::string& NameOf(const File& file, std::string_view spelling) {
+    std::error_code ignored;
+    const auto [entry, fresh] = names_.emplace(fs::canonical(file.path(), ignored), spelling);
+    if (!fresh) return entry->second;
+    std::string& name = entry->second;
+    if (name.starts_with('/') || name.contains("./") || !taken_.insert(name).second) {
+      name = absl::StrCat("weft_", names_.size(), "_", fs::path(spelling).filename().string());
+    }
+    unread_.emplace_back(name, file);
+    return name;
+  }
+
+  std::string Scan(std::string_view text, const File& from) {
+    std::string result;
+    const char* copied = text.data();
+    for (const std::string_view line : absl::StrSplit(text, '\n')) {
+      const std::optional<Include> include = ParseInclude(line);
+      const std::optional<File> file = include ? Locate(*include, from) : std::nullopt;
+      if (!file) continue;
+      result.append(copied, include->name.data()).append(NameOf(*file, include->name));
+      copied = include->name.data() + include->name.size();
+    }
+    return result.append(copied, text.data() + text.size());
+  }
+
+  const Node& node_;
+  const std::vector<File> directories_;
+  v1::Module& module_;
+  std::map<fs::path, std::string> names_;
+  std::set<std::string> taken_;
+  std::deque<std::pair<std::string, File>> unread_;
+};
+
+void ReadContent(const Node& name, const File& file, v1::Module& module) {
+  const std::string extension = absl::AsciiStrToLower(file.path().extension().string());
+  if (extension == ".cubin") {
+    module.set_cubin(name.Unwrap(ReadBytes(file, kMaxModuleBytes)));
+  } else if (extension == ".so") {
+    module.set_library(name.Unwrap(ReadBytes(file, kMaxModuleBytes)));
+  } else if (extension == ".ptx") {
+    // NVRTC's own output ends with a NUL, and programs often save that too.
+    const std::string bytes = name.Unwrap(ReadBytes(file, kMaxModuleBytes));
+    module.set_ptx(
+        name.Unwrap(CleanText(absl::StripSuffix(bytes, std::string_view("", 1)), file.name)));
+  } else if (std::ranges::contains(Words(".cu .cuh .h .hpp .cc .cpp"), extension)) {
+    module.set_source(name.Unwrap(ReadText(file, kMaxModuleBytes)));
+  } else {
+    name.Refuse(Quoted(name.text) + " isn't a kind of module",
+                "name a .cu, .ptx, .cubin or .so file, or write {source: TEXT}");
+  }
+  module.mutable_location()->set_file(file.name);
+  module.mutable_location()->set_line(1);
+}
+
+void ReadCompilerOptions(const Node& node, v1::Module& module) {
+  if (const Node* defines = node.Find("define")) {
+    for (const auto& [name, value] : defines->Map("a map from macros to their values")) {
+      (*module.mutable_defines())[name->Name()] =
+          value->kind == Node::kNull ? "1" : value->Text("the macro's value");
+    }
+  }
+  if (const Node* flags = node.Find("flags")) {
+    for (const Node* flag : flags->Several()) module.add_flags(flag->Text("a compiler flag"));
+  }
+  if (const Node* name = node.Find("compiler")) {
+    v1::Module::Compiler compiler = v1::Module::NVRTC;
+    if (!v1::Module::Compiler_Parse(absl::AsciiStrToUpper(name->Text("a compiler")), &compiler)) {
+      name->Refuse("unknown compiler " + Quoted(name->text), "use nvrtc or nvcc");
+    }
+    module.set_compiler(compiler);
+  }
+}
+
+}  // namespace
+
+v1::Module ReadModule(const Node& node, const File& job) {
+  if (node.kind == Node::kMap) node.AllowOnly("file source include define flags compiler");
+  const Node* name = node.kind == Node::kMap ? node.Find("file") : &node;
+  const Node* source = node.Find("source");
+  if ((name == nullptr) == (source == nullptr)) node.Refuse("a module has either file or source");
+
+  v1::Module module;
+  const File file = name == nullptr ? job : job.Beside(name->Text("a module's file"));
+  if (name != nullptr) {
+    ReadContent(*name, file, module);
+  } else {
+    module.set_source(source->Text("CUDA C++"));
+    module.mutable_location()->set_file(job.name);
+    module.mutable_location()->set_line(source->text_line);
+  }
+  ReadCompilerOptions(node, module);
+
+  std::vector<File> directories;
+  if (const Node* include = node.Find("include")) {
+    for (const Node* directory : include->Several()) {
+      directories.push_back(job.Beside(directory->Text("a directory")));
+      if (std::error_code ignored; !fs::is_directory(directories.back().path(), ignored)) {
+        directory->Refuse("there is no directory " + Quoted(directories.back().name),
+                          "paths start at the job file");
+      }
+    }
+  }
+  if (module.has_source()) HeaderCollector(node, std::move(directories), module).Collect(file);
+  return module;
+}
+
+}  // namespace weft::client

@@ -1,0 +1,27 @@
+// The tasks that hold no list of others. Each function is given a task whose keys are checked.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "client/jobfile/document.h"
+#include "client/jobfile/scope.h"
+#include "weft/v1/graph.pb.h"
+
+namespace weft::client {
+
+void ReadForEach(const Node& node, Scope& scope, v1::Task& task);
+void ReadKernel(const Node& node, Scope& scope, v1::Task& task);
+void ReadCopy(const Node& node, Scope& scope, v1::Task& task);
+void ReadFill(const Node& node, Scope& scope, v1::Task& task);
+void ReadCall(const Node& node, Scope& scope, v1::Task& task);
+void ReadCapture(const Node& node, Scope& scope, v1::Task& task);
+void ReadChildGraph(const Node& node, Scope& scope, v1::Task& task);
+void ReadEmit(const Node& node, Scope& scope, v1::Task& task);
+void ReadSignal(const Node& node, Scope& scope, v1::Task& task);
+void ReadAwait(const Node& node, Scope& scope, v1::Task& task);
+
+// The parameter or loop index that `node` names, bare or as {param: NAME}.
+std::optional<std::string> ParameterName(const Node& node, const Scope& scope);
+
+}  // namespace weft::client
