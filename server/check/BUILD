@@ -1,0 +1,57 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:server_users"])
+
+cc_library(
+    name = "names",
+    srcs = ["names.cc"],
+    hdrs = ["names.h"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
+    name = "values",
+    srcs = ["values.cc"],
+    hdrs = ["values.h"],
+    deps = [
+        ":names",
+        "//core/graph",
+        "//proto:messages",
+    ],
+)
+
+cc_library(
+    name = "structure_key",
+    srcs = ["structure_key.cc"],
+    hdrs = ["structure_key.h"],
+    deps = [
+        "//core/graph",
+        "@env//:boost_headers",
+    ],
+)
+
+cc_library(
+    name = "check",
+    srcs = [
+        "builder.cc",
+        "builder.h",
+        "call.cc",
+        "check.cc",
+        "child.cc",
+        "for_each.cc",
+        "launch.cc",
+        "scope.cc",
+        "scope.h",
+        "slices.cc",
+        "source.cc",
+        "source.h",
+        "task_checker.cc",
+        "task_checker.h",
+    ],
+    hdrs = ["check.h"],
+    deps = [
+        ":names",
+        ":structure_key",
+        ":values",
+    ],
+)
