@@ -22,6 +22,7 @@
   X(cuMemcpyAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD8Async) X(cuModuleGetFunction)                \
   X(cuModuleGetGlobal) X(cuModuleLoad) X(cuModuleLoadData) X(cuModuleUnload)                     \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuStreamBeginCapture) X(cuStreamCreate)       \
+  X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies)                                 \
   X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamQuery) X(cuStreamSynchronize)               \
   X(cuStreamWaitEvent) X(cuStreamWriteValue32)
 // clang-format on
