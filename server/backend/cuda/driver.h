@@ -23,6 +23,7 @@
   X(cuModuleGetGlobal) X(cuModuleLoad) X(cuModuleLoadData) X(cuModuleUnload)                     \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuStreamBeginCapture) X(cuStreamCreate)       \
   X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies)                                 \
+  X(cuThreadExchangeStreamCaptureMode)                                                           \
   X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamQuery) X(cuStreamSynchronize)               \
   X(cuStreamWaitEvent) X(cuStreamWriteValue32)
 // clang-format on
