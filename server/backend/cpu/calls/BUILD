@@ -4,10 +4,21 @@ package(default_visibility = ["//:server_users"])
 
 cc_library(
     name = "calls",
-    srcs = ["calls.cc"],
+    srcs = [
+        "calls.cc",
+        "dense.cc",
+        "fft.cc",
+        "routines.h",
+        "sequences.cc",
+        "sparse.cc",
+    ],
     hdrs = ["calls.h"],
     deps = [
         "//core/plan",
         "//server/backend:call_addresses",
+        "//server/backend/calls:common",
+        "@env//:eigen",
+        "@env//:openblas",
+        "@env//:tbb",
     ],
 )
