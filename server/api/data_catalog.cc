@@ -1,0 +1,140 @@
+#include "server/api/data_catalog.h"
+
+#include <algorithm>
+
+#include "server/api/errors.h"
+#include "server/api/limits.h"
+#include "server/check/names.h"
+#include "server/check/values.h"
+
+namespace weft::api {
+namespace {
+
+constexpr int kMaxInspectedPieces = 16384;
+
+v1::DataInfo Summary(const DataEntry& entry, const DataStatus& status) {
+  v1::DataInfo info;
+  info.set_id(entry.id);
+  info.set_name(entry.name);
+  info.set_session_id(Number(entry.session));
+  check::FromLayout(entry.layout, *info.mutable_layout());
+  info.set_bytes(entry.layout.bytes());
+  info.set_has_value(std::ranges::all_of(status.pieces, &PieceState::HasValue));
+  info.set_frozen(status.frozen);
+  if (!status.failure.ok()) FromStatus(status.failure, *info.mutable_failure());
+  info.set_piece_count(status.pieces.size());
+  return info;
+}
+
+}  // namespace
+
+std::string DataEntry::Label() const { return name.empty() ? absl::StrCat("#", id) : name; }
+
+absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request) const {
+  if (request.name().empty() == (request.session_id() == 0)) {
+    return MakeError(absl::StatusCode::kInvalidArgument, {.data = request.name()},
+                     "new data needs either a name or a session",
+                     "named data stays until it is freed; a session's goes with the session");
+  }
+  if (!request.name().empty()) WEFT_RETURN_IF_ERROR(check::CheckName("data", request.name()));
+  WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(SessionId{request.session_id()}));
+  absl::StatusOr<Layout> layout = check::ToLayout(request.layout());
+  if (layout.ok()) return layout;
+  return MakeError(
+      layout.status().code(), {.data = request.name()},
+      absl::StrCat(request.name().empty() ? "new data" : "data " + check::Quote(request.name()),
+                   ": ", layout.status().message()));
+}
+
+absl::StatusOr<DataCatalog::Entry> DataCatalog::Declare(const v1::DeclareDataRequest& request,
+                                                        bool replace) {
+  WEFT_ASSIGN_OR_RETURN(Layout layout, Check(request));
+  if (const auto old = ids_.find(request.name()); old != ids_.end()) {
+    if (!replace) {
+      return MakeError(absl::StatusCode::kAlreadyExists, {.data = request.name()},
+                       absl::StrCat("there is already data named ", check::Quote(request.name())),
+                       "free it first, or replace it with an upload");
+    }
+    Remove(old->second, [](const absl::Status&) {});
+  }
+  auto entry = std::make_shared<DataEntry>(DataEntry{.id = ++last_id_,
+                                                     .name = request.name(),
+                                                     .session = SessionId{request.session_id()},
+                                                     .layout = std::move(layout)});
+  entry->data = engine_.Declare(entry->Label(), entry->layout);
+  if (!entry->name.empty()) ids_[entry->name] = entry->id;
+  return entries_[entry->id] = entry;
+}
+
+absl::StatusOr<DataCatalog::Entry> DataCatalog::Find(const v1::DataHandle& handle) const {
+  if (handle.has_id()) {
+    const auto found = entries_.find(handle.id());
+    if (found != entries_.end()) return found->second;
+    return MakeError(absl::StatusCode::kNotFound, {},
+                     absl::StrCat("there is no data #", handle.id()),
+                     "it was freed or replaced, or its session ended");
+  }
+  if (!handle.has_name()) return absl::InvalidArgumentError("give the data's id or its name");
+  if (const auto found = ids_.find(handle.name()); found != ids_.end()) {
+    return entries_.at(found->second);
+  }
+  return MakeError(absl::StatusCode::kNotFound, {.data = handle.name()},
+                   absl::StrCat("there is no data named ", check::Quote(handle.name())),
+                   check::Suggestion(handle.name())
+                       .Among(ids_)
+                       .Or("store it first, with `weft data put` or an upload"));
+}
+
+void DataCatalog::Remove(uint64_t id, Engine::Done<absl::Status> done) {
+  const std::shared_ptr<DataEntry> entry = std::move(entries_.extract(id).mapped());
+  ids_.erase(entry->name);
+  ++removals_;
+  entry->removed = true;
+  engine_.Free(entry->data, std::move(done));
+}
+
+void DataCatalog::EndSession(SessionId session) {
+  std::vector<uint64_t> ids;
+  for (const auto& [id, entry] : entries_) {
+    if (entry->session == session) ids.push_back(id);
+  }
+  for (const uint64_t id : ids) Remove(id, [](const absl::Status&) {});
+}
+
+v1::DataInfo DataCatalog::Describe(const DataEntry& entry) const {
+  return Summary(entry, engine_.Inspect(*entry.data));
+}
+
+v1::DataInfo DataCatalog::Inspect(const DataEntry& entry, uint64_t first_piece) const {
+  const DataStatus status = engine_.Inspect(*entry.data);
+  v1::DataInfo info = Summary(entry, status);
+  size_t bytes = 0;
+  for (uint64_t index = first_piece; index < status.pieces.size(); ++index) {
+    if (info.pieces_size() == kMaxInspectedPieces || bytes >= kFullResponseBytes) break;
+    v1::Piece& piece = *info.add_pieces();
+    for (const int64_t at : entry.layout.TileIndex(index)) piece.add_tile(at);
+    for (int number = 0; number <= device_count_; ++number) {
+      const auto place = static_cast<Place>(number);
+      v1::Instance& instance = *piece.add_instances();
+      instance.set_place(PlaceName(place));
+      instance.set_state(static_cast<v1::Instance::State>(status.pieces[index].At(place)));
+      instance.set_allocated(status.pieces[index].allocated.Has(place));
+    }
+    bytes += piece.ByteSizeLong();
+  }
+  return info;
+}
+
+v1::ListDataResponse DataCatalog::List(uint64_t after_id) const {
+  v1::ListDataResponse response;
+  size_t bytes = 0;
+  auto next = entries_.upper_bound(after_id);
+  for (; next != entries_.end() && response.data_size() < kMaxListed && bytes < kFullResponseBytes;
+       ++next) {
+    bytes += (*response.add_data() = Describe(*next->second)).ByteSizeLong();
+  }
+  response.set_more(next != entries_.end());
+  return response;
+}
+
+}  // namespace weft::api

@@ -1,0 +1,195 @@
+// Declaring, uploading, downloading, inspecting, freezing and freeing data.
+
+#include <optional>
+
+#include "server/api/handlers.h"
+#include "server/check/names.h"
+
+namespace weft::api {
+namespace {
+
+// Responds with the data's info, once the engine has done something to it.
+Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, DataCatalog::Entry entry,
+                                        std::shared_ptr<Responder<v1::DataInfo>> call) {
+  return [&tenant, entry = std::move(entry), call = std::move(call)](const absl::Status& status) {
+    if (!status.ok()) return call->Finish(status);
+    call->Respond(tenant.data().Describe(*entry));
+  };
+}
+
+// The bytes gather in memory of their own, which becomes the data's only once they are all there.
+class Upload final : public Handler {
+ public:
+  Upload(Tenant& tenant, CallPtr<v1::UploadRequest, v1::DataInfo> call)
+      : tenant_(tenant), call_(std::move(call)) {}
+
+  void Advance() override {
+    if (committed_) return;
+    if (const absl::Status status = Receive(); !status.ok()) call_->Finish(status);
+  }
+
+ private:
+  absl::Status Receive() {
+    // One chunk a turn, so that a fast sender holds up nothing else on the loop.
+    if (std::optional<v1::UploadRequest> request = call_->Read()) {
+      call_->Wake();
+      return Take(*std::move(request));
+    }
+    return call_->ReadAll() ? Commit() : absl::OkStatus();
+  }
+
+  absl::Status Refuse(std::string_view problem, std::string_view advice) const {
+    const std::string& name = first_.has_create() ? first_.create().name() : first_.data().name();
+    return MakeError(
+        absl::StatusCode::kInvalidArgument, {.data = name},
+        absl::StrCat("the upload ", name.empty() ? "" : "of " + check::Quote(name) + " ", problem),
+        advice);
+  }
+
+  absl::Status RefuseSize(std::string_view how_many, uint64_t bytes) const {
+    const Layout& layout = value_->layout();
+    return Refuse(absl::StrCat("has ", how_many, bytes, " bytes, but ", layout.Name(), " takes ",
+                               layout.bytes()),
+                  "nothing was changed; send all of it, in its own dtype");
+  }
+
+  absl::Status RefuseTarget() const {
+    return Refuse("must name its target in its first message, and only there",
+                  "give either data or create");
+  }
+
+  absl::StatusOr<Layout> TargetLayout() const {
+    if (first_.has_create()) return tenant_.data().Check(first_.create());
+    WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant_.data().Find(first_.data()));
+    return entry->layout;
+  }
+
+  absl::Status Take(v1::UploadRequest request) {
+    const std::string chunk = std::move(*request.mutable_chunk());
+    const bool has_target = request.target_case() != v1::UploadRequest::TARGET_NOT_SET;
+    if (has_target == value_.has_value()) return RefuseTarget();
+    if (has_target) {
+      first_ = std::move(request);
+      WEFT_ASSIGN_OR_RETURN(const Layout layout, TargetLayout());
+      WEFT_ASSIGN_OR_RETURN(value_, tenant_.engine().Allocate(layout));
+    }
+    if (chunk.size() > value_->layout().bytes() - received_) {
+      return RefuseSize("at least ", received_ + chunk.size());
+    }
+    value_->Write(received_, chunk);
+    received_ += chunk.size();
+    return absl::OkStatus();
+  }
+
+  absl::Status Commit() {
+    if (!value_) return RefuseTarget();
+    if (received_ != value_->layout().bytes()) return RefuseSize("", received_);
+    DataCatalog& data = tenant_.data();
+    WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry,
+                          first_.has_create() ? data.Declare(first_.create(), /*replace=*/true)
+                                              : data.Find(first_.data()));
+    if (entry->layout != value_->layout()) {
+      return Refuse(absl::StrCat("found its target replaced by ", entry->layout.Name()),
+                    "nothing was changed; upload it again");
+    }
+    committed_ = true;
+    tenant_.engine().Upload(entry->data, *std::move(value_), ThenDescribe(tenant_, entry, call_));
+    return absl::OkStatus();
+  }
+
+  Tenant& tenant_;
+  const CallPtr<v1::UploadRequest, v1::DataInfo> call_;
+  v1::UploadRequest first_;  // Without its chunk.
+  std::optional<HostArray> value_;
+  uint64_t received_ = 0;
+  bool committed_ = false;
+};
+
+class Download final : public Handler {
+ public:
+  Download(std::string name, CallPtr<v1::DownloadRequest, v1::ValueChunk> call)
+      : name_(std::move(name)), call_(std::move(call)) {}
+
+  void Take(absl::StatusOr<HostArray> value) {
+    if (!value.ok()) return call_->Finish(value.status());
+    value_ = *std::move(value);
+    Advance();
+  }
+
+  void Advance() override {
+    if (!value_ || !call_->Written()) return;
+    v1::ValueChunk chunk;
+    chunk.set_name(name_);
+    ReadChunk(*value_, offset_, chunk);
+    offset_ += chunk.data().size();
+    const bool last = chunk.last();
+    call_->Write(std::move(chunk));
+    if (last) call_->Finish(absl::OkStatus());
+  }
+
+ private:
+  const std::string name_;
+  const CallPtr<v1::DownloadRequest, v1::ValueChunk> call_;
+  std::optional<HostArray> value_;
+  uint64_t offset_ = 0;
+};
+
+// The data that the call's request names. Without any, it fails the call and returns null.
+template <typename Request, typename Response>
+DataCatalog::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
+  absl::StatusOr<DataCatalog::Entry> entry = tenant.data().Find(call.Read()->data());
+  if (!entry.ok()) call.Finish(entry.status());
+  return std::move(entry).value_or(nullptr);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::DeclareDataRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry,
+                        tenant.data().Declare(request, /*replace=*/false));
+  return tenant.data().Describe(*entry);
+}
+
+absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::InspectDataRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant.data().Find(request.data()));
+  return tenant.data().Inspect(*entry, request.first_piece());
+}
+
+absl::StatusOr<v1::ListDataResponse> Answer(Tenant& tenant, const v1::ListDataRequest& request) {
+  return tenant.data().List(request.after_id());
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::UploadRequest, v1::DataInfo> call) {
+  return std::make_shared<Upload>(tenant, std::move(call));
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::DownloadRequest, v1::ValueChunk> call) {
+  const DataCatalog::Entry entry = NamedData(tenant, *call);
+  if (!entry) return nullptr;
+  auto handler = std::make_shared<Download>(entry->name, std::move(call));
+  tenant.engine().Download(entry->data,
+                           [weak = std::weak_ptr(handler)](absl::StatusOr<HostArray> value) {
+                             if (const auto download = weak.lock())
+                               download->Take(std::move(value));
+                           });
+  return handler;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreezeDataRequest, v1::DataInfo> call) {
+  if (const DataCatalog::Entry entry = NamedData(tenant, *call)) {
+    tenant.engine().Freeze(entry->data, ThenDescribe(tenant, entry, std::move(call)));
+  }
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse> call) {
+  if (const DataCatalog::Entry entry = NamedData(tenant, *call)) {
+    tenant.data().Remove(entry->id, [call = std::move(call)](const absl::Status& status) {
+      if (status.ok()) call->Write({});
+      call->Finish(status);
+    });
+  }
+  return nullptr;
+}
+
+}  // namespace weft::api

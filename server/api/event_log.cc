@@ -1,0 +1,98 @@
+#include "server/api/event_log.h"
+
+#include <algorithm>
+
+#include "server/api/errors.h"
+#include "server/api/limits.h"
+#include "server/check/values.h"
+
+namespace weft::api {
+namespace {
+
+void ReadChunk(const Event::Emit& emit, uint64_t offset, v1::ValueChunk& chunk) {
+  const Graph& graph = emit.program->graph;
+  const auto& task = std::get<EmitTask>(graph.tasks[emit.task].work);
+  const Layout& whole = graph.variables[task.value.variable].layout;
+  chunk.set_name(task.name);
+  if (task.value.box.extents == whole.shape) {
+    check::FromLayout(whole, *chunk.mutable_layout());
+  } else {
+    check::FromLayout({.type = whole.type, .shape = task.value.box.extents},
+                      *chunk.mutable_layout());
+  }
+  chunk.set_offset(offset);
+  chunk.set_data(std::string_view(emit.bytes).substr(offset, kChunkBytes));
+  chunk.set_last(offset + chunk.data().size() == emit.bytes.size());
+}
+
+}  // namespace
+
+void FromOutcome(uint64_t job, const Outcome& outcome, v1::JobInfo& info) {
+  info.set_id(job);
+  info.set_state(static_cast<v1::JobState>(outcome.state));
+  if (!outcome.error.ok()) FromStatus(outcome.error, *info.mutable_error());
+  v1::JobStats& stats = *info.mutable_stats();
+  stats.set_tasks(outcome.stats.tasks);
+  stats.set_launches(outcome.stats.launches);
+  stats.set_bytes_copied(outcome.stats.bytes_copied);
+  stats.set_segments(outcome.stats.segments);
+  stats.set_plans_built(outcome.stats.plans_built);
+  stats.set_graphs_built(outcome.stats.graphs_built);
+  stats.set_nodes_updated(outcome.stats.nodes_updated);
+  stats.set_updates_refused(outcome.stats.updates_refused);
+  stats.set_kernels_compiled(outcome.kernels_compiled);
+  stats.set_pauses(outcome.stats.pauses);
+}
+
+void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk) {
+  const uint64_t left = value.layout().bytes() - offset;
+  check::FromLayout(value.layout(), *chunk.mutable_layout());
+  chunk.set_offset(offset);
+  chunk.set_last(left <= kChunkBytes);
+  const size_t length = std::min<uint64_t>(left, kChunkBytes);
+  chunk.mutable_data()->resize_and_overwrite(length, [&](char* data, size_t) {
+    value.Read(offset, {data, length});
+    return length;
+  });
+}
+
+void EventLog::Pop() {
+  events_.pop_front();
+  ++begin_;
+}
+
+v1::JobEvents EventLog::Pack(Cursor& cursor) const {
+  constexpr size_t kFramingBytes = 8;
+  v1::JobEvents packed;
+  for (size_t bytes = 0; cursor.event < end() && bytes < kFullResponseBytes;) {
+    const Event& event = (*this)[cursor.event];
+    v1::JobEvent& message = *packed.add_events();
+    message.set_job_id(Number(event.job));
+    message.set_tag(event.tag);
+    v1::ValueChunk* chunk = nullptr;
+    std::visit(Overloaded{[&](const Event::Accepted&) { message.mutable_accepted(); },
+                          [&](const Event::Emit& emit) {
+                            chunk = message.mutable_emit();
+                            ReadChunk(emit, cursor.offset, *chunk);
+                          },
+                          [&](const Event::Output& output) {
+                            chunk = message.mutable_output();
+                            chunk->set_name(output.name);
+                            ReadChunk(output.value, cursor.offset, *chunk);
+                          },
+                          [&](const Event::Finished& finished) {
+                            FromOutcome(Number(event.job), finished.outcome,
+                                        *message.mutable_finished());
+                          }},
+               event.what);
+    if (chunk != nullptr && !chunk->last()) {
+      cursor.offset += chunk->data().size();
+    } else {
+      cursor = {cursor.event + 1, 0};
+    }
+    bytes += message.ByteSizeLong() + kFramingBytes;
+  }
+  return packed;
+}
+
+}  // namespace weft::api

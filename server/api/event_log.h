@@ -1,0 +1,71 @@
+// Jobs' events on their way to a client. A value becomes chunks only as they are written.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "server/tenant/engine.h"
+#include "weft/v1/job.pb.h"
+
+namespace weft::api {
+
+struct Outcome {
+  JobState state = JobState::kRefused;
+  absl::Status error;
+  JobStats stats;
+  uint64_t kernels_compiled = 0;
+};
+
+void FromOutcome(uint64_t job, const Outcome& outcome, v1::JobInfo& info);
+
+// The chunk of `value` from `offset` on, without its name.
+void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk);
+
+struct Event {
+  struct Accepted {};
+  struct Emit {
+    std::shared_ptr<const Program> program;
+    TaskId task{};
+    std::string bytes;
+  };
+  struct Output {
+    std::string name;
+    HostArray value;
+  };
+  struct Finished {
+    Outcome outcome;
+    uint64_t run_bytes = 0;  // ResolvedRun::bytes
+  };
+
+  JobId job{};
+  uint64_t tag = 0;
+  std::variant<Accepted, Emit, Output, Finished> what;
+};
+
+// A queue whose events keep their numbers.
+class EventLog {
+ public:
+  struct Cursor {
+    uint64_t event = 0;
+    uint64_t offset = 0;  // In its value.
+  };
+
+  uint64_t begin() const { return begin_; }
+  uint64_t end() const { return begin_ + events_.size(); }
+  const Event& operator[](uint64_t number) const { return events_[number - begin_]; }
+
+  void Push(Event event) { events_.push_back(std::move(event)); }
+  void Pop();
+
+  // One response's worth from `cursor`, which it moves on.
+  v1::JobEvents Pack(Cursor& cursor) const;
+
+ private:
+  std::deque<Event> events_;
+  uint64_t begin_ = 0;
+};
+
+}  // namespace weft::api

@@ -1,0 +1,277 @@
+#include "server/api/runnable_graph.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
+#include "server/check/names.h"
+#include "server/check/values.h"
+
+namespace weft::api {
+namespace {
+
+using check::Quote;
+
+constexpr size_t kMaxCachedRuns = 1024;
+constexpr absl::Duration kAwaitDeadline = absl::Hours(1);
+
+// A map's entries come in no fixed order.
+template <typename Map>
+auto SortedEntries(Map& map) {
+  absl::InlinedVector<decltype(&*map.begin()), 8> entries;
+  for (auto& entry : map) entries.push_back(&entry);
+  std::ranges::sort(entries, [](const auto* a, const auto* b) { return a->first < b->first; });
+  return entries;
+}
+
+// All of the options that a ResolvedRun depends on.
+std::string KeyOf(const v1::RunOptions& options) {
+  std::string key = {options.check() ? 'C' : '-', options.has_outputs() ? 'O' : '-'};
+  const auto append = [&](std::string_view part, std::string_view text) {
+    absl::StrAppend(&key, part, text.size(), ":", text);
+  };
+  for (const auto* binding : SortedEntries(options.bindings())) {
+    append("b", binding->first);
+    append("=", binding->second.SerializeAsString());
+  }
+  for (const auto* input : SortedEntries(options.inputs())) append("i", input->first);
+  for (const std::string& name : options.outputs().names()) append("o", name);
+  for (const std::string& pass : options.disabled_passes()) append("p", pass);
+  return key;
+}
+
+absl::StatusOr<DataRef> Store(Engine& engine, const Variable& variable, std::string_view bytes) {
+  WEFT_ASSIGN_OR_RETURN(HostArray value, engine.Allocate(variable.layout));
+  value.Write(0, bytes);
+  DataRef data = engine.Declare(variable.name, variable.layout);
+  // Were this to fail, the data would have no value, and its readers would be refused.
+  engine.Upload(data, std::move(value), [](const absl::Status&) {});
+  return data;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RunnableGraph>> RunnableGraph::Create(
+    Engine& engine, const DataCatalog& data, std::shared_ptr<const Program> program,
+    check::CheckedGraph checked, SessionId session) {
+  std::unique_ptr<RunnableGraph> graph(new RunnableGraph(engine, data));
+  absl::flat_hash_map<const v1::Data*, DataRef> stored;
+  for (const auto& [variable, message] : checked.values) {
+    DataRef& value = stored[message];
+    if (!value) {
+      WEFT_ASSIGN_OR_RETURN(value,
+                            Store(engine, program->graph.variables[variable], message->values()));
+    }
+    graph->values_.push_back({variable, value, /*initial_value=*/true});
+  }
+  graph->program_ = std::move(program);
+  graph->interface_ = std::move(checked.interface);
+  graph->source_ = std::move(checked.source);
+  graph->session_ = session;
+  graph->Survey();
+  return graph;
+}
+
+void RunnableGraph::Survey() {
+  const Graph& graph = program_->graph;
+  const uint32_t end = graph.tasks.size();
+  first_change_.assign(graph.variables.size(), end);
+  for (uint32_t number = 0; number < end; ++number) {
+    const Task& task = graph.tasks[TaskId{number}];
+    task_count_ += !std::holds_alternative<JoinTask>(task.work) &&
+                   !std::holds_alternative<RestartTask>(task.work);
+    ForEachUse(task, [&](VariableId variable, Access access) {
+      if (access != Access::kRead)
+        first_change_[variable] = std::min(first_change_[variable], number);
+    });
+    if (std::holds_alternative<AwaitTask>(task.work)) {
+      // In a loop, what is written after the await also runs before it.
+      const auto next = std::ranges::upper_bound(graph.body, TaskId{number});
+      awaits_end_ = next == graph.body.end() ? end : Number(*next);
+    }
+  }
+}
+
+absl::Status RunnableGraph::RefuseData(absl::StatusCode code, VariableId variable,
+                                       std::string_view problem, std::string_view advice) const {
+  const Variable& data = program_->graph.variables[variable];
+  return MakeError(code, {.location = data.location, .data = data.name},
+                   absl::StrCat("data ", Quote(data.name), problem), advice);
+}
+
+absl::StatusOr<VariableId> RunnableGraph::FindArray(std::string_view verb,
+                                                    const std::string& name) const {
+  const auto found = interface_.data.find(name);
+  const bool declared = found != interface_.data.end();
+  if (declared && found->second.kind == check::GraphInterface::Data::Kind::kArray) {
+    return found->second.variables.front();
+  }
+  return MakeError(
+      absl::StatusCode::kInvalidArgument, {.data = name},
+      absl::StrCat("the run ", verb, " ", Quote(name), ", which is not an array of the graph"),
+      declared ? "a token has no value, and a bundle's members are named one by one"
+               : check::Suggestion(name).Among(interface_.data).Or("declare it under data"));
+}
+
+absl::StatusOr<RunShape::Bound> RunnableGraph::Bind(const check::GraphInterface::Stored& stored,
+                                                    ResolvedRun& run) const {
+  const absl::StatusOr<DataCatalog::Entry> found = data_.Find(stored.handle);
+  if (!found.ok()) {
+    return RefuseData(found.status().code(), stored.variable,
+                      absl::StrCat(": ", found.status().message()));
+  }
+  const DataEntry& entry = *run.data.emplace_back(*found);
+  const Layout& layout = program_->graph.variables[stored.variable].layout;
+  if (entry.layout != layout) {
+    return RefuseData(absl::StatusCode::kInvalidArgument, stored.variable,
+                      absl::StrCat(" is ", layout.Name(), ", but the stored data ",
+                                   Quote(entry.Label()), " is ", entry.layout.Name()),
+                      "the two must have the same type, shape and tiles");
+  }
+  if (!std::ranges::contains(run.sessions, entry.session)) run.sessions.push_back(entry.session);
+  if (!entry.name.empty() && !stored.initial_value) {
+    const uint32_t first_change = first_change_[stored.variable];
+    run.changes_named_data |= first_change < program_->graph.tasks.size();
+    run.changes_named_data_before_await |= first_change < awaits_end_;
+  }
+  return RunShape::Bound{stored.variable, entry.data, stored.initial_value};
+}
+
+absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::Resolve(
+    const v1::RunOptions& options) const {
+  ResolvedRun run{.program = program_, .sessions = {session_}, .awaits = awaits_end_ > 0};
+  absl::btree_map<VariableId, check::GraphInterface::Stored> stored;
+  for (const auto& declared : interface_.stored) stored[declared.variable] = declared;
+  for (const auto& [name, handle] : options.bindings()) {
+    WEFT_ASSIGN_OR_RETURN(const VariableId variable, FindArray("binds", name));
+    stored[variable] = {variable, handle};
+  }
+  for (const auto* input : SortedEntries(options.inputs())) {
+    WEFT_ASSIGN_OR_RETURN(const VariableId variable, FindArray("has an input for", input->first));
+    if (const auto bound = stored.extract(variable); bound && !bound.mapped().initial_value) {
+      return RefuseData(absl::StatusCode::kInvalidArgument, variable,
+                        " is stored data, so it can't have an input",
+                        "upload its new value before the run");
+    }
+    run.inputs.push_back(variable);
+  }
+  run.outputs = interface_.outputs;
+  if (options.has_outputs()) {
+    WEFT_ASSIGN_OR_RETURN(run.outputs, interface_.FindOutputs(options.outputs().names()));
+  }
+  for (const auto* variables : {&run.inputs, &run.outputs}) {
+    for (const VariableId id : *variables)
+      run.bytes += program_->graph.variables[id].layout.bytes();
+  }
+
+  RunShape shape{
+      .program = program_,
+      .inputs = run.inputs,
+      .outputs = run.outputs,
+      .check = options.check(),
+      .disabled_passes = {options.disabled_passes().begin(), options.disabled_passes().end()}};
+  for (const auto& [variable, data] : stored) {
+    WEFT_ASSIGN_OR_RETURN(shape.bound.emplace_back(), Bind(data, run));
+  }
+  const absl::flat_hash_set<VariableId> inputs(run.inputs.begin(), run.inputs.end());
+  for (const RunShape::Bound& value : values_) {
+    if (!stored.contains(value.variable) && !inputs.contains(value.variable)) {
+      shape.bound.push_back(value);
+    }
+  }
+  WEFT_ASSIGN_OR_RETURN(run.prepared, engine_.Prepare(std::move(shape)));
+  return std::make_shared<ResolvedRun>(std::move(run));
+}
+
+absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::FindOrResolve(
+    const v1::RunOptions& options) {
+  std::string key = KeyOf(options);
+  if (const auto found = runs_.find(key); found != runs_.end()) {
+    Cached& cached = found->second;
+    if (cached.removals == data_.removals() ||
+        std::ranges::none_of(cached.run->data, &DataEntry::removed)) {
+      cached.removals = data_.removals();
+      return cached.run;
+    }
+    runs_.erase(found);
+  }
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const ResolvedRun> run, Resolve(options));
+  if (runs_.size() == kMaxCachedRuns) runs_.clear();
+  runs_[std::move(key)] = {run, data_.removals()};
+  return run;
+}
+
+absl::StatusOr<std::string> RunnableGraph::Parameters(const v1::RunOptions& options) const {
+  const auto& parameters = program_->graph.parameters;
+  std::string bytes = interface_.defaults;
+  for (const auto& [name, scalar] : options.parameters()) {
+    const auto found = interface_.parameters.find(name);
+    if (found == interface_.parameters.end()) {
+      return MakeError(
+          absl::StatusCode::kInvalidArgument, {},
+          absl::StrCat("the run sets ", Quote(name), ", which is not a parameter of the graph"),
+          check::Suggestion(name).Among(interface_.parameters).Or("declare it under params"));
+    }
+    const absl::StatusOr<std::string> value =
+        check::ToParameter(scalar, parameters[found->second].dtype);
+    if (!value.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("parameter ", Quote(name), ": ", value.status().message()));
+    }
+    bytes.replace(size_t{Number(found->second)} * kParameterBytes, kParameterBytes, *value);
+  }
+  for (const ParameterId id : interface_.required) {
+    if (options.parameters().contains(parameters[id].name)) continue;
+    return MakeError(absl::StatusCode::kInvalidArgument, {},
+                     absl::StrCat("parameter ", Quote(parameters[id].name), " has no value"),
+                     "give it a default under params, or a value for this run");
+  }
+  for (const ParameterId id : interface_.counts) {
+    int64_t count = 0;
+    std::memcpy(&count, &bytes[size_t{Number(id)} * kParameterBytes], sizeof count);
+    if (count >= 0) continue;
+    return MakeError(absl::StatusCode::kInvalidArgument, {},
+                     absl::StrCat("parameter ", Quote(parameters[id].name),
+                                  " counts the passes of a repeat, and is out of range"),
+                     "a count is from 0 to 2^63 - 1");
+  }
+  return bytes;
+}
+
+absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions options) {
+  JobOrder order{.tag = options.tag(), .detached = options.detached()};
+  JobRequest& request = order.request;
+  WEFT_ASSIGN_OR_RETURN(order.run, FindOrResolve(options));
+  WEFT_ASSIGN_OR_RETURN(request.parameters, Parameters(options));
+  request.run = order.run->prepared;
+
+  for (auto* input : SortedEntries(*options.mutable_inputs())) {
+    const VariableId variable = order.run->inputs[request.inputs.size()];
+    const Layout& layout = program_->graph.variables[variable].layout;
+    if (input->second.size() != layout.bytes()) {
+      return RefuseData(absl::StatusCode::kInvalidArgument, variable,
+                        absl::StrCat(" has an input of ", input->second.size(), " bytes, but ",
+                                     layout.Name(), " takes ", layout.bytes()),
+                        "send all of it, in its own dtype");
+    }
+    request.inputs.push_back(std::move(input->second));
+  }
+
+  const double seconds = options.deadline_seconds();
+  if (std::isnan(seconds) || seconds < 0) {
+    return MakeError(absl::StatusCode::kInvalidArgument, {},
+                     absl::StrCat("the run's deadline is ", seconds, " seconds"),
+                     "give a positive number, or 0 for the default");
+  }
+  if (seconds > 0) {
+    request.deadline = absl::Seconds(std::min(seconds, 1e9));  // Timers hold about 9e9.
+  } else if (order.run->awaits) {
+    request.deadline = kAwaitDeadline;
+  }
+  return order;
+}
+
+}  // namespace weft::api

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "core/graph/error.h"
+
+namespace weft::api {
+
+// What stays until it is removed belongs to kNone.
+enum class SessionId : uint64_t { kNone = 0 };
+
+// The sessions that are open.
+class Sessions {
+ public:
+  SessionId Open() { return *open_.insert(SessionId{++last_}).first; }
+  void Close(SessionId session) { open_.erase(session); }
+  size_t size() const { return open_.size(); }
+
+  absl::Status CheckOpen(SessionId session) const {
+    if (session == SessionId::kNone || open_.contains(session)) return absl::OkStatus();
+    return MakeError(absl::StatusCode::kNotFound, {},
+                     absl::StrCat("there is no session ", static_cast<uint64_t>(session)),
+                     "a session lasts only as long as its OpenSession call");
+  }
+
+ private:
+  absl::flat_hash_set<SessionId> open_;
+  uint64_t last_ = 0;
+};
+
+}  // namespace weft::api

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+
+#include "server/api/data_catalog.h"
+#include "server/api/graph_catalog.h"
+#include "server/api/job_table.h"
+#include "server/api/sessions.h"
+#include "server/compile/compiler.h"
+#include "server/keeper/keeper.h"
+#include "server/tenant/engine.h"
+#include "server/tenant/event_loop.h"
+
+namespace weft::api {
+
+// All that one tenant has. Apart from loop(), it is touched only on that loop.
+class Tenant {
+ public:
+  Tenant(Keeper& keeper, Compiler& compiler, EngineOptions options) : keeper_(keeper) {
+    loop_.Call([&] { state_ = std::make_unique<State>(loop_, keeper, compiler, options); });
+  }
+  // Its calls must have ended.
+  ~Tenant() {
+    loop_.Call([&] { state_.reset(); });
+    loop_.Stop();
+  }
+
+  EventLoop& loop() { return loop_; }
+  const Keeper& keeper() const { return keeper_; }
+  Engine& engine() { return *state_->engine; }
+  Sessions& sessions() { return state_->sessions; }
+  DataCatalog& data() { return state_->data; }
+  GraphCatalog& graphs() { return state_->graphs; }
+  JobTable& jobs() { return state_->jobs; }
+
+  void EndSession(SessionId session) {
+    sessions().Close(session);
+    jobs().EndSession(session);
+    graphs().EndSession(session);
+    data().EndSession(session);
+  }
+
+ private:
+  struct State {
+    State(EventLoop& loop, Keeper& keeper, Compiler& compiler, const EngineOptions& options)
+        : engine(Engine::Create(loop, keeper, options)),
+          data(*engine, sessions, keeper.devices().size()),
+          graphs(loop, *engine, compiler, sessions, data, keeper.devices().size()),
+          jobs(*engine) {}
+
+    std::unique_ptr<Engine> engine;
+    Sessions sessions;
+    DataCatalog data;
+    GraphCatalog graphs;
+    JobTable jobs;
+  };
+
+  const Keeper& keeper_;
+  EventLoop loop_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::api
