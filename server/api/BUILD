@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:server_users"])
 
@@ -76,5 +76,15 @@ cc_library(
         ":handlers",
         ":socket",
         "//proto:service",
+    ],
+)
+
+cc_test(
+    name = "socket_test",
+    size = "small",
+    srcs = ["socket_test.cc"],
+    deps = [
+        ":socket",
+        "@env//:gtest_main",
     ],
 )

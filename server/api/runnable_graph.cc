@@ -16,7 +16,6 @@ namespace {
 using check::Quote;
 
 constexpr size_t kMaxCachedRuns = 1024;
-constexpr absl::Duration kAwaitDeadline = absl::Hours(1);
 
 // A map's entries come in no fixed order.
 template <typename Map>
@@ -266,11 +265,7 @@ absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions options) {
                      absl::StrCat("the run's deadline is ", seconds, " seconds"),
                      "give a positive number, or 0 for the default");
   }
-  if (seconds > 0) {
-    request.deadline = absl::Seconds(std::min(seconds, 1e9));  // Timers hold about 9e9.
-  } else if (order.run->awaits) {
-    request.deadline = kAwaitDeadline;
-  }
+  if (seconds > 0) request.deadline = absl::Seconds(seconds);
   return order;
 }
 

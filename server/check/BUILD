@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:server_users"])
 
@@ -53,5 +53,23 @@ cc_library(
         ":names",
         ":structure_key",
         ":values",
+    ],
+)
+
+cc_test(
+    name = "check_test",
+    size = "small",
+    srcs = [
+        "check_test.cc",
+        "tasks_test.cc",
+        "testing.h",
+        "values_test.cc",
+    ],
+    deps = [
+        ":check",
+        ":names",
+        ":structure_key",
+        ":values",
+        "@env//:gtest_main",
     ],
 )
