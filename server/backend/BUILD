@@ -16,3 +16,27 @@ cc_library(
     name = "call_addresses",
     hdrs = ["call_addresses.h"],
 )
+
+cc_library(
+    name = "bound_plan",
+    srcs = ["bound_plan.cc"],
+    hdrs = ["bound_plan.h"],
+    deps = [
+        ":backend",
+        ":call_addresses",
+    ],
+)
+
+cc_library(
+    name = "devices",
+    srcs = ["devices.cc"],
+    hdrs = ["devices.h"],
+    deps = ["//core/graph"],
+)
+
+cc_library(
+    name = "program",
+    srcs = ["program.cc"],
+    hdrs = ["program.h"],
+    deps = [":backend"],
+)

@@ -58,7 +58,7 @@ class Lane {
   virtual ~Lane() = default;
 
   // Whether a job may be queued while the one before it runs; if so, no step fails but by a fault.
-  // Otherwise the lane must be idle at each Bind, Run and Drive.
+  // Otherwise each Bind, Run and Drive must wait until the blocks before it are done.
   virtual bool Pipelines() const = 0;
 
   // Readies all of the plan for a job, and runs none of it.

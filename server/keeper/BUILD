@@ -1,12 +1,42 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = ["//:server_users"])
 
 cc_library(
     name = "keeper",
-    hdrs = ["keeper.h"],
+    srcs = [
+        "keeper.cc",
+        "protocol.cc",
+    ],
+    hdrs = [
+        "keeper.h",
+        "protocol.h",
+    ],
     deps = [
         "//core/graph",
+        "//server/base:archive",
+        "//server/base:channel",
+        "//server/base:mapping",
+        "//server/base:subprocess",
         "//server/base:unique_fd",
+        "@env//:spdlog",
+    ],
+)
+
+cc_binary(
+    name = "weft-keeper",
+    srcs = [
+        "cpu_memory.cc",
+        "gpu_memory.cc",
+        "main.cc",
+        "memory.h",
+    ],
+    deps = [
+        ":keeper",
+        "//server/backend:devices",
+        "//server/backend/cuda:slabs",
+        "//server/base:mapping",
+        "@env//:cli11",
+        "@env//:spdlog",
     ],
 )

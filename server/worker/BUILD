@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = ["//:server_users"])
 
@@ -21,5 +21,40 @@ cc_library(
         ":protocol",
         "//server/base:archive",
         "//server/base:channel",
+    ],
+)
+
+cc_library(
+    name = "serve",
+    srcs = [
+        "followed_job.cc",
+        "job_table.cc",
+        "serve.cc",
+        "slab_table.cc",
+    ],
+    hdrs = [
+        "followed_job.h",
+        "job_table.h",
+        "serve.h",
+        "slab_table.h",
+    ],
+    deps = [
+        ":channels",
+        "//server/backend",
+        "//server/backend:program",
+        "//server/backend/cpu:crash",
+    ],
+)
+
+cc_binary(
+    name = "weft-worker",
+    srcs = ["main.cc"],
+    deps = [
+        ":serve",
+        "//server/backend:devices",
+        "//server/backend/cpu",
+        "//server/backend/cuda",
+        "@env//:cli11",
+        "@env//:spdlog",
     ],
 )

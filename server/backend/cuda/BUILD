@@ -19,3 +19,20 @@ cc_library(
         "@env//:spdlog",
     ],
 )
+
+cc_library(
+    name = "slabs",
+    srcs = ["slabs.cc"],
+    hdrs = ["slabs.h"],
+    deps = [
+        ":gpu",
+        "//server/base:unique_fd",
+    ],
+)
+
+cc_library(
+    name = "cuda",
+    srcs = ["cuda_backend.cc"],
+    hdrs = ["cuda_backend.h"],
+    deps = ["//server/backend"],
+)

@@ -1,0 +1,138 @@
+#include "server/keeper/keeper.h"
+
+#include <spdlog/spdlog.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "server/base/mapping.h"
+#include "server/base/subprocess.h"
+#include "server/keeper/protocol.h"
+
+namespace weft {
+namespace {
+
+// Few enough for any limit on open files.
+constexpr size_t kMaxLentSlabs = 128;
+
+absl::Status StatusOf(const KeeperAnswer& answer) {
+  return {static_cast<absl::StatusCode>(answer.code), answer.message};
+}
+
+struct KeeperProcess {
+  Subprocess process;
+  ChannelToKeeper channel;
+  std::vector<DeviceFacts> devices;
+};
+
+absl::StatusOr<KeeperProcess> Spawn(const std::string& program, const std::string& devices) {
+  WEFT_ASSIGN_OR_RETURN(auto ends, MakeSocketPair());
+  Subprocess::Options options = {
+      .argv = {program, "--channel", absl::StrCat(Subprocess::kFirstInherited)},
+      .inherited = {ends.second.get()}};
+  if (!devices.empty()) options.argv.push_back("--devices=" + devices);
+  WEFT_ASSIGN_OR_RETURN(Subprocess process, Subprocess::Spawn(options));
+  ends.second = UniqueFd();
+  ChannelToKeeper channel(std::move(ends.first));
+  auto first = channel.ReceiveOne();
+  if (!first.ok()) {
+    process.Kill();
+    return absl::InternalError(
+        absl::StrCat("the keeper couldn't start: ", process.Wait().Describe()));
+  }
+  WEFT_RETURN_IF_ERROR(StatusOf(first->message));
+  return KeeperProcess{std::move(process), std::move(channel), std::move(first->message.devices)};
+}
+
+class KeeperClient final : public Keeper {
+ public:
+  KeeperClient(std::string program, KeeperProcess keeper)
+      : program_(std::move(program)),
+        devices_(keeper.devices),
+        pid_(keeper.process.pid()),
+        keeper_(std::move(keeper)) {}
+
+  const std::vector<DeviceFacts>& devices() const override { return devices_; }
+  int pid() const override { return pid_; }
+
+  absl::StatusOr<UniqueFd> MakeSlab(Place place, uint64_t bytes) override {
+    if (place == Place::kHost || !devices_.front().cuda) return MakeSealedMemfd("weft-slab", bytes);
+    return Ask(
+        [&](ChannelToKeeper& channel) { return channel.Send(to_keeper::MakeSlab{place, bytes}); });
+  }
+
+  absl::Status Copy(std::span<const Transfer> transfers) override {
+    while (!transfers.empty()) {
+      std::vector<Side> slabs;
+      std::map<int, uint32_t> numbers;
+      const auto lend = [&](const Side& side) {
+        const auto [entry, added] = numbers.try_emplace(side.slab, slabs.size());
+        if (added) slabs.push_back(side);
+        return entry->second;
+      };
+      to_keeper::Copy copy;
+      for (; !transfers.empty() && slabs.size() < kMaxLentSlabs; transfers = transfers.subspan(1)) {
+        const auto& [from, to, bytes] = transfers.front();
+        if (bytes > 0) copy.ranges.push_back({lend(from), lend(to), from.offset, to.offset, bytes});
+      }
+      WEFT_RETURN_IF_ERROR(Ask([&](ChannelToKeeper& channel) {
+                             for (const Side& slab : slabs) {
+                               channel.Queue(to_keeper::LendSlab{slab.place, slab.slab_bytes},
+                                             slab.slab);
+                             }
+                             return channel.Send(copy);
+                           }).status());
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // Every request can be repeated, so one that meets a dead keeper goes to its successor.
+  absl::StatusOr<UniqueFd> Ask(absl::FunctionRef<absl::Status(ChannelToKeeper&)> send) {
+    const std::lock_guard lock(mutex_);
+    std::string ending;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      if (!keeper_) {
+        WEFT_ASSIGN_OR_RETURN(keeper_, Spawn(program_, DeviceList(devices_)));
+        pid_ = keeper_->process.pid();
+      }
+      if (send(keeper_->channel).ok()) {
+        if (auto answer = keeper_->channel.ReceiveOne(); answer.ok()) {
+          WEFT_RETURN_IF_ERROR(StatusOf(answer->message));
+          return std::move(answer->fd);
+        }
+      }
+      keeper_->process.Kill();
+      ending = keeper_->process.Wait().Describe();
+      spdlog::warn("the keeper is gone ({}), and will be replaced", ending);
+      keeper_.reset();
+    }
+    return absl::InternalError(absl::StrCat("the keeper died twice: ", ending));
+  }
+
+  const std::string program_;
+  const std::vector<DeviceFacts> devices_;
+  std::atomic<int> pid_;
+  std::mutex mutex_;  // Guards keeper_.
+  std::optional<KeeperProcess> keeper_;
+};
+
+}  // namespace
+
+std::string DeviceList(std::span<const DeviceFacts> devices) {
+  return absl::StrJoin(devices, ",", [](std::string* out, const DeviceFacts& device) {
+    absl::StrAppend(out, device.cuda ? absl::StrCat("cuda:", device.ordinal) : "cpu");
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Keeper>> Keeper::Start(const std::filesystem::path& program,
+                                                      const std::string& devices) {
+  WEFT_ASSIGN_OR_RETURN(KeeperProcess keeper, Spawn(program, devices));
+  return std::make_unique<KeeperClient>(program, std::move(keeper));
+}
+
+}  // namespace weft

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "server/backend/backend.h"
+#include "server/worker/channels.h"
+
+namespace weft {
+
+// A running job that may stop or fail, so that the worker follows its program, leaving to a device
+// the segments that it can drive. The job has its lane to itself.
+class FollowedJob {
+ public:
+  // All that is passed outlives it. The lane has been bound.
+  FollowedJob(const to_worker::Start& start, const Plan& plan, Lane& lane, uint32_t* progress,
+              ChannelToDaemon& channel);
+
+  // Does what it can without waiting. Once there is a result, the lane is idle or poisoned.
+  std::optional<absl::Status> Advance();
+
+  void Cancel();
+  void SetPaused(bool paused);
+  void AcknowledgeEmits(uint64_t bytes);
+  void Wake() { awaiting_ = false; }
+
+  // What the last Advance left it waiting for. With neither, only a message can move it.
+  bool waits_for_lane() const { return marked_; }
+  bool waits_for_turn() const { return out_of_turn_; }
+
+  bool started() const { return started_; }
+  uint64_t bytes_copied() const { return bytes_copied_; }
+  uint64_t pauses() const { return pauses_; }
+
+ private:
+  void SendEmits();
+  absl::Status Settle();
+  bool MayCarryOut(const Instruction& next) const;
+  std::optional<uint32_t> SegmentToDrive() const;
+  absl::Status CarryOut(const Instruction& next);
+  absl::Status CarryOutWithValue(const Instruction& next, std::string_view value);
+  absl::Status CarryOutOnIdleLane(const Instruction& next);
+  absl::Status Mark();
+  void CountPause();
+
+  const to_worker::Start& start_;
+  const Plan& plan_;
+  Lane& lane_;
+  uint32_t* progress_;
+  ChannelToDaemon& channel_;
+
+  Position position_;
+  uint32_t commits_ = 0;
+  absl::Status failure_;
+
+  bool queued_ = false;  // The lane has work that no Mark follows.
+  bool marked_ = false;
+  bool driving_ = false;
+  bool fetched_ = false;  // The value that the next instruction needs.
+
+  std::deque<EmittedValue> unsent_;
+  uint64_t unacknowledged_ = 0;
+
+  bool cancelled_ = false;
+  bool paused_ = false;
+  bool awaiting_ = false;
+  bool out_of_turn_ = false;
+  bool pause_counted_ = false;
+
+  bool started_ = false;
+  uint64_t bytes_copied_ = 0;
+  uint64_t pauses_ = 0;
+};
+
+}  // namespace weft

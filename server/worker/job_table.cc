@@ -1,0 +1,287 @@
+#include "server/worker/job_table.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+namespace weft {
+namespace {
+
+// What is queued can be neither cancelled nor paused, so there is never much of it.
+constexpr size_t kMaxQueuedJobs = 16;
+constexpr size_t kMaxPipelinedSegments = 8;
+
+void TakeStats(Lane& lane, from_worker::RunStats& stats) {
+  const LaneStats taken = lane.TakeStats();
+  stats.graphs_built = taken.graphs_built;
+  stats.nodes_updated = taken.nodes_updated;
+  stats.updates_refused = taken.updates_refused;
+}
+
+}  // namespace
+
+absl::Status JobTable::Handle(ToWorker message, UniqueFd fd) {
+  absl::Status status;
+  std::visit(Overloaded{
+                 [&](to_worker::AddSlab& slab) { slabs_.Add(slab, std::move(fd)); },
+                 [&](to_worker::DropSlab& drop) { slabs_.Drop(drop.id); },
+                 [&](to_worker::AddPlan& plan) { AddPlan(std::move(plan)); },
+                 [&](to_worker::DropPlan& drop) {
+                   plans_.erase(drop.id);
+                   absl::erase_if(lanes_,
+                                  [&](auto& lane) { return lane.second->plan_id == drop.id; });
+                 },
+                 [&](to_worker::DropLane& drop) { lanes_.erase(drop.id); },
+                 [&](to_worker::Start& start) { status = Add(std::move(start)); },
+                 [&](to_worker::Cancel& cancel) { Cancel(cancel.ticket); },
+                 [&](to_worker::SetPaused& set) {
+                   if (Job* job = Find(set.ticket)) job->paused = set.paused;
+                   if (FollowedJob* job = FindFollowed(set.ticket)) job->SetPaused(set.paused);
+                 },
+                 [&](to_worker::AcknowledgeEmits& emits) {
+                   if (FollowedJob* job = FindFollowed(emits.ticket))
+                     job->AcknowledgeEmits(emits.bytes);
+                 },
+                 [&](to_worker::Wake& wake) {
+                   if (FollowedJob* job = FindFollowed(wake.ticket)) job->Wake();
+                 },
+             },
+             message);
+  return status;
+}
+
+void JobTable::AddPlan(to_worker::AddPlan added) {
+  KnownPlan& known = plans_[added.id];
+  known = {std::make_shared<Executable>(std::move(added.plan), std::move(added.code))};
+  const Plan& plan = known.executable->plan;
+  known.straight =
+      plan.segments.size() <= kMaxPipelinedSegments &&
+      std::ranges::none_of(plan.segments, [](auto& segment) { return segment.driver.has_value(); });
+  for (const Instruction& next : plan.program) {
+    if (std::holds_alternative<instruction::Commit>(next)) {
+      ++known.commits;
+    } else if (!std::holds_alternative<instruction::Run>(next)) {
+      known.straight = false;
+    }
+  }
+}
+
+absl::Status JobTable::Add(to_worker::Start start) {
+  const auto plan = plans_.find(start.plan);
+  if (plan == plans_.end()) return absl::InternalError("a job names a plan that the worker lacks");
+  std::shared_ptr<LaneState>& lane = lanes_[start.lane];
+  if (lane == nullptr) lane = std::make_shared<LaneState>(start.plan, plan->second);
+
+  const bool dropped = lane->broken || std::ranges::any_of(start.after, [&](Ticket earlier) {
+                         return failed_.contains(earlier);
+                       });
+  failed_.erase(failed_.begin(), failed_.lower_bound(start.oldest));
+  if (dropped) {
+    lane->broken = true;
+    failed_.insert(start.ticket);
+    return absl::OkStatus();
+  }
+  Job& job = jobs_.try_emplace(jobs_.end(), start.ticket)->second;
+  job.start = std::move(start);
+  job.lane = lane;
+  lane->waiting.push_back(&job);
+  if (!std::exchange(lane->active, true)) active_.push_back(lane);
+  return absl::OkStatus();
+}
+
+void JobTable::Cancel(Ticket ticket) {
+  Job* job = Find(ticket);
+  if (job == nullptr) return;
+  if (job->followed) {
+    job->followed->Cancel();
+  } else if (!job->running) {
+    Finish(*job, absl::CancelledError("the job was cancelled"));
+  }
+}
+
+JobTable::Job* JobTable::Find(Ticket ticket) {
+  const auto found = jobs_.find(ticket);
+  return found == jobs_.end() ? nullptr : &found->second;
+}
+
+FollowedJob* JobTable::FindFollowed(Ticket ticket) {
+  Job* job = Find(ticket);
+  return job != nullptr && job->followed ? &*job->followed : nullptr;
+}
+
+absl::StatusOr<JobTable::Waiting> JobTable::Advance() {
+  bool changed = false;
+  Waiting waiting = Waiting::kForMessages;
+  for (const std::shared_ptr<LaneState>& lane : active_) {
+    for (const auto step : {&JobTable::FinishFirst, &JobTable::StartNext}) {
+      for (bool again = true; again; changed |= again) {
+        WEFT_ASSIGN_OR_RETURN(again, (this->*step)(*lane));
+      }
+    }
+    if (lane->running.empty()) continue;
+    const std::optional<FollowedJob>& followed = lane->running.front()->followed;
+    if (!followed || followed->waits_for_lane()) waiting = Waiting::kForLanes;
+    if (followed && followed->waits_for_turn()) changed = true;
+  }
+  std::erase_if(active_, [](const std::shared_ptr<LaneState>& lane) {
+    lane->active = !lane->running.empty() || !lane->waiting.empty();
+    return !lane->active;
+  });
+  return changed ? Waiting::kForNothing : waiting;
+}
+
+absl::Status JobTable::CheckForFaults() {
+  for (const std::shared_ptr<LaneState>& lane : active_) {
+    if (!lane->running.empty()) WEFT_RETURN_IF_ERROR(lane->lane->Check());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> JobTable::FinishFirst(LaneState& lane) {
+  if (lane.running.empty()) return false;
+  Job& job = *lane.running.front();
+  if (job.followed) {
+    const std::optional<absl::Status> result = job.followed->Advance();
+    if (!result) return false;
+    if (absl::IsAborted(*result)) return *result;
+    job.stats.bytes_copied = job.followed->bytes_copied();
+    job.stats.pauses = job.followed->pauses();
+    Finish(job, *result);
+    return true;
+  }
+  if (!AllHaveFinished(job.start.after)) return false;
+  const uint32_t passed = std::atomic_ref(*job.progress).load(std::memory_order_acquire);
+  while (job.commits_seen < passed) {
+    if (++job.commits_seen == lane.plan.commits) {
+      Finish(job, absl::OkStatus());
+      return true;
+    }
+    channel_.Queue(from_worker::Committed{job.start.ticket});
+  }
+  return false;
+}
+
+absl::StatusOr<bool> JobTable::StartNext(LaneState& lane) {
+  if (lane.waiting.empty() || lane.running.size() >= kMaxQueuedJobs) return false;
+  Job& job = *lane.waiting.front();
+  if (job.paused) return false;
+  const bool is_first = AllHaveFinished(job.start.after) && lane.running.empty();
+  if (!is_first && !(lane.plan.straight && AllAreQueued(job.start.after))) return false;
+
+  absl::Status status;
+  if (lane.lane == nullptr) {
+    absl::StatusOr<std::unique_ptr<Lane>> made = backend_.MakeLane(lane.plan.executable);
+    status = made.status();
+    if (made.ok()) lane.lane = *std::move(made);
+  }
+  const bool pipelined = status.ok() && lane.plan.straight && lane.lane->Pipelines();
+  if (status.ok() && !pipelined && !is_first) return false;
+  if (status.ok()) status = Bind(job);
+  if (absl::IsAborted(status)) return status;
+  if (!status.ok()) {
+    Finish(job, status);
+    return true;
+  }
+
+  job.running = true;
+  lane.waiting.pop_front();
+  lane.running.push_back(&job);
+  if (pipelined) {
+    WEFT_RETURN_IF_ERROR(Queue(job));
+  } else {
+    job.followed.emplace(job.start, lane.plan.executable->plan, *lane.lane, job.progress, channel_);
+  }
+  return true;
+}
+
+// Forgets finished tickets, so that asking again is cheap.
+bool JobTable::AllHaveFinished(std::vector<Ticket>& tickets) {
+  while (!tickets.empty() && !jobs_.contains(tickets.back())) tickets.pop_back();
+  return tickets.empty();
+}
+
+bool JobTable::AllAreQueued(const std::vector<Ticket>& tickets) {
+  return std::all_of(tickets.rbegin(), tickets.rend(), [&](Ticket ticket) {
+    const Job* job = Find(ticket);
+    return job == nullptr || (job->running && !job->followed);
+  });
+}
+
+absl::Status JobTable::Bind(Job& job) {
+  WEFT_ASSIGN_OR_RETURN(char* progress, slabs_.Resolve(job.start.progress, sizeof(uint32_t)));
+  job.progress = reinterpret_cast<uint32_t*>(progress);
+  const Plan& plan = job.lane->plan.executable->plan;
+  std::vector<RegionBinding> changed;
+  changed.reserve(job.start.regions.size());
+  for (const auto& [region, where] : job.start.regions) {
+    WEFT_ASSIGN_OR_RETURN(char* address, slabs_.Resolve(where, plan.regions[region].bytes));
+    changed.push_back({region, address});
+  }
+  return job.lane->lane->Bind(changed, job.start.parameters);
+}
+
+absl::Status JobTable::Queue(Job& job) {
+  Lane& lane = *job.lane->lane;
+  std::vector<Lane*> awaited = {&lane};
+  for (const Ticket ticket : job.start.after) {
+    const Job* earlier = Find(ticket);
+    if (earlier == nullptr || std::ranges::contains(awaited, earlier->lane->lane.get())) continue;
+    awaited.push_back(earlier->lane->lane.get());
+    WEFT_RETURN_IF_ERROR(lane.WaitFor(*awaited.back()));
+  }
+  const Plan& plan = job.lane->plan.executable->plan;
+  uint32_t commits = 0;
+  for (Position at; at.next < plan.program.size(); ++at.next) {
+    if (const auto* run = std::get_if<instruction::Run>(&plan.program[at.next])) {
+      job.stats.bytes_copied += plan.blocks[run->block].bytes_copied;
+      WEFT_RETURN_IF_ERROR(lane.Run(at));
+    } else {
+      WEFT_RETURN_IF_ERROR(lane.Store(job.progress, ++commits));
+    }
+  }
+  TakeStats(lane, job.stats);
+  return absl::OkStatus();
+}
+
+void JobTable::Finish(Job& job, const absl::Status& status) {
+  if (job.followed) TakeStats(*job.lane->lane, job.stats);
+  const Ticket ticket = job.start.ticket;
+  channel_.Queue(from_worker::Finished{
+      .ticket = ticket,
+      .code = static_cast<int32_t>(status.code()),
+      .message = std::string(status.message()),
+      .details = DetailsOf(status),
+      .started = job.followed ? job.followed->started() : job.running,
+      .stats = job.stats,
+  });
+  if (status.ok()) {
+    Erase(job);
+  } else {
+    DropBehind(ticket);
+  }
+}
+
+// Only jobs that are still waiting can be behind one that fails.
+void JobTable::DropBehind(Ticket failed) {
+  std::set<const LaneState*> lanes;
+  std::vector<Job*> gone;
+  for (auto at = jobs_.find(failed); at != jobs_.end(); ++at) {
+    auto& [ticket, job] = *at;
+    if (ticket == failed || lanes.contains(job.lane.get()) ||
+        std::ranges::any_of(job.start.after, [&](Ticket t) { return failed_.contains(t); })) {
+      failed_.insert(ticket);
+      lanes.insert(job.lane.get());
+      job.lane->broken = true;
+      gone.push_back(&job);
+    }
+  }
+  for (Job* job : gone) Erase(*job);
+}
+
+void JobTable::Erase(Job& job) {
+  std::deque<Job*>& queue = job.running ? job.lane->running : job.lane->waiting;
+  queue.erase(std::ranges::find(queue, &job));
+  jobs_.erase(Ticket{job.start.ticket});
+}
+
+}  // namespace weft

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "server/backend/backend.h"
+#include "server/worker/channels.h"
+#include "server/worker/followed_job.h"
+#include "server/worker/slab_table.h"
+
+namespace weft {
+
+// A worker's plans, lanes and unfinished jobs. Any error that it returns ends the worker.
+//
+// A job that can neither stop nor fail is *pipelined*: it is queued whole on its lane as soon as
+// those before it are. Any other is *followed*, once those before it have finished.
+class JobTable {
+ public:
+  enum class Waiting : uint8_t { kForMessages, kForLanes, kForNothing };
+
+  JobTable(Backend& backend, ChannelToDaemon& channel)
+      : backend_(backend), channel_(channel), slabs_(backend) {}
+
+  absl::Status Handle(ToWorker message, UniqueFd fd);
+  // Reports what has ended, and starts what can start.
+  absl::StatusOr<Waiting> Advance();
+  absl::Status CheckForFaults();
+
+ private:
+  struct Job;
+
+  struct KnownPlan {
+    std::shared_ptr<const Executable> executable;
+    bool straight = false;  // Its program is a few Runs and Commits.
+    uint32_t commits = 0;
+  };
+
+  struct LaneState {
+    PlanId plan_id{};
+    KnownPlan plan;
+    std::unique_ptr<Lane> lane;  // Made when its first job is due.
+    std::deque<Job*> running;
+    std::deque<Job*> waiting;
+    bool active = false;  // Whether it is in active_.
+    bool broken = false;  // One of its jobs has failed or been dropped.
+  };
+
+  struct Job {
+    to_worker::Start start;
+    std::shared_ptr<LaneState> lane;
+    bool running = false;
+    bool paused = false;
+    uint32_t* progress = nullptr;
+    uint32_t commits_seen = 0;
+    std::optional<FollowedJob> followed;
+    from_worker::RunStats stats;
+  };
+
+  void AddPlan(to_worker::AddPlan plan);
+  absl::Status Add(to_worker::Start start);
+  void Cancel(Ticket ticket);
+  Job* Find(Ticket ticket);
+  FollowedJob* FindFollowed(Ticket ticket);
+
+  // These say whether they changed anything.
+  absl::StatusOr<bool> FinishFirst(LaneState& lane);
+  absl::StatusOr<bool> StartNext(LaneState& lane);
+
+  bool AllHaveFinished(std::vector<Ticket>& tickets);
+  bool AllAreQueued(const std::vector<Ticket>& tickets);
+  absl::Status Bind(Job& job);
+  absl::Status Queue(Job& job);
+  void Finish(Job& job, const absl::Status& status);
+  void DropBehind(Ticket failed);
+  void Erase(Job& job);
+
+  Backend& backend_;
+  ChannelToDaemon& channel_;
+  SlabTable slabs_;
+  absl::flat_hash_map<PlanId, KnownPlan> plans_;
+  absl::flat_hash_map<LaneId, std::shared_ptr<LaneState>> lanes_;
+  std::map<Ticket, Job> jobs_;
+  std::vector<std::shared_ptr<LaneState>> active_;  // Those with jobs.
+  std::set<Ticket> failed_;                         // Or dropped.
+};
+
+}  // namespace weft

@@ -1,0 +1,49 @@
+// weft-worker: runs one tenant's plans for weftd.
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "server/backend/cpu/cpu_backend.h"
+#include "server/backend/cuda/cuda_backend.h"
+#include "server/backend/devices.h"
+#include "server/worker/serve.h"
+
+namespace weft {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& devices) {
+  WEFT_ASSIGN_OR_RETURN(const DeviceChoice choice, ParseDevices(devices));
+  return choice.cuda ? cuda::MakeBackend(choice.ordinals) : cpu::MakeBackend();
+}
+
+// Destroys nothing, since a kernel may still be running and only the end of the process stops it.
+[[noreturn]] void Exit(ChannelToDaemon& channel, const absl::Status& status) {
+  std::fflush(nullptr);
+  if (!status.ok()) {
+    spdlog::error("{}", status.message());
+    channel.Send(from_worker::Dying{std::string(status.message())}).IgnoreError();
+  }
+  _exit(status.ok() ? 0 : 1);
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  CLI::App app("Runs one tenant's plans. weftd starts it.");
+  std::string devices;
+  int socket = -1;
+  app.add_option("--devices", devices, "Such as cuda:0,cuda:1 or cpu")->required();
+  app.add_option("--channel", socket, "The descriptor of the socket to weftd")->required();
+  CLI11_PARSE(app, argc, argv);
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("worker"));
+
+  weft::ChannelToDaemon channel{weft::UniqueFd(socket)};
+  const auto backend = weft::MakeBackend(devices);
+  if (!backend.ok()) weft::Exit(channel, backend.status());
+  weft::JobTable jobs(**backend, channel);
+  weft::Exit(channel, weft::Serve(jobs, channel, (*backend)->progress_fd()));
+}
