@@ -74,7 +74,11 @@ cc_library(name = "cereal")
 
 cc_library(name = "boost_headers")
 
-cc_library(name = "eigen")
+cc_library(
+    name = "eigen",
+    hdrs = glob(["eigen/**"]),
+    includes = ["eigen"],
+)
 
 cc_library(
     name = "boost_context",

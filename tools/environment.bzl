@@ -1,7 +1,7 @@
 """Exposes the conda environment that ./dev made as the repository @env."""
 
 # Bazel doesn't track headers outside the workspace, so a new build of one of these packages
-# reaches it as a change to the toolchain.
+# reaches it as a change to the toolchain. Headers that are linked into @env need no entry.
 _HEADER_PACKAGES = [
     "cereal",
     "cli11",
@@ -38,6 +38,7 @@ def _conda_environment_impl(ctx):
     for program in ["protoc", "grpc_cpp_plugin"]:
         ctx.symlink(root.get_child("bin", program), program)
     ctx.symlink(root.get_child("targets/x86_64-linux/include"), "cuda")
+    ctx.symlink(root.get_child("include/eigen3"), "eigen/eigen3")
     ctx.file("bench.bzl", "BENCH_ENV = {}\n".format(repr(ctx.getenv("WEFT_BENCH_ENV"))))
     abseil = [
         "-l" + name.removeprefix("lib").removesuffix(".so")
