@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools:proto.bzl", "proto_messages")
 
 package(default_visibility = ["//:server_users"])
 
@@ -37,7 +38,7 @@ cc_library(
         "graph_catalog.cc",
         "job_handlers.cc",
         "job_table.cc",
-        "limits.h",
+        "response_limits.h",
         "runnable_graph.cc",
         "tenant_handlers.cc",
     ],
@@ -64,6 +65,13 @@ cc_library(
     ],
 )
 
+# Nothing calls it: being linked is what makes it known to reflection.
+proto_messages(
+    name = "health_descriptor",
+    srcs = ["health.proto"],
+    alwayslink = True,
+)
+
 cc_library(
     name = "server",
     srcs = [
@@ -74,6 +82,7 @@ cc_library(
     deps = [
         ":errors",
         ":handlers",
+        ":health_descriptor",
         ":socket",
         "//proto:service",
     ],

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "server/api/errors.h"
-#include "server/api/limits.h"
+#include "server/api/response_limits.h"
 #include "server/check/names.h"
 #include "server/check/values.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "server/api/limits.h"
+#include "server/api/response_limits.h"
 
 namespace weft::api {
 namespace {

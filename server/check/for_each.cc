@@ -80,6 +80,11 @@ class ForEachChecker {
     }
     // Sorted, the order written makes no new kernel, and a bundle's members follow each other.
     std::ranges::sort(arrays_, {}, &NamedArray::name);
+    // Naming data twice is no fault by itself; FinishOperands refuses it if the task changes it.
+    const auto same = [](const NamedArray& a, const NamedArray& b) {
+      return a.name == b.name && a.array.piece == b.array.piece;
+    };
+    arrays_.erase(std::ranges::unique(arrays_, same).begin(), arrays_.end());
     for (const NamedArray& named : arrays_) {
       WEFT_RETURN_IF_ERROR(CheckArrayName(named));
       WEFT_RETURN_IF_ERROR(AddArray(named));
@@ -99,7 +104,6 @@ class ForEachChecker {
     if (kernel_.names.empty()) return absl::OkStatus();
     const std::string& previous = kernel_.names.back().name;
     if (previous != named.name && previous != Head(named.name)) return absl::OkStatus();
-    WEFT_RETURN_IF_ERROR(checker_.FinishOperands());  // The better message, where it applies.
     return refuse("which is already the name of another");
   }
 

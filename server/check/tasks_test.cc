@@ -109,6 +109,12 @@ TEST(ForEach, BundlesExpandAndTokensGoLast) {
   EXPECT_THAT(BodyNames(graph, 0), ElementsAre("A", "m.column", "m.row_start", "m.value"));
 }
 
+TEST(ForEach, MayReadTheSameDataTwice) {
+  const Graph graph = GraphWith(R"(tasks {for_each {
+    operands {data {name: 'S'} access: READ} operands {data {name: 'S.value'} access: READ}}})");
+  EXPECT_THAT(BodyNames(graph, 0), ElementsAre("S.column", "S.row_start", "S.value"));
+}
+
 TEST(ForEach, AnEmptyOrReversedRangeHasNoIndices) {
   const Graph graph = GraphWith("tasks {for_each {over {end: 9} over {begin: 1 end: 0}}}");
   EXPECT_EQ(WorkOf<ForEachTask>(graph, 0).count, 0);
