@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = ["//:client_users"])
 
@@ -41,5 +41,20 @@ cc_binary(
         "//client/jobfile",
         "@env//:absl",
         "@env//:cli11",
+    ],
+)
+
+cc_test(
+    name = "cli_test",
+    size = "small",
+    srcs = [
+        "address_test.cc",
+        "print_test.cc",
+    ],
+    deps = [
+        ":address",
+        ":print",
+        "//client/cpp:local_daemon",
+        "@env//:gtest_main",
     ],
 )

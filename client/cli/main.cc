@@ -32,7 +32,7 @@ class CommandLine {
       return app_.exit(help);
     } catch (const CLI::ParseError& error) {
       flags_.json = std::ranges::contains(std::span(argv, argc), std::string_view("--json"));
-      return Context(flags_).Fail(kRefused, std::string(error.what()) + "\n  see weft --help");
+      return Context(flags_).Fail(kRefused, Explain(error));
     }
     static absl::NoDestructor<Context> context(flags_);
     context->CancelOnSignals();
@@ -42,6 +42,21 @@ class CommandLine {
   }
 
  private:
+  std::string Explain(const CLI::ParseError& error) const {
+    const CLI::App* command = &app_;
+    std::string words = "weft";
+    while (!command->get_subcommands().empty()) {
+      command = command->get_subcommands().front();
+      words += " " + command->get_name();
+    }
+    std::string choices;
+    for (const CLI::App* choice : command->get_subcommands(nullptr)) {
+      choices += (choices.empty() ? "" : ", ") + choice->get_name();
+    }
+    const std::string problem = choices.empty() ? error.what() : "expected one of " + choices;
+    return words + ": " + problem + "\n  see " + words + " --help";
+  }
+
   ExitCode Execute(Context& context) {
     if (flags_.local && !flags_.server.empty()) {
       return context.Fail(kRefused, "--local and --server name two daemons\n  keep one");

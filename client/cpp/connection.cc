@@ -58,8 +58,13 @@ class Connection::Channel {
       }
     }
     if (status.error_code() == grpc::UNAVAILABLE) {
+      // gRPC's message ends with the system's reason, after several layers of its own.
+      const std::string message = status.error_message();
+      const size_t colon = message.rfind(": ");
       return absl::UnavailableError(
-          absl::StrCat("no daemon answers at ", address_, " (", status.error_message(), ")"));
+          absl::StrCat("no daemon answers at ", address_, ": ",
+                       message.substr(colon == message.npos ? 0 : colon + 2),
+                       "\n  check that weftd is running, and that it listens there"));
     }
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:client_users"])
 
@@ -22,5 +22,21 @@ cc_library(
         "@env//:absl",
         "@env//:protobuf",
         "@env//:yaml_cpp",
+    ],
+)
+
+cc_test(
+    name = "formats_test",
+    size = "small",
+    srcs = [
+        "element_test.cc",
+        "matrix_market_test.cc",
+        "npy_test.cc",
+    ],
+    deps = [
+        ":formats",
+        "//client/cpp:local_daemon",
+        "//client/cpp:values",
+        "@env//:gtest_main",
     ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:client_users"])
 
@@ -47,5 +47,24 @@ cc_library(
         "//client/formats",
         "//proto:messages",
         "@env//:absl",
+    ],
+)
+
+cc_test(
+    name = "jobfile_test",
+    size = "small",
+    srcs = [
+        "expression_test.cc",
+        "job_file_test.cc",
+    ],
+    deps = [
+        ":jobfile",
+        ":syntax",
+        "//client/cpp:local_daemon",
+        "//client/cpp:values",
+        "//client/formats",
+        "@env//:absl",
+        "@env//:gtest_main",
+        "@env//:protobuf",
     ],
 )

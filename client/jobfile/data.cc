@@ -132,6 +132,22 @@ void Scope::ReadMatrix(Declared& declared, const File& file, const Node& at) {
   }
 }
 
+bool Scope::TakeBoundMatrix(Declared& declared) {
+  const std::string& name = declared.data->name();
+  const auto& bound = overrides_.bound;
+  if (!bound.contains(name) && !bound.contains(name + ".value")) return false;
+  for (const std::string& member : declared.data->bundle().members()) {
+    const auto layout = bound.find(name + "." + member);
+    if (layout == bound.end()) {
+      declared.node->Refuse("the data that is bound to it has no member " + Quoted(member));
+    }
+    Declared& array = data_.at(layout->first);
+    array.layout = *array.data->mutable_layout() = layout->second;
+  }
+  if (bound.contains(name)) declared.layout = bound.at(name);
+  return true;
+}
+
 void Scope::ReadDeclaration(Declared& declared) {
   const Node& node = *declared.node;
   v1::Data& data = *declared.data;
@@ -164,6 +180,7 @@ void Scope::ReadDeclaration(Declared& declared) {
     return;
   }
   if (IsMatrix(data.name())) {
+    if (TakeBoundMatrix(declared)) return;
     if (!file) node.Refuse("format: csr needs a Matrix Market file", "give file, or --data");
     return ReadMatrix(declared, *file, source);
   }

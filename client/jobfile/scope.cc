@@ -64,7 +64,7 @@ Scope::Scope(Loading& loading, const File& file, const Node& root, const Overrid
   for (const v1::Data& data : graph.data()) {
     Declared& declared = data_.at(data.name());
     Read(declared);
-    if (data.values().size() < (1 << 20)) loading_.CountBytes(*declared.name, data.ByteSizeLong());
+    loading_.CountBytes(*declared.name, data.ByteSizeLong());
   }
 }
 
@@ -281,6 +281,16 @@ void Scope::AddOutput(const Node& name) {
       graph_.add_outputs(output.name());
     }
     if (output.has_token()) name.Refuse(Quoted(output.name()) + " is a token, and has no value");
+  }
+}
+
+void Scope::Lend(const v1::DataRef& data, const std::string& name, const Node& at,
+                 Overrides& child) {
+  if (IsArray(data.name()) || IsMatrix(data.name())) child.bound[name] = LayoutOf(data, at);
+  for (const std::string& member : data_.at(data.name()).data->bundle().members()) {
+    v1::DataRef part;
+    part.set_name(data.name() + "." + member);
+    Lend(part, name + "." + member, at, child);
   }
 }
 

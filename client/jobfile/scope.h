@@ -32,6 +32,8 @@ class Scope final : public Names {
   v1::DataRef Data(const Node& text);
   v1::Slice Slice(const Node& text);
   void AddOutput(const Node& name);
+  // Tells a child graph the layouts of `data` and its members, which it calls `name`.
+  void Lend(const v1::DataRef& data, const std::string& name, const Node& at, Overrides& child);
 
   bool IsData(const std::string& name) const { return data_.contains(name); }
   bool IsArray(const std::string& name) const;      // Not a token or a bundle.
@@ -84,6 +86,7 @@ class Scope final : public Names {
   v1::Layout ReadStatedLayout(const Node& node, bool& has_shape);
   void ReadTile(const Node& node, v1::Layout& layout);
   void ReadMatrix(Declared& declared, const File& file, const Node& at);
+  bool TakeBoundMatrix(Declared& declared);
 
   Loading& loading_;
   const File& file_;

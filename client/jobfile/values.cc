@@ -49,7 +49,14 @@ v1::Scalar ReadUnchecked(const Node& node, v1::DType dtype, Names& names) {
     node.Refuse(Quoted(node.text) + " would divide integers, and drop the fraction",
                 "write the number itself");
   }
-  value.set_integer(Evaluate(node, names));
+  try {
+    value.set_integer(Evaluate(node, names));
+  } catch (Refusal& refusal) {
+    if (refusal.subject.empty() && refusal.code == absl::StatusCode::kInvalidArgument) {
+      refusal.problem = "expected a number or an integer expression: " + refusal.problem;
+    }
+    throw;
+  }
   return value;
 }
 

@@ -169,7 +169,8 @@ void ReadExtents(const Node& node, Scope& scope, google::protobuf::RepeatedField
 void CheckSparseProduct(const Node& arguments, const v1::Call& call, Scope& scope) {
   const auto& given = call.arguments();
   if (!given.contains("a") || !scope.IsMatrix(given.at("a").data().name())) return;
-  const v1::Layout matrix = scope.LayoutOf(given.at("a").data(), arguments);
+  const v1::Layout matrix = scope.KnownType(given.at("a").data().name());
+  if (matrix.shape_size() != 2) return;
   const bool trans = given.contains("trans") && given.at("trans").scalar().boolean();
   const std::string key = trans ? "y" : "x";
   if (!given.contains(key)) return;
@@ -307,7 +308,7 @@ void ReadChildGraph(const Node& node, Scope& scope, v1::Task& task) {
   }
   for (const auto& [name, value] : entries("bind")) {
     const v1::DataRef& data = (*child.mutable_bind())[name->text] = scope.Data(*value);
-    if (scope.IsArray(data.name())) overrides.bound[name->text] = scope.LayoutOf(data, *value);
+    scope.Lend(data, name->text, *value, overrides);
   }
   const Node& file = *node.Find("graph");
   *child.mutable_graph() =
