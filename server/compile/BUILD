@@ -1,4 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//tools:embed.bzl", "embed_files")
 
 package(default_visibility = ["//:server_users"])
 
@@ -8,8 +9,82 @@ cc_library(
     deps = ["//core/graph"],
 )
 
+embed_files(
+    name = "prelude",
+    srcs = glob(["prelude/**/*.h"]) + [
+        "type_code.h",
+        "//server/backend/cpu/grid:abi.h",
+    ],
+    function = "PreludeFiles",
+    strip_prefix = "",
+)
+
+cc_library(
+    name = "toolchain",
+    srcs = ["files.cc"],
+    hdrs = [
+        "files.h",
+        "toolchain.h",
+    ],
+    deps = ["@env//:absl"],
+)
+
+PARTS = [
+    "arguments",
+    "binary_module",
+    "cache",
+    "diagnostics",
+    "digest",
+    "elf",
+    "flags",
+    "generate",
+    "mentions",
+    "module_set",
+    "outline",
+    "ptx",
+    "record",
+    "runner",
+    "source_module",
+    "tokens",
+    "unit",
+    "unit_text",
+]
+
+cc_library(
+    name = "parts",
+    srcs = [part + ".cc" for part in PARTS],
+    hdrs = [part + ".h" for part in PARTS] + ["type_code.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":code",
+        ":prelude",
+        ":toolchain",
+        "//server/base:archive",
+        "//server/base:subprocess",
+        "@env//:boost_headers",
+    ],
+)
+
 cc_library(
     name = "compiler",
+    srcs = ["compiler.cc"],
     hdrs = ["compiler.h"],
-    deps = [":code"],
+    deps = [
+        ":code",
+        ":parts",
+    ],
+)
+
+cc_binary(
+    name = "weft-compile",
+    srcs = [
+        "main.cc",
+        "nvrtc.cc",
+        "nvrtc.h",
+    ],
+    deps = [
+        ":toolchain",
+        "//core/graph",
+        "@env//:cuda_headers",
+    ],
 )

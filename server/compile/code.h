@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,8 @@ struct CompiledGraph {
   IdVector<KernelId, KernelCode> code;
   IdVector<KernelId, KernelFacts> facts;
   uint32_t kernels_compiled = 0;  // Those that the cache didn't have.
+  // The cache keeps the files that `code` names for as long as these live.
+  std::vector<std::shared_ptr<const std::string>> files;
 };
 
 }  // namespace weft

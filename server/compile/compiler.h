@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "core/graph/graph.h"
 #include "server/compile/code.h"
 
@@ -13,6 +14,8 @@ struct CompilerOptions {
   std::filesystem::path program;  // weft-compile
   std::filesystem::path cache_directory;
   int cuda_architecture = 0;  // 90 for an H100; 0 when the devices are cpus.
+  uint64_t cache_bytes = uint64_t{1} << 30;
+  absl::Duration time_limit = absl::Minutes(5);  // For each process.
 };
 
 // Compiles graphs' kernels in short-lived processes, behind a cache keyed by content. Thread-safe.

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/graph/kernel.h"
+
+namespace weft {
+
+// A module that comes compiled: PTX, a cubin or a library.
+struct BinaryModule {
+  struct Symbol {
+    std::string name;
+    std::string cpp_name;  // Demangled, with no result, parameters or spaces.
+    uint64_t bytes = 0;
+  };
+
+  static absl::StatusOr<BinaryModule> From(const Module& module);
+
+  // Those that `name` could mean.
+  static std::vector<const Symbol*> Find(const std::vector<Symbol>& symbols, std::string_view name);
+
+  const Module* module;
+  std::string file_name;  // In the cache.
+  std::string_view content;
+  std::vector<Symbol> functions;  // Kernels, or a library's exports.
+  std::vector<Symbol> variables;
+};
+
+}  // namespace weft

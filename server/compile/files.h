@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path);
+
+// Makes the directories that it needs.
+absl::Status WriteWholeFile(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace weft

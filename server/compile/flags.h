@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/graph/kernel.h"
+
+namespace weft {
+
+// A module's flags and defines, checked.
+struct ModuleOptions {
+  int standard = 20;                    // Of C++.
+  std::vector<std::string> cuda_flags;  // The CPU has no use for them.
+  std::string directives;               // A #define or #undef on each line.
+};
+
+absl::StatusOr<ModuleOptions> CheckOptions(const Module& module);
+
+}  // namespace weft

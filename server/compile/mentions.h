@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/container/btree_set.h"
+#include "absl/status/statusor.h"
+#include "core/graph/kernel.h"
+
+namespace weft {
+
+// What the user's text in a kernel needs from around it.
+struct Mentions {
+  absl::btree_set<std::string> names;  // That it doesn't declare itself.
+  bool has_directives = false;         // Which could reach a kernel that follows it.
+  bool knows_its_location = false;
+};
+
+// Also checks that the text can't break out of the place where it is written.
+absl::StatusOr<Mentions> MentionsOf(const Kernel& kernel);
+
+// Where errors are reported, also when the graph came from no file.
+Location LocationOf(const Kernel& kernel);
+Location LocationOf(const Operator& op);
+absl::Status KernelError(const Kernel& kernel, std::string_view problem,
+                         std::string_view advice = "");
+
+}  // namespace weft

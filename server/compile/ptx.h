@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+
+namespace weft {
+
+// The functions and variables of a PTX text, which must outlive this.
+class Ptx {
+ public:
+  struct Definition {
+    enum class Kind : uint8_t { kKernel, kFunction, kGlobalVariable, kConstantVariable };
+
+    Kind kind;
+    uint64_t bytes = 0;  // Of a variable.
+    std::vector<std::string_view> words;
+  };
+
+  explicit Ptx(std::string_view text);
+
+  const absl::btree_map<std::string_view, Definition>& definitions() const { return definitions_; }
+
+  // Whether a tabled entry, and all that it calls, can't tell that it shares its launch.
+  bool IsBlindToLaunch(std::string_view entry) const;
+
+  // Whether an entry, or anything that it calls, uses a variable of this kind.
+  bool Uses(std::string_view entry, Definition::Kind kind) const;
+
+  // How often each floating-point instruction occurs in an entry and what it calls.
+  absl::btree_map<std::string_view, int> Arithmetic(std::string_view entry) const;
+
+  // Whether a kernel has a directive, such as ".explicitcluster".
+  bool Has(std::string_view entry, std::string_view directive) const;
+
+ private:
+  void Define(std::vector<std::string_view> words);
+  std::vector<const Definition*> Reachable(std::string_view entry) const;
+
+  absl::btree_map<std::string_view, Definition> definitions_;
+};
+
+// Whether a variable is one that the compiler made, such as a string's text.
+bool IsCompilersVariable(std::string_view name);
+
+}  // namespace weft

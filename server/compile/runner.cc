@@ -1,0 +1,103 @@
+#include "server/compile/runner.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <thread>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "core/graph/error.h"
+#include "server/base/subprocess.h"
+#include "server/base/unique_fd.h"
+#include "server/compile/digest.h"
+#include "server/compile/files.h"
+#include "server/compile/prelude.h"
+
+namespace weft {
+namespace {
+
+constexpr rlim_t kMemoryBytes = rlim_t{8} << 30;
+constexpr rlim_t kFileBytes = rlim_t{256} << 20;
+constexpr absl::Duration kStopLatency = absl::Milliseconds(50);
+
+}  // namespace
+
+CompileRunner::CompileRunner(const std::filesystem::path& program, absl::Duration time_limit,
+                             const FileCache& cache)
+    : program_(std::filesystem::absolute(program)),
+      time_limit_(time_limit),
+      cache_(cache),
+      slots_(std::max(2U, std::thread::hardware_concurrency())) {}
+
+absl::Status CompileRunner::CheckNotStopped() const {
+  return stopped_ ? absl::UnavailableError("the daemon is stopping") : absl::OkStatus();
+}
+
+absl::StatusOr<std::string> CompileRunner::Identity(Toolchain toolchain) {
+  const std::scoped_lock lock(mutex_);
+  std::string& identity = identities_[std::to_underlying(toolchain)];
+  if (!identity.empty()) return identity;
+  WEFT_ASSIGN_OR_RETURN(const auto scratch, cache_.MakeScratch());
+  WEFT_ASSIGN_OR_RETURN(const Outcome outcome, Run("identify", toolchain, scratch->path(), {}));
+  if (!outcome.succeeded) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the compiler doesn't work: ", absl::StripAsciiWhitespace(outcome.log)));
+  }
+  std::vector<std::string_view> parts = {outcome.log};
+  for (const EmbeddedFile& file : PreludeFiles()) parts.push_back(file.content);
+  return identity = Digest(parts);
+}
+
+absl::StatusOr<CompileRunner::Outcome> CompileRunner::Build(Toolchain toolchain,
+                                                            const std::filesystem::path& directory,
+                                                            std::vector<std::string> flags) {
+  slots_.acquire();
+  const absl::Cleanup release = [&] { slots_.release(); };
+  return Run("build", toolchain, directory, std::move(flags));
+}
+
+absl::StatusOr<CompileRunner::Outcome> CompileRunner::Run(std::string_view command,
+                                                          Toolchain toolchain,
+                                                          const std::filesystem::path& directory,
+                                                          std::vector<std::string> flags) {
+  WEFT_RETURN_IF_ERROR(CheckNotStopped());
+  const std::filesystem::path log_path = directory / "log.txt";
+  const UniqueFd log(open(log_path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!log.valid()) return absl::ErrnoToStatus(errno, "writing " + log_path.string());
+  flags.insert(flags.begin(), {program_.string(), std::string(command),
+                               std::string(kToolchainNames[std::to_underlying(toolchain)])});
+  WEFT_ASSIGN_OR_RETURN(
+      Subprocess process,
+      Subprocess::Spawn(
+          {.argv = std::move(flags),
+           .output = log.get(),
+           .errors = log.get(),
+           .directory = directory,
+           .limits = {{RLIMIT_AS, kMemoryBytes}, {RLIMIT_FSIZE, kFileBytes}, {RLIMIT_CORE, 0}}}));
+  const absl::Time deadline = absl::Now() + time_limit_;
+  std::optional<Subprocess::Exit> exit;
+  while (!(exit = process.WaitFor(std::min(kStopLatency, time_limit_)))) {
+    WEFT_RETURN_IF_ERROR(CheckNotStopped());
+    if (absl::Now() >= deadline) {
+      return absl::ResourceExhaustedError(absl::StrCat("compiling took more than its limit of ",
+                                                       absl::FormatDuration(time_limit_)));
+    }
+  }
+  if (exit->signal != 0) {
+    return absl::ResourceExhaustedError(absl::StrCat("the compiler was ", exit->Describe(),
+                                                     "; it may use ", kMemoryBytes >> 30,
+                                                     " GiB of memory"));
+  }
+  WEFT_ASSIGN_OR_RETURN(std::string text, ReadWholeFile(log_path));
+  if (!exit->ok() && exit->code != kSourceRefused) {
+    return absl::FailedPreconditionError(absl::StripAsciiWhitespace(text));
+  }
+  return Outcome{exit->ok(), std::move(text)};
+}
+
+}  // namespace weft

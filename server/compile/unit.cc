@@ -1,0 +1,270 @@
+#include "server/compile/unit.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "server/compile/diagnostics.h"
+#include "server/compile/digest.h"
+#include "server/compile/elf.h"
+#include "server/compile/files.h"
+#include "server/compile/generate.h"
+#include "server/compile/prelude.h"
+#include "server/compile/ptx.h"
+#include "server/compile/unit_text.h"
+
+namespace weft {
+namespace {
+
+constexpr uint32_t kMaxBlockThreads = 1024;
+
+struct Output {
+  std::string log;
+  std::string binary;
+  std::string ptx;
+  std::vector<std::string> names;
+};
+
+const GlobalKernel* AsGlobal(const Unit::Member& member) {
+  return std::get_if<GlobalKernel>(&member.kernel->code);
+}
+
+// A block has 65,536 registers, in four equal files, and a thread takes them 8 at a time.
+uint32_t MaxThreadsOf(std::string_view entry, std::string_view ptxas_log) {
+  constexpr std::string_view kUsed = "Used ";
+  const size_t at = ptxas_log.find(kUsed, ptxas_log.find(absl::StrCat("'", entry, "'")));
+  if (at == std::string_view::npos) return 0;
+  const std::string_view rest = ptxas_log.substr(at + kUsed.size());
+  uint32_t registers = 0;
+  if (!absl::SimpleAtoi(rest.substr(0, rest.find(' ')), &registers)) return 0;
+  const uint32_t warps_a_file = 16384 / (32 * std::max(8U, (registers + 7) / 8 * 8));
+  return std::min(kMaxBlockThreads, 4 * 32 * warps_a_file);
+}
+
+class UnitBuilder {
+ public:
+  UnitBuilder(const Unit& unit, CompileRunner& runner, FileCache& cache)
+      : unit_(unit), runner_(runner), cache_(cache) {}
+
+  absl::StatusOr<BuiltUnit> Build() && {
+    WEFT_ASSIGN_OR_RETURN(UnitText text, StartText(/*as_device_functions=*/false));
+    std::vector<std::string> expressions;
+    uint32_t line = 0;
+    for (const Unit::Member& member : unit_.members) {
+      GenerateKernel(*member.kernel, {member.key}, member.tabled, ++line, text);
+      if (const GlobalKernel* global = AsGlobal(member); global != nullptr && !on_cpu()) {
+        expressions.push_back("&" + global->name);
+        for (const SymbolUse& symbol : global->symbols) expressions.push_back("&" + symbol.name);
+      }
+    }
+    WEFT_ASSIGN_OR_RETURN(const Output output, Compile(text, expressions));
+    if (output.binary.empty()) return ExplainFailure(unit_, text, output.log);
+    const Ptx ptx(output.ptx);
+    WEFT_RETURN_IF_ERROR(MakeRecords(output, ptx));
+
+    std::vector<size_t> wanted;
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      const std::string& entry = built_.records[at].code.plain.symbol;
+      if (unit_.toolchain == Toolchain::kNvrtc && unit_.members[at].tabled &&
+          AsGlobal(unit_.members[at]) && MayBeTabled(ptx, entry)) {
+        wanted.push_back(at);
+      }
+    }
+    if (!wanted.empty()) WEFT_RETURN_IF_ERROR(AddTabledGlobals(wanted, ptx));
+    return std::move(built_);
+  }
+
+ private:
+  bool on_cpu() const { return unit_.toolchain == Toolchain::kHost; }
+
+  absl::StatusOr<UnitText> StartText(bool as_device_functions) const {
+    std::vector<std::string_view> preludes;
+    if (on_cpu()) preludes.emplace_back("cpu/cuda.h");
+    // Code written for NVRTC often has its own.
+    if (std::ranges::none_of(unit_.modules, [](const SourceModule* module) {
+          const auto& names = module->outline.names;
+          return names.contains("int64_t") || names.contains("uint64_t") ||
+                 names.contains("int8_t");
+        })) {
+      preludes.emplace_back("standard.h");
+    }
+    for (const Unit::Member& member : unit_.members) {
+      for (std::string_view name : PreludesOf(*member.kernel, *member.mentions, unit_.toolchain)) {
+        if (!std::ranges::contains(preludes, name)) preludes.push_back(name);
+      }
+    }
+    if (as_device_functions) preludes.emplace_back("cuda/as_device_functions.h");
+
+    UnitText text(unit_.toolchain);
+    for (const std::string_view name : preludes) {
+      text.Append(name.starts_with('<')
+                      ? absl::StrCat("#include ", name, "\n")
+                      : absl::StrCat("#include \"server/compile/prelude/", name, "\"\n"));
+    }
+    for (const SourceModule* module : unit_.modules) {
+      WEFT_RETURN_IF_ERROR(text.AppendModule(*module));
+    }
+    return text;
+  }
+
+  std::vector<std::string> Flags() const {
+    int standard = unit_.modules.empty() ? ModuleOptions().standard : 0;
+    std::vector<std::string> flags;
+    for (const SourceModule* module : unit_.modules) {
+      standard = std::max(standard, module->options.standard);
+      for (const std::string& flag : module->options.cuda_flags) {
+        const auto sets_the_same = [&](const std::string& earlier) {
+          return earlier.starts_with(flag.substr(0, flag.find('=')));
+        };
+        if (!on_cpu() && std::ranges::none_of(flags, sets_the_same)) flags.push_back(flag);
+      }
+    }
+    flags.push_back(absl::StrCat("-std=c++", standard));
+    if (!on_cpu()) flags.push_back(absl::StrCat("-arch=sm_", unit_.cuda_architecture));
+    return flags;
+  }
+
+  // If the source has errors there is only a log.
+  absl::StatusOr<Output> Compile(const UnitText& text,
+                                 const std::vector<std::string>& expressions) const {
+    WEFT_ASSIGN_OR_RETURN(const auto scratch, cache_.MakeScratch());
+    const std::filesystem::path& directory = scratch->path();
+    for (const EmbeddedFile& file : PreludeFiles()) {
+      WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
+    }
+    for (const auto& [name, content] : text.headers()) {
+      WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / name, content));
+    }
+    WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitSource, text.source()));
+    WEFT_RETURN_IF_ERROR(
+        WriteWholeFile(directory / kUnitExpressions, absl::StrJoin(expressions, "\n")));
+
+    WEFT_ASSIGN_OR_RETURN(auto outcome, runner_.Build(unit_.toolchain, directory, Flags()));
+    Output output{.log = std::move(outcome.log)};
+    if (!outcome.succeeded) return output;
+    WEFT_ASSIGN_OR_RETURN(output.binary, ReadWholeFile(directory / kUnitBinary));
+    if (on_cpu()) return output;
+    WEFT_ASSIGN_OR_RETURN(output.ptx, ReadWholeFile(directory / kUnitPtx));
+    WEFT_ASSIGN_OR_RETURN(const std::string names, ReadWholeFile(directory / kUnitNames));
+    output.names = absl::StrSplit(names, '\n');
+    output.names.resize(expressions.size());
+    return output;
+  }
+
+  // Returns its name in the cache.
+  absl::StatusOr<std::string> Keep(const Output& output) {
+    std::string name = DigestOf(output.binary) + (on_cpu() ? ".so" : ".cubin");
+    WEFT_ASSIGN_OR_RETURN(built_.files.emplace_back(), cache_.Put(name, output.binary));
+    return name;
+  }
+
+  absl::Status MakeRecords(const Output& output, const Ptx& ptx) {
+    WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
+    WEFT_ASSIGN_OR_RETURN(
+        const auto symbols,
+        ReadElfSymbols(output.binary, on_cpu() ? ElfKind::kSharedLibrary : ElfKind::kCubin));
+    absl::flat_hash_map<std::string_view, std::string_view> contents;
+    for (const ElfSymbol& symbol : symbols) contents[symbol.name] = symbol.content;
+
+    auto linker_name = output.names.begin();
+    for (const Unit::Member& member : unit_.members) {
+      const EntryNames names{member.key};
+      KernelRecord& record = built_.records.emplace_back();
+      const bool is_fold = std::holds_alternative<FoldKernel>(member.kernel->code);
+      if (!is_fold) record.code.plain = {file, names.plain()};
+      const GlobalKernel* global = AsGlobal(member);
+      if (on_cpu() ? member.tabled
+                   : global == nullptr && member.tabled &&
+                         (is_fold || ptx.IsBlindToLaunch(names.tabled()))) {
+        record.code.tabled = {file, on_cpu() ? names.plain() : names.tabled()};
+        record.max_tabled_threads = global == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
+      }
+      if (global == nullptr) continue;
+
+      if (!on_cpu()) record.code.plain.symbol = *linker_name++;
+      for (size_t number = 0; number < global->symbols.size(); ++number) {
+        record.code.symbols.push_back(on_cpu() ? names.variable(number) : *linker_name++);
+      }
+      // A signature that is all zeros takes no room in the file.
+      const std::string_view signature = contents[names.signature()];
+      record.signature.resize(std::max<size_t>(1, signature.size() / sizeof(TypeCode)));
+      signature.copy(reinterpret_cast<char*>(record.signature.data()),
+                     record.signature.size() * sizeof(TypeCode));
+    }
+    return absl::OkStatus();
+  }
+
+  // A tabled entry is in another file, with other copies of the variables.
+  bool MayBeTabled(const Ptx& ptx, std::string_view entry) const {
+    using enum Ptx::Definition::Kind;
+    return !ptx.Has(entry, ".explicitcluster") && !ptx.Has(entry, ".reqnctapercluster") &&
+           !ptx.Uses(entry, kGlobalVariable) &&
+           !(unit_.has_shared_variables && ptx.Uses(entry, kConstantVariable));
+  }
+
+  absl::Status AddTabledGlobals(std::span<const size_t> wanted, const Ptx& plain_ptx) {
+    WEFT_ASSIGN_OR_RETURN(UnitText text, StartText(/*as_device_functions=*/true));
+    text.Append("\n#undef __global__\n#define __global__ __attribute__((global))\n");
+    for (const size_t at : wanted) {
+      GenerateTabledGlobal(*AsGlobal(unit_.members[at]), {unit_.members[at].key}, text);
+    }
+    WEFT_ASSIGN_OR_RETURN(const Output output, Compile(text, {}));
+    if (output.binary.empty()) {
+      // The assembler refuses single kernels; any other error is the whole module's.
+      if (wanted.size() == 1 || !output.log.contains("ptxas")) return absl::OkStatus();
+      WEFT_RETURN_IF_ERROR(AddTabledGlobals(wanted.first(wanted.size() / 2), plain_ptx));
+      return AddTabledGlobals(wanted.subspan(wanted.size() / 2), plain_ptx);
+    }
+    WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
+    const Ptx ptx(output.ptx);
+    for (const size_t at : wanted) {
+      KernelRecord& record = built_.records[at];
+      const std::string entry = EntryNames{unit_.members[at].key}.tabled();
+      // Were it to fuse other multiplications and additions, it would round differently.
+      if (!ptx.IsBlindToLaunch(entry) ||
+          ptx.Arithmetic(entry) != plain_ptx.Arithmetic(record.code.plain.symbol)) {
+        continue;
+      }
+      record.max_tabled_threads = MaxThreadsOf(entry, output.log);
+      if (record.max_tabled_threads != 0) record.code.tabled = {file, entry};
+    }
+    return absl::OkStatus();
+  }
+
+  const Unit& unit_;
+  CompileRunner& runner_;
+  FileCache& cache_;
+  BuiltUnit built_;
+};
+
+}  // namespace
+
+std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
+                                         Toolchain toolchain) {
+  const bool on_cpu = toolchain == Toolchain::kHost;
+  if (std::holds_alternative<GlobalKernel>(kernel.code)) return {"min_max.h", "signature.h"};
+  std::vector<std::string_view> preludes = {"min_max.h", on_cpu ? "cpu/loops.h" : "cuda/loops.h"};
+  const auto mentions_type = [&](std::string_view part) {
+    return std::ranges::any_of(mentions.names, [&](std::string_view name) {
+      return name.contains(part) && (name.starts_with("__") || name == part);
+    });
+  };
+  const bool has_half = mentions_type("half");
+  const bool has_bfloat = mentions_type("bfloat16");
+  if (has_half) preludes.emplace_back(on_cpu ? "cpu/half.h" : "<cuda_fp16.h>");
+  if (has_bfloat) preludes.emplace_back(on_cpu ? "cpu/half.h" : "<cuda_bf16.h>");
+  if (has_half || has_bfloat) preludes.emplace_back("mixed_half.h");
+  if (mentions.names.contains("weft")) preludes.insert(preludes.end(), {"complex.h", "random.h"});
+  return preludes;
+}
+
+absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, CompileRunner& runner, FileCache& cache) {
+  return UnitBuilder(unit, runner, cache).Build();
+}
+
+}  // namespace weft
