@@ -32,4 +32,14 @@ inline std::string NotPositiveDefinite(int64_t order) {
                       order - 1, "\n  check the triangle that uplo names, and look for NaNs");
 }
 
+inline std::string BadRowStart(const CallSpec& spec) {
+  return absl::StrCat("spmv's matrix is malformed: row_start must rise from 0 to ", spec.k,
+                      ", the number of entries");
+}
+
+inline std::string BadColumn(const CallSpec& spec) {
+  return absl::StrCat("spmv's matrix has a column outside [0, ", spec.n, ")\n  ",
+                      spec.trans_a ? "y" : "x", " needs an element for each column");
+}
+
 }  // namespace weft

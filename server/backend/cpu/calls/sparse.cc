@@ -1,17 +1,11 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "absl/strings/str_cat.h"
 #include "server/backend/calls/common.h"
 #include "server/backend/cpu/calls/routines.h"
 
 namespace weft::cpu {
 namespace {
-
-template <typename... Parts>
-absl::Status Malformed(const Parts&... parts) {
-  return absl::FailedPreconditionError(absl::StrCat("spmv's CSR matrix is malformed: ", parts...));
-}
 
 template <typename T, typename Index>
 absl::Status Spmv(const Call& call) {
@@ -25,17 +19,14 @@ absl::Status Spmv(const Call& call) {
 
   if (row_start[0] != 0 || row_start[spec.m] != spec.k ||
       !std::is_sorted(row_start, row_start + spec.m + 1)) {
-    return Malformed("row_start must rise from 0 to ", spec.k, ", the number of entries");
+    return absl::FailedPreconditionError(BadRowStart(spec));
   }
   Scale<T>(y, ExtentOfY(spec), call.beta);
   for (int64_t row = 0; row < spec.m; ++row) {
     T sum = 0;
     for (int64_t entry = row_start[row]; entry < row_start[row + 1]; ++entry) {
       const int64_t at = column[entry];
-      if (at < 0 || at >= spec.n) {
-        return Malformed("row ", row, " has an entry in column ", at, ", but ",
-                         spec.trans_a ? "y" : "x", " has ", spec.n, " elements");
-      }
+      if (at < 0 || at >= spec.n) return absl::FailedPreconditionError(BadColumn(spec));
       if (spec.trans_a) {
         y[at] += alpha * value[entry] * x[row];
       } else {

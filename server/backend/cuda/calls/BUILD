@@ -1,15 +1,59 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools:embed.bzl", "embed_files")
 
 package(default_visibility = ["//:server_users"])
 
+COMPILER = "//server/backend/cuda/device:compile_to_ptx"
+
+MODULES = [
+    "matrices",
+    "scan",
+    "sort",
+]
+
+[genrule(
+    name = module + "_ptx",
+    srcs = [
+        module + ".cu",
+        "kernel.cuh",
+        "kernel_arguments.h",
+    ],
+    outs = [module + ".ptx"],
+    cmd = "$(execpath {}) $(execpath {}.cu) $@".format(COMPILER, module),
+    tools = [COMPILER],
+) for module in MODULES]
+
+embed_files(
+    name = "ptx",
+    srcs = [module + ".ptx" for module in MODULES],
+    function = "CallPtx",
+)
+
 cc_library(
     name = "calls",
-    srcs = ["calls.cc"],
+    srcs = [
+        "blas.cc",
+        "calls.cc",
+        "capture.cc",
+        "fft.cc",
+        "kernel_arguments.h",
+        "kernels.cc",
+        "kernels.h",
+        "library.cc",
+        "library.h",
+        "potrf.cc",
+        "recorders.h",
+        "sequences.cc",
+        "spmv.cc",
+    ],
     hdrs = ["calls.h"],
     deps = [
+        ":ptx",
         "//core/plan",
         "//server/backend:call_addresses",
+        "//server/backend/calls:common",
         "//server/backend/cuda:gpu",
+        "//server/backend/cuda/include:capture",
         "//server/compile:code",
     ],
 )

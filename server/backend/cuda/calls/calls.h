@@ -25,7 +25,7 @@ class Recorder {
   struct Operands {
     CallAddresses call;          // For a CallStep.
     std::string_view arguments;  // For a CaptureStep, with its patches filled in.
-    // For potrf, device memory. What the step leaves there is 0 or else fails the job.
+    // If MayFail(), device memory. What the step leaves there is 0 or else fails the job.
     int32_t* failure = nullptr;
   };
 
@@ -34,8 +34,9 @@ class Recorder {
   // The stream is capturing, in relaxed mode. This is called again when the operands change.
   virtual absl::Status Record(CUstream stream, const Operands& operands) = 0;
 
-  // What a nonzero failure word means.
-  virtual std::string Explain(int32_t failure) const = 0;
+  // Whether it needs a failure word, and what a nonzero one means.
+  virtual bool MayFail() const { return false; }
+  virtual std::string Explain(int32_t /*failure*/) const { return ""; }
 };
 
 // Nothing is capturing during these. Their arguments outlive the recorder.

@@ -1,0 +1,82 @@
+// What the math libraries leave undone.
+
+#include "kernel.cuh"
+
+namespace weft::cuda {
+
+struct F16 {
+  __device__ explicit F16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  __device__ explicit operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+
+  unsigned short bits;
+};
+
+// The oldest GPUs have no instruction for this. It rounds to the nearest, and ties to even.
+struct Bf16 {
+  __device__ explicit Bf16(float value) {
+    const unsigned wide = __float_as_uint(value);
+    bits = value != value ? 0x7fff : (wide + 0x7fff + (wide >> 16) % 2) >> 16;
+  }
+  __device__ explicit operator float() const { return __uint_as_float(unsigned{bits} << 16); }
+
+  unsigned short bits;
+};
+
+template <typename T, typename Factor>
+__device__ void Scale(const ScaleArguments& a) {
+  T* values = static_cast<T*>(a.values);
+  const Factor factor = a.factor_at ? *static_cast<const Factor*>(a.factor_at) : Factor(a.factor);
+  const long step = long{gridDim.x} * kCallThreads;
+  for (long i = long{blockIdx.x} * kCallThreads + threadIdx.x; i < a.count; i += step) {
+    if (a.triangle_order != 0) {
+      const long row = i / a.triangle_order;
+      const long column = i % a.triangle_order;
+      if (a.upper ? column < row : column > row) continue;
+    }
+    values[i] = T(factor == 0 ? Factor(0) : factor * Factor(values[i]));
+  }
+}
+
+template <typename T>
+__device__ void CheckDiagonal(const DiagonalArguments& a) {
+  __shared__ int first;
+  if (threadIdx.x == 0) first = a.order;
+  __syncthreads();
+  for (long i = threadIdx.x; i < a.order; i += kCallThreads) {
+    if (!(static_cast<const T*>(a.matrix)[i * a.order + i] > 0)) atomicMin(&first, int(i));
+  }
+  __syncthreads();
+  if (threadIdx.x == 0 && first < a.order && *a.failure == 0) *a.failure = first + 1;
+}
+
+template <typename Index>
+__device__ void CheckCsr(const CsrArguments& a) {
+  const Index* row_start = static_cast<const Index*>(a.row_start);
+  const Index* column = static_cast<const Index*>(a.column);
+  const long first = long{blockIdx.x} * kCallThreads + threadIdx.x;
+  const long step = long{gridDim.x} * kCallThreads;
+  int failure = 0;
+  for (long i = first; i < a.entries; i += step) {
+    if (column[i] < 0 || column[i] >= a.columns) failure = kBadColumn;
+  }
+  for (long i = first; i < a.rows; i += step) {
+    if (row_start[i] > row_start[i + 1]) failure = kBadRowStart;
+  }
+  if (first == 0 && (row_start[0] != 0 || row_start[a.rows] != a.entries)) failure = kBadRowStart;
+  if (failure != 0) atomicMax(a.failure, failure);
+}
+
+WEFT_KERNEL(scale_f16, ScaleArguments, Scale<F16, float>)
+WEFT_KERNEL(scale_bf16, ScaleArguments, Scale<Bf16, float>)
+WEFT_KERNEL(scale_f32, ScaleArguments, Scale<float, float>)
+WEFT_KERNEL(scale_f64, ScaleArguments, Scale<double, double>)
+WEFT_KERNEL(check_diagonal_f32, DiagonalArguments, CheckDiagonal<float>)
+WEFT_KERNEL(check_diagonal_f64, DiagonalArguments, CheckDiagonal<double>)
+WEFT_KERNEL(check_csr_i32, CsrArguments, CheckCsr<int>)
+WEFT_KERNEL(check_csr_i64, CsrArguments, CheckCsr<long>)
+
+}  // namespace weft::cuda
