@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:server_users"])
 
@@ -49,5 +49,20 @@ cc_library(
         ":channel",
         "@env//:boost_headers",
         "@env//:cereal",
+    ],
+)
+
+cc_test(
+    name = "base_test",
+    srcs = [
+        "channel_test.cc",
+        "subprocess_test.cc",
+    ],
+    deps = [
+        ":archive",
+        ":channel",
+        ":mapping",
+        ":subprocess",
+        "@env//:gtest_main",
     ],
 )

@@ -61,6 +61,7 @@ class Spawner {
 struct ChildSetup {
   const Subprocess::Options& options;
   std::vector<char*> argv;
+  std::vector<char*> environment;
   std::vector<int> descriptors;  // What the child's 0, 1, 2... are to be.
   pid_t parent = getpid();
   int error = 0;
@@ -92,7 +93,7 @@ struct ChildSetup {
 
 int RunChild(void* argument) {
   auto& setup = *static_cast<ChildSetup*>(argument);
-  if (setup.Prepare()) execvp(setup.argv[0], setup.argv.data());
+  if (setup.Prepare()) execvpe(setup.argv[0], setup.argv.data(), setup.environment.data());
   setup.error = errno;
   _exit(127);
 }
@@ -127,6 +128,14 @@ absl::StatusOr<Subprocess> Subprocess::Spawn(const Options& options) {
     setup.argv.push_back(const_cast<char*>(word.c_str()));
   }
   setup.argv.push_back(nullptr);
+  // The first of a name is the one that counts.
+  for (const std::string& variable : options.environment) {
+    setup.environment.push_back(const_cast<char*>(variable.c_str()));
+  }
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    setup.environment.push_back(*variable);
+  }
+  setup.environment.push_back(nullptr);
 
   std::vector<char> stack(kChildStackBytes);
   int pid = -1;

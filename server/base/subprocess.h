@@ -26,6 +26,7 @@ class Subprocess {
     std::vector<int> inherited;
     int output = STDOUT_FILENO;
     int errors = STDERR_FILENO;
+    std::vector<std::string> environment;        // NAME=VALUE, over this process's.
     std::string directory;                       // Empty for this process's.
     std::vector<std::pair<int, rlim_t>> limits;  // As for setrlimit.
   };

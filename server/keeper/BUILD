@@ -40,3 +40,15 @@ cc_binary(
         "@env//:spdlog",
     ],
 )
+
+cc_test(
+    name = "keeper_test",
+    srcs = ["keeper_test.cc"],
+    data = [":weft-keeper"],
+    tags = ["gpu"],
+    deps = [
+        ":keeper",
+        "//server/base:mapping",
+        "@env//:gtest_main",
+    ],
+)

@@ -58,3 +58,17 @@ cc_binary(
         "@env//:spdlog",
     ],
 )
+
+cc_test(
+    name = "worker_test",
+    srcs = [
+        "jobs_test.cc",
+        "loops_test.cc",
+        "steps_test.cc",
+    ],
+    tags = ["gpu"],
+    deps = [
+        "//server/worker/testing:rig",
+        "@env//:gtest_main",
+    ],
+)

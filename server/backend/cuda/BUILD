@@ -34,5 +34,46 @@ cc_library(
     name = "cuda",
     srcs = ["cuda_backend.cc"],
     hdrs = ["cuda_backend.h"],
-    deps = ["//server/backend"],
+    deps = [
+        ":lane",
+        ":slabs",
+        "//server/backend",
+        "//server/base:mapping",
+    ],
+)
+
+cc_library(
+    name = "lane",
+    srcs = [
+        "controller.cc",
+        "controller.h",
+        "kernels.cc",
+        "kernels.h",
+        "lane.cc",
+        "lane_stream.cc",
+        "lane_stream.h",
+        "machine.cc",
+        "memory_nodes.cc",
+        "node.cc",
+        "node.h",
+        "recorded_node.cc",
+        "segment_graph.cc",
+        "segment_graph.h",
+        "tables.cc",
+        "tables.h",
+    ],
+    hdrs = [
+        "lane.h",
+        "machine.h",
+    ],
+    deps = [
+        ":gpu",
+        "//server/backend",
+        "//server/backend:bound_plan",
+        "//server/backend:program",
+        "//server/backend/cpu:step_runner",
+        "//server/backend/cuda/calls",
+        "//server/backend/cuda/device:abi",
+        "//server/backend/cuda/device:ptx",
+    ],
 )

@@ -20,7 +20,8 @@
   X(cuMemHostAlloc) X(cuMemHostRegister) X(cuMemHostUnregister)                                  \
   X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) X(cuMemUnmap)  \
   X(cuMemcpyAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD8Async) X(cuModuleGetFunction)                \
-  X(cuModuleGetGlobal) X(cuModuleLoad) X(cuModuleLoadData) X(cuModuleUnload)                     \
+  X(cuModuleGetGlobal) X(cuModuleLoadData) X(cuModuleLoadDataEx) X(cuModuleUnload)               \
+  X(cuOccupancyMaxPotentialClusterSize)                                                          \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuStreamBeginCapture) X(cuStreamCreate)       \
   X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies)                                 \
   X(cuThreadExchangeStreamCaptureMode)                                                           \

@@ -1,0 +1,246 @@
+#include "server/backend/cuda/lane.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/backend/cuda/segment_graph.h"
+
+namespace weft::cuda {
+namespace {
+
+// In pinned memory.
+struct Words {
+  device::U64 failure;
+  uint32_t mark;
+};
+
+class CudaLane final : public Lane {
+ public:
+  CudaLane(Machine& machine, std::shared_ptr<const Executable> executable, PinnedMemory words)
+      : executable_(std::move(executable)),
+        plan_(executable_->plan),
+        words_(std::move(words)),
+        lane_(machine, *executable_, &this->words().failure),
+        controllers_(plan_.segments.size()),
+        graphs_(plan_.program.size()),
+        graph_of_step_(lane_.bound.step_count()),
+        stream_(machine.At(Place::kHost)) {}
+
+  absl::Status Load() {
+    for (uint32_t id = 0; id < lane_.bound.step_count(); ++id) {
+      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Node> node, MakeNode(lane_, BoundStepId{id}));
+      nodes_.push_back(std::move(node));
+    }
+    // The device's copy of a graph is not updated in stream order.
+    pipelines_ = !plan_.device_launch && !MayFail(0, plan_.program.size());
+    for (size_t i = 0; i < plan_.segments.size(); ++i) {
+      if (!FitsConditionalNodes(plan_.segments[i])) continue;
+      controllers_[i] = std::make_unique<Controller>(
+          lane_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
+    }
+    for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
+    return stream_.Anywhere().status();
+  }
+
+  bool Pipelines() const override { return pipelines_; }
+
+  absl::Status Bind(std::span<const RegionBinding> changed, std::string_view parameters) override {
+    lane_.bound.Bind(changed, parameters);
+    WEFT_RETURN_IF_ERROR(ApplyChanges());
+    if (std::exchange(built_, true)) return absl::OkStatus();
+    for (size_t i = 0; i < plan_.segments.size(); ++i) WEFT_RETURN_IF_ERROR(BuildSegment(i));
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const Position& at) override {
+    lane_.bound.BindCounters(at.next, at.counters);
+    return Launch(at.next);
+  }
+
+  absl::Status Fetch(BufferId buffer) override {
+    const Gpu& gpu = lane_.machine.At(plan_.PlaceOf(buffer));
+    fetched_bytes_ = plan_.buffers[buffer].bytes;
+    if (fetched_bytes_ > fetch_capacity_) {
+      WEFT_ASSIGN_OR_RETURN(fetched_, AllocatePinned(gpu, fetched_bytes_));
+      fetch_capacity_ = fetched_bytes_;
+    }
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.On(gpu));
+    return WEFT_CU(cuMemcpyAsync, DevicePointer(fetched_.get()),
+                   DevicePointer(lane_.bound.AddressOf(buffer)), fetched_bytes_, stream);
+  }
+
+  absl::Status Store(uint32_t* word, uint32_t value) override {
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.Anywhere());
+    return WEFT_CU(cuStreamWriteValue32, stream, DevicePointer(word), value, 0);
+  }
+
+  absl::Status WaitFor(Lane& other) override {
+    return stream_.WaitFor(static_cast<CudaLane&>(other).stream_);
+  }
+
+  absl::Status Mark() override { return Store(&words().mark, ++last_mark_); }
+
+  bool ReachedMark() override {
+    if (driver_ != nullptr) driver_->RenewLease();
+    return std::atomic_ref(words().mark) == last_mark_;
+  }
+
+  absl::Status Check() override { return stream_.Check(); }
+
+  std::string_view Fetched() const override { return {fetched_.get(), fetched_bytes_}; }
+
+  absl::Status Failure() override {
+    const uint64_t word = std::atomic_ref(words().failure);
+    if (word == 0) return absl::OkStatus();
+    const uint32_t step = word - 1;
+    const int32_t value = word >> 32;
+    if (step == device::kDeviceLaunchStep) {
+      return absl::InternalError(
+          absl::StrCat("the device couldn't launch the graph: CUDA error ", value));
+    }
+    return nodes_.at(step)->Explain(value);
+  }
+
+  bool CanDrive(uint32_t segment) const override { return controllers_[segment] != nullptr; }
+
+  absl::Status Drive(uint32_t index, const Position& from) override {
+    const Segment& segment = plan_.segments[index];
+    driver_ = controllers_[index].get();
+    WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *driver_, from.counters));
+    // Only now, since building the graph again changes its handles.
+    driver_->Prepare(from);
+    return Launch(segment.begin);
+  }
+
+  void AskToYield() override { driver_->AskToYield(); }
+  std::optional<EmittedValue> TakeEmit() override { return driver_->TakeEmit(); }
+  DriveResult Driven() const override { return driver_->Result(); }
+
+  LaneStats TakeStats() override { return std::exchange(stats_, {}); }
+
+ private:
+  Words& words() const { return *reinterpret_cast<Words*>(words_.get()); }
+
+  template <typename Test>
+  bool AnyNode(uint32_t begin, uint32_t end, const Test& test) const {
+    for (uint32_t i = lane_.bound.FirstStep(begin); i < lane_.bound.FirstStep(end); ++i) {
+      const BoundStepId id{i};
+      if (nodes_[id] != nullptr && test(*nodes_[id], lane_.bound.step(id))) return true;
+    }
+    return false;
+  }
+
+  bool MayFail(uint32_t begin, uint32_t end) const {
+    return AnyNode(begin, end, [](const Node& node, const Step&) { return node.MayFail(); });
+  }
+
+  bool FitsConditionalNodes(const Segment& segment) const {
+    return segment.driver && !plan_.device_launch &&
+           !AnyNode(segment.begin, segment.end, [&](const Node& node, const Step& step) {
+             return node.RunsOnHost() ||
+                    &lane_.machine.At(step.place) != &lane_.machine.At(*segment.driver);
+           });
+  }
+
+  absl::Status BuildSegment(size_t index) {
+    const Segment& segment = plan_.segments[index];
+    if (std::unique_ptr<Controller>& controller = controllers_[index]) {
+      const std::vector<int64_t> zeros(lane_.counter_count);
+      WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *controller, zeros));
+      const absl::Status status = BuildGraph(segment.begin, segment.end, controller.get());
+      if (status.ok() || absl::IsAborted(status)) return status;
+      spdlog::info("the worker follows a segment that the device can't: {}", status.message());
+      std::fill(graph_of_step_.begin() + lane_.bound.FirstStep(segment.begin),
+                graph_of_step_.begin() + lane_.bound.FirstStep(segment.end), nullptr);
+      graphs_[segment.begin].reset();
+      controller.reset();
+    }
+    for (uint32_t at = segment.begin; at < segment.end; ++at) {
+      if (std::holds_alternative<instruction::Run>(plan_.program[at])) {
+        WEFT_RETURN_IF_ERROR(BuildGraph(at, at + 1, nullptr));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BuildGraph(uint32_t begin, uint32_t end, Controller* controller) {
+    graphs_[begin] = std::make_unique<SegmentGraph>(lane_, nodes_, begin, end, controller);
+    std::fill(graph_of_step_.begin() + lane_.bound.FirstStep(begin),
+              graph_of_step_.begin() + lane_.bound.FirstStep(end), graphs_[begin].get());
+    return graphs_[begin]->BuildIfNeeded(stats_);
+  }
+
+  absl::Status BindLiveCounters(const Segment& segment, const Controller& controller,
+                                std::span<const int64_t> counters) {
+    for (uint32_t at = segment.begin; at < segment.end; ++at) {
+      lane_.bound.BindCounters(at, counters, controller.live_counters());
+    }
+    return ApplyChanges();
+  }
+
+  // Brings nodes and the host's image of the tables up to date with the bound plan.
+  absl::Status ApplyChanges() {
+    const std::vector<BoundPlan::Change> changes = lane_.bound.TakeChanges();
+    std::vector<BoundStepId> described;
+    for (const BoundPlan::Change& change : changes) {
+      Node* node = nodes_[change.step].get();
+      if (node == nullptr) continue;
+      const bool differs = node->Absorb(change);
+      if (graph_of_step_[change.step] == nullptr) continue;
+      if (differs) {
+        described.push_back(change.step);
+      } else {
+        ++stats_.nodes_updated;
+      }
+    }
+    for (const BoundStepId id : described) {
+      WEFT_RETURN_IF_ERROR(graph_of_step_[id]->Update(id, stats_));
+    }
+    for (const BoundStepId id : described) {
+      WEFT_RETURN_IF_ERROR(graph_of_step_[id]->BuildIfNeeded(stats_));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Launch(uint32_t instruction) {
+    WEFT_RETURN_IF_ERROR(ApplyChanges());
+    for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Upload(stream_));
+    return graphs_[instruction]->Launch(stream_);
+  }
+
+  const std::shared_ptr<const Executable> executable_;
+  const Plan& plan_;
+  PinnedMemory words_;
+  LaneContext lane_;
+  Nodes nodes_;
+  std::vector<std::unique_ptr<Controller>> controllers_;  // By segment.
+  std::vector<std::unique_ptr<SegmentGraph>> graphs_;     // By their first instruction.
+  IdVector<BoundStepId, SegmentGraph*> graph_of_step_;
+  LaneStream stream_;
+
+  bool pipelines_ = false;
+  bool built_ = false;
+  Controller* driver_ = nullptr;  // That of the last Drive.
+  uint32_t last_mark_ = 0;
+  PinnedMemory fetched_;
+  uint64_t fetched_bytes_ = 0;
+  uint64_t fetch_capacity_ = 0;
+  LaneStats stats_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Lane>> MakeLane(Machine& machine,
+                                               std::shared_ptr<const Executable> executable) {
+  WEFT_ASSIGN_OR_RETURN(PinnedMemory words,
+                        AllocatePinned(machine.At(Place::kHost), sizeof(Words)));
+  auto lane = std::make_unique<CudaLane>(machine, std::move(executable), std::move(words));
+  WEFT_RETURN_IF_ERROR(lane->Load());
+  return lane;
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/graph/place.h"
+#include "server/backend/cuda/gpu.h"
+
+namespace weft::cuda {
+
+// A worker's GPUs, and what its lanes share on them.
+class Machine {
+ public:
+  using Module = std::shared_ptr<CUmod_st>;
+
+  // `ordinals` has the GPU of each device.
+  static absl::StatusOr<std::unique_ptr<Machine>> Open(std::span<const int> ordinals);
+
+  // For the host, the first device's.
+  const Gpu& At(Place place) const;
+  // The other GPUs that can reach a GPU's memory.
+  absl::StatusOr<std::vector<const Gpu*>> PeersOf(const Gpu& gpu) const;
+
+  // With `own_variables` it is loaded anew.
+  absl::StatusOr<Module> Load(const Gpu& gpu, const std::string& path, bool own_variables);
+  // A kernel of device/MODULE.cu.
+  absl::StatusOr<CUfunction> BuiltIn(const Gpu& gpu, std::string_view module, const char* name);
+  absl::StatusOr<CUstream> CaptureStream(const Gpu& gpu);
+
+ private:
+  std::map<int, std::unique_ptr<Gpu>> gpus_;
+  std::vector<const Gpu*> devices_;
+  std::map<std::pair<const Gpu*, std::string>, std::weak_ptr<CUmod_st>> modules_;
+  std::map<std::pair<const Gpu*, std::string>, Module> built_in_;
+  std::map<const Gpu*, Owned<CUstream>> capture_streams_;
+};
+
+// For a driver's error that a tenant's code or launch is the cause of.
+absl::Status AsRefusal(const absl::Status& status, std::string_view what);
+
+}  // namespace weft::cuda

@@ -1,0 +1,165 @@
+#include "server/backend/cuda/node.h"
+
+#include <atomic>
+#include <vector>
+
+#include "server/backend/program.h"
+
+namespace weft::cuda {
+namespace {
+
+class KernelNode : public Node {
+ public:
+  KernelNode(CUfunction function, const LaunchShape& shape) : function_(function), shape_(shape) {}
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    parameters = KernelParameters(function_, shape_, arguments_.data());
+    return absl::OkStatus();
+  }
+
+  absl::Status SetAttributes(CUgraphNode node) override {
+    if (shape_.cooperative) {
+      const CUlaunchAttributeValue value = {.cooperative = 1};
+      WEFT_RETURN_IF_ERROR(
+          WEFT_CU(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &value));
+    }
+    if (shape_.cluster == Dim3{}) return absl::OkStatus();
+    const CUlaunchAttributeValue value = {
+        .clusterDim = {shape_.cluster.x, shape_.cluster.y, shape_.cluster.z}};
+    return WEFT_CU(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                   &value);
+  }
+
+  // It must stay where it is.
+  void AddArgument(const void* argument) { arguments_.push_back(const_cast<void*>(argument)); }
+
+ private:
+  CUfunction function_;
+  const LaunchShape& shape_;
+  std::vector<void*> arguments_;
+};
+
+class TabledNode final : public KernelNode {
+ public:
+  TabledNode(CUfunction function, const LaunchStep& launch, std::string_view table, Tables& tables)
+      : KernelNode(function, launch.shape),
+        table_(table),
+        tables_(tables),
+        offset_(tables.Reserve(table.size())),
+        row_bytes_(table.size() / launch.rows) {
+    tables_.Write(offset_, table_);
+    AddArgument(&address_);
+    AddArgument(&row_bytes_);
+  }
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    address_ = tables_.AddressOf(offset_);
+    return KernelNode::Describe(parameters);
+  }
+
+  bool Absorb(const BoundPlan::Change& change) override {
+    if (change.begin < change.end) {
+      tables_.Write(offset_ + change.begin, table_.substr(change.begin, change.end - change.begin));
+    }
+    return false;
+  }
+
+ private:
+  std::string_view table_;
+  Tables& tables_;
+  uint64_t offset_;
+  const char* address_ = nullptr;
+  uint32_t row_bytes_;
+};
+
+// It reads the bound plan as it runs, which is one reason why its lane doesn't pipeline.
+class HostNode final : public Node {
+ public:
+  HostNode(LaneContext& lane, BoundStepId id) : lane_(lane), id_(id) {}
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    parameters.type = CU_GRAPH_NODE_TYPE_HOST;
+    parameters.host = {[](void* node) { static_cast<HostNode*>(node)->Run(); }, this};
+    return absl::OkStatus();
+  }
+  bool Absorb(const BoundPlan::Change&) override { return false; }
+  bool RunsOnHost() const override { return true; }
+  bool MayFail() const override { return true; }
+  absl::Status Explain(int32_t) const override { return failure_; }
+
+ private:
+  void Run() {
+    const std::atomic_ref word(*lane_.failure_word);
+    if (word != 0) return;
+    failure_ = lane_.host_runner.Run(id_);
+    device::U64 none = 0;
+    if (!failure_.ok()) word.compare_exchange_strong(none, Number(id_) + 1);
+  }
+
+  LaneContext& lane_;
+  BoundStepId id_;
+  absl::Status failure_;
+};
+
+absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(LaneContext& lane, BoundStepId id) {
+  const Step& step = lane.bound.step(id);
+  const auto& launch = std::get<LaunchStep>(step.action);
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function, lane.kernels.FunctionFor(launch, step.place));
+  if (launch.shape.grid.Volume() == 0) return nullptr;
+  const std::string_view arguments = lane.bound.arguments(id);
+  if (launch.rows > 0) {
+    return std::make_unique<TabledNode>(function, launch, arguments,
+                                        lane.TablesOn(lane.machine.At(step.place)));
+  }
+  auto node = std::make_unique<KernelNode>(function, launch.shape);
+  size_t at = 0;
+  for (const uint32_t bytes : lane.executable.code[launch.kernel].parameter_bytes) {
+    if (at + bytes > arguments.size()) {
+      return absl::InvalidArgumentError("its arguments are shorter than its kernel's parameters");
+    }
+    node->AddArgument(arguments.data() + at);
+    at += (bytes + kArgumentAlignment - 1) / kArgumentAlignment * kArgumentAlignment;
+  }
+  return node;
+}
+
+absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(LaneContext& lane, BoundStepId id) {
+  const auto& action = lane.bound.step(id).action;
+  if (std::holds_alternative<JoinStep>(action)) return nullptr;
+  if (std::holds_alternative<LaunchStep>(action)) return MakeKernelNode(lane, id);
+  if (std::holds_alternative<CallStep>(action) || std::holds_alternative<CaptureStep>(action)) {
+    return MakeRecordedNode(lane, id);
+  }
+  return MakeMemoryNode(lane, id);
+}
+
+bool NeedsTheCpu(const Step& step) {
+  if (step.place != Place::kHost || std::holds_alternative<JoinStep>(step.action)) return false;
+  const auto* copy = std::get_if<CopyStep>(&step.action);
+  return copy == nullptr || copy->rows.Count() > 1;
+}
+
+}  // namespace
+
+CUgraphNodeParams KernelParameters(CUfunction function, const LaunchShape& shape,
+                                   void** arguments) {
+  CUgraphNodeParams parameters = {};
+  parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
+  parameters.kernel = {function,      shape.grid.x,       shape.grid.y,
+                       shape.grid.z,  shape.block.x,      shape.block.y,
+                       shape.block.z, shape.shared_bytes, arguments};
+  return parameters;
+}
+
+absl::StatusOr<std::unique_ptr<Node>> MakeNode(LaneContext& lane, BoundStepId id) {
+  const Step& step = lane.bound.step(id);
+  if (NeedsTheCpu(step)) {
+    WEFT_RETURN_IF_ERROR(lane.host_runner.Prepare(id));
+    return std::make_unique<HostNode>(lane, id);
+  }
+  absl::StatusOr<std::unique_ptr<Node>> node = MakeDeviceNode(lane, id);
+  if (!node.ok()) return Blame(lane.bound.plan(), step, node.status());
+  return node;
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,173 @@
+#include "server/backend/cuda/segment_graph.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/backend/program.h"
+
+namespace weft::cuda {
+namespace {
+
+absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> after,
+                                    CUgraphNodeParams parameters) {
+  CUgraphNode node = nullptr;
+  WEFT_RETURN_IF_ERROR(
+      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), nullptr, after.size(), &parameters));
+  return node;
+}
+
+absl::StatusOr<Owned<CUgraphExec>> Instantiate(CUgraph graph, uint64_t flags) {
+  CUDA_GRAPH_INSTANTIATE_PARAMS parameters = {.flags = flags};
+  CUgraphExec executable = nullptr;
+  WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphInstantiateWithParams, &executable, graph, &parameters));
+  return Owned<CUgraphExec>(executable);
+}
+
+// Steps without a node leave nulls and repeats, which the driver refuses.
+void Tidy(std::vector<CUgraphNode>& nodes) {
+  absl::flat_hash_set<CUgraphNode> seen = {nullptr};
+  std::erase_if(nodes, [&](CUgraphNode node) { return !seen.insert(node).second; });
+}
+
+}  // namespace
+
+SegmentGraph::SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
+                           Controller* controller)
+    : lane_(lane),
+      nodes_(nodes),
+      begin_(begin),
+      first_step_(lane.bound.FirstStep(begin)),
+      controller_(controller),
+      from_device_(lane.bound.plan().device_launch),
+      handles_(lane.bound.FirstStep(end) - first_step_) {
+  if (controller != nullptr) gpu_ = &controller->gpu();
+  for (uint32_t i = 0; i < handles_.size() && gpu_ == nullptr; ++i) {
+    const BoundStepId id{first_step_ + i};
+    if (nodes[id] != nullptr) gpu_ = &lane.machine.At(lane.bound.step(id).place);
+  }
+}
+
+absl::Status SegmentGraph::BuildIfNeeded(LaneStats& stats) {
+  if (executable_ != nullptr || gpu_ == nullptr) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(graph_, MakeGraph(*gpu_));
+  if (controller_ != nullptr) {
+    WEFT_RETURN_IF_ERROR(controller_->BuildInto(
+        graph_.get(), [this](CUgraph body, uint32_t run) { return AddBlock(body, run); }));
+  } else {
+    WEFT_RETURN_IF_ERROR(AddBlock(graph_.get(), begin_).status());
+  }
+  WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
+  auto executable =
+      Instantiate(graph_.get(), from_device_ ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : 0);
+  if (!executable.ok()) {
+    return AsRefusal(executable.status(), from_device_
+                                              ? "CUDA can't launch this graph from the device"
+                                              : "CUDA can't run this graph");
+  }
+  executable_ = *std::move(executable);
+  ++stats.graphs_built;
+  return from_device_ ? BuildLauncher() : absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<CUgraphNode>> SegmentGraph::AddBlock(CUgraph graph, uint32_t run) {
+  const uint32_t first = lane_.bound.FirstStep(run);
+  const uint32_t count = lane_.bound.FirstStep(run + 1) - first;
+  const std::span<CUgraphNode> handles = std::span(handles_).subspan(first - first_step_, count);
+  std::vector<bool> followed(count);
+  std::vector<CUgraphNode> after;
+  for (uint32_t i = 0; i < count; ++i) {
+    after.clear();
+    for (const StepId earlier : lane_.bound.step(BoundStepId{first + i}).after) {
+      after.push_back(handles[Number(earlier)]);
+      followed[Number(earlier)] = true;
+    }
+    Tidy(after);
+    WEFT_ASSIGN_OR_RETURN(handles[i], AddStep(graph, BoundStepId{first + i}, after));
+  }
+  std::vector<CUgraphNode> ends;
+  for (uint32_t i = 0; i < count; ++i) {
+    if (!followed[i]) ends.push_back(handles[i]);
+  }
+  Tidy(ends);
+  if (ends.empty()) {
+    WEFT_ASSIGN_OR_RETURN(const CUgraphNode nothing, AddJoin(graph, {}, /*as_kernel=*/true));
+    ends.push_back(nothing);
+  }
+  return ends;
+}
+
+absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
+                                                  std::span<const CUgraphNode> after) {
+  if (nodes_[id] == nullptr) {
+    // A graph that is launched from the device may have no empty nodes.
+    if (after.size() > 1) return AddJoin(graph, after, /*as_kernel=*/from_device_);
+    return after.empty() ? nullptr : after.front();
+  }
+  CUgraphNodeParams parameters = {};
+  WEFT_RETURN_IF_ERROR(Describe(id, parameters));
+  const absl::StatusOr<CUgraphNode> node = AddNode(graph, after, parameters);
+  const absl::Status status = node.ok() ? nodes_[id]->SetAttributes(*node) : node.status();
+  WEFT_RETURN_IF_ERROR(
+      Blame(lane_.bound.plan(), lane_.bound.step(id), AsRefusal(status, "CUDA refuses it")));
+  return node;
+}
+
+absl::StatusOr<CUgraphNode> SegmentGraph::AddJoin(CUgraph graph, std::span<const CUgraphNode> after,
+                                                  bool as_kernel) {
+  CUgraphNodeParams parameters = {};
+  parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
+  if (as_kernel) {
+    WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
+                          lane_.machine.BuiltIn(*gpu_, "steps", "WeftNothing"));
+    parameters = KernelParameters(nothing, {}, nullptr);
+  }
+  return AddNode(graph, after, parameters);
+}
+
+absl::Status SegmentGraph::Describe(BoundStepId id, CUgraphNodeParams& parameters) {
+  const Step& step = lane_.bound.step(id);
+  WEFT_RETURN_IF_ERROR(lane_.machine.At(step.place).MakeCurrent());
+  return Blame(lane_.bound.plan(), step, nodes_[id]->Describe(parameters));
+}
+
+absl::Status SegmentGraph::BuildLauncher() {
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function,
+                        lane_.machine.BuiltIn(*gpu_, "launch", "WeftLaunch"));
+  device::DeviceLaunchArguments arguments = {executable_.get(),
+                                             {lane_.failure_word, device::kDeviceLaunchStep}};
+  void* pointer = &arguments;
+  WEFT_ASSIGN_OR_RETURN(const Owned<CUgraph> graph, MakeGraph(*gpu_));
+  WEFT_RETURN_IF_ERROR(AddNode(graph.get(), {}, KernelParameters(function, {}, &pointer)).status());
+  WEFT_ASSIGN_OR_RETURN(launcher_, Instantiate(graph.get(), 0));
+  uploaded_ = false;
+  return absl::OkStatus();
+}
+
+absl::Status SegmentGraph::Update(BoundStepId id, LaneStats& stats) {
+  if (executable_ == nullptr) return absl::OkStatus();
+  CUgraphNodeParams parameters = {};
+  WEFT_RETURN_IF_ERROR(Describe(id, parameters));
+  const absl::Status status = WEFT_CU(cuGraphExecNodeSetParams, executable_.get(),
+                                      handles_[Number(id) - first_step_], &parameters);
+  if (absl::IsAborted(status)) return status;
+  if (status.ok()) {
+    ++stats.nodes_updated;
+    uploaded_ = false;
+  } else {
+    ++stats.updates_refused;
+    executable_.reset();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SegmentGraph::Launch(LaneStream& lane_stream) {
+  if (gpu_ == nullptr) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(*gpu_));
+  if (!from_device_) return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
+  if (!std::exchange(uploaded_, true)) {
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphUpload, executable_.get(), stream));
+  }
+  return WEFT_CU(cuGraphLaunch, launcher_.get(), stream);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/backend/cuda/controller.h"
+#include "server/backend/cuda/lane_stream.h"
+#include "server/backend/cuda/node.h"
+
+namespace weft::cuda {
+
+using Nodes = IdVector<BoundStepId, std::unique_ptr<Node>>;
+
+// The CUDA graph of instructions [begin, end): one Run, or with a controller a whole segment.
+class SegmentGraph {
+ public:
+  SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
+               Controller* controller);
+
+  // Builds it, or builds it again after an update that the driver refused.
+  absl::Status BuildIfNeeded(LaneStats& stats);
+  // For a step whose node has a new description.
+  absl::Status Update(BoundStepId id, LaneStats& stats);
+  absl::Status Launch(LaneStream& stream);
+
+ private:
+  absl::StatusOr<std::vector<CUgraphNode>> AddBlock(CUgraph graph, uint32_t run);
+  absl::StatusOr<CUgraphNode> AddStep(CUgraph graph, BoundStepId id,
+                                      std::span<const CUgraphNode> after);
+  absl::StatusOr<CUgraphNode> AddJoin(CUgraph graph, std::span<const CUgraphNode> after,
+                                      bool as_kernel);
+  absl::Status Describe(BoundStepId id, CUgraphNodeParams& parameters);
+  absl::Status BuildLauncher();
+
+  LaneContext& lane_;
+  const Nodes& nodes_;
+  uint32_t begin_;
+  uint32_t first_step_;
+  Controller* controller_;
+  bool from_device_;
+  const Gpu* gpu_ = nullptr;  // Where it is launched; null if it has nothing to do.
+
+  std::vector<CUgraphNode> handles_;  // Of each step's node, or of the one that stands for it.
+  Owned<CUgraph> graph_;
+  Owned<CUgraphExec> executable_;
+  Owned<CUgraphExec> launcher_;  // For a launch from the device.
+  bool uploaded_ = false;
+};
+
+}  // namespace weft::cuda

@@ -1,0 +1,165 @@
+// The order of jobs, and how they end.
+#include "server/worker/testing/rig.h"
+
+namespace weft::test {
+namespace {
+
+using enum absl::StatusCode;
+using testing::HasSubstr;
+
+constexpr Place kHost = Place::kHost;
+constexpr ParameterId kFirst{0};
+
+class Jobs : public WorkerTest {
+ protected:
+  // Its jobs add their parameter to `from`.
+  LaneId Adder(const Instance& to, const Instance& from) {
+    Sketch s;
+    s.Run({s.LaunchRows("Add", {{s.Buffer(to), s.Buffer(from), kFirst}})});
+    return Load(s);
+  }
+
+  LaneId Awaiter(std::optional<std::string> then_fail = std::nullopt) {
+    Sketch s;
+    s.Add(instruction::Await{"go"});
+    if (then_fail) s.Add(instruction::Fail{s.Problem(*then_fail)});
+    return Load(s);
+  }
+};
+WEFT_ON_CPU_AND_CUDA(Jobs);
+
+TEST_P(Jobs, PipelinedJobsKeepTheirOwnParametersAndTheirOrder) {
+  const Instance x = Allocate(Device(0)), y = Allocate(Device(0));
+  const LaneId lanes[] = {Adder(y, x), Adder(x, y)};
+  constexpr int kJobs = 1000;
+  std::vector<Ticket> after;
+  for (int i = 0; i < kJobs; ++i) after = {Start(lanes[i % 2], {{i}, {}, after})};
+
+  for (uint64_t i = 0; i < kJobs; ++i) {
+    const auto finished = Finish();
+    ASSERT_THAT(finished, Succeeded());
+    ASSERT_EQ(finished.ticket, Ticket{i});
+  }
+  EXPECT_EQ(Value(x), kJobs * (kJobs - 1) / 2);
+}
+
+TEST_P(Jobs, LanesOverlapAndQueuedJobsCannotBeCancelled) {
+  const Instance gate = Allocate(kHost), x = Allocate(Device(0)), y = Allocate(Device(0));
+  Sketch s;
+  s.Run({s.Launch("Wait", {0, s.Buffer(gate), cuda() ? 3'000'000 : INT64_MAX})});
+  const LaneId waiter = Load(s), behind = Adder(x, x), beside = Adder(y, y);
+  // Making a lane may wait for the device.
+  Set(gate, 1);
+  for (const LaneId lane : {waiter, behind, beside}) Run(lane, {{0}});
+  Set(gate, 0);
+
+  const Ticket waiting = Start(waiter);
+  const Ticket queued = Start(behind, {{5}, {}, {waiting}});
+  EXPECT_THAT(Run(beside, {{1}}), Succeeded());
+  Send(to_worker::Cancel{queued});
+  EXPECT_THAT(Run(beside, {{1}}), Succeeded());
+  EXPECT_EQ(Progress(queued), 0);
+  Set(gate, 1);
+
+  EXPECT_EQ(Finish().ticket, waiting);
+  EXPECT_THAT(Finish(), Succeeded());
+  EXPECT_EQ(Value(x), 5);
+}
+
+TEST_P(Jobs, ThoseBehindAFailureAreDroppedInSilence) {
+  const Instance x = Allocate(Device(0));
+  const LaneId lane = Adder(x, x);
+  const Ticket failing = Start(Awaiter("it went wrong"));
+  Start(lane, {{1}, {}, {failing}});
+  const Ticket in_its_lane = Start(lane, {{10}});
+  const Ticket indirect = Start(AnotherLane(lane), {{100}, {}, {in_its_lane}});
+  Next<from_worker::Awaiting>();
+  Send(to_worker::Wake{failing});
+  EXPECT_THAT(Finish(), FailedWith(kFailedPrecondition, "it went wrong"));
+  Start(AnotherLane(lane), {{1000}, {}, {indirect}});
+  Start(lane, {{10'000}});
+
+  EXPECT_THAT(Run(AnotherLane(lane), {{100'000}}), Succeeded());
+  RoundTrip();
+  EXPECT_THAT(unread(), testing::IsEmpty());
+  EXPECT_EQ(Value(x), 100'000);
+}
+
+TEST_P(Jobs, CancellingAWaitingJobLeavesTheOneBeforeIt) {
+  const LaneId lane = Awaiter();
+  const Ticket first = Start(lane), second = Start(lane);
+  Start(lane);
+  Next<from_worker::Awaiting>();
+
+  Send(to_worker::Cancel{second});
+  const auto cancelled = Finish();
+  Send(to_worker::DropLane{lane});
+  Send(to_worker::Wake{first});
+
+  EXPECT_THAT(cancelled, FailedWith(kCancelled, "cancelled"));
+  EXPECT_EQ(cancelled.ticket, second);
+  EXPECT_FALSE(cancelled.started);
+  EXPECT_THAT(Finish(), Succeeded());
+  RoundTrip();
+  EXPECT_THAT(unread(), testing::IsEmpty());
+}
+
+TEST_P(Jobs, EachStageIsCommittedInMemoryAndByMessage) {
+  for (const bool stops : {false, true}) {
+    const Instance x = Allocate(Device(0));
+    Sketch s;
+    const Step add = s.Launch("Add", {s.Buffer(x), s.Buffer(x), 1});
+    s.Run({add});
+    s.Add(instruction::Commit{});
+    if (stops) s.Add(instruction::Await{"never"});
+    s.Run({add});
+    const Ticket ticket = Start(Load(s));
+
+    EXPECT_EQ(Next<from_worker::Committed>().ticket, ticket);
+    if (stops) Send(to_worker::Cancel{ticket});
+    const auto finished = Finish();
+
+    EXPECT_EQ(finished.code, static_cast<int>(stops ? kCancelled : kOk));
+    EXPECT_EQ(finished.started, !stops);
+    EXPECT_EQ(Progress(ticket), stops ? 1 : 2);
+    EXPECT_EQ(Value(x), stops ? 1 : 2);
+  }
+}
+
+TEST_P(Jobs, DataOutlivesAWorkerThatAnAssertKills) {
+  const Instance x = Allocate(Device(0));
+  const LaneId adder = Adder(x, x);
+  EXPECT_THAT(Run(adder, {{42}}), Succeeded());
+  Sketch s;
+  s.Run({s.Launch("Assert", {})});
+  const Ticket faulty = Start(Load(s));
+  const Ticket behind = Start(adder, {{1000}, {}, {faulty}});
+
+  EXPECT_THAT(Next<from_worker::Dying>().cause, HasSubstr("assert"));
+  EXPECT_EQ(worker().Wait().Describe(), "exited with code 1");
+  EXPECT_EQ(Progress(faulty) + Progress(behind), 0);
+
+  StartWorker();
+  EXPECT_THAT(Run(Adder(x, x), {{1}}), Succeeded());
+  EXPECT_EQ(Value(x), 43);
+}
+
+TEST_P(Jobs, ACrashOnTheHostNamesItsTaskAndSignal) {
+  Sketch s;
+  s.Run({s.Launch("Crash", {}, kHost)});
+  Start(Load(s));
+
+  EXPECT_EQ(Next<from_worker::Dying>().cause, "job.yaml:7: task \"Crash\" crashed with SIGSEGV");
+}
+
+TEST_P(Jobs, TheWorkerEndsWhenItsChannelCloses) {
+  Start(Awaiter());
+  Next<from_worker::Awaiting>();
+
+  CloseChannel();
+
+  EXPECT_TRUE(worker().Wait().ok());
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,1 @@
+#include "server/worker/testing/kernels.cu"

@@ -1,0 +1,166 @@
+#include "server/worker/testing/rig.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+
+namespace weft::test {
+namespace {
+
+constexpr int kPatienceMilliseconds = 15'000;
+
+// A test can't go on without these, and GoogleTest reports what is thrown.
+void Must(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+template <typename T>
+T Must(absl::StatusOr<T> result) {
+  Must(result.status());
+  return *std::move(result);
+}
+
+}  // namespace
+
+void WorkerTest::SetUp() {
+  if (cuda() && std::getenv("WEFT_TEST_CUDA") == nullptr) GTEST_SKIP() << "needs WEFT_TEST_CUDA=1";
+  StartWorker();
+}
+
+Keeper& WorkerTest::keeper() const {
+  static std::map<std::string, std::unique_ptr<Keeper>> keepers;
+  std::unique_ptr<Keeper>& keeper = keepers[GetParam()];
+  if (keeper == nullptr) keeper = Must(Keeper::Start("server/keeper/weft-keeper", GetParam()));
+  return *keeper;
+}
+
+void WorkerTest::StartWorker() {
+  auto [ours, theirs] = Must(MakeSocketPair());
+  worker_ = Must(Subprocess::Spawn(
+      {.argv = {"server/worker/weft-worker", "--devices", GetParam(), "--channel", "3"},
+       .inherited = {theirs.get()}}));
+  channel_.emplace(std::move(ours));
+  for (uint64_t id = 0; id < slabs_.size(); ++id) {
+    const Slab& slab = slabs_[SlabId{id}];
+    Send(to_worker::AddSlab{SlabId{id}, slab.place, kSlabBytes}, slab.fd.get());
+  }
+}
+
+SlabId WorkerTest::AddSlab(Place place) {
+  Slab slab = {place, Must(keeper().MakeSlab(place, kSlabBytes))};
+  if (place == Place::kHost) slab.mapping = Must(Mapping::Map(slab.fd.get(), kSlabBytes));
+  Send(to_worker::AddSlab{slabs_.NextId(), place, kSlabBytes}, slab.fd.get());
+  return newest_[place] = slabs_.Add(std::move(slab));
+}
+
+Instance WorkerTest::Allocate(Place place, uint64_t bytes) {
+  if (!newest_.contains(place) || slabs_[newest_[place]].used + bytes > kSlabBytes) AddSlab(place);
+  uint64_t& used = slabs_[newest_[place]].used;
+  const Instance instance = {place, {newest_[place], used}, bytes};
+  used += (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+  return instance;
+}
+
+char* WorkerTest::HostBytes(const Instance& instance) {
+  return slabs_[instance.address.slab].mapping.data() + instance.address.offset;
+}
+
+void WorkerTest::Set(const Instance& host_instance, int64_t value) {
+  std::atomic_ref(*reinterpret_cast<int64_t*>(HostBytes(host_instance))) = value;
+}
+
+std::string WorkerTest::Read(const Instance& instance) {
+  if (instance.place == Place::kHost) return {HostBytes(instance), instance.bytes};
+  const Instance copy = Allocate(Place::kHost, instance.bytes);
+  const auto side = [&](const Instance& of) {
+    return Keeper::Side{slabs_[of.address.slab].fd.get(), of.place, kSlabBytes, of.address.offset};
+  };
+  const Keeper::Transfer transfer = {side(instance), side(copy), instance.bytes};
+  Must(keeper().Copy({&transfer, 1}));
+  return Read(copy);
+}
+
+int64_t WorkerTest::Value(const Instance& instance) {
+  int64_t value = 0;
+  Read(instance).copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
+LaneId WorkerTest::Load(Sketch sketch) {
+  sketch.Add(instruction::Commit{});
+  const PlanId plan = plans_.Add(sketch.regions);
+  Send(to_worker::AddPlan{plan, std::move(sketch.plan), std::move(sketch.code)});
+  return lanes_.Add({plan, plans_[plan]});
+}
+
+LaneId WorkerTest::AnotherLane(LaneId lane) {
+  return lanes_.Add({lanes_[lane].plan, plans_[lanes_[lane].plan]});
+}
+
+Ticket WorkerTest::Start(LaneId lane, const JobOptions& options) {
+  const Ticket ticket = progress_.Add(Allocate(Place::kHost));
+  to_worker::Start start = {.ticket = ticket,
+                            .plan = lanes_[lane].plan,
+                            .lane = lane,
+                            .after = options.after,
+                            .regions = std::exchange(lanes_[lane].unsent, {}),
+                            .progress = progress_[ticket].address};
+  for (const auto& [buffer, instance] : options.rebind) {
+    start.regions.push_back({RegionId{Number(buffer)}, instance.address});
+  }
+  for (const int64_t value : options.parameters) {
+    start.parameters.append(reinterpret_cast<const char*>(&value), sizeof value);
+    start.parameters.append(kParameterBytes - sizeof value, '\0');
+  }
+  Send(start);
+  return ticket;
+}
+
+uint32_t WorkerTest::Progress(Ticket ticket) { return Value(progress_[ticket]); }
+
+void WorkerTest::Send(const ToWorker& message, int fd) { Must(channel_->Send(message, fd)); }
+
+from_worker::Finished WorkerTest::Run(LaneId lane, const JobOptions& options) {
+  const Ticket ticket = Start(lane, options);
+  from_worker::Finished finished = Finish();
+  EXPECT_EQ(finished.ticket, ticket);
+  return finished;
+}
+
+void WorkerTest::RoundTrip() {
+  Sketch sketch;
+  sketch.Add(instruction::Signal{"here"});
+  const Ticket ticket = Start(Load(std::move(sketch)));
+  Next<from_worker::Signalled>();
+  const auto is_its_end = [&](const FromWorker& message) {
+    const auto* finished = std::get_if<from_worker::Finished>(&message);
+    return finished != nullptr && finished->ticket == ticket;
+  };
+  while (std::erase_if(unread_, is_its_end) == 0) ReceiveMore();
+}
+
+FromWorker WorkerTest::Take(size_t kind) {
+  for (size_t i = 0;; ++i) {
+    while (i == unread_.size()) ReceiveMore();
+    if (unread_[i].index() == kind) {
+      FromWorker message = std::move(unread_[i]);
+      unread_.erase(unread_.begin() + i);
+      return message;
+    }
+    if (const auto* dying = std::get_if<from_worker::Dying>(&unread_[i])) {
+      Must(absl::AbortedError(dying->cause));
+    }
+  }
+}
+
+void WorkerTest::ReceiveMore() {
+  pollfd ready = {.fd = channel_->fd(), .events = POLLIN};
+  if (poll(&ready, 1, kPatienceMilliseconds) != 1) {
+    Must(absl::DeadlineExceededError("the worker is silent"));
+  }
+  auto received = channel_->Receive();
+  if (!received.ok()) Must(absl::UnavailableError("the worker: " + worker_->Wait().Describe()));
+  for (auto& [message, fd] : *received) unread_.push_back(std::move(message));
+}
+
+}  // namespace weft::test

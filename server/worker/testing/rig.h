@@ -1,0 +1,155 @@
+// Runs hand-built plans on a real worker and keeper, as weftd would.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "server/base/mapping.h"
+#include "server/base/subprocess.h"
+#include "server/keeper/keeper.h"
+#include "server/worker/channels.h"
+
+namespace weft::test {
+
+// An argument of a kernel in kernels.cu.
+struct Word {
+  Word(int64_t value = 0) : value(value) {}                                             // NOLINT
+  Word(BufferId buffer) : patch({0, Patch::Kind::kWriteAddress, 8, Number(buffer)}) {}  // NOLINT
+  Word(ParameterId id) : patch({0, Patch::Kind::kParameter, 8, Number(id)}) {}          // NOLINT
+  Word(Patch::Kind kind, uint32_t counter) : patch({0, kind, 8, counter}) {}
+
+  int64_t value = 0;
+  std::optional<Patch> patch;
+};
+
+struct Instance {
+  Place place;
+  SlabAddress address;
+  uint64_t bytes;
+};
+
+class Sketch {
+ public:
+  using Body = absl::FunctionRef<void()>;
+
+  // In a region of its own, where the plan's jobs find the instance unless they are told otherwise.
+  BufferId Buffer(const Instance& instance);
+  LabelId Problem(const std::string& text) { return plan.labels.Add({text}); }
+
+  Step Launch(const std::string& kernel, std::vector<Word> words, Place place = Device(0));
+  Step LaunchRows(const std::string& kernel, const std::vector<std::vector<Word>>& rows);
+  Step Copy(BufferId from, BufferId to) const;
+
+  // Each step comes after the one before, unless it says otherwise.
+  Block& Run(std::vector<Step> steps);
+  void Add(Instruction next) { plan.program.push_back(std::move(next)); }
+  void Repeat(std::variant<int64_t, ParameterId> count, Body body);
+  void While(BufferId flag, int64_t limit, const std::string& problem, Body body);
+  void If(BufferId flag, Body then, Body otherwise);
+  // Makes one segment of it, if there is a driver.
+  void DrivenBy(std::optional<Place> driver, Body body);
+
+  Plan plan;
+  IdVector<KernelId, KernelCode> code;
+  std::vector<to_worker::RegionAddress> regions;
+
+ private:
+  KernelId KernelNamed(const std::string& name);
+  uint32_t Here() const { return plan.program.size(); }
+
+  uint32_t depth_ = 0;
+};
+
+struct JobOptions {
+  std::vector<int64_t> parameters;
+  std::vector<std::pair<BufferId, Instance>> rebind;
+  std::vector<Ticket> after;
+};
+
+// The parameter is --devices.
+class WorkerTest : public testing::TestWithParam<std::string> {
+ protected:
+  static constexpr uint64_t kSlabBytes = 8 << 20;
+
+  void SetUp() override;
+
+  bool cuda() const { return GetParam().starts_with("cuda"); }
+  Keeper& keeper() const;
+  void StartWorker();
+  Subprocess& worker() { return *worker_; }
+  void CloseChannel() { channel_.reset(); }
+
+  // Later instances at the place are in the new one.
+  SlabId AddSlab(Place place);
+  Instance Allocate(Place place, uint64_t bytes = 8);
+  std::string Read(const Instance& instance);
+  int64_t Value(const Instance& instance);
+  char* HostBytes(const Instance& instance);
+  void Set(const Instance& host_instance, int64_t value);
+
+  // Adds the last Commit, and returns a lane for it.
+  LaneId Load(Sketch sketch);
+  LaneId AnotherLane(LaneId lane);
+  Ticket Start(LaneId lane, const JobOptions& options = {});
+  uint32_t Progress(Ticket ticket);
+  void Send(const ToWorker& message, int fd = -1);
+
+  // The first unread message of this kind; others stay unread.
+  template <typename Message>
+  Message Next() {
+    return std::get<Message>(Take(FromWorker(Message()).index()));
+  }
+  from_worker::Finished Finish() { return Next<from_worker::Finished>(); }
+  from_worker::Finished Run(LaneId lane, const JobOptions& options = {});
+  // Returns once the worker has acted on all that was sent.
+  void RoundTrip();
+  std::deque<FromWorker>& unread() { return unread_; }
+
+ private:
+  struct Slab {
+    Place place;
+    UniqueFd fd;
+    Mapping mapping;
+    uint64_t used = 0;
+  };
+  struct KnownLane {
+    PlanId plan;
+    std::vector<to_worker::RegionAddress> unsent;
+  };
+
+  FromWorker Take(size_t kind);
+  void ReceiveMore();
+
+  IdVector<SlabId, Slab> slabs_;
+  std::map<Place, SlabId> newest_;
+  IdVector<PlanId, std::vector<to_worker::RegionAddress>> plans_;
+  IdVector<LaneId, KnownLane> lanes_;
+  IdVector<Ticket, Instance> progress_;
+  std::optional<Subprocess> worker_;
+  std::optional<ChannelToWorker> channel_;
+  std::deque<FromWorker> unread_;
+};
+
+MATCHER(Succeeded, "") {
+  *result_listener << "code " << arg.code << ": " << arg.message;
+  return arg.code == 0;
+}
+
+MATCHER_P2(FailedWith, code, text, "") {
+  *result_listener << "code " << arg.code << ": " << arg.message;
+  return arg.code == static_cast<int>(code) && arg.message.contains(text);
+}
+
+#define WEFT_ON_CPU_AND_CUDA(suite)                                                \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("cpu,cpu", "cuda:0,cuda:0"), \
+                           [](const auto& info) { return info.index == 0 ? "Cpu" : "Cuda"; })
+
+}  // namespace weft::test
