@@ -7,3 +7,23 @@ cc_library(
     hdrs = ["piece_state.h"],
     deps = ["//core/graph"],
 )
+
+cc_library(
+    name = "coherence",
+    srcs = [
+        "future.cc",
+        "instances.cc",
+        "partials.cc",
+    ],
+    hdrs = [
+        "future.h",
+        "instances.h",
+        "partials.h",
+    ],
+    deps = [
+        ":piece_state",
+        "//core/plan:builder",
+        "//core/plan:request",
+        "@env//:absl",
+    ],
+)

@@ -6,3 +6,10 @@ cc_library(
     name = "slab",
     hdrs = ["slab.h"],
 )
+
+cc_library(
+    name = "range_allocator",
+    srcs = ["range_allocator.cc"],
+    hdrs = ["range_allocator.h"],
+    deps = ["@env//:absl"],
+)

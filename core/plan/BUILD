@@ -4,6 +4,69 @@ package(default_visibility = ["//:core_users"])
 
 cc_library(
     name = "plan",
-    hdrs = ["plan.h"],
-    deps = ["//core/graph"],
+    srcs = [
+        "plan.cc",
+        "steps.cc",
+    ],
+    hdrs = [
+        "plan.h",
+        "steps.h",
+    ],
+    deps = [
+        "//core/graph",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "request",
+    srcs = ["pieces.cc"],
+    hdrs = [
+        "pieces.h",
+        "request.h",
+    ],
+    deps = [
+        ":plan",
+        "//core/coherence:piece_state",
+        "//core/memory:range_allocator",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "builder",
+    srcs = [
+        "builder.cc",
+        "scratch.cc",
+        "segments.cc",
+    ],
+    hdrs = [
+        "builder.h",
+        "scratch.h",
+        "segments.h",
+    ],
+    deps = [
+        ":plan",
+        "//core/coherence:piece_state",
+        "//core/memory:range_allocator",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "planner",
+    srcs = [
+        "placement.cc",
+        "planner.cc",
+    ],
+    hdrs = [
+        "placement.h",
+        "planner.h",
+    ],
+    deps = [
+        ":request",
+        "//core/plan/lower",
+        "//core/plan/passes",
+        "@env//:absl",
+    ],
 )

@@ -6,3 +6,21 @@ cc_library(
     name = "ticket",
     hdrs = ["ticket.h"],
 )
+
+cc_library(
+    name = "schedule",
+    srcs = [
+        "claims.cc",
+        "deadlock.cc",
+        "events.cc",
+    ],
+    hdrs = [
+        "claims.h",
+        "deadlock.h",
+        "events.h",
+    ],
+    deps = [
+        ":ticket",
+        "@env//:absl",
+    ],
+)

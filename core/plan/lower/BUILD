@@ -1,0 +1,23 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:core_users"])
+
+cc_library(
+    name = "lower",
+    srcs = [
+        "access_check.cc",
+        "control.cc",
+        "launches.cc",
+        "planning.cc",
+        "slices.cc",
+    ],
+    hdrs = [
+        "access_check.h",
+        "planning.h",
+    ],
+    deps = [
+        "//core/coherence",
+        "//core/plan:builder",
+        "@env//:absl",
+    ],
+)

@@ -1,0 +1,246 @@
+// Loops and branches. Wherever two paths meet, each piece must be in the same state on both: what
+// the body only reads is made valid in front of it, and what it writes is valid at one place, its
+// home, whenever the body starts or ends.
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/btree_map.h"
+#include "absl/strings/str_cat.h"
+#include "core/plan/lower/planning.h"
+
+namespace weft {
+namespace {
+
+using Value = Instances::Value;
+
+// What a loop or a branch does with one piece.
+struct Usage {
+  PieceUse first;
+  Place first_place = Place::kHost;
+  bool first_is_certain = false;  // Each pass makes that use, and makes it first.
+  PlaceSet places;
+  bool written = false;
+  Place last_write_place = Place::kHost;
+  bool mixed_operators = false;
+
+  Place home = Place::kHost;
+  Value at_start = Value::kNone;
+
+  bool Accumulates() const { return first.access == Access::kReduce && !first.reset; }
+  bool Overwrites() const { return !first.NeedsValue() && !Accumulates(); }
+};
+
+class Control {
+ public:
+  // `runs` says that the body is certain to run at least once.
+  Control(Planning& planning, bool runs)
+      : planning_(planning), instances_(planning.instances), id_(planning.task_id()), runs_(runs) {
+    Collect(id_, /*certain=*/true, /*outermost=*/true);
+  }
+
+  absl::Status Enter() {
+    WEFT_RETURN_IF_ERROR(planning_.partials.FoldAll());
+    for (auto& [piece, usage] : usages_) WEFT_RETURN_IF_ERROR(Hoist(piece, usage));
+    instances_.EvictAll();
+    for (const auto& [piece, usage] : usages_) {
+      if (usage.written) Assume(piece, usage, usage.at_start);
+    }
+    span_ = planning_.controls.size();
+    planning_.controls.push_back({planning_.builder.Next()});
+    ++planning_.control_depth;
+    return absl::OkStatus();
+  }
+
+  // Plans one way through, and says what has a value at its end.
+  absl::StatusOr<std::vector<Value>> Body(const std::vector<TaskId>& tasks, bool repeats) {
+    for (const auto& [piece, usage] : usages_) {
+      if (!usage.written) continue;
+      // What has no value in the first pass may have one in the next.
+      const bool uncertain = repeats && usage.at_start == Value::kNone;
+      Assume(piece, usage, uncertain ? Value::kOnSomePaths : usage.at_start);
+    }
+    WEFT_RETURN_IF_ERROR(LowerTasks(planning_, tasks));
+    planning_.builder.BeginTask(id_, {});
+    WEFT_RETURN_IF_ERROR(planning_.partials.FoldAll());
+    std::vector<Value> values;
+    for (const auto& [piece, usage] : usages_) {
+      // A child graph's own data is dead once the child is.
+      values.push_back(usage.first.restart ? Value::kNone : instances_.ValueOf(piece));
+      if (usage.written && values.back() == Value::kSome) {
+        WEFT_RETURN_IF_ERROR(instances_.AcquireValue(piece, usage.home).status());
+      }
+      if (usage.first.restart) instances_.LoseValue(piece, Value::kNone);
+    }
+    instances_.EvictAll();
+    return values;
+  }
+
+  std::vector<Value> ValuesAtStart() const {
+    std::vector<Value> values;
+    for (const auto& [piece, usage] : usages_) values.push_back(usage.at_start);
+    return values;
+  }
+
+  // Joins two ways through.
+  absl::Status Leave(const std::vector<Value>& one, const std::vector<Value>& other) {
+    size_t index = 0;
+    for (const auto& [piece, usage] : usages_) {
+      if (usage.written) {
+        const bool failed = one[index] == Value::kFailed || other[index] == Value::kFailed;
+        Assume(piece, usage,
+               one[index] == other[index] ? one[index]
+               : failed                   ? Value::kFailed
+                                          : Value::kOnSomePaths);
+      }
+      ++index;
+    }
+    planning_.controls[span_].end = planning_.builder.Next();
+    --planning_.control_depth;
+    // The worker has just been following the program itself, so a commit here costs nothing.
+    if (planning_.control_depth == 0 && !instances_.staged() &&
+        !CanDrive(planning_.builder.plan(), planning_.controls[span_])) {
+      return planning_.Commit();
+    }
+    return absl::OkStatus();
+  }
+
+  // Tests the flag, where the control has it at its start; the caller sets the target.
+  absl::StatusOr<uint32_t> TestFlag(PieceRef flag) {
+    const PieceId piece = planning_.pieces.Find(flag);
+    WEFT_ASSIGN_OR_RETURN(const BufferId buffer,
+                          planning_.Read(piece, instances_.Residence(planning_.places[id_])));
+    const ElementType& type = planning_.graph.variables[flag.variable].layout.type;
+    // Minus zero is false too.
+    const uint32_t bits = 8 * type.bytes() - (IsReal(type.dtype) ? 1 : 0);
+    return planning_.builder.Append(instruction::JumpIfClear{buffer, ~uint64_t{0} >> (64 - bits)});
+  }
+
+ private:
+  void Collect(TaskId id, bool certain, bool outermost) {
+    const Task& task = planning_.graph.tasks[id];
+    const Place place = planning_.places[id];
+    planning_.pieces.ForEachUse(task, [&](const PieceUse& use) {
+      Usage& usage = usages_.try_emplace(use.piece, Usage{use, place, certain}).first->second;
+      usage.places.Add(place);
+      if (use.access == Access::kRead) return;
+      usage.written = true;
+      usage.last_write_place = place;
+      usage.mixed_operators |=
+          use.access == Access::kReduce && !use.reset && use.reduction != usage.first.reduction;
+    });
+    const auto* repeat = std::get_if<RepeatTask>(&task.work);
+    const auto* count = repeat == nullptr ? nullptr : std::get_if<int64_t>(&repeat->count);
+    if (count != nullptr && *count <= 0) return;
+    const bool reaches_body =
+        outermost ? !std::holds_alternative<IfTask>(task.work) : count != nullptr;
+    ForEachBody(task, [&](const std::vector<TaskId>& body) {
+      for (const TaskId inner : body) Collect(inner, certain && reaches_body, /*outermost=*/false);
+    });
+  }
+
+  absl::Status Hoist(PieceId piece, Usage& usage) {
+    // Memory that is taken in the middle of a body may be in use earlier in its next pass.
+    std::vector<Place> places;
+    usage.places.ForEach([&](Place place) { places.push_back(instances_.Residence(place)); });
+    for (const Place place : places) {
+      const Instances::Want want{piece,
+                                 !usage.written && instances_.ValueOf(piece) == Value::kSome};
+      WEFT_RETURN_IF_ERROR(instances_.Acquire(place, {&want, 1}).status());
+    }
+    if (!usage.written) return absl::OkStatus();
+
+    usage.home =
+        instances_.Residence(usage.Overwrites() ? usage.last_write_place : usage.first_place);
+    if (usage.first.restart || (usage.Overwrites() && usage.first_is_certain && runs_)) {
+      instances_.LoseValue(piece, Value::kNone);
+    } else if (usage.Accumulates() && (usage.first_is_certain || !usage.mixed_operators) &&
+               instances_.ValueOf(piece) == Value::kNone) {
+      // So that the first pass can combine with an earlier value like all the others.
+      WEFT_RETURN_IF_ERROR(planning_.partials.Open(usage.first, usage.first_place));
+      WEFT_RETURN_IF_ERROR(planning_.partials.Fold(piece, usage.first_place));
+    }
+    usage.at_start = instances_.ValueOf(piece);
+    return usage.at_start == Value::kSome ? instances_.AcquireValue(piece, usage.home).status()
+                                          : absl::OkStatus();
+  }
+
+  void Assume(PieceId piece, const Usage& usage, Value value) {
+    value == Value::kSome ? instances_.Wrote(piece, usage.home)
+                          : instances_.LoseValue(piece, value);
+  }
+
+  Planning& planning_;
+  Instances& instances_;
+  const TaskId id_;
+  const bool runs_;
+  absl::btree_map<PieceId, Usage> usages_;
+  size_t span_ = 0;
+};
+
+// Makes an earlier jump lead to the next instruction.
+template <typename Jump>
+void Land(Planning& planning, uint32_t jump) {
+  const uint32_t target = planning.builder.Next();
+  std::get<Jump>(planning.builder.plan().program[jump]).target = target;
+}
+
+absl::StatusOr<std::vector<Value>> LoopBody(Planning& planning, Control& control,
+                                            const std::vector<TaskId>& body, uint32_t head) {
+  const uint32_t counter = planning.loop_depth++;
+  WEFT_ASSIGN_OR_RETURN(std::vector<Value> values, control.Body(body, /*repeats=*/true));
+  --planning.loop_depth;
+  planning.builder.Append(instruction::NextPass{counter, head});
+  return values;
+}
+
+}  // namespace
+
+absl::Status Lower(Planning& planning, const RepeatTask& task) {
+  const auto* count = std::get_if<int64_t>(&task.count);
+  if (count != nullptr && *count <= 0) return absl::OkStatus();
+  Control control(planning, /*runs=*/count != nullptr);
+  WEFT_RETURN_IF_ERROR(control.Enter());
+  planning.builder.Append(instruction::ResetCounter{planning.loop_depth});
+  const uint32_t head =
+      planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, task.count});
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> at_end,
+                        LoopBody(planning, control, task.body, head));
+  Land<instruction::JumpIfCounted>(planning, head);
+  return control.Leave(at_end, count != nullptr ? at_end : control.ValuesAtStart());
+}
+
+absl::Status Lower(Planning& planning, const WhileTask& task) {
+  Control control(planning, /*runs=*/false);
+  WEFT_RETURN_IF_ERROR(control.Enter());
+  planning.builder.Append(instruction::ResetCounter{planning.loop_depth});
+  WEFT_ASSIGN_OR_RETURN(const uint32_t head, control.TestFlag(task.flag));
+  const uint32_t limit =
+      planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, task.limit});
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> at_end,
+                        LoopBody(planning, control, task.body, head));
+  Land<instruction::JumpIfCounted>(planning, limit);
+  if (!task.stop_at_limit) {
+    const std::string flag = planning.graph.PieceName(task.flag);
+    planning.builder.Append(instruction::Fail{planning.builder.AddProblem(
+        absl::StrCat("passed its limit of ", task.limit, " passes with \"", flag, "\" still set"),
+        "raise the limit, or say on_limit: stop", flag)});
+  }
+  Land<instruction::JumpIfClear>(planning, head);
+  return control.Leave(at_end, control.ValuesAtStart());
+}
+
+absl::Status Lower(Planning& planning, const IfTask& task) {
+  Control control(planning, /*runs=*/false);
+  WEFT_RETURN_IF_ERROR(control.Enter());
+  WEFT_ASSIGN_OR_RETURN(const uint32_t test, control.TestFlag(task.flag));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> if_set,
+                        control.Body(task.then_body, /*repeats=*/false));
+  const uint32_t skip = planning.builder.Append(instruction::Jump{});
+  Land<instruction::JumpIfClear>(planning, test);
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> if_clear,
+                        control.Body(task.else_body, /*repeats=*/false));
+  Land<instruction::Jump>(planning, skip);
+  return control.Leave(if_set, if_clear);
+}
+
+}  // namespace weft

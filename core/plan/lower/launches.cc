@@ -1,0 +1,235 @@
+// Tasks that run code on their operands: for_each, kernel, capture and call.
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "core/plan/lower/access_check.h"
+#include "core/plan/lower/planning.h"
+#include "core/plan/steps.h"
+
+namespace weft {
+namespace {
+
+constexpr uint64_t kMaxForEachBlocks = 1 << 16;
+// About as many as fill a large GPU. It shapes float reductions, so it must not follow the device.
+constexpr uint64_t kMaxReducingBlocks = 1024;
+
+struct Needs {
+  // A for_each writes a part of a scalar's partial from each of its blocks. With 0, partials are
+  // like their piece, and start as the identity.
+  uint32_t scalar_parts = 0;
+  std::vector<Instances::Temporary> temporaries;
+  bool checkable = true;
+};
+
+using Work = absl::FunctionRef<void(const OperandBuffers&, std::span<const BufferId> temporaries)>;
+
+bool IsScalar(const Graph& graph, const Operand& operand) {
+  return graph.variables[operand.data.variable].layout.shape.empty();
+}
+
+// The checker can't see this when two variables are bound to the same data.
+absl::Status RefuseAliases(const Planning& planning) {
+  absl::flat_hash_map<PieceId, const Operand*> seen;
+  for (const Operand& operand : planning.task().operands) {
+    const PieceId piece = planning.pieces.Find(operand.data);
+    if (!planning.pieces.IsStored(piece) || planning.pieces[piece].bytes == 0) continue;
+    const auto [entry, fresh] = seen.emplace(piece, &operand);
+    if (fresh || (operand.access == Access::kRead && entry->second->access == Access::kRead))
+      continue;
+    ErrorDetails details = planning.graph.DetailsAt(planning.task_id());
+    details.data = planning.graph.PieceName(operand.data);
+    return MakeError(absl::StatusCode::kInvalidArgument, details,
+                     absl::StrCat(planning.graph.TaskLabel(planning.task_id()),
+                                  " changes data that it names twice: \"",
+                                  planning.graph.PieceName(entry->second->data), "\" and \"",
+                                  details.data, "\" are the same"),
+                     "bind them to different data, or name it once, under update");
+  }
+  return absl::OkStatus();
+}
+
+// Takes the current task's operands through the MSIR table, around its work.
+absl::Status WithOperands(Planning& planning, Needs needs, Work work) {
+  const Task& task = planning.task();
+  const Place place = planning.place();
+  WEFT_RETURN_IF_ERROR(RefuseAliases(planning));
+
+  std::vector<PieceUse> uses;
+  std::vector<PieceUse> reductions;
+  planning.pieces.ForEachUse(task, [&](const PieceUse& use) {
+    (use.access == Access::kReduce ? reductions : uses).push_back(use);
+  });
+  for (const PieceUse& use : reductions) WEFT_RETURN_IF_ERROR(planning.partials.Open(use, place));
+  if (RunsNothing(task)) return planning.Prepare(place, uses).status();
+
+  const size_t own_count = needs.temporaries.size();
+  const auto in_parts = [&](const Operand& operand) {
+    return needs.scalar_parts > 0 && IsScalar(planning.graph, operand);
+  };
+  std::vector<uint64_t> bytes;
+  for (const Operand& operand : task.operands) {
+    bytes.push_back(planning.pieces[planning.pieces.Find(operand.data)].bytes);
+    if (operand.access != Access::kReduce || bytes.back() == 0) continue;
+    if (in_parts(operand)) bytes.back() *= needs.scalar_parts;
+    needs.temporaries.push_back(
+        {bytes.back(), absl::StrCat("partial ", planning.graph.PieceName(operand.data))});
+  }
+  const bool check = planning.request.shape.check && needs.checkable;
+  if (check) AppendShadows(planning, bytes, needs.temporaries);
+  WEFT_ASSIGN_OR_RETURN(const std::vector<BufferId> taken,
+                        planning.Prepare(place, uses, needs.temporaries));
+  const auto own = std::span(taken).first(own_count);
+  const auto partials = std::span(taken).subspan(own_count, reductions.size());
+  const auto shadows = std::span(taken).subspan(own_count + reductions.size());
+
+  OperandBuffers buffers(task.operands.size());
+  auto next_partial = partials.begin();
+  for (size_t index = 0; index < buffers.size(); ++index) {
+    const Operand& operand = task.operands[index];
+    const PieceId piece = planning.pieces.Find(operand.data);
+    if (bytes[index] == 0) continue;
+    const bool reduces = operand.access == Access::kReduce;
+    const BufferId buffer = reduces ? *next_partial++ : planning.instances.BufferAt(piece, place);
+    if (reduces && !in_parts(operand)) planning.partials.Initialise(piece, buffer);
+    buffers[index] = buffer;
+  }
+
+  const auto run = [&](const OperandBuffers& on) { work(on, own); };
+  check ? RunChecked(planning, buffers, shadows, run) : run(buffers);
+
+  for (const BufferId buffer : own) planning.instances.Release(buffer);
+  for (const BufferId buffer : shadows) planning.instances.Release(buffer);
+  for (const PieceUse& use : uses) {
+    if (use.access != Access::kRead) planning.instances.Wrote(use.piece, place);
+  }
+  for (size_t index = 0; index < reductions.size(); ++index) {
+    WEFT_RETURN_IF_ERROR(planning.partials.Add(reductions[index].piece, partials[index]));
+  }
+  return absl::OkStatus();
+}
+
+Arguments FillBlanks(const Planning& planning, const TaskArguments& arguments,
+                     const OperandBuffers& buffers) {
+  Arguments filled{arguments.bytes};
+  for (const auto& [at, kind, index] : arguments.blanks) {
+    switch (kind) {
+      case Blank::Kind::kOperand:
+        if (const std::optional<BufferId> buffer = buffers[index]) {
+          const bool reads = planning.task().operands[index].access == Access::kRead;
+          filled.patches.push_back({at,
+                                    reads ? Patch::Kind::kReadAddress : Patch::Kind::kWriteAddress,
+                                    8, Number(*buffer)});
+        }
+        break;
+      case Blank::Kind::kParameter: {
+        const uint32_t bytes = DTypeBytes(planning.graph.parameters[ParameterId{index}].dtype);
+        filled.patches.push_back({at, Patch::Kind::kParameter, static_cast<uint8_t>(bytes), index});
+        break;
+      }
+      case Blank::Kind::kLoopIndex:
+        filled.patches.push_back({at, Patch::Kind::kLoopIndex, 16, index});
+        break;
+      case Blank::Kind::kLoopValue:
+        filled.patches.push_back({at, Patch::Kind::kLoopValue, 8, index});
+        break;
+    }
+  }
+  return filled;
+}
+
+uint32_t ForEachBlocks(const Planning& planning, int64_t count) {
+  uint64_t limit = kMaxForEachBlocks;
+  for (const Operand& operand : planning.task().operands) {
+    if (operand.access != Access::kReduce) continue;
+    const bool in_order = !IsScalar(planning.graph, operand) &&
+                          !planning.graph.reductions[operand.reduction].commutative;
+    limit = std::min(limit, in_order ? 1 : kMaxReducingBlocks);
+  }
+  return std::min(limit, RoundUp(count, kGeneratedBlockThreads) / kGeneratedBlockThreads);
+}
+
+}  // namespace
+
+absl::Status Lower(Planning& planning, const ForEachTask& task) {
+  const uint32_t blocks = ForEachBlocks(planning, task.count);
+  return WithOperands(planning, {.scalar_parts = blocks}, [&](const OperandBuffers& buffers, auto) {
+    planning.builder.AddWork(
+        {LaunchStep{.kernel = task.kernel,
+                    .shape = {.grid = {blocks}, .block = {kGeneratedBlockThreads}},
+                    .arguments = FillBlanks(planning, task.arguments, buffers)},
+         planning.place()});
+  });
+}
+
+absl::Status Lower(Planning& planning, const KernelTask& task) {
+  return WithOperands(planning, {}, [&](const OperandBuffers& buffers, auto) {
+    for (uint32_t symbol = 0; symbol < task.symbol_operands.size(); ++symbol) {
+      if (const std::optional<BufferId> from = buffers[task.symbol_operands[symbol]]) {
+        planning.builder.AddWork({SymbolStep{task.kernel, symbol, *from}, planning.place()});
+      }
+    }
+    planning.builder.AfterWorkSoFar();
+    planning.builder.AddWork(
+        {LaunchStep{.kernel = task.kernel,
+                    .shape = task.shape,
+                    .arguments = FillBlanks(planning, task.arguments, buffers)},
+         planning.place()});
+  });
+}
+
+absl::Status Lower(Planning& planning, const CaptureTask& task) {
+  return WithOperands(planning, {}, [&](const OperandBuffers& buffers, auto) {
+    planning.builder.AddWork(
+        {CaptureStep{task.function, FillBlanks(planning, task.arguments, buffers), task.signature},
+         planning.place()});
+  });
+}
+
+absl::Status Lower(Planning& planning, const CallTask& task) {
+  // A factor that changes is kept in memory, where a fill sets it without recording the call again.
+  const bool constant = std::ranges::all_of(task.factors, [](const CallTask::Factor& factor) {
+    return std::holds_alternative<std::string>(factor);
+  });
+  const uint32_t factor_bytes = DTypeBytes(FactorType(task.spec.dtype));
+  Needs needs{.checkable = false};
+  for (const CallTask::Factor& factor : task.factors) {
+    if (!constant && !std::holds_alternative<uint32_t>(factor))
+      needs.temporaries.push_back({factor_bytes, "factor"});
+  }
+  return WithOperands(
+      planning, needs, [&](const OperandBuffers& buffers, std::span<const BufferId> temporaries) {
+        CallStep call{task.spec};
+        for (uint32_t index = 0; index < task.array_count; ++index) {
+          call.operands.push_back(
+              {buffers[index], planning.task().operands[index].access != Access::kRead});
+        }
+        const auto in_memory = [&](Arguments value) {
+          call.factor_buffers.push_back(temporaries.front());
+          planning.builder.AddSupport(
+              WholeFill(planning.builder.plan(), temporaries.front(), std::move(value)));
+          temporaries = temporaries.subspan(1);
+        };
+        for (const CallTask::Factor& factor : task.factors) {
+          std::visit(Overloaded{[&](const std::string& value) {
+                                  constant ? call.constant_factors.push_back(value)
+                                           : in_memory({value});
+                                },
+                                [&](ParameterId parameter) {
+                                  in_memory(ParameterValue(parameter, factor_bytes));
+                                },
+                                [&](uint32_t operand) {
+                                  call.factor_buffers.push_back(buffers[operand].value());
+                                }},
+                     factor);
+        }
+        if (std::ranges::any_of(call.operands, [](const CallOperand& operand) {
+              return operand.buffer && operand.written;
+            })) {
+          planning.builder.AddWork({std::move(call), planning.place()});
+        }
+      });
+}
+
+}  // namespace weft

@@ -1,0 +1,137 @@
+#include "core/plan/lower/planning.h"
+
+#include <utility>
+
+namespace weft {
+namespace {
+
+// Pieces with no bytes are tokens. Kernels that can see the same module variables may be changing
+// them, so they keep their order too.
+std::vector<PlanBuilder::Lock> LocksOf(const Planning& planning, const Task& task) {
+  std::vector<PlanBuilder::Lock> locks;
+  for (const Operand& operand : task.operands) {
+    const PieceId piece = planning.pieces.Find(operand.data);
+    if (planning.pieces[piece].bytes == 0)
+      locks.push_back({Number(piece), operand.access != Access::kRead});
+  }
+  if (const uint64_t group = VariableGroup(task, planning.request.facts); group != 0) {
+    locks.push_back({group << 32, true});
+  }
+  return locks;
+}
+
+void Trace(Planning& planning, TaskId task) {
+  planning.pieces.ForEachUse(planning.graph.tasks[task], [&](const PieceUse& use) {
+    TracedState& traced = planning.job.trace.emplace_back(task, planning.pieces.Name(use.piece));
+    const PlaceSet reducing = planning.partials.PlacesOf(use.piece);
+    for (size_t number = 0; number <= planning.request.device_budgets.size(); ++number) {
+      const auto place = static_cast<Place>(number);
+      traced.states.push_back(
+          reducing.Has(place) ? Msir::kReduction : planning.instances.StateOf(use.piece).At(place));
+    }
+  });
+}
+
+// A temporary's memory is free once the last task that uses it is planned, or the outermost loop or
+// branch around that task.
+void RetireTemporaries(Planning& planning, TaskId first, uint32_t end) {
+  for (uint32_t number = Number(first); number < end; ++number) {
+    planning.pieces.ForEachUse(planning.graph.tasks[TaskId{number}], [&](const PieceUse& use) {
+      if (!planning.pieces.IsStored(use.piece) &&
+          planning.future.NextUse(use.piece, end - 1) == Future::kNever) {
+        planning.partials.Drop(use.piece);
+        planning.instances.Retire(use.piece);
+      }
+    });
+  }
+}
+
+// What a job did before an event stands, whatever becomes of it afterwards.
+absl::Status LowerEvent(Planning& planning, Instruction event) {
+  if (planning.control_depth == 0) WEFT_RETURN_IF_ERROR(planning.Commit());
+  planning.builder.Append(std::move(event));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Planning::Planning(const PlanRequest& request, const PieceTable& pieces,
+                   const IdVector<TaskId, Place>& places, bool staged)
+    : request(request),
+      graph(request.graph),
+      pieces(pieces),
+      places(places),
+      future(request, pieces),
+      builder(graph, /*serial=*/request.shape.check),
+      instances(request, pieces, future, builder, staged),
+      partials(graph, pieces, builder, instances) {}
+
+absl::StatusOr<std::vector<BufferId>> Planning::Prepare(
+    Place place, std::span<const PieceUse> uses,
+    std::span<const Instances::Temporary> temporaries) {
+  std::vector<Instances::Want> wants;
+  for (const PieceUse& use : uses) {
+    if (use.NeedsValue()) {
+      WEFT_RETURN_IF_ERROR(partials.Fold(use.piece, place));
+      if (instances.ValueOf(use.piece) != Instances::Value::kSome) {
+        return instances.NoValue(use.piece, use.access == Access::kRead ? "reads" : "updates");
+      }
+    } else {
+      partials.Drop(use.piece);
+    }
+    wants.push_back({use.piece, use.NeedsValue()});
+  }
+  return instances.Acquire(place, wants, temporaries);
+}
+
+absl::StatusOr<BufferId> Planning::Read(PieceId piece, Place place) {
+  const PieceUse use{piece};
+  WEFT_RETURN_IF_ERROR(Prepare(place, {&use, 1}).status());
+  return instances.BufferAt(piece, place);
+}
+
+absl::Status Planning::Commit() {
+  WEFT_RETURN_IF_ERROR(partials.FoldAll());
+  WEFT_ASSIGN_OR_RETURN(std::vector<StateChange> changes, instances.EndStage());
+  job.stages.push_back(std::move(changes));
+  builder.Append(instruction::Commit{});
+  return absl::OkStatus();
+}
+
+absl::Status LowerTasks(Planning& planning, const std::vector<TaskId>& tasks) {
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    const TaskId id = tasks[index];
+    const Task& task = planning.graph.tasks[id];
+    planning.builder.BeginTask(id, LocksOf(planning, task));
+    WEFT_RETURN_IF_ERROR(
+        std::visit([&](const auto& work) { return Lower(planning, work); }, task.work));
+    planning.builder.EndTask();
+    if (planning.request.trace) Trace(planning, id);
+    if (planning.control_depth == 0) {
+      RetireTemporaries(
+          planning, id,
+          index + 1 < tasks.size() ? Number(tasks[index + 1]) : planning.graph.tasks.size());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Lower(Planning& planning, const SignalTask& task) {
+  return LowerEvent(planning, instruction::Signal{task.event});
+}
+
+absl::Status Lower(Planning& planning, const AwaitTask& task) {
+  return LowerEvent(planning, instruction::Await{task.event});
+}
+
+absl::Status Lower(Planning& planning, const RestartTask& /*task*/) {
+  planning.pieces.ForEachUse(planning.task(), [&](const PieceUse& use) {
+    planning.partials.Drop(use.piece);
+    planning.instances.Restart(use.piece);
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Lower(Planning& /*planning*/, const JoinTask& /*task*/) { return absl::OkStatus(); }
+
+}  // namespace weft

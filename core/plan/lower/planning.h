@@ -1,0 +1,70 @@
+// Turning tasks into steps. Each kind of task has a Lower, in the file of its family.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/coherence/future.h"
+#include "core/coherence/instances.h"
+#include "core/coherence/partials.h"
+#include "core/plan/builder.h"
+#include "core/plan/pieces.h"
+#include "core/plan/request.h"
+#include "core/plan/segments.h"
+
+namespace weft {
+
+// All that is known part of the way through planning one job.
+struct Planning {
+  Planning(const PlanRequest& request, const PieceTable& pieces,
+           const IdVector<TaskId, Place>& places, bool staged);
+
+  TaskId task_id() const { return builder.task().value_or(TaskId{}); }
+  const Task& task() const { return graph.tasks[task_id()]; }
+  Place place() const { return places[task_id()]; }
+
+  // Gets pieces ready for these accesses, none of which is a reduction; see Instances::Acquire.
+  absl::StatusOr<std::vector<BufferId>> Prepare(
+      Place place, std::span<const PieceUse> uses,
+      std::span<const Instances::Temporary> temporaries = {});
+  absl::StatusOr<BufferId> Read(PieceId piece, Place place);
+  // Ends the stage.
+  absl::Status Commit();
+
+  const PlanRequest& request;
+  const Graph& graph;
+  const PieceTable& pieces;
+  const IdVector<TaskId, Place>& places;
+  Future future;
+  PlanBuilder builder;
+  Instances instances;
+  Partials partials;
+  uint32_t loop_depth = 0;
+  uint32_t control_depth = 0;
+  std::vector<ControlSpan> controls;
+  PlannedJob job;
+};
+
+absl::Status LowerTasks(Planning& planning, const std::vector<TaskId>& tasks);
+
+absl::Status Lower(Planning& planning, const ForEachTask& task);
+absl::Status Lower(Planning& planning, const KernelTask& task);
+absl::Status Lower(Planning& planning, const CaptureTask& task);
+absl::Status Lower(Planning& planning, const CallTask& task);
+
+absl::Status Lower(Planning& planning, const CopyTask& task);
+absl::Status Lower(Planning& planning, const FillTask& task);
+absl::Status Lower(Planning& planning, const EmitTask& task);
+
+absl::Status Lower(Planning& planning, const RepeatTask& task);
+absl::Status Lower(Planning& planning, const WhileTask& task);
+absl::Status Lower(Planning& planning, const IfTask& task);
+
+absl::Status Lower(Planning& planning, const SignalTask& task);
+absl::Status Lower(Planning& planning, const AwaitTask& task);
+absl::Status Lower(Planning& planning, const RestartTask& task);
+absl::Status Lower(Planning& planning, const JoinTask& task);
+
+}  // namespace weft

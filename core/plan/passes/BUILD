@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:core_users"])
+
+cc_library(
+    name = "passes",
+    srcs = [
+        "batch.cc",
+        "passes.cc",
+        "prune.cc",
+    ],
+    hdrs = ["passes.h"],
+    deps = [
+        "//core/plan",
+        "@env//:absl",
+    ],
+)

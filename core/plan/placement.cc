@@ -1,0 +1,172 @@
+#include "core/plan/placement.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace weft {
+namespace {
+
+// A rough model, in microseconds. Only the ratios matter.
+constexpr double kLaunchTime = 1;
+constexpr double kCopyTime = 10;
+constexpr double kDeviceBytesPerMicrosecond = 2e6;
+constexpr double kLinkBytesPerMicrosecond = 1e5;
+constexpr double kFlopsPerMicrosecond = 3e7;
+
+double Flops(const Task& task) {
+  const auto* call = std::get_if<CallTask>(&task.work);
+  if (call == nullptr || call->spec.routine > Routine::kPotrf) return 0;
+  const auto n = static_cast<double>(call->spec.n);
+  const auto or_n = [&](int64_t extent) { return extent == 0 ? n : static_cast<double>(extent); };
+  return or_n(call->spec.m) * n * (call->spec.routine == Routine::kGemv ? 1 : or_n(call->spec.k));
+}
+
+bool DoesWork(const Task& task) {
+  return !IsControl(task) && !std::holds_alternative<JoinTask>(task.work) &&
+         !std::holds_alternative<RestartTask>(task.work) &&
+         !std::holds_alternative<EmitTask>(task.work) &&
+         !std::holds_alternative<SignalTask>(task.work) &&
+         !std::holds_alternative<AwaitTask>(task.work);
+}
+
+class Placer {
+ public:
+  Placer(const PlanRequest& request, const PieceTable& pieces)
+      : request_(request),
+        graph_(request.graph),
+        pieces_(pieces),
+        places_(graph_.tasks.size(), Device(0)),
+        whereabouts_(pieces.size()),
+        busy_until_(request.device_budgets.size() + 1, 0) {
+    for (uint32_t piece = 0; piece < request.entry.size(); ++piece) {
+      whereabouts_[PieceId{piece}].places = request.entry[PieceId{piece}].devices;
+    }
+  }
+
+  IdVector<TaskId, Place> Run() && {
+    for (const TaskId id : graph_.body) {
+      family_.clear();
+      Collect(id);
+      const Place shared = SharedPlace();
+      for (const TaskId member : family_)
+        Assign(member, graph_.tasks[member].place.value_or(shared));
+    }
+    return std::move(places_);
+  }
+
+ private:
+  struct Whereabouts {
+    PlaceSet places;
+    double ready = 0;
+  };
+
+  void Collect(TaskId id) {
+    family_.push_back(id);
+    ForEachBody(graph_.tasks[id], [&](const std::vector<TaskId>& body) {
+      for (const TaskId inner : body) Collect(inner);
+    });
+  }
+
+  Place SharedPlace() const {
+    std::optional<Place> named;
+    bool all_on_host = true;
+    for (const TaskId id : family_) {
+      const Task& task = graph_.tasks[id];
+      if (!DoesWork(task)) continue;
+      if (!named || named == Place::kHost) named = task.place;
+      all_on_host = all_on_host && task.place == Place::kHost;
+    }
+    if (named && (named != Place::kHost || all_on_host)) return *named;
+    if (graph_.device_launch) return LaunchingDevice();
+
+    Place best = Device(0);
+    double best_start = std::numeric_limits<double>::infinity();
+    for (int device = 0; device < request_.device_budgets.size() && busy_until_.size() > 2;
+         ++device) {
+      double start = 0;
+      for (const TaskId id : family_)
+        start = std::max(start, Start(graph_.tasks[id], Device(device)));
+      if (start < best_start) {
+        best = Device(device);
+        best_start = start;
+      }
+    }
+    return best;
+  }
+
+  Place LaunchingDevice() const {
+    if (!launching_device_) {
+      const auto placed = std::ranges::find_if(
+          graph_.tasks, [](const Task& task) { return task.place.has_value(); });
+      launching_device_ =
+          placed == graph_.tasks.end() ? Device(0) : placed->place.value_or(Device(0));
+    }
+    return *launching_device_;
+  }
+
+  double Start(const Task& task, Place place) const {
+    double ready = busy_until_[Number(place)];
+    double copying = 0;
+    pieces_.ForEachUse(task, [&](const PieceUse& use) {
+      const Whereabouts& piece = whereabouts_[use.piece];
+      if (use.NeedsValue()) ready = std::max(ready, piece.ready);
+      // Data that is written stays put too, or each run of a graph would move it.
+      if (!piece.places.empty() && !piece.places.Has(place) && use.access != Access::kReduce) {
+        copying +=
+            kCopyTime + static_cast<double>(pieces_[use.piece].bytes) / kLinkBytesPerMicrosecond;
+      }
+    });
+    return ready + copying;
+  }
+
+  void Assign(TaskId id, Place place) {
+    const Task& task = graph_.tasks[id];
+    // Each device has its own copy of a module's variables.
+    if (const uint32_t group = VariableGroup(task, request_.facts);
+        group != 0 && place != Place::kHost) {
+      const Place first = group_places_.try_emplace(group, place).first->second;
+      if (!task.place) place = first;
+    }
+    places_[id] = place;
+    if (busy_until_.size() == 2) return;
+
+    double finish = Start(task, place) + kLaunchTime + Flops(task) / kFlopsPerMicrosecond;
+    pieces_.ForEachUse(task, [&](const PieceUse& use) {
+      finish += static_cast<double>(pieces_[use.piece].bytes) / kDeviceBytesPerMicrosecond;
+    });
+    if (DoesWork(task)) busy_until_[Number(place)] = finish;
+    pieces_.ForEachUse(task, [&](const PieceUse& use) {
+      Whereabouts& piece = whereabouts_[use.piece];
+      if (use.access != Access::kRead) piece = {.ready = std::max(piece.ready, finish)};
+      if (!use.restart) piece.places.Add(place);
+    });
+  }
+
+  const PlanRequest& request_;
+  const Graph& graph_;
+  const PieceTable& pieces_;
+  IdVector<TaskId, Place> places_;
+  IdVector<PieceId, Whereabouts> whereabouts_;
+  std::vector<double> busy_until_;  // By Number(place).
+  std::vector<TaskId> family_;      // A top-level task and all inside it.
+  absl::flat_hash_map<uint32_t, Place> group_places_;
+  mutable std::optional<Place> launching_device_;
+};
+
+}  // namespace
+
+bool PlacementIsOpen(const Graph& graph, size_t device_count) {
+  return device_count > 1 && std::ranges::any_of(graph.tasks, [](const Task& task) {
+           return DoesWork(task) && !task.place;
+         });
+}
+
+IdVector<TaskId, Place> PlaceTasks(const PlanRequest& request, const PieceTable& pieces) {
+  return Placer(request, pieces).Run();
+}
+
+}  // namespace weft

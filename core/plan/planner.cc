@@ -1,0 +1,154 @@
+#include "core/plan/planner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/memory/range_allocator.h"
+#include "core/plan/lower/planning.h"
+#include "core/plan/passes/passes.h"
+#include "core/plan/placement.h"
+#include "core/plan/steps.h"
+
+namespace weft {
+namespace {
+
+// Visits the pieces of the inputs and then of the outputs, each with its buffer in the transfer
+// region.
+class Transfers {
+ public:
+  explicit Transfers(Planning& planning)
+      : planning_(planning), offsets_(TransferOffsets(planning.graph, planning.request.shape)) {
+    if (offsets_.back() > 0) {
+      planning.job.transfer = planning.builder.plan().regions.Add({Place::kHost, offsets_.back()});
+    }
+  }
+
+  std::vector<std::pair<PieceId, BufferId>> Next(const std::vector<VariableId>& variables,
+                                                 std::string_view role) {
+    std::vector<std::pair<PieceId, BufferId>> buffers;
+    for (const VariableId variable : variables) {
+      planning_.pieces.ForEachPiece(variable, [&](PieceId piece) {
+        const uint64_t offset = offsets_[next_++];
+        const uint64_t bytes = planning_.pieces[piece].bytes;
+        if (bytes == 0) return;
+        buffers.emplace_back(
+            piece, planning_.builder.AddBuffer({planning_.job.transfer.value(), offset, bytes,
+                                                std::string(role) + planning_.pieces.Name(piece)}));
+      });
+    }
+    return buffers;
+  }
+
+ private:
+  Planning& planning_;
+  std::vector<uint64_t> offsets_;
+  size_t next_ = 0;
+};
+
+absl::Status ReturnOutput(Planning& planning, PieceId piece, BufferId output) {
+  Instances& instances = planning.instances;
+  if (instances.ValueOf(piece) != Instances::Value::kSome)
+    return instances.NoValue(piece, "outputs");
+  const Place place = instances.StateOf(piece).CheapestSource(Place::kHost);
+  WEFT_ASSIGN_OR_RETURN(const BufferId source, instances.AcquireValue(piece, place));
+  planning.builder.AddSupport(
+      WholeCopy(planning.builder.plan(), CopyStep::Purpose::kOutput, source, output));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PlannedJob> LowerJob(const PlanRequest& request, const PieceTable& pieces,
+                                    const IdVector<TaskId, Place>& places, bool staged) {
+  Planning planning(request, pieces, places, staged);
+  Transfers transfers(planning);
+  for (const auto& [piece, buffer] : transfers.Next(request.shape.inputs, "input ")) {
+    planning.instances.StartFromInput(piece, buffer);
+  }
+  WEFT_RETURN_IF_ERROR(LowerTasks(planning, request.graph.body));
+  planning.builder.LeaveTasks();
+  WEFT_RETURN_IF_ERROR(planning.partials.FoldAll());
+  for (const auto& [piece, buffer] : transfers.Next(request.shape.outputs, "output ")) {
+    WEFT_RETURN_IF_ERROR(ReturnOutput(planning, piece, buffer));
+  }
+  WEFT_RETURN_IF_ERROR(planning.Commit());
+
+  planning.instances.Describe(planning.job);
+  planning.job.plan = std::move(planning.builder.plan());
+  CutIntoSegments(planning.job.plan, planning.controls);
+  return std::move(planning.job);
+}
+
+bool Fits(const Plan& plan, const std::vector<uint64_t>& budgets) {
+  std::vector<uint64_t> used(budgets.size(), 0);
+  for (const Region& region : plan.regions) {
+    if (region.place != Place::kHost)
+      used[DeviceIndex(region.place)] += RoundUp(region.bytes, kBufferAlignment);
+  }
+  return std::ranges::equal(used, budgets, std::less_equal<>());
+}
+
+}  // namespace
+
+absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const PieceTable pieces, PieceTable::Create(request.graph, request.shape));
+  const IdVector<TaskId, Place> places = PlaceTasks(request, pieces);
+  WEFT_ASSIGN_OR_RETURN(PlannedJob job, LowerJob(request, pieces, places, /*staged=*/false));
+  if (!Fits(job.plan, request.device_budgets)) {
+    WEFT_ASSIGN_OR_RETURN(job, LowerJob(request, pieces, places, /*staged=*/true));
+  }
+  for (const Pass& pass : Passes()) {
+    if (!std::ranges::contains(request.shape.disabled_passes, pass.name)) {
+      job.plan = pass.apply(std::move(job.plan), request.facts);
+    }
+  }
+  return job;
+}
+
+IdVector<PieceId, EntryState> EntryStates(const IdVector<PieceId, PieceState>& states,
+                                          bool placement_is_open) {
+  IdVector<PieceId, EntryState> entry;
+  entry.reserve(states.size());
+  for (const PieceState& state : states) {
+    EntryState& known = entry.emplace_back();
+    if (state.HasValue()) known.value = EntryState::Value::kSome;
+    if (state.failed) known.value = EntryState::Value::kFailed;
+    if (placement_is_open) known.devices = state.valid;
+    known.devices.Remove(Place::kHost);
+  }
+  return entry;
+}
+
+std::vector<Fetch> MissingInstances(const PlannedJob& job,
+                                    const IdVector<PieceId, PieceState>& states) {
+  std::vector<Fetch> fetches;
+  for (const auto& [piece, place, region, valid_at_entry] : job.instances) {
+    if (valid_at_entry && !states[piece].valid.Has(place)) {
+      fetches.push_back(
+          {piece, states[piece].CheapestSource(place), place, job.plan.regions[region].bytes});
+    }
+  }
+  return fetches;
+}
+
+Plan PlanFetches(std::span<const Fetch> fetches) {
+  // Copies in one direction share a link, and a graph that is a few chains starts faster than a
+  // wide one.
+  absl::flat_hash_map<std::pair<Place, Place>, StepId> latest;
+  Plan plan;
+  Block block;
+  for (const Fetch& fetch : fetches) {
+    const BufferId from =
+        plan.buffers.Add({plan.regions.Add({fetch.from, fetch.bytes}), 0, fetch.bytes, "source"});
+    const BufferId to =
+        plan.buffers.Add({plan.regions.Add({fetch.to, fetch.bytes}), 0, fetch.bytes, "target"});
+    const StepId copy = block.steps.Add(WholeCopy(plan, CopyStep::Purpose::kCoherence, from, to));
+    if (const auto [before, first] = latest.try_emplace({fetch.from, fetch.to}, copy); !first) {
+      block.steps[copy].after = {std::exchange(before->second, copy)};
+    }
+    block.bytes_copied += fetch.bytes;
+  }
+  plan.program = {instruction::Run{plan.blocks.Add(std::move(block))}, instruction::Commit{}};
+  plan.segments = {{0, 1}};
+  return plan;
+}
+
+}  // namespace weft

@@ -1,0 +1,114 @@
+// What the planner is asked, and what it answers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "core/coherence/piece_state.h"
+#include "core/graph/graph.h"
+#include "core/plan/plan.h"
+
+namespace weft {
+
+// The pieces of a job's data. Those of stored arrays come first, in the arrays' order.
+enum class PieceId : uint32_t {};
+
+// How a job uses its graph, without saying which stored arrays it has.
+struct JobShape {
+  struct Binding {
+    VariableId variable{};
+    uint32_t array = 0;  // Numbered in order of first mention; equal numbers are the same data.
+    bool initial_value = false;  // The variable only starts as a copy of it.
+
+    bool operator==(const Binding&) const = default;
+    template <typename H>
+    friend H AbslHashValue(H hash, const Binding& binding) {
+      return H::combine(std::move(hash), binding.variable, binding.array, binding.initial_value);
+    }
+  };
+
+  std::vector<Binding> bindings;
+  std::vector<VariableId> inputs;
+  std::vector<VariableId> outputs;
+  bool check = false;
+  std::vector<std::string> disabled_passes;
+
+  bool operator==(const JobShape&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, const JobShape& shape) {
+    return H::combine(std::move(hash), shape.bindings, shape.inputs, shape.outputs, shape.check,
+                      shape.disabled_passes);
+  }
+};
+
+// As much of a stored piece's state as a plan depends on. Where else it is valid only changes what
+// has to be fetched in front of the plan.
+struct EntryState {
+  enum class Value : uint8_t { kNone, kSome, kFailed };
+
+  Value value = Value::kNone;
+  PlaceSet devices;  // Where it is valid, if that can sway placement.
+
+  bool operator==(const EntryState&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, const EntryState& state) {
+    return H::combine(std::move(hash), state.value, state.devices);
+  }
+};
+
+struct PlanRequest {
+  const Graph& graph;
+  const IdVector<KernelId, KernelFacts>& facts;
+  const JobShape& shape;
+  const IdVector<PieceId, EntryState>& entry;
+  std::vector<uint64_t> device_budgets;                 // In bytes, one for each device.
+  absl::flat_hash_map<PieceId, absl::Status> failures;  // Why each failed piece is.
+  bool trace = false;
+};
+
+// An instance of a stored piece that a plan uses.
+struct StoredInstance {
+  PieceId piece{};
+  Place place = Place::kHost;
+  RegionId region{};
+  bool valid_at_entry = false;  // The plan counts on that.
+};
+
+// What a plan does to a stored piece between two Commits.
+struct StateChange {
+  PieceId piece{};
+  bool written = false;
+  PlaceSet valid;
+  bool modified = false;
+
+  void ApplyTo(PieceState& state) const {
+    state.valid = valid;
+    state.modified = modified;
+    state.failed = state.failed && valid.empty();
+  }
+};
+
+// The states of a piece's instances after a task has used it.
+struct TracedState {
+  TaskId task{};
+  std::string piece;
+  std::vector<Msir> states;  // By Number(place).
+};
+
+struct PlannedJob {
+  Plan plan;
+  std::vector<StoredInstance> instances;
+  std::vector<RegionId> scratch;     // The job's own memory, at most one region at a place.
+  std::optional<RegionId> transfer;  // Its inputs and then its outputs; see TransferOffsets.
+  std::vector<std::vector<StateChange>> stages;  // One for each Commit.
+  // The stored pieces for which it matters whether they have a value at entry.
+  std::vector<PieceId> consulted;
+  std::vector<TracedState> trace;
+};
+
+}  // namespace weft

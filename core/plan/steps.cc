@@ -1,0 +1,100 @@
+#include "core/plan/steps.h"
+
+#include <array>
+#include <bit>
+#include <utility>
+
+namespace weft {
+namespace {
+
+template <typename T>
+void AppendBytes(std::string& bytes, const T& value) {
+  const auto raw = std::bit_cast<std::array<char, sizeof(T)>>(value);
+  bytes.append(raw.begin(), raw.end());
+}
+
+}  // namespace
+
+void ForEachBuffer(const Step& step, absl::FunctionRef<void(BufferId, bool)> visit) {
+  const auto patched = [&](const Arguments& arguments) {
+    for (const Patch& patch : arguments.patches) {
+      if (patch.kind == Patch::Kind::kReadAddress) visit(BufferId{patch.index}, false);
+      if (patch.kind == Patch::Kind::kWriteAddress) visit(BufferId{patch.index}, true);
+    }
+  };
+  std::visit(Overloaded{[&](const LaunchStep& launch) { patched(launch.arguments); },
+                        [&](const CaptureStep& capture) { patched(capture.arguments); },
+                        [&](const CopyStep& copy) {
+                          visit(copy.from.buffer, false);
+                          visit(copy.to.buffer, true);
+                        },
+                        [&](const FillStep& fill) { visit(fill.to.buffer, true); },
+                        [&](const SymbolStep& symbol) { visit(symbol.from, false); },
+                        [&](const CallStep& call) {
+                          for (const CallOperand& operand : call.operands) {
+                            if (operand.buffer) visit(*operand.buffer, operand.written);
+                          }
+                          for (const BufferId factor : call.factor_buffers) visit(factor, false);
+                        },
+                        [&](const VerifyStep& verify) {
+                          visit(verify.a.buffer, false);
+                          visit(verify.b.buffer, false);
+                        },
+                        [](const JoinStep&) {}},
+             step.action);
+}
+
+Step WholeCopy(const Plan& plan, CopyStep::Purpose purpose, BufferId from, BufferId to) {
+  const Place target = plan.PlaceOf(to);
+  return {
+      CopyStep{.purpose = purpose, .from = {from}, .to = {to}, .rows = {plan.buffers[to].bytes}},
+      target == Place::kHost ? plan.PlaceOf(from) : target};
+}
+
+Step WholeFill(const Plan& plan, BufferId buffer, Arguments value) {
+  return {FillStep{.to = {buffer}, .rows = {plan.buffers[buffer].bytes}, .value = std::move(value)},
+          plan.PlaceOf(buffer)};
+}
+
+void AppendWord(Arguments& arguments, uint64_t word) { AppendBytes(arguments.bytes, word); }
+
+void AppendAddress(Arguments& arguments, BufferId buffer, bool write) {
+  arguments.patches.push_back(
+      {.at = static_cast<uint32_t>(arguments.bytes.size()),
+       .kind = write ? Patch::Kind::kWriteAddress : Patch::Kind::kReadAddress,
+       .index = Number(buffer)});
+  AppendWord(arguments, 0);
+}
+
+Arguments ParameterValue(ParameterId parameter, uint32_t bytes) {
+  return {std::string(bytes, '\0'),
+          {{0, Patch::Kind::kParameter, static_cast<uint8_t>(bytes), Number(parameter)}}};
+}
+
+void AppendRow(LaunchStep& launch, Dim3 grid, const Arguments& arguments) {
+  const auto blocks = static_cast<uint32_t>(grid.Volume());
+  AppendBytes(launch.arguments.bytes, RowHeader{grid, blocks});
+  for (Patch patch : arguments.patches) {
+    patch.at += launch.arguments.bytes.size();
+    launch.arguments.patches.push_back(patch);
+  }
+  launch.arguments.bytes += arguments.bytes;
+  launch.shape.grid = {launch.rows + 1,
+                       launch.rows == 0 ? blocks : std::max(launch.shape.grid.y, blocks)};
+  ++launch.rows;
+}
+
+uint64_t CountLaunches(const Plan& plan) {
+  uint64_t count = 0;
+  for (const Block& block : plan.blocks) {
+    count += std::ranges::count_if(block.steps, [](const Step& step) {
+      const auto* launch = std::get_if<LaunchStep>(&step.action);
+      return (launch != nullptr && launch->purpose == LaunchStep::Purpose::kTask) ||
+             std::holds_alternative<CallStep>(step.action) ||
+             std::holds_alternative<CaptureStep>(step.action);
+    });
+  }
+  return count;
+}
+
+}  // namespace weft

@@ -1,0 +1,37 @@
+// Making steps, and asking what they do.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/plan/plan.h"
+
+namespace weft {
+
+// Visits each buffer that the step reads or writes, perhaps more than once.
+void ForEachBuffer(const Step& step, absl::FunctionRef<void(BufferId, bool write)> visit);
+
+// Copies contiguous bytes from the start of one buffer to the start of another.
+Step WholeCopy(const Plan& plan, CopyStep::Purpose purpose, BufferId from, BufferId to);
+// Sets each element of a buffer to the value.
+Step WholeFill(const Plan& plan, BufferId buffer, Arguments value);
+
+void AppendWord(Arguments& arguments, uint64_t word);
+void AppendAddress(Arguments& arguments, BufferId buffer, bool write);
+Arguments ParameterValue(ParameterId parameter, uint32_t bytes);
+
+// Adds a row to a launch of a tabled entry.
+void AppendRow(LaunchStep& launch, Dim3 grid, const Arguments& arguments);
+
+// The launches of tasks, once for each that is written in the plan however often it runs.
+uint64_t CountLaunches(const Plan& plan);
+
+template <typename T>
+void SortUnique(std::vector<T>& values) {
+  std::ranges::sort(values);
+  values.erase(std::ranges::unique(values).begin(), values.end());
+}
+
+}  // namespace weft

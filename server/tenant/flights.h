@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/functional/any_invocable.h"
+#include "server/tenant/job.h"
+
+namespace weft {
+
+// A job, or the fetches in front of it, from when the worker is told to start it until it is over.
+struct Flight {
+  std::shared_ptr<Job> job;
+  std::shared_ptr<CachedPlan> plan;
+  Lane* lane = nullptr;
+  std::shared_ptr<Claim> claim;
+  std::vector<Ticket> after;   // With the one before it in its lane.
+  std::vector<Fetch> fetches;  // Only a flight of fetches has any.
+  bool changes_no_state = false;
+  std::shared_ptr<Allocation> progress;
+  std::shared_ptr<Allocation> transfer;
+  uint32_t stages_committed = 0;
+};
+
+// What is with the worker. Adding a flight moves planned state ahead, its progress moves committed
+// state, and its failure takes planned state back.
+class Flights {
+ public:
+  struct Listener {
+    absl::AnyInvocable<void(Job&, JobResult)> on_end;
+    // Nothing of it has run, as what it came after has failed.
+    absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dropped;
+  };
+
+  Flights(PlanCache& plans, Listener listener) : plans_(plans), listener_(std::move(listener)) {}
+
+  Ticket NextTicket() { return Ticket{++tickets_}; }
+  void Add(Ticket ticket, Flight flight);
+
+  bool operator()(Ticket ticket) const { return flights_.contains(ticket); }  // An IsUnfinished.
+  const Flight* Find(Ticket ticket) const;
+  // Whether all that it comes after is done.
+  bool HasStarted(Ticket ticket) const;
+  Ticket Oldest(Ticket or_else) const {
+    return flights_.empty() ? or_else : flights_.begin()->first;
+  }
+  bool empty() const { return flights_.empty(); }
+  // Of those that end without a client's help.
+  size_t moving() const { return moving_; }
+  uint64_t moving_transfer_bytes() const { return moving_transfer_bytes_; }
+
+  void OnCommitted(Ticket ticket);
+  void OnFinished(const from_worker::Finished& finished);
+  void OnWorkerDeath(const std::string& cause);
+
+ private:
+  void Succeed(Ticket ticket);
+  // Fails some flights, drops all that come after them, and plans again from what is left.
+  struct Failure {
+    Ticket ticket{};
+    absl::Status cause;
+    bool started = false;
+  };
+  void Fail(const std::vector<Failure>& failures);
+  void Conclude(Flight flight, const Failure& failure);
+  Flight Remove(Ticket ticket, bool breaks_lane);
+
+  PlanCache& plans_;
+  Listener listener_;
+  absl::btree_map<Ticket, Flight> flights_;
+  uint64_t tickets_ = 0;
+  size_t moving_ = 0;
+  uint64_t moving_transfer_bytes_ = 0;
+};
+
+// The views of a job's transfer region: its inputs, or its outputs.
+std::vector<HostArray> TransferArrays(const PlanFamily& family,
+                                      const std::shared_ptr<Allocation>& transfer, bool outputs);
+
+}  // namespace weft

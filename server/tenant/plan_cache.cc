@@ -1,0 +1,178 @@
+#include "server/tenant/plan_cache.h"
+
+#include <algorithm>
+
+#include "core/plan/pieces.h"
+#include "core/plan/placement.h"
+#include "core/plan/steps.h"
+
+namespace weft {
+namespace {
+
+constexpr size_t kMaxPlans = 256;
+constexpr uint64_t kMaxPlanBytes = uint64_t{1} << 30;
+
+uint64_t SizeOf(const Plan& plan) {
+  uint64_t size = plan.buffers.size() * sizeof(Buffer);
+  for (const Block& block : plan.blocks) {
+    for (const Step& step : block.steps) {
+      size += sizeof(Step) + step.after.size() * sizeof(StepId);
+      if (const auto* launch = std::get_if<LaunchStep>(&step.action)) {
+        size += launch->arguments.bytes.size() + launch->arguments.patches.size() * sizeof(Patch);
+      }
+    }
+  }
+  return size;
+}
+
+bool SameDevices(const IdVector<PieceId, EntryState>& a, const IdVector<PieceId, EntryState>& b) {
+  return std::ranges::equal(a, b, {}, &EntryState::devices, &EntryState::devices);
+}
+
+void NoteEvents(PlanFamily& family) {
+  const Graph& graph = family.program->graph;
+  for (uint32_t number = 0; number < graph.tasks.size(); ++number) {
+    const Task& task = graph.tasks[TaskId{number}];
+
+    if (const auto* signal = std::get_if<SignalTask>(&task.work)) {
+      family.signals.emplace_back(signal->event,
+                                  !std::ranges::binary_search(graph.body, TaskId{number}));
+    }
+  }
+}
+
+}  // namespace
+
+bool CachedPlan::Serves(const IdVector<PieceId, PieceState>& states,
+                        const IdVector<PieceId, EntryState>& known) const {
+  return std::ranges::all_of(
+             planned.consulted,
+             [&](PieceId piece) { return known[piece].value == entry[piece].value; }) &&
+         (SameDevices(known, entry) || SameDevices(known, exit) ||
+          MissingInstances(planned, states).empty());
+}
+
+std::shared_ptr<PlanFamily> PlanCache::Family(std::shared_ptr<const Program> program,
+                                              JobShape shape) {
+  if (families_.size() > 2 * families_after_sweep_) {
+    absl::erase_if(families_, [](const auto& entry) { return entry.second.expired(); });
+    families_after_sweep_ = families_.size();
+  }
+  std::weak_ptr<PlanFamily>& known = families_[std::pair(program.get(), shape)];
+  if (std::shared_ptr<PlanFamily> family = known.lock()) return family;
+  auto family = std::make_shared<PlanFamily>(std::move(program), std::move(shape));
+  const Graph& graph = family->program->graph;
+  family->placement_is_open = PlacementIsOpen(graph, device_count_);
+  family->transfer_offsets = TransferOffsets(graph, family->shape);
+  family->written_arrays = WrittenArrays(graph, family->shape);
+  NoteEvents(*family);
+  known = family;
+  return family;
+}
+
+std::shared_ptr<CachedPlan> PlanCache::Find(const PlanFamily& family,
+                                            const IdVector<PieceId, PieceState>& states,
+                                            const IdVector<PieceId, EntryState>& entry) {
+  for (const std::weak_ptr<CachedPlan>& weak : family.plans) {
+    if (std::shared_ptr<CachedPlan> plan = weak.lock(); plan && plan->Serves(states, entry))
+      return plan;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<CachedPlan> PlanCache::Add(const std::shared_ptr<PlanFamily>& family,
+                                           PlannedJob planned,
+                                           IdVector<PieceId, EntryState> entry) {
+  std::shared_ptr<CachedPlan> plan = Insert(std::move(planned));
+  plan->family = family;
+  plan->entry = std::move(entry);
+  std::erase_if(family->plans,
+                [](const std::weak_ptr<CachedPlan>& other) { return other.expired(); });
+  family->plans.push_back(plan);
+  return plan;
+}
+
+std::shared_ptr<CachedPlan> PlanCache::ForFetches(std::span<const Fetch> fetches, JobStats& stats) {
+  FetchKey key;
+  for (const Fetch& fetch : fetches) key.emplace_back(fetch.from, fetch.to, fetch.bytes);
+  if (const auto known = fetch_plans_.find(key); known != fetch_plans_.end()) {
+    if (std::shared_ptr<CachedPlan> plan = known->second.lock()) return plan;
+  }
+  ++stats.plans_built;
+  std::shared_ptr<CachedPlan> plan = Insert({.plan = PlanFetches(fetches), .stages = {{}}});
+  absl::erase_if(fetch_plans_, [](const auto& entry) { return entry.second.expired(); });
+  fetch_plans_[std::move(key)] = plan;
+  return plan;
+}
+
+void PlanCache::Use(CachedPlan& plan) {
+  plan.last_used = ++clock_;
+  if (std::exchange(plan.sent, true)) return;
+  to_worker::AddPlan message{plan.id, plan.planned.plan};
+  if (plan.family) message.code = plan.family->program->compiled.code;
+  worker_.Send(std::move(message));
+}
+
+Lane& PlanCache::AddLane(CachedPlan& plan, std::vector<std::shared_ptr<Allocation>> scratch) {
+  Lane& lane = plan.lanes.emplace_back(LaneId{++clock_}, std::move(scratch));
+  lane.addresses.resize(plan.planned.plan.regions.size());
+  return lane;
+}
+
+void PlanCache::DropLane(CachedPlan& plan, const Lane& lane) {
+  if (lane.last != Ticket{}) worker_.Send(to_worker::DropLane{lane.id});
+  plan.lanes.erase(std::ranges::find(plan.lanes, lane.id, &Lane::id));
+}
+
+bool PlanCache::DropIdleLane(Place place, const Lane* spared) {
+  std::ranges::sort(plans_, {}, &CachedPlan::last_used);
+  for (const std::shared_ptr<CachedPlan>& plan : plans_) {
+    const auto is_there = [&](RegionId region) {
+      return plan->planned.plan.regions[region].place == place;
+    };
+    if (std::ranges::none_of(plan->planned.scratch, is_there)) continue;
+    for (const Lane& lane : plan->lanes) {
+      if (lane.jobs > 0 || &lane == spared) continue;
+      DropLane(*plan, lane);
+      return true;
+    }
+  }
+  return false;
+}
+
+void PlanCache::ForgetWorker() {
+  for (const std::shared_ptr<CachedPlan>& plan : plans_) {
+    plan->sent = false;
+    plan->lanes.clear();
+  }
+}
+
+std::shared_ptr<CachedPlan> PlanCache::Insert(PlannedJob planned) {
+  Shrink();
+  auto plan = std::make_shared<CachedPlan>(PlanId{++clock_}, std::move(planned));
+  plan->launches = CountLaunches(plan->planned.plan);
+  plan->size = SizeOf(plan->planned.plan);
+  plan->may_stall = std::ranges::any_of(plan->planned.plan.program, [](const Instruction& step) {
+    return std::holds_alternative<instruction::Await>(step) ||
+           std::holds_alternative<instruction::Emit>(step);
+  });
+  plan->last_used = clock_;
+  return plans_.emplace_back(std::move(plan));
+}
+
+void PlanCache::Shrink() {
+  uint64_t size = 0;
+  for (const std::shared_ptr<CachedPlan>& plan : plans_) size += plan->size;
+  size_t count = plans_.size();
+  std::ranges::sort(plans_, {}, &CachedPlan::last_used);
+  std::erase_if(plans_, [&](const std::shared_ptr<CachedPlan>& plan) {
+    const bool in_use = plan.use_count() > 1;
+    if (in_use || (count < kMaxPlans && size < kMaxPlanBytes)) return false;
+    --count;
+    size -= plan->size;
+    if (plan->sent) worker_.Send(to_worker::DropPlan{plan->id});
+    return true;
+  });
+}
+
+}  // namespace weft

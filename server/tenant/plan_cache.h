@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/plan/planner.h"
+#include "server/tenant/engine.h"
+#include "server/tenant/memory.h"
+#include "server/tenant/worker_link.h"
+
+namespace weft {
+
+// Where a plan's jobs run one after another: scratch memory here, executable graphs in the worker.
+struct Lane {
+  LaneId id{};
+  std::vector<std::shared_ptr<Allocation>> scratch;  // As PlannedJob::scratch lists it.
+  IdVector<RegionId, SlabAddress> addresses;         // As the worker has them.
+  std::weak_ptr<const void> addresses_of;            // Whose stored instances those are.
+  Ticket last{};
+  uint32_t jobs = 0;
+  bool broken = false;  // It takes no more jobs, and goes with its last.
+};
+
+struct PlanFamily;
+
+struct CachedPlan {
+  PlanId id{};
+  PlannedJob planned;
+  std::shared_ptr<PlanFamily> family;  // None for a plan of fetches.
+  IdVector<PieceId, EntryState> entry;
+  IdVector<PieceId, EntryState> exit;  // Of its first job.
+  uint64_t launches = 0;
+  uint64_t size = 0;       // About how many bytes it takes.
+  bool may_stall = false;  // It awaits an event or emits, so a client can hold it up for ever.
+  bool sent = false;       // To this worker.
+  uint64_t last_used = 0;
+  std::list<Lane> lanes;
+
+  // Whether it is right for these states, and placed for them.
+  bool Serves(const IdVector<PieceId, PieceState>& states,
+              const IdVector<PieceId, EntryState>& known) const;
+};
+
+// The plans of one graph used in one way.
+struct PlanFamily {
+  std::shared_ptr<const Program> program;
+  JobShape shape;
+  bool placement_is_open = false;
+  std::vector<uint64_t> transfer_offsets;
+  std::vector<bool> written_arrays;
+
+  // The events that it signals, and whether that may happen more than once.
+  std::vector<std::pair<std::string, bool>> signals;
+  std::vector<std::weak_ptr<CachedPlan>> plans;
+};
+
+// Bounded in number and size. It compares whole keys.
+class PlanCache {
+ public:
+  PlanCache(WorkerLink& worker, size_t device_count)
+      : worker_(worker), device_count_(device_count) {}
+
+  std::shared_ptr<PlanFamily> Family(std::shared_ptr<const Program> program, JobShape shape);
+
+  // Nothing if none serves.
+  static std::shared_ptr<CachedPlan> Find(const PlanFamily& family,
+                                          const IdVector<PieceId, PieceState>& states,
+                                          const IdVector<PieceId, EntryState>& entry);
+  std::shared_ptr<CachedPlan> Add(const std::shared_ptr<PlanFamily>& family, PlannedJob planned,
+                                  IdVector<PieceId, EntryState> entry);
+  std::shared_ptr<CachedPlan> ForFetches(std::span<const Fetch> fetches, JobStats& stats);
+
+  // Sends it to the worker if need be, and counts it as used.
+  void Use(CachedPlan& plan);
+  Lane& AddLane(CachedPlan& plan, std::vector<std::shared_ptr<Allocation>> scratch);
+  void DropLane(CachedPlan& plan, const Lane& lane);
+  // Drops the least recently used idle lane that has scratch memory at the place, other than this
+  // one.
+  bool DropIdleLane(Place place, const Lane* spared);
+  void ForgetWorker();
+
+ private:
+  using FetchKey = std::vector<std::tuple<Place, Place, uint64_t>>;
+
+  std::shared_ptr<CachedPlan> Insert(PlannedJob planned);
+  void Shrink();
+
+  WorkerLink& worker_;
+  const size_t device_count_;
+  absl::flat_hash_map<std::pair<const Program*, JobShape>, std::weak_ptr<PlanFamily>> families_;
+  absl::flat_hash_map<FetchKey, std::weak_ptr<CachedPlan>> fetch_plans_;
+  std::vector<std::shared_ptr<CachedPlan>> plans_;
+  size_t families_after_sweep_ = 0;
+  uint64_t clock_ = 0;  // Also gives ids.
+};
+
+}  // namespace weft
