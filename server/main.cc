@@ -16,6 +16,7 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "server/api/server.h"
 #include "server/api/socket.h"
 #include "server/api/version.h"
@@ -178,7 +179,8 @@ absl::Status Serve(const Flags& flags) {
 }
 
 int Refuse(std::string_view why) {
-  std::fputs(absl::StrCat("weftd: ", why, "\n").c_str(), stderr);
+  const std::string line = absl::StrReplaceAll(why, {{"\n  ", "; "}});
+  std::fprintf(stderr, "weftd: %s\n", line.c_str());
   return kRefusedExitCode;
 }
 

@@ -1,0 +1,20 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "api_test",
+    srcs = [
+        "common.h",
+        "data_test.cc",
+        "job_test.cc",
+        "weftd_test.cc",
+        "wire_test.cc",
+    ],
+    tags = ["gpu"],
+    deps = [
+        "//client/cpp:connection",
+        "//client/cpp:values",
+        "//proto:service",
+        "//tests/support",
+        "@env//:gtest_main",
+    ],
+)
