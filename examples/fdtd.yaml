@@ -9,12 +9,16 @@ data:
   h_left: *field
   e_right: *field
   h_right: *field
+  # Data moves between devices whole, so what crosses the cut is data of its own.
+  e_edge: {dtype: f64, shape: [side + 2, side + 2, 3]}
+  h_edge: {like: e_edge}
   energy_on_right: {dtype: f64}
 tasks:
-  - {name: pulse, fill: "e_left[half - 2, half - 1, half + 1, 2]", value: 1}
+  - {name: pulse, fill: "e_left[half - 2, half - 1, half + 1, 2]", value: 1, place: "device:0"}
   - repeat: steps
     tasks:
-      - {copy: "e_right[1]", to: "e_left[half + 1]", place: "device:0"}
+      - {copy: "e_right[1]", to: e_edge, place: "device:1"}
+      - {copy: e_edge, to: "e_left[half + 1]", place: "device:0"}
       - for_each: &faraday |
           h(i, j, k, 0) -= dt * (e(i, j + 1, k, 2) - e(i, j, k, 2) - e(i, j, k + 1, 1) + e(i, j, k, 1));
           h(i, j, k, 1) -= dt * (e(i, j, k + 1, 0) - e(i, j, k, 0) - e(i + 1, j, k, 2) + e(i, j, k, 2));
@@ -24,7 +28,8 @@ tasks:
         update: {h: h_left}
         place: device:0
       - {for_each: *faraday, over: *cells, read: {e: e_right}, update: {h: h_right}, place: "device:1"}
-      - {copy: "h_left[half]", to: "h_right[0]", place: "device:1"}
+      - {copy: "h_left[half]", to: h_edge, place: "device:0"}
+      - {copy: h_edge, to: "h_right[0]", place: "device:1"}
       - for_each: &ampere |
           e(i, j, k, 0) += dt * (h(i, j, k, 2) - h(i, j - 1, k, 2) - h(i, j, k, 1) + h(i, j, k - 1, 1));
           e(i, j, k, 1) += dt * (h(i, j, k, 0) - h(i, j, k - 1, 0) - h(i, j, k, 2) + h(i - 1, j, k, 2));

@@ -159,6 +159,8 @@ TEST_P(Example, FdtdOnTwoDevicesMatchesOneUndividedGrid) {
   };
   EXPECT_THAT(joined("e"), Pointwise(DoubleNear(1e-12), e.Inside()));
   EXPECT_THAT(joined("h"), Pointwise(DoubleNear(1e-12), h.Inside()));
+  // Two planes cross at each step, and no field does.
+  EXPECT_LT(job.stats.bytes_copied(), 3 * 40 * Field::kPlane * sizeof(double));
 }
 
 TEST_P(Example, PageRankIsTheSolutionOfItsLinearSystem) {

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 load("//tools:embed.bzl", "embed_files")
 
 package(default_visibility = ["//:server_users"])
@@ -55,5 +55,14 @@ cc_library(
         "//server/backend/cuda:gpu",
         "//server/backend/cuda/include:capture",
         "//server/compile:code",
+    ],
+)
+
+cc_test(
+    name = "library_test",
+    srcs = ["library_test.cc"],
+    deps = [
+        ":calls",
+        "@env//:gtest_main",
     ],
 )
