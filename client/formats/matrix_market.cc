@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/formats/element.h"
 #include "client/formats/file.h"
@@ -70,7 +72,8 @@ class Reader {
     std::vector<std::string> banner;
     for (const std::string_view word : words_) banner.push_back(absl::AsciiStrToLower(word));
     if (banner.size() != 5 || !banner[0].ends_with("%matrixmarket") || banner[1] != "matrix") {
-      return Fault("this isn't a Matrix Market file",
+      return Fault(absl::StrCat("this isn't a Matrix Market file: it starts with \"",
+                                absl::CHexEscape(absl::StrJoin(words_, " ").substr(0, 60)), "\""),
                    "start it with a line such as: %%MatrixMarket matrix coordinate real general");
     }
     if (banner[2] != "coordinate") {

@@ -61,6 +61,24 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return d[a.size()][b.size()];
 }
 
+// The parser often stumbles a line after the cause, and some causes can't be seen.
+std::string SyntaxAdvice(std::string_view text, uint32_t error_line) {
+  uint32_t number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    if (++number > error_line) break;
+    if (line.starts_with("```")) return absl::StrCat("remove the Markdown fence on line ", number);
+    if (number + 1 < error_line) continue;
+    if (line.contains("\u00A0")) {
+      return absl::StrCat("line ", number, " has a no-break space; type a plain one");
+    }
+    if (line.substr(0, line.find_first_not_of(" \t")).contains('\t')) {
+      return absl::StrCat("line ", number, " is indented with a tab; use spaces");
+    }
+  }
+  return "check the indentation and the brackets, and put in quotes any value that has \": \", or "
+         "that has a comma or a bracket inside { } or [ ]";
+}
+
 // An alias shares its anchor's node, and counts towards the limits as if it were written out.
 class Builder final : public YAML::EventHandler {
  public:
@@ -312,12 +330,11 @@ Document::Document(std::string_view text, std::string file) : file_(std::move(fi
     }
   } catch (const YAML::Exception& error) {
     const uint32_t lines = std::ranges::count(text, '\n') + !text.ends_with('\n');
+    const uint32_t line = std::min<uint32_t>(error.mark.line + 1, lines);
     throw Refusal{.file = file_,
-                  .line = std::min<uint32_t>(error.mark.line + 1, lines),
+                  .line = line,
                   .problem = "this isn't valid YAML: " + error.msg,
-                  .advice =
-                      "indent with spaces, close each bracket, and put in quotes any value "
-                      "that has \": \", or that has a comma or a bracket inside { } or [ ]"};
+                  .advice = SyntaxAdvice(text, line)};
   }
   root_ = builder.root();
   if (root_ == nullptr) {

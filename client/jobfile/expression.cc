@@ -91,6 +91,8 @@ class Parser {
 
   [[noreturn]] void Expected(std::string_view what) const {
     if (!rest_.empty()) Refuse(absl::StrCat("expected ", what, " before ", Quoted(rest_)));
+    if (node_.text.find_first_of("([") == std::string::npos)
+      Refuse(absl::StrCat(what, " is missing"));
     Refuse(absl::StrCat(what, " is missing"),
            "inside { } and [ ] a comma ends a value: put a value that has commas in quotes");
   }

@@ -189,8 +189,9 @@ TEST_F(Loader, AFactorIsANumberAParameterOrData) {
                     HasSubstr("'beta' value { data { name: 't'"), HasSubstr("boolean: true"),
                     HasSubstr("word: 'upper'")));
   EXPECT_THAT(Task("{call: gemm, args: {alpha: a}}"), HasSubstr("parameter: 'a'"));
-  EXPECT_THAT(Task("{repeat: a, index: s, tasks: [{fill: x, value: s}]}"),
-              AllOf(HasSubstr("repeat { parameter: 'a' index: 's'"), HasSubstr("parameter: 's'")));
+  EXPECT_THAT(
+      Task("{repeat: a, index: s, tasks: [{fill: x, value: a}]}"),
+      AllOf(HasSubstr("repeat { parameter: 'a' index: 's'"), HasSubstr("} parameter: 'a'")));
 }
 
 TEST_F(Loader, ForWritesItsTasksOutWithTheVariablesThatTheyMention) {
@@ -301,6 +302,9 @@ TEST_F(Loader, AFaultyFileIsNamedWithItsLine) {
       {"# nothing\n", "job.yaml: the file is empty"},
       {"tasks: []\n---\ntasks: []", "job.yaml:3: a second document"},
       {"tasks: [\n", "job.yaml:1: this isn't valid YAML"},
+      {"data:\n\tx: {}\n\ty: {}", "indented with a tab"},
+      {"data:\u00A0\n  x: {}", "line 1 has a no-break space"},
+      {"```yaml\ntasks: []\n```", "Markdown fence"},
       {"{},", "this isn't valid YAML"},
       {"\n# caf\xE9\n", "job.yaml:2: this isn't UTF-8"},
       {"data:\n  x: {values: [[1], [2, 3]]}",
