@@ -49,7 +49,7 @@ void FollowedJob::AcknowledgeEmits(uint64_t bytes) {
 }
 
 std::optional<absl::Status> FollowedJob::Advance() {
-  out_of_turn_ = false;
+  moved_ = false;
   for (int turn = 0; turn < kInstructionsPerTurn; ++turn) {
     if (marked_ && lane_.ReachedMark()) failure_.Update(Settle());
     SendEmits();
@@ -76,7 +76,6 @@ std::optional<absl::Status> FollowedJob::Advance() {
       return std::nullopt;
     }
   }
-  out_of_turn_ = true;
   return std::nullopt;
 }
 
@@ -130,6 +129,7 @@ std::optional<uint32_t> FollowedJob::SegmentToDrive() const {
 }
 
 absl::Status FollowedJob::CarryOut(const Instruction& next) {
+  moved_ = true;
   pause_counted_ = false;
   if (const std::optional<uint32_t> segment = SegmentToDrive()) {
     started_ = queued_ = true;

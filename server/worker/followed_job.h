@@ -27,9 +27,9 @@ class FollowedJob {
   void AcknowledgeEmits(uint64_t bytes);
   void Wake() { awaiting_ = false; }
 
-  // What the last Advance left it waiting for. With neither, only a message can move it.
+  // Of the last Advance. With neither, only a message can move it.
   bool waits_for_lane() const { return marked_; }
-  bool waits_for_turn() const { return out_of_turn_; }
+  bool moved() const { return moved_; }
 
   bool started() const { return started_; }
   uint64_t bytes_copied() const { return bytes_copied_; }
@@ -67,7 +67,7 @@ class FollowedJob {
   bool cancelled_ = false;
   bool paused_ = false;
   bool awaiting_ = false;
-  bool out_of_turn_ = false;
+  bool moved_ = false;
   bool pause_counted_ = false;
 
   bool started_ = false;

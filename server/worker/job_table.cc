@@ -121,7 +121,7 @@ absl::StatusOr<JobTable::Waiting> JobTable::Advance() {
     if (lane->running.empty()) continue;
     const std::optional<FollowedJob>& followed = lane->running.front()->followed;
     if (!followed || followed->waits_for_lane()) waiting = Waiting::kForLanes;
-    if (followed && followed->waits_for_turn()) changed = true;
+    if (followed && followed->moved()) changed = true;
   }
   std::erase_if(active_, [](const std::shared_ptr<LaneState>& lane) {
     lane->active = !lane->running.empty() || !lane->waiting.empty();

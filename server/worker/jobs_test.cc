@@ -32,13 +32,15 @@ TEST_P(Jobs, PipelinedJobsKeepTheirOwnParametersAndTheirOrder) {
   const Instance x = Allocate(Device(0)), y = Allocate(Device(0));
   const LaneId lanes[] = {Adder(y, x), Adder(x, y)};
   constexpr int kJobs = 1000;
-  std::vector<Ticket> after;
-  for (int i = 0; i < kJobs; ++i) after = {Start(lanes[i % 2], {{i}, {}, after})};
+  std::vector<Ticket> tickets = {Start(lanes[0], {{0}})};
+  for (int i = 1; i < kJobs; ++i) {
+    tickets.push_back(Start(lanes[i % 2], {{i}, {}, {tickets.back()}}));
+  }
 
-  for (uint64_t i = 0; i < kJobs; ++i) {
+  for (const Ticket ticket : tickets) {
     const auto finished = Finish();
     ASSERT_THAT(finished, Succeeded());
-    ASSERT_EQ(finished.ticket, Ticket{i});
+    ASSERT_EQ(finished.ticket, ticket);
   }
   EXPECT_EQ(Value(x), kJobs * (kJobs - 1) / 2);
 }
@@ -150,6 +152,7 @@ TEST_P(Jobs, ACrashOnTheHostNamesItsTaskAndSignal) {
   Start(Load(s));
 
   EXPECT_EQ(Next<from_worker::Dying>().cause, "job.yaml:7: task \"Crash\" crashed with SIGSEGV");
+  EXPECT_FALSE(worker().Wait().ok());
 }
 
 TEST_P(Jobs, TheWorkerEndsWhenItsChannelCloses) {

@@ -115,6 +115,26 @@ TEST_P(Loops, BranchesAndLoopsFollowTheirFlags) {
   }
 }
 
+TEST_P(Loops, OneWhoseUpdateIsRefusedIsBuiltAgain) {
+  const Instance total = Allocate(Device(0)), on_host = Allocate(Place::kHost);
+  Set(on_host, 7);
+  Sketch s;
+  const BufferId source = s.Buffer(Allocate(Device(0))), x = s.Buffer(total);
+  s.DrivenBy(Device(0), [&] {
+    s.Repeat(3, [&] { s.Run({s.Copy(source, x), s.Launch("Add", {source, x, 1})}); });
+  });
+  const LaneId lane = Load(s);
+  ASSERT_THAT(Run(lane), Succeeded());
+
+  // A memcpy node can't change the kind of memory that it reads.
+  const auto finished = Run(lane, {.rebind = {{source, on_host}}});
+
+  EXPECT_THAT(finished, Succeeded());
+  EXPECT_EQ(Value(total), 9);
+  EXPECT_EQ(finished.stats.updates_refused, cuda() ? 1 : 0);
+  EXPECT_EQ(finished.stats.graphs_built, cuda() ? 1 : 0);
+}
+
 TEST_P(Loops, OneWithAHostStepRunsThoughNoGpuCanDriveIt) {
   const Instance count = Allocate(Place::kHost);
   Sketch s;
@@ -192,7 +212,8 @@ TEST_P(Loops, AnEndlessOneCanBePausedResumedAndCancelled) {
 
     Send(to_worker::SetPaused{ticket, true});
     const int64_t paused_at = SettledValue(count);
-    while (pass < paused_at) ASSERT_EQ(ReadEmit(), ++pass);
+    // With its window full, it may have stopped just short of its last pass's emit.
+    while (pass < paused_at - 1) ASSERT_EQ(ReadEmit(), ++pass);
     EXPECT_EQ(SettledValue(count), paused_at);
     Send(to_worker::SetPaused{ticket, false});
     while (pass < paused_at + 100) ASSERT_EQ(ReadEmit(), ++pass);
@@ -218,12 +239,16 @@ TEST_P(Loops, OtherPlansComeAndGoBesideASilentEndlessOne) {
       });
       const Ticket endless = Start(Load(s));
 
-      for (int i = 0; i < 3; ++i) {
-        const LaneId other = Counter(driver, Allocate(Device(0)));
-        EXPECT_THAT(Run(other, {{1}}), Succeeded());
-        EXPECT_EQ(ReadEmit(), 1);
-        Send(to_worker::DropLane{other});
+      // More lanes than a GPU has queues.
+      std::vector<LaneId> others;
+      for (int i = 0; i < 12; ++i) others.push_back(Counter(driver, Allocate(Device(0))));
+      for (const int count : {1, 2}) {
+        for (const LaneId other : others) {
+          EXPECT_THAT(Run(other, {{1}}), Succeeded());
+          EXPECT_EQ(ReadEmit(), count);
+        }
       }
+      for (const LaneId other : others) Send(to_worker::DropLane{other});
       Send(to_worker::Cancel{endless});
       EXPECT_THAT(Finish(), FailedWith(kCancelled, "cancelled"));
     }

@@ -1,7 +1,5 @@
 #include "server/backend/cuda/cuda_backend.h"
 
-#include <cstdlib>
-
 #include "server/backend/cuda/lane.h"
 #include "server/backend/cuda/machine.h"
 #include "server/backend/cuda/slabs.h"
@@ -59,8 +57,6 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(std::span<const int> ordinals) {
-  // Streams that share one of the GPU's queues wait for each other, and by default there are 8.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Machine> machine, Machine::Open(ordinals));
   return std::make_unique<CudaBackend>(std::move(machine));
 }

@@ -74,6 +74,7 @@ class CudaLane final : public Lane {
   }
 
   absl::Status Store(uint32_t* word, uint32_t value) override {
+    last_submission_ = lane_.machine.CountSubmission();
     WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.Anywhere());
     return WEFT_CU(cuStreamWriteValue32, stream, DevicePointer(word), value, 0);
   }
@@ -85,7 +86,10 @@ class CudaLane final : public Lane {
   absl::Status Mark() override { return Store(&words().mark, ++last_mark_); }
 
   bool ReachedMark() override {
-    if (driver_ != nullptr) driver_->RenewLease();
+    // Streams share the GPU's few queues, so later work of another lane may be stuck behind a loop.
+    // Left without a lease, the loop soon stops and is queued again.
+    if (driver_ != nullptr && last_submission_ == lane_.machine.submissions())
+      driver_->RenewLease();
     return std::atomic_ref(words().mark) == last_mark_;
   }
 
@@ -226,6 +230,7 @@ class CudaLane final : public Lane {
   bool built_ = false;
   Controller* driver_ = nullptr;  // That of the last Drive.
   uint32_t last_mark_ = 0;
+  uint64_t last_submission_ = 0;
   PinnedMemory fetched_;
   uint64_t fetched_bytes_ = 0;
   uint64_t fetch_capacity_ = 0;

@@ -33,12 +33,17 @@ class Machine {
   absl::StatusOr<CUfunction> BuiltIn(const Gpu& gpu, std::string_view module, const char* name);
   absl::StatusOr<CUstream> CaptureStream(const Gpu& gpu);
 
+  // Counts the times that any lane has queued work that somebody will wait for.
+  uint64_t CountSubmission() { return ++submissions_; }
+  uint64_t submissions() const { return submissions_; }
+
  private:
   std::map<int, std::unique_ptr<Gpu>> gpus_;
   std::vector<const Gpu*> devices_;
   std::map<std::pair<const Gpu*, std::string>, std::weak_ptr<CUmod_st>> modules_;
   std::map<std::pair<const Gpu*, std::string>, Module> built_in_;
   std::map<const Gpu*, Owned<CUstream>> capture_streams_;
+  uint64_t submissions_ = 0;
 };
 
 // For a driver's error that a tenant's code or launch is the cause of.

@@ -24,7 +24,16 @@ T Must(absl::StatusOr<T> result) {
 
 void WorkerTest::SetUp() {
   if (cuda() && std::getenv("WEFT_TEST_CUDA") == nullptr) GTEST_SKIP() << "needs WEFT_TEST_CUDA=1";
-  StartWorker();
+  if (!session_.worker) StartWorker();
+}
+
+void WorkerTest::TearDown() {
+  if (HasFailure() || (session_.worker && worker().WaitFor(absl::ZeroDuration()))) session_ = {};
+}
+
+WorkerTest::Session& WorkerTest::SessionFor(const std::string& devices) {
+  static std::map<std::string, Session> sessions;
+  return sessions[devices];
 }
 
 Keeper& WorkerTest::keeper() const {
@@ -36,12 +45,12 @@ Keeper& WorkerTest::keeper() const {
 
 void WorkerTest::StartWorker() {
   auto [ours, theirs] = Must(MakeSocketPair());
-  worker_ = Must(Subprocess::Spawn(
+  session_.worker = Must(Subprocess::Spawn(
       {.argv = {"server/worker/weft-worker", "--devices", GetParam(), "--channel", "3"},
        .inherited = {theirs.get()}}));
-  channel_.emplace(std::move(ours));
-  for (uint64_t id = 0; id < slabs_.size(); ++id) {
-    const Slab& slab = slabs_[SlabId{id}];
+  session_.channel.emplace(std::move(ours));
+  for (uint64_t id = 0; id < session_.slabs.size(); ++id) {
+    const Slab& slab = session_.slabs[SlabId{id}];
     Send(to_worker::AddSlab{SlabId{id}, slab.place, kSlabBytes}, slab.fd.get());
   }
 }
@@ -49,20 +58,21 @@ void WorkerTest::StartWorker() {
 SlabId WorkerTest::AddSlab(Place place) {
   Slab slab = {place, Must(keeper().MakeSlab(place, kSlabBytes))};
   if (place == Place::kHost) slab.mapping = Must(Mapping::Map(slab.fd.get(), kSlabBytes));
-  Send(to_worker::AddSlab{slabs_.NextId(), place, kSlabBytes}, slab.fd.get());
-  return newest_[place] = slabs_.Add(std::move(slab));
+  Send(to_worker::AddSlab{session_.slabs.NextId(), place, kSlabBytes}, slab.fd.get());
+  return newest_[place] = session_.slabs.Add(std::move(slab));
 }
 
 Instance WorkerTest::Allocate(Place place, uint64_t bytes) {
-  if (!newest_.contains(place) || slabs_[newest_[place]].used + bytes > kSlabBytes) AddSlab(place);
-  uint64_t& used = slabs_[newest_[place]].used;
+  if (!newest_.contains(place) || session_.slabs[newest_[place]].used + bytes > kSlabBytes)
+    AddSlab(place);
+  uint64_t& used = session_.slabs[newest_[place]].used;
   const Instance instance = {place, {newest_[place], used}, bytes};
   used += (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
   return instance;
 }
 
 char* WorkerTest::HostBytes(const Instance& instance) {
-  return slabs_[instance.address.slab].mapping.data() + instance.address.offset;
+  return session_.slabs[instance.address.slab].mapping.data() + instance.address.offset;
 }
 
 void WorkerTest::Set(const Instance& host_instance, int64_t value) {
@@ -73,7 +83,8 @@ std::string WorkerTest::Read(const Instance& instance) {
   if (instance.place == Place::kHost) return {HostBytes(instance), instance.bytes};
   const Instance copy = Allocate(Place::kHost, instance.bytes);
   const auto side = [&](const Instance& of) {
-    return Keeper::Side{slabs_[of.address.slab].fd.get(), of.place, kSlabBytes, of.address.offset};
+    return Keeper::Side{session_.slabs[of.address.slab].fd.get(), of.place, kSlabBytes,
+                        of.address.offset};
   };
   const Keeper::Transfer transfer = {side(instance), side(copy), instance.bytes};
   Must(keeper().Copy({&transfer, 1}));
@@ -88,23 +99,23 @@ int64_t WorkerTest::Value(const Instance& instance) {
 
 LaneId WorkerTest::Load(Sketch sketch) {
   sketch.Add(instruction::Commit{});
-  const PlanId plan = plans_.Add(sketch.regions);
+  const PlanId plan = session_.plans.Add(sketch.regions);
   Send(to_worker::AddPlan{plan, std::move(sketch.plan), std::move(sketch.code)});
-  return lanes_.Add({plan, plans_[plan]});
+  return session_.lanes.Add({plan, session_.plans[plan]});
 }
 
 LaneId WorkerTest::AnotherLane(LaneId lane) {
-  return lanes_.Add({lanes_[lane].plan, plans_[lanes_[lane].plan]});
+  return session_.lanes.Add({session_.lanes[lane].plan, session_.plans[session_.lanes[lane].plan]});
 }
 
 Ticket WorkerTest::Start(LaneId lane, const JobOptions& options) {
-  const Ticket ticket = progress_.Add(Allocate(Place::kHost));
+  const Ticket ticket = session_.progress.Add(Allocate(Place::kHost));
   to_worker::Start start = {.ticket = ticket,
-                            .plan = lanes_[lane].plan,
+                            .plan = session_.lanes[lane].plan,
                             .lane = lane,
                             .after = options.after,
-                            .regions = std::exchange(lanes_[lane].unsent, {}),
-                            .progress = progress_[ticket].address};
+                            .regions = std::exchange(session_.lanes[lane].unsent, {}),
+                            .progress = session_.progress[ticket].address};
   for (const auto& [buffer, instance] : options.rebind) {
     start.regions.push_back({RegionId{Number(buffer)}, instance.address});
   }
@@ -116,9 +127,11 @@ Ticket WorkerTest::Start(LaneId lane, const JobOptions& options) {
   return ticket;
 }
 
-uint32_t WorkerTest::Progress(Ticket ticket) { return Value(progress_[ticket]); }
+uint32_t WorkerTest::Progress(Ticket ticket) { return Value(session_.progress[ticket]); }
 
-void WorkerTest::Send(const ToWorker& message, int fd) { Must(channel_->Send(message, fd)); }
+void WorkerTest::Send(const ToWorker& message, int fd) {
+  Must(session_.channel->Send(message, fd));
+}
 
 from_worker::Finished WorkerTest::Run(LaneId lane, const JobOptions& options) {
   const Ticket ticket = Start(lane, options);
@@ -154,12 +167,13 @@ FromWorker WorkerTest::Take(size_t kind) {
 }
 
 void WorkerTest::ReceiveMore() {
-  pollfd ready = {.fd = channel_->fd(), .events = POLLIN};
+  pollfd ready = {.fd = session_.channel->fd(), .events = POLLIN};
   if (poll(&ready, 1, kPatienceMilliseconds) != 1) {
     Must(absl::DeadlineExceededError("the worker is silent"));
   }
-  auto received = channel_->Receive();
-  if (!received.ok()) Must(absl::UnavailableError("the worker: " + worker_->Wait().Describe()));
+  auto received = session_.channel->Receive();
+  if (!received.ok())
+    Must(absl::UnavailableError("the worker: " + session_.worker->Wait().Describe()));
   for (auto& [message, fd] : *received) unread_.push_back(std::move(message));
 }
 

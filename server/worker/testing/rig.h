@@ -80,12 +80,13 @@ class WorkerTest : public testing::TestWithParam<std::string> {
   static constexpr uint64_t kSlabBytes = 8 << 20;
 
   void SetUp() override;
+  void TearDown() override;
 
   bool cuda() const { return GetParam().starts_with("cuda"); }
   Keeper& keeper() const;
   void StartWorker();
-  Subprocess& worker() { return *worker_; }
-  void CloseChannel() { channel_.reset(); }
+  Subprocess& worker() { return *session_.worker; }
+  void CloseChannel() { session_.channel.reset(); }
 
   // Later instances at the place are in the new one.
   SlabId AddSlab(Place place);
@@ -125,16 +126,22 @@ class WorkerTest : public testing::TestWithParam<std::string> {
     std::vector<to_worker::RegionAddress> unsent;
   };
 
+  // Tests share one, because a worker on a GPU is slow to start.
+  struct Session {
+    IdVector<SlabId, Slab> slabs;
+    IdVector<PlanId, std::vector<to_worker::RegionAddress>> plans;
+    IdVector<LaneId, KnownLane> lanes;
+    IdVector<Ticket, Instance> progress;
+    std::optional<Subprocess> worker;
+    std::optional<ChannelToWorker> channel;
+  };
+
+  static Session& SessionFor(const std::string& devices);
   FromWorker Take(size_t kind);
   void ReceiveMore();
 
-  IdVector<SlabId, Slab> slabs_;
+  Session& session_ = SessionFor(GetParam());
   std::map<Place, SlabId> newest_;
-  IdVector<PlanId, std::vector<to_worker::RegionAddress>> plans_;
-  IdVector<LaneId, KnownLane> lanes_;
-  IdVector<Ticket, Instance> progress_;
-  std::optional<Subprocess> worker_;
-  std::optional<ChannelToWorker> channel_;
   std::deque<FromWorker> unread_;
 };
 
