@@ -145,8 +145,7 @@ int Main(int argc, char** argv) {
 
   const absl::StatusOr<WeftResult> weft = RunWeft(flags);
   if (!weft.ok()) {
-    std::cerr << "stencil: " << weft.status().message()
-              << "\n  on a machine without a GPU, pass --devices cpu\n";
+    std::cerr << "stencil: " << weft.status().message() << "\n";
     return 1;
   }
   std::vector<Row> peers;

@@ -4,13 +4,14 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 capture_header=server/backend/cuda/include/weft/capture.h
+strip=$WEFT_BUILD_ENV/bin/x86_64-conda-linux-gnu-strip
 
 # Usage: place SOURCE TARGET LIB_DIR
 # Copies a program or shared library, stripped, and the environment's libraries that it needs.
 place() {
   local source=$1 target=$2 lib=$3 name path
   mkdir -p "$(dirname "$target")" "$lib"
-  "$WEFT_BUILD_ENV/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded -o "$target" "$source"
+  "$strip" --strip-unneeded -o "$target" "$source"
   chmod 755 "$target"
   "$WEFT_BUILD_ENV/bin/patchelf" --force-rpath \
     --set-rpath "\$ORIGIN/$(realpath --relative-to="$(dirname "$target")" "$lib")" "$target"
@@ -18,14 +19,13 @@ place() {
   env -u LD_LIBRARY_PATH ldd "$source" | while read -r name _ path; do
     path=${path% (*}
     if [[ $path == "$WEFT_BUILD_ENV"/* && ! -e $lib/$name ]]; then
-      cp --dereference "$path" "$lib/$name"
+      "$strip" --strip-debug -o "$lib/$name" "$path"
     fi
   done
 }
 
-build_dist() {
+copy_dist() {
   local tree=dist/weft name
-  ./dev bazel build //:programs
   rm -rf "$tree"
   for name in weft weftd; do
     place "bazel-bin/programs/$name" "$tree/bin/$name" "$tree/lib"
@@ -53,12 +53,13 @@ add_with_data() {
   done
 }
 
+# Usage: build_gpu_kit [BAZEL_PATTERN]...
 build_gpu_kit() {
   local kit=dist/weft-gpu-kit archive=dist/weft-gpu-kit.tar.xz query labels=() label program size
-  query=$(./dev bazel query 'attr(tags, "[\[ ]gpu[,\]]", kind(cc_test, //...))')
+  query=$(./dev bazel query "attr(tags, '[\\[ ]gpu[,\\]]', kind(cc_test, set(${*:-//...})))")
   if [[ $query ]]; then mapfile -t labels <<<"$query"; fi
   ./dev bazel build //:programs //bench:all_runners "${labels[@]}"
-  build_dist
+  copy_dist
 
   rm -rf "$kit"
   mkdir -p "$kit/dist" "$kit/programs"
@@ -88,6 +89,9 @@ build_gpu_kit() {
 }
 
 case $1 in
-  dist) build_dist ;;
-  gpu-kit) build_gpu_kit ;;
+  dist)
+    ./dev bazel build //:programs
+    copy_dist
+    ;;
+  gpu-kit) build_gpu_kit "${@:2}" ;;
 esac
