@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load("//tools:embed.bzl", "embed_files")
 
 package(default_visibility = ["//:server_users"])
@@ -87,4 +87,39 @@ cc_binary(
         "//core/graph",
         "@env//:cuda_headers",
     ],
+)
+
+cc_library(
+    name = "testing",
+    testonly = True,
+    srcs = ["testing.cc"],
+    hdrs = ["testing.h"],
+    data = glob(["testdata/*"]) + [":weft-compile"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":compiler",
+        "//server/backend/cpu/grid",
+        "@env//:gtest",
+    ],
+)
+
+[cc_test(
+    name = name,
+    srcs = [name + ".cc"],
+    deps = [
+        ":testing",
+        "@env//:gtest_main",
+    ],
+) for name in [
+    "cache_test",
+    "compiler_test",
+    "for_each_test",
+    "kernel_test",
+    "outline_test",
+]]
+
+filegroup(
+    name = "test_kernels",
+    testonly = True,
+    srcs = glob(["testdata/*.cu"]),
 )

@@ -76,6 +76,7 @@ std::string WithoutNoise(std::string_view message, const Unit& unit) {
     noise.emplace_back(names.plain() + "_code::", "");
     noise.emplace_back(names.plain(), "the task");
   }
+  message = absl::StripSuffix(message, ":");  // Lines of detail followed.
   return absl::StrReplaceAll(message.substr(0, message.find(" [with ")), noise)
       .substr(0, kMaxMessageBytes);
 }
@@ -152,6 +153,13 @@ absl::Status ExplainKernelName(const Kernel& kernel, std::string_view message) {
 }  // namespace
 
 absl::Status ExplainFailure(const Unit& unit, const UnitText& text, std::string_view log) {
+  for (const SourceModule* module : unit.modules) {
+    const auto& brace = module->outline.unclosed_brace;
+    if (!brace || brace->file >= module->locations.size()) continue;
+    const auto& [file, first_line] = module->locations[brace->file];
+    return MakeError(absl::StatusCode::kInvalidArgument,
+                     {.location = {file, first_line + brace->line}}, "this '{' is never closed");
+  }
   std::vector<Diagnostic> errors = ReadLog(unit, text, log);
   for (Diagnostic& error : errors) {
     const size_t at = error.message.find(UnitText::kInlinePtxFunction);

@@ -146,10 +146,11 @@ absl::StatusOr<ModuleSet::Origin> ModuleSet::FindKernel(const Scope& scope, cons
     for (const SourceModule* module : scope.sources) {
       const Outline& outline = module->outline;
       const auto ends_so = [&](const std::string& other) { return other.ends_with("::" + last); };
-      const bool may_have_it = doubt == 0   ? outline.kernels.contains(qualified)
-                               : doubt == 1 ? outline.macro_made_names.contains(last) ||
-                                                  std::ranges::any_of(outline.kernels, ends_so)
-                                            : outline.pastes_kernel_names;
+      const bool may_have_it = doubt == 0 ? outline.kernels.contains(qualified)
+                               : doubt == 1
+                                   ? outline.macro_made_names.contains(last) ||
+                                         std::ranges::any_of(outline.kernels, ends_so)
+                                   : outline.pastes_kernel_names && !outline.names.contains(last);
       if (may_have_it) found.emplace_back(Sources{module});
       known.insert(known.end(), outline.kernels.begin(), outline.kernels.end());
     }

@@ -72,7 +72,7 @@ bool DeclaresMutableVariable(Tokens all, size_t specifier) {
   while (start > 0 && specifier - start < 4 && all[start - 1].is_name()) --start;
   const Tokens tokens = Ahead(all, start);
   bool is_const = false;
-  for (size_t at = 0; at + 1 < tokens.size(); ++at) {
+  for (size_t at = 0; at < tokens.size(); ++at) {
     const std::string_view word = tokens[at].text;
     if (tokens[at].kind == Kind::kDirectiveEnd ||
         IsAnyOf(word, {"operator", "__shared__", "constexpr"})) {
@@ -80,6 +80,7 @@ bool DeclaresMutableVariable(Tokens all, size_t specifier) {
     }
     if (IsAnyOf(word, {"const", "__constant__", "*"})) is_const = word != "*";
     if (IsAnyOf(word, {";", "=", "[", "{"})) return !is_const;
+    if (at + 1 == tokens.size()) break;
     if (word == "(") return tokens[at + 1] == "*" || tokens[at + 1].kind == Kind::kNumber;
     if (IsAttribute(word)) at = SkipParentheses(tokens, at + 1) - 1;
   }
@@ -107,7 +108,8 @@ class FileReader {
   FileReader(Tokens tokens, size_t origin, const Macros& macros, Outline& outline)
       : tokens_(tokens), origin_(origin), macros_(macros), outline_(outline) {}
 
-  void Read() {
+  // Returns the line of a brace that is left open.
+  std::optional<uint32_t> Read() {
     for (at_ = 0; at_ < tokens_.size(); ++at_) {
       const Token& token = tokens_[at_];
       if (token.is_name()) NoteTraits(token.text);
@@ -121,6 +123,7 @@ class FileReader {
         ReadSymbol(token.text);
       }
     }
+    return depth_.braces > 0 ? std::optional(outer_brace_line_) : std::nullopt;
   }
 
  private:
@@ -214,7 +217,7 @@ class FileReader {
 
   void OpenBrace() {
     if (depth_.braces > 0 || (head_ != Head::kNamespace && Previous(2) != "extern")) {
-      ++depth_.braces;
+      if (depth_.braces++ == 0) outer_brace_line_ = tokens_[at_].line;
       return;
     }
     namespace_lengths_.push_back(namespace_.size());
@@ -244,6 +247,7 @@ class FileReader {
 
   size_t at_ = 0;
   Depth depth_;
+  uint32_t outer_brace_line_ = 0;
   std::vector<Depth> conditions_;
   bool in_directive_ = false;
   std::string namespace_;  // "a::b::"
@@ -270,7 +274,8 @@ Outline OutlineOf(std::span<const std::string> files) {
     FindMacros(tokens.emplace_back(Tokenize(file)), absl::HashOf(file), macros, outline);
   }
   for (size_t number = 0; number < files.size(); ++number) {
-    FileReader(tokens[number], absl::HashOf(files[number]), macros, outline).Read();
+    FileReader reader(tokens[number], absl::HashOf(files[number]), macros, outline);
+    if (const auto line = reader.Read()) outline.unclosed_brace = {number, *line};
   }
   return outline;
 }

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,6 +19,12 @@ struct Outline {
   absl::flat_hash_map<std::string, size_t> names;
   absl::btree_set<std::string> kernels;  // With their namespaces, and no template arguments.
   absl::flat_hash_set<std::string> macro_made_names;  // Which may be kernels too.
+  // A brace that its file never closes, and that would swallow the code after it.
+  struct Position {
+    size_t file;
+    uint32_t line;  // From 0.
+  };
+  std::optional<Position> unclosed_brace;
   bool pastes_kernel_names = false;
   bool has_mutable_variables = false;
   bool has_host_code = false;       // A main or a <<<launch>>>.

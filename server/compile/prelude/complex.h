@@ -65,9 +65,11 @@ struct alignas(2 * sizeof(T)) Complex {
 using c64 = Complex<float>;
 using c128 = Complex<double>;
 
-#define WEFT_MIXED_PRECISION(op)                                             \
-  __device__ inline c128 operator op(c64 a, c128 b) { return c128(a) op b; } \
-  __device__ inline c128 operator op(c128 a, c64 b) { return a op c128(b); }
+#define WEFT_MIXED_PRECISION(op)                            \
+  template <typename A, typename B, If<!kSame<A, B>> = 0>   \
+  __device__ c128 operator op(Complex<A> a, Complex<B> b) { \
+    return c128(a) op c128(b);                              \
+  }
 WEFT_MIXED_PRECISION(+)
 WEFT_MIXED_PRECISION(-)
 WEFT_MIXED_PRECISION(*)

@@ -172,8 +172,10 @@ struct Xor {
 __device__ inline void FailTask(const char* problem) {
 #ifdef WEFT_CPU
   cpu::Fail(problem, nullptr, 0);
-#else
+#elif defined(__CUDACC_RTC__)
   __assertfail(problem, "for_each", 0, "", 1);
+#else
+  __assert_fail(problem, "for_each", 0, "");
 #endif
 }
 

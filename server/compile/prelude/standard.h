@@ -2,6 +2,7 @@
 #pragma once
 
 #if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+#include <assert.h>
 #include <float.h>
 #include <limits.h>
 #include <stdint.h>
