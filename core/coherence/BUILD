@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:core_users"])
 
@@ -25,5 +25,14 @@ cc_library(
         "//core/plan:builder",
         "//core/plan:request",
         "@env//:absl",
+    ],
+)
+
+cc_test(
+    name = "coherence_test",
+    srcs = ["coherence_test.cc"],
+    deps = [
+        "//core/testing",
+        "@env//:gtest_main",
     ],
 )

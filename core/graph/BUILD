@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:core_users"])
 
@@ -20,4 +20,13 @@ cc_library(
         "place.h",
     ],
     deps = ["@env//:absl"],
+)
+
+cc_test(
+    name = "layout_test",
+    srcs = ["layout_test.cc"],
+    deps = [
+        ":graph",
+        "@env//:gtest_main",
+    ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:core_users"])
 
@@ -12,4 +12,13 @@ cc_library(
     srcs = ["range_allocator.cc"],
     hdrs = ["range_allocator.h"],
     deps = ["@env//:absl"],
+)
+
+cc_test(
+    name = "range_allocator_test",
+    srcs = ["range_allocator_test.cc"],
+    deps = [
+        ":range_allocator",
+        "@env//:gtest_main",
+    ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:core_users"])
 
@@ -68,5 +68,17 @@ cc_library(
         "//core/plan/lower",
         "//core/plan/passes",
         "@env//:absl",
+    ],
+)
+
+cc_test(
+    name = "plan_test",
+    srcs = [
+        "planner_test.cc",
+        "random_plans_test.cc",
+    ],
+    deps = [
+        "//core/testing",
+        "@env//:gtest_main",
     ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:core_users"])
 
@@ -22,5 +22,14 @@ cc_library(
     deps = [
         ":ticket",
         "@env//:absl",
+    ],
+)
+
+cc_test(
+    name = "schedule_test",
+    srcs = ["schedule_test.cc"],
+    deps = [
+        ":schedule",
+        "@env//:gtest_main",
     ],
 )

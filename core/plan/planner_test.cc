@@ -1,0 +1,138 @@
+#include "core/plan/planner.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "core/plan/steps.h"
+#include "core/testing/sketch.h"
+
+namespace weft {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+void AddStencil(Sketch& sketch, int width, int steps) {
+  std::vector<VariableId> now;
+  std::vector<VariableId> next;
+  for (int column = 0; column < width; ++column) {
+    now.push_back(sketch.HostData("even"));
+    next.push_back(sketch.HostData("odd"));
+  }
+  for (int step = 0; step < steps; ++step, now.swap(next)) {
+    for (int column = 0; column < width; ++column) {
+      sketch.Task("cell")
+          .Reads(now[(column + width - 1) % width])
+          .Reads(now[column])
+          .Reads(now[(column + 1) % width])
+          .Writes(next[column]);
+    }
+  }
+}
+
+TEST(Passes, AStencilBecomesAChainOfOneLaunchALevel) {
+  Sketch sketch(/*devices=*/1);
+  AddStencil(sketch, 16, 10);
+
+  const Plan plan = sketch.Plan();
+
+  EXPECT_EQ(CountLaunches(plan), 10);
+  for (const Step& step : plan.blocks[BlockId{0}].steps) EXPECT_LE(step.after.size(), 1);
+}
+
+TEST(Passes, BatchCanBeSwitchedOff) {
+  Sketch sketch(/*devices=*/1);
+  AddStencil(sketch, 16, 10);
+  sketch.shape.disabled_passes = {"batch"};
+
+  EXPECT_EQ(CountLaunches(sketch.Plan()), 160);
+}
+
+TEST(Passes, BatchLeavesLargeTasksAndThoseWithNoTabledEntry) {
+  Sketch sketch(/*devices=*/1);
+  for (int twice = 0; twice < 2; ++twice) {
+    sketch.Task("large").Over(1 << 20).Writes(sketch.Temporary("x"));
+    sketch.Task("opaque").Code(Sketch::kUnbatchable).Writes(sketch.Temporary("y"));
+  }
+
+  EXPECT_EQ(CountLaunches(sketch.Plan()), 4);
+}
+
+TEST(Order, ATaskThatRunsNothingStillPassesOnItsOrder) {
+  Sketch sketch(/*devices=*/1);
+  const TaskId first = sketch.Task("first").id();
+  const TaskId empty = sketch.Task("empty").Over(0).After(first).id();
+  sketch.Task("last").After(empty);
+  sketch.Task("free");
+
+  const Plan plan = sketch.Plan();
+
+  EXPECT_FALSE(RunConcurrently(plan, "first", "last"));
+  EXPECT_TRUE(RunConcurrently(plan, "first", "free"));
+}
+
+TEST(Placement, UnplacedTasksGoWhereTheirDataIs) {
+  Sketch sketch(/*devices=*/3);
+  const VariableId x = sketch.StoredData("x", {.valid = PlaceSet(Device(2)), .modified = true});
+  for (int task = 0; task < 100; ++task) sketch.Task("step").Updates(x);
+
+  EXPECT_THAT(Copies(sketch.Plan()), IsEmpty());
+  EXPECT_THAT(sketch.Fetches(), IsEmpty());
+}
+
+TEST(Placement, IndependentWorkSpreadsOverTheDevices) {
+  Sketch sketch(/*devices=*/2);
+  sketch.Task("left").Updates(sketch.HostData("x", 1 << 24));
+  sketch.Task("right").Updates(sketch.HostData("y", 1 << 24));
+
+  sketch.Plan();
+
+  EXPECT_THAT(sketch.Fetches(), ElementsAre("x: host -> device:0", "y: host -> device:1"));
+}
+
+TEST(Segments, AJobOnOneDeviceIsOneSegmentLoopsAndAll) {
+  Sketch sketch(/*devices=*/1);
+  const VariableId flag = sketch.Filled("flag", 1, 1);
+  const VariableId x = sketch.Filled("x", 0);
+  sketch.Task("before").Updates(x);
+  sketch.While(flag, 10, [&] {
+    sketch.Repeat(3, [&] { sketch.Task("inner").Updates(x).Writes(flag); });
+    sketch.Emit(x);
+  });
+  sketch.shape.outputs = {x};
+
+  const Plan plan = sketch.Plan();
+
+  ASSERT_EQ(plan.segments.size(), 1);
+  EXPECT_EQ(plan.segments[0].driver, Device(0));
+}
+
+TEST(Segments, TheWorkerFollowsALoopWithAHostTaskAndADeviceTheLoopInsideIt) {
+  Sketch sketch(/*devices=*/1);
+  const VariableId x = sketch.HostData("x");
+  sketch.Repeat(10, [&] {
+    sketch.Task("at the host").On(Place::kHost).Updates(x);
+    sketch.Repeat(3, [&] { sketch.Task("inner").Updates(x); });
+  });
+
+  std::vector<std::optional<Place>> drivers;
+  for (const Segment& segment : sketch.Plan().segments) drivers.push_back(segment.driver);
+
+  EXPECT_THAT(drivers, ElementsAre(std::nullopt, Device(0)));
+}
+
+TEST(Segments, WhatIsWrittenOnlyAfterAnAwaitIsInALaterStage) {
+  Sketch sketch(/*devices=*/1);
+  sketch.Task("before").Updates(sketch.HostData("x"));
+  sketch.Await("go");
+  sketch.Task("after").Updates(sketch.HostData("y"));
+
+  sketch.Plan();
+
+  EXPECT_THAT(sketch.planned.stages,
+              ElementsAre(ElementsAre(testing::Field(&StateChange::piece, PieceId{0})),
+                          ElementsAre(testing::Field(&StateChange::piece, PieceId{1}))));
+}
+
+}  // namespace
+}  // namespace weft

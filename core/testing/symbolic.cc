@@ -1,0 +1,274 @@
+#include "core/testing/symbolic.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "core/plan/pieces.h"
+
+namespace weft {
+namespace {
+
+constexpr uint64_t kIdentity = 0;
+constexpr uint64_t kGarbage = 0xBAD;
+
+// Not absl::Hash, whose seed changes from run to run.
+uint64_t Mix(uint64_t a, uint64_t b) {
+  const uint64_t product = (a * 31 + b + 1) * 0x9E3779B97F4A7C15;
+  return product ^ (product >> 29);
+}
+
+// Neither commutative nor associative, so only the order written gives the right answer.
+uint64_t Combine(KernelId fold, uint64_t earlier, uint64_t later) {
+  return earlier == kIdentity ? later : Mix(Mix(Number(fold), earlier), later);
+}
+
+uint64_t EntryValue(uint32_t array) { return Mix(array, 1000); }
+bool IsSet(uint64_t flag) { return flag % 3 != 0; }
+
+uint64_t WordAt(const std::string& bytes, size_t at) {
+  uint64_t word = 0;
+  std::memcpy(&word, bytes.data() + at, sizeof(word));
+  return word;
+}
+
+class Interpreter {
+ public:
+  explicit Interpreter(const Sketch& sketch) : sketch_(sketch), graph_(sketch.graph) {
+    for (const Variable& variable : graph_.variables) {
+      values_.push_back(variable.fill.empty() ? kIdentity : WordAt(variable.fill, 0));
+    }
+    for (const auto& binding : sketch.shape.bindings) {
+      if (sketch.entry[PieceId{binding.array}].HasValue())
+        values_[binding.variable] = EntryValue(binding.array);
+    }
+  }
+
+  Outcome Run() && {
+    Run(graph_.body);
+    for (const VariableId output : sketch_.shape.outputs)
+      outcome_.outputs.push_back(values_[output]);
+    for (const auto& binding : sketch_.shape.bindings)
+      outcome_.stored.push_back({values_[binding.variable]});
+    return std::move(outcome_);
+  }
+
+ private:
+  void Run(const std::vector<TaskId>& tasks) {
+    for (const TaskId id : tasks) {
+      std::visit(
+          Overloaded{
+              [&](const ForEachTask&) { Compute(id); },
+              [&](const CopyTask& copy) {
+                values_[copy.to.variable] = values_[copy.from.variable];
+              },
+              [&](const EmitTask& emit) { outcome_.emits.push_back(values_[emit.value.variable]); },
+              [&](const RepeatTask& loop) {
+                for (int64_t pass = 0; pass < std::get<int64_t>(loop.count); ++pass) Run(loop.body);
+              },
+              [&](const WhileTask& loop) {
+                for (int64_t pass = 0; pass < loop.limit && IsSet(values_[loop.flag.variable]);
+                     ++pass) {
+                  Run(loop.body);
+                }
+              },
+              [&](const IfTask& branch) {
+                Run(IsSet(values_[branch.flag.variable]) ? branch.then_body : branch.else_body);
+              },
+              [](const auto&) {}},
+          graph_.tasks[id].work);
+    }
+  }
+
+  void Compute(TaskId id) {
+    std::vector<Operand> operands = graph_.tasks[id].operands;
+    std::erase_if(operands, [&](const Operand& operand) {
+      return graph_.variables[operand.data.variable].layout.bytes() == 0;
+    });
+    uint64_t result = Number(id);
+    for (const Operand& operand : operands) {
+      if (operand.access == Access::kRead || operand.access == Access::kUpdate) {
+        result = Mix(result, values_[operand.data.variable]);
+      }
+    }
+    for (const Operand& operand : operands) {
+      if (operand.access == Access::kRead) continue;
+      uint64_t& value = values_[operand.data.variable];
+      result = Mix(result, 0);
+      const bool combines = operand.access == Access::kReduce && !operand.reset;
+      value = combines ? Combine(graph_.reductions[operand.reduction].fold.value(), value, result)
+                       : result;
+    }
+  }
+
+  const Sketch& sketch_;
+  const Graph& graph_;
+  IdVector<VariableId, uint64_t> values_;
+  Outcome outcome_;
+};
+
+class Simulator {
+ public:
+  Simulator(const Sketch& sketch, std::mt19937& random)
+      : sketch_(sketch),
+        job_(sketch.planned),
+        plan_(job_.plan),
+        random_(random),
+        states_(sketch.entry) {
+    for (const Fetch& fetch : MissingInstances(job_, states_))
+      states_[fetch.piece].CopiedTo(fetch.to);
+    for (const StoredInstance& instance : job_.instances) {
+      if (!states_[instance.piece].valid.Has(instance.place)) continue;
+      cells_[{instance.region, 0}] = {plan_.regions[instance.region].bytes,
+                                      EntryValue(Number(instance.piece))};
+    }
+  }
+
+  Outcome Run() && {
+    while (next_ < plan_.program.size()) {
+      std::visit([&](const auto& instruction) { Follow(instruction); }, plan_.program[next_++]);
+    }
+    const std::vector<uint64_t> offsets = TransferOffsets(sketch_.graph, sketch_.shape);
+    for (size_t output = 0; output + 1 < offsets.size(); ++output) {
+      outcome_.outputs.push_back(Load(job_.transfer.value(), offsets[output]));
+    }
+    for (uint32_t array = 0; array < states_.size(); ++array) {
+      std::vector<uint64_t>& values = outcome_.stored.emplace_back();
+      states_[PieceId{array}].valid.ForEach([&](Place place) {
+        const auto instance =
+            std::ranges::find_if(job_.instances, [&](const StoredInstance& candidate) {
+              return candidate.piece == PieceId{array} && candidate.place == place;
+            });
+        values.push_back(instance == job_.instances.end() ? EntryValue(array)
+                                                          : Load(instance->region, 0));
+      });
+    }
+    return std::move(outcome_);
+  }
+
+ private:
+  struct Cell {
+    uint64_t bytes = 0;
+    uint64_t value = 0;
+  };
+
+  uint64_t Load(RegionId region, uint64_t offset) const {
+    const auto cell = cells_.find({region, offset});
+    return cell == cells_.end() ? kGarbage : cell->second.value;
+  }
+  uint64_t Load(BufferId buffer) const {
+    return Load(plan_.buffers[buffer].region, plan_.buffers[buffer].offset);
+  }
+
+  void Store(BufferId id, uint64_t value) {
+    const Buffer& buffer = plan_.buffers[id];
+    std::erase_if(cells_, [&](const auto& cell) {
+      const auto [region, offset] = cell.first;
+      return region == buffer.region && offset < buffer.offset + buffer.bytes &&
+             buffer.offset < offset + cell.second.bytes;
+    });
+    cells_[{buffer.region, buffer.offset}] = {buffer.bytes, value};
+  }
+
+  void Follow(const instruction::Run& run) {
+    const Block& block = plan_.blocks[run.block];
+    std::vector<bool> done(block.steps.size());
+    for (size_t count = 0; count < done.size(); ++count) {
+      std::vector<StepId> ready;
+      for (uint32_t step = 0; step < done.size(); ++step) {
+        const auto is_done = [&](StepId earlier) -> bool { return done[Number(earlier)]; };
+        if (!done[step] && std::ranges::all_of(block.steps[StepId{step}].after, is_done))
+          ready.push_back(StepId{step});
+      }
+      const StepId chosen = ready.at(random_() % ready.size());
+      done[Number(chosen)] = true;
+      std::visit(
+          Overloaded{
+              [&](const LaunchStep& launch) { Launch(launch); },
+              [&](const CopyStep& copy) { Store(copy.to.buffer, Load(copy.from.buffer)); },
+              [&](const FillStep& fill) { Store(fill.to.buffer, WordAt(fill.value.bytes, 0)); },
+              [](const auto&) {}},
+          block.steps[chosen].action);
+    }
+  }
+  void Follow(const instruction::ResetCounter& reset) { counters_.at(reset.counter) = 0; }
+  void Follow(const instruction::JumpIfCounted& jump) {
+    if (counters_.at(jump.counter) >= std::get<int64_t>(jump.count)) next_ = jump.target;
+  }
+  void Follow(const instruction::JumpIfClear& jump) {
+    if (!IsSet(Load(jump.flag))) next_ = jump.target;
+  }
+  void Follow(const instruction::Jump& jump) { next_ = jump.target; }
+  void Follow(const instruction::NextPass& jump) {
+    ++counters_.at(jump.counter);
+    next_ = jump.target;
+  }
+  void Follow(const instruction::Emit& emit) { outcome_.emits.push_back(Load(emit.value.value())); }
+  void Follow(const instruction::Commit& /*commit*/) {
+    for (const StateChange& change : job_.stages.at(stage_++))
+      change.ApplyTo(states_[change.piece]);
+  }
+  void Follow(const auto& /*other*/) {}
+
+  void Launch(const LaunchStep& launch) {
+    const uint32_t rows = std::max(launch.rows, 1U);
+    const size_t row_bytes = launch.arguments.bytes.size() / rows;
+    for (uint32_t row = 0; row < rows; ++row) {
+      const size_t begin = row * row_bytes + (launch.rows > 0 ? sizeof(RowHeader) : 0);
+      std::vector<Patch> patches = launch.arguments.patches;
+      std::erase_if(patches, [&](const Patch& patch) { return patch.at / row_bytes != row; });
+      if (launch.purpose == LaunchStep::Purpose::kTask) {
+        Compute(WordAt(launch.arguments.bytes, begin), begin, patches);
+        continue;
+      }
+      const BufferId target{patches[0].index};
+      uint64_t value = WordAt(launch.arguments.bytes, begin + 16) != 0 ? Load(target) : kIdentity;
+      for (const Patch& partial : std::span(patches).subspan(1)) {
+        value = Combine(launch.kernel, value, Load(BufferId{partial.index}));
+      }
+      Store(target, value);
+    }
+  }
+
+  void Compute(uint32_t task, size_t begin, const std::vector<Patch>& patches) {
+    const auto access = [&](const Patch& patch) {
+      return sketch_.graph.tasks[TaskId{task}].operands[(patch.at - begin) / 8 - 1].access;
+    };
+    uint64_t result = task;
+    for (const Patch& patch : patches) {
+      const uint64_t value = Load(BufferId{patch.index});
+      const bool is_read = access(patch) == Access::kRead || access(patch) == Access::kUpdate;
+      if (is_read || (access(patch) == Access::kReduce && value != kIdentity))
+        result = Mix(result, value);
+    }
+    for (const Patch& patch : patches) {
+      if (access(patch) == Access::kRead) continue;
+      result = Mix(result, 0);
+      Store(BufferId{patch.index}, result);
+    }
+  }
+
+  const Sketch& sketch_;
+  const PlannedJob& job_;
+  const Plan& plan_;
+  std::mt19937& random_;
+  IdVector<PieceId, PieceState> states_;
+  std::map<std::pair<RegionId, uint64_t>, Cell> cells_;
+  std::array<int64_t, kMaxNesting> counters_ = {};
+  size_t next_ = 0;
+  size_t stage_ = 0;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+Outcome Interpret(const Sketch& sketch) { return Interpreter(sketch).Run(); }
+
+Outcome Simulate(const Sketch& sketch, std::mt19937& random) {
+  return Simulator(sketch, random).Run();
+}
+
+}  // namespace weft
