@@ -114,9 +114,9 @@ void ReadContent(const Node& name, const File& file, v1::Module& module) {
     module.set_library(name.Unwrap(ReadBytes(file, kMaxModuleBytes)));
   } else if (extension == ".ptx") {
     // NVRTC's own output ends with a NUL, and programs often save that too.
-    const std::string bytes = name.Unwrap(ReadBytes(file, kMaxModuleBytes));
-    module.set_ptx(
-        name.Unwrap(CleanText(absl::StripSuffix(bytes, std::string_view("", 1)), file.name)));
+    std::string bytes = name.Unwrap(ReadBytes(file, kMaxModuleBytes));
+    if (bytes.ends_with('\0')) bytes.pop_back();
+    module.set_ptx(name.Unwrap(CleanText(bytes, file.name)));
   } else if (std::ranges::contains(Words(".cu .cuh .h .hpp .cc .cpp"), extension)) {
     module.set_source(name.Unwrap(ReadText(file, kMaxModuleBytes)));
   } else {
