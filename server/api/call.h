@@ -35,8 +35,9 @@ class Responder {
   virtual void Wake() = 0;
 
   void Respond(absl::StatusOr<Response> response) {
-    if (response.ok()) Write(*std::move(response));
-    Finish(response.status());
+    if (!response.ok()) return Finish(response.status());
+    Write(*std::move(response));
+    Finish(absl::OkStatus());
   }
 };
 
