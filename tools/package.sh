@@ -26,6 +26,10 @@ place() {
 
 copy_dist() {
   local tree=dist/weft name
+  # Held to the script's end, so that two runs in one checkout take turns.
+  mkdir -p dist
+  exec 9<dist
+  flock 9
   rm -rf "$tree"
   for name in weft weftd; do
     place "bazel-bin/programs/$name" "$tree/bin/$name" "$tree/lib"
@@ -78,7 +82,8 @@ build_gpu_kit() {
     echo "$program" >>"$kit/tests.txt"
   done
 
-  tar -C dist -cf - weft-gpu-kit | "$WEFT_BENCH_ENV/bin/xz" -3 -T0 >"$archive"
+  tar -C dist -cf - weft-gpu-kit | "$WEFT_BENCH_ENV/bin/xz" -3 -T0 >"$archive.part"
+  mv "$archive.part" "$archive"
   rm -rf "$kit"
   size=$(stat -c %s "$archive")
   echo "$archive: $((size >> 20)) MiB, ${#labels[@]} test programs"
