@@ -1,0 +1,76 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+# What jobs mean. It shares no code with the daemon.
+cc_library(
+    name = "model",
+    testonly = True,
+    srcs = [
+        "dense.cc",
+        "interpreter.cc",
+        "job.cc",
+        "model.cc",
+        "survey.cc",
+        "vocabulary.cc",
+    ],
+    hdrs = [
+        "dense.h",
+        "interpreter.h",
+        "job.h",
+        "model.h",
+        "survey.h",
+        "vocabulary.h",
+    ],
+    deps = [
+        "//client/cpp:connection",
+        "//client/cpp:values",
+        "//proto:messages",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "scenario",
+    testonly = True,
+    srcs = [
+        "generator.cc",
+        "pool.cc",
+        "scenario.cc",
+        "work_generator.cc",
+    ],
+    hdrs = [
+        "dice.h",
+        "generator.h",
+        "pool.h",
+        "scenario.h",
+        "work_generator.h",
+    ],
+    deps = [
+        ":model",
+        "//client/cpp:values",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:protobuf",
+    ],
+)
+
+cc_test(
+    name = "random_test",
+    size = "large",
+    srcs = [
+        "floats_test.cc",
+        "pipeline.cc",
+        "pipeline.h",
+        "player.cc",
+        "player.h",
+        "programs_test.cc",
+    ],
+    tags = ["gpu"],
+    deps = [
+        ":model",
+        ":scenario",
+        "//client/cpp:connection",
+        "//tests/support",
+        "@env//:absl",
+        "@env//:gtest_main",
+    ],
+)

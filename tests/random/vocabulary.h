@@ -1,0 +1,73 @@
+// All the code that random programs run, each piece twice: as CUDA C++ for the daemon, and as plain
+// C++ for the interpreter. It is fixed and small, so that it is compiled once.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/random/dense.h"
+#include "weft/v1/graph.pb.h"
+
+namespace weft::test {
+
+enum class Type : uint8_t {
+  kWord,    // u32, whose arithmetic wraps around and so is exact.
+  kByte,    // u8
+  kAffine,  // A struct of two words, which stands for a map of words.
+  kFloat,   // f32, only ever of small integers.
+  kPair,    // A bundle of two vectors of words, `a` and `b`, of one length.
+};
+
+struct Operator {
+  Type type = Type::kWord;
+  uint64_t identity = 0;
+  uint64_t (*combine)(uint64_t earlier, uint64_t later) = nullptr;
+};
+
+// What one task works on.
+struct Work {
+  std::vector<Dense> arrays;     // Its operands, a bundle's members one by one.
+  std::vector<int64_t> numbers;  // A kernel's or call's values in order, or the body's one.
+  const Operator* op = nullptr;  // If it reduces.
+  Box range;                     // Of a for_each.
+  Index grid;                    // Of a kernel.
+  int64_t threads = 0;
+};
+
+constexpr int kAnyRank = -1;
+
+struct Slot {
+  std::string name;
+  Type type = Type::kWord;
+  int rank = kAnyRank;
+  v1::Operand::Access access = v1::Operand::READ;
+  std::string op;  // For a reduction; a kernel's takes any operator of its type.
+};
+
+// A for_each body or a kernel. Its first slot is the one that it changes.
+struct Routine {
+  // A kernel takes each operand and its size, and then a number.
+  enum class Form : uint8_t { kForEach, kKernel, kKernelOfStruct, kKernelWithSymbol };
+
+  Form form = Form::kForEach;
+  std::string text;  // The body, or the kernel's name.
+  std::vector<Slot> slots;
+  int rank = 0;        // Of a body's range.
+  std::string number;  // What a body calls its number: c, p, size, n0 or n1.
+  std::function<void(Work&)> meaning;
+};
+
+constexpr int64_t kSymbolWords = 4096;
+
+const std::vector<Routine>& Routines();
+const std::map<std::string, Operator>& Operators();
+// For gemm and gemv the numbers are alpha, beta and the flags that transpose.
+void RunCall(const std::string& name, Work& work);
+
+// Adds the modules and operators.
+void AddVocabulary(v1::Graph& graph);
+
+}  // namespace weft::test

@@ -1,0 +1,53 @@
+// The random tasks that hold no others.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/random/dice.h"
+#include "tests/random/pool.h"
+#include "weft/v1/graph.pb.h"
+
+namespace weft::test {
+
+class WorkGenerator {
+ public:
+  // `add` appends an empty task. The indices of the enclosing `loops` are n0, n1 and so on.
+  WorkGenerator(Dice& dice, Pool& pool, int loops, std::function<v1::Task&()> add)
+      : dice_(dice), pool_(pool), loops_(loops), add_(std::move(add)) {}
+
+  void Launch();
+  void Burst();  // Like tasks that can run side by side.
+  void Copy();
+  void Fill();
+  void Emit();
+  void Product();
+  void Sort();
+  void Scan();
+
+  Part SetFlag();  // To a number from 0 to 3.
+  void CountDown(const Part& flag);
+
+ private:
+  const Routine& PickRoutine();
+  v1::Kernel RandomLaunchShape();
+  // Picks the operands beyond those given. `exact` covers all of the first, whatever the dice say.
+  void Launch(const Routine& routine, std::vector<Part> parts, const v1::Kernel& shape, bool exact);
+  bool SetForEach(const Routine& routine, const std::vector<Part>& parts,
+                  std::vector<v1::Operand> operands, bool exact, v1::ForEach& loop);
+  bool SetKernel(const Routine& routine, const std::vector<Part>& parts,
+                 const std::vector<v1::Operand>& operands, v1::Kernel& kernel);
+  void AddToken(google::protobuf::RepeatedPtrField<v1::Operand>& operands);
+  Box RandomBox(const Index& shape);
+  Box PlaceBox(const Index& extents, const Index& shape);
+  Part SmallFloats(const Index& shape);
+
+  Dice& dice_;
+  Pool& pool_;
+  const int loops_;
+  const std::function<v1::Task&()> add_;
+};
+
+}  // namespace weft::test
