@@ -43,6 +43,7 @@ PARTS = [
     "outline",
     "ptx",
     "record",
+    "rounding",
     "runner",
     "source_module",
     "tokens",
@@ -116,6 +117,7 @@ cc_library(
     "for_each_test",
     "kernel_test",
     "outline_test",
+    "rounding_test",
 ]]
 
 filegroup(

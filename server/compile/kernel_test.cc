@@ -197,6 +197,36 @@ TEST(TabledEntry, IsMadeForKernelsWhoseHelpersUseTheBlockIndex) {
   EXPECT_THAT(TabledThreads(AssortedKernels()), ElementsAre(1024, 1024, 1024));
 }
 
+TEST(TabledEntry, IsMadeForEverydayArithmetic) {
+  const Module module = Source(R"(
+      struct Step { float dt; double h; };
+      __global__ void blend(float* y, const float* x, float a, float b) {
+        const int i = blockIdx.x * blockDim.x + threadIdx.x;
+        y[i] = a * x[i] + b * y[i];
+      }
+      __global__ void advance(double* y, Step step, int n) {
+        const int i = blockIdx.y * n + threadIdx.x;
+        y[i] += step.dt * (y[i - 1] - 2 * y[i] + y[i + 1]) / (step.h * step.h) + exp(-0.1 * i * n);
+      }
+      __global__ void product(float* c, const float* a, const float* b, int n) {
+        float sum = 0;
+        for (int k = 0; k < n; ++k) sum += a[blockIdx.x * n + k] * b[k * n + threadIdx.x];
+        c[blockIdx.x * n + threadIdx.x] = sum;
+      }
+      __global__ void smooth(float* y, const float* left, const float* own, const float* right) {
+        const int t = threadIdx.x;
+        y[t] = 0.25f * left[t] + 0.5f * own[t] + 0.25f * right[t] + 1;
+      })");
+  const ArgumentType step = {ArgumentType::Kind::kStruct, {}, 16};
+  EXPECT_THAT(
+      TabledThreads(GraphOf(
+          {module}, {Repeated(Global("blend", {Out(kF32), In(kF32), Value(kF32), Value(kF32)})),
+                     Repeated(Global("advance", {Out(kF64), step, Value(kI32)})),
+                     Repeated(Global("product", {Out(kF32), In(kF32), In(kF32), Value(kI32)})),
+                     Repeated(Global("smooth", {Out(kF32), In(kF32), In(kF32), In(kF32)}))})),
+      ElementsAre(1024, 1024, 1024, 1024));
+}
+
 TEST(TabledEntry, IsNotMadeForAKernelThatUsesChangingVariables) {
   EXPECT_THAT(TabledThreads(KernelsWithVariables()), ElementsAre(0, 0, 1024, 0));
 }

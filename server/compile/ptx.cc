@@ -132,21 +132,6 @@ bool Ptx::IsBlindToLaunch(std::string_view entry) const {
   return definitions_.contains(entry);
 }
 
-absl::btree_map<std::string_view, int> Ptx::Arithmetic(std::string_view entry) const {
-  absl::btree_map<std::string_view, int> counts;
-  for (const Definition* definition : Reachable(entry)) {
-    for (const std::string_view word : definition->words) {
-      const std::string_view operation = word.substr(0, word.find('.'));
-      constexpr std::string_view kRounding[] = {"add", "sub", "mul", "fma", "mad", "div", "rcp"};
-      if (std::ranges::contains(kRounding, operation) &&
-          (word.contains("f16") || word.contains("f32") || word.contains("f64"))) {
-        ++counts[word];
-      }
-    }
-  }
-  return counts;
-}
-
 bool Ptx::Has(std::string_view entry, std::string_view directive) const {
   const auto found = definitions_.find(entry);
   return found != definitions_.end() && std::ranges::contains(found->second.words, directive);

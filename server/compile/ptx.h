@@ -29,15 +29,14 @@ class Ptx {
   // Whether an entry, or anything that it calls, uses a variable of this kind.
   bool Uses(std::string_view entry, Definition::Kind kind) const;
 
-  // How often each floating-point instruction occurs in an entry and what it calls.
-  absl::btree_map<std::string_view, int> Arithmetic(std::string_view entry) const;
+  // An entry, and then all the functions and variables that it uses.
+  std::vector<const Definition*> Reachable(std::string_view entry) const;
 
   // Whether a kernel has a directive, such as ".explicitcluster".
   bool Has(std::string_view entry, std::string_view directive) const;
 
  private:
   void Define(std::vector<std::string_view> words);
-  std::vector<const Definition*> Reachable(std::string_view entry) const;
 
   absl::btree_map<std::string_view, Definition> definitions_;
 };

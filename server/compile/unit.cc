@@ -16,6 +16,7 @@
 #include "server/compile/generate.h"
 #include "server/compile/prelude.h"
 #include "server/compile/ptx.h"
+#include "server/compile/rounding.h"
 #include "server/compile/unit_text.h"
 
 namespace weft {
@@ -85,6 +86,7 @@ class UnitBuilder {
   absl::StatusOr<UnitText> StartText(bool as_device_functions) const {
     std::vector<std::string_view> preludes;
     if (on_cpu()) preludes.emplace_back("cpu/cuda.h");
+    if (unit_.toolchain == Toolchain::kNvrtc) preludes.emplace_back("cuda/promotions.h");
     // Code written for NVRTC often has its own.
     if (std::ranges::none_of(unit_.modules, [](const SourceModule* module) {
           const auto& names = module->outline.names;
@@ -225,9 +227,9 @@ class UnitBuilder {
     for (const size_t at : wanted) {
       KernelRecord& record = built_.records[at];
       const std::string entry = EntryNames{unit_.members[at].key}.tabled();
-      // Were it to fuse other multiplications and additions, it would round differently.
       if (!ptx.IsBlindToLaunch(entry) ||
-          ptx.Arithmetic(entry) != plain_ptx.Arithmetic(record.code.plain.symbol)) {
+          DescribeRounding(ptx, entry, /*is_tabled=*/true) !=
+              DescribeRounding(plain_ptx, record.code.plain.symbol, /*is_tabled=*/false)) {
         continue;
       }
       record.max_tabled_threads = MaxThreadsOf(entry, output.log);

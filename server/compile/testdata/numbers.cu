@@ -18,6 +18,8 @@ __global__ void numbers(int* line) {
   const float two = 2 + threadIdx.x;
   CHECK(sizeof(sqrt(two)) == 4 && sizeof(abs(two)) == 4 && sizeof(pow(two, two)) == 4);
   CHECK(abs(-two / 4) == 0.5f && abs(-(1LL << 40)) == 1LL << 40 && pow(two, 3) == 8);
+  CHECK(sqrt(16LL) == 4 && pow(3LL, 2) == 9 && fmin(two, 1.5) == 1.5 && fma(two, 3, 1) == 7);
+  CHECK(sizeof(sin(1)) == 8 && sizeof(pow(two, 2.0)) == 8 && sizeof(pow(two, 2)) == 4);
   CHECK(Near(rsqrtf(two), 0.70710678) && Near(__expf(two), 7.3890561) && Near(cbrt(27.0), 3));
   CHECK(sinpi(two) == 0 && cospi(1.0) == -1 && Near(sinpif(0.25f), 0.70710678));
   CHECK(Near(erfinv(0.3), 0.27246271) && Near(erfinv(-0.999), -2.3267538));

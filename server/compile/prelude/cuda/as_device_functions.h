@@ -4,7 +4,7 @@
 #include "server/compile/prelude/cuda/tabled.h"
 
 #undef __global__
-#define __global__ __device__ __attribute__((always_inline))
+#define __global__ __device__
 #undef __noinline__
 #define __noinline__
 #undef __launch_bounds__

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/compile/ptx.h"
+
+namespace weft {
+
+// Describes the floating-point instructions of an entry and of what it calls, with the factors of
+// each product. The optimiser may make fma(a, b, c * d) of a kernel and fma(c, d, a * b) of the
+// same code as a device function; the two round differently, and their descriptions differ.
+// An entry's arguments are its parameters or, if it is tabled, the words of its row.
+std::vector<std::string> DescribeRounding(const Ptx& ptx, std::string_view entry, bool is_tabled);
+
+}  // namespace weft
