@@ -36,6 +36,8 @@ absl::Status WorkerLink::Ensure() {
   Subprocess::Options options{
       .argv = command_, .inherited = {theirs.get()}, .output = STDERR_FILENO};
   options.argv.insert(options.argv.end(), {"--channel", absl::StrCat(Subprocess::kFirstInherited)});
+  // Library calls run on oneTBB's threads, so OpenBLAS need start none.
+  options.environment = {"OPENBLAS_NUM_THREADS=1"};
   WEFT_ASSIGN_OR_RETURN(Subprocess process, Subprocess::Spawn(options));
   worker_ = std::make_shared<Worker>(std::move(process),
                                      ChannelToWorker(std::move(ours), uint64_t{1} << 40));

@@ -1,0 +1,31 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "engine_test",
+    srcs = [
+        "engine_test.cc",
+        "gpu_code_test.cc",
+    ],
+    data = ["//server/compile:test_kernels"],
+    tags = ["gpu"],
+    deps = [
+        "//tests/support",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "nvrtc_test",
+    srcs = ["nvrtc_test.cc"],
+    data = [
+        "//:programs",
+        "//examples",
+    ],
+    deps = [
+        "//client/cpp:local_daemon",
+        "//client/jobfile",
+        "//server/check",
+        "//server/compile:compiler",
+        "@env//:gtest_main",
+    ],
+)
