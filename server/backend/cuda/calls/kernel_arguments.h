@@ -22,6 +22,14 @@ struct DiagonalArguments {
   int* failure = nullptr;
 };
 
+constexpr int kTransposeTile = 32;
+
+// In place, with a block for each tile.
+struct TransposeArguments {
+  void* matrix = nullptr;
+  long order = 0;
+};
+
 constexpr int kBadColumn = 1;
 constexpr int kBadRowStart = 2;
 

@@ -53,6 +53,30 @@ __device__ void CheckDiagonal(const DiagonalArguments& a) {
   if (threadIdx.x == 0 && first < a.order && *a.failure == 0) *a.failure = first + 1;
 }
 
+// The block of each tile on or below the diagonal swaps it with its mirror image.
+template <typename T>
+__device__ void Transpose(const TransposeArguments& a) {
+  __shared__ T lower[kTransposeTile][kTransposeTile + 1];
+  __shared__ T upper[kTransposeTile][kTransposeTile + 1];
+  const long n = a.order;
+  const long tiles = (n + kTransposeTile - 1) / kTransposeTile;
+  const long top = blockIdx.x / tiles * kTransposeTile;
+  const long left = blockIdx.x % tiles * kTransposeTile;
+  if (left > top) return;
+  T* matrix = static_cast<T*>(a.matrix);
+  const int j = threadIdx.x % kTransposeTile;
+  constexpr int kStep = kCallThreads / kTransposeTile;
+  for (int i = threadIdx.x / kTransposeTile; i < kTransposeTile; i += kStep) {
+    if (top + i < n && left + j < n) lower[i][j] = matrix[(top + i) * n + left + j];
+    if (left + i < n && top + j < n) upper[i][j] = matrix[(left + i) * n + top + j];
+  }
+  __syncthreads();
+  for (int i = threadIdx.x / kTransposeTile; i < kTransposeTile; i += kStep) {
+    if (top + i < n && left + j < n) matrix[(top + i) * n + left + j] = upper[j][i];
+    if (left + i < n && top + j < n) matrix[(left + i) * n + top + j] = lower[j][i];
+  }
+}
+
 template <typename Index>
 __device__ void CheckCsr(const CsrArguments& a) {
   const Index* row_start = static_cast<const Index*>(a.row_start);
@@ -76,6 +100,8 @@ WEFT_KERNEL(scale_f32, ScaleArguments, Scale<float, float>)
 WEFT_KERNEL(scale_f64, ScaleArguments, Scale<double, double>)
 WEFT_KERNEL(check_diagonal_f32, DiagonalArguments, CheckDiagonal<float>)
 WEFT_KERNEL(check_diagonal_f64, DiagonalArguments, CheckDiagonal<double>)
+WEFT_KERNEL(transpose_f32, TransposeArguments, Transpose<float>)
+WEFT_KERNEL(transpose_f64, TransposeArguments, Transpose<double>)
 WEFT_KERNEL(check_csr_i32, CsrArguments, CheckCsr<int>)
 WEFT_KERNEL(check_csr_i64, CsrArguments, CheckCsr<long>)
 

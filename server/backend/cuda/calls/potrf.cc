@@ -10,7 +10,9 @@
 namespace weft::cuda {
 namespace {
 
-enum class Fill : int { kLower, kUpper };
+// cuSOLVER is column-major, so its lower triangle is Weft's upper. Its code for the other triangle
+// is two to three times as slow, which costs more than transposing there and back.
+enum class Fill : int { kLower };
 
 struct Cusolver {
   using Measure = Function<void*, Fill, int, void*, int, int*>;
@@ -32,9 +34,10 @@ class Potrf final : public CallRecorder {
   absl::Status Prepare() override {
     WEFT_ASSIGN_OR_RETURN(api_, Load<Cusolver>());
     WEFT_ASSIGN_OR_RETURN(handle_, HandleFor(*api_, gpu_));
+    WEFT_ASSIGN_OR_RETURN(transpose_, FindKernel(gpu_, "matrices", "transpose", spec_.dtype));
     WEFT_ASSIGN_OR_RETURN(check_, FindKernel(gpu_, "matrices", "check_diagonal", spec_.dtype));
     WEFT_RETURN_IF_ERROR((f64_ ? api_->dpotrf_elements : api_->spotrf_elements)(
-        handle_, fill_, spec_.n, nullptr, spec_.n, &workspace_elements_));
+        handle_, Fill::kLower, spec_.n, nullptr, spec_.n, &workspace_elements_));
     WEFT_ASSIGN_OR_RETURN(workspace_,
                           AllocateOnDevice(gpu_, static_cast<uint64_t>(workspace_elements_) *
                                                      DTypeBytes(spec_.dtype)));
@@ -43,10 +46,12 @@ class Potrf final : public CallRecorder {
 
   absl::Status Record(CUstream stream, const Operands& operands) override {
     void* a = operands.call.operands[0];
+    WEFT_RETURN_IF_ERROR(TransposeIfLower(stream, a));
     WEFT_RETURN_IF_ERROR(api_->set_stream(handle_, stream));
-    WEFT_RETURN_IF_ERROR((f64_ ? api_->dpotrf : api_->spotrf)(handle_, fill_, spec_.n, a, spec_.n,
-                                                              workspace_.get(), workspace_elements_,
-                                                              operands.failure));
+    WEFT_RETURN_IF_ERROR((f64_ ? api_->dpotrf : api_->spotrf)(
+        handle_, Fill::kLower, spec_.n, a, spec_.n, workspace_.get(), workspace_elements_,
+        operands.failure));
+    WEFT_RETURN_IF_ERROR(TransposeIfLower(stream, a));
     return Launch(check_, stream, 1, DiagonalArguments{a, spec_.n, operands.failure});
   }
 
@@ -54,11 +59,16 @@ class Potrf final : public CallRecorder {
   std::string Explain(int32_t failure) const override { return NotPositiveDefinite(failure); }
 
  private:
+  absl::Status TransposeIfLower(CUstream stream, void* a) const {
+    if (spec_.upper) return absl::OkStatus();
+    const int64_t tiles = DivideUp(spec_.n, kTransposeTile);
+    return Launch(transpose_, stream, tiles * tiles, TransposeArguments{a, spec_.n});
+  }
+
   const bool f64_ = spec_.dtype == DType::kF64;
-  // Read as column-major, the matrix has its triangles swapped.
-  const Fill fill_ = spec_.upper ? Fill::kLower : Fill::kUpper;
   const Cusolver* api_ = nullptr;
   void* handle_ = nullptr;
+  CUfunction transpose_ = nullptr;
   CUfunction check_ = nullptr;
   int workspace_elements_ = 0;
   DeviceMemory workspace_;
