@@ -5,12 +5,6 @@
 
 namespace weft {
 
-// A pointer to a place's memory, from a launch's arguments.
-template <typename T>
-__device__ __forceinline__ T* Address(Word word) {
-  return static_cast<T*>(__cvta_global_to_generic(word));
-}
-
 template <int kRank>
 class Shape {
  public:

@@ -89,6 +89,20 @@ __device__ __forceinline__ T Load(const void* bytes) {
   return storage.value;
 }
 
+// A pointer from a launch's arguments, known to be to global memory. The optimiser forgets that of
+// a plain cast; with __cvta_global_to_generic, NVRTC 13.0 never finishes some loops over structs.
+template <typename T>
+__device__ __forceinline__ T* Address(Word word) {
+#ifdef WEFT_CPU
+  return reinterpret_cast<T*>(word);
+#else
+  T* pointer;
+  asm("mov.u64 %0, %1;" : "=l"(pointer) : "l"(word));
+  __builtin_assume(__isGlobal((const void*)pointer));
+  return pointer;
+#endif
+}
+
 template <typename To, typename From>
 __device__ __forceinline__ To BitCast(From from) {
   static_assert(sizeof(To) == sizeof(From));

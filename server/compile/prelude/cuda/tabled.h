@@ -59,9 +59,7 @@ struct Argument {
 };
 template <typename T>
 struct Argument<T*> {
-  __device__ __forceinline__ static T* From(const Word* words) {
-    return (T*)__cvta_global_to_generic(words[0]);
-  }
+  __device__ __forceinline__ static T* From(const Word* words) { return Address<T>(words[0]); }
 };
 
 template <auto kKernel, typename... Parameters, unsigned... kPositions>
