@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/base/no_destructor.h"
+#include "absl/log/initialize.h"
 #include "client/cli/commands.h"
 
 namespace weft::client {
@@ -167,4 +168,8 @@ class CommandLine {
 }  // namespace
 }  // namespace weft::client
 
-int main(int argc, char** argv) { return weft::client::CommandLine().Main(argc, argv); }
+int main(int argc, char** argv) {
+  // Until this, gRPC's notes on its connections all go to stderr.
+  absl::InitializeLog();
+  return weft::client::CommandLine().Main(argc, argv);
+}
