@@ -28,13 +28,6 @@ bool WritesHostInstance(const PreparedRun& run, const StoredInstance& instance) 
          (run.uses[piece.array].exclusive || !piece.stored->planned.valid.Has(Place::kHost));
 }
 
-// Jobs that can change a module's variables must not overlap.
-bool SharesVariables(const CachedPlan& plan) {
-  return plan.family &&
-         std::ranges::any_of(plan.family->program->compiled.facts,
-                             [](const KernelFacts& facts) { return facts.variable_group != 0; });
-}
-
 }  // namespace
 
 // Allocates for one job, at the expense of idle lanes and then of the coldest idle data.
@@ -249,8 +242,7 @@ absl::StatusOr<Lane*> Dispatcher::ChooseLane(CachedPlan& plan, const std::vector
     if (lane.jobs == 0 || std::ranges::contains(after, lane.last)) return &lane;
     if (!plan.may_stall && (shortest == nullptr || lane.jobs < shortest->jobs)) shortest = &lane;
   }
-  if (shortest != nullptr && (plan.lanes.size() >= kMaxLanes || SharesVariables(plan)))
-    return shortest;
+  if (shortest != nullptr && plan.lanes.size() >= kMaxLanes) return shortest;
 
   std::vector<std::shared_ptr<Allocation>> scratch;
   for (const RegionId id : plan.planned.scratch) {

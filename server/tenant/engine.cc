@@ -163,6 +163,12 @@ class TenantEngine final : public Engine {
     run->family = plans_.Family(std::move(shape.program), std::move(job_shape));
     for (size_t array = 0; array < run->uses.size(); ++array)
       run->uses[array].exclusive = run->family->written_arrays[array];
+    for (const KernelFacts& facts : run->family->program->compiled.facts) {
+      if (facts.variable_group == 0) continue;
+      DataRef variables = VariablesOf(facts.variable_group);
+      if (arrays.emplace(variables.get(), arrays.size()).second)
+        run->uses.push_back({std::move(variables), /*exclusive=*/true});
+    }
     return run;
   }
 
@@ -263,6 +269,16 @@ class TenantEngine final : public Engine {
     Later([done = std::move(done), value = std::move(value)]() mutable {
       std::move(done)(std::move(value));
     });
+  }
+
+  // Data of no bytes that stands for a module's variables. Graphs with the same code share them, so
+  // their jobs must not overlap.
+  DataRef VariablesOf(uint32_t group) {
+    if (DataRef known = variables_[group].lock()) return known;
+    absl::erase_if(variables_, [](const auto& entry) { return entry.second.expired(); });
+    DataRef data = catalogue_.Declare("module variables", {.shape = {0}});
+    variables_[group] = data;
+    return data;
   }
 
   void Enqueue(DataOperation operation) {
@@ -445,6 +461,7 @@ class TenantEngine final : public Engine {
   Dispatcher dispatcher_;
   JobQueue queue_;
   absl::btree_map<JobId, std::shared_ptr<Job>> jobs_;
+  absl::flat_hash_map<uint32_t, std::weak_ptr<StoredData>> variables_;
   Events events_;
   absl::flat_hash_map<WaitId, Wait> waits_;
   uint64_t job_count_ = 0;

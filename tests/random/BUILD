@@ -63,6 +63,7 @@ cc_test(
         "player.cc",
         "player.h",
         "programs_test.cc",
+        "variables_test.cc",
     ],
     tags = ["gpu"],
     deps = [
