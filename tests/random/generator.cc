@@ -219,8 +219,10 @@ v1::Graph RandomGraph(Dice& dice, const Limits& limits, int tasks,
                       const std::vector<Variable>& stored) {
   v1::Graph graph;
   Generator generator(dice, limits, graph);
+  // Jobs that share little or nothing run side by side.
+  const int64_t sixths = dice.Among({0, 1, 4, 4, 4});
   for (const Variable& variable : stored) {
-    if (!dice.OneIn(3)) generator.UseStored(variable);
+    if (dice.Between(1, 6) <= sixths) generator.UseStored(variable);
   }
   generator.AddTasks(tasks, /*nesting=*/0);
   generator.AddOutputs();

@@ -34,6 +34,11 @@ class Scope {
  public:
   Scope(Job& job, const v1::Graph& graph) : job_(job), graph_(graph) {
     for (const v1::Constant& size : graph.sizes()) numbers_[size.name()] = Number(size.value());
+    for (const auto& [name, op] : Operators()) operators_[name] = &op;
+    // What two graphs declare are two operators, however alike.
+    for (const v1::Operator& own : graph.operators()) {
+      operators_[own.name()] = &job.operators.emplace_back(Operators().at(own.name()));
+    }
     for (const v1::Parameter& parameter : graph.parameters()) {
       numbers_[parameter.name()] = Number(BitsOf(parameter.value()));
     }
@@ -125,7 +130,7 @@ class Scope {
     for (Operand& operand : arrays) {
       operand.access = message.access();
       operand.reset = message.reset();
-      if (!message.op().empty()) task.work.op = operand.op = &Operators().at(message.op());
+      if (!message.op().empty()) task.work.op = operand.op = operators_.at(message.op());
       task.operands.push_back(operand);
     }
   }
@@ -257,6 +262,7 @@ class Scope {
   const v1::Graph& graph_;
   std::map<std::string, std::vector<Operand>> data_;  // None for a token.
   std::map<std::string, int64_t*> numbers_;
+  std::map<std::string, const Operator*> operators_;
 };
 
 }  // namespace

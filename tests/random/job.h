@@ -74,6 +74,7 @@ struct Job {
   std::map<std::string, Operand> outputs;
   std::vector<Task> tasks;
   std::deque<int64_t> numbers;
+  std::deque<Operator> operators;
 };
 
 }  // namespace weft::test
