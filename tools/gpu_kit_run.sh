@@ -6,6 +6,7 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")"
 usage() {
   cat <<'EOF'
 usage: run [TEST]... [--gtest_FLAG]...   the named GPU tests, or all
+       run sanitize [TEST]... [FLAG]...  the same, with each worker under compute-sanitizer
        run list                          the tests' names
        run bench [ARGS]                  the stencil benchmark
        run exec CMD...                   a command in the kit's root, with weft on PATH
@@ -16,7 +17,33 @@ export WEFT_PROGRAM_DIR=$PWD/programs
 export WEFT_TEST_CUDA=1
 export PATH=$PWD/dist/weft/bin:$PATH
 
+# Only a worker runs kernels. In a session of its own, the sanitizer outlives the daemon long enough
+# to write its summary.
+use_sanitizer() {
+  reports=$(mktemp -d)
+  mkdir "$reports/programs"
+  ln -s "$PWD"/programs/* "$reports/programs/"
+  rm "$reports/programs/weft-worker"
+  # The worker checks each driver call itself, and counts a kernel's parameters by asking for one
+  # too many.
+  local sanitizer="compute-sanitizer --report-api-errors no"
+  printf '#!/bin/bash\nexec setsid --fork --wait %s --log-file %q %q "$@"\n' \
+    "$sanitizer" "$reports/%p.log" "$PWD/programs/weft-worker" >"$reports/programs/weft-worker"
+  chmod +x "$reports/programs/weft-worker"
+  export WEFT_PROGRAM_DIR=$reports/programs
+}
+
+# Fails unless some worker was checked, and none had an error.
+summarise_reports() {
+  while pgrep -f -- "--log-file $reports/" >/dev/null; do sleep 1; done
+  echo "compute-sanitizer's reports are in $reports:"
+  grep -h 'ERROR SUMMARY' "$reports"/*.log | sort | uniq -c
+  ! grep -q 'ERROR SUMMARY: [1-9]' "$reports"/*.log
+}
+
+reports=
 case ${1:-} in
+  sanitize) use_sanitizer && shift ;;
   help | -h | --help) usage && exit ;;
   list) exec cat tests.txt ;;
   bench) exec bench/stencil "${@:2}" ;;
@@ -54,4 +81,5 @@ for test in "${chosen[@]}"; do
 done
 printf '%s\n' "${summary[@]}"
 echo "$((${#chosen[@]} - failed)) test programs passed, $failed failed"
+if [[ $reports ]]; then summarise_reports; fi
 ((failed == 0))

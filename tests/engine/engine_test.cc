@@ -190,7 +190,7 @@ TEST_P(Engine, CheckNamesTheTaskAndTheDataOfEachLie) {
     return Run(absl::StrCat(R"(
 modules:
   - source: |
-      __global__ void all(unsigned char* x) { x[threadIdx.x] = 0xA5; }
+      __global__ void every(unsigned char* x) { x[threadIdx.x] = 0xA5; }
       __global__ void some(unsigned char* x) { if (threadIdx.x != 2) x[threadIdx.x] = 1; }
       __global__ void past(unsigned char* x) { x[threadIdx.x + 1] = 1; }
       __global__ void before(unsigned char* x) { x[int(threadIdx.x) - 1] = 1; }
@@ -201,7 +201,7 @@ tasks: [{name: liar, grid: 1, block: 4, kernel: )",
                check);
   };
 
-  EXPECT_THAT(run("all", "read"),
+  EXPECT_THAT(run("every", "read"),
               EndedAs(v1::FAILED, "task \"liar\" changes what it says it only reads: \"x\""));
   EXPECT_THAT(run("some", "write"),
               EndedAs(v1::FAILED, "task \"liar\" leaves unwritten a part of \"x\""));
@@ -209,7 +209,7 @@ tasks: [{name: liar, grid: 1, block: 4, kernel: )",
               EndedAs(v1::FAILED, "task \"liar\" writes just past the end of \"x\""));
   EXPECT_THAT(run("before", "update"),
               EndedAs(v1::FAILED, "task \"liar\" writes just before the start of \"x\""));
-  const JobResult honest = run("all", "write");
+  const JobResult honest = run("every", "write");
   ASSERT_THAT(honest, Succeeded());
   EXPECT_THAT(honest.outputs.at("x").As<uint8_t>(), Each(0xA5));
 }

@@ -5,6 +5,7 @@ cc_library(
     name = "model",
     testonly = True,
     srcs = [
+        "calls.cc",
         "dense.cc",
         "interpreter.cc",
         "job.cc",
@@ -13,6 +14,7 @@ cc_library(
         "vocabulary.cc",
     ],
     hdrs = [
+        "calls.h",
         "dense.h",
         "interpreter.h",
         "job.h",
@@ -32,7 +34,9 @@ cc_library(
     name = "scenario",
     testonly = True,
     srcs = [
+        "call_generator.cc",
         "generator.cc",
+        "launch_kinds.cc",
         "pool.cc",
         "scenario.cc",
         "work_generator.cc",
@@ -40,6 +44,7 @@ cc_library(
     hdrs = [
         "dice.h",
         "generator.h",
+        "launch_kinds.h",
         "pool.h",
         "scenario.h",
         "work_generator.h",
@@ -70,6 +75,7 @@ cc_test(
         ":model",
         ":scenario",
         "//client/cpp:connection",
+        "//tests/calls:nvcc",
         "//tests/support",
         "@env//:absl",
         "@env//:gtest_main",

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tests/random/launch_kinds.h"
 #include "tests/random/work_generator.h"
 
 namespace weft::test {
@@ -106,8 +107,7 @@ class Generator {
       } else if (roll < 71) {
         work.Fill();
       } else if (roll < 76) {
-        (work.*
-         dice_.Among({&WorkGenerator::Product, &WorkGenerator::Sort, &WorkGenerator::Scan}))();
+        work.Call();
       } else if (roll < 80) {
         if (talks_) work.Emit();
       } else if (roll < 82) {
@@ -226,6 +226,7 @@ v1::Graph RandomGraph(Dice& dice, const Limits& limits, int tasks,
   }
   generator.AddTasks(tasks, /*nesting=*/0);
   generator.AddOutputs();
+  VaryLaunches(dice, limits.capture_library, graph);
   return graph;
 }
 

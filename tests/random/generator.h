@@ -15,6 +15,7 @@ namespace weft::test {
 struct Limits {
   int devices = 1;
   int64_t piece_bytes = 2048;
+  std::string capture_library;  // Given only on a GPU; see CaptureSource.
 };
 
 // It has about so many tasks, and uses some of the stored data.

@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "tests/random/calls.h"
+
 namespace weft::test {
 namespace {
 
@@ -18,6 +20,7 @@ class Interpreter {
     switch (message.kind_case()) {
       case v1::Task::kForEach:
       case v1::Task::kKernel:
+      case v1::Task::kCapture:
       case v1::Task::kCall:
         Compute(task);
         return true;

@@ -24,11 +24,6 @@ Box BoxOf(const google::protobuf::RepeatedPtrField<v1::Range>& ranges) {
   return box;
 }
 
-// Routines of one text have one meaning.
-const Routine* FindRoutine(const std::string& text) {
-  return &*std::ranges::find(Routines(), text, &Routine::text);
-}
-
 // The names of one graph.
 class Scope {
  public:
@@ -143,7 +138,7 @@ class Scope {
   }
 
   void ResolveForEach(const v1::ForEach& loop, Task& task) {
-    task.routine = FindRoutine(loop.body());
+    task.routine = &WithText(loop.body());
     task.work.range = BoxOf(loop.over());
     task.runs_nothing = Volume(task.work.range.extents) == 0;
     for (const v1::Operand& operand : loop.operands()) AddOperand(operand, task);
@@ -153,13 +148,28 @@ class Scope {
   }
 
   void ResolveKernel(const v1::Kernel& kernel, Task& task) {
-    task.routine = FindRoutine(kernel.name());
+    task.routine = &WithText(kernel.name());
     task.work.grid = {kernel.grid().begin(), kernel.grid().end()};
     task.work.grid.resize(3, 1);
     task.work.threads = Volume({kernel.block().begin(), kernel.block().end()});
     task.runs_nothing = Volume(task.work.grid) == 0;
     for (const v1::Argument& argument : kernel.arguments()) AddArgument(argument, task);
     for (const auto& [name, ref] : kernel.symbols()) task.operands.push_back(Find(ref));
+  }
+
+  // It launches `blend`, with a grid and a block that follow that kernel's arguments.
+  void ResolveCapture(const v1::Capture& capture, Task& task) {
+    v1::Kernel kernel;
+    kernel.set_name("blend");
+    for (const v1::Argument& argument : capture.arguments()) {
+      if (kernel.arguments_size() < 5) {
+        *kernel.add_arguments() = argument;
+      } else {
+        (kernel.grid_size() < 3 ? kernel.mutable_grid() : kernel.mutable_block())
+            ->Add(BitsOf(argument.value().value()));
+      }
+    }
+    ResolveKernel(kernel, task);
   }
 
   void ResolveCall(const v1::Call& call, Task& task) {
@@ -174,10 +184,23 @@ class Scope {
       return value.has_parameter() ? numbers_.at(value.parameter())
                                    : Number(BitsOf(value.scalar()));
     };
-    task.numbers = {number("alpha"), number("beta"),
-                    number(call.name() == "gemv" ? "trans" : "trans_a"), number("trans_b")};
+    const auto says = [&](const char* name, const char* word) {
+      return Number(arguments.contains(name) && arguments.at(name).word() == word);
+    };
+    task.numbers = {number("alpha"),
+                    number("beta"),
+                    number(call.name() == "gemm" ? "trans_a" : "trans"),
+                    number("trans_b"),
+                    says("uplo", "upper"),
+                    says("side", "right")};
     if (arguments.contains("op")) task.work.op = &Operators().at(arguments.at("op").word());
-    for (const char* name : {"a", "b", "x"}) add(name, v1::Operand::READ);
+    if (call.name() == "spmv") {
+      task.operands = data_.at(arguments.at("a").data().name());
+    } else {
+      add("a", call.name() == "potrf" ? v1::Operand::UPDATE : v1::Operand::READ);
+    }
+    add("b", call.name() == "trsm" ? v1::Operand::UPDATE : v1::Operand::READ);
+    add("x", v1::Operand::READ);
     for (const char* name : {"keys", "values"}) add(name, v1::Operand::UPDATE);
     for (const char* name : {"c", "y"}) {
       add(name, arguments.contains("beta") ? v1::Operand::UPDATE : v1::Operand::WRITE);
@@ -203,6 +226,9 @@ class Scope {
         break;
       case v1::Task::kKernel:
         ResolveKernel(message.kernel(), task);
+        break;
+      case v1::Task::kCapture:
+        ResolveCapture(message.capture(), task);
         break;
       case v1::Task::kCall:
         ResolveCall(message.call(), task);

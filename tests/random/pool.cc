@@ -12,6 +12,8 @@ v1::Layout LayoutOf(Type type, const Index& shape) {
   v1::Layout layout = client::MakeLayout(v1::U32, {shape.begin(), shape.end()});
   if (type == Type::kByte) layout.set_dtype(v1::U8);
   if (type == Type::kFloat) layout.set_dtype(v1::F32);
+  if (type == Type::kIndex) layout.set_dtype(v1::I32);
+  if (type == Type::kComplex) layout.set_dtype(v1::C64);
   if (type == Type::kAffine) {
     layout.set_dtype(v1::STRUCT);
     layout.set_struct_name("Affine");
@@ -75,6 +77,23 @@ Part Pool::Private(Type type, const Index& shape) {
   private_.push_back({absl::StrCat("t", private_.size()), type, LayoutOf(type, shape)});
   DeclareArray(private_.back(), /*has_value=*/false);
   return {&private_.back()};
+}
+
+std::pair<std::string, std::vector<Part>> Pool::PrivateMatrix(int64_t rows, int64_t entries) {
+  v1::Data bundle;
+  bundle.set_name(absl::StrCat("t", private_.size()));
+  std::vector<Part> members;
+  const auto add = [&](const char* member, Type type, int64_t count) {
+    private_.push_back({absl::StrCat(bundle.name(), ".", member), type, LayoutOf(type, {count})});
+    DeclareArray(private_.back(), /*has_value=*/false);
+    members.push_back({&private_.back()});
+    bundle.mutable_bundle()->add_members(member);
+  };
+  add("row_start", Type::kIndex, rows + 1);
+  add("column", Type::kIndex, entries);
+  add("value", Type::kFloat, entries);
+  *graph_.add_data() = bundle;
+  return {bundle.name(), members};
 }
 
 void Pool::DeclareArray(const Variable& variable, bool has_value) {

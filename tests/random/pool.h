@@ -50,6 +50,8 @@ class Pool {
   void Offer(Variable variable, bool has_value);
   // Data of no value, which nothing else will pick.
   Part Private(Type type, const Index& shape);
+  // The same of a CSR matrix: its name, and its three members.
+  std::pair<std::string, std::vector<Part>> PrivateMatrix(int64_t rows, int64_t entries);
   const Variable& Declare(Type type, const v1::Layout& layout, bool needs_value, bool changed);
 
   // A piece that suits the slot and isn't among `others`; now and then one that lacks a value.

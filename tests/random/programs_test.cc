@@ -1,5 +1,6 @@
 // WEFT_RANDOM_SEED is the first seed, and WEFT_RANDOM_PROGRAMS the number of graphs. A seed decides
 // a scenario and the daemon that it is played against.
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <iterator>
@@ -7,6 +8,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "tests/calls/nvcc.h"
+#include "tests/random/launch_kinds.h"
 #include "tests/random/player.h"
 #include "tests/support/fixture.h"
 
@@ -41,6 +44,11 @@ class RandomPrograms : public DaemonTest {
     StartDaemon(setting.limits.devices, {.device_memory = setting.device_memory});
   }
 
+  std::string MakeCaptureLibrary() {
+    BuildCaptureLibrary(WriteFile("blend.cu", CaptureSource()), directory() / "blend.so");
+    return Must(Load("modules: [blend.so]")).modules(0).library();
+  }
+
   // One compiler run for the whole vocabulary is much faster than one for each graph's news.
   void WarmKernelCache() {
     Start(kSettings[0]);
@@ -70,14 +78,20 @@ TEST_P(RandomPrograms, GiveTheAnswersOfASequentialInterpreter) {
   const uint64_t end = first + (programs + kGraphsInScenario - 1) / kGraphsInScenario;
   if (programs >= kDefaultPrograms) WarmKernelCache();
 
+  const std::string capture_library = on_cuda() ? MakeCaptureLibrary() : "";
   Tally tally;
   constexpr uint64_t kStride = std::size(kSettings);
   for (uint64_t start = first; start < std::min(end, first + kStride); ++start) {
     Setting setting = kSettings[start % kStride];
     setting.kills_worker = !on_cuda();
+    setting.limits.capture_library = capture_library;
     Start(setting);
     for (uint64_t seed = start; seed < end; seed += kStride) {
       const Scenario scenario = RandomScenario(seed, setting);
+      for (const v1::Graph& graph : scenario.graphs) {
+        tally["launched from the device"] += graph.device_launch();
+        tally["with a capture"] += std::ranges::any_of(graph.modules(), &v1::Module::has_library);
+      }
       const absl::Status fault = Play(connection(), scenario, tally);
       ASSERT_TRUE(fault.ok()) << "WEFT_RANDOM_SEED=" << seed << " WEFT_RANDOM_PROGRAMS=1, on "
                               << DeviceList(setting.limits.devices) << " " << setting.device_memory
@@ -92,9 +106,10 @@ TEST_P(RandomPrograms, GiveTheAnswersOfASequentialInterpreter) {
   for (const char* event :
        {"batched", "checked", "emits", "evicted", "plan cache hits",
         "new parameters, nothing built", "passed a limit", "refused for failed data",
-        on_cuda() ? "nodes updated" : "lost its worker"}) {
+        "launched from the device", on_cuda() ? "nodes updated" : "lost its worker"}) {
     EXPECT_GT(tally[event], 0) << event;
   }
+  EXPECT_EQ(tally["with a capture"] > 0, on_cuda());
 }
 
 }  // namespace

@@ -1,23 +1,16 @@
 #include "tests/random/vocabulary.h"
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
+#include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "tests/random/calls.h"
 
 namespace weft::test {
-namespace {
 
-using enum Type;
-using Form = Routine::Form;
-constexpr auto kWrite = v1::Operand::WRITE;
-constexpr auto kUpdate = v1::Operand::UPDATE;
-constexpr auto kReduce = v1::Operand::REDUCE;
-
-constexpr char kKernels[] = R"(
+const char kKernels[] = R"(
 struct Affine { unsigned scale, shift; };
 struct Pair { unsigned* a; unsigned* b; };
 struct Spread {
@@ -80,6 +73,14 @@ __global__ void keep_first(unsigned* earlier, const unsigned* later, long long c
 }
 )";
 
+namespace {
+
+using enum Type;
+using Form = Routine::Form;
+constexpr auto kWrite = v1::Operand::WRITE;
+constexpr auto kUpdate = v1::Operand::UPDATE;
+constexpr auto kReduce = v1::Operand::REDUCE;
+
 // Apart from the rest, because kernels that see a variable don't run side by side.
 constexpr char kSymbolKernel[] = R"(
 __constant__ unsigned table[$0];
@@ -92,8 +93,6 @@ __global__ void look_up(unsigned* y, long long ny, long long nx, long long c) {
 
 uint64_t Word(uint64_t value) { return static_cast<uint32_t>(value); }
 uint64_t Affine(uint64_t scale, uint64_t shift) { return Word(scale) | shift << 32; }
-uint64_t FromInteger(int64_t value) { return std::bit_cast<uint32_t>(static_cast<float>(value)); }
-int64_t ToInteger(uint64_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits)); }
 
 // "x(i, j)", or with `wrap` "x(i % x.extent(0), j % x.extent(1))".
 std::string Element(std::string_view name, int rank, bool wrap = false) {
@@ -140,7 +139,22 @@ Routine Mix(int rank, int source_rank, const std::string& number) {
              [](uint64_t y, uint64_t x, uint64_t salt) { return Word(y * 5 + x + salt); });
 }
 
+// The top 16 bits of the first two words of Philox4x32-10.
+uint64_t Draw(uint64_t seed, uint64_t index, uint64_t number) {
+  std::array<uint64_t, 4> words = {Word(index), index >> 32, Word(number), number >> 32};
+  for (uint64_t round = 0; round < 10; ++round) {
+    const uint64_t even = words[0] * 0xD2511F53;
+    const uint64_t odd = words[2] * 0xCD9E8D57;
+    words = {odd >> 32 ^ words[1] ^ Word(seed + round * 0x9E3779B9), Word(odd),
+             even >> 32 ^ words[3] ^ Word((seed >> 32) + round * 0xBB67AE85), Word(even)};
+  }
+  return words[1] >> 16;
+}
+
 void AddMaps(std::vector<Routine>& all) {
+  all.push_back(
+      Map("y(i) + unsigned(65536 * weft::uniform(y(i), 31 + i + c, 2))", {{"y", kWord, 1, kUpdate}},
+          "c", [](uint64_t y, uint64_t, uint64_t salt) { return Word(y + Draw(y, salt, 2)); }));
   for (int rank = 0; rank <= 4; ++rank) {
     all.push_back(Mix(rank, rank, "c"));
     all.push_back(
@@ -272,33 +286,6 @@ void AddKernels(std::vector<Routine>& all) {
                  }});
 }
 
-// A vector counts as a matrix of one column.
-void Multiply(Work& work) {
-  Dense& c = work.arrays[2];
-  const bool transpose_a = work.numbers[2] != 0;
-  const bool transpose_b = work.numbers[3] != 0;
-  Box::Whole(c.shape).ForEach([&](const Index& at) {
-    const int64_t i = at.front();
-    const int64_t j = at.back();
-    int64_t sum = 0;
-    for (int64_t k = 0; k < work.arrays[0].shape[transpose_a ? 0 : 1]; ++k) {
-      sum += ToInteger(work.arrays[0].At(transpose_a ? Index{k, i} : Index{i, k})) *
-             ToInteger(work.arrays[1].At(transpose_b ? Index{j, k} : Index{k, j}));
-    }
-    c.At(at) = FromInteger(work.numbers[0] * sum + work.numbers[1] * ToInteger(c.At(at)));
-  });
-}
-
-void Sort(Work& work) {
-  std::vector<size_t> order(work.arrays[0].size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t at) { return work.arrays[0].elements[at]; });
-  for (Dense& array : work.arrays) {
-    const std::vector<uint64_t> unsorted = array.elements;
-    for (size_t at = 0; at < order.size(); ++at) array.elements[at] = unsorted[order[at]];
-  }
-}
-
 }  // namespace
 
 const std::vector<Routine>& Routines() {
@@ -307,9 +294,14 @@ const std::vector<Routine>& Routines() {
     AddMaps(all);
     AddReductions(all);
     AddKernels(all);
+    AddCallRoutines(all);
     return all;
   }();
   return routines;
+}
+
+const Routine& WithText(std::string_view text) {
+  return *std::ranges::find(Routines(), text, &Routine::text);
 }
 
 const std::map<std::string, Operator>& Operators() {
@@ -329,17 +321,6 @@ const std::map<std::string, Operator>& Operators() {
       {"compose", {kAffine, 1, [](U a, U b) { return Affine(a * b, b * (a >> 32) + (b >> 32)); }}},
   };
   return operators;
-}
-
-void RunCall(const std::string& name, Work& work) {
-  if (name == "sort") {
-    Sort(work);
-  } else if (name == "scan") {
-    std::partial_sum(work.arrays[0].elements.begin(), work.arrays[0].elements.end(),
-                     work.arrays[1].elements.begin(), work.op->combine);
-  } else {
-    Multiply(work);
-  }
 }
 
 void AddVocabulary(v1::Graph& graph) {

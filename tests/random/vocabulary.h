@@ -14,11 +14,13 @@
 namespace weft::test {
 
 enum class Type : uint8_t {
-  kWord,    // u32, whose arithmetic wraps around and so is exact.
-  kByte,    // u8
-  kAffine,  // A struct of two words, which stands for a map of words.
-  kFloat,   // f32, only ever of small integers.
-  kPair,    // A bundle of two vectors of words, `a` and `b`, of one length.
+  kWord,     // u32, whose arithmetic wraps around and so is exact.
+  kByte,     // u8
+  kAffine,   // A struct of two words, which stands for a map of words.
+  kFloat,    // f32, only ever of small integers.
+  kPair,     // A bundle of two vectors of words, `a` and `b`, of one length.
+  kIndex,    // i32, of a sparse matrix.
+  kComplex,  // c64, only ever of small integers.
 };
 
 struct Operator {
@@ -62,10 +64,13 @@ struct Routine {
 
 constexpr int64_t kSymbolWords = 4096;
 
+// The source of the kernels, but for the one with a symbol.
+extern const char kKernels[];
+
 const std::vector<Routine>& Routines();
+// Routines of one text have one meaning.
+const Routine& WithText(std::string_view text);
 const std::map<std::string, Operator>& Operators();
-// For gemm and gemv the numbers are alpha, beta and the flags that transpose.
-void RunCall(const std::string& name, Work& work);
 
 // Adds the modules and operators.
 void AddVocabulary(v1::Graph& graph);

@@ -34,26 +34,18 @@ bool HasEmpty(const std::vector<Part>& parts) {
   return std::ranges::any_of(parts, [](const Part& part) { return Volume(part.shape()) == 0; });
 }
 
-const Routine& WithText(std::string_view text) {
-  return *std::ranges::find(Routines(), text, &Routine::text);
-}
-
-const Routine& Conversion(Type to, Type from, int rank) {
-  return *std::ranges::find_if(Routines(), [&](const Routine& routine) {
-    return routine.slots.front().type == to && routine.slots.back().type == from &&
-           routine.rank == rank;
-  });
-}
-
 }  // namespace
 
 const Routine& WorkGenerator::PickRoutine() {
   const bool kernel = dice_.OneIn(3);
+  const auto is_for_calls = [](const Slot& slot) {
+    return slot.type == Type::kFloat || slot.type == Type::kIndex || slot.type == Type::kComplex;
+  };
   while (true) {
     const Routine& routine = dice_.Among(Routines());
     const bool lacks_loop = routine.number.starts_with('n') && routine.number[1] - '0' >= loops_;
     if (kernel == (routine.form != Form::kForEach) && !lacks_loop &&
-        !std::ranges::contains(routine.slots, Type::kFloat, &Slot::type)) {
+        std::ranges::none_of(routine.slots, is_for_calls)) {
       return routine;
     }
   }
@@ -65,6 +57,7 @@ v1::Kernel WorkGenerator::RandomLaunchShape() {
   kernel.add_block(dice_.Among({1, 5, 32}));
   if (dice_.OneIn(4)) kernel.add_block(2);
   if (dice_.OneIn(30)) kernel.set_grid(0, 0);
+  kernel.set_cooperative(dice_.OneIn(12));
   return kernel;
 }
 
@@ -232,73 +225,6 @@ void WorkGenerator::Fill() {
 void WorkGenerator::Emit() {
   const Part part = pool_.PickForSlice(v1::Operand::READ);
   *add_().mutable_emit() = part.ref();
-}
-
-Part WorkGenerator::SmallFloats(const Index& shape) {
-  const int rank = shape.size();
-  Part source = pool_.Pick({.rank = rank});
-  while (HasEmpty({source})) source = pool_.Pick({.rank = rank});
-  const Part floats = pool_.Private(Type::kFloat, shape);
-  Launch(Conversion(Type::kFloat, Type::kWord, rank), {floats, source}, {}, /*exact=*/true);
-  return floats;
-}
-
-void WorkGenerator::Product() {
-  const bool vector = dice_.OneIn(2);
-  const int64_t m = dice_.Between(1, 12);
-  const int64_t n = dice_.Between(1, 12);
-  const int64_t k = dice_.Between(1, 12);
-  v1::Call call;
-  call.set_name(vector ? "gemv" : "gemm");
-  auto& arguments = *call.mutable_arguments();
-  const auto matrix = [&](const char* name, const char* flag, int64_t rows, int64_t columns) {
-    const bool transposed = dice_.OneIn(2);
-    arguments[flag].mutable_scalar()->set_boolean(transposed);
-    *arguments[name].mutable_data() =
-        SmallFloats(transposed ? Index{columns, rows} : Index{rows, columns}).ref();
-  };
-  const auto factor = [&](const char* name) {
-    arguments[name].mutable_scalar()->set_integer(dice_.Between(-2, 2));
-    if (dice_.OneIn(2)) arguments[name].set_parameter("factor");
-  };
-  matrix("a", vector ? "trans" : "trans_a", m, k);
-  if (vector) {
-    *arguments["x"].mutable_data() = SmallFloats({k}).ref();
-  } else {
-    matrix("b", "trans_b", k, n);
-  }
-  factor("alpha");
-  if (dice_.OneIn(2)) factor("beta");
-  const Index shape = vector ? Index{m} : Index{m, n};
-  const Part result =
-      arguments.contains("beta") ? SmallFloats(shape) : pool_.Private(Type::kFloat, shape);
-  *arguments[vector ? "y" : "c"].mutable_data() = result.ref();
-  *add_().mutable_call() = std::move(call);
-
-  const Routine& back = Conversion(Type::kWord, Type::kFloat, shape.size());
-  Launch(back, {pool_.Pick(back.slots[0]), result}, {}, /*exact=*/true);
-}
-
-void WorkGenerator::Sort() {
-  const Part keys = pool_.Pick({.rank = 1, .access = v1::Operand::UPDATE});
-  v1::Call& call = *add_().mutable_call();
-  call.set_name("sort");
-  *(*call.mutable_arguments())["keys"].mutable_data() = keys.ref();
-  if (dice_.OneIn(2)) return;
-  const Part values{&pool_.Declare(Type::kWord, LayoutOf(Type::kWord, keys.shape()), true, true)};
-  *(*call.mutable_arguments())["values"].mutable_data() = values.ref();
-}
-
-void WorkGenerator::Scan() {
-  const Part x = pool_.Pick({.rank = 1});
-  const Part y{&pool_.Declare(Type::kWord, LayoutOf(Type::kWord, x.shape()), false, true)};
-  v1::Call& call = *add_().mutable_call();
-  call.set_name("scan");
-  auto& arguments = *call.mutable_arguments();
-  *arguments["x"].mutable_data() = x.ref();
-  *arguments["y"].mutable_data() = y.ref();
-  arguments["op"].set_word(dice_.Among({"sum", "product", "min", "max"}));
-  pool_.Wrote(y);
 }
 
 Part WorkGenerator::SetFlag() {

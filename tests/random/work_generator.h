@@ -23,9 +23,7 @@ class WorkGenerator {
   void Copy();
   void Fill();
   void Emit();
-  void Product();
-  void Sort();
-  void Scan();
+  void Call();  // With the tasks that make its operands and use its result.
 
   Part SetFlag();  // To a number from 0 to 3.
   void CountDown(const Part& flag);
@@ -42,7 +40,19 @@ class WorkGenerator {
   void AddToken(google::protobuf::RepeatedPtrField<v1::Operand>& operands);
   Box RandomBox(const Index& shape);
   Box PlaceBox(const Index& extents, const Index& shape);
+
+  void Product();
+  void Syrk();
+  void Trsm();
+  void Potrf();
+  void Spmv();
+  void Transform();
+  void Sort();
+  void Scan();
   Part SmallFloats(const Index& shape);
+  void SetSmallFloats(const Part& floats);
+  Part Made(std::string_view body, const Part& target);
+  void AddCall(v1::Call call, const Part& result);
 
   Dice& dice_;
   Pool& pool_;
