@@ -81,6 +81,13 @@ absl::StatusOr<std::vector<CUgraphNode>> SegmentGraph::AddBlock(CUgraph graph, u
       after.push_back(handles[Number(earlier)]);
       followed[Number(earlier)] = true;
     }
+    // While other processes use the GPU, a graph with branches that is launched from the device
+    // right behind its upload can hang (driver 580). So it is a chain, and its launch waits for the
+    // upload.
+    if (from_device_ && i > 0) {
+      after = {handles[i - 1]};
+      followed[i - 1] = true;
+    }
     Tidy(after);
     WEFT_ASSIGN_OR_RETURN(handles[i], AddStep(graph, BoundStepId{first + i}, after));
   }
@@ -99,8 +106,7 @@ absl::StatusOr<std::vector<CUgraphNode>> SegmentGraph::AddBlock(CUgraph graph, u
 absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
                                                   std::span<const CUgraphNode> after) {
   if (nodes_[id] == nullptr) {
-    // A graph that is launched from the device may have no empty nodes.
-    if (after.size() > 1) return AddJoin(graph, after, /*as_kernel=*/from_device_);
+    if (after.size() > 1) return AddJoin(graph, after, /*as_kernel=*/false);
     return after.empty() ? nullptr : after.front();
   }
   CUgraphNodeParams parameters = {};
@@ -166,6 +172,8 @@ absl::Status SegmentGraph::Launch(LaneStream& lane_stream) {
   if (!from_device_) return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
   if (!std::exchange(uploaded_, true)) {
     WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphUpload, executable_.get(), stream));
+    // The lane is idle, so this waits only for the upload; see AddBlock.
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamSynchronize, stream));
   }
   return WEFT_CU(cuGraphLaunch, launcher_.get(), stream);
 }
