@@ -1,6 +1,7 @@
 // Loops, branches and emits give the same whether a device or the worker follows them.
 #include <cstring>
 
+#include "absl/time/clock.h"
 #include "server/worker/testing/rig.h"
 
 namespace weft::test {
@@ -36,9 +37,10 @@ class Loops : public WorkerTest {
     return value;
   }
 
-  // Waits for a count that stops changing.
+  // Waits for a count that stops changing, for longer than a busy machine keeps a thread waiting.
   int64_t SettledValue(const Instance& count) {
     for (int64_t last = -1, same = 0;;) {
+      absl::SleepFor(absl::Milliseconds(20));
       RoundTrip();
       const int64_t now = Value(count);
       same = now == std::exchange(last, now) ? same + 1 : 0;
