@@ -9,7 +9,6 @@
 namespace weft {
 
 PlanBuilder::PlanBuilder(const Graph& graph, bool serial) : graph_(graph), serial_(serial) {
-  plan_.device_launch = graph.device_launch;
   for (const Task& task : graph.tasks) {
     for (const TaskId earlier : task.after) awaited_tasks_.try_emplace(earlier);
   }

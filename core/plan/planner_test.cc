@@ -90,6 +90,17 @@ TEST(Placement, IndependentWorkSpreadsOverTheDevices) {
   EXPECT_THAT(sketch.Fetches(), ElementsAre("x: host -> device:0", "y: host -> device:1"));
 }
 
+TEST(DeviceLaunch, GivesWayWhenScarceMemoryMovesWorkToTheHost) {
+  for (const bool scarce : {false, true}) {
+    Sketch sketch(/*devices=*/1, scarce ? 1024 : 1 << 20);
+    sketch.graph.device_launch = true;
+    const VariableId x = sketch.Filled("x", 1);
+    sketch.Copy(x, x);
+
+    EXPECT_EQ(sketch.Plan().device_launch, !scarce);
+  }
+}
+
 TEST(Segments, AJobOnOneDeviceIsOneSegmentLoopsAndAll) {
   Sketch sketch(/*devices=*/1);
   const VariableId flag = sketch.Filled("flag", 1, 1);
