@@ -26,7 +26,6 @@ class RangeAllocator {
   // The next range comes from as near the start as it can.
   void Rewind() { cursor_ = 0; }
 
-  uint64_t capacity() const { return capacity_; }
   uint64_t used() const { return used_; }
 
  private:

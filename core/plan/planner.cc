@@ -56,18 +56,6 @@ absl::Status ReturnOutput(Planning& planning, PieceId piece, BufferId output) {
   return absl::OkStatus();
 }
 
-// A device can copy for the host, but can't start the host's own work.
-bool NeedsHostCode(const Plan& plan) {
-  const auto runs_on_host = [](const Step& step) {
-    const auto* copy = std::get_if<CopyStep>(&step.action);
-    return step.place == Place::kHost && !std::holds_alternative<JoinStep>(step.action) &&
-           (copy == nullptr || copy->rows.Count() > 1);
-  };
-  return std::ranges::any_of(plan.blocks, [&](const Block& block) {
-    return std::ranges::any_of(block.steps, runs_on_host);
-  });
-}
-
 absl::StatusOr<PlannedJob> LowerJob(const PlanRequest& request, const PieceTable& pieces,
                                     const IdVector<TaskId, Place>& places, bool staged) {
   Planning planning(request, pieces, places, staged);
@@ -85,8 +73,12 @@ absl::StatusOr<PlannedJob> LowerJob(const PlanRequest& request, const PieceTable
 
   planning.instances.Describe(planning.job);
   planning.job.plan = std::move(planning.builder.plan());
+  // A device can't start the host's own work.
   planning.job.plan.device_launch =
-      request.graph.device_launch && !NeedsHostCode(planning.job.plan);
+      request.graph.device_launch &&
+      std::ranges::none_of(planning.job.plan.blocks, [](const Block& block) {
+        return std::ranges::any_of(block.steps, NeedsTheCpu);
+      });
   CutIntoSegments(planning.job.plan, planning.controls);
   return std::move(planning.job);
 }

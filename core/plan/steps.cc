@@ -44,6 +44,12 @@ void ForEachBuffer(const Step& step, absl::FunctionRef<void(BufferId, bool)> vis
              step.action);
 }
 
+bool NeedsTheCpu(const Step& step) {
+  if (step.place != Place::kHost || std::holds_alternative<JoinStep>(step.action)) return false;
+  const auto* copy = std::get_if<CopyStep>(&step.action);
+  return copy == nullptr || copy->rows.Count() > 1;
+}
+
 Step WholeCopy(const Plan& plan, CopyStep::Purpose purpose, BufferId from, BufferId to) {
   const Place target = plan.PlaceOf(to);
   return {

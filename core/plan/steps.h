@@ -13,6 +13,9 @@ namespace weft {
 // Visits each buffer that the step reads or writes, perhaps more than once.
 void ForEachBuffer(const Step& step, absl::FunctionRef<void(BufferId, bool write)> visit);
 
+// Whether it is the host's own work. A GPU can make a plain copy for the host, and nothing else.
+bool NeedsTheCpu(const Step& step);
+
 // Copies contiguous bytes from the start of one buffer to the start of another.
 Step WholeCopy(const Plan& plan, CopyStep::Purpose purpose, BufferId from, BufferId to);
 // Sets each element of a buffer to the value.

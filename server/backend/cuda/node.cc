@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include "core/plan/steps.h"
 #include "server/backend/program.h"
 
 namespace weft::cuda {
@@ -131,12 +132,6 @@ absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(LaneContext& lane, BoundSte
     return MakeRecordedNode(lane, id);
   }
   return MakeMemoryNode(lane, id);
-}
-
-bool NeedsTheCpu(const Step& step) {
-  if (step.place != Place::kHost || std::holds_alternative<JoinStep>(step.action)) return false;
-  const auto* copy = std::get_if<CopyStep>(&step.action);
-  return copy == nullptr || copy->rows.Count() > 1;
 }
 
 }  // namespace
