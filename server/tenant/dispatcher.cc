@@ -86,7 +86,7 @@ absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
   std::shared_ptr<CachedPlan> plan = run.steady_plan.lock();
   const bool steady = plan && run.steady_claim && run.steady_claim->intact() &&
                       run.steady_epoch == evictor_.epoch() && !job->request.atomic &&
-                      !job->request.before_start;
+                      !job->request.before_start && !evictor_.reserved();
   return steady ? DispatchAgain({job, std::move(plan), nullptr, run.steady_claim})
                 : DispatchAfresh(job);
 }

@@ -137,7 +137,8 @@ Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
 
 absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Lack& lack, const Spared& spared,
                                                      bool forced) {
-  if (const auto lane = plans.ColdestLane(lack.place, spared.lane); lane && lane->idle()) {
+  const std::optional<PlanCache::LaneRef> lane = plans.ColdestLane(lack.place, spared.lane);
+  if (lane && lane->idle()) {
     plans.RetireLane(*lane);
     return Relief::kFreed;
   }
@@ -148,7 +149,8 @@ absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Lack& lack, const Spa
   }
   Candidates candidates = FindCandidates(lack.place, spared);
   if (!candidates.idle.empty()) return Begin(Choose(lack, std::move(candidates.idle), forced));
-  if (!pending && candidates.busy.empty()) return Relief::kNone;
+  // A busy lane becomes idle once the room is reserved, if not before.
+  if (!pending && candidates.busy.empty()) return lane ? Relief::kComing : Relief::kNone;
   if (!pending) Choose(lack, std::move(candidates.busy), forced);
   return Relief::kComing;
 }

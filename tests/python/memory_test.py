@@ -6,11 +6,12 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 
 import grpc
 import pytest
 from support import PATIENCE, error_of, eventually
-from tenants import MIB, Started, add, bump, config, holds, job, places, put, tenant
+from tenants import MIB, MODULE, Started, add, bump, config, holds, job, kernel, places, put, tenant
 
 from weft import v1
 
@@ -180,12 +181,11 @@ def test_busy_tenants_that_each_need_most_of_the_device_all_finish(join):
     assert all(holds(stub, "x", runs) for stub in stubs)
 
 
-def test_a_tenant_that_is_never_idle_still_makes_way(join):
-    ada, bob = join("ada"), join("bob")
-    size = 10 * MIB
-    put(ada, "x", size)
-    graph = ada.register(job(["x"], add("x", size)))
-    window, done = threading.Semaphore(8), threading.Event()
+@contextmanager
+def never_idle(stub, content):
+    """Keeps many runs of a graph under way. Gives the states of those that have finished."""
+    graph = stub.register(content)
+    window, done = threading.Semaphore(64), threading.Event()
     states = []
 
     def requests():
@@ -193,7 +193,7 @@ def test_a_tenant_that_is_never_idle_still_makes_way(join):
             yield v1.RunRequest(graph_id=graph)
 
     def work():
-        for event in (event for batch in ada.Run(requests()) for event in batch.events):
+        for event in (event for batch in stub.Run(requests()) for event in batch.events):
             if event.HasField("finished"):
                 states.append(event.finished.state)
                 window.release()
@@ -202,13 +202,45 @@ def test_a_tenant_that_is_never_idle_still_makes_way(join):
     thread.start()
     try:
         eventually(lambda: states)
-        load(bob, size, "y")
+        yield states
     finally:
         done.set()
         thread.join()
 
+
+def test_a_tenant_that_is_never_idle_still_makes_way(join):
+    ada, bob = join("ada"), join("bob")
+    size = 10 * MIB
+    put(ada, "x", size)
+
+    with never_idle(ada, job(["x"], add("x", size))) as states:
+        load(bob, size, "y")
+
     assert set(states) == {v1.SUCCEEDED}
     assert holds(ada, "x", len(states)) and holds(bob, "y", 1)
+
+
+def with_scratch(size):
+    """Has no stored data. Its output is 2."""
+    task, data = fill("scratch", size)
+    first = {"data": {"name": "scratch"}, "ranges": [{"end": 1}]}
+    copy = {"copy": {"from": first, "to": {"data": {"name": "out"}}}}
+    return {
+        "modules": [MODULE],
+        "data": [data, {"name": "out", "layout": {"dtype": "I32", "shape": [1]}}],
+        "tasks": [task, kernel("dawdle", "scratch", 5_000_000), copy],
+        "outputs": ["out"],
+    }
+
+
+def test_a_tenants_endless_reruns_make_way_for_its_job_that_needs_their_scratch_memory(join):
+    small = join("small")
+
+    with never_idle(small, with_scratch(3 * MIB)) as states:
+        other = Started(small, with_scratch(2 * MIB)).until(v1.SUCCEEDED)
+
+    assert set(states) == {v1.SUCCEEDED}
+    assert other.outcome().outputs["out"] == [2]
 
 
 def test_a_job_waits_for_memory_that_cannot_move_and_says_so_while_small_ones_pass(join):
