@@ -20,6 +20,7 @@ dependencies:
   - cereal=1.3
   - libboost-devel=1.91
   - tbb-devel=2023.1
+  - gperftools=2.18
   - openblas=0.3.34
   - eigen=5.0
   - libseccomp=2.6

@@ -8,7 +8,6 @@ cc_binary(
     linkopts = ["-lcrypto"],
     deps = [
         "//proto:version",
-        "//server/base:heap",
         "//server/daemon",
         "@env//:absl",
         "@env//:cli11",

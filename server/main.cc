@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "proto/version.h"
-#include "server/base/heap.h"
 #include "server/daemon/daemon.h"
 
 namespace weft {
@@ -76,7 +75,6 @@ int Refuse(std::string_view why) {
 }  // namespace weft
 
 int main(int argc, char** argv) {
-  weft::KeepSomeFreedMemory();
   // Its cleanup at exit would race with the threads that gRPC leaves running.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   weft::DaemonFlags flags;

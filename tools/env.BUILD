@@ -112,6 +112,12 @@ cc_library(
 )
 
 cc_library(
+    name = "tcmalloc",
+    linkopts = ["-ltcmalloc_minimal"],
+    visibility = NOT_CORE,
+)
+
+cc_library(
     name = "openblas",
     linkopts = ["-lopenblas"],
 )

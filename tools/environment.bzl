@@ -7,6 +7,7 @@ _HEADER_PACKAGES = [
     "cli11",
     "cuda-cudart-dev",
     "fmt",
+    "gperftools",
     "gtest",
     "gxx",
     "libabseil",

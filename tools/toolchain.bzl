@@ -11,6 +11,9 @@ COMPILE_FLAGS = [
     "-DNDEBUG",
     "-pipe",
     "-fstack-protector-strong",
+    # All code is position-independent, which would otherwise forbid inlining within a file.
+    "-fno-semantic-interposition",
+    "-fno-plt",
     # A fused multiply-add rounds differently, and results must repeat bit for bit.
     "-ffp-contract=off",
     "-Wall",

@@ -23,6 +23,7 @@ namespace weft {
 struct Executable {
   Plan plan;
   IdVector<KernelId, KernelCode> code;
+  bool prints = false;  // See MayPrint.
 };
 
 // Where a program stands.
@@ -73,6 +74,11 @@ class Lane {
   virtual absl::Status Store(uint32_t* word, uint32_t value) = 0;  // In a host slab.
   virtual absl::Status WaitFor(Lane& other) = 0;                   // For all that it has queued.
   virtual absl::Status Mark() = 0;
+  // The two at once may cost less.
+  virtual absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
+    const absl::Status status = Run(at);
+    return status.ok() ? Store(word, value) : status;
+  }
 
   // Queues some of a Run's block; see BlockParts. A block's slices follow each other at once, even
   // on a lane that doesn't pipeline.

@@ -4,7 +4,20 @@ package(default_visibility = ["//:server_users"])
 
 cc_library(
     name = "heap",
+    srcs = select({
+        "//tools/sanitize:any": ["sanitized_heap.cc"],
+        "//conditions:default": ["heap.cc"],
+    }),
     hdrs = ["heap.h"],
+    deps = select({
+        "//tools/sanitize:any": [],
+        "//conditions:default": ["@env//:tcmalloc"],
+    }),
+)
+
+cc_library(
+    name = "progress_word",
+    hdrs = ["progress_word.h"],
 )
 
 cc_library(

@@ -1,14 +1,13 @@
+// Programs that call this allocate with TCMalloc. glibc's allocator is slower, and what it keeps
+// free for each thread grows for as long as a busy daemon runs.
 #pragma once
 
-#include <malloc.h>
+#include <cstddef>
 
 namespace weft {
 
-// Touching a fresh page can take a microsecond or more, and by default the allocator returns each
-// freed table of a plan to the system at once. Call it before any thread starts.
-inline void KeepSomeFreedMemory() {
-  mallopt(M_MMAP_THRESHOLD, 8 << 20);
-  mallopt(M_TRIM_THRESHOLD, 16 << 20);
-}
+// Gives freed memory back to the system, but for `kept_bytes`: touching a fresh page can take a
+// microsecond or more.
+void TrimHeap(size_t kept_bytes = 0);
 
 }  // namespace weft

@@ -48,6 +48,11 @@ const Label* OnlyTask(const Plan& plan, absl::FunctionRef<bool(const Label&)> te
 
 }  // namespace
 
+void ResetProgress(const Flight& flight) {
+  std::memset(flight.progress->data(), 0, kProgressBytes);
+  std::memcpy(flight.progress->data(), &flight.progress_base, sizeof flight.progress_base);
+}
+
 RegionId MarkTasks(Plan& plan) {
   const RegionId region = plan.regions.Add({Place::kHost, kProgressBytes});
   const BufferId marker = plan.buffers.Add({region, 0, kProgressBytes, "marker"});

@@ -11,6 +11,9 @@ namespace weft {
 // The size of a flight's `progress`: the worker's count of commits, and then the marker.
 constexpr uint64_t kProgressBytes = 8;
 
+// For a flight whose `progress` is new: sets the count to its base, and clears the marker.
+void ResetProgress(const Flight& flight);
+
 // Makes the steps of each block run one by one, with each task on a device first writing its label
 // to a marker in host memory. Returns the region to bind to the flight's `progress`.
 RegionId MarkTasks(Plan& plan);

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
+#include "server/tenant/blame.h"
 #include "server/tenant/transfers.h"
 
 namespace weft {
@@ -302,6 +303,11 @@ void Dispatcher::Launch(Flight&& flight, std::span<const Allocation* const> fetc
   Lane& lane = *flight.lane;
   plans.Use(*flight.plan);
 
+  flight.progress_base = lane.commits;
+  if (lane.progress.lock() != flight.progress) {
+    lane.progress = flight.progress;
+    ResetProgress(flight);
+  }
   const Ticket ticket = flights.NextTicket();
   to_worker::Start start{.ticket = ticket,
                          .plan = plan.id,
@@ -310,6 +316,7 @@ void Dispatcher::Launch(Flight&& flight, std::span<const Allocation* const> fetc
                          .oldest = flights.Oldest(ticket),
                          .parameters = job.request.parameters,
                          .progress = worker.Share(*flight.progress),
+                         .progress_base = flight.progress_base,
                          .trace = job.request.trace};
   const auto bind = [&](RegionId region, const Allocation& allocation) {
     if (lane.addresses[region] == allocation.address()) return;

@@ -1,7 +1,6 @@
 #include "server/tenant/flights.h"
 
 #include <algorithm>
-#include <atomic>
 #include <span>
 #include <utility>
 
@@ -21,9 +20,9 @@ size_t StageCount(const Flight& flight) { return flight.plan->planned.stages.siz
 
 // The worker wrote it, so it may be anything.
 uint32_t Progress(const Flight& flight) {
-  const uint32_t word =
-      std::atomic_ref(*reinterpret_cast<uint32_t*>(flight.progress->data())).load();
-  return std::min<uint32_t>(word, StageCount(flight));
+  const ProgressWord progress{reinterpret_cast<uint32_t*>(flight.progress->data()),
+                              flight.progress_base};
+  return std::min<uint32_t>(progress.Passed(), StageCount(flight));
 }
 
 void ApplyStages(const Flight& flight, size_t begin, size_t end, PieceState StoredPiece::* state) {
@@ -72,17 +71,11 @@ absl::Status CauseOf(const from_worker::Finished& finished) {
 
 }  // namespace
 
-std::shared_ptr<Allocation> Flights::TakeSpareProgress() {
-  if (spare_progress_.empty()) return nullptr;
-  std::shared_ptr<Allocation> progress = std::move(spare_progress_.back());
-  spare_progress_.pop_back();
-  return progress;
-}
-
 void Flights::Add(Ticket ticket, Flight&& flight) {
   if (!flight.changes_no_state) ApplyStages(flight, 0, StageCount(flight), &StoredPiece::planned);
   ++flight.lane->jobs;
   flight.lane->last = ticket;
+  flight.lane->commits += StageCount(flight);
   if (!flight.plan->may_stall) {
     ++moving_;
     moving_transfer_bytes_ += flight.transfer_bytes;
@@ -175,8 +168,6 @@ void Flights::OnWorkerDeath(const absl::Status& cause) {
 void Flights::Succeed(Ticket ticket) {
   Flight flight = Remove(ticket, /*breaks_lane=*/false);
   CommitUpTo(flight, StageCount(flight));
-  if (spare_progress_.size() < flights_.size())
-    spare_progress_.push_back(std::move(flight.progress));
   if (!flight.fetches.empty()) return;
   listener_.on_end(*flight.job, {.outputs = TakeOutputs(flight)});
 }
@@ -240,7 +231,6 @@ void Flights::Conclude(Flight flight, const Failure& failure) {
 
 Flight Flights::Remove(Ticket ticket, bool breaks_lane) {
   Flight flight = std::move(flights_.extract(ticket).mapped());
-  if (spare_progress_.size() > flights_.size()) spare_progress_.pop_back();
   if (!flight.plan->may_stall) {
     --moving_;
     moving_transfer_bytes_ -= flight.transfer_bytes;

@@ -39,6 +39,7 @@ struct Flight {
   std::shared_ptr<SetAside> set_aside;
   bool changes_no_state = false;
   std::shared_ptr<Allocation> progress;
+  uint32_t progress_base = 0;
   // For each input and then each output that has bytes: the job's own memory, or the client's.
   absl::InlinedVector<std::shared_ptr<Allocation>, 2> transfers;
   uint64_t transfer_bytes = 0;  // Of its own.
@@ -58,8 +59,6 @@ class Flights {
   Flights(PlanCache& plans, Listener listener) : plans_(plans), listener_(std::move(listener)) {}
 
   Ticket NextTicket() { return Ticket{++tickets_}; }
-  // The `progress` of a flight that has succeeded, or null. Allocating is a tenth of a job's cost.
-  std::shared_ptr<Allocation> TakeSpareProgress();
   void Add(Ticket ticket, Flight&& flight);
 
   bool operator()(Ticket ticket) const { return flights_.contains(ticket); }  // An IsUnfinished.
@@ -96,8 +95,7 @@ class Flights {
 
   PlanCache& plans_;
   Listener listener_;
-  std::map<Ticket, Flight> flights_;                         // A B-tree would move them about.
-  std::vector<std::shared_ptr<Allocation>> spare_progress_;  // No more than there are flights.
+  std::map<Ticket, Flight> flights_;  // A B-tree would move them about.
   AbandonedClaims abandoned_;
   uint64_t tickets_ = 0;
   size_t moving_ = 0;

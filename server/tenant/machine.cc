@@ -1,6 +1,5 @@
 #include "server/tenant/machine.h"
 
-#include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "core/graph/error.h"
+#include "server/base/heap.h"
 #include "server/keeper/survey.h"
 #include "server/tenant/ledger.h"
 #include "server/tenant/spare_workers.h"
@@ -78,7 +78,7 @@ struct Machine::State {
         // A worker is taken after each fault.
         suspicious |= std::exchange(alerted, false);
       }
-      TrimHeap();
+      TrimHeapIfDue();
       alert = spares.Tend();
       suspicious = !CheckHealth(/*exercise=*/suspicious);
       alert |= suspicious;
@@ -93,9 +93,9 @@ struct Machine::State {
   }
 
   // The allocator would keep for good what each burst of work has taken.
-  void TrimHeap() {
+  void TrimHeapIfDue() {
     if (absl::Now() - trimmed < kQuietRound) return;
-    malloc_trim(0);
+    TrimHeap();
     trimmed = absl::Now();
   }
 

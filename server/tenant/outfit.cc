@@ -1,7 +1,6 @@
 #include "server/tenant/outfit.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/memory/range_allocator.h"
@@ -124,12 +123,12 @@ absl::StatusOr<std::shared_ptr<Allocation>> Outfit::Allocate(Place place, uint64
 
 absl::Status Outfit::TakeRest() {
   CachedPlan& plan = *flight_.plan;
-  flight_.progress = parts_.flights.TakeSpareProgress();
+  // A marker tells of one job alone.
+  flight_.progress = wants_new_lane_ || plan.marker ? nullptr : flight_.lane->progress.lock();
   if (flight_.progress == nullptr) {
     WEFT_ASSIGN_OR_RETURN(flight_.progress, parts_.memory.Allocate(Place::kHost, kProgressBytes,
                                                                    Memory::Terms::kOverdraft));
   }
-  std::memset(flight_.progress->data(), 0, kProgressBytes);
   if (plan.family) WEFT_RETURN_IF_ERROR(PlaceTransfers(flight_, parts_.memory, lack_));
   if (!wants_new_lane_) return absl::OkStatus();
 

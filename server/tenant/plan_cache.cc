@@ -1,7 +1,5 @@
 #include "server/tenant/plan_cache.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 
 #include "absl/time/clock.h"
@@ -9,6 +7,7 @@
 #include "core/plan/pieces.h"
 #include "core/plan/placement.h"
 #include "core/plan/steps.h"
+#include "server/base/heap.h"
 #include "server/tenant/blame.h"
 #include "server/tenant/transfers.h"
 
@@ -142,7 +141,7 @@ std::shared_ptr<CachedPlan> PlanCache::Add(const std::shared_ptr<PlanFamily>& fa
                                            std::vector<uint64_t> budgets) {
   std::shared_ptr<CachedPlan> plan = Insert(std::move(planned));
   // The steps that passes merged leave many small holes, which the allocator would keep.
-  if (family->program->graph.tasks.size() >= kTasksWorthTrimming) malloc_trim(0);
+  if (family->program->graph.tasks.size() >= kTasksWorthTrimming) TrimHeap();
   plan->transfers = SplitTransfers(*family, plan->planned);
   if (family->shape.check) plan->marker = MarkTasks(plan->planned.plan);
   plan->device_bytes.resize(budgets.size());

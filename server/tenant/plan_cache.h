@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "core/plan/planner.h"
+#include "server/base/progress_word.h"
 #include "server/tenant/engine.h"
 #include "server/tenant/memory.h"
 #include "server/tenant/worker_link.h"
@@ -24,6 +25,8 @@ struct Lane {
   std::vector<std::shared_ptr<Allocation>> scratch;  // As PlannedJob::scratch lists it.
   IdVector<RegionId, SlabAddress> addresses;         // As the worker has them.
   std::weak_ptr<const void> addresses_of;            // Whose stored instances those are.
+  std::weak_ptr<Allocation> progress;                // Its flights hold it.
+  uint32_t commits = ProgressWord::kFirstCount;      // Once they are all over.
   Ticket last{};
   uint32_t jobs = 0;
   bool broken = false;  // It takes no more jobs, and goes with its last.

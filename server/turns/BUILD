@@ -43,6 +43,7 @@ cc_library(
         "//server/backend:printed",
         "//server/backend:step_spans",
         "//server/base:mapping",
+        "//server/base:progress_word",
         "@env//:cuda_headers",
     ],
 )

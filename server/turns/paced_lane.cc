@@ -1,9 +1,9 @@
 #include "server/turns/paced_lane.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "server/backend/printed.h"
+#include "server/base/progress_word.h"
 #include "server/turns/profiler_range.h"
 
 namespace weft {
@@ -20,6 +20,14 @@ constexpr std::chrono::milliseconds kLongestDriveThatPrints{50};
 void PacedLane::Drive(uint32_t segment, const Position& from) {
   undriven_ = from;
   Submit(DriveWork{segment, from});
+}
+
+void PacedLane::RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
+  if (!stopped_.ok()) return;
+  if (deferred_.empty()) pacer_.backlog_.push_back(this);
+  deferred_.emplace_back(RunWork{at});
+  deferred_.emplace_back(StoreWork{word, value});
+  pacer_.Pump();
 }
 
 bool PacedLane::ReachedMark() {
@@ -74,8 +82,7 @@ void PacedLane::IssueNext(Time slice_length) {
     const Segment whole =
         run ? Segment{run->at.next, run->at.next + 1} : plan_.segments[drive->segment];
     const ProfilerRange range(NameOfInstructions(whole.begin, whole.end).c_str());
-    const absl::Status status =
-        run ? lane_->Run(run->at) : lane_->Drive(drive->segment, drive->from);
+    const absl::Status status = run ? IssueWhole(*run) : lane_->Drive(drive->segment, drive->from);
     if (!status.ok()) {
       done = status;
     } else if (drive != nullptr) {
@@ -92,6 +99,16 @@ void PacedLane::IssueNext(Time slice_length) {
     deferred_.pop_front();
     IssueWithoutTurn(work);
   }
+}
+
+// With the Store behind it, if there is one.
+absl::Status PacedLane::IssueWhole(const RunWork& run) {
+  const auto* store = deferred_.size() > 1 ? std::get_if<StoreWork>(&deferred_[1]) : nullptr;
+  if (store == nullptr) return lane_->Run(run.at);
+  WEFT_RETURN_IF_ERROR(lane_->RunAndStore(run.at, store->word, store->value));
+  AwaitFence(*store);
+  deferred_.erase(deferred_.begin() + 1);
+  return absl::OkStatus();
 }
 
 // Returns whether that was the block's last.
@@ -206,9 +223,9 @@ bool PacedLane::CollectSlices() {
 bool PacedLane::CollectUntimed() {
   if (!untimed_ || !fence_) return false;
   const auto* store = std::get_if<StoreWork>(&*fence_);
-  if (store != nullptr ? std::atomic_ref(*store->word) < store->value : !lane_->ReachedMark()) {
-    return false;
-  }
+  const bool reached = store != nullptr ? ProgressWord{store->word, store->value - 1}.Passed() > 0
+                                        : lane_->ReachedMark();
+  if (!reached) return false;
   if (recalled_at_ && SteadyNow() - *recalled_at_ >
                           kSlicesToYield * std::max(pacer_.slice_, lane_->ShortestSlice())) {
     blocks_to_follow_ = kShortBlocksToDriveAgain;

@@ -38,6 +38,7 @@ class PacedLane {
   void Drive(uint32_t segment, const Position& from);
   void Fetch(BufferId buffer) { Submit(FetchWork{buffer}); }
   void Store(uint32_t* word, uint32_t value) { Submit(StoreWork{word, value}); }
+  void RunAndStore(const Position& at, uint32_t* word, uint32_t value);
   void Mark() { Submit(MarkWork{}); }
 
   bool ReachedMark();
@@ -101,6 +102,7 @@ class PacedLane {
   void Submit(Work work);
   // Issues the first Run's next slice or the first Drive, and what follows it and takes no turn.
   void IssueNext(Time slice_length);
+  absl::Status IssueWhole(const RunWork& run);
   absl::StatusOr<bool> IssueSlice(RunWork& run, Time length);
   const std::string& NameOfInstructions(uint32_t begin, uint32_t end);
   void IssueWithoutTurn(const Work& work);

@@ -50,6 +50,8 @@ cc_library(
         "//server/backend",
         "//server/backend:program",
         "//server/backend/cpu:crash",
+        "//server/base:heap",
+        "//server/base:progress_word",
         "//server/turns:pacer",
     ],
 )
@@ -62,7 +64,6 @@ cc_binary(
         "//server/backend:devices",
         "//server/backend/cpu",
         "//server/backend/cuda",
-        "//server/base:heap",
         "//server/sandbox:enter",
         "@env//:cli11",
         "@env//:spdlog",

@@ -26,7 +26,7 @@ std::optional<BufferId> ValueNeededBy(const Instruction& next) {
 }  // namespace
 
 FollowedJob::FollowedJob(const to_worker::Start& start, const Plan& plan, PacedLane& lane,
-                         uint32_t* progress, ChannelToDaemon& channel)
+                         ProgressWord progress, ChannelToDaemon& channel)
     : start_(start),
       plan_(plan),
       lane_(lane),
@@ -163,7 +163,7 @@ absl::Status FollowedJob::CarryOutOnIdleLane(const Instruction& next) {
     awaiting_ = true;
     channel_.Queue(from_worker::Awaiting{start_.ticket, await->event});
   } else if (Is<instruction::Commit>(next)) {
-    std::atomic_ref(*progress_).store(++commits_);
+    std::atomic_ref(*progress_.word).store(progress_.base + ++commits_);
     if (position_.next + 1 < plan_.program.size()) {
       issued_at_commit_ = lane_.issued();
       channel_.Queue(from_worker::Committed{start_.ticket});

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "server/base/progress_word.h"
 #include "server/turns/paced_lane.h"
 #include "server/worker/channels.h"
 
@@ -16,8 +17,8 @@ namespace weft {
 class FollowedJob {
  public:
   // All that is passed outlives it. The lane has been bound.
-  FollowedJob(const to_worker::Start& start, const Plan& plan, PacedLane& lane, uint32_t* progress,
-              ChannelToDaemon& channel);
+  FollowedJob(const to_worker::Start& start, const Plan& plan, PacedLane& lane,
+              ProgressWord progress, ChannelToDaemon& channel);
 
   // Does what it can without waiting. Once there is a result, the lane is idle or poisoned.
   std::optional<absl::Status> Advance();
@@ -48,7 +49,7 @@ class FollowedJob {
   const to_worker::Start& start_;
   const Plan& plan_;
   PacedLane& lane_;
-  uint32_t* progress_;
+  ProgressWord progress_;
   ChannelToDaemon& channel_;
 
   Position position_;

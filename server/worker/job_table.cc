@@ -1,7 +1,6 @@
 #include "server/worker/job_table.h"
 
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -68,9 +67,11 @@ absl::Status JobTable::Handle(ToWorker message, UniqueFd fd) {
 }
 
 absl::Status JobTable::AddPlan(to_worker::AddPlan added) {
-  KnownPlan& known = plans_[added.id];
-  known = {std::make_shared<Executable>(std::move(added.plan), std::move(added.code))};
-  const Plan& plan = known.executable->plan;
+  const auto executable =
+      std::make_shared<Executable>(std::move(added.plan), std::move(added.code));
+  executable->prints = MayPrint(*executable);
+  const Plan& plan = executable->plan;
+  KnownPlan& known = plans_[added.id] = {executable};
   known.straight =
       plan.segments.size() <= kMaxPipelinedSegments &&
       std::ranges::none_of(plan.segments, [](auto& segment) { return segment.driver.has_value(); });
@@ -82,8 +83,7 @@ absl::Status JobTable::AddPlan(to_worker::AddPlan added) {
     }
   }
   if (OnlyCopies(plan)) known.duration = Time(0);  // Near enough, until it has been timed.
-  known.prints = MayPrint(*known.executable);
-  if (!known.prints || std::exchange(keeps_printed_text_, true)) return absl::OkStatus();
+  if (!executable->prints || std::exchange(keeps_printed_text_, true)) return absl::OkStatus();
   // Enough to tell that a job has passed its limit.
   return KeepPrintedText(2 * kMaxPrintedBytes);
 }
@@ -169,7 +169,7 @@ absl::StatusOr<bool> JobTable::FinishFirst(LaneState& lane) {
   Job& job = *lane.running.front();
   if (job.followed) {
     const std::optional<absl::Status> result = job.followed->Advance();
-    if (lane.plan.prints) SendPrinted(job, lane.lane->TakePrinted());
+    if (lane.plan.executable->prints) SendPrinted(job, lane.lane->TakePrinted());
     if (!result) return false;
     if (absl::IsAborted(*result)) return *result;
     job.stats.bytes_copied = job.followed->bytes_copied();
@@ -183,7 +183,7 @@ absl::StatusOr<bool> JobTable::FinishFirst(LaneState& lane) {
   const absl::Status stopped = lane.lane->stopped();
   if (absl::IsAborted(stopped)) return stopped;
   const bool has_stopped = !stopped.ok() && lane.running.size() == 1 && lane.lane->ReachedMark();
-  const uint32_t passed = std::atomic_ref(*job.progress).load(std::memory_order_acquire);
+  const uint32_t passed = job.progress.Passed();
   while (job.commits_seen < passed) {
     if (++job.commits_seen == lane.plan.commits) {
       lane.plan.duration = now_ - began;
@@ -211,7 +211,7 @@ absl::StatusOr<bool> JobTable::StartNext(LaneState& lane) {
     if (loads) SayLoading(std::nullopt);
   };
   absl::Status status = loads ? MakeLane(lane) : absl::OkStatus();
-  const bool pipelined = status.ok() && lane.plan.straight && !lane.plan.prints &&
+  const bool pipelined = status.ok() && lane.plan.straight && !lane.plan.executable->prints &&
                          !job.start.trace && lane.lane->lane().Pipelines();
   if (status.ok() && !pipelined && !is_first) return false;
   if (status.ok() && !std::exchange(job.bound, true)) status = Bind(job);
@@ -277,14 +277,14 @@ absl::Status JobTable::MakeLane(LaneState& lane) {
   const ProfilerRange range("load");
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Lane> made, backend_.MakeLane(lane.plan.executable));
   lane.lane = std::make_unique<PacedLane>(pacer_, std::move(made), lane.plan.executable->plan,
-                                          lane.plan.prints);
+                                          lane.plan.executable->prints);
   return absl::OkStatus();
 }
 
 absl::Status JobTable::Bind(Job& job) {
   const ProfilerRange range("build");
   WEFT_ASSIGN_OR_RETURN(char* progress, slabs_.Resolve(job.start.progress, sizeof(uint32_t)));
-  job.progress = reinterpret_cast<uint32_t*>(progress);
+  job.progress = {reinterpret_cast<uint32_t*>(progress), job.start.progress_base};
   const Plan& plan = job.lane->plan.executable->plan;
   std::vector<RegionBinding> changed;
   changed.reserve(job.start.regions.size());
@@ -305,13 +305,19 @@ absl::Status JobTable::Queue(Job& job) {
     WEFT_RETURN_IF_ERROR(lane.lane().WaitFor(awaited.back()->lane()));
   }
   const Plan& plan = job.lane->plan.executable->plan;
-  uint32_t commits = 0;
+  uint32_t count = job.progress.base;
   for (Position at; at.next < plan.program.size(); ++at.next) {
-    if (const auto* run = std::get_if<instruction::Run>(&plan.program[at.next])) {
-      job.stats.bytes_copied += plan.blocks[run->block].bytes_copied;
-      lane.Run(at);
+    const auto* run = std::get_if<instruction::Run>(&plan.program[at.next]);
+    if (run == nullptr) {
+      lane.Store(job.progress.word, ++count);
+      continue;
+    }
+    job.stats.bytes_copied += plan.blocks[run->block].bytes_copied;
+    if (std::holds_alternative<instruction::Commit>(plan.program[at.next + 1])) {
+      lane.RunAndStore(at, job.progress.word, ++count);
+      ++at.next;
     } else {
-      lane.Store(job.progress, ++commits);
+      lane.Run(at);
     }
   }
   TakeStats(lane, job.stats);

@@ -49,7 +49,6 @@ class JobTable {
   struct KnownPlan {
     std::shared_ptr<const Executable> executable;
     bool straight = false;  // Its program is a few Runs and Commits.
-    bool prints = false;
     uint32_t commits = 0;
     std::optional<Time> duration;  // Of the last job that was pipelined on this lane.
   };
@@ -72,7 +71,7 @@ class JobTable {
     uint64_t issued_before = 0;  // By its lane.
     uint64_t printed_bytes = 0;
     std::optional<TraceSpan> building;
-    uint32_t* progress = nullptr;
+    ProgressWord progress;
     uint32_t commits_seen = 0;
     // For a pipelined job: when it should end, if that is known, and when all before it had.
     std::optional<Time> due;

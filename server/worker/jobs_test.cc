@@ -45,6 +45,27 @@ TEST_P(Jobs, PipelinedJobsKeepTheirOwnParametersAndTheirOrder) {
   EXPECT_EQ(Value(x), kJobs * (kJobs - 1) / 2);
 }
 
+// A traced job is counted in another way than those around it.
+TEST_P(Jobs, ALaneCountsOnThroughTheWrapANewWordAndATracedJob) {
+  const Instance x = Allocate(Device(0));
+  const LaneId lane = Adder(x, x);
+  constexpr int kJobs = 200;
+  std::vector<Ticket> tickets;
+  for (int i = 0; i < kJobs; ++i) {
+    tickets.push_back(
+        Start(lane, {.parameters = {i}, .new_progress_word = i == 50, .trace = i % 30 == 29}));
+  }
+
+  for (const Ticket ticket : tickets) {
+    const auto finished = Finish();
+    ASSERT_THAT(finished, Succeeded());
+    ASSERT_EQ(finished.ticket, ticket);
+  }
+  EXPECT_EQ(Progress(tickets.front()), 50);
+  EXPECT_EQ(Progress(tickets[50]), kJobs - 50);
+  EXPECT_EQ(Value(x), kJobs * (kJobs - 1) / 2);
+}
+
 TEST_P(Jobs, LanesOverlapAndQueuedJobsCannotBeCancelled) {
   const Instance gate = Allocate(kHost), x = Allocate(Device(0)), y = Allocate(Device(0));
   Sketch s;

@@ -10,7 +10,6 @@
 #include "server/backend/cpu/cpu_backend.h"
 #include "server/backend/cuda/cuda_backend.h"
 #include "server/backend/devices.h"
-#include "server/base/heap.h"
 #include "server/sandbox/enter.h"
 #include "server/worker/serve.h"
 
@@ -39,7 +38,6 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& devices)
 }  // namespace weft
 
 int main(int argc, char** argv) {
-  weft::KeepSomeFreedMemory();
   CLI::App app("Runs one tenant's plans. weftd starts it.");
   std::string devices;
   int socket = -1;

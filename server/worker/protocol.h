@@ -83,10 +83,11 @@ struct Start {
   Ticket oldest{};                     // No later Start names a ticket below this.
   std::vector<RegionAddress> regions;  // Those that differ from the lane's last Start.
   std::string parameters;
-  // A u32 in a host slab, 0 at first: how many Commits the job has passed. It is in memory before
-  // anything after that Commit starts, in this job or one that comes after it, and is never written
-  // once Finished is sent. So when a worker dies, weftd knows what can have been touched.
+  // A ProgressWord in a host slab, which the jobs of a lane may share. Each Commit is counted there
+  // before anything after it starts, in this job or one that comes after it, and before Finished is
+  // sent. So when a worker dies, weftd knows what can have been touched.
   SlabAddress progress;
+  uint32_t progress_base = 0;
   bool trace = false;  // Its steps run one at a time, and are timed.
 };
 

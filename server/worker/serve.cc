@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "proto/local/spinner.h"
 #include "server/backend/cpu/crash.h"
+#include "server/base/heap.h"
 
 namespace weft {
 namespace {
@@ -28,6 +29,7 @@ constexpr microseconds kBetweenFaultChecks{1000};
 constexpr microseconds kBetweenLooks{200};
 // Then the jobs that have come get their start.
 constexpr int kMessagesAtOnce = 8;
+constexpr size_t kKeptHeapBytes = 16 << 20;
 
 class Loop {
  public:
@@ -83,6 +85,7 @@ class Loop {
   }
 
   absl::Status Sleep(std::optional<nanoseconds> nap) {
+    if (!nap) TrimHeap(kKeptHeapBytes);
     local::RingLink& link = channel_.link();
     link.Sleep();
     const absl::Status status = link.Arrived() ? absl::OkStatus() : Look(nap);

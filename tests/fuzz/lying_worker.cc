@@ -94,7 +94,7 @@ class Liar {
       return Say(from_worker::Traced{ticket, std::vector(Below(40), span)});
     }
     if (kind < 55) {
-      const uint32_t commits = Below(2) == 0 ? Below(4) : random_();
+      const uint32_t commits = Below(2) == 0 ? job->progress_base + Below(4) : random_();
       if (pwrite(slabs_.at(job->progress.slab).get(), &commits, sizeof commits,
                  static_cast<off_t>(job->progress.offset)) < 0) {
         _exit(2);

@@ -65,6 +65,8 @@ cc_library(
         "slice_graph.h",
         "tables.cc",
         "tables.h",
+        "tally.cc",
+        "tally.h",
     ],
     hdrs = [
         "lane.h",

@@ -45,6 +45,9 @@ class CudaLane final : public Lane {
       controllers_[i] = std::make_unique<Controller>(
           lane_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
     }
+    if (pipelines_ && Tally::Suits(plan_) && !executable_->prints) {
+      WEFT_ASSIGN_OR_RETURN(tally_, Tally::Make(lane_.machine, plan_));
+    }
     for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
     return stream_.Anywhere().status();
   }
@@ -62,9 +65,18 @@ class CudaLane final : public Lane {
   absl::Status Run(const Position& at) override {
     clock_.Break();
     lane_.bound.BindCounters(at.next, at.counters);
-    if (HasOwnGraph(at.next)) return Launch(at.next);
+    if (HasOwnGraph(at.next) && tally_ == nullptr) return Launch(at.next);
     WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, PartsAt(at.next).All()));
     return graph->Launch(stream_);
+  }
+
+  absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) override {
+    if (tally_ == nullptr) return Lane::RunAndStore(at, word, value);
+    clock_.Break();
+    last_submission_ = lane_.machine.CountSubmission();
+    WEFT_RETURN_IF_ERROR(UploadChanges());
+    WEFT_RETURN_IF_ERROR(tally_->Aim(word, value, stream_));
+    return graphs_[at.next]->Launch(stream_);
   }
 
   absl::Status RunSlice(const Position& at, TimeSlice slice) override {
@@ -224,7 +236,8 @@ class CudaLane final : public Lane {
   }
 
   absl::Status BuildGraph(uint32_t begin, uint32_t end, Controller* controller) {
-    graphs_[begin] = std::make_unique<SegmentGraph>(lane_, nodes_, begin, end, controller);
+    graphs_[begin] =
+        std::make_unique<SegmentGraph>(lane_, nodes_, begin, end, controller, tally_.get());
     std::fill(graph_of_step_.begin() + lane_.bound.FirstStep(begin),
               graph_of_step_.begin() + lane_.bound.FirstStep(end), graphs_[begin].get());
     return graphs_[begin]->BuildIfNeeded(stats_);
@@ -280,7 +293,8 @@ class CudaLane final : public Lane {
   LaneContext lane_;
   Nodes nodes_;
   std::vector<std::unique_ptr<Controller>> controllers_;  // By segment.
-  std::vector<std::unique_ptr<SegmentGraph>> graphs_;     // By their first instruction.
+  std::unique_ptr<Tally> tally_;
+  std::vector<std::unique_ptr<SegmentGraph>> graphs_;  // By their first instruction.
   IdVector<BoundStepId, SegmentGraph*> graph_of_step_;
   std::map<BlockId, BlockParts> parts_;
   std::map<std::pair<uint32_t, TimeSlice>, std::unique_ptr<SliceGraph>> slices_;  // By instruction.

@@ -28,12 +28,13 @@ absl::StatusOr<Owned<CUgraphExec>> Instantiate(CUgraph graph, uint64_t flags) {
 }  // namespace
 
 SegmentGraph::SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
-                           Controller* controller)
+                           Controller* controller, Tally* tally)
     : lane_(lane),
       nodes_(nodes),
       begin_(begin),
       first_step_(lane.bound.FirstStep(begin)),
       controller_(controller),
+      tally_(tally),
       from_device_(lane.bound.plan().device_launch),
       handles_(lane.bound.FirstStep(end) - first_step_) {
   if (controller != nullptr) gpu_ = &controller->gpu();
@@ -51,7 +52,9 @@ absl::Status SegmentGraph::BuildIfNeeded(LaneStats& stats) {
     WEFT_RETURN_IF_ERROR(
         controller_->BuildInto(graph_.get(), std::bind_front(&SegmentGraph::AddBlock, this)));
   } else {
-    WEFT_RETURN_IF_ERROR(AddBlock(graph_.get(), begin_, {}).status());
+    WEFT_ASSIGN_OR_RETURN(const AddedBlock block, AddBlock(graph_.get(), begin_, {}));
+    if (tally_ != nullptr)
+      WEFT_RETURN_IF_ERROR(AddNode(graph_.get(), block.ends, tally_->Describe()).status());
   }
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
   auto executable = Instantiate(

@@ -10,16 +10,18 @@
 #include "server/backend/cuda/controller.h"
 #include "server/backend/cuda/lane_stream.h"
 #include "server/backend/cuda/node.h"
+#include "server/backend/cuda/tally.h"
 
 namespace weft::cuda {
 
 using Nodes = IdVector<BoundStepId, std::unique_ptr<Node>>;
 
 // The CUDA graph of instructions [begin, end): one Run, or with a controller a whole segment.
+// A tally ends the graph of a Run.
 class SegmentGraph {
  public:
   SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
-               Controller* controller);
+               Controller* controller, Tally* tally);
 
   // Builds it, or builds it again after an update that the driver refused.
   absl::Status BuildIfNeeded(LaneStats& stats);
@@ -44,6 +46,7 @@ class SegmentGraph {
   uint32_t begin_;
   uint32_t first_step_;
   Controller* controller_;
+  Tally* tally_;
   bool from_device_;
   const Gpu* gpu_ = nullptr;  // Where it is launched; null if it has nothing to do.
 

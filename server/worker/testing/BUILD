@@ -45,6 +45,7 @@ cc_library(
     ],
     deps = [
         "//server/base:mapping",
+        "//server/base:progress_word",
         "//server/base:subprocess",
         "//server/keeper",
         "//server/worker:channels",

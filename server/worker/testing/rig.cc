@@ -1,5 +1,6 @@
 #include "server/worker/testing/rig.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -99,23 +100,36 @@ int64_t WorkerTest::Value(const Instance& instance) {
 
 LaneId WorkerTest::Load(Sketch sketch) {
   sketch.Add(instruction::Commit{});
-  const PlanId plan = session_.plans.Add(sketch.regions);
+  const uint32_t commits = std::ranges::count_if(sketch.plan.program, [](const Instruction& next) {
+    return std::holds_alternative<instruction::Commit>(next);
+  });
+  const PlanId plan = session_.plans.Add({sketch.regions, commits});
   Send(to_worker::AddPlan{plan, std::move(sketch.plan), std::move(sketch.code)});
-  return session_.lanes.Add({plan, session_.plans[plan]});
+  return session_.lanes.Add({plan, session_.plans[plan].regions});
 }
 
 LaneId WorkerTest::AnotherLane(LaneId lane) {
-  return session_.lanes.Add({session_.lanes[lane].plan, session_.plans[session_.lanes[lane].plan]});
+  const PlanId plan = session_.lanes[lane].plan;
+  return session_.lanes.Add({plan, session_.plans[plan].regions});
 }
 
 Ticket WorkerTest::Start(LaneId lane, const JobOptions& options) {
-  const Ticket ticket = session_.progress.Add(Allocate(Place::kHost));
+  KnownLane& known = session_.lanes[lane];
+  if (!known.progress || options.new_progress_word) {
+    known.progress = Allocate(Place::kHost);
+    Set(*known.progress, known.count);
+  }
+  const Ticket ticket =
+      session_.progress.Add({reinterpret_cast<uint32_t*>(HostBytes(*known.progress)), known.count});
   to_worker::Start start = {.ticket = ticket,
-                            .plan = session_.lanes[lane].plan,
+                            .plan = known.plan,
                             .lane = lane,
                             .after = options.after,
-                            .regions = std::exchange(session_.lanes[lane].unsent, {}),
-                            .progress = session_.progress[ticket].address};
+                            .regions = std::exchange(known.unsent, {}),
+                            .progress = known.progress->address,
+                            .progress_base = known.count,
+                            .trace = options.trace};
+  known.count += session_.plans[known.plan].commits;
   for (const auto& [buffer, instance] : options.rebind) {
     start.regions.push_back({RegionId{Number(buffer)}, instance.address});
   }
@@ -127,7 +141,7 @@ Ticket WorkerTest::Start(LaneId lane, const JobOptions& options) {
   return ticket;
 }
 
-uint32_t WorkerTest::Progress(Ticket ticket) { return Value(session_.progress[ticket]); }
+uint32_t WorkerTest::Progress(Ticket ticket) { return session_.progress[ticket].Passed(); }
 
 void WorkerTest::Send(const ToWorker& message, int fd) {
   Must(session_.channel->Send(message, fd));

@@ -13,6 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "server/base/mapping.h"
+#include "server/base/progress_word.h"
 #include "server/base/subprocess.h"
 #include "server/keeper/keeper.h"
 #include "server/worker/channels.h"
@@ -72,6 +73,8 @@ struct JobOptions {
   std::vector<int64_t> parameters;
   std::vector<std::pair<BufferId, Instance>> rebind;
   std::vector<Ticket> after;
+  bool new_progress_word = false;
+  bool trace = false;
 };
 
 // The parameter is --devices.
@@ -124,14 +127,20 @@ class WorkerTest : public testing::TestWithParam<std::string> {
   struct KnownLane {
     PlanId plan;
     std::vector<to_worker::RegionAddress> unsent;
+    std::optional<Instance> progress;
+    uint32_t count = ProgressWord::kFirstCount;
+  };
+  struct KnownPlan {
+    std::vector<to_worker::RegionAddress> regions;
+    uint32_t commits;
   };
 
   // Tests share one, because a worker on a GPU is slow to start.
   struct Session {
     IdVector<SlabId, Slab> slabs;
-    IdVector<PlanId, std::vector<to_worker::RegionAddress>> plans;
+    IdVector<PlanId, KnownPlan> plans;
     IdVector<LaneId, KnownLane> lanes;
-    IdVector<Ticket, Instance> progress;
+    IdVector<Ticket, ProgressWord> progress;
     std::optional<Subprocess> worker;
     std::optional<ChannelToWorker> channel;
   };

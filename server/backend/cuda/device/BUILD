@@ -7,6 +7,7 @@ MODULES = [
     "control",
     "launch",
     "steps",
+    "tally",
 ]
 
 cc_library(

@@ -61,6 +61,12 @@ struct ReportArguments {
   FailureSite failure;
 };
 
+// In device memory: what WeftTally stores next.
+struct TallyState {
+  U32* word;
+  U32 value;
+};
+
 struct DeviceLaunchArguments {
   void* graph;
   FailureSite failure;

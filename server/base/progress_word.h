@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+namespace weft {
+
+// One job's view of a word that counts the Commits of its lane, modulo 2^32.
+struct ProgressWord {
+  // Near the end, so that every test meets the wrap, and not only a lane that has run for hours.
+  static constexpr uint32_t kFirstCount = UINT32_MAX - 1;
+
+  uint32_t* word = nullptr;
+  uint32_t base = 0;  // The count when the job starts.
+
+  // By this job and those after it.
+  uint32_t Passed() const {
+    return std::max(static_cast<int32_t>(std::atomic_ref(*word).load() - base), 0);
+  }
+};
+
+}  // namespace weft

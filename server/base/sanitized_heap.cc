@@ -1,0 +1,8 @@
+#include "server/base/heap.h"
+
+namespace weft {
+
+// A sanitizer has an allocator of its own.
+void TrimHeap(size_t /*kept_bytes*/) {}
+
+}  // namespace weft
