@@ -1,6 +1,23 @@
 #include "server/base/heap.h"
 
 #include <gperftools/malloc_extension_c.h>
+#include <gperftools/tcmalloc.h>
+#include <sys/mman.h>
+
+void operator delete(void* block) noexcept {
+  tc_delete(block);
+}  // NOLINT(misc-new-delete-overloads)
+
+// A table that grows leaves blocks behind that nothing else is large enough to use, so the pages of
+// those go back at once. TCMalloc starts such a block on a page, and gives it whole pages.
+// NOLINTNEXTLINE(misc-new-delete-overloads): TCMalloc has the others.
+void operator delete(void* block, size_t bytes) noexcept {
+  constexpr size_t kLargeBytes = 8 << 20;
+  if (bytes >= kLargeBytes && block != nullptr) [[unlikely]] {
+    madvise(block, bytes, MADV_DONTNEED);
+  }
+  tc_delete_sized(block, bytes);
+}
 
 namespace weft {
 

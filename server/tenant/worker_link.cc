@@ -18,6 +18,7 @@ constexpr absl::Duration kGraceWhileLoading = absl::Seconds(60);
 // A grace is counted in ticks, so that a stall of this thread isn't held against the worker.
 constexpr absl::Duration kTick = absl::Milliseconds(100);
 constexpr int kMessagesAtOnce = 64;
+constexpr uint32_t kMessagesAFlush = 16;
 // What a worker says leads to more messages for it, so it isn't heard while so much waits for it.
 constexpr uint64_t kMaxUnreadBytes = 4 << 20;
 
@@ -52,7 +53,7 @@ struct WorkerLink::Worker : FreshWorker {
   bool ending = false;
   bool retired = false;
   bool has_answered = false;
-  bool flush_is_due = false;
+  uint32_t unflushed = 0;  // Messages since Flush, which is due if there are any.
   EventLoop::Handle reading;
   EventLoop::Handle drop_timer;
 };
@@ -124,7 +125,9 @@ bool WorkerLink::is_ending() const { return worker_ && worker_->ending; }
 void WorkerLink::Send(const ToWorker& message) {
   if (!worker_) return;
   worker_->channel.Queue(message);
-  if (std::exchange(worker_->flush_is_due, true)) return;
+  // The device needn't stand idle while the rest of a burst of jobs is taken in.
+  if (++worker_->unflushed % kMessagesAFlush == 0) worker_->channel.Flush().IgnoreError();
+  if (worker_->unflushed > 1) return;
   loop_.Post([this, alive = std::weak_ptr(worker_)] {
     if (!alive.expired()) Flush();
   });
@@ -221,7 +224,7 @@ void WorkerLink::Lose(const absl::Status& why) {
 
 // Poll sends what doesn't fit, and finds out about any error.
 void WorkerLink::Flush() {
-  worker_->flush_is_due = false;
+  worker_->unflushed = 0;
   worker_->channel.Flush().IgnoreError();
 }
 

@@ -75,6 +75,21 @@ def test_a_fault_fails_only_its_own_job_and_names_the_task(lab, ada):
     assert lab.stub().is_serving()
 
 
+def test_a_fault_in_one_of_many_reruns_of_one_launch_fails_that_run_and_no_earlier(ada):
+    """The launch is a chain, whose end a GPU counts by a kernel that starts beside it."""
+    module = {"source": "__global__ void count(int* x) { assert(++*x != 325); }"}
+    graph = ada.register(job(["x"], *[kernel("count", "x")] * 10, modules=[module]))
+
+    events = ada.Run(iter([v1.RunRequest(graph_id=graph)] * 40))
+    jobs = [e.finished for batch in events for e in batch.events if e.HasField("finished")]
+
+    jobs.sort(key=lambda info: info.id)
+    assert jobs[0].stats.launches == 1
+    assert [info.state == v1.SUCCEEDED for info in jobs] == [True] * 32 + [False] * 8
+    assert "assert" in jobs[32].error.message.lower()
+    assert is_failed(ada, "x")
+
+
 def test_check_finds_the_task_that_faults_among_many_and_inside_a_loop(ada):
     body = [add("x"), add("y"), kernel("fault", "x", label="culprit"), add("y"), add("x")]
 
