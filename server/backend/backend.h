@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/graph/error.h"
 #include "core/plan/plan.h"
 #include "core/schedule/time_slice.h"
 #include "proto/local/unique_fd.h"
@@ -78,6 +79,15 @@ class Lane {
   virtual absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
     const absl::Status status = Run(at);
     return status.ok() ? Store(word, value) : status;
+  }
+  // And so may a *round* of jobs that are bound alike, if the plan is just a Run and a Commit. Each
+  // stores one more than the last.
+  static constexpr uint32_t kRoundJobs = 4;
+  virtual absl::Status RunRound(uint32_t* word, uint32_t first_value) {
+    for (uint32_t job = 0; job < kRoundJobs; ++job) {
+      WEFT_RETURN_IF_ERROR(RunAndStore({}, word, first_value + job));
+    }
+    return absl::OkStatus();
   }
 
   // Queues some of a Run's block; see BlockParts. A block's slices follow each other at once, even

@@ -30,6 +30,18 @@ void PacedLane::RunAndStore(const Position& at, uint32_t* word, uint32_t value) 
   pacer_.Pump();
 }
 
+absl::StatusOr<bool> PacedLane::TryRound(uint32_t* word, uint32_t first_value) {
+  if (holds_back() || !pacer_.backlog_.empty() || pacer_.turn().slice() > Time(0) ||
+      !pacer_.MayIssue(*this)) {
+    return false;
+  }
+  ++issued_;
+  const ProfilerRange range(NameOfInstructions(0, 1).c_str());
+  WEFT_RETURN_IF_ERROR(lane_->RunRound(word, first_value));
+  AwaitFence(StoreWork{word, first_value + Lane::kRoundJobs - 1});
+  return true;
+}
+
 bool PacedLane::ReachedMark() {
   if (!deferred_.empty() || !lane_->ReachedMark()) return false;
   Collect();

@@ -39,6 +39,9 @@ class PacedLane {
   void Fetch(BufferId buffer) { Submit(FetchWork{buffer}); }
   void Store(uint32_t* word, uint32_t value) { Submit(StoreWork{word, value}); }
   void RunAndStore(const Position& at, uint32_t* word, uint32_t value);
+  // A round is never put off: this is false unless it can go at once. An error doesn't stop the
+  // lane.
+  absl::StatusOr<bool> TryRound(uint32_t* word, uint32_t first_value);
   void Mark() { Submit(MarkWork{}); }
 
   bool ReachedMark();

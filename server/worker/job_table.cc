@@ -106,9 +106,23 @@ absl::Status JobTable::Add(to_worker::Start start) {
   Job& job = jobs_.try_emplace(jobs_.end(), start.ticket)->second;
   job.start = std::move(start);
   job.lane = lane;
+  job.repeats = Repeats(job);
   lane->waiting.push_back(&job);
   if (!std::exchange(lane->active, true)) active_.push_back(lane);
   return absl::OkStatus();
+}
+
+// Before it joins its lane.
+bool JobTable::Repeats(const Job& job) {
+  const LaneState& lane = *job.lane;
+  const std::deque<Job*>& queue = lane.waiting.empty() ? lane.running : lane.waiting;
+  if (queue.empty() || job.start.trace || !job.start.regions.empty()) return false;
+  const to_worker::Start& before = queue.back()->start;
+  return job.start.parameters == before.parameters && job.start.progress == before.progress &&
+         std::ranges::all_of(job.start.after, [&](Ticket ticket) {
+           const Job* earlier = Find(ticket);
+           return earlier == nullptr || earlier->lane == job.lane;
+         });
 }
 
 void JobTable::Cancel(const to_worker::Cancel& cancel) {
@@ -198,6 +212,11 @@ absl::StatusOr<bool> JobTable::FinishFirst(LaneState& lane) {
 
 absl::StatusOr<bool> JobTable::StartNext(LaneState& lane) {
   if (lane.waiting.empty() || lane.running.size() >= kMaxQueuedJobs) return false;
+  if (HasRound(lane)) {
+    if (lane.running.size() + Lane::kRoundJobs > kMaxQueuedJobs) return false;
+    if (const absl::StatusOr<bool> started = StartRound(lane); !started.ok() || *started)
+      return started;
+  }
   Job& job = *lane.waiting.front();
   if (lane.lane != nullptr && lane.lane->holds_back()) return false;
   if (!lane.running.empty() && lane.running.back()->followed) return false;
@@ -229,16 +248,50 @@ absl::StatusOr<bool> JobTable::StartNext(LaneState& lane) {
     job.building = {"build", TraceSpan::Kind::kBuild, {}, began, SteadyNow().count(), true};
   }
   lane.lane->Trace(job.start.trace ? kMaxTraceSpans : 0);
-  job.issued_before = lane.lane->issued();
-  job.running = true;
-  lane.waiting.pop_front();
-  lane.running.push_back(&job);
+  MarkRunning(job);
   if (pipelined) {
     WEFT_RETURN_IF_ERROR(Queue(job));
   } else {
     job.followed.emplace(job.start, lane.plan.executable->plan, *lane.lane, job.progress, channel_);
   }
   return true;
+}
+
+bool JobTable::HasRound(const LaneState& lane) {
+  const std::vector<Instruction>& program = lane.plan.executable->plan.program;
+  return lane.waiting.size() >= Lane::kRoundJobs && !lane.running.empty() &&
+         !lane.running.back()->followed && program.size() == 2 &&
+         std::holds_alternative<instruction::Run>(program.front()) &&
+         std::all_of(lane.waiting.begin(), lane.waiting.begin() + Lane::kRoundJobs,
+                     [](const Job* job) { return job->repeats; });
+}
+
+absl::StatusOr<bool> JobTable::StartRound(LaneState& lane) {
+  const Time duration = lane.plan.duration.value_or(kLongestWaitOnALane);
+  std::optional<Time> due = ExpectedStart(*lane.waiting.front());
+  if (!due || *due + duration * Lane::kRoundJobs > now_ + kLongestWaitOnALane) return false;
+  uint32_t* const word = lane.running.back()->progress.word;
+  WEFT_ASSIGN_OR_RETURN(const bool started,
+                        lane.lane->TryRound(word, lane.waiting.front()->start.progress_base + 1));
+  if (!started) return false;
+  const Plan& plan = lane.plan.executable->plan;
+  for (uint32_t count = 0; count < Lane::kRoundJobs; ++count) {
+    Job& job = *lane.waiting.front();
+    job.progress = {word, job.start.progress_base};
+    job.due = *due += duration;
+    job.stats.bytes_copied =
+        plan.blocks[std::get<instruction::Run>(plan.program.front()).block].bytes_copied;
+    MarkRunning(job);
+  }
+  return true;
+}
+
+// For the first that waits on its lane.
+void JobTable::MarkRunning(Job& job) {
+  job.issued_before = job.lane->lane->issued();
+  job.running = true;
+  job.lane->waiting.pop_front();
+  job.lane->running.push_back(&job);
 }
 
 // Forgets finished tickets, so that asking again is cheap.

@@ -23,7 +23,7 @@ namespace weft {
 //
 // A job that can neither stop nor fail is *pipelined*: it is queued whole on its lane as soon as
 // those before it are, and are soon to end. Any other is *followed*, once those before it have
-// finished.
+// finished. Pipelined jobs that only repeat the one before go in rounds; see Lane::RunRound.
 class JobTable {
  public:
   enum class Waiting : uint8_t { kForMessages, kForLanes, kForNothing };
@@ -66,6 +66,7 @@ class JobTable {
   struct Job {
     to_worker::Start start;
     std::shared_ptr<LaneState> lane;
+    bool repeats = false;  // It differs from the job before it in its lane only by its ticket.
     bool bound = false;
     bool running = false;
     uint64_t issued_before = 0;  // By its lane.
@@ -89,13 +90,17 @@ class JobTable {
   // These say whether they changed anything.
   absl::StatusOr<bool> FinishFirst(LaneState& lane);
   absl::StatusOr<bool> StartNext(LaneState& lane);
+  absl::StatusOr<bool> StartRound(LaneState& lane);
 
+  bool Repeats(const Job& job);
+  bool HasRound(const LaneState& lane);
   bool AllHaveFinished(std::vector<Ticket>& tickets);
   bool AllAreQueued(const std::vector<Ticket>& tickets);
   std::optional<Time> ExpectedStart(const Job& job);
   void SayLoading(std::optional<Ticket> ticket);
   absl::Status MakeLane(LaneState& lane);
   absl::Status Bind(Job& job);
+  void MarkRunning(Job& job);
   absl::Status Queue(Job& job);
   void SendPrinted(Job& job, std::string text);
   void SendTrace(Job& job);

@@ -66,6 +66,32 @@ TEST_P(Jobs, ALaneCountsOnThroughTheWrapANewWordAndATracedJob) {
   EXPECT_EQ(Value(x), kJobs * (kJobs - 1) / 2);
 }
 
+TEST_P(Jobs, RunsOfLikeJobsEachKeepTheirOwnParameterAndRegions) {
+  for (const bool tabled : {false, true}) {
+    const Instance counters[] = {Allocate(Device(0)), Allocate(Device(0))};
+    Sketch s;
+    const BufferId x = s.Buffer(counters[0]);
+    s.Run({tabled ? s.LaunchRows("Add", {{x, x, kFirst}}) : s.Launch("Add", {x, x, kFirst})});
+    const LaneId lane = Load(s);
+    int64_t sums[2] = {};
+    int jobs = 0;
+    for (int length = 1; length <= 60; ++length) {
+      const int which = length / 3 % 2;
+      const int64_t addend = length / 2;
+      for (int i = 0; i < length; ++i, ++jobs) {
+        JobOptions options = {.parameters = {addend}, .new_progress_word = jobs % 333 == 0};
+        if (i == 0 && length % 3 == 0) options.rebind = {{x, counters[which]}};
+        Start(lane, options);
+        sums[which] += addend;
+      }
+    }
+
+    for (int i = 0; i < jobs; ++i) ASSERT_THAT(Finish(), Succeeded());
+    EXPECT_EQ(Value(counters[0]), sums[0]);
+    EXPECT_EQ(Value(counters[1]), sums[1]);
+  }
+}
+
 TEST_P(Jobs, LanesOverlapAndQueuedJobsCannotBeCancelled) {
   const Instance gate = Allocate(kHost), x = Allocate(Device(0)), y = Allocate(Device(0));
   Sketch s;

@@ -76,17 +76,17 @@ def test_a_fault_fails_only_its_own_job_and_names_the_task(lab, ada):
 
 
 def test_a_fault_in_one_of_many_reruns_of_one_launch_fails_that_run_and_no_earlier(ada):
-    """The launch is a chain, whose end a GPU counts by a kernel that starts beside it."""
-    module = {"source": "__global__ void count(int* x) { assert(++*x != 325); }"}
+    """On a GPU, one graph holds several of them."""
+    module = {"source": "__global__ void count(int* x) { assert(++*x != 3015); }"}
     graph = ada.register(job(["x"], *[kernel("count", "x")] * 10, modules=[module]))
 
-    events = ada.Run(iter([v1.RunRequest(graph_id=graph)] * 40))
+    events = ada.Run(iter([v1.RunRequest(graph_id=graph)] * 320))
     jobs = [e.finished for batch in events for e in batch.events if e.HasField("finished")]
 
     jobs.sort(key=lambda info: info.id)
     assert jobs[0].stats.launches == 1
-    assert [info.state == v1.SUCCEEDED for info in jobs] == [True] * 32 + [False] * 8
-    assert "assert" in jobs[32].error.message.lower()
+    assert [info.state == v1.SUCCEEDED for info in jobs] == [True] * 301 + [False] * 19
+    assert "assert" in jobs[301].error.message.lower()
     assert is_failed(ada, "x")
 
 

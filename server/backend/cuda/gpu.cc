@@ -60,4 +60,11 @@ absl::StatusOr<Owned<CUgraph>> MakeGraph(const Gpu& gpu) {
   return Owned<CUgraph>(graph);
 }
 
+absl::StatusOr<Owned<CUgraphExec>> Instantiate(CUgraph graph, uint64_t flags) {
+  CUDA_GRAPH_INSTANTIATE_PARAMS parameters = {.flags = flags};
+  CUgraphExec executable = nullptr;
+  WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphInstantiateWithParams, &executable, graph, &parameters));
+  return Owned<CUgraphExec>(executable);
+}
+
 }  // namespace weft::cuda

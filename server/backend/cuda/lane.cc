@@ -46,7 +46,7 @@ class CudaLane final : public Lane {
           lane_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
     }
     if (pipelines_ && Tally::Suits(plan_) && !executable_->prints) {
-      WEFT_ASSIGN_OR_RETURN(tally_, Tally::Make(lane_.machine, plan_));
+      WEFT_ASSIGN_OR_RETURN(tally_, Tally::Make(lane_, *nodes_.front()));
     }
     for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
     return stream_.Anywhere().status();
@@ -59,7 +59,7 @@ class CudaLane final : public Lane {
     WEFT_RETURN_IF_ERROR(ApplyChanges());
     if (std::exchange(built_, true)) return absl::OkStatus();
     for (size_t i = 0; i < plan_.segments.size(); ++i) WEFT_RETURN_IF_ERROR(BuildSegment(i));
-    return absl::OkStatus();
+    return tally_ != nullptr ? tally_->RefreshRound(version_) : absl::OkStatus();
   }
 
   absl::Status Run(const Position& at) override {
@@ -72,11 +72,15 @@ class CudaLane final : public Lane {
 
   absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) override {
     if (tally_ == nullptr) return Lane::RunAndStore(at, word, value);
-    clock_.Break();
-    last_submission_ = lane_.machine.CountSubmission();
-    WEFT_RETURN_IF_ERROR(UploadChanges());
-    WEFT_RETURN_IF_ERROR(tally_->Aim(word, value, stream_));
+    WEFT_RETURN_IF_ERROR(ReadyTally(word, value, 1));
     return graphs_[at.next]->Launch(stream_);
+  }
+
+  absl::Status RunRound(uint32_t* word, uint32_t first_value) override {
+    if (tally_ == nullptr) return Lane::RunRound(word, first_value);
+    WEFT_RETURN_IF_ERROR(ReadyTally(word, first_value, kRoundJobs));
+    WEFT_RETURN_IF_ERROR(tally_->RefreshRound(version_));
+    return tally_->LaunchRound(stream_);
   }
 
   absl::Status RunSlice(const Position& at, TimeSlice slice) override {
@@ -280,6 +284,13 @@ class CudaLane final : public Lane {
     WEFT_RETURN_IF_ERROR(ApplyChanges());
     for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Upload(stream_));
     return absl::OkStatus();
+  }
+
+  absl::Status ReadyTally(uint32_t* word, uint32_t value, uint32_t count) {
+    clock_.Break();
+    last_submission_ = lane_.machine.CountSubmission();
+    WEFT_RETURN_IF_ERROR(UploadChanges());
+    return tally_->Aim(word, value, count, stream_);
   }
 
   absl::Status Launch(uint32_t instruction) {

@@ -18,13 +18,6 @@ absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> 
   return node;
 }
 
-absl::StatusOr<Owned<CUgraphExec>> Instantiate(CUgraph graph, uint64_t flags) {
-  CUDA_GRAPH_INSTANTIATE_PARAMS parameters = {.flags = flags};
-  CUgraphExec executable = nullptr;
-  WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphInstantiateWithParams, &executable, graph, &parameters));
-  return Owned<CUgraphExec>(executable);
-}
-
 }  // namespace
 
 SegmentGraph::SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
@@ -195,7 +188,7 @@ absl::Status SegmentGraph::BuildLauncher() {
   void* pointer = &arguments;
   WEFT_ASSIGN_OR_RETURN(const Owned<CUgraph> graph, MakeGraph(*gpu_));
   WEFT_RETURN_IF_ERROR(AddNode(graph.get(), {}, KernelParameters(function, {}, &pointer)).status());
-  WEFT_ASSIGN_OR_RETURN(launcher_, Instantiate(graph.get(), 0));
+  WEFT_ASSIGN_OR_RETURN(launcher_, Instantiate(graph.get()));
   uploaded_ = false;
   return absl::OkStatus();
 }

@@ -69,11 +69,7 @@ absl::Status SliceGraph::Build() {
     if (node != nullptr) WEFT_RETURN_IF_ERROR(node->SetAttributes(handles_.back()));
   }
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
-  CUDA_GRAPH_INSTANTIATE_PARAMS parameters = {};
-  CUgraphExec executable = nullptr;
-  WEFT_RETURN_IF_ERROR(
-      WEFT_CU(cuGraphInstantiateWithParams, &executable, graph_.get(), &parameters));
-  executable_.reset(executable);
+  WEFT_ASSIGN_OR_RETURN(executable_, Instantiate(graph_.get()));
   return absl::OkStatus();
 }
 
