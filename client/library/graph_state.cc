@@ -75,11 +75,11 @@ void GraphState::Use(const std::shared_ptr<const DataState>& used) {
 
 std::string GraphState::Serialize() const {
   constexpr size_t kUsualBytesAroundATask = 4;
-  std::string bytes = declarations.SerializeAsString();
-  bytes.reserve(bytes.size() + task_bytes + kUsualBytesAroundATask * tasks.size());
-  Wire wire(bytes);
+  const std::string declared = declarations.SerializeAsString();
+  Wire wire(declared.size() + task_bytes + kUsualBytesAroundATask * tasks.size());
+  wire.Raw(declared);
   WriteTasks(*this, v1::Graph::kTasksFieldNumber, top_level, wire);
-  return bytes;
+  return std::move(wire).Take();
 }
 
 uint64_t GraphState::Register() {

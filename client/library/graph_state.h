@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "client/library/internals.h"
+#include "client/library/wire.h"
 
 namespace weft::inline library::detail {
 
@@ -69,7 +70,7 @@ struct GraphState {
   std::deque<ListedTask> tasks;                   // Nested ones too.
   absl::node_hash_map<size_t, Heading> headings;  // Most tasks have none.
   size_t task_bytes = 0;
-  std::string draft;  // The task that is being added.
+  Wire draft;  // The task that is being added.
   std::vector<size_t> top_level;
   std::vector<size_t>* open_list = &top_level;
   absl::flat_hash_map<std::string, std::shared_ptr<const DataState>> data;

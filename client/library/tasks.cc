@@ -108,8 +108,8 @@ void Nest(GraphState& graph, const Task& task, int kind, int field, const TaskLi
 Task Internals::AddTask(TaskList& list, int kind, absl::FunctionRef<void(Wire&)> write, Here here) {
   GraphState& graph = *list.graph_;
   graph.Change();
-  graph.draft.clear();
-  Wire wire(graph.draft);
+  Wire& wire = graph.draft;
+  wire.Clear();
   wire.Nest(kind, [&] { write(wire); });
   wire.Nest(v1::Task::kLocationFieldNumber, [&] {
     wire.Text(v1::Location::kFileFieldNumber, here.file_name());
@@ -125,9 +125,10 @@ Task Internals::AddTask(TaskList& list, int kind, absl::FunctionRef<void(Wire&)>
     }
     list.path_->ends.assign(1, task.number_);
   }
-  auto* const kept = static_cast<char*>(graph.task_memory.allocate(graph.draft.size(), 1));
-  graph.tasks.push_back({{kept, graph.draft.copy(kept, graph.draft.size())}, list.path_});
-  graph.task_bytes += graph.draft.size();
+  const std::string_view bytes = wire.bytes();
+  auto* const kept = static_cast<char*>(graph.task_memory.allocate(bytes.size(), 1));
+  graph.tasks.push_back({{kept, bytes.copy(kept, bytes.size())}, list.path_});
+  graph.task_bytes += bytes.size();
   graph.open_list->push_back(task.number_);
   return task;
 }
