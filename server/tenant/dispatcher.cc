@@ -135,7 +135,7 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
   const EngineParts& parts = *this;
   std::optional<Outfit> outfit;
   for (absl::Status taken; !(taken = outfit.emplace(parts, flight).TakeAll()).ok();) {
-    WEFT_ASSIGN_OR_RETURN(const bool made_room, MakeRoom(*job, *outfit, taken));
+    WEFT_ASSIGN_OR_RETURN(const bool made_room, MakeRoom(*job, *plan, *outfit, taken));
     if (!made_room) return false;
   }
 
@@ -161,7 +161,8 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
   const IdVector<PieceId, EntryState> exit = EntryStates(states, run.family->placement_is_open);
   if (plan->exit.empty()) plan->exit = exit;
   const bool steady = !job->request.atomic && plan->Serves(states, exit) &&
-                      MissingInstances(plan->planned, states).empty();
+                      MissingInstances(plan->planned, states).empty() &&
+                      (job->budget_caps.empty() || plan->Suits(memory.DeviceBudgets()));
   run.steady_claim = steady ? claim : nullptr;
   run.steady_plan = plan;
   run.steady_epoch = evictor_.epoch();
@@ -197,7 +198,7 @@ bool Dispatcher::MayStart(const std::shared_ptr<Job>& job, const CachedPlan& pla
 }
 
 // True if there is more room now, and false if the job has to wait for some.
-absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const Outfit& outfit,
+absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const CachedPlan& plan, const Outfit& outfit,
                                           const absl::Status& refusal) {
   if (!outfit.lack() || job.by_host) return refusal;
   const Lack lack = *outfit.lack();
@@ -224,6 +225,8 @@ absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const Outfit& outfit,
   const absl::StatusOr<Evictor::Relief> relief =
       evictor_.MakeRoom(lack, job.compacted ? Evictor::Spared() : outfit.Needs());
   if (relief.ok() && *relief == Evictor::Relief::kFreed) return true;
+  if (relief.ok() && *relief == Evictor::Relief::kNone && lack.place != Place::kHost)
+    AskForLess(job, plan, lack);
   // What holds the memory will let go of it.
   if (evictor_.room_is_coming() || !flights.empty()) return wait();
   WEFT_RETURN_IF_ERROR(relief.status());
@@ -238,12 +241,29 @@ absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const Outfit& outfit,
   return wait();
 }
 
-absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace) {
+// A plan may take a whole budget and yet not need it. A smaller one is slower, so the less room
+// there is, the longer the job first waits for more.
+void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Lack& lack) {
+  const absl::Time now = absl::Now();
+  const absl::Duration waited = now - job.lacks_memory_since.value_or(now);
+  if (waited < job.patience) return;
+  const uint64_t movable = lack.kind == Lack::Kind::kOwn ? 0 : memory.account().Movable(lack);
+  const uint64_t taken = plan.device_bytes[DeviceIndex(lack.place)];
+  if (movable >= lack.bytes || lack.bytes - movable >= taken) return;
+  const uint64_t room = taken - (lack.bytes - movable);
+  if (absl::ToInt64Seconds(waited) + 1 < (taken + room - 1) / room) return;
+  job.patience = 2 * waited;
+  job.budget_caps.resize(plan.device_bytes.size(), UINT64_MAX);
+  job.budget_caps[DeviceIndex(lack.place)] = room;
+}
+
+absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace,
+                                                  std::span<const uint64_t> caps) {
   const PlanFamily& family = *run.family;
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   const IdVector<PieceId, EntryState> entry = EntryStates(states, family.placement_is_open);
   PlanRequest request{family.program->graph, family.program->compiled.facts, family.shape, entry,
-                      memory.DeviceBudgets()};
+                      memory.DeviceBudgets(caps)};
   request.trace = trace;
   for (uint32_t number = 0; number < states.size(); ++number) {
     const PieceId piece{number};
@@ -251,7 +271,7 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
       request.failures[piece] = run.uses[run.pieces[piece].array].data->failure;
   }
   absl::StatusOr<PlannedJob> planned = PlanJob(request);
-  if (!absl::IsResourceExhausted(planned.status())) return planned;
+  if (!absl::IsResourceExhausted(planned.status()) || !caps.empty()) return planned;
 
   // An outside program may have ended since the keeper last looked.
   machine.Status();
@@ -269,10 +289,13 @@ absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanFor(Job& job) {
   const PreparedRun& run = job.run();
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   IdVector<PieceId, EntryState> entry = EntryStates(states, run.family->placement_is_open);
-  if (auto plan = PlanCache::Find(*run.family, states, entry, memory.DeviceBudgets())) return plan;
-  WEFT_ASSIGN_OR_RETURN(PlannedJob planned, PlanAfresh(run, /*trace=*/false));
+  const auto budgets = [&] { return memory.DeviceBudgets(job.budget_caps); };
+  if (auto plan = PlanCache::Find(*run.family, states, entry, budgets())) return plan;
+  absl::StatusOr<PlannedJob> planned = PlanAfresh(run, /*trace=*/false, job.budget_caps);
+  if (!planned.ok() && !std::exchange(job.budget_caps, {}).empty()) return PlanFor(job);
+  WEFT_RETURN_IF_ERROR(planned.status());
   ++job.stats.plans_built;
-  return plans.Add(run.family, std::move(planned), std::move(entry), memory.DeviceBudgets());
+  return plans.Add(run.family, *std::move(planned), std::move(entry), budgets());
 }
 
 absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanForTransfer(const PreparedRun& run) {

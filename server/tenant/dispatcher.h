@@ -28,7 +28,8 @@ class Dispatcher : private EngineParts {
   // False if the job has to wait for something to finish. An error refuses it.
   absl::StatusOr<bool> Dispatch(const std::shared_ptr<Job>& job);
 
-  absl::StatusOr<PlannedJob> PlanAfresh(const PreparedRun& run, bool trace);
+  absl::StatusOr<PlannedJob> PlanAfresh(const PreparedRun& run, bool trace,
+                                        std::span<const uint64_t> caps = {});
 
  private:
   absl::StatusOr<bool> DispatchAgain(Flight&& flight);
@@ -36,7 +37,9 @@ class Dispatcher : private EngineParts {
   bool MayStart(const std::shared_ptr<Job>& job, const CachedPlan& plan);
   absl::StatusOr<std::shared_ptr<CachedPlan>> PlanFor(Job& job);
   absl::StatusOr<std::shared_ptr<CachedPlan>> PlanForTransfer(const PreparedRun& run);
-  absl::StatusOr<bool> MakeRoom(Job& job, const Outfit& outfit, const absl::Status& refusal);
+  absl::StatusOr<bool> MakeRoom(Job& job, const CachedPlan& plan, const Outfit& outfit,
+                                const absl::Status& refusal);
+  void AskForLess(Job& job, const CachedPlan& plan, const Lack& lack);
 
   void ClaimData(Flight& flight, const std::vector<DataUse>& uses);
   void Launch(Flight&& flight, std::span<const Allocation* const> fetch_sources = {});

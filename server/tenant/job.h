@@ -73,6 +73,10 @@ struct Job {
   Obstacle obstacle = Obstacle::kNone;
   Place lacks_memory_at = Place::kHost;
   std::optional<absl::Time> lacks_memory_since;
+  // While memory can't move: the most that its plan should take of each device, if it can do with
+  // that, and how long it waits in all before it looks again.
+  std::vector<uint64_t> budget_caps;
+  absl::Duration patience = absl::Seconds(1);
   bool held = false;       // By its request's before_start.
   bool in_line = false;    // It has asked the ledger for room.
   bool surprised = false;  // It has found none where the ledger saw some.

@@ -111,8 +111,7 @@ bool Ledger::Collect(const Lack& lack, const Account* asker) {
       continue;
     }
     promised += holding.offer.promised_bytes;
-    available += Excess(lack.kind == Lack::Kind::kSlabs ? holding.slabs : holding.used,
-                        holding.offer.pinned_bytes);
+    available += holding.Movable(lack.kind);
     if (holding.offer.coldest && *holding.offer.coldest < coldest_use) {
       coldest = account;
       coldest_use = *holding.offer.coldest;
@@ -246,6 +245,18 @@ bool Account::Ask(const Lack& lack) {
   }
   return lack.bytes == 0 || ledger_->IsAnothersTurn(lack.place, this) ||
          ledger_->Collect(lack, this);
+}
+
+uint64_t Account::Movable(const Lack& lack) const {
+  const absl::MutexLock lock(ledger_->mutex_);
+  uint64_t bytes = 0;
+  for (const Account* account : ledger_->accounts_)
+    bytes += account->holdings_[Number(lack.place)].Movable(lack.kind);
+  return bytes;
+}
+
+uint64_t Account::Holding::Movable(Lack::Kind kind) const {
+  return Excess(kind == Lack::Kind::kSlabs ? slabs : used, offer.pinned_bytes);
 }
 
 void Account::StopAsking() {

@@ -142,6 +142,8 @@ class Account {
   // Joins the line for the place, and has the coldest memory of all tenants go. Call it again at
   // each on_room, and every so often. False if nothing is going to go.
   bool Ask(const Lack& lack);
+  // How many bytes could go, by the offers that the last Ask gathered.
+  uint64_t Movable(const Lack& lack) const;
   void StopAsking();
   void Report(Place place, const Offer& offer);
 
@@ -157,6 +159,8 @@ class Account {
     std::optional<absl::Time> asked;  // While a demand is unanswered.
     bool asked_for_bytes = false;
     bool asked_for_slabs = false;  // Only then does it close its empty ones.
+
+    uint64_t Movable(Lack::Kind kind) const;
   };
 
   std::optional<uint64_t> QuotaAt(Place place) const;

@@ -87,10 +87,11 @@ Memory::~Memory() {
 
 Account& Memory::account() const { return *shared_->account; }
 
-std::vector<uint64_t> Memory::DeviceBudgets() const {
+std::vector<uint64_t> Memory::DeviceBudgets(std::span<const uint64_t> caps) const {
   std::vector<uint64_t> budgets(place_count() - 1);
   for (size_t index = 0; index < budgets.size(); ++index)
-    budgets[index] = account().Budget(Device(index));
+    budgets[index] =
+        std::min(account().Budget(Device(index)), caps.empty() ? UINT64_MAX : caps[index]);
   return budgets;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -71,7 +72,8 @@ class Memory {
 
   Account& account() const;
   size_t place_count() const { return slabs_.size(); }
-  std::vector<uint64_t> DeviceBudgets() const;
+  // Each is no more than its cap, if there are any.
+  std::vector<uint64_t> DeviceBudgets(std::span<const uint64_t> caps = {}) const;
 
   struct Shared;
 

@@ -1,6 +1,7 @@
 #include "server/tenant/plan_cache.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/time/clock.h"
 #include "core/memory/range_allocator.h"
@@ -128,7 +129,8 @@ std::shared_ptr<CachedPlan> PlanCache::Find(const PlanFamily& family,
                                             const IdVector<PieceId, PieceState>& states,
                                             const IdVector<PieceId, EntryState>& entry,
                                             std::span<const uint64_t> budgets) {
-  for (const std::weak_ptr<CachedPlan>& weak : family.plans) {
+  // The newest was made for the room that there has lately been.
+  for (const std::weak_ptr<CachedPlan>& weak : std::views::reverse(family.plans)) {
     if (std::shared_ptr<CachedPlan> plan = weak.lock();
         plan && plan->Suits(budgets) && plan->Serves(states, entry))
       return plan;

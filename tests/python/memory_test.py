@@ -261,6 +261,23 @@ def test_a_job_waits_for_memory_that_cannot_move_and_says_so_while_small_ones_pa
     assert holds(ada, "x", 2) and holds(bob, "y", 1)
 
 
+def test_a_job_whose_plan_fills_the_device_makes_do_with_what_a_neighbour_leaves(join):
+    ada, bob = join("ada"), join("bob")
+    put(ada, "x", 3 * MIB)
+    holder = Started(ada, job(["x"], add("x", 3 * MIB), {"await": "go"}, add("x", 3 * MIB)))
+    holder.until(v1.WAITING)
+    names = [f"y{number}" for number in range(24)]
+    for name in names:
+        put(bob, name, MIB)
+
+    Started(bob, job(names, *[add(name, MIB) for name in names * 2])).until(v1.SUCCEEDED)
+
+    assert holder.info().state == v1.WAITING
+    ada.Signal(v1.SignalRequest(event="go"))
+    holder.outcome().ok()
+    assert holds(ada, "x", 2) and all(holds(bob, name, 2) for name in names)
+
+
 def test_a_tenants_later_jobs_stop_passing_one_that_has_long_waited_for_room(start_daemon):
     stub = start_daemon("--device-memory", "16MiB").stub()
     load(stub, 8 * MIB, "old")
