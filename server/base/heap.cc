@@ -21,10 +21,6 @@ void operator delete(void* block, size_t bytes) noexcept {
 
 namespace weft {
 
-void TrimHeap(size_t kept_bytes) {
-  size_t free_bytes = 0;
-  MallocExtension_GetNumericProperty("tcmalloc.pageheap_free_bytes", &free_bytes);
-  if (free_bytes > kept_bytes) MallocExtension_ReleaseToSystem(free_bytes - kept_bytes);
-}
+void TrimHeap() { MallocExtension_ReleaseFreeMemory(); }
 
 }  // namespace weft

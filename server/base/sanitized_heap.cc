@@ -3,6 +3,6 @@
 namespace weft {
 
 // A sanitizer has an allocator of its own.
-void TrimHeap(size_t /*kept_bytes*/) {}
+void TrimHeap() {}
 
 }  // namespace weft

@@ -41,6 +41,7 @@ cc_library(
     ],
     hdrs = [
         "followed_job.h",
+        "heap.h",
         "job_table.h",
         "serve.h",
         "slab_table.h",
@@ -50,7 +51,6 @@ cc_library(
         "//server/backend",
         "//server/backend:program",
         "//server/backend/cpu:crash",
-        "//server/base:heap",
         "//server/base:progress_word",
         "//server/turns:pacer",
     ],

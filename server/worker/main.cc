@@ -11,6 +11,7 @@
 #include "server/backend/cuda/cuda_backend.h"
 #include "server/backend/devices.h"
 #include "server/sandbox/enter.h"
+#include "server/worker/heap.h"
 #include "server/worker/serve.h"
 
 namespace weft {
@@ -38,6 +39,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& devices)
 }  // namespace weft
 
 int main(int argc, char** argv) {
+  weft::SetUpWorkerHeap();
   CLI::App app("Runs one tenant's plans. weftd starts it.");
   std::string devices;
   int socket = -1;

@@ -12,7 +12,7 @@
 #include "absl/time/time.h"
 #include "proto/local/spinner.h"
 #include "server/backend/cpu/crash.h"
-#include "server/base/heap.h"
+#include "server/worker/heap.h"
 
 namespace weft {
 namespace {
@@ -29,7 +29,6 @@ constexpr microseconds kBetweenFaultChecks{1000};
 constexpr microseconds kBetweenLooks{200};
 // Then the jobs that have come get their start.
 constexpr int kMessagesAtOnce = 8;
-constexpr size_t kKeptHeapBytes = 16 << 20;
 
 class Loop {
  public:
@@ -56,6 +55,7 @@ class Loop {
     }
 
     const std::optional<nanoseconds> nap = worked ? nanoseconds(0) : Nap(waiting, now);
+    if (!nap) heap_.TrimIfDue(now);
     if (nap != nanoseconds(0)) return Sleep(nap);
     if (now - last_look_ > kBetweenLooks) {
       last_look_ = now;
@@ -85,7 +85,6 @@ class Loop {
   }
 
   absl::Status Sleep(std::optional<nanoseconds> nap) {
-    if (!nap) TrimHeap(kKeptHeapBytes);
     local::RingLink& link = channel_.link();
     link.Sleep();
     const absl::Status status = link.Arrived() ? absl::OkStatus() : Look(nap);
@@ -114,6 +113,7 @@ class Loop {
   const int progress_fd_;
   const int crash_fd_;
   local::Spinner spinner_;
+  HeapTrimmer heap_;
   Clock::time_point last_work_;
   Clock::time_point last_check_;
   Clock::time_point last_look_;
