@@ -4,13 +4,11 @@
 #include <gperftools/tcmalloc.h>
 #include <sys/mman.h>
 
-void operator delete(void* block) noexcept {
-  tc_delete(block);
-}  // NOLINT(misc-new-delete-overloads)
+// NOLINTBEGIN(misc-new-delete-overloads): TCMalloc has the others.
+void operator delete(void* block) noexcept { tc_delete(block); }
 
 // A table that grows leaves blocks behind that nothing else is large enough to use, so the pages of
 // those go back at once. TCMalloc starts such a block on a page, and gives it whole pages.
-// NOLINTNEXTLINE(misc-new-delete-overloads): TCMalloc has the others.
 void operator delete(void* block, size_t bytes) noexcept {
   constexpr size_t kLargeBytes = 8 << 20;
   if (bytes >= kLargeBytes && block != nullptr) [[unlikely]] {
@@ -18,6 +16,7 @@ void operator delete(void* block, size_t bytes) noexcept {
   }
   tc_delete_sized(block, bytes);
 }
+// NOLINTEND(misc-new-delete-overloads)
 
 namespace weft {
 
