@@ -36,8 +36,6 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::span<const int> ordi
     std::unique_ptr<Gpu>& gpu = machine->gpus_[ordinal];
     if (gpu == nullptr) {
       WEFT_ASSIGN_OR_RETURN(gpu, Gpu::Open(ordinal));
-      // While the worker is a spare, and no job waits for it.
-      WEFT_RETURN_IF_ERROR(machine->BuiltIn(*gpu, "tally", "WeftTally").status());
     }
     machine->devices_.push_back(gpu.get());
   }
