@@ -19,6 +19,9 @@ constexpr absl::Duration kAuditPeriod = absl::Milliseconds(250);
 constexpr uint64_t kFreeVariableBytes = 1 << 20;
 // For executable graphs, tables, and the libraries' code and workspaces.
 constexpr uint64_t kFreeWorkerBytes = 256 << 20;
+// Beyond that, cached plans may take one part in so many of the quota.
+constexpr uint64_t kPartsForPlans = 8;
+constexpr uint64_t kMarginForPlans = 64 << 20;
 constexpr uint64_t kChargeStep = 16 << 20;
 constexpr uint64_t kHugeSection = uint64_t{1} << 46;
 
@@ -97,6 +100,7 @@ void Auditor::ForgetWorker() {
   loaded_.clear();
   loaded_bytes_ = 0;
   seen_bytes_.clear();
+  shed_at_bytes_ = 0;
   Charge();
 }
 
@@ -113,16 +117,30 @@ void Auditor::Audit() {
         if (busy || !flights.empty()) AuditSoon();
         if (!status.ok() || pid == 0 || pid != worker.pid()) return;
         std::vector<uint64_t> seen;
+        uint64_t largest = 0;
         for (const DeviceSurvey& survey : *surveys) {
           const uint64_t bytes = survey.worker_bytes.front().value_or(0);
+          largest = std::max(largest, bytes);
           seen.push_back((bytes - std::min(bytes, kFreeWorkerBytes)) / kChargeStep * kChargeStep);
         }
+        if (ShedPlans(largest)) return AuditSoon();
         const uint64_t most = std::ranges::max(seen);
         if (quota_ && most > *quota_) {
           return worker.Kill(Excess(most, "the worker was ended, as its code's own allocations"));
         }
         if (std::exchange(seen_bytes_, seen) != seen) Charge();
       });
+}
+
+// The driver takes about 1 MiB for a cached plan, which is Weft's choice and not the tenant's. It
+// may keep what is freed for later plans, so only further growth calls for shedding more.
+bool Auditor::ShedPlans(uint64_t worker_bytes) {
+  if (!quota_ || worker_bytes + kMarginForPlans < kFreeWorkerBytes + *quota_ / kPartsForPlans ||
+      worker_bytes < shed_at_bytes_ + kChargeStep) {
+    return false;
+  }
+  shed_at_bytes_ = worker_bytes;
+  return plans.Halve();
 }
 
 void Auditor::Charge() {

@@ -31,6 +31,7 @@ class Auditor : private EngineParts {
 
  private:
   void Audit();
+  bool ShedPlans(uint64_t worker_bytes);
   void Charge();
   absl::Status Excess(uint64_t bytes, std::string_view what) const;
 
@@ -39,6 +40,7 @@ class Auditor : private EngineParts {
   absl::flat_hash_map<std::string, uint64_t> loaded_;  // The variables' bytes, by file.
   uint64_t loaded_bytes_ = 0;
   std::vector<uint64_t> seen_bytes_;  // By device.
+  uint64_t shed_at_bytes_ = 0;
   bool audit_is_due_ = false;
   EventLoop::Handle timer_;
 };

@@ -16,7 +16,7 @@ namespace weft {
 namespace {
 
 constexpr size_t kTasksWorthTrimming = 50'000;
-constexpr size_t kMaxPlans = 256;
+constexpr size_t kFewestPlans = 16;
 constexpr uint64_t kMaxPlanBytes = uint64_t{1} << 30;
 
 uint64_t SizeOf(const Plan& plan) {
@@ -230,7 +230,15 @@ PlanCache::ScratchBytes PlanCache::Scratch(Place place, LaneId spared) const {
   return bytes;
 }
 
+bool PlanCache::Halve() {
+  const size_t half = std::min(plans_.size(), max_plans_) / 2;
+  if (half < kFewestPlans) return false;
+  Shrink(max_plans_ = half);
+  return true;
+}
+
 void PlanCache::ForgetWorker() {
+  max_plans_ = kMaxPlans;
   for (const std::shared_ptr<CachedPlan>& plan : plans_) {
     plan->sent = false;
     plan->lanes.clear();
@@ -238,7 +246,7 @@ void PlanCache::ForgetWorker() {
 }
 
 std::shared_ptr<CachedPlan> PlanCache::Insert(PlannedJob planned) {
-  Shrink(kMaxPlans);
+  Shrink(max_plans_);
   auto plan = std::make_shared<CachedPlan>(PlanId{++clock_}, std::move(planned));
   plan->launches = CountLaunches(plan->planned.plan);
   plan->size = SizeOf(plan->planned.plan);

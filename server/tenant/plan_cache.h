@@ -129,9 +129,13 @@ class PlanCache {
   void RetireLane(LaneRef lane);
   ScratchBytes Scratch(Place place, LaneId spared = {}) const;
   void ForgetWorker();
+  // Until ForgetWorker it keeps half as many plans as it has now. False if it has too few for that.
+  bool Halve();
   void ForgetIdle() { Shrink(/*max_plans=*/0); }
 
  private:
+  static constexpr size_t kMaxPlans = 256;
+
   using FetchKey = std::vector<std::tuple<Place, Place, uint64_t>>;
 
   std::shared_ptr<CachedPlan> Insert(PlannedJob planned);
@@ -142,6 +146,7 @@ class PlanCache {
   absl::flat_hash_map<std::pair<const Program*, JobShape>, std::weak_ptr<PlanFamily>> families_;
   absl::flat_hash_map<FetchKey, std::weak_ptr<CachedPlan>> fetch_plans_;
   std::vector<std::shared_ptr<CachedPlan>> plans_;
+  size_t max_plans_ = kMaxPlans;
   size_t families_after_sweep_ = 0;
   uint64_t clock_ = 0;  // Also gives ids.
 };

@@ -357,6 +357,25 @@ def test_a_worker_whose_code_takes_memory_past_the_quota_is_ended(join, backend)
     assert bump(small, "kept", MIB).stats.bytes_copied == 0
 
 
+def test_the_plans_that_weft_caches_do_not_take_a_worker_past_the_quota(start_daemon, backend):
+    stub = tenant(
+        start_daemon(backend=backend, config=config(ada={"device_memory": "1MiB"})), "ada"
+    )
+    put(stub, "x", 1024)
+    loop = {"repeat": {"count": 2, "tasks": [add("x", 1024)]}}
+    graphs = 300
+
+    for number in range(graphs):
+        # A fill of its own size makes each graph another one.
+        task, data = fill("other", 4 * (number + 1))
+        content = job(["x"], loop, task, loop, loop)
+        stub.submit({**content, "data": [*content["data"], data]}).ok()
+    time.sleep(1)  # For the last audits.
+
+    assert stub.status().workers_replaced == 0
+    assert holds(stub, "x", 6 * graphs)
+
+
 def test_a_lower_quota_takes_effect_at_a_reload(start_daemon, backend):
     daemon = start_daemon(backend=backend, config=config(ada={"device_memory": "8MiB"}))
     ada = tenant(daemon, "ada")

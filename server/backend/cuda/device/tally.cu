@@ -1,4 +1,4 @@
-// See tally.h. Every worker compiles this as it starts, so it is a module by itself.
+// See tally.h. It is a module by itself, so that a job of one launch has little to load.
 #include "abi.h"
 
 extern "C" __global__ void WeftTally(weft::cuda::device::TallyState* next) {
