@@ -99,6 +99,7 @@ cc_test(
     srcs = ["ledger_test.cc"],
     deps = [
         ":engine",
+        "@env//:absl",
         "@env//:gtest_main",
     ],
 )

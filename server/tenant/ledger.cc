@@ -17,6 +17,8 @@ constexpr absl::Duration kOfferLife = absl::Milliseconds(50);
 constexpr absl::Duration kAnswerTime = absl::Milliseconds(100);
 // How long what was freed for the first waiter is kept for it.
 constexpr absl::Duration kReservationTime = absl::Milliseconds(200);
+// Data in use goes once its jobs end, which may take hours. After so long, other data goes for it.
+constexpr absl::Duration kPromiseTime = absl::Milliseconds(500);
 
 uint64_t Excess(uint64_t value, uint64_t limit) { return value - std::min(value, limit); }
 
@@ -96,31 +98,42 @@ bool Ledger::IsAnothersTurn(Place place, const Account* account) const {
 bool Ledger::Collect(const Lack& lack, const Account* asker) {
   const absl::Time now = absl::Now();
   bool awaits_answer = false;
-  uint64_t promised = 0;
-  uint64_t available = 0;
-  Account* coldest = nullptr;
-  absl::Time coldest_use = absl::InfiniteFuture();
   for (Account* account : accounts_) {
     const Account::Holding& holding = account->holdings_[Number(lack.place)];
     if (holding.slabs == 0) continue;
     const bool stale = now - holding.offered > kOfferLife ||
                        (lack.kind == Lack::Kind::kSlabs && !holding.asked_for_slabs);
     if (stale && !holding.asked) account->Send({{lack.place, lack.kind}, account == asker}, now);
-    if (holding.asked) {
-      awaits_answer |= now - *holding.asked < kAnswerTime;
-      continue;
-    }
-    promised += holding.offer.promised_bytes;
-    available += holding.Movable(lack.kind);
-    if (holding.offer.coldest && *holding.offer.coldest < coldest_use) {
+    awaits_answer |= holding.asked && now - *holding.asked < kAnswerTime;
+  }
+  return awaits_answer || CollectFromOffers(lack, asker, now - kPromiseTime) ||
+         CollectFromOffers(lack, asker, absl::InfinitePast());
+}
+
+// An older promise counts as memory that can't go, unless it is being copied.
+bool Ledger::CollectFromOffers(const Lack& lack, const Account* asker, absl::Time promised_after) {
+  uint64_t promised = 0;
+  uint64_t available = 0;
+  Account* coldest = nullptr;
+  absl::Time coldest_use = absl::InfiniteFuture();
+  for (Account* account : accounts_) {
+    const Account::Holding& holding = account->holdings_[Number(lack.place)];
+    if (holding.slabs == 0 || holding.asked) continue;
+    const Offer& offer = holding.offer;
+    const uint64_t late =
+        holding.promised < promised_after && !offer.copying ? offer.promised_bytes : 0;
+    promised += offer.promised_bytes - late;
+    available += Excess(holding.Movable(lack.kind), late);
+    if (offer.coldest && *offer.coldest < coldest_use) {
       coldest = account;
-      coldest_use = *holding.offer.coldest;
+      coldest_use = *offer.coldest;
     }
   }
-  if (awaits_answer || promised >= lack.bytes) return true;
+  if (promised >= lack.bytes) return true;
   // Nobody's data is moved for a job that would still not fit.
-  if (coldest == nullptr || available < lack.bytes) return promised > 0;
-  coldest->Send({{lack.place, lack.kind, lack.bytes - promised}, coldest == asker}, now);
+  if (coldest == nullptr || available < lack.bytes)
+    return promised > 0 && promised_after == absl::InfinitePast();
+  coldest->Send({{lack.place, lack.kind, lack.bytes - promised}, coldest == asker}, absl::Now());
   return true;
 }
 
@@ -267,8 +280,9 @@ void Account::StopAsking() {
 void Account::Report(Place place, const Offer& offer) {
   const absl::MutexLock lock(ledger_->mutex_);
   Holding& holding = holdings_[Number(place)];
-  holding.offer = offer;
   holding.offered = absl::Now();
+  if (holding.offer.promised_bytes == 0 || offer.freed) holding.promised = holding.offered;
+  holding.offer = offer;
   holding.asked.reset();
   if (offer.freed || std::exchange(holding.asked_for_bytes, false))
     ledger_->places_[Number(place)].reserved_until = holding.offered + kReservationTime;

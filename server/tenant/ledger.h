@@ -95,6 +95,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   uint64_t SlabLimit(Place place) const;
   bool IsAnothersTurn(Place place, const Account* account) const;
   bool Collect(const Lack& lack, const Account* asker);
+  bool CollectFromOffers(const Lack& lack, const Account* asker, absl::Time promised_after);
   void WakeWaiters(Place place) const;
 
   mutable absl::Mutex mutex_;  // Guards the rest, and all of each account.
@@ -156,7 +157,8 @@ class Account {
     uint64_t module_bytes = 0;
     Offer offer;
     absl::Time offered = absl::InfinitePast();
-    std::optional<absl::Time> asked;  // While a demand is unanswered.
+    absl::Time promised = absl::InfinitePast();  // Since when all of its promise has been unkept.
+    std::optional<absl::Time> asked;             // While a demand is unanswered.
     bool asked_for_bytes = false;
     bool asked_for_slabs = false;  // Only then does it close its empty ones.
 
