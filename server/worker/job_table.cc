@@ -75,12 +75,12 @@ absl::Status JobTable::AddPlan(to_worker::AddPlan added) {
   known.straight =
       plan.segments.size() <= kMaxPipelinedSegments &&
       std::ranges::none_of(plan.segments, [](auto& segment) { return segment.driver.has_value(); });
+  bool committed = true;
   for (const Instruction& next : plan.program) {
-    if (std::holds_alternative<instruction::Commit>(next)) {
-      ++known.commits;
-    } else if (!std::holds_alternative<instruction::Run>(next)) {
-      known.straight = false;
-    }
+    const bool commits = std::holds_alternative<instruction::Commit>(next);
+    known.commits += commits;
+    known.straight &= commits || (committed && std::holds_alternative<instruction::Run>(next));
+    committed = commits;
   }
   if (OnlyCopies(plan)) known.duration = Time(0);  // Near enough, until it has been timed.
   if (!executable->prints || std::exchange(keeps_printed_text_, true)) return absl::OkStatus();
@@ -366,12 +366,8 @@ absl::Status JobTable::Queue(Job& job) {
       continue;
     }
     job.stats.bytes_copied += plan.blocks[run->block].bytes_copied;
-    if (std::holds_alternative<instruction::Commit>(plan.program[at.next + 1])) {
-      lane.RunAndStore(at, job.progress.word, ++count);
-      ++at.next;
-    } else {
-      lane.Run(at);
-    }
+    lane.RunAndStore(at, job.progress.word, ++count);
+    ++at.next;
   }
   TakeStats(lane, job.stats);
   return absl::OkStatus();

@@ -48,7 +48,9 @@ class JobTable {
 
   struct KnownPlan {
     std::shared_ptr<const Executable> executable;
-    bool straight = false;  // Its program is a few Runs and Commits.
+    // Its program is a few Runs and Commits. A Commit follows each Run, or nothing would show that
+    // the Run had ended, and a turn that was recalled just then would never be given back.
+    bool straight = false;
     uint32_t commits = 0;
     std::optional<Time> duration;  // Of the last job that was pipelined on this lane.
   };
