@@ -214,7 +214,7 @@ class CudaLane final : public Lane {
       graph = std::make_unique<SliceGraph>(lane_, nodes_, lane_.bound.FirstStep(run),
                                            PartsAt(run).In(slice));
     }
-    WEFT_RETURN_IF_ERROR(graph->Refresh(step_versions_, version_, stream_, stats_));
+    WEFT_RETURN_IF_ERROR(graph->Refresh(step_versions_, version_, stats_));
     return graph.get();
   }
 

@@ -87,9 +87,9 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
       early = options.follows_itself && after.size() == 1 &&
               MayOverlap(BoundStepId{first + count - 1}, id);
     }
-    // While other processes use the GPU, a graph with branches that is launched from the device
-    // right behind its upload can hang (driver 580). So it is a chain, and its launch waits for the
-    // upload.
+    // While other processes use the GPU, a graph with branches that is launched right behind a
+    // cuGraphUpload can hang (driver 580). One that the device launches needs that call, so it is a
+    // chain, and its launch waits for the upload.
     if (from_device_ && i > 0) {
       after = {handles[i - 1]};
       followed[i - 1] = true;

@@ -17,7 +17,7 @@ SliceGraph::SliceGraph(LaneContext& lane, const Nodes& nodes, uint32_t first_ste
 }
 
 absl::Status SliceGraph::Refresh(std::span<const uint64_t> versions, uint64_t version,
-                                 LaneStream& lane_stream, LaneStats& stats) {
+                                 LaneStats& stats) {
   if (gpu_ == nullptr) return absl::OkStatus();
   for (size_t i = 0; version != version_ && executable_ != nullptr && i < steps_.size(); ++i) {
     if (versions[Number(IdOf(steps_[i]))] <= version_) continue;
@@ -32,11 +32,11 @@ absl::Status SliceGraph::Refresh(std::span<const uint64_t> versions, uint64_t ve
   if (executable_ != nullptr) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(Build());
   ++stats.graphs_built;
-  // Or the first launch would do it, and be timed with it.
-  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(*gpu_));
-  return WEFT_CU(cuGraphUpload, executable_.get(), stream);
+  return absl::OkStatus();
 }
 
+// The first launch uploads the graph, and so is timed a little long. cuGraphUpload would spare
+// that, but can hang; see SegmentGraph::AddBlock.
 absl::Status SliceGraph::Launch(LaneStream& lane_stream) {
   if (gpu_ == nullptr) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(*gpu_));

@@ -25,8 +25,7 @@ class SliceGraph {
   const Gpu* gpu() const { return gpu_; }
 
   // `versions` has, for each step, the lane's version when its description last changed.
-  absl::Status Refresh(std::span<const uint64_t> versions, uint64_t version, LaneStream& stream,
-                       LaneStats& stats);
+  absl::Status Refresh(std::span<const uint64_t> versions, uint64_t version, LaneStats& stats);
   absl::Status Launch(LaneStream& stream);
 
  private:
