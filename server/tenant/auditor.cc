@@ -21,7 +21,7 @@ constexpr uint64_t kFreeVariableBytes = 1 << 20;
 constexpr uint64_t kFreeWorkerBytes = 256 << 20;
 // Beyond that, cached plans may take one part in so many of the quota.
 constexpr uint64_t kPartsForPlans = 8;
-constexpr uint64_t kMarginForPlans = 64 << 20;
+constexpr uint64_t kMarginForPlans = 128 << 20;
 constexpr uint64_t kChargeStep = 16 << 20;
 constexpr uint64_t kHugeSection = uint64_t{1} << 46;
 
