@@ -53,6 +53,29 @@ TEST(Coherence, AModifiedSourceBecomesSharedAndPeersComeBeforeTheHost) {
   EXPECT_EQ(sketch.States(x), "host:S device:0:S device:1:S");
 }
 
+// On a GPU, a graph with no task at the host has no code for the CPU.
+TEST(Coherence, AStagedJobSetsAnEmptyReductionToItsIdentityWhereTheTaskWas) {
+  for (const bool emits : {false, true}) {
+    Sketch sketch(/*devices=*/2, /*device_bytes=*/4096);
+    for (const char* name : {"a", "b", "c"})
+      sketch.Task(name).On(Device(1)).Updates(sketch.HostData(name, 256));
+    const VariableId sum = sketch.Temporary("sum", 1);
+    sketch.Task("empty").On(Device(1)).Over(0).Reduces(sum, Sketch::kSum, /*reset=*/true);
+    emits ? sketch.Emit(sum) : sketch.Copy(sum, sum);
+
+    std::vector<Place> places;
+    const Plan plan = sketch.Plan();
+    for (const Block& block : plan.blocks) {
+      for (const Step& step : block.steps) {
+        const auto* launch = std::get_if<LaunchStep>(&step.action);
+        if (launch != nullptr && launch->purpose == LaunchStep::Purpose::kInitialise)
+          places.push_back(step.place);
+      }
+    }
+    EXPECT_THAT(places, ElementsAre(Device(1))) << emits;
+  }
+}
+
 TEST(Coherence, ReducersRunSideBySideAndTheNextReaderFolds) {
   Sketch sketch(/*devices=*/2);
   const VariableId total = sketch.HostData("total", 1);

@@ -65,6 +65,8 @@ absl::Status Partials::Fold(PieceId piece, Place place) {
   if (!entry) return absl::OkStatus();
   Pending& pending = entry.mapped();
   pending_bytes_ -= pending.bytes;
+  // A staged job brings values to the host even if none of its code can run there.
+  if (instances_.staged() && place == Place::kHost) place = pending.place;
   const Instances::Want want{piece, instances_.ValueOf(piece) == Instances::Value::kSome};
   if (want.value && pending.partials.empty()) return absl::OkStatus();
 
