@@ -19,6 +19,14 @@ void operator delete(void* block, size_t bytes) noexcept {
 // NOLINTEND(misc-new-delete-overloads)
 
 namespace weft {
+namespace {
+
+// By default the threads' caches creep up to 32 MiB, which is as much again as a small daemon has.
+[[gnu::constructor]] void BoundThreadCaches() {
+  MallocExtension_SetNumericProperty("tcmalloc.max_total_thread_cache_bytes", 4 << 20);
+}
+
+}  // namespace
 
 void TrimHeap() { MallocExtension_ReleaseFreeMemory(); }
 
