@@ -243,6 +243,10 @@ struct Segment {
   std::optional<Place> driver;
 };
 
+// Every CUDA graph holds memory of the GPU. So of the Runs that no device drives only the first get
+// one of their own, and the rest are built as they come, like slices.
+constexpr uint32_t kMaxUndrivenGraphs = 256;
+
 constexpr uint64_t kMaxDeviceEmitBytes = 256 << 10;
 
 struct Plan {

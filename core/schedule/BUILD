@@ -61,3 +61,18 @@ cc_test(
         "@env//:gtest_main",
     ],
 )
+
+cc_library(
+    name = "slice_cache",
+    srcs = ["slice_cache.cc"],
+    hdrs = ["slice_cache.h"],
+)
+
+cc_test(
+    name = "slice_cache_test",
+    srcs = ["slice_cache_test.cc"],
+    deps = [
+        ":slice_cache",
+        "@env//:gtest_main",
+    ],
+)

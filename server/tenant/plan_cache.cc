@@ -18,9 +18,15 @@ namespace {
 constexpr size_t kTasksWorthTrimming = 50'000;
 constexpr size_t kFewestPlans = 16;
 constexpr uint64_t kMaxPlanBytes = uint64_t{1} << 30;
+// What the driver takes for the smallest CUDA graph.
+constexpr uint64_t kGraphBytes = 112 << 10;
 
 uint64_t SizeOf(const Plan& plan) {
-  uint64_t size = plan.buffers.size() * sizeof(Buffer);
+  const uint64_t driven = std::ranges::count_if(
+      plan.segments, [](const Segment& segment) { return segment.driver.has_value(); });
+  const uint64_t graphs =
+      driven + std::min<uint64_t>(plan.segments.size() - driven, kMaxUndrivenGraphs);
+  uint64_t size = plan.buffers.size() * sizeof(Buffer) + graphs * kGraphBytes;
   for (const Block& block : plan.blocks) {
     for (const Step& step : block.steps) {
       size += sizeof(Step) + step.after.size() * sizeof(StepId);

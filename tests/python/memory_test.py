@@ -376,6 +376,28 @@ def test_the_plans_that_weft_caches_do_not_take_a_worker_past_the_quota(start_da
     assert holds(stub, "x", 6 * graphs)
 
 
+@pytest.mark.parametrize("cut_by", ["trace", "signals"])
+def test_a_job_in_thousands_of_parts_does_not_take_a_worker_past_the_quota(
+    start_daemon, backend, cut_by
+):
+    stub = tenant(
+        start_daemon(backend=backend, config=config(ada={"device_memory": "1MiB"})), "ada"
+    )
+    put(stub, "x")
+    parts = 4000  # Whose CUDA graphs would take 440 MiB together.
+    part = [add("x"), {"signal": "done"}] if cut_by == "signals" else [add("x")]
+    graph = stub.register(job(["x"], *part * parts))
+
+    runs = [
+        stub.run(graph, trace=cut_by == "trace", disabled_passes=["chain"]).ok() for _ in range(6)
+    ]
+    time.sleep(1)  # For the last audits.
+
+    assert all(run.stats.launches >= parts for run in runs)
+    assert stub.status().workers_replaced == 0
+    assert holds(stub, "x", 6 * parts)
+
+
 def test_a_lower_quota_takes_effect_at_a_reload(start_daemon, backend):
     daemon = start_daemon(backend=backend, config=config(ada={"device_memory": "8MiB"}))
     ada = tenant(daemon, "ada")

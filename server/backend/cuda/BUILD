@@ -76,6 +76,7 @@ cc_library(
         ":gpu",
         "//core/plan/passes:cost",
         "//core/plan/passes:simple_loop",
+        "//core/schedule:slice_cache",
         "//server/backend",
         "//server/backend:block_parts",
         "//server/backend:bound_plan",

@@ -196,10 +196,10 @@ class CudaLane final : public Lane {
            });
   }
 
-  // Rather than being part of a segment's, which a device drives.
+  // Rather than being part of a segment's, which a device drives, or being run as a slice.
   bool HasOwnGraph(uint32_t run) const {
     const auto segment = std::ranges::upper_bound(plan_.segments, run, {}, &Segment::end);
-    return controllers_[segment - plan_.segments.begin()] == nullptr;
+    return controllers_[segment - plan_.segments.begin()] == nullptr && graphs_[run] != nullptr;
   }
 
   const BlockParts& PartsAt(uint32_t run) {
@@ -232,7 +232,8 @@ class CudaLane final : public Lane {
       controller.reset();
     }
     for (uint32_t at = segment.begin; at < segment.end; ++at) {
-      if (std::holds_alternative<instruction::Run>(plan_.program[at])) {
+      if (!std::holds_alternative<instruction::Run>(plan_.program[at])) continue;
+      if (++undriven_runs_ <= kMaxUndrivenGraphs || plan_.device_launch) {
         WEFT_RETURN_IF_ERROR(BuildGraph(at, at + 1, nullptr));
       }
     }
@@ -316,6 +317,7 @@ class CudaLane final : public Lane {
 
   bool pipelines_ = false;
   bool built_ = false;
+  uint32_t undriven_runs_ = 0;
   Controller* driver_ = nullptr;  // That of the last Drive.
   uint32_t last_mark_ = 0;
   uint64_t last_submission_ = 0;

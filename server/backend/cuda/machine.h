@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/graph/place.h"
+#include "core/schedule/slice_cache.h"
 #include "server/backend/cuda/gpu.h"
 
 namespace weft::cuda {
@@ -32,6 +33,7 @@ class Machine {
   // A kernel of device/MODULE.cu.
   absl::StatusOr<CUfunction> BuiltIn(const Gpu& gpu, std::string_view module, const char* name);
   absl::StatusOr<CUstream> CaptureStream(const Gpu& gpu);
+  SliceCache& slice_cache() { return slice_cache_; }
 
   // Counts the times that any lane has queued work that somebody will wait for.
   uint64_t CountSubmission() { return ++submissions_; }
@@ -43,6 +45,7 @@ class Machine {
   std::map<std::pair<const Gpu*, std::string>, std::weak_ptr<CUmod_st>> modules_;
   std::map<std::pair<const Gpu*, std::string>, Module> built_in_;
   std::map<const Gpu*, Owned<CUstream>> capture_streams_;
+  SliceCache slice_cache_;
   uint64_t submissions_ = 0;
 };
 

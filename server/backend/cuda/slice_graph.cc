@@ -1,5 +1,6 @@
 #include "server/backend/cuda/slice_graph.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/backend/program.h"
@@ -8,7 +9,11 @@ namespace weft::cuda {
 
 SliceGraph::SliceGraph(LaneContext& lane, const Nodes& nodes, uint32_t first_step,
                        std::vector<StepParts> steps)
-    : lane_(lane), nodes_(nodes), first_step_(first_step), steps_(std::move(steps)) {
+    : lane_(lane),
+      nodes_(nodes),
+      first_step_(first_step),
+      steps_(std::move(steps)),
+      cache_entry_(lane.machine.slice_cache(), CountBranches(), [this] { Drop(); }) {
   for (const StepParts& parts : steps_) {
     if (gpu_ == nullptr && nodes_[IdOf(parts)] != nullptr) {
       gpu_ = &lane_.machine.At(lane_.bound.step(IdOf(parts)).place);
@@ -19,6 +24,7 @@ SliceGraph::SliceGraph(LaneContext& lane, const Nodes& nodes, uint32_t first_ste
 absl::Status SliceGraph::Refresh(std::span<const uint64_t> versions, uint64_t version,
                                  LaneStats& stats) {
   if (gpu_ == nullptr) return absl::OkStatus();
+  cache_entry_.Use();
   for (size_t i = 0; version != version_ && executable_ != nullptr && i < steps_.size(); ++i) {
     if (versions[Number(IdOf(steps_[i]))] <= version_) continue;
     CUgraphNodeParams parameters = {};
@@ -64,13 +70,36 @@ absl::Status SliceGraph::Build() {
     CUgraphNodeParams parameters = {};
     parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
     if (node != nullptr) WEFT_RETURN_IF_ERROR(Describe(parts, parameters));
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphAddNode, &handles_.emplace_back(), graph_.get(),
-                                 after.data(), nullptr, after.size(), &parameters));
-    if (node != nullptr) WEFT_RETURN_IF_ERROR(node->SetAttributes(handles_.back()));
+    absl::Status status = WEFT_CU(cuGraphAddNode, &handles_.emplace_back(), graph_.get(),
+                                  after.data(), nullptr, after.size(), &parameters);
+    if (status.ok() && node != nullptr) status = node->SetAttributes(handles_.back());
+    WEFT_RETURN_IF_ERROR(Blame(lane_.bound.plan(), lane_.bound.step(IdOf(parts)),
+                               AsRefusal(status, "CUDA refuses it")));
   }
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
   WEFT_ASSIGN_OR_RETURN(executable_, Instantiate(graph_.get()));
   return absl::OkStatus();
+}
+
+// Each step goes on with the branch of one that it follows, unless others have taken them all.
+uint32_t SliceGraph::CountBranches() const {
+  std::vector<bool> taken(steps_.size());
+  return std::ranges::count_if(steps_, [&](const StepParts& parts) {
+    for (const StepId earlier : lane_.bound.step(IdOf(parts)).after) {
+      if (Number(earlier) < steps_.front().step) continue;
+      const size_t index = Number(earlier) - steps_.front().step;
+      if (taken[index]) continue;
+      taken[index] = true;
+      return false;
+    }
+    return true;
+  });
+}
+
+// The driver lets a launch that is under way finish.
+void SliceGraph::Drop() {
+  executable_.reset();
+  graph_.reset();
 }
 
 absl::Status SliceClock::Begin(const Gpu& gpu, LaneStream& stream) {

@@ -15,7 +15,8 @@
 
 namespace weft::cuda {
 
-// The CUDA graph of one slice of a block. It catches up with changed steps only when it is used.
+// The CUDA graph of one slice of a block. It catches up with changed steps only when it is used,
+// and is built again if the worker's SliceCache has dropped it.
 class SliceGraph {
  public:
   SliceGraph(LaneContext& lane, const Nodes& nodes, uint32_t first_step,
@@ -32,6 +33,8 @@ class SliceGraph {
   BoundStepId IdOf(const StepParts& parts) const { return BoundStepId{first_step_ + parts.step}; }
   absl::Status Describe(const StepParts& parts, CUgraphNodeParams& parameters);
   absl::Status Build();
+  uint32_t CountBranches() const;
+  void Drop();
 
   LaneContext& lane_;
   const Nodes& nodes_;
@@ -43,6 +46,7 @@ class SliceGraph {
   std::vector<CUgraphNode> handles_;
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;
+  SliceCache::Entry cache_entry_;
 };
 
 // Times a lane's slices by the GPU's clock. A slice that is queued behind another costs one event.
