@@ -81,14 +81,18 @@ def run_sanitized(sanitizer: str, tally: Tally) -> None:
     """A report from any process fails the run, even if its test passed."""
     reports = ROOT / f"dist/{sanitizer}-reports.txt"
     reports.parent.mkdir(exist_ok=True)
-    reports.write_text("")
+    with_forks = f"{reports.name}*"
+    for old in reports.parent.glob(with_forks):
+        old.unlink()
+    reports.touch()
     os.environ["WEFT_SANITIZER_REPORTS"] = str(reports)
     os.environ["WEFT_SANITIZER"] = sanitizer
     run_bazel_tests([f"--config={sanitizer}", "--", "//...", "-//bench/..."], tally)
     run_python_tests([], tally)
     # It also warns that it doesn't know the stacks of a block's threads on the CPU.
-    if re.search(rb"SUMMARY: |CHECK failed", reports.read_bytes()):
-        tally.failures.append(f"the sanitizer wrote {reports}")
+    for written in reports.parent.glob(with_forks):
+        if re.search(rb"SUMMARY: |CHECK failed", written.read_bytes()):
+            tally.failures.append(f"the sanitizer wrote {written}")
 
 
 def main() -> int:

@@ -17,6 +17,8 @@ namespace {
 [[gnu::constructor]] void OpenReports() {
   const char* path = std::getenv("WEFT_SANITIZER_REPORTS");
   if (path == nullptr) return;
+  // A forked child gives up the descriptor, and writes to PATH.PID.
+  __sanitizer_set_report_path(path);
   const intptr_t fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
   if (fd >= 0) __sanitizer_set_report_fd(reinterpret_cast<void*>(fd));
 }
