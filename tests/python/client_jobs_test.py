@@ -197,6 +197,43 @@ def test_ctrl_c_cancels_even_a_job_that_changes_named_data(cpu, wait):
         job.wait(60)
 
 
+@pytest.mark.parametrize("call", ["gpu.status()", "x.numpy()", "graph.run().wait()"])
+def test_ctrl_c_at_any_point_of_a_call_leaves_a_connection_that_works_and_closes(cpu, call):
+    process = script(f"""
+        import faulthandler, itertools, sys, weft
+
+        def is_interrupted(point):
+            points = itertools.count()
+
+            # Python runs signal handlers as a function begins, and as a built-in one returns.
+            def interrupt(frame, event, _):
+                if event in ("call", "c_return") and next(points) == point:
+                    raise KeyboardInterrupt
+
+            try:
+                sys.setprofile(interrupt)
+                {call}
+                sys.setprofile(None)
+            except KeyboardInterrupt:
+                pass
+            return next(points) > point
+
+        for point in itertools.count():
+            faulthandler.dump_traceback_later(30, exit=True)
+            with weft.connect("{cpu.address}") as gpu:
+                x, graph = gpu.array([7]), gpu.graph()
+                graph.run().wait()
+                if not is_interrupted(point):
+                    break
+                graph.run().wait()
+                assert x.numpy() == [7]
+        print(point)
+    """)
+    points, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert int(points) > 10
+
+
 def test_a_forked_child_is_told_what_to_do_and_harms_nothing():
     process = script("""
         import os, sys, weft

@@ -19,6 +19,7 @@ from weft import _errors, v1
 from weft._data import Data
 from weft._link import Link, check_not_forked
 from weft._shared import Lease
+from weft._threads import Condition
 from weft._values import Assembler, DType
 
 # A job is held back while its consumer is so far behind, unless the consumer takes nothing for so
@@ -97,12 +98,13 @@ class Job(concurrent.futures.Future[Result]):
 
     def __init__(self, link: Link, setting: Setting) -> None:
         super().__init__()
+        self._condition = Condition()  # In place of the future's own.
         self._link = link
         self._setting = setting
         self._outputs = Result(setting.data_called)
         self._assembler = Assembler(setting.structs)
         self._printed = codecs.getincrementaldecoder("utf-8")("replace")
-        self._changed = threading.Condition()  # Guards what follows.
+        self._changed = Condition()  # Guards what follows.
         self._id: int | None = None  # 0 if it ended without one.
         self._ended = False
         self._failure: BaseException | None = None

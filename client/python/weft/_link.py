@@ -2,9 +2,7 @@
 
 import contextlib
 import ipaddress
-import logging
 import os
-import queue
 import stat
 import threading
 import time
@@ -18,6 +16,7 @@ import grpc
 from weft import _errors, v1
 from weft._errors import Cancelled, Error, InvalidArgument, Unavailable
 from weft._ring_calls import HungUp, RingCall, RingLinks
+from weft._threads import Worker, out_of_interrupts
 
 T = TypeVar("T")
 
@@ -90,33 +89,29 @@ def open_channel(address: str, ca: Path | None, identity: tuple[Path, Path] | No
     return grpc.secure_channel(address, credentials, _CHANNEL_OPTIONS)
 
 
-class Worker:
-    """Calls functions in turn on a thread of its own. `put` is safe in a finalizer."""
+class GrpcCall:
+    """Interrupted, gRPC's own code leaks locks and miscounts its calls, and its channel hangs."""
 
-    def __init__(self, name: str) -> None:
-        self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self.put = self._queue.put
-        threading.Thread(target=self._serve, name=name, daemon=True).start()
+    def __init__(self, begin: Callable[[], Any]) -> None:
+        self._call = out_of_interrupts(begin)
 
-    def wait(self) -> None:
-        """Until what was put before has been called."""
-        done = threading.Event()
-        self.put(done.set)
-        done.wait()
+    def __iter__(self) -> "GrpcCall":
+        return self
 
-    def _serve(self) -> None:
-        while function := self._queue.get():
-            try:
-                function()
-            except Exception:
-                logging.getLogger("weft").exception("a callback raised an exception")
-            del function
+    def __next__(self) -> Any:
+        return out_of_interrupts(self._call.__next__)
+
+    def result(self) -> Any:
+        return out_of_interrupts(self._call.result)
+
+    def cancel(self) -> None:
+        out_of_interrupts(self._call.cancel)
 
 
 class Session:
     """Ids mean nothing outside the session that they were given in."""
 
-    def __init__(self, call: Any) -> None:
+    def __init__(self, call: GrpcCall) -> None:
         self.id: int = next(call).id
         self.ended = False
         self._call = call
@@ -207,12 +202,13 @@ class Link:
         except grpc.RpcError as failure:
             raise self.error(failure) from None
 
-    def start(self, method: str, request: object, **options: Any) -> Any:
-        """Starts a call by gRPC, and returns its future or its stream."""
+    def start(self, method: str, request: object, **options: Any) -> GrpcCall:
+        """Starts a call by gRPC."""
         self.check_open()
         call = getattr(self._stub, method)
+        begin = getattr(call, "future", call)
         try:
-            return getattr(call, "future", call)(request, metadata=self._metadata, **options)
+            return GrpcCall(lambda: begin(request, metadata=self._metadata, **options))
         except ValueError:  # What gRPC raises once another thread has closed the channel.
             self.check_open()
             raise
@@ -281,5 +277,5 @@ class Link:
     def close(self) -> None:
         self.closed = True
         self.rings.close()
-        self._channel.close()
+        out_of_interrupts(self._channel.close)
         self.janitor.put(None)

@@ -62,7 +62,8 @@ class SharedMemory:
         self._offered = link.address.startswith("unix:")
         self._lock = threading.Lock()
         self._idle: list[Block] = []
-        self._blocks = threading.Semaphore(_MOST_BLOCKS)
+        # A semaphore, of steps that an interrupt can't split.
+        self._permits = [None] * _MOST_BLOCKS
 
     def allocate(self, size: int) -> Block:
         session = self._link.session()
@@ -93,7 +94,11 @@ class SharedMemory:
     def borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Lease | None":
         """Shared memory for one transfer, if that is worth while and can be had."""
         size = int(np.prod(shape, dtype=object)) * dtype.itemsize
-        if size < _LEAST_STAGED_BYTES or not self._offered or not self._blocks.acquire(False):
+        if size < _LEAST_STAGED_BYTES or not self._offered:
+            return None
+        try:
+            self._permits.pop()
+        except IndexError:
             return None
         with self._lock:
             self._idle = [block for block in self._idle if not block.session.ended]
@@ -103,7 +108,7 @@ class SharedMemory:
         try:
             return Lease(self, block or self.allocate(size), shape, dtype)
         except Error as error:
-            self._blocks.release()
+            self._return_permit()
             self.shrink()
             self._offered = isinstance(error, ResourceExhausted | Unavailable)
             return None
@@ -117,6 +122,9 @@ class SharedMemory:
         for block in blocks:
             while self._daemon_has(block):
                 time.sleep(0.001)
+
+    def _return_permit(self) -> None:
+        self._permits.append(None)
 
     def _daemon_has(self, block: Block) -> bool:
         """Nothing answers the end of a call, but a range past a block's end is refused as such."""
@@ -156,4 +164,4 @@ class Lease:
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError):  # The interpreter is shutting down.
-            self._memory._link.janitor.put(self._memory._blocks.release)
+            self._memory._link.janitor.put(self._memory._return_permit)

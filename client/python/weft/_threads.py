@@ -1,0 +1,75 @@
+"""Threads and locks that Ctrl-C can't leave stuck."""
+
+import logging
+import operator
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Condition(threading.Condition):
+    """After an interrupt, its lock is held just as long as its `with` block lasts."""
+
+    # The lock's own methods, since Python code around them could be interrupted.
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))  # type: ignore[assignment]
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            return super().wait(timeout)
+        finally:
+            if not self._is_owned():  # type: ignore[attr-defined]
+                self.acquire()
+
+
+class Worker:
+    """Calls functions in turn on a thread of its own. `put` is safe in a finalizer."""
+
+    def __init__(self, name: str) -> None:
+        self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self.put = self._queue.put
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    def wait(self) -> None:
+        """Until what was put before has been called."""
+        done: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.put(lambda: done.put(None))
+        done.get()
+
+    def _serve(self) -> None:
+        while function := self._queue.get():
+            try:
+                function()
+            except Exception:
+                logging.getLogger("weft").exception("a callback raised an exception")
+            del function
+
+
+_idle_shields: list[Worker] = []
+
+
+def out_of_interrupts(function: Callable[[], T]) -> T:
+    """Calls it where no signal handler runs. Ctrl-C ends only the wait for its result."""
+    # Other threads have stopped once the interpreter is finalizing.
+    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
+        return function()
+    shield = _idle_shields.pop() if _idle_shields else Worker("weft-shield")
+    outcomes: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
+
+    def call() -> None:
+        outcome: tuple[T] | BaseException
+        try:
+            outcome = (function(),)
+        except BaseException as error:
+            outcome = error
+        _idle_shields.append(shield)
+        outcomes.put(outcome)
+
+    shield.put(call)
+    if isinstance(outcome := outcomes.get(), BaseException):
+        raise outcome
+    return outcome[0]
