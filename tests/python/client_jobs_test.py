@@ -197,7 +197,9 @@ def test_ctrl_c_cancels_even_a_job_that_changes_named_data(cpu, wait):
         job.wait(60)
 
 
-@pytest.mark.parametrize("call", ["gpu.status()", "x.numpy()", "graph.run().wait()"])
+@pytest.mark.parametrize(
+    "call", ["gpu.status()", "x.numpy()", "graph.run().wait()", "graph.run().cancel()"]
+)
 def test_ctrl_c_at_any_point_of_a_call_leaves_a_connection_that_works_and_closes(cpu, call):
     process = script(f"""
         import faulthandler, itertools, sys, weft

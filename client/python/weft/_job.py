@@ -19,7 +19,7 @@ from weft import _errors, v1
 from weft._data import Data
 from weft._link import Link, check_not_forked
 from weft._shared import Lease
-from weft._threads import Condition
+from weft._threads import Condition, out_of_interrupts
 from weft._values import Assembler, DType
 
 # A job is held back while its consumer is so far behind, unless the consumer takes nothing for so
@@ -154,7 +154,8 @@ class Job(concurrent.futures.Future[Result]):
         if not self.done():
             check_not_forked()
             self._ask_to_cancel()
-            concurrent.futures.wait([self])
+            with contextlib.suppress(concurrent.futures.CancelledError):
+                self.exception()
         return self.cancelled()
 
     def running(self) -> bool:
@@ -250,7 +251,7 @@ class Job(concurrent.futures.Future[Result]):
             with contextlib.suppress(_errors.Error):
                 self._link.call("CancelJob", v1.CancelJobRequest(id=self._id or 0))
 
-        threading.Thread(target=ask, name="weft-cancel", daemon=True).start()
+        out_of_interrupts(threading.Thread(target=ask, name="weft-cancel", daemon=True).start)
 
     def _next_emit(self) -> Emit | None:
         if not self._emits:
