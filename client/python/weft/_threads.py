@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import os
 import queue
 import sys
 import threading
@@ -15,8 +16,8 @@ class Condition(threading.Condition):
     """After an interrupt, its lock is held just as long as its `with` block lasts."""
 
     # The lock's own methods, since Python code around them could be interrupted.
-    __enter__ = property(operator.attrgetter("_lock.__enter__"))  # type: ignore[assignment]
-    __exit__ = property(operator.attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
 
     def wait(self, timeout: float | None = None) -> bool:
         try:
@@ -50,6 +51,7 @@ class Worker:
 
 
 _idle_shields: list[Worker] = []
+os.register_at_fork(after_in_child=_idle_shields.clear)  # A child has none of the threads.
 
 
 def out_of_interrupts(function: Callable[[], T]) -> T:
