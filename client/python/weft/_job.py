@@ -154,8 +154,7 @@ class Job(concurrent.futures.Future[Result]):
         if not self.done():
             check_not_forked()
             self._ask_to_cancel()
-            with contextlib.suppress(concurrent.futures.CancelledError):
-                self.exception()
+            out_of_interrupts(lambda: concurrent.futures.wait([self]))
         return self.cancelled()
 
     def running(self) -> bool:
