@@ -18,7 +18,7 @@ namespace weft::api {
 class GraphCatalog;
 
 // By JobState's number.
-using JobCounts = std::array<uint64_t, static_cast<size_t>(JobState::kInterrupted) + 1>;
+using JobCounts = std::array<uint64_t, v1::JobState_ARRAYSIZE>;
 
 // With a disk, a kept job is there before it is said to be accepted, is marked before it starts,
 // and has its result there before it is said to have finished.

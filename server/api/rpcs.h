@@ -13,6 +13,8 @@
   X(FreezeData, FreezeDataRequest, DataInfo, UNARY)                 \
   X(FreeData, FreeDataRequest, FreeDataResponse, UNARY)             \
   X(SaveData, SaveDataRequest, DataInfo, UNARY)                     \
+  X(RestoreData, RestoreDataRequest, DataInfo, UNARY)               \
+  X(NameData, NameDataRequest, DataInfo, UNARY)                     \
   X(AddModule, AddModuleRequest, ModuleInfo, UNARY)                 \
   X(RemoveModule, RemoveModuleRequest, RemoveModuleResponse, UNARY) \
   X(RegisterGraph, RegisterGraphRequest, GraphInfo, UNARY)          \
@@ -25,10 +27,13 @@
   X(ListJobs, ListJobsRequest, ListJobsResponse, UNARY)             \
   X(WatchJob, WatchJobRequest, JobEvents, WRITES)                   \
   X(CancelJob, CancelJobRequest, JobInfo, UNARY)                    \
+  X(SuspendJob, SuspendJobRequest, JobInfo, UNARY)                  \
+  X(ResumeJob, ResumeJobRequest, JobInfo, UNARY)                    \
   X(Signal, SignalRequest, SignalResponse, UNARY)                   \
   X(Await, AwaitRequest, AwaitResponse, UNARY)                      \
   X(ShareMemory, ShareMemoryRequest, SharedMemory, WRITES)          \
   X(LendData, LendDataRequest, Loan, WRITES)                        \
+  X(EndLoan, EndLoanRequest, EndLoanResponse, UNARY)                \
   X(CreateToken, CreateTokenRequest, Token, UNARY)                  \
   X(ListTokens, ListTokensRequest, ListTokensResponse, UNARY)       \
   X(RevokeToken, RevokeTokenRequest, RevokeTokenResponse, UNARY)
