@@ -1,5 +1,6 @@
 #include "core/coherence/instances.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/str_cat.h"
@@ -111,8 +112,16 @@ void Instances::Release(BufferId temporary) {
 }
 
 void Instances::Wrote(PieceId piece, Place place) {
+  Assume(piece, place);
+  // The block in hand becomes the next instruction.
+  uint32_t& first_write = records_[piece].first_write;
+  first_write = std::min<uint32_t>(first_write, builder_.plan().program.size());
+}
+
+void Instances::Assume(PieceId piece, Place place) {
   LoseValue(piece, Value::kNone);
   records_[piece].state.WrittenAt(place);
+  records_[piece].written_at = place;
 }
 
 void Instances::LoseValue(PieceId piece, Value value) {
@@ -139,6 +148,15 @@ void Instances::StartFromInput(PieceId piece, BufferId input) {
   inputs_[piece] = input;
 }
 
+void Instances::StartFromCarried() {
+  for (PieceId piece{}; piece < records_.NextId(); piece = PieceId{Number(piece) + 1}) {
+    const std::optional<PieceId> source = pieces_[piece].carried;
+    if (!source || pieces_[piece].bytes == 0 || ValueOf(*source) != Value::kSome) continue;
+    LoseValue(piece, Value::kNone);
+    records_[piece].origin = Origin::kCarried;
+  }
+}
+
 void Instances::Retire(PieceId piece) {
   LoseValue(piece, Value::kNone);
   records_[piece].state.allocated.ForEach([&](Place place) { Free(piece, place); });
@@ -162,7 +180,8 @@ absl::StatusOr<std::vector<StateChange>> Instances::EndStage() {
     }
     const PlaceSet valid =
         staged_ ? record.state.valid & PlaceSet(Place::kHost) : record.state.valid;
-    changes.push_back({piece, record.written, valid, valid.size() == 1});
+    changes.push_back({piece, record.written, valid, valid.size() == 1,
+                       std::exchange(record.first_write, kUnwritten)});
     record.changed = record.written = false;
   }
   changed_.clear();
@@ -179,6 +198,20 @@ void Instances::Describe(PlannedJob& job) const {
   for (const Scratch& scratch : scratch_) {
     if (const std::optional<RegionId> region = scratch.region()) job.scratch.push_back(*region);
   }
+}
+
+std::vector<PieceAtStop> Instances::AtStop() const {
+  std::vector<PieceAtStop> pieces;
+  for (PieceId piece{}; piece < records_.NextId(); piece = PieceId{Number(piece) + 1}) {
+    const Record& record = records_[piece];
+    if (!record.replaced || pieces_[piece].bytes == 0) continue;
+    PieceAtStop& found = pieces.emplace_back(piece, pieces_[piece].ref, pieces_.IsStored(piece));
+    found.carried = record.origin == Origin::kCarried;
+    // A copy that nothing reads may have been pruned, so the value is taken where it was made.
+    if (record.origin == Origin::kNone && record.state.HasValue())
+      found.value = BufferAt(piece, record.state.CheapestSource(record.written_at));
+  }
+  return pieces;
 }
 
 uint32_t Instances::Now() const {
@@ -284,6 +317,12 @@ absl::Status Instances::MakeValid(PieceId piece, Place place) {
     case Origin::kInput:
       CopyFrom(inputs_.at(piece), piece, place);
       break;
+    case Origin::kCarried: {
+      WEFT_ASSIGN_OR_RETURN(const BufferId source,
+                            AcquireValue(*pieces_[piece].carried, Place::kHost));
+      CopyFrom(source, piece, place);
+      break;
+    }
     case Origin::kNone:
       CopyFrom(BufferAt(piece, record.state.CheapestSource(place)), piece, place);
       break;

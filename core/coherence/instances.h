@@ -64,10 +64,15 @@ class Instances {
   void Release(BufferId temporary);
 
   void Wrote(PieceId piece, Place place);
+  // The same for the planner, but no step writes it: where paths meet, it counts as valid only
+  // there.
+  void Assume(PieceId piece, Place place);
   // It counts as written, since from here on its instances may hold anything.
   void LoseValue(PieceId piece, Value value);
   void Restart(PieceId piece);
   void StartFromInput(PieceId piece, BufferId input);
+  // For a job that goes on from a stop: each piece that had a value there starts with it.
+  void StartFromCarried();
   // Frees the instances of one of the job's own pieces, which nothing will use again.
   void Retire(PieceId piece);
   // Empties the devices of a staged job.
@@ -76,6 +81,8 @@ class Instances {
   // Leaves each stored piece that has changed valid in an instance of its own, and says how.
   absl::StatusOr<std::vector<StateChange>> EndStage();
   void Describe(PlannedJob& job) const;
+  // What a job that stopped here would have to keep. No piece may have partials.
+  std::vector<PieceAtStop> AtStop() const;
 
  private:
   // Where a value can be had other than from a valid instance.
@@ -85,7 +92,9 @@ class Instances {
     kFill,
     kInitialValue,
     kInput,
+    kCarried,
   };
+  static constexpr uint32_t kUnwritten = UINT32_MAX;
   struct Record {
     PieceState state;
     Origin origin = Origin::kNone;
@@ -95,6 +104,8 @@ class Instances {
     bool replaced = false;           // Its value at entry is gone.
     mutable bool consulted = false;  // ValueOf was asked before that.
     uint32_t last_use = 0;
+    uint32_t first_write = kUnwritten;  // The instruction, in this stage.
+    Place written_at = Place::kHost;
   };
   // The pieces in a staged device's scratch memory that may be evicted, by their next use.
   struct Cache {

@@ -112,6 +112,7 @@ class PlanDescriber {
             [](const in::NextPass& jump) { return absl::StrCat("go back to ", jump.target); },
             [](const in::Fail&) { return "fail, for passing the limit"; },
             [&](const in::Emit& emit) { return "emit " + (emit.value ? NameOf(*emit.value) : ""); },
+            [](const in::Save&) { return "save"; },
             [](const in::Signal& signal) { return "signal " + signal.event; },
             [](const in::Await& await) { return "await " + await.event; },
             [](const in::Commit&) { return "commit"; }},

@@ -39,7 +39,7 @@ std::string KindOf(const Graph& graph, const Task& task) {
           [](const AwaitTask& work) { return "await " + work.event; },
           [](const CopyTask&) { return "copy"; }, [](const FillTask&) { return "fill"; },
           [](const WhileTask&) { return "while"; }, [](const IfTask&) { return "if"; },
-          [](const EmitTask&) { return "emit"; },
+          [](const EmitTask&) { return "emit"; }, [](const SaveTask&) { return "save"; },
           [](const RestartTask&) { return "restart a child graph's data"; },
           [](const JoinTask&) { return "start or end of a child graph"; }},
       task.work);
@@ -110,6 +110,7 @@ class TaskDescriber {
                           },
                           [&](const FillTask& fill) { add(fill.target, true); },
                           [&](const EmitTask& emit) { add(emit.value, false); },
+                          [&](const SaveTask& save) { add(save.value, false); },
                           [&](const WhileTask& loop) { uses_.push_back({loop.flag}); },
                           [&](const IfTask& branch) { uses_.push_back({branch.flag}); },
                           [](const auto&) {}},

@@ -11,7 +11,7 @@ namespace {
 std::string_view KindName(const Task& task) {
   static constexpr auto kNames = std::to_array<std::string_view>(
       {"for_each", "kernel", "capture", "copy", "fill", "call", "graph", "repeat", "while", "if",
-       "emit", "signal", "await", "graph"});
+       "emit", "save", "signal", "await", "graph"});
   static_assert(kNames.size() == std::variant_size_v<decltype(task.work)>);
   return kNames[task.work.index()];
 }
@@ -76,6 +76,7 @@ void ForEachUse(const Task& task, absl::FunctionRef<void(VariableId, Access)> vi
                         [&](const WhileTask& loop) { visit(loop.flag.variable, Access::kRead); },
                         [&](const IfTask& branch) { visit(branch.flag.variable, Access::kRead); },
                         [&](const EmitTask& emit) { visit(emit.value.variable, Access::kRead); },
+                        [&](const SaveTask& save) { visit(save.value.variable, Access::kRead); },
                         [](const auto&) {}},
              task.work);
 }

@@ -148,6 +148,10 @@ struct EmitTask {
   Slice value;  // A whole variable, or a whole tile.
 };
 
+struct SaveTask {
+  Slice value;  // A whole variable, which a run must bind to named data.
+};
+
 struct SignalTask {
   std::string event;
 };
@@ -161,7 +165,7 @@ struct JoinTask {};
 
 struct Task {
   std::variant<ForEachTask, KernelTask, CaptureTask, CopyTask, FillTask, CallTask, RestartTask,
-               RepeatTask, WhileTask, IfTask, EmitTask, SignalTask, AwaitTask, JoinTask>
+               RepeatTask, WhileTask, IfTask, EmitTask, SaveTask, SignalTask, AwaitTask, JoinTask>
       work;
   // Of a for_each, kernel, capture or call. Any task may also have tokens here, after the rest.
   Operands operands;

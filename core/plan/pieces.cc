@@ -41,7 +41,8 @@ std::vector<bool> WrittenArrays(const Graph& graph, const JobShape& shape) {
   std::vector<bool> written;
   for (const JobShape::Binding& binding : shape.bindings) {
     if (binding.array == written.size()) written.push_back(false);
-    if (!binding.initial_value && changed[binding.variable] != 0) written[binding.array] = true;
+    if (!binding.initial_value && !binding.carried && changed[binding.variable] != 0)
+      written[binding.array] = true;
   }
   return written;
 }
@@ -75,7 +76,8 @@ absl::StatusOr<PieceTable> PieceTable::Create(const Graph& graph, const JobShape
     changed = ChangedVariables(graph, shape);
     written = WrittenArrays(graph, shape);
   }
-  for (const auto& [variable, array, initial_value] : shape.bindings) {
+  for (const auto& [variable, array, initial_value, carried] : shape.bindings) {
+    if (carried) continue;
     if (initial_value && written[array]) {
       const Variable& data = graph.variables[variable];
       return MakeError(
@@ -92,6 +94,12 @@ absl::StatusOr<PieceTable> PieceTable::Create(const Graph& graph, const JobShape
     if (table.first_piece_[variable] == kUnassigned) {
       table.first_piece_[variable] = table.AddPieces(variable, {});
     }
+  }
+  for (const JobShape::Binding& binding : shape.bindings) {
+    if (!binding.carried) continue;
+    uint32_t source = arrays[binding.array];
+    table.ForEachPiece(binding.variable,
+                       [&](PieceId piece) { table.pieces_[piece].carried = PieceId{source++}; });
   }
   return table;
 }
@@ -139,6 +147,7 @@ void PieceTable::ForEachUse(const Task& task,
                         },
                         [&](const FillTask& fill) { use_slice(fill.target, true); },
                         [&](const EmitTask& emit) { use_slice(emit.value, false); },
+                        [&](const SaveTask& save) { use_slice(save.value, false); },
                         [&](const WhileTask& loop) { use({Find(loop.flag)}); },
                         [&](const IfTask& branch) { use({Find(branch.flag)}); },
                         [&](const RestartTask& restart) {

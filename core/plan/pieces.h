@@ -42,6 +42,7 @@ class PieceTable {
     PieceRef ref;  // By the first variable that has it.
     uint64_t bytes = 0;
     std::optional<PieceId> initial_value;  // The stored piece that it starts as a copy of.
+    std::optional<PieceId> carried;        // The stored piece that has its value at a stop, if any.
   };
 
   static absl::StatusOr<PieceTable> Create(const Graph& graph, const JobShape& shape);

@@ -29,6 +29,7 @@ bool DoesWork(const Task& task) {
   return !IsControl(task) && !std::holds_alternative<JoinTask>(task.work) &&
          !std::holds_alternative<RestartTask>(task.work) &&
          !std::holds_alternative<EmitTask>(task.work) &&
+         !std::holds_alternative<SaveTask>(task.work) &&
          !std::holds_alternative<SignalTask>(task.work) &&
          !std::holds_alternative<AwaitTask>(task.work);
 }

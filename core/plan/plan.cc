@@ -1,5 +1,7 @@
 #include "core/plan/plan.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -89,6 +91,7 @@ std::string InstructionText(const Plan& plan, const Instruction& instruction) {
           [&](const in::Emit& emit) {
             return absl::StrCat("emit ", emit.value ? BufferText(plan, *emit.value) : "nothing");
           },
+          [](const in::Save&) { return std::string("save"); },
           [](const in::Signal& signal) { return absl::StrCat("signal ", signal.event); },
           [](const in::Await& await) { return absl::StrCat("await ", await.event); },
           [](const in::Commit&) { return std::string("commit"); }},
@@ -96,6 +99,11 @@ std::string InstructionText(const Plan& plan, const Instruction& instruction) {
 }
 
 }  // namespace
+
+const Stop* Plan::StopAt(uint32_t instruction) const {
+  const auto found = std::ranges::lower_bound(stops, instruction, {}, &Stop::instruction);
+  return found != stops.end() && found->instruction == instruction ? &*found : nullptr;
+}
 
 std::string ToText(const Plan& plan) {
   std::string text;

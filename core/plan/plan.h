@@ -213,6 +213,10 @@ struct Emit {
   TaskId task{};
   std::optional<BufferId> value;  // None if it is empty.
 };
+// Waits while weftd copies the stored data that PlannedJob::saves lists at this index.
+struct Save {
+  uint32_t index = 0;
+};
 struct Signal {
   std::string event;
 };
@@ -228,8 +232,8 @@ struct Commit {};
 using Instruction =
     std::variant<instruction::Run, instruction::ResetCounter, instruction::JumpIfCounted,
                  instruction::JumpIfClear, instruction::Jump, instruction::NextPass,
-                 instruction::Fail, instruction::Emit, instruction::Signal, instruction::Await,
-                 instruction::Commit>;
+                 instruction::Fail, instruction::Emit, instruction::Save, instruction::Signal,
+                 instruction::Await, instruction::Commit>;
 
 // Instructions [begin, end), which become one CUDA graph. Every Run is in exactly one segment. The
 // worker itself follows the instructions between segments.
@@ -238,9 +242,32 @@ struct Segment {
   uint32_t end = 0;
   // Without a driver, the segment is one Run. With one, it has whole loops and branches, which that
   // device can follow alone: its steps, flags and emitted values are all there (but for copies from
-  // and to the host), it has no Signal, Await, Commit or kLoopValue of its own loops, its emits are
-  // of at most kMaxDeviceEmitBytes, and no jump leaves it other than to `end`.
+  // and to the host), it has no Save, Signal, Await, Commit or kLoopValue of its own loops, its
+  // emits are of at most kMaxDeviceEmitBytes, and no jump leaves it other than to `end`.
   std::optional<Place> driver;
+};
+
+// A place in the graph where a job can be suspended, and from which another plan can go on.
+struct ResumePoint {
+  TaskId task{};  // The next to run.
+  // How many loops are under way: those around the task, and the task itself if it is a loop that
+  // is between two passes. Their counters complete the job's position.
+  uint32_t loops = 0;
+
+  bool operator==(const ResumePoint&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, const ResumePoint& point) {
+    return H::combine(std::move(hash), point.task, point.loops);
+  }
+};
+
+// An instruction in front of which a job can be suspended.
+struct Stop {
+  uint32_t instruction = 0;
+  ResumePoint point;
+  bool after_pass = false;  // It is the head of a loop, and counts only once a pass has run.
+  // The rest of the job may read a module's variables that it has set, which only the worker has.
+  bool needs_variables = false;
 };
 
 // Every CUDA graph holds memory of the GPU. So of the Runs that no device drives only the first get
@@ -256,8 +283,11 @@ struct Plan {
   IdVector<LabelId, Label> labels;
   std::vector<Instruction> program;
   std::vector<Segment> segments;
+  std::vector<Stop> stops;  // In the order of their instructions.
   bool device_launch = false;
 
+  // Null if there is none at the instruction.
+  const Stop* StopAt(uint32_t instruction) const;
   Place PlaceOf(BufferId buffer) const { return regions[buffers[buffer].region].place; }
 };
 

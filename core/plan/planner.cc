@@ -56,15 +56,17 @@ absl::Status ReturnOutput(Planning& planning, PieceId piece, BufferId output) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<PlannedJob> LowerJob(const PlanRequest& request, const PieceTable& pieces,
-                                    const IdVector<TaskId, Place>& places, bool staged) {
-  Planning planning(request, pieces, places, staged);
+absl::StatusOr<PlannedJob> LowerJob(Planning& planning) {
+  const PlanRequest& request = planning.request;
   Transfers transfers(planning);
   for (const auto& [piece, buffer] : transfers.Next(request.shape.inputs, "input ")) {
     planning.instances.StartFromInput(piece, buffer);
   }
+  const std::optional<ResumePoint>& start = request.shape.start;
+  if (start) planning.instances.StartFromCarried();
   WEFT_RETURN_IF_ERROR(planning.fuser.Decide());
-  WEFT_RETURN_IF_ERROR(LowerTasks(planning, request.graph.body));
+  WEFT_RETURN_IF_ERROR(start ? LowerFrom(planning, request.graph.body, *start)
+                             : LowerTasks(planning, request.graph.body));
   planning.builder.LeaveTasks();
   WEFT_RETURN_IF_ERROR(planning.partials.FoldAll());
   for (const auto& [piece, buffer] : transfers.Next(request.shape.outputs, "output ")) {
@@ -73,6 +75,8 @@ absl::StatusOr<PlannedJob> LowerJob(const PlanRequest& request, const PieceTable
   WEFT_RETURN_IF_ERROR(planning.Commit());
 
   planning.instances.Describe(planning.job);
+  planning.job.device_budgets = request.device_budgets;
+  planning.job.staged = planning.instances.staged();
   planning.job.plan = std::move(planning.builder.plan());
   // A device can't start the host's own work.
   planning.job.plan.device_launch =
@@ -98,13 +102,19 @@ bool Fits(const Plan& plan, const std::vector<uint64_t>& budgets) {
 absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
   WEFT_ASSIGN_OR_RETURN(const PieceTable pieces, PieceTable::Create(request.graph, request.shape));
   const IdVector<TaskId, Place> places = PlaceTasks(request, pieces);
-  WEFT_ASSIGN_OR_RETURN(PlannedJob job, LowerJob(request, pieces, places, /*staged=*/false));
+  const auto lower = [&](bool staged) {
+    Planning planning(request, pieces, places, staged);
+    return LowerJob(planning);
+  };
+  WEFT_ASSIGN_OR_RETURN(PlannedJob job, lower(/*staged=*/false));
   if (!Fits(job.plan, request.device_budgets)) {
-    WEFT_ASSIGN_OR_RETURN(job, LowerJob(request, pieces, places, /*staged=*/true));
+    WEFT_ASSIGN_OR_RETURN(job, lower(/*staged=*/true));
   }
   // A checked job blames single steps, and reads buffers by the names of others that hold them.
   if (request.shape.check) return job;
-  const PassContext context = {request.facts, job.scratch, request.trace ? &job.notes : nullptr};
+  PassContext context = {request.facts, job.scratch, request.trace ? &job.notes : nullptr};
+  // A staged job may have evicted the instance that it wrote, so a stop may read any copy of it.
+  if (job.staged && !job.plan.stops.empty()) context.scratch = {};
   for (const auto part : {&Pass::prepare, &Pass::apply}) {
     for (const Pass& pass : Passes()) {
       if (pass.*part == nullptr ||
@@ -115,6 +125,19 @@ absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
     }
   }
   return job;
+}
+
+absl::StatusOr<std::vector<PieceAtStop>> PiecesAtStop(PlanRequest request, const PlannedJob& job,
+                                                      uint32_t instruction) {
+  request.device_budgets = job.device_budgets;
+  WEFT_ASSIGN_OR_RETURN(const PieceTable pieces, PieceTable::Create(request.graph, request.shape));
+  const IdVector<TaskId, Place> places = PlaceTasks(request, pieces);
+  Planning planning(request, pieces, places, job.staged);
+  planning.stops.LookFor(instruction);
+  LowerJob(planning).IgnoreError();
+  std::optional<std::vector<PieceAtStop>>& found = planning.stops.found();
+  if (!found) return absl::InternalError("the job stopped where its plan has no stop");
+  return *std::move(found);
 }
 
 IdVector<PieceId, EntryState> EntryStates(const IdVector<PieceId, PieceState>& states,

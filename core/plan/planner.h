@@ -13,6 +13,11 @@ namespace weft {
 // job that reads data with no value, or has a task too large for its device.
 absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request);
 
+// Where the values are when `job`, which was planned for `request`, is at one of its stops. It
+// takes about as long as planning did.
+absl::StatusOr<std::vector<PieceAtStop>> PiecesAtStop(PlanRequest request, const PlannedJob& job,
+                                                      uint32_t instruction);
+
 // What PlanJob may know of these states.
 IdVector<PieceId, EntryState> EntryStates(const IdVector<PieceId, PieceState>& states,
                                           bool placement_is_open);

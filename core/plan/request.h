@@ -24,11 +24,14 @@ struct JobShape {
     VariableId variable{};
     uint32_t array = 0;  // Numbered in order of first mention; equal numbers are the same data.
     bool initial_value = false;  // The variable only starts as a copy of it.
+    // The array holds what a suspended job had in the variable, which may be bound as well.
+    bool carried = false;
 
     bool operator==(const Binding&) const = default;
     template <typename H>
     friend H AbslHashValue(H hash, const Binding& binding) {
-      return H::combine(std::move(hash), binding.variable, binding.array, binding.initial_value);
+      return H::combine(std::move(hash), binding.variable, binding.array, binding.initial_value,
+                        binding.carried);
     }
   };
 
@@ -37,12 +40,14 @@ struct JobShape {
   std::vector<VariableId> outputs;
   bool check = false;
   std::vector<std::string> disabled_passes;
+  bool stops_often = false;  // Its straight-line work has stops too, at a small cost.
+  std::optional<ResumePoint> start;
 
   bool operator==(const JobShape&) const = default;
   template <typename H>
   friend H AbslHashValue(H hash, const JobShape& shape) {
     return H::combine(std::move(hash), shape.bindings, shape.inputs, shape.outputs, shape.check,
-                      shape.disabled_passes);
+                      shape.disabled_passes, shape.stops_often, shape.start);
   }
 };
 
@@ -85,6 +90,8 @@ struct StateChange {
   bool written = false;
   PlaceSet valid;
   bool modified = false;
+  // Until this instruction starts, the piece's instances hold what they did when the stage began.
+  uint32_t first_write = 0;
 
   void ApplyTo(PieceState& state) const {
     state.valid = valid;
@@ -106,12 +113,31 @@ struct PassNote {
   std::string text;
 };
 
+// Where a Save instruction finds the value of one stored array.
+struct SavedArray {
+  VariableId variable{};
+  std::vector<std::pair<PieceId, Place>> pieces;  // Those that have bytes.
+};
+
+// A piece that a job may have changed by the time that it stops.
+struct PieceAtStop {
+  PieceId piece{};
+  PieceRef ref;
+  bool stored = false;
+  std::optional<BufferId> value;  // Where its value is, if it has one that the job made.
+  bool carried = false;           // It still has the value that was carried from an earlier stop.
+};
+
 struct PlannedJob {
   Plan plan;
   std::vector<StoredInstance> instances;
   std::vector<RegionId> scratch;     // The job's own memory, at most one region at a place.
   std::optional<RegionId> transfer;  // Its inputs and then its outputs; see TransferOffsets.
   std::vector<std::vector<StateChange>> stages;  // One for each Commit.
+  std::vector<uint32_t> awaiting_stages;         // Those that begin with an Await, ascending.
+  std::vector<std::vector<SavedArray>> saves;    // One for each Save.
+  std::vector<uint64_t> device_budgets;          // As its request had them.
+  bool staged = false;                           // See Instances.
   // The stored pieces for which it matters whether they have a value at entry.
   std::vector<PieceId> consulted;
   std::vector<TracedState> trace;  // Only with PlanRequest::trace,

@@ -52,6 +52,7 @@ class Participants {
                     ? Place::kHost
                     : plan_.PlaceOf(*emit.value));
   }
+  void Add(const instruction::Save& /*save*/) { places_.Add(Place::kHost); }
   void Add(const instruction::Signal& /*signal*/) { places_.Add(Place::kHost); }
   void Add(const instruction::Await& /*await*/) { places_.Add(Place::kHost); }
   void Add(const instruction::Commit& /*commit*/) { places_.Add(Place::kHost); }

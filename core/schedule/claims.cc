@@ -81,9 +81,13 @@ void ClaimHistory::Add(const std::shared_ptr<Claim>& claim, bool exclusive,
   readers_.push_back(claim);
 }
 
-void ClaimHistory::Disturb() {
+void ClaimHistory::Unsettle() {
   if (writer_) writer_->Disturb();
   for (const std::shared_ptr<Claim>& reader : readers_) reader->Disturb();
+}
+
+void ClaimHistory::Disturb() {
+  Unsettle();
   writer_.reset();
   readers_.clear();
 }

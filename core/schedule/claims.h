@@ -57,6 +57,8 @@ class ClaimHistory {
   void Add(const std::shared_ptr<Claim>& claim, bool exclusive, IsUnfinished unfinished);
   // The array has changed while it was idle.
   void Disturb();
+  // The next run of each claim has to look at the array again, which may be in use.
+  void Unsettle();
 
  private:
   std::shared_ptr<Claim> writer_;

@@ -24,6 +24,11 @@ class Events {
   bool Has(const std::string& event) const {
     return signals_.contains(event) || waits_.contains(event);
   }
+  // How many of its signals nobody has taken.
+  uint64_t Count(const std::string& event) const {
+    const auto found = signals_.find(event);
+    return found == signals_.end() ? 0 : found->second;
+  }
   // About what the signals that nobody has taken need.
   uint64_t signal_bytes() const { return name_bytes_ + signals_.size() * kBytesOfAnEvent; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/strip.h"
 #include "server/api/errors.h"
 #include "server/api/response_limits.h"
 #include "server/check/names.h"
@@ -12,7 +13,14 @@ namespace {
 
 constexpr int kMaxInspectedPieces = 16384;
 
-v1::DataInfo Summary(const DataEntry& entry, const DataStatus& status) {
+// NAME, if this is NAME@saved.
+std::optional<std::string> ViewedName(std::string_view name) {
+  return absl::ConsumeSuffix(&name, kSavedSuffix) ? std::optional<std::string>(name) : std::nullopt;
+}
+
+}  // namespace
+
+v1::DataInfo DataCatalog::Summary(const DataEntry& entry, const DataStatus& status) const {
   v1::DataInfo info;
   info.set_id(entry.id);
   info.set_name(entry.name);
@@ -21,15 +29,42 @@ v1::DataInfo Summary(const DataEntry& entry, const DataStatus& status) {
   info.set_bytes(entry.layout.bytes());
   info.set_has_value(std::ranges::all_of(status.pieces, &PieceState::HasValue));
   info.set_frozen(status.frozen);
-  info.set_saved(entry.saved);
+  if (saved_ != nullptr) saved_->Describe(entry, info);
   if (!status.failure.ok()) FromStatus(status.failure, *info.mutable_failure());
   info.set_piece_count(status.pieces.size());
   return info;
 }
 
-}  // namespace
-
 std::string DataEntry::Label() const { return name.empty() ? absl::StrCat("#", id) : name; }
+
+absl::Status NeedsStateDirectory(const std::string& data) {
+  return MakeError(absl::StatusCode::kFailedPrecondition, {.data = data},
+                   "this daemon keeps nothing on disk", "start it with --state-dir");
+}
+
+absl::Status CheckSaveable(const DataEntry& entry, bool has_disk) {
+  if (!has_disk) return NeedsStateDirectory(entry.name);
+  if (entry.is_view) {
+    return MakeError(
+        absl::StatusCode::kFailedPrecondition, {.data = entry.name},
+        absl::StrCat(check::Quote(entry.name), " is a saved value, and can only be read"),
+        "give the name without @saved");
+  }
+  if (!entry.name.empty()) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kFailedPrecondition, {},
+                   absl::StrCat("data ", entry.Label(), " is a session's"),
+                   "only named data can be saved");
+}
+
+absl::Status DataCatalog::CheckNewName(const std::string& name) const {
+  WEFT_RETURN_IF_ERROR(check::CheckName("data", name));
+  const std::optional<std::string> viewed = ViewedName(name);
+  if (!viewed) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kInvalidArgument, {.data = name},
+                   absl::StrCat(check::Quote(name), " stands for the saved value of ",
+                                check::Quote(*viewed), ", and can only be read"),
+                   "choose another name");
+}
 
 absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request) const {
   if (request.name().empty() == (request.session_id() == 0)) {
@@ -37,7 +72,7 @@ absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request)
                      "new data needs either a name or a session",
                      "named data stays until it is freed; a session's goes with the session");
   }
-  if (!request.name().empty()) WEFT_RETURN_IF_ERROR(check::CheckName("data", request.name()));
+  if (!request.name().empty()) WEFT_RETURN_IF_ERROR(CheckNewName(request.name()));
   WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(SessionId{request.session_id()}));
   if (!ids_.contains(request.name())) WEFT_RETURN_IF_ERROR(allowance_.CheckNewHandle());
   absl::StatusOr<Layout> layout = check::ToLayout(request.layout());
@@ -51,32 +86,63 @@ absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request)
 absl::StatusOr<DataCatalog::Entry> DataCatalog::Declare(const v1::DeclareDataRequest& request,
                                                         bool replace) {
   WEFT_ASSIGN_OR_RETURN(Layout layout, Check(request));
-  if (const auto old = ids_.find(request.name()); old != ids_.end()) {
-    if (!replace) {
-      return MakeError(absl::StatusCode::kAlreadyExists, {.data = request.name()},
-                       absl::StrCat("there is already data named ", check::Quote(request.name())),
-                       "free it first, or replace it with an upload");
-    }
-    Remove(old->second, [](const absl::Status&) {});
+  if (!replace && ids_.contains(request.name())) {
+    return MakeError(absl::StatusCode::kAlreadyExists, {.data = request.name()},
+                     absl::StrCat("there is already data named ", check::Quote(request.name())),
+                     "free it first, or replace it with an upload");
   }
-  Entry entry = Insert({.id = ++last_id_,
-                        .name = request.name(),
-                        .session = SessionId{request.session_id()},
-                        .layout = std::move(layout)});
-  if (on_named_ && !entry->name.empty()) on_named_(*entry);
-  return entry;
+  DataEntry fields = {.id = NewId(),
+                      .name = request.name(),
+                      .session = SessionId{request.session_id()},
+                      .layout = std::move(layout)};
+  fields.data = engine_.Declare(fields.Label(), fields.layout);
+  if (saved_ != nullptr) saved_->NoteReplaced(fields.name, [] {});
+  return Insert(std::move(fields));
 }
 
-DataCatalog::Entry DataCatalog::Restore(uint64_t id, std::string name, Layout layout) {
-  return Insert(
-      {.id = id == 0 ? ++last_id_ : id, .name = std::move(name), .layout = std::move(layout)});
+absl::Status DataCatalog::CheckNaming(const DataEntry& entry, const std::string& name) const {
+  if (entry.removed)
+    return MakeError(absl::StatusCode::kNotFound, {},
+                     absl::StrCat("data ", entry.Label(), " has been freed"));
+  if (!entry.name.empty()) {
+    return MakeError(absl::StatusCode::kFailedPrecondition, {.data = entry.name},
+                     absl::StrCat("data ", check::Quote(entry.name), " has a name already"),
+                     "copy it to a session's data, and name that");
+  }
+  return CheckNewName(name);
+}
+
+void DataCatalog::Name(uint64_t id, const std::string& name, EventLoop::Work done) {
+  const std::shared_ptr<DataEntry> entry = entries_.at(id);
+  entry->name = name;
+  entry->session = SessionId::kNone;
+  ++removals_;
+  TakeName(*entry);
+  saved_ != nullptr ? saved_->NoteReplaced(name, std::move(done)) : std::move(done)();
+}
+
+DataCatalog::Entry DataCatalog::Insert(DataEntry fields, const Snapshot& contents) {
+  fields.data = engine_.Declare(fields.Label(), fields.layout, contents);
+  return Insert(std::move(fields));
+}
+
+DataCatalog::Entry DataCatalog::Hide(DataEntry fields, const Snapshot& contents) {
+  fields.data = engine_.Declare(fields.Label(), fields.layout, contents);
+  fields.removed = true;
+  return std::make_shared<DataEntry>(std::move(fields));
 }
 
 DataCatalog::Entry DataCatalog::Insert(DataEntry fields) {
-  auto entry = std::make_shared<DataEntry>(std::move(fields));
-  entry->data = engine_.Declare(entry->Label(), entry->layout);
-  if (!entry->name.empty()) ids_[entry->name] = entry->id;
+  const auto entry = std::make_shared<DataEntry>(std::move(fields));
+  if (!entry->name.empty()) TakeName(*entry);
+  views_ += entry->is_view ? 1 : 0;
   return entries_[entry->id] = entry;
+}
+
+void DataCatalog::TakeName(DataEntry& entry) {
+  if (const auto old = ids_.find(entry.name); old != ids_.end())
+    Remove(old->second, [](const absl::Status&) {});
+  ids_[entry.name] = entry.id;
 }
 
 absl::StatusOr<DataCatalog::Entry> DataCatalog::Find(const v1::DataHandle& handle) const {
@@ -90,6 +156,12 @@ absl::StatusOr<DataCatalog::Entry> DataCatalog::Find(const v1::DataHandle& handl
   if (!handle.has_name()) return absl::InvalidArgumentError("give the data's id or its name");
   if (const auto found = ids_.find(handle.name()); found != ids_.end()) {
     return entries_.at(found->second);
+  }
+  if (const std::optional<std::string> viewed = ViewedName(handle.name())) {
+    if (Entry view = saved_ != nullptr ? saved_->FindView(*viewed) : nullptr) return view;
+    return MakeError(absl::StatusCode::kNotFound, {.data = handle.name()},
+                     absl::StrCat(check::Quote(*viewed), " has no saved value"),
+                     saved_ != nullptr ? "save it first" : "start the daemon with --state-dir");
   }
   return MakeError(absl::StatusCode::kNotFound, {.data = handle.name()},
                    absl::StrCat("there is no data named ", check::Quote(handle.name())),
@@ -106,13 +178,9 @@ DataCatalog::Entry DataCatalog::FindName(const std::string& name) const {
 std::vector<DataCatalog::Entry> DataCatalog::Named() const {
   std::vector<Entry> named;
   for (const auto& [id, entry] : entries_) {
-    if (!entry->name.empty()) named.push_back(entry);
+    if (entry->IsNamed()) named.push_back(entry);
   }
   return named;
-}
-
-void DataCatalog::SetSaved(uint64_t id, bool saved) {
-  if (const auto found = entries_.find(id); found != entries_.end()) found->second->saved = saved;
 }
 
 absl::StatusOr<std::shared_ptr<void>> DataCatalog::BeginOperation() const {
@@ -125,6 +193,7 @@ void DataCatalog::Remove(uint64_t id, Engine::Done<absl::Status> done) {
   const std::shared_ptr<DataEntry> entry = std::move(entries_.extract(id).mapped());
   ids_.erase(entry->name);
   ++removals_;
+  views_ -= entry->is_view ? 1 : 0;
   entry->removed = true;
   engine_.Free(entry->data, std::move(done));
 }
@@ -161,13 +230,27 @@ v1::DataInfo DataCatalog::Inspect(const DataEntry& entry, uint64_t first_piece) 
   return info;
 }
 
+bool DataCatalog::NeedsItsSavedValue(const std::string& name) const {
+  const Entry entry = FindName(name);
+  return entry == nullptr || !engine_.Inspect(*entry->data).failure.ok();
+}
+
+// A saved value is listed only while it is all that its name has.
 v1::ListDataResponse DataCatalog::List(uint64_t after_id) const {
+  if (after_id == 0 && saved_ != nullptr) {
+    for (const std::string& name : saved_->NamesWithSavedValues()) {
+      if (NeedsItsSavedValue(name) && !ids_.contains(absl::StrCat(name, kSavedSuffix)))
+        saved_->FindView(name);
+    }
+  }
   v1::ListDataResponse response;
   size_t bytes = 0;
   auto next = entries_.upper_bound(after_id);
   for (; next != entries_.end() && response.data_size() < kMaxListed && bytes < kFullResponseBytes;
        ++next) {
-    bytes += (*response.add_data() = Describe(*next->second)).ByteSizeLong();
+    const DataEntry& entry = *next->second;
+    if (entry.is_view && !NeedsItsSavedValue(ViewedName(entry.name).value_or(""))) continue;
+    bytes += (*response.add_data() = Describe(entry)).ByteSizeLong();
   }
   response.set_more(next != entries_.end());
   return response;

@@ -1,4 +1,5 @@
-// Declaring, uploading, downloading, inspecting, saving, freezing and freeing data.
+// Declaring, uploading, downloading, inspecting, saving, restoring, naming, freezing and freeing
+// data.
 
 #include <limits>
 #include <optional>
@@ -8,6 +9,7 @@
 #include "server/api/shared_memory.h"
 #include "server/check/names.h"
 #include "server/check/values.h"
+#include "server/tenant/memory.h"
 
 namespace weft::api {
 namespace {
@@ -17,12 +19,29 @@ struct Target {
   std::shared_ptr<void> operation;  // DataCatalog::BeginOperation's.
 };
 
+// The bytes as they lie, without the layout's tiles.
+HostArray ArrayIn(const SharedBytes& bytes, const Layout& layout) {
+  return {{.type = layout.type, .shape = layout.shape},
+          {std::make_shared<Allocation>(bytes.memory, bytes.offset)}};
+}
+
 // Responds with the data's info, once the engine has done something to it.
 Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
                                         std::shared_ptr<Responder<v1::DataInfo>> call) {
   return [&tenant, target = std::move(target), call = std::move(call)](const absl::Status& status) {
     if (!status.ok()) return call->Finish(status);
     call->Respond(tenant.data().Describe(*target.entry));
+  };
+}
+
+// Likewise for a call that may make the data.
+Engine::Done<absl::StatusOr<DataCatalog::Entry>> ThenDescribe(
+    Tenant& tenant, std::shared_ptr<void> operation,
+    std::shared_ptr<Responder<v1::DataInfo>> call) {
+  return [&tenant, operation = std::move(operation),
+          call = std::move(call)](const absl::StatusOr<DataCatalog::Entry>& entry) {
+    if (!entry.ok()) return call->Finish(entry.status());
+    call->Respond(tenant.data().Describe(**entry));
   };
 }
 
@@ -113,20 +132,52 @@ class Upload final : public Handler {
     }
     DataCatalog& data = tenant_.data();
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, data.BeginOperation());
-    WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry,
-                          first_.has_create() ? data.Declare(first_.create(), /*replace=*/true)
-                                              : data.Find(first_.data()));
-    if (entry->layout != *layout_) {
+    DataCatalog::Entry entry;
+    if (first_.has_create()) {
+      WEFT_RETURN_IF_ERROR(data.Check(first_.create()).status());
+    } else {
+      WEFT_ASSIGN_OR_RETURN(entry, data.Find(first_.data()));
+    }
+    if (entry && entry->layout != *layout_) {
       return Refuse(absl::StrCat("found its target replaced by ", entry->layout.Name()),
                     "nothing was changed; upload it again");
     }
     committed_ = true;
-    auto done = ThenDescribe(tenant_, {entry, std::move(operation)}, call_);
+    SavedData* const saved = tenant_.saved();
+    if (saved != nullptr && (entry ? entry->IsNamed() : !Name().empty())) {
+      saved->Upload(entry, entry ? entry->name : Name(), *layout_,
+                    first_.has_shared() ? ArrayIn(shared, *layout_) : std::move(value_),
+                    /*keep=*/!first_.has_shared(),
+                    ThenDescribe(tenant_, std::move(operation), call_));
+      return absl::OkStatus();
+    }
+    // Data that it replaces has to stay if there is no room for this.
+    if (!entry && first_.has_shared() && data.FindName(Name()))
+      return Replace(shared, std::move(operation));
+    if (!entry) {
+      WEFT_ASSIGN_OR_RETURN(entry, data.Declare(first_.create(), /*replace=*/true));
+    }
+    auto done = ThenDescribe(tenant_, Target{entry, std::move(operation)}, call_);
     if (first_.has_shared()) {
       tenant_.engine().UploadFrom(entry->data, std::move(shared), std::move(done));
     } else {
       tenant_.engine().Upload(entry->data, std::move(value_), std::move(done));
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status Replace(const SharedBytes& shared, std::shared_ptr<void> operation) {
+    DataRef fresh = tenant_.engine().Declare(Name(), *layout_);
+    tenant_.engine().UploadFrom(
+        fresh, shared,
+        [&data = tenant_.data(),
+         fields = DataEntry{.name = Name(), .layout = *layout_, .data = fresh},
+         done = ThenDescribe(tenant_, std::move(operation), call_)](
+            const absl::Status& status) mutable {
+          if (!status.ok()) return std::move(done)(status);
+          fields.id = data.NewId();
+          std::move(done)(data.Insert(std::move(fields)));
+        });
     return absl::OkStatus();
   }
 
@@ -212,6 +263,45 @@ absl::StatusOr<HandlerPtr> StartDownload(Tenant& tenant,
   return download;
 }
 
+absl::Status StartRestore(Tenant& tenant,
+                          const CallPtr<v1::RestoreDataRequest, v1::DataInfo>& call) {
+  const v1::DataHandle handle = call->Read()->data();
+  if (tenant.saved() == nullptr) return NeedsStateDirectory(handle.name());
+  DataCatalog& data = tenant.data();
+  // The name may have nothing left but its saved value.
+  v1::DataHandle view;
+  view.set_name(absl::StrCat(handle.name(), kSavedSuffix));
+  std::string name = handle.name();
+  if (const absl::StatusOr<DataCatalog::Entry> entry = data.Find(handle); entry.ok()) {
+    WEFT_RETURN_IF_ERROR(CheckSaveable(**entry, /*has_disk=*/true));
+    name = (*entry)->name;
+  } else if (!data.Find(view).ok()) {
+    return entry.status();
+  }
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, data.BeginOperation());
+  tenant.saved()->Restore(name, ThenDescribe(tenant, std::move(operation), call));
+  return absl::OkStatus();
+}
+
+absl::Status StartNaming(Tenant& tenant, const CallPtr<v1::NameDataRequest, v1::DataInfo>& call) {
+  const v1::NameDataRequest request = *call->Read();
+  Target target;
+  WEFT_ASSIGN_OR_RETURN(target.entry, tenant.data().Find(request.data()));
+  WEFT_RETURN_IF_ERROR(tenant.data().CheckNaming(*target.entry, request.name()));
+  WEFT_ASSIGN_OR_RETURN(target.operation, tenant.data().BeginOperation());
+  tenant.engine().Relabel(target.entry->data, request.name(),
+                          [&data = tenant.data(), entry = target.entry, name = request.name(),
+                           done = ThenDescribe(tenant, target, call)](absl::Status status) mutable {
+                            // Much may have happened while it waited for the jobs before it.
+                            status.Update(data.CheckNaming(*entry, name));
+                            if (!status.ok()) return std::move(done)(status);
+                            data.Name(entry->id, name, [done = std::move(done)]() mutable {
+                              std::move(done)(absl::OkStatus());
+                            });
+                          });
+  return absl::OkStatus();
+}
+
 // The data that the call's request names. Without any, it fails the call and returns null.
 template <typename Request, typename Response>
 DataCatalog::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
@@ -259,9 +349,24 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::DownloadRequest, v1::ValueChunk> ca
 }
 
 HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SaveDataRequest, v1::DataInfo> call) {
-  if (const std::optional<Target> target = NamedTarget(tenant, *call)) {
-    tenant.saved().Save(target->entry, ThenDescribe(tenant, *target, std::move(call)));
+  const std::optional<Target> target = NamedTarget(tenant, *call);
+  if (!target) return nullptr;
+  const DataEntry& entry = *target->entry;
+  if (const absl::Status status = CheckSaveable(entry, tenant.saved() != nullptr); !status.ok()) {
+    call->Finish(status);
+    return nullptr;
   }
+  tenant.saved()->Save(target->entry, ThenDescribe(tenant, *target, std::move(call)));
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RestoreDataRequest, v1::DataInfo> call) {
+  if (const absl::Status status = StartRestore(tenant, call); !status.ok()) call->Finish(status);
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::NameDataRequest, v1::DataInfo> call) {
+  if (const absl::Status status = StartNaming(tenant, call); !status.ok()) call->Finish(status);
   return nullptr;
 }
 
@@ -272,8 +377,8 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreezeDataRequest, v1::DataInfo> ca
       target->entry->data,
       [&tenant, entry = target->entry,
        done = ThenDescribe(tenant, *target, std::move(call))](const absl::Status& status) mutable {
-        if (!status.ok()) return std::move(done)(status);
-        tenant.saved().NoteFrozen(*entry, std::move(done));
+        if (!status.ok() || tenant.saved() == nullptr) return std::move(done)(status);
+        tenant.saved()->NoteFrozen(*entry, std::move(done));
       });
   return nullptr;
 }
@@ -281,16 +386,24 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreezeDataRequest, v1::DataInfo> ca
 HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse> call) {
   const DataCatalog::Entry entry = NamedData(tenant, *call);
   if (!entry) return nullptr;
+  SavedData* const saved = entry->name.empty() ? nullptr : tenant.saved();
+  if (saved == nullptr) {
+    tenant.data().Remove(entry->id, [call = std::move(call)](const absl::Status& status) {
+      status.ok() ? call->Respond(v1::FreeDataResponse()) : call->Finish(status);
+    });
+    return nullptr;
+  }
   // It leaves memory and the disk, in either order.
-  const auto gone = [call = std::move(call),
+  const auto gone = [saved, call = std::move(call),
                      first = std::make_shared<std::optional<absl::Status>>()](absl::Status status) {
     if (!first->has_value()) return static_cast<void>(*first = std::move(status));
     status.Update(**first);
-    if (status.ok()) call->Write({});
-    call->Finish(status);
+    if (!status.ok()) return call->Finish(status);
+    saved->AfterRemovals([call] { call->Respond(v1::FreeDataResponse()); });
   };
+  const bool failed = !tenant.engine().Inspect(*entry->data).failure.ok();
   tenant.data().Remove(entry->id, gone);
-  tenant.saved().Forget(entry->name, gone);
+  saved->Forget(entry, failed, gone);
   return nullptr;
 }
 

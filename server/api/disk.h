@@ -24,6 +24,9 @@ class Disk {
   absl::StatusOr<store::TenantStore::Contents> Recover();
   const absl::Status& fault() const { return store_.status(); }
 
+  // The directory of its arrays. There must be no fault.
+  const std::filesystem::path& files() const { return (*store_)->files(); }
+
   // One at a time, in order.
   void Do(Work work, Done done = nullptr);
   // The same, and waits: for when the tenant starts and ends.

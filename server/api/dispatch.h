@@ -67,8 +67,9 @@ template <typename Request, typename Response>
 HandlerPtr Dispatch(Caller& caller, const CallPtr<Request, Response>& call) {
   Tenant& tenant = *caller.tenant;
   absl::Status allowed = caller.gate->Recheck(caller);
-  // Stopping a job must always be possible.
-  if (allowed.ok() && !std::is_same_v<Request, v1::CancelJobRequest>) {
+  // Stopping a job and ending a loan must always be possible.
+  if (allowed.ok() && !std::is_same_v<Request, v1::CancelJobRequest> &&
+      !std::is_same_v<Request, v1::EndLoanRequest>) {
     allowed = tenant.allowance().TakeRequest();
   }
   HandlerPtr handler;

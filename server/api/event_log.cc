@@ -39,17 +39,26 @@ void FromOutcome(uint64_t job, const Outcome& outcome, v1::JobInfo& info) {
   info.set_finished(absl::ToDoubleSeconds(outcome.finished - absl::UnixEpoch()));
   info.set_state(static_cast<v1::JobState>(outcome.state));
   if (!outcome.error.ok()) FromStatus(outcome.error, *info.mutable_error());
-  v1::JobStats& stats = *info.mutable_stats();
-  stats.set_tasks(outcome.stats.tasks);
-  stats.set_launches(outcome.stats.launches);
-  stats.set_bytes_copied(outcome.stats.bytes_copied);
-  stats.set_segments(outcome.stats.segments);
-  stats.set_plans_built(outcome.stats.plans_built);
-  stats.set_graphs_built(outcome.stats.graphs_built);
-  stats.set_nodes_updated(outcome.stats.nodes_updated);
-  stats.set_updates_refused(outcome.stats.updates_refused);
-  stats.set_kernels_compiled(outcome.kernels_compiled);
-  stats.set_pauses(outcome.stats.pauses);
+  FromStats(outcome.stats, *info.mutable_stats());
+  info.mutable_stats()->set_kernels_compiled(outcome.kernels_compiled);
+}
+
+void FromStats(const JobStats& stats, v1::JobStats& message) {
+  message.set_tasks(stats.tasks);
+  message.set_launches(stats.launches);
+  message.set_bytes_copied(stats.bytes_copied);
+  message.set_segments(stats.segments);
+  message.set_plans_built(stats.plans_built);
+  message.set_graphs_built(stats.graphs_built);
+  message.set_nodes_updated(stats.nodes_updated);
+  message.set_updates_refused(stats.updates_refused);
+  message.set_pauses(stats.pauses);
+}
+
+JobStats ToStats(const v1::JobStats& message) {
+  return {message.tasks(),         message.launches(),        message.bytes_copied(),
+          message.segments(),      message.plans_built(),     message.graphs_built(),
+          message.nodes_updated(), message.updates_refused(), message.pauses()};
 }
 
 void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk) {
@@ -110,6 +119,7 @@ v1::JobEvents EventLog::Pack(Cursor& cursor, uint64_t until) const {
                    },
                    [&](const Event::Printed& printed) { message.set_printed(printed.text); },
                    [&](const Event::Traced& traced) { *message.mutable_trace() = traced.trace; },
+                   [&](const Event::Stored& stored) { message = stored.message; },
                    [&](const Event::Finished& finished) {
                      FromOutcome(Number(event.job), finished.outcome, *message.mutable_finished());
                    }},

@@ -28,6 +28,9 @@ struct Outcome {
 void FromSubmission(uint64_t job, const Outcome& outcome, v1::JobInfo& info);
 void FromOutcome(uint64_t job, const Outcome& outcome, v1::JobInfo& info);
 
+void FromStats(const JobStats& stats, v1::JobStats& message);
+JobStats ToStats(const v1::JobStats& message);
+
 // The chunk of `value` from `offset` on, without its name.
 void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk);
 
@@ -48,6 +51,10 @@ struct Event {
   struct Traced {
     v1::Trace trace;
   };
+  // One message of a job that an earlier daemon suspended.
+  struct Stored {
+    v1::JobEvent message;
+  };
   struct Finished {
     Outcome outcome;
     uint64_t run_bytes = 0;  // ResolvedRun::bytes
@@ -55,7 +62,7 @@ struct Event {
 
   JobId job{};
   uint64_t tag = 0;
-  std::variant<Accepted, Emit, Output, Printed, Traced, Finished> what;
+  std::variant<Accepted, Emit, Output, Printed, Traced, Stored, Finished> what;
   uint64_t sequence = 0;  // Of its first message, in a kept job's log.
 
   // A value takes one for each chunk.
@@ -76,6 +83,7 @@ class EventLog {
 
   void Push(Event&& event) { events_.push_back(std::move(event)); }
   void Pop();
+  Event& back() { return events_.back(); }
 
   // One response's worth from `cursor`, which it moves on, of the events before `until`.
   v1::JobEvents Pack(Cursor& cursor, uint64_t until) const;

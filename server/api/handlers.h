@@ -31,6 +31,8 @@ HandlerPtr Serve(Tenant&, CallPtr<v1::DownloadRequest, v1::ValueChunk>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::FreezeDataRequest, v1::DataInfo>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::SaveDataRequest, v1::DataInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::RestoreDataRequest, v1::DataInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::NameDataRequest, v1::DataInfo>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::AddModuleRequest, v1::ModuleInfo>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>);
@@ -40,6 +42,8 @@ HandlerPtr Serve(Tenant&, CallPtr<v1::RunRequest, v1::JobEvents>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::SubmitRequest, v1::JobEvents>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::WatchJobRequest, v1::JobEvents>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::SuspendJobRequest, v1::JobInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::ResumeJobRequest, v1::JobInfo>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::AwaitRequest, v1::AwaitResponse>);
 
 }  // namespace weft::api

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "server/api/call.h"
 #include "server/api/event_log.h"
 #include "server/api/runnable_graph.h"
+#include "server/api/saved_data.h"
 
 namespace weft::api {
 
@@ -48,6 +50,18 @@ struct JobLog {
   void SettleEmits(Engine& engine, JobId job);
 };
 
+struct Suspension {
+  bool requested = false;  // By SuspendJob, so that only ResumeJob lets it go on.
+  bool parked = false;     // Because the daemon is stopping.
+  bool still = false;      // The engine has done it.
+  bool storing = false;
+  std::vector<std::shared_ptr<Responder<v1::JobInfo>>> suspenders;
+  std::vector<std::shared_ptr<Responder<v1::JobInfo>>> resumers;  // They wait while it is storing.
+  std::map<DataRef, DataCatalog::Entry>
+      carried;                                // The ids that the job's own arrays are stored by.
+  std::vector<std::shared_ptr<void>> drafts;  // SavedData::HoldDraft's.
+};
+
 struct Job {
   JobId id{};
   uint64_t tag = 0;
@@ -59,11 +73,13 @@ struct Job {
   Outcome outcome;
   bool finished = false;    // As clients see it.
   bool started = false;     // For a job on disk: it is marked so there.
-  bool parked = false;      // Taken from the engine unstarted, as the daemon is stopping.
   uint64_t disk_bytes = 0;  // About what it takes on disk, which the quota counts.
   JobOwner* owner = nullptr;
   std::unique_ptr<JobLog> log;
   std::vector<std::shared_ptr<Responder<v1::JobInfo>>> cancellers;
+  std::unique_ptr<Suspension> suspension;  // Once it has been asked to suspend.
+  // What it has changed of named data, from when it succeeds until that is on disk.
+  SavedData::BatchPtr changes;
 };
 
 }  // namespace weft::api

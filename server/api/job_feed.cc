@@ -10,6 +10,9 @@ constexpr uint64_t kEmitQuota = 64 << 20;
 
 // What an event counts towards kEmitQuota.
 uint64_t EmitWeight(const Event& event) {
+  if (const auto* stored = std::get_if<Event::Stored>(&event.what);
+      stored && stored->message.has_emit())
+    return sizeof event + stored->message.emit().data().size();
   const auto* emit = std::get_if<Event::Emit>(&event.what);
   return emit == nullptr ? 0 : sizeof event + emit->bytes.size();
 }

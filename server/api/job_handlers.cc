@@ -1,4 +1,5 @@
-// Starting jobs and streaming their events; getting, listing, watching and cancelling them.
+// Starting jobs and streaming their events; getting, listing, watching, suspending and cancelling
+// them.
 
 #include <chrono>
 #include <list>
@@ -288,6 +289,18 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> cal
 HandlerPtr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Cancel(id, std::move(call));
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {
+  const uint64_t id = call->Read()->id();
+  tenant.jobs().Suspend(id, std::move(call));
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::ResumeJobRequest, v1::JobInfo> call) {
+  const uint64_t id = call->Read()->id();
+  tenant.jobs().Resume(id, std::move(call));
   return nullptr;
 }
 

@@ -1,11 +1,11 @@
-// The part of JobTable that carries jobs from one daemon to the next.
+// The part of JobTable that takes up the jobs of an earlier daemon.
 
 #include <algorithm>
 
 #include "absl/time/clock.h"
 #include "server/api/graph_catalog.h"
+#include "server/api/job_records.h"
 #include "server/api/job_table.h"
-#include "server/log/log.h"
 #include "state.pb.h"
 
 namespace weft::api {
@@ -18,119 +18,77 @@ using store::TenantStore;
 // after any that a watcher has.
 constexpr uint64_t kInterruptedSequence = uint64_t{1} << 52;
 
-std::vector<uint64_t> DataIds(const ResolvedRun& run) {
-  std::vector<uint64_t> ids;
-  for (const DataCatalog::Entry& entry : run.data) ids.push_back(entry->id);
-  std::ranges::sort(ids);
-  return ids;
+absl::Status Damaged() { return absl::DataLossError("its record is damaged"); }
+
+absl::Time SubmissionTime(const v1::JobInfo& info) {
+  return absl::UnixEpoch() + absl::Seconds(info.submitted());
 }
 
-absl::Status Interruption() {
-  return MakeError(absl::StatusCode::kAborted, {}, "the daemon ended before the job finished",
-                   "check the data that it changes, and submit it again");
+// Sets the position and the carried arrays, which it also lists in `suspension`.
+absl::Status ReadProgress(const state::Progress& message, const Graph& graph,
+                          const SavedData& saved, JobProgress& progress, Suspension& suspension) {
+  if (!message.has_position()) return absl::OkStatus();
+  const std::optional<TaskId> task = TaskWithStoredNumber(graph, message.position().task());
+  if (!task) return Damaged();
+  progress.counters.assign(message.position().counters().begin(),
+                           message.position().counters().end());
+  progress.point = {*task, static_cast<uint32_t>(progress.counters.size())};
+  progress.run_time = absl::Seconds(message.run_seconds());
+  for (const auto& [number, id] : message.carried()) {
+    const DataCatalog::Entry entry = saved.FindRecovered(id);
+    if (!entry || number >= graph.variables.size() ||
+        entry->layout != graph.variables[VariableId{number}].layout)
+      return Damaged();
+    progress.carried[VariableId{number}] = entry->data;
+    suspension.carried[entry->data] = entry;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-void JobTable::StoreOrder(const std::shared_ptr<Job>& job,
-                          std::shared_ptr<const GraphOrigin> origin, std::string options) {
-  v1::JobInfo info;
-  FromSubmission(Number(job->id), job->outcome, info);
-  disk_->Do(
-      [record = JobRecord{Number(job->id), job->key, job->tag, JobRecord::Stage::kQueued,
-                          info.SerializeAsString()},
-       origin = std::move(origin), options = std::move(options),
-       ids = DataIds(*job->run)](TenantStore& store) mutable {
-        state::Order order;
-        origin->ToMessage(*order.mutable_graph());
-        order.set_options(std::move(options));
-        order.mutable_data_ids()->Assign(ids.begin(), ids.end());
-        std::string bytes;
-        if (!order.SerializeToString(&bytes)) {
-          return absl::InvalidArgumentError("a detached job's graph and inputs are over 2 GiB");
-        }
-        return store.PutJob(record, bytes);
-      },
-      [this, job](const absl::Status& status) {
-        JobLog& log = *job->log;
-        if (status.ok()) {
-          log.visible = 1;
-        } else {
-          log.refusal = status;
-          keys_.erase(job->key);
-          engine_.Cancel(job->id, status);
-        }
-        for (JobFeed* feed : log.feeds) feed->Wake();
-      });
-}
-
-void JobTable::MarkStarted(Job& job, EventLoop::Work go) {
-  job.started = true;
-  disk_->Do([id = Number(job.id)](TenantStore& store) { return store.MarkStarted(id); },
-            [this, job = jobs_.at(Number(job.id)),
-             go = std::move(go)](const absl::Status& status) mutable {
-              // Unmarked, it would run a second time after a crash.
-              if (!status.ok()) return engine_.Cancel(job->id, status);
-              if (job->log->refusal.ok()) std::move(go)();
-            });
-}
-
-Disk::Work JobTable::ResultWriter(const Job& job) const {
-  v1::JobInfo info;
-  FromOutcome(Number(job.id), job.outcome, info);
-  return [id = Number(job.id), info = info.SerializeAsString(),
-          events = job.log->events](TenantStore& store) {
-    EventLog::Cursor cursor{events.begin()};
-    return store.FinishJob(id, info, [&]() -> std::optional<store::EventPage> {
-      const v1::JobEvents page = events.Pack(cursor, events.end());
-      if (page.events().empty()) return std::nullopt;
-      return store::EventPage{page.events().rbegin()->sequence(), page.SerializeAsString()};
-    });
-  };
-}
-
-void JobTable::StoreResult(Job& job) {
-  // Room was made for its outputs, but its emits and prints were unknown.
-  const uint64_t order_bytes = job.disk_bytes;
-  const uint64_t bytes = kRowBytes + job.log->value_bytes();
-  const absl::Status room = bytes > order_bytes
-                                ? allowance_.MakeRoomOnDisk(bytes - order_bytes, "the job's result")
-                                : absl::OkStatus();
-  if (room.ok()) CountOnDisk(job, std::max(bytes, order_bytes));
-  disk_->Do(room.ok() ? ResultWriter(job) : Disk::Work([room](TenantStore&) { return room; }),
-            [=, this, job = jobs_.at(Number(job.id))](const absl::Status& status) {
-              CountOnDisk(*job, status.ok() ? bytes : order_bytes);
-              if (!status.ok() && job->log->refusal.ok()) {
-                Log(LogLevel::kError, "result_not_stored",
-                    {{"tenant", allowance_.policy().name},
-                     {"job", Number(job->id)},
-                     {"why", status.message()}});
-              }
-              Publish(*job);
-            });
-}
-
-absl::StatusOr<JobOrder> JobTable::RebuildOrder(uint64_t id, GraphCatalog& graphs) {
+absl::StatusOr<JobOrder> JobTable::RebuildOrder(const JobRecord& record, GraphCatalog& graphs,
+                                                const state::Progress& progress) {
   absl::StatusOr<std::string> bytes;
-  WEFT_RETURN_IF_ERROR(
-      disk_->DoNow([&](TenantStore& store) { return (bytes = store.OrderOf(id)).status(); }));
+  WEFT_RETURN_IF_ERROR(disk_->DoNow(
+      [&](TenantStore& store) { return (bytes = store.OrderOf(record.id)).status(); }));
   state::Order message;
   v1::RunOptions options;
   if (!message.ParseFromString(*bytes) || !message.has_graph() ||
       !options.ParseFromString(message.options())) {
-    return absl::DataLossError("its record is damaged");
+    return Damaged();
+  }
+  std::optional<std::vector<DataCatalog::Entry>> data;
+  if (!record.progress.empty()) {
+    data.emplace();
+    for (const uint64_t id : progress.data_ids()) data->push_back(saved_->FindRecovered(id));
   }
   WEFT_ASSIGN_OR_RETURN(const GraphCatalog::Built built, graphs.Rebuild(message.graph()));
-  WEFT_ASSIGN_OR_RETURN(JobOrder order, built.graph->Order(std::move(options)));
-  if (!std::ranges::equal(DataIds(*order.run), message.data_ids())) {
+  WEFT_ASSIGN_OR_RETURN(JobOrder order, built.graph->Order(std::move(options), std::move(data)));
+  if (!std::ranges::equal(SortedDataIds(*order.run), message.data_ids())) {
     return absl::DataLossError("data that it uses was replaced after it was submitted");
   }
   return order;
 }
 
-void JobTable::Restore(const std::vector<JobRecord>& records, GraphCatalog& graphs,
+absl::StatusOr<std::vector<v1::JobEvent>> JobTable::StoredEvents(uint64_t id) {
+  std::vector<v1::JobEvent> events;
+  WEFT_RETURN_IF_ERROR(disk_->DoNow([&](TenantStore& store) -> absl::Status {
+    for (uint64_t after = 0;;) {
+      WEFT_ASSIGN_OR_RETURN(const std::optional<store::EventPage> page, store.PageAfter(id, after));
+      if (!page) return absl::OkStatus();
+      v1::JobEvents message;
+      if (!message.ParseFromString(page->events)) return Damaged();
+      std::ranges::move(*message.mutable_events(), std::back_inserter(events));
+      after = page->last_sequence;
+    }
+  }));
+  return events;
+}
+
+bool JobTable::Restore(const TenantStore::Contents& contents, GraphCatalog& graphs,
                        absl::FunctionRef<bool()> stopping) {
-  for (const JobRecord& record : records) {
+  for (const JobRecord& record : contents.jobs) {
     v1::JobInfo info;
     if (!info.ParseFromString(record.info)) info.Clear();
     info.set_id(record.id);
@@ -148,38 +106,73 @@ void JobTable::Restore(const std::vector<JobRecord>& records, GraphCatalog& grap
       Retire(*job);
       continue;
     }
-    absl::StatusOr<JobOrder> order = Interruption();
-    if (record.stage == JobRecord::Stage::kQueued) order = RebuildOrder(record.id, graphs);
-    if (stopping()) return;
-    RestoreUnfinished(record, info, std::move(order));
+    const absl::Status status =
+        record.stage == JobRecord::Stage::kQueued ? TakeUp(record, info, graphs) : Interruption();
+    if (stopping()) return false;
+    if (!status.ok()) EndUnfinished(record, info, status);
   }
+  // A signal that stayed on disk would be given again after a crash.
+  if (contents.signals.empty() ||
+      !disk_->DoNow([](TenantStore& store) { return store.PutSignals({}); }).ok())
+    return true;
+  for (const auto& [event, count] : contents.signals) {
+    for (uint64_t given = 0; given < count; ++given) engine_.Signal(event);
+  }
+  return true;
 }
 
-void JobTable::RestoreUnfinished(const JobRecord& record, const v1::JobInfo& info,
-                                 absl::StatusOr<JobOrder> order) {
-  const absl::Time submitted = absl::UnixEpoch() + absl::Seconds(info.submitted());
-  if (order.ok()) {
-    order->request.id = JobId{record.id};
-    if (std::optional<absl::Duration>& deadline = order->request.deadline) {
-      *deadline -= absl::Now() - submitted;
-      if (*deadline <= absl::ZeroDuration())
-        order = absl::DeadlineExceededError("its deadline passed");
-    }
+absl::Status JobTable::TakeUp(const JobRecord& record, const v1::JobInfo& info,
+                              GraphCatalog& graphs) {
+  state::Progress progress;
+  if (!progress.ParseFromString(record.progress)) return Damaged();
+  WEFT_ASSIGN_OR_RETURN(JobOrder order, RebuildOrder(record, graphs, progress));
+  JobRequest& request = order.request;
+  request.id = JobId{record.id};
+  request.suspended = record.suspended;
+  if (request.deadline) {
+    *request.deadline -= absl::Now() - SubmissionTime(info);
+    if (*request.deadline <= absl::ZeroDuration())
+      return absl::DeadlineExceededError("its deadline passed");
   }
-  if (order.ok()) {
-    const std::shared_ptr<Job> job = Submit(*std::move(order));
-    job->outcome.submitted = submitted;
-    job->log->Publish();
-    return;
+  Suspension suspension{.requested = record.suspended, .still = record.suspended};
+  WEFT_RETURN_IF_ERROR(
+      ReadProgress(progress, order.run->program->graph, *saved_, request.progress, suspension));
+  WEFT_ASSIGN_OR_RETURN(std::vector<v1::JobEvent> events, StoredEvents(record.id));
+  request.progress.stats = ToStats(info.stats());
+  request.progress.half_written = saved_->TakeHalfWritten(record.id);
+  for (const DataCatalog::Entry& entry : order.run->data) {
+    if (entry->removed) suspension.drafts.push_back(saved_->HoldDraft(entry->id));
   }
+  for (const auto& [data, entry] : suspension.carried)
+    suspension.drafts.push_back(saved_->HoldDraft(entry->id));
 
+  const std::shared_ptr<Job> job = Submit(std::move(order));
+  job->outcome.submitted = SubmissionTime(info);
+  if (!record.progress.empty()) {
+    job->suspension = std::make_unique<Suspension>(std::move(suspension));
+    job->log = std::make_unique<JobLog>();
+    for (v1::JobEvent& event : events) {
+      job->log->next_sequence = event.sequence();
+      if (!event.has_emit() && !event.has_accepted())
+        job->log->output_bytes += event.SpaceUsedLong();
+      job->log->Push({job->id, job->tag, Event::Stored{std::move(event)}}, /*numbered=*/true);
+    }
+    job->log->next_sequence = progress.next_sequence();
+    job->log->SettleEmits(engine_, job->id);
+    CountOnDisk(*job, job->disk_bytes + record.event_bytes);
+  }
+  job->log->Publish();
+  return absl::OkStatus();
+}
+
+void JobTable::EndUnfinished(const JobRecord& record, const v1::JobInfo& info, absl::Status error) {
   const bool interrupted = record.stage != JobRecord::Stage::kQueued;
-  absl::Status error = order.status();
+  const bool has_run = interrupted || info.has_stats();
   if (!interrupted) {
     error = WithDetails(
         absl::Status(absl::IsNotFound(error) ? absl::StatusCode::kDataLoss : error.code(),
-                     absl::StrCat("the job was queued when the daemon ended, and can't run now: ",
-                                  error.message())),
+                     absl::StrCat("the job was ", has_run ? "suspended" : "queued",
+                                  " when the daemon ended, and can't run now: ", error.message())),
         DetailsOf(error));
   }
   auto job = std::make_shared<Job>(
@@ -191,53 +184,17 @@ void JobTable::RestoreUnfinished(const JobRecord& record, const v1::JobInfo& inf
                       .error = std::move(error),
                       .name = info.name(),
                       .detached = info.detached(),
-                      .submitted = submitted,
+                      .submitted = SubmissionTime(info),
                       .finished = absl::Now()},
           .log = std::make_unique<JobLog>()});
   job->log->Push({job->id, job->tag, Event::Accepted{}}, /*numbered=*/true);
-  if (interrupted) job->log->next_sequence = kInterruptedSequence;
+  if (has_run) job->log->next_sequence = kInterruptedSequence;
   job->log->Push({job->id, job->tag, Event::Finished{job->outcome}}, /*numbered=*/true);
   // If this fails, the next daemon finds the job as this one did.
-  disk_->DoNow([&](TenantStore& store) { return ResultWriter(*job)(store); }).IgnoreError();
+  disk_->DoNow([&](TenantStore& store) { return ResultRows(*job).rows(store); }).IgnoreError();
   CountOnDisk(*job, kRowBytes);
   Insert(job);
   Publish(*job);
-}
-
-bool JobTable::Park() {
-  if (disk_ == nullptr) return false;
-  std::vector<JobId> parked;
-  for (const auto& [id, job] : unfinished_) {
-    if (job->started || job->parked || !job->cancellers.empty() ||
-        engine_.State(id) != JobState::kQueued || (parked.empty() && !job->kept)) {
-      continue;
-    }
-    job->parked = true;
-    parked.push_back(id);
-  }
-  // The last first, so that none starts because the one before it went.
-  std::ranges::reverse(parked);
-  for (const JobId id : parked)
-    engine_.Cancel(id, absl::UnavailableError("the daemon is stopping"));
-  return !parked.empty();
-}
-
-bool JobTable::AnyMoving() const {
-  bool waiting = false;
-  for (const auto& [id, job] : unfinished_) {
-    const JobState state = engine_.State(id).value_or(JobState::kRunning);
-    if (state == JobState::kRunning || (state == JobState::kQueued && job->started)) return true;
-    waiting |= state == JobState::kWaiting;
-  }
-  return !waiting && !unfinished_.empty();
-}
-
-void JobTable::InterruptAll() {
-  interrupting_ = true;
-  std::vector<JobId> ids;
-  for (const auto& [id, job] : unfinished_) ids.push_back(id);
-  std::ranges::reverse(ids);
-  for (const JobId id : ids) engine_.Cancel(id, Interruption());
 }
 
 }  // namespace weft::api

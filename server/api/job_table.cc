@@ -18,8 +18,14 @@ constexpr uint64_t kMaxKeptHistoryBytes = 1 << 30;
 
 }  // namespace
 
-JobTable::JobTable(Engine& engine, Allowance& allowance, Disk* disk)
-    : engine_(engine), allowance_(allowance), disk_(disk) {}
+JobTable::JobTable(Engine& engine, Allowance& allowance, DataCatalog& data, Disk* disk,
+                   CommitQueue* commits, SavedData* saved)
+    : engine_(engine),
+      allowance_(allowance),
+      data_(data),
+      disk_(disk),
+      commits_(commits),
+      saved_(saved) {}
 
 JobTable::~JobTable() = default;
 
@@ -29,10 +35,13 @@ absl::Status JobTable::CheckNew(const JobOrder& order) {
                      "the daemon is stopping, and takes no new jobs", "submit it when it is back");
   }
   WEFT_RETURN_IF_ERROR(allowance_.CheckNewJob(unfinished_.size()));
-  if (!order.kept() || disk_ == nullptr) return absl::OkStatus();
+  if (disk_ == nullptr || (!order.kept() && !order.run->saves)) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(disk_->fault());
-  return allowance_.MakeRoomOnDisk(kRowBytes + order.KeptBytes(),
-                                   "the detached job's graph, inputs and outputs");
+  if (!order.kept()) return absl::OkStatus();
+  uint64_t bytes = kRowBytes + order.KeptBytes();
+  for (const DataCatalog::Entry& entry : order.run->changed)
+    bytes += entry->IsNamed() ? saved_->RoomToSave(*entry) : 0;
+  return allowance_.MakeRoomOnDisk(bytes, "the detached job's graph, inputs, outputs and changes");
 }
 
 void JobTable::CountOnDisk(Job& job, uint64_t bytes) {
@@ -59,7 +68,16 @@ std::shared_ptr<Job> JobTable::Submit(JobOrder&& order) {
   Observe(job, order);
   if (job.kept && disk_ != nullptr) {
     CountOnDisk(job, kRowBytes + order.KeptBytes());
-    request.before_start = [this, &job](EventLoop::Work go) { MarkStarted(job, std::move(go)); };
+    request.before_start = StartMarker(job);
+    if (!job.run->changed.empty())
+      request.before_end = [this, &job](EventLoop::Work go) { CaptureChanges(job, std::move(go)); };
+  }
+  if (job.kept || disk_ != nullptr) request.on_suspended = [this, &job] { OnSuspended(job); };
+  if (job.run->saves) {
+    request.on_save = [this, &job](std::vector<std::pair<DataRef, Snapshot>> arrays,
+                                   SavedData::Done done) {
+      OnSave(job, std::move(arrays), std::move(done));
+    };
   }
   job.id = engine_.Submit(std::move(request));
   Insert(record);
@@ -126,7 +144,6 @@ void JobTable::Observe(Job& job, JobOrder& order) {
   request.on_trace = [trace](const std::vector<TraceSpan>& spans) { trace->Add(spans); };
   request.on_finished = [this, &job, trace](JobResult result) {
     std::vector<v1::Trace> parts = std::move(*trace).Finish();
-    if (job.parked) parts.clear();
     if (!parts.empty()) traces_.Keep(Number(job.id), parts.front());
     for (v1::Trace& part : parts) {
       if (job.kept) job.log->output_bytes += part.SpaceUsedLong();
@@ -142,11 +159,20 @@ void JobTable::OnEmit(Job& job, TaskId task, std::string bytes) {
   if (job.kept) job.log->SettleEmits(engine_, job.id);
 }
 
+void JobTable::OnSave(const Job& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
+                      SavedData::Done done) {
+  std::vector<std::pair<DataCatalog::Entry, Snapshot>> entries;
+  for (auto& [data, snapshot] : arrays)
+    entries.emplace_back(*std::ranges::find(job.run->data, data, &DataEntry::data),
+                         std::move(snapshot));
+  saved_->Save(std::move(entries), std::move(done));
+}
+
 void JobTable::OnFinished(Job& job, JobResult&& result) {
   const std::shared_ptr<const ResolvedRun> run = std::exchange(job.run, nullptr);
-  if (job.parked) return static_cast<void>(unfinished_.erase(job.id));
-  if (interrupting_ && job.started && absl::IsAborted(result.error)) {
+  if (interrupting_ && job.kept && absl::IsAborted(result.error)) {
     result.state = JobState::kInterrupted;
+    lost_work_ = true;
   }
   job.outcome.state = result.state;
   job.outcome.error = std::move(result.error);
@@ -181,6 +207,8 @@ void JobTable::Publish(Job& job) {
   }
   if (job.log) job.log->Publish();
   for (const auto& call : std::exchange(job.cancellers, {})) call->Respond(Describe(job));
+  if (job.suspension) AnswerSuspenders(job, absl::OkStatus());
+  job.suspension = nullptr;
   unfinished_.erase(job.id);
   if (!job.log || job.log->refusal.ok()) return Retire(job);
   CountOnDisk(job, 0);
@@ -276,14 +304,19 @@ v1::JobInfo JobTable::Describe(const Job& job) const {
     return info;
   }
   FromSubmission(Number(job.id), job.outcome, info);
-  if (job.parked) {
-    info.set_state(v1::QUEUED);
-    info.set_waits_for("the daemon, which is stopping");
-    return info;
-  }
   // The engine has no state for a job whose result is on its way here.
   info.set_state(static_cast<v1::JobState>(engine_.State(job.id).value_or(JobState::kRunning)));
   info.set_waits_for(engine_.WaitsFor(job.id));
+  if (info.state() != v1::SUSPENDED) return info;
+  if (job.suspension->storing) {
+    info.set_state(v1::RUNNING);
+    info.set_waits_for("the disk to take its data");
+  } else if (!job.suspension->requested) {
+    info.set_state(v1::QUEUED);
+    info.set_waits_for("the daemon, which is stopping");
+  } else {
+    info.set_waits_for("`weft resume`");
+  }
   return info;
 }
 
@@ -326,10 +359,6 @@ void JobTable::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call)
   if (!found.ok()) return call->Finish(found.status());
   Job& job = **found;
   if (job.finished) return call->Respond(Describe(job));
-  if (job.parked) {
-    return call->Finish(
-        absl::UnavailableError("the daemon is stopping; cancel it when it is back"));
-  }
   job.cancellers.push_back(std::move(call));
   engine_.Cancel(job.id, absl::CancelledError("the job was cancelled"));
 }
@@ -350,6 +379,7 @@ absl::StatusOr<std::unique_ptr<JobFeed>> JobTable::Follow(
 bool JobTable::AnyWaiting() const {
   return std::ranges::any_of(unfinished_, [&](const auto& entry) {
     const Job& job = *entry.second;
+    if (job.suspension && job.suspension->still) return true;
     return job.run != nullptr && job.run->awaits && engine_.State(job.id) == JobState::kWaiting;
   });
 }

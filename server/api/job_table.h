@@ -13,6 +13,10 @@
 #include "server/api/job_feed.h"
 #include "server/trace/job_trace.h"
 
+namespace weft::state {
+class Progress;
+}
+
 namespace weft::api {
 
 class GraphCatalog;
@@ -21,10 +25,12 @@ class GraphCatalog;
 using JobCounts = std::array<uint64_t, v1::JobState_ARRAYSIZE>;
 
 // With a disk, a kept job is there before it is said to be accepted, is marked before it starts,
-// and has its result there before it is said to have finished.
+// and has its result there, with its changes to named data, before it is said to have finished.
 class JobTable {
  public:
-  JobTable(Engine& engine, Allowance& allowance, Disk* disk);
+  // The last three are null without a state directory.
+  JobTable(Engine& engine, Allowance& allowance, DataCatalog& data, Disk* disk,
+           CommitQueue* commits, SavedData* saved);
   ~JobTable();
 
   // Whether it would take this order now. It makes room on disk for a kept one.
@@ -57,26 +63,42 @@ class JobTable {
   // were watched go first.
   void DropResults(uint64_t bytes);
 
-  // Whether some job is waiting for an event.
+  // Whether some job is waiting for an event, or is suspended.
   bool AnyWaiting() const;
   uint64_t unfinished() const { return unfinished_.size(); }
   const JobCounts& finished_counts() const { return finished_counts_; }
   uint64_t last_id() const { return last_id_; }
 
-  // The rest is for a daemon's start and end, and is in job_recovery.cc.
-
-  // Blocks. Queued jobs go back in the queue, unless their data was lost. It gives up once
-  // `stopping` says so, and leaves the rest on disk as they are.
-  void Restore(const std::vector<store::JobRecord>& records, GraphCatalog& graphs,
+  // For a daemon's start, in job_recovery.cc. It blocks. Queued and suspended jobs go back in the
+  // queue, unless their data was lost. Once `stopping` says so it returns false, and leaves the
+  // rest on disk as they are.
+  bool Restore(const store::TenantStore::Contents& contents, GraphCatalog& graphs,
                absl::FunctionRef<bool()> stopping);
+
+  // The rest is in job_suspension.cc.
+
+  // Responds once the job is suspended, and on disk if there is one, or has ended.
+  void Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
+  void Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
+
+  // A stop goes through these in order.
   void RefuseNew() { draining_ = true; }
-  // Takes back the first queued job that is on disk, and all that are queued behind it. Those on
-  // disk stay queued there. Returns whether there were any. No operation on data may be waiting,
-  // since it would overtake them.
-  bool Park();
-  // Whether some job will finish, or start, if it is only given time.
+  bool draining() const { return draining_; }
+  // Holds the first queued job that is on disk, and all that are queued behind it. Returns whether
+  // there were any. No operation on data may be waiting, since it would never get its turn.
+  bool ParkQueued();
+  // Suspends the running jobs that are on disk and that nobody is waiting for.
+  void ParkUnattended();
+  // Whether some job will finish, start or be suspended, if it is only given time.
   bool AnyMoving() const;
-  void InterruptAll();
+  // Suspends all the jobs that are on disk, and interrupts the others.
+  void ParkAll();
+  // Interrupts those that aren't suspended by now.
+  void InterruptStragglers();
+  bool AllAreStill() const;
+  // Stores all named data, and the suspended jobs with theirs. `done` is told whether nothing of
+  // either was lost.
+  void StoreAll(Engine::Done<bool> done);
 
  private:
   // What a job takes on disk beside its order or its values.
@@ -96,18 +118,40 @@ class JobTable {
   void CountOnDisk(Job& job, uint64_t bytes);
   void CancelOrphans(absl::FunctionRef<bool(Job&)> orphaned, std::string_view why);
 
+  void OnSave(const Job& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
+              SavedData::Done done);
+
   void StoreOrder(const std::shared_ptr<Job>& job, std::shared_ptr<const GraphOrigin> origin,
                   std::string options);
-  void MarkStarted(Job& job, EventLoop::Work go);
-  Disk::Work ResultWriter(const Job& job) const;
+  Hold StartMarker(Job& job);
+  void CaptureChanges(Job& job, EventLoop::Work go);
+  CommitQueue::Change ResultRows(const Job& job) const;
   void StoreResult(Job& job);
-  absl::StatusOr<JobOrder> RebuildOrder(uint64_t id, GraphCatalog& graphs);
-  void RestoreUnfinished(const store::JobRecord& record, const v1::JobInfo& info,
-                         absl::StatusOr<JobOrder> order);
+  void StoreChangesAlone(const std::shared_ptr<Job>& job, const absl::Status& why);
+  void FailForUnsavedChanges(Job& job, const absl::Status& why);
+  absl::StatusOr<JobOrder> RebuildOrder(const store::JobRecord& record, GraphCatalog& graphs,
+                                        const state::Progress& progress);
+  absl::StatusOr<std::vector<v1::JobEvent>> StoredEvents(uint64_t id);
+  absl::Status TakeUp(const store::JobRecord& record, const v1::JobInfo& info,
+                      GraphCatalog& graphs);
+  void EndUnfinished(const store::JobRecord& record, const v1::JobInfo& info, absl::Status error);
+
+  static Suspension& SuspensionOf(Job& job);
+  absl::Status CheckSuspendable(const Job& job) const;
+  void Park(Job& job);
+  void OnSuspended(Job& job);
+  void AnswerSuspenders(Job& job, const absl::Status& status);
+  std::vector<SavedData::Wanted> ArraysOf(Job& job, const JobProgress& progress);
+  CommitQueue::Change SuspensionRows(Job& job, const JobProgress& progress);
+  void StoreSuspension(const std::shared_ptr<Job>& job);
+  void StoreParked(Engine::Done<bool> done);
 
   Engine& engine_;
   Allowance& allowance_;
+  DataCatalog& data_;
   Disk* const disk_;
+  CommitQueue* const commits_;
+  SavedData* const saved_;
   absl::btree_map<uint64_t, std::shared_ptr<Job>> jobs_;
   absl::btree_map<JobId, Job*> unfinished_;
   absl::flat_hash_map<std::string, JobId> keys_;
@@ -120,6 +164,8 @@ class JobTable {
   uint64_t last_id_ = 0;
   bool draining_ = false;
   bool interrupting_ = false;
+  bool lost_work_ =
+      false;  // The stop has interrupted a job that is on disk, or failed to store one.
 };
 
 }  // namespace weft::api

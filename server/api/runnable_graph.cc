@@ -26,9 +26,19 @@ auto SortedEntries(Map& map) {
   return entries;
 }
 
+bool IsKept(const v1::RunOptions& options) {
+  return options.detached() || !options.idempotency_key().empty();
+}
+
+size_t CountNamed(const std::vector<DataCatalog::Entry>& data) {
+  return std::ranges::count_if(
+      data, [](const DataCatalog::Entry& entry) { return !entry->name.empty(); });
+}
+
 // All of the options that a ResolvedRun depends on.
 std::string KeyOf(const v1::RunOptions& options) {
-  std::string key = {options.check() ? 'C' : '-', options.has_outputs() ? 'O' : '-'};
+  std::string key = {options.check() ? 'C' : '-', options.has_outputs() ? 'O' : '-',
+                     IsKept(options) ? 'K' : '-'};
   const auto append = [&](std::string_view part, std::string_view text) {
     absl::StrAppend(&key, part, text.size(), ":", text);
   };
@@ -108,6 +118,7 @@ void RunnableGraph::Survey() {
       if (access != Access::kRead)
         first_change_[variable] = std::min(first_change_[variable], number);
     });
+    if (std::holds_alternative<SaveTask>(task.work)) saves_.push_back(TaskId{number});
     if (std::holds_alternative<AwaitTask>(task.work)) {
       // In a loop, what is written after the await also runs before it.
       const auto next = std::ranges::upper_bound(graph.body, TaskId{number});
@@ -138,8 +149,12 @@ absl::StatusOr<VariableId> RunnableGraph::FindArray(std::string_view verb,
 }
 
 absl::StatusOr<RunShape::Bound> RunnableGraph::Bind(const check::GraphInterface::Stored& stored,
+                                                    const std::vector<DataCatalog::Entry>* data,
                                                     ResolvedRun& run) const {
-  const absl::StatusOr<DataCatalog::Entry> found = data_.Find(stored.handle);
+  const size_t index = run.data.size();
+  absl::StatusOr<DataCatalog::Entry> found =
+      data == nullptr ? data_.Find(stored.handle) : absl::DataLossError("it was lost, or replaced");
+  if (data != nullptr && index < data->size() && (*data)[index]) found = (*data)[index];
   if (!found.ok()) {
     return RefuseData(found.status().code(), stored.variable,
                       absl::StrCat(": ", found.status().message()));
@@ -153,17 +168,45 @@ absl::StatusOr<RunShape::Bound> RunnableGraph::Bind(const check::GraphInterface:
                       "the two must have the same type, shape and tiles");
   }
   if (!std::ranges::contains(run.sessions, entry.session)) run.sessions.push_back(entry.session);
+  const uint32_t first_change = first_change_[stored.variable];
+  if (!stored.initial_value && first_change < program_->graph.tasks.size())
+    run.changed.push_back(*found);
   if (!entry.name.empty() && !stored.initial_value) {
-    const uint32_t first_change = first_change_[stored.variable];
     run.changes_named_data |= first_change < program_->graph.tasks.size();
     run.changes_named_data_before_await |= first_change < awaits_end_;
   }
   return RunShape::Bound{stored.variable, entry.data, stored.initial_value};
 }
 
+// The shape's first bindings are those of the run's data.
+absl::Status RunnableGraph::CheckSaves(const RunShape& shape, const ResolvedRun& run) const {
+  const Graph& graph = program_->graph;
+  const auto bound = std::span(shape.bound).first(run.data.size());
+  for (const TaskId id : saves_) {
+    const VariableId variable = std::get<SaveTask>(graph.tasks[id].work).value.variable;
+    const auto found = std::ranges::lower_bound(bound, variable, {}, &RunShape::Bound::variable);
+    absl::Status status =
+        absl::FailedPreconditionError("it is the job's own data\n  only named data can be saved");
+    if (found != bound.end() && found->variable == variable && !found->initial_value) {
+      const DataEntry& entry = *run.data[found - bound.begin()];
+      status = entry.removed ? absl::OkStatus() : CheckSaveable(entry, data_.has_disk());
+    }
+    if (status.ok()) continue;
+    ErrorDetails details = graph.DetailsAt(id);
+    details.data = graph.variables[variable].name;
+    return MakeError(status.code(), details,
+                     absl::StrCat(graph.TaskLabel(id), " can't save ", Quote(details.data), ": ",
+                                  status.message()));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::Resolve(
-    const v1::RunOptions& options) const {
-  ResolvedRun run{.program = program_, .sessions = {session_}, .awaits = awaits_end_ > 0};
+    const v1::RunOptions& options, const std::vector<DataCatalog::Entry>* given) const {
+  ResolvedRun run{.program = program_,
+                  .sessions = {session_},
+                  .awaits = awaits_end_ > 0,
+                  .saves = !saves_.empty()};
   absl::btree_map<VariableId, check::GraphInterface::Stored> stored;
   for (const auto& declared : interface_.stored) stored[declared.variable] = declared;
   for (const auto& [name, handle] : options.bindings()) {
@@ -193,10 +236,13 @@ absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::Resolve(
       .inputs = run.inputs,
       .outputs = run.outputs,
       .check = options.check(),
-      .disabled_passes = {options.disabled_passes().begin(), options.disabled_passes().end()}};
+      .disabled_passes = {options.disabled_passes().begin(), options.disabled_passes().end()},
+      .stops_often = IsKept(options)};
   for (const auto& [variable, data] : stored) {
-    WEFT_ASSIGN_OR_RETURN(shape.bound.emplace_back(), Bind(data, run));
+    WEFT_ASSIGN_OR_RETURN(shape.bound.emplace_back(), Bind(data, given, run));
   }
+  run.named_count = CountNamed(run.data);
+  WEFT_RETURN_IF_ERROR(CheckSaves(shape, run));
   const absl::flat_hash_set<VariableId> inputs(run.inputs.begin(), run.inputs.end());
   for (const RunShape::Bound& value : values_) {
     if (!stored.contains(value.variable) && !inputs.contains(value.variable)) {
@@ -213,13 +259,14 @@ absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::FindOrResolve(
   if (const auto found = runs_.find(key); found != runs_.end()) {
     Cached& cached = found->second;
     if (cached.removals == data_.removals() ||
-        std::ranges::none_of(cached.run->data, &DataEntry::removed)) {
+        (std::ranges::none_of(cached.run->data, &DataEntry::removed) &&
+         CountNamed(cached.run->data) == cached.run->named_count)) {
       cached.removals = data_.removals();
       return cached.run;
     }
     runs_.erase(found);
   }
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const ResolvedRun> run, Resolve(options));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const ResolvedRun> run, Resolve(options, nullptr));
   if (runs_.size() == kMaxCachedRuns) runs_.clear();
   runs_[std::move(key)] = {run, data_.removals()};
   return run;
@@ -262,7 +309,8 @@ absl::StatusOr<std::string> RunnableGraph::Parameters(const v1::RunOptions& opti
   return bytes;
 }
 
-absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions&& options) {
+absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions&& options,
+                                              std::optional<std::vector<DataCatalog::Entry>> data) {
   JobOrder order{.tag = options.tag(),
                  .detached = options.detached(),
                  .name = options.name(),
@@ -276,7 +324,12 @@ absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions&& options) {
   JobRequest& request = order.request;
   request.atomic = options.atomic();
   request.trace = options.trace();
-  WEFT_ASSIGN_OR_RETURN(order.run, FindOrResolve(options));
+  WEFT_ASSIGN_OR_RETURN(order.run, data ? Resolve(options, &*data) : FindOrResolve(options));
+  if (request.atomic && order.run->saves) {
+    return MakeError(absl::StatusCode::kInvalidArgument, {},
+                     "an atomic job can't have a save task, since a save can't be taken back",
+                     "drop one of the two");
+  }
   WEFT_ASSIGN_OR_RETURN(request.parameters, Parameters(options));
   request.run = order.run->prepared;
 

@@ -21,10 +21,13 @@ struct ResolvedRun {
   std::shared_ptr<PreparedRun> prepared;
   std::vector<VariableId> inputs;  // In the order of their names.
   std::vector<VariableId> outputs;
-  uint64_t bytes = 0;  // Of those two.
-  std::vector<DataCatalog::Entry> data;
-  std::vector<SessionId> sessions;  // Of the graph and of that data.
+  uint64_t bytes = 0;                       // Of those two.
+  std::vector<DataCatalog::Entry> data;     // In the order of their variables.
+  std::vector<DataCatalog::Entry> changed;  // Those of them that it may change.
+  size_t named_count = 0;                   // How many of them had names at the time.
+  std::vector<SessionId> sessions;          // Of the graph and of that data.
   bool awaits = false;
+  bool saves = false;
   bool changes_named_data = false;
   bool changes_named_data_before_await = false;
 };
@@ -55,7 +58,9 @@ class RunnableGraph {
       check::CheckedGraph checked, SessionId session);
 
   // Takes time in proportion to `options`, once a run like it has been resolved.
-  absl::StatusOr<JobOrder> Order(v1::RunOptions&& options);
+  // For a job of an earlier daemon, `data` stands for ResolvedRun::data, whatever the handles say.
+  absl::StatusOr<JobOrder> Order(
+      v1::RunOptions&& options, std::optional<std::vector<DataCatalog::Entry>> data = std::nullopt);
 
   SessionId session() const { return session_; }
   const std::shared_ptr<const check::GraphSource>& source() const { return source_; }
@@ -80,10 +85,13 @@ class RunnableGraph {
 
   void Survey();
   absl::StatusOr<std::shared_ptr<const ResolvedRun>> FindOrResolve(const v1::RunOptions& options);
-  absl::StatusOr<std::shared_ptr<const ResolvedRun>> Resolve(const v1::RunOptions& options) const;
+  absl::StatusOr<std::shared_ptr<const ResolvedRun>> Resolve(
+      const v1::RunOptions& options, const std::vector<DataCatalog::Entry>* given) const;
   absl::StatusOr<VariableId> FindArray(std::string_view verb, const std::string& name) const;
   absl::StatusOr<RunShape::Bound> Bind(const check::GraphInterface::Stored& stored,
+                                       const std::vector<DataCatalog::Entry>* data,
                                        ResolvedRun& run) const;
+  absl::Status CheckSaves(const RunShape& shape, const ResolvedRun& run) const;
   absl::StatusOr<std::string> Parameters(const v1::RunOptions& options) const;
   absl::Status RefuseData(absl::StatusCode code, VariableId variable, std::string_view problem,
                           std::string_view advice = "") const;
@@ -101,6 +109,7 @@ class RunnableGraph {
   uint64_t task_count_ = 0;
   IdVector<VariableId, uint32_t> first_change_;  // The number of that task, or past the last.
   uint32_t awaits_end_ = 0;  // The tasks from this number on run after every await.
+  std::vector<TaskId> saves_;
 
   absl::flat_hash_map<std::string, Cached> runs_;
 };

@@ -1,293 +1,238 @@
+// The part of SavedData that keeps track of names: their saved values, and what replaces those.
 #include "server/api/saved_data.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <utility>
 
+#include "server/api/saved_batch.h"
 #include "server/check/names.h"
-#include "server/check/values.h"
-#include "server/log/log.h"
 #include "server/store/array_file.h"
 
 namespace weft::api {
 namespace {
 
 using check::Quote;
-using store::DataRecord;
 using store::TenantStore;
-
-constexpr absl::Duration kRetryAfter = absl::Seconds(1);
-
-// Readers get this after `data "x" is failed: `.
-absl::Status Lost(const std::string& name, std::string_view why) {
-  return MakeError(absl::StatusCode::kDataLoss, {.data = name}, why);
-}
 
 }  // namespace
 
-// What the disk has, or is about to have, under one name. Saves are numbered in the order of their
-// values.
-struct SavedData::Slot {
-  std::string name;
-  uint64_t id = 0;           // Of the data whose value is on disk, or 0,
-  uint64_t save = 0;         // the number of that save,
-  uint64_t bytes = 0;        // and the size of its file.
-  uint64_t stale_until = 0;  // The saves up to this one are no longer of the present value.
-  bool freed = false;
-
-  bool Holds(uint64_t data) const { return id == data && save > stale_until; }
-};
-
-SavedData::SavedData(EventLoop& loop, Engine& engine, Disk* disk, Allowance& allowance,
-                     DataCatalog& data)
-    : loop_(loop), engine_(engine), disk_(disk), allowance_(allowance), data_(data) {
-  // Giving new data a saved one's name is a change to that name.
-  data_.WatchNames([this](const DataEntry& entry) {
-    if (const auto found = slots_.find(entry.name); found != slots_.end()) {
-      Guard(entry, found->second, ++last_save_);
-    }
-  });
+SavedData::SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& commits,
+                     Allowance& allowance, DataCatalog& data)
+    : loop_(loop),
+      engine_(engine),
+      disk_(disk),
+      commits_(commits),
+      allowance_(allowance),
+      data_(data),
+      files_(loop, disk, commits, allowance) {
+  data_.UseSavedValues(this);
+  engine_.UseBackings([this](const Layout& layout) { return files_.Own(files_.New(layout)); });
 }
 
-SavedData::~SavedData() { data_.WatchNames(nullptr); }
+SavedData::~SavedData() { data_.UseSavedValues(nullptr); }
 
-SavedData::SlotPtr SavedData::SlotOf(const std::string& name) {
-  SlotPtr& slot = slots_[name];
-  if (!slot) slot = std::make_shared<Slot>(name);
-  return slot;
+const SavedData::Slot* SavedData::FindSlot(const std::string& name) const {
+  const auto found = slots_.find(name);
+  return found == slots_.end() ? nullptr : &found->second;
 }
 
-DataRecord SavedData::RecordOf(const DataEntry& entry) const {
-  v1::Layout layout;
-  check::FromLayout(entry.layout, layout);
-  return {entry.name, entry.id, layout.SerializeAsString(),
-          !entry.removed && engine_.Inspect(*entry.data).frozen};
+absl::StatusOr<SavedData::File> SavedData::SavedValue(const std::string& name) const {
+  if (const Slot* slot = FindSlot(name); slot != nullptr && slot->HasSavedValue())
+    return slot->saved;
+  return MakeError(absl::StatusCode::kFailedPrecondition, {.data = name},
+                   absl::StrCat("data ", Quote(name), " has no saved value"), "save it first");
 }
 
-void SavedData::Restore(const std::vector<DataRecord>& records) {
-  // All names are taken first, so that those of earlier values can avoid them.
-  std::vector<const DataRecord*> declared;
-  for (const DataRecord& record : records) {
-    last_save_ = std::max(last_save_, record.save);
-    v1::Layout message;
-    const absl::StatusOr<Layout> layout = message.ParseFromString(record.layout)
-                                              ? check::ToLayout(message)
-                                              : absl::DataLossError("its layout is damaged");
-    if (layout.ok()) {
-      data_.Restore(record.id, record.name, *layout);
-      declared.push_back(&record);
-      continue;
-    }
-    Log(LogLevel::kError, "data_lost",
-        {{"tenant", allowance_.policy().name},
-         {"data", record.name},
-         {"why", layout.status().message()}});
+// The end of a sentence.
+std::string SavedData::WhereSaved(const std::string& name) const {
+  if (!SavedValue(name).ok()) return "";
+  return absl::StrCat("; its saved value is in ", Quote(absl::StrCat(name, kSavedSuffix)),
+                      ", which `weft data restore` goes back to");
+}
+
+SavedData::Entry SavedData::FindView(const std::string& name) {
+  const absl::StatusOr<File> file = SavedValue(name);
+  if (!file.ok()) return nullptr;
+  Entry& view = slots_[name].view;
+  if (!view) {
+    view = data_.Insert({.id = data_.NewId(),
+                         .name = absl::StrCat(name, kSavedSuffix),
+                         .layout = (*file)->layout,
+                         .is_view = true},
+                        Snapshot{.backing = files_.View(*file), .frozen = true});
   }
-  for (const DataRecord* record : declared) RestoreOne(*record);
+  return view;
 }
 
-void SavedData::RestoreOne(const DataRecord& record) {
-  const DataCatalog::Entry entry = data_.FindName(record.name);
-  const SlotPtr slot = SlotOf(record.name);
-  slot->id = record.id;
-  if (record.save == 0) return;
-  slot->save = record.save;
-  slot->bytes = store::ArrayFileBytes(entry->layout);
-  allowance_.AddStoredBytes(slot->bytes);
+void SavedData::DropView(Slot& slot) {
+  const Entry view = std::exchange(slot.view, nullptr);
+  if (view && !view->removed) data_.Remove(view->id, [](const absl::Status&) {});
+}
 
-  absl::Status status;
-  if (record.changed) {
-    slot->stale_until = record.save;
-    status = Lost(record.name, "it was changed after its last save, and then the daemon ended; " +
-                                   RestoreEarlierValue(record, entry->layout));
-  } else if (status = Load(record, *entry); !status.ok()) {
-    status = Lost(record.name, absl::StrCat("it could not be read back when the daemon started: ",
-                                            status.message()));
+std::vector<std::string> SavedData::NamesWithSavedValues() const {
+  std::vector<std::string> names;
+  for (const auto& [name, slot] : slots_) {
+    if (slot.HasSavedValue()) names.push_back(name);
   }
-  if (status.ok()) {
-    if (record.frozen) engine_.Freeze(entry->data, [](const absl::Status&) {});
-    data_.SetSaved(record.id, true);
-  } else {
-    Log(LogLevel::kWarning, "data_lost",
-        {{"tenant", allowance_.policy().name}, {"data", record.name}, {"why", status.message()}});
-    engine_.MarkFailed(entry->data, status);
-  }
-  if (!record.changed) Guard(*entry, slot, record.save);
+  std::ranges::sort(names);
+  return names;
 }
 
-absl::Status SavedData::Load(const DataRecord& record, const DataEntry& into) {
-  WEFT_ASSIGN_OR_RETURN(HostArray value, engine_.Allocate(into.layout));
-  WEFT_RETURN_IF_ERROR(disk_->DoNow([&](TenantStore& store) {
-    return store::ReadArrayFile(
-        store.DataFile(record.save, record.changed), into.layout, record.checksum,
-        [&](uint64_t offset, std::string_view bytes) { value.Write(offset, bytes); });
-  }));
-  // Were this to fail, the data would have no value, and its readers would be refused.
-  engine_.Upload(into.data, std::move(value), [](const absl::Status&) {});
-  return absl::OkStatus();
+bool SavedData::IsOnDisk(const DataEntry& entry) const {
+  const Slot* slot = FindSlot(entry.name);
+  if (slot == nullptr || entry.removed) return false;
+  const File& file = slot->draft ? slot->draft : slot->saved;
+  return file && !file->changed && (slot->draft ? slot->draft_id : slot->saved_id) == entry.id;
 }
 
-// Returns where it is, in words.
-std::string SavedData::RestoreEarlierValue(const DataRecord& record, const Layout& layout) {
-  std::string name = record.name + "@saved";
-  for (int number = 2; data_.FindName(name); ++number) {
-    name = absl::StrCat(record.name, "@saved", number);
-  }
-  const DataCatalog::Entry entry = data_.Restore(/*id=*/0, name, layout);
-  if (const absl::Status status = Load(record, *entry); !status.ok()) {
-    data_.Remove(entry->id, [](const absl::Status&) {});
-    return absl::StrCat("its saved value can't be read: ", status.message());
-  }
-  // So that SaveAll makes no second copy of it, unless it is changed.
-  const SlotPtr slot = SlotOf(name);
-  slot->id = entry->id;
-  slot->save = ++last_save_;
-  Guard(*entry, slot, slot->save);
-  return "its saved value is in the data named " + Quote(name);
+void SavedData::Describe(const DataEntry& entry, v1::DataInfo& info) const {
+  info.set_saved(entry.is_view || (IsOnDisk(entry) && info.has_value()));
+  info.set_has_saved_value(SavedValue(entry.name).ok());
 }
 
-void SavedData::Guard(const DataEntry& entry, SlotPtr slot, uint64_t save) {
-  engine_.GuardChange(entry.data, [this, slot = std::move(slot), save](EventLoop::Work go) {
-    slot->stale_until = std::max(slot->stale_until, save);
-    if (!slot->Holds(slot->id)) data_.SetSaved(slot->id, false);
-    Mark(slot, save, std::move(go));
-  });
+bool SavedData::HasNothingToSave(const DataEntry& entry) const {
+  return IsOnDisk(entry) && !FindSlot(entry.name)->draft;
 }
 
-void SavedData::Mark(SlotPtr slot, uint64_t save, EventLoop::Work go) {
-  std::string name = slot->name;
-  disk_->Do(
-      [name = std::move(name), save](TenantStore& store) { return store.MarkChanged(name, save); },
-      [this, slot = std::move(slot), save, go = std::move(go)](const absl::Status& status) mutable {
-        if (status.ok() || slot->freed) return std::move(go)();
-        // To go ahead would let the next daemon take the old value for the present one.
-        Log(LogLevel::kError, "change_held_up",
-            {{"tenant", allowance_.policy().name},
-             {"data", slot->name},
-             {"why", status.message()}});
-        const uint64_t retry = ++last_retry_;
-        retries_[retry] = loop_.After(kRetryAfter, [=, this, go = std::move(go)]() mutable {
-          Mark(slot, save, std::move(go));
-          retries_.erase(retry);
-        });
-      });
+uint64_t SavedData::RoomToSave(const DataEntry& entry) const {
+  const uint64_t bytes = store::ArrayFileBytes(entry.layout);
+  const Slot* slot = entry.removed ? nullptr : FindSlot(entry.name);
+  if (slot == nullptr) return bytes;
+  const auto charged = [](const File& file) { return file ? file->charged_bytes : 0; };
+  return bytes - std::min(bytes, charged(slot->saved) + charged(slot->draft));
 }
 
-void SavedData::Save(const DataCatalog::Entry& entry, Done done) {
-  if (disk_ == nullptr) {
-    return std::move(done)(MakeError(absl::StatusCode::kFailedPrecondition, {.data = entry->name},
-                                     "this daemon keeps nothing on disk",
-                                     "start it with --state-dir"));
-  }
-  if (entry->name.empty()) {
-    return std::move(done)(MakeError(absl::StatusCode::kFailedPrecondition, {},
-                                     absl::StrCat("data ", entry->Label(), " is a session's"),
-                                     "only named data can be saved"));
-  }
-  if (!disk_->fault().ok()) return std::move(done)(disk_->fault());
-  const SlotPtr slot = SlotOf(entry->name);
-  const uint64_t save = ++last_save_;
-  engine_.Download(
-      entry->data,
-      [this, entry, slot, save, done = std::move(done)](absl::StatusOr<HostArray> value) mutable {
-        if (!value.ok()) return std::move(done)(value.status());
-        Write(entry, slot, save, *std::move(value), std::move(done));
-      },
-      /*on_arrival=*/nullptr);
-  Guard(*entry, slot, save);
+void SavedData::Upload(Entry target, std::string name, Layout layout, HostArray value, bool keep,
+                       Engine::Done<absl::StatusOr<Entry>> done) {
+  if (!disk_.fault().ok()) return std::move(done)(disk_.fault());
+  const File file = files_.New(layout);
+  const uint64_t room = RoomToSave({.name = name, .layout = std::move(layout)});
+  files_.Reserve(*file, store::ArrayFileBytes(file->layout) - room, name);
+  files_.Write({{file, value}});
+  ValueFiles::WhenWritten({&file, 1},
+                          [this, target = std::move(target), name = std::move(name), file,
+                           kept = keep ? std::optional(std::move(value)) : std::nullopt,
+                           done = std::move(done)]() mutable {
+                            if (!file->failure.ok()) return std::move(done)(file->failure);
+                            Adopt(target, name, file, std::move(kept), std::move(done));
+                          });
 }
 
-void SavedData::Write(DataCatalog::Entry entry, SlotPtr slot, uint64_t save, HostArray value,
-                      Done done) {
-  // The file that it replaces doesn't count, or data of over half the quota could be saved once.
-  const uint64_t bytes = store::ArrayFileBytes(entry->layout);
-  const uint64_t reserved = bytes - std::min(bytes, slot->bytes);
-  if (reserved > 0) {
-    absl::Status room = allowance_.MakeRoomOnDisk(reserved, "data " + Quote(entry->name));
-    if (!room.ok()) return std::move(done)(WithDetails(std::move(room), {.data = entry->name}));
-  }
-  allowance_.AddStoredBytes(reserved);
-  auto checksum = std::make_shared<uint32_t>();
-  disk_->DoBeside(
-      [save, checksum, value = std::move(value)](TenantStore& store) -> absl::Status {
-        WEFT_ASSIGN_OR_RETURN(
-            *checksum, store::WriteArrayFile(
-                           store.DataFile(save), value.layout(),
-                           [&](uint64_t offset, std::span<char> out) { value.Read(offset, out); }));
-        return absl::OkStatus();
-      },
-      [this, entry = std::move(entry), slot = std::move(slot), save, checksum, bytes, reserved,
-       done = std::move(done)](const absl::Status& status) mutable {
-        allowance_.RemoveStoredBytes(reserved);
-        if (!status.ok()) return std::move(done)(status);
-        DataRecord record = RecordOf(*entry);
-        record.save = save;
-        record.checksum = *checksum;
-        record.changed = save <= slot->stale_until;
-        Commit(std::move(slot), std::move(record), bytes, std::move(done));
-      });
+void SavedData::Restore(const std::string& name, Engine::Done<absl::StatusOr<Entry>> done) {
+  const Entry present = data_.FindName(name);
+  const absl::StatusOr<File> saved = SavedValue(name);
+  // A job that is queued before this may yet save data that has no saved value now.
+  const bool in_place = present && (!saved.ok() || (*saved)->layout == present->layout);
+  Adopt(in_place ? present : nullptr, name, /*file=*/nullptr, std::nullopt, std::move(done));
 }
 
-void SavedData::Commit(SlotPtr slot, DataRecord record, uint64_t bytes, Done done) {
-  const uint64_t id = record.id;
-  const uint64_t save = record.save;
-  allowance_.AddStoredBytes(bytes);
-  disk_->Do(
-      [record = std::move(record), freed = slot->freed](TenantStore& store) {
-        if (!freed) return store.PutData(record);
-        unlink(store.DataFile(record.save).c_str());
-        return absl::OkStatus();
-      },
-      [this, slot, id, save, bytes, done = std::move(done)](const absl::Status& status) mutable {
-        const bool taken = status.ok() && !slot->freed && save >= slot->save;
-        allowance_.RemoveStoredBytes(taken ? std::exchange(slot->bytes, bytes) : bytes);
-        if (taken) {
-          slot->id = id;
-          slot->save = save;
-          data_.SetSaved(id, slot->Holds(id));
-        }
-        std::move(done)(status);
-      });
-}
-
-void SavedData::SaveAll(absl::AnyInvocable<void() &&> done) {
-  std::vector<DataCatalog::Entry> unsaved = data_.Named();
-  std::erase_if(unsaved, [&](const DataCatalog::Entry& entry) {
-    return SlotOf(entry->name)->Holds(entry->id);
-  });
-  SaveNext(std::move(unsaved), std::move(done));
-}
-
-void SavedData::SaveNext(std::vector<DataCatalog::Entry> left, absl::AnyInvocable<void() &&> done) {
-  if (left.empty() || !disk_->fault().ok()) return std::move(done)();
-  const DataCatalog::Entry entry = left.back();
-  left.pop_back();
-  Done next = [this, left = std::move(left), done = std::move(done)](const absl::Status&) mutable {
-    SaveNext(std::move(left), std::move(done));
+// Makes the file, or if it is null the saved value, the value of `target` or of new data. The row
+// comes first, so that the change is on disk whole before anybody sees it, or happens not at all.
+void SavedData::Adopt(const Entry& target, const std::string& name, File file,
+                      std::optional<HostArray> value, Engine::Done<absl::StatusOr<Entry>> done) {
+  using Found = Engine::Done<absl::StatusOr<Snapshot>>;
+  const uint64_t id = target ? target->id : data_.NewId();
+  auto source = [this, target, name, id, file = std::move(file),
+                 value = std::move(value)](Found found) mutable {
+    InTurn(name, [=, this, found = std::move(found)](BatchPtr turn) mutable {
+      const absl::StatusOr<File> chosen = file ? file : SavedValue(name);
+      if (!chosen.ok()) return std::move(found)(chosen.status());
+      if (target && (target->removed || (*chosen)->layout != target->layout)) {
+        return std::move(found)(
+            MakeError(absl::StatusCode::kNotFound, {.data = name},
+                      absl::StrCat("data ", Quote(name), " has been freed or replaced")));
+      }
+      CommitAsPresent(
+          std::move(turn), name, id, *chosen,
+          [this, file = *chosen, value,
+           found = std::move(found)](const absl::Status& status) mutable {
+            if (!status.ok()) return std::move(found)(status);
+            std::move(found)(Snapshot{.backing = files_.Own(file), .value = std::move(value)});
+          });
+    });
   };
-  Save(entry, [this, entry, next = std::move(next)](const absl::Status& status) mutable {
-    if (status.ok()) return std::move(next)(status);
-    Log(LogLevel::kWarning, "data_not_saved",
-        {{"tenant", allowance_.policy().name}, {"data", entry->name}, {"why", status.message()}});
-    const SlotPtr slot = SlotOf(entry->name);
-    if (slot->bytes > 0) return std::move(next)(status);  // An earlier value stays, marked.
-    Commit(slot, RecordOf(*entry), 0, std::move(next));
-  });
+  if (target) {
+    return engine_.Replace(target->data, std::move(source),
+                           [target, done = std::move(done)](const absl::Status& status) mutable {
+                             status.ok() ? std::move(done)(target) : std::move(done)(status);
+                           });
+  }
+  source(
+      [this, name, id, done = std::move(done)](const absl::StatusOr<Snapshot>& contents) mutable {
+        if (!contents.ok()) return std::move(done)(contents.status());
+        const Layout& layout = ValueFiles::FileOf(*contents->backing)->layout;
+        std::move(done)(data_.Insert({.id = id, .name = name, .layout = layout}, *contents));
+      });
+}
+
+void SavedData::CommitAsPresent(BatchPtr turn, const std::string& name, uint64_t id,
+                                const File& file, Done done) {
+  const bool was_changed = std::exchange(file->changed, false);
+  const uint64_t old_owner = std::exchange(file->owner, 0);
+  auto ended = [=, this, done = std::move(done)](const absl::Status& status) mutable {
+    if (!status.ok()) file->owner = old_owner;
+    if (status.ok() || !was_changed) return std::move(done)(status);
+    files_.MarkChanged(file,
+                       [status, done = std::move(done)]() mutable { std::move(done)(status); });
+  };
+  CommitRows(std::move(turn), {{{.name = name, .id = id}, file}}, {.done = std::move(ended)});
+}
+
+void SavedData::NoteReplaced(const std::string& name, EventLoop::Work done) {
+  const Slot* slot = FindSlot(name);
+  // Only the draft can be unmarked if there is one.
+  const File file = slot == nullptr ? nullptr : slot->draft ? slot->draft : slot->saved;
+  if (!file) return std::move(done)();
+  file->owner = 0;
+  files_.MarkChanged(file, std::move(done));
 }
 
 void SavedData::NoteFrozen(const DataEntry& entry, Done done) {
-  if (!slots_.contains(entry.name)) return std::move(done)(absl::OkStatus());
-  disk_->Do(
-      [name = entry.name, id = entry.id](TenantStore& store) { return store.MarkFrozen(name, id); },
-      std::move(done));
+  if (FindSlot(entry.name) == nullptr) return std::move(done)(absl::OkStatus());
+  commits_.Add({.rows = [id = entry.id](TenantStore& store) { return store.MarkFrozen(id); },
+                .done = std::move(done)});
 }
 
-void SavedData::Forget(const std::string& name, Done done) {
-  const auto node = slots_.extract(name);
-  if (!node) return std::move(done)(absl::OkStatus());
-  node.mapped()->freed = true;
-  allowance_.RemoveStoredBytes(std::exchange(node.mapped()->bytes, 0));
-  disk_->Do([name](TenantStore& store) { return store.DropData(name); }, std::move(done));
+void SavedData::Forget(const Entry& entry, bool failed, Done done) {
+  const std::string name = entry->is_view
+                               ? entry->name.substr(0, entry->name.size() - kSavedSuffix.size())
+                               : entry->name;
+  if (FindSlot(name) == nullptr) return std::move(done)(absl::OkStatus());
+  InTurn(name, [this, entry, name, failed, done = std::move(done)](BatchPtr turn) mutable {
+    const Slot& slot = slots_[name];
+    const Entry successor = data_.FindName(name);
+    // A newer save, or an upload that made the name anew, has had its turn meanwhile.
+    if (entry->is_view ? slot.view != entry : successor && successor->id == slot.saved_id)
+      return std::move(done)(absl::OkStatus());
+    const bool drops_data = !entry->is_view;
+    const bool drops_saved = entry->is_view || !failed || !slot.HasSavedValue();
+    CommitQueue::Change change{.rows = [=](TenantStore& store) {
+      if (drops_data) WEFT_RETURN_IF_ERROR(store.DropData(name));
+      return drops_saved ? store.DropSavedValue(name) : absl::OkStatus();
+    }};
+    if (drops_data && slot.draft) change.doomed.push_back(slot.draft->number);
+    if (drops_saved && slot.saved && (drops_data || slot.saved->changed))
+      change.doomed.push_back(slot.saved->number);
+    change.done = [=, this, done = std::move(done)](const absl::Status& status) mutable {
+      Slot& now = slots_[name];
+      if (!status.ok() && entry->is_view) now.view = nullptr;
+      if (!status.ok()) return std::move(done)(status);
+      const auto drop = [](File& file) {
+        if (file) ValueFiles::Unlist(*std::exchange(file, nullptr));
+      };
+      if (drops_data) {
+        drop(now.draft);
+        now.saved_id = now.draft_id = 0;
+      }
+      if (drops_saved) {
+        drop(now.saved);
+        DropView(now);
+      }
+      if (!now.saved && !now.draft && now.last_batch.lock() == turn) slots_.erase(name);
+      std::move(done)(status);
+    };
+    commits_.Add(std::move(change));
+  });
 }
 
 }  // namespace weft::api

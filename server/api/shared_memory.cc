@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "server/api/claims.h"
+#include "server/api/gate.h"
 #include "server/check/names.h"
 #include "server/check/values.h"
 #include "server/keeper/survey.h"
@@ -106,27 +107,67 @@ absl::StatusOr<HandlerPtr> Share(const Caller& caller,
   return handler;
 }
 
+class Lending;
+
+// A tenant's attachment: its open loans.
+struct OpenLoans {
+  explicit OpenLoans(Tenant& /*tenant*/) {}
+
+  absl::flat_hash_map<uint64_t, Lending*> by_id;
+};
+
 class Lending final : public Handler {
  public:
-  Lending(CallPtr<v1::LendDataRequest, v1::Loan> call, v1::Loan terms,
+  Lending(Caller caller, CallPtr<v1::LendDataRequest, v1::Loan> call, v1::Loan terms,
           std::shared_ptr<void> operation)
-      : call_(std::move(call)), terms_(std::move(terms)), operation_(std::move(operation)) {}
+      : caller_(std::move(caller)),
+        call_(std::move(call)),
+        terms_(std::move(terms)),
+        operation_(std::move(operation)) {}
+
+  // The data is failed only if its client has gone. A loan that the daemon breaks off, as it stops
+  // or because the caller has lost access, leaves the old value.
+  ~Lending() override {
+    if (terms_.id() == 0) return;
+    caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
+    if (loan_.abandon && !caller_.tenant->draining() && caller_.gate->Recheck(caller_).ok())
+      std::move(loan_.abandon)();
+  }
 
   void Advance() override {}
 
   absl::Status Take(absl::StatusOr<Loan> loan) {
-    WEFT_ASSIGN_OR_RETURN(loan_, std::move(loan));
-    WEFT_ASSIGN_OR_RETURN(claim_, Claims::OfThisProcess().Offer(loan_.fd, *terms_.mutable_slab()));
+    WEFT_RETURN_IF_ERROR(loan.status());
+    if (call_->Ended()) return absl::OkStatus();
+    WEFT_ASSIGN_OR_RETURN(claim_, Claims::OfThisProcess().Offer(loan->fd, *terms_.mutable_slab()));
+    loan_ = *std::move(loan);
     check::FromLayout(loan_.layout, *terms_.mutable_layout());
     terms_.set_slab_bytes(loan_.slab_bytes);
+    // Like any id, it means nothing else after a restart.
+    terms_.set_id(caller_.tenant->data().NewId());
+    caller_.tenant->Attachment<OpenLoans>().by_id[terms_.id()] = this;
     call_->Write(terms_);
     return absl::OkStatus();
   }
 
+  void End(std::shared_ptr<Responder<v1::EndLoanResponse>> answer) {
+    caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
+    Loan loan = std::exchange(loan_, {});
+    claim_ = nullptr;
+    const absl::Status allowed = caller_.gate->Recheck(caller_);
+    auto ended = [call = call_, answer = std::move(answer),
+                  operation = std::move(operation_)](const absl::Status& status) {
+      call->Finish(status);
+      status.ok() ? answer->Respond(v1::EndLoanResponse()) : answer->Finish(status);
+    };
+    loan.give_back&& allowed.ok() ? std::move(loan.give_back)(std::move(ended)) : ended(allowed);
+  }
+
  private:
+  Caller caller_;
   const CallPtr<v1::LendDataRequest, v1::Loan> call_;
   v1::Loan terms_;
-  const std::shared_ptr<void> operation_;
+  std::shared_ptr<void> operation_;
   Loan loan_;
   std::shared_ptr<void> claim_;
 };
@@ -156,7 +197,7 @@ absl::StatusOr<HandlerPtr> Lend(const Caller& caller,
                           tenant.machine().keeper().Survey({}));
     terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
   }
-  auto handler = std::make_shared<Lending>(call, std::move(terms), std::move(operation));
+  auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));
   tenant.engine().Lend(entry->data, place, request.writable(),
                        [weak = std::weak_ptr(handler), call](absl::StatusOr<Loan> loan) {
                          const std::shared_ptr<Lending> lending = weak.lock();
@@ -237,6 +278,18 @@ HandlerPtr Serve(const Caller& caller, CallPtr<v1::ShareMemoryRequest, v1::Share
 
 HandlerPtr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> call) {
   return OrFail(Lend(caller, call), *call);
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse> call) {
+  const uint64_t id = call->Read()->id();
+  const auto& loans = tenant.Attachment<OpenLoans>().by_id;
+  if (const auto found = loans.find(id); found != loans.end()) {
+    found->second->End(std::move(call));
+  } else {
+    call->Finish(MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no loan ", id),
+                           "it has ended, and whatever was written to it since is lost"));
+  }
+  return nullptr;
 }
 
 }  // namespace weft::api

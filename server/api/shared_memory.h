@@ -32,5 +32,6 @@ absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunO
 
 HandlerPtr Serve(const Caller&, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory>);
 HandlerPtr Serve(const Caller&, CallPtr<v1::LendDataRequest, v1::Loan>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse>);
 
 }  // namespace weft::api

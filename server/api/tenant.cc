@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "server/log/log.h"
 
 namespace weft::api {
@@ -12,6 +13,7 @@ namespace {
 constexpr uint64_t kReservedIds = 1'000'000'000;
 constexpr absl::Duration kIdCheckInterval = absl::Minutes(1);
 constexpr absl::Duration kStopPoll = absl::Milliseconds(20);
+constexpr absl::Duration kClosePoll = absl::Milliseconds(5);
 
 }  // namespace
 
@@ -34,12 +36,15 @@ Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_p
                      },
                  .drop_results = [this](uint64_t bytes) { jobs.DropResults(bytes); }}),
       disk(std::move(store)),
+      commits(disk ? std::make_unique<CommitQueue>(*disk) : nullptr),
       sessions(first_id),
       data(*engine, allowance, sessions, tenant.machine_.devices().size(), first_id),
-      saved(tenant.loop_, *engine, disk.get(), allowance, data),
+      saved(disk ? std::make_unique<SavedData>(tenant.loop_, *engine, *disk, *commits, allowance,
+                                               data)
+                 : nullptr),
       graphs({tenant.loop_, *engine, tenant.compiler_, allowance, disk.get(), sessions, data},
              tenant.machine_.devices().size(), first_id),
-      jobs(*engine, allowance, disk.get()) {}
+      jobs(*engine, allowance, data, disk.get(), commits.get(), saved.get()) {}
 
 Tenant::Tenant(Machine& machine, TenantOptions options)
     : machine_(machine),
@@ -77,9 +82,10 @@ void Tenant::Start(const TenantOptions& options) {
   if (!status.ok()) {
     Log(LogLevel::kError, "state_unusable", {{"tenant", name_}, {"why", status.message()}});
   }
-  saved().Restore(contents.data);
+  saved()->Recover(contents);
   graphs().Restore(contents);
-  jobs().Restore(contents.jobs, graphs(), [&] { return stopping_.load(); });
+  recovered_ = jobs().Restore(contents, graphs(), [&] { return stopping_.load(); });
+  recovered_ ? saved()->EndRecovery() : engine().Halt();
   WatchIds(status.ok() ? reserved_until : 0);
 }
 
@@ -140,7 +146,9 @@ void Tenant::EndSession(SessionId session) {
 }
 
 void Tenant::TryToPark() {
-  if (!data().HasOperations() && jobs().Park()) data().RefuseOperations();
+  if (data().HasOperations()) return;
+  if (jobs().ParkQueued()) data().RefuseOperations();
+  jobs().ParkUnattended();
 }
 
 void Tenant::Drain() {
@@ -159,24 +167,28 @@ void Tenant::PollDrain(bool was_still) {
   state_->stop_timer = loop_.After(kStopPoll, [this, still] { PollDrain(still); });
 }
 
-void Tenant::Close() {
+void Tenant::Close(absl::Duration suspend_limit) {
   stopping_ = true;
   compiler_.Stop();
-  loop_.Post([this] {
+  loop_.Post([this, limit = absl::Now() + suspend_limit] {
     state_->stop_timer = nullptr;
-    if (state_->disk == nullptr) return static_cast<void>(closed_ = true);
-    TryToPark();
-    jobs().InterruptAll();
-    PollClose();
+    // A tenant that hasn't finished starting has changed nothing on disk.
+    if (!recovered_) return static_cast<void>(closed_ = true);
+    engine().Halt();
+    jobs().ParkAll();
+    PollClose(limit);
   });
 }
 
-void Tenant::PollClose() {
-  if (jobs().unfinished() > 0 || data().HasOperations()) {
-    state_->stop_timer = loop_.After(kStopPoll, [this] { PollClose(); });
+void Tenant::PollClose(absl::Time limit) {
+  if (absl::Now() > limit) jobs().InterruptStragglers();
+  if (!jobs().AllAreStill() || !engine().IsQuiet() || !state_->commits->idle()) {
+    state_->stop_timer = loop_.After(kClosePoll, [this, limit] { PollClose(limit); });
     return;
   }
-  saved().SaveAll([this] {
+  engine().StopClocks();
+  jobs().StoreAll([this](bool kept_all) {
+    kept_all_ = kept_all;
     state_->id_timer = nullptr;
     state_->disk->Do([id = NextId()](store::TenantStore& store) { return store.SetNextId(id); },
                      [this](const absl::Status&) { closed_ = true; });

@@ -66,9 +66,12 @@ class Tenant {
   // Takes no new jobs. It has drained once none is running, and clients have their results.
   void Drain();
   bool drained() const { return drained_; }
-  // Interrupts the jobs that are left, and saves named data. Its calls must have ended.
-  void Close();
+  // Suspends the jobs that are on disk, or past `suspend_limit` interrupts them like the rest, and
+  // saves named data. Its calls must have ended.
+  void Close(absl::Duration suspend_limit);
   bool closed() const { return closed_; }
+  // Once it has closed: whether it has kept all named data, and all jobs that were on disk.
+  bool kept_all() const { return kept_all_; }
   // Ends its worker and its loop. Its calls must have ended.
   void Stop();
 
@@ -78,9 +81,10 @@ class Tenant {
   Allowance& allowance() { return state_->allowance; }
   Sessions& sessions() { return state_->sessions; }
   DataCatalog& data() { return state_->data; }
-  SavedData& saved() { return state_->saved; }
+  SavedData* saved() { return state_->saved.get(); }  // Null without a state directory.
   GraphCatalog& graphs() { return state_->graphs; }
   JobTable& jobs() { return state_->jobs; }
+  bool draining() const { return state_ == nullptr || state_->jobs.draining(); }
   absl::flat_hash_set<OpenCall*>& open_calls() { return open_calls_; }
 
   // State of a part of the daemon that this doesn't know. It is made by T(Tenant&) on first use.
@@ -103,9 +107,10 @@ class Tenant {
     std::unique_ptr<Engine> engine;
     Allowance allowance;
     std::unique_ptr<Disk> disk;
+    std::unique_ptr<CommitQueue> commits;
     Sessions sessions;
     DataCatalog data;
-    SavedData saved;
+    std::unique_ptr<SavedData> saved;
     GraphCatalog graphs;
     JobTable jobs;
     EventLoop::Handle id_timer;
@@ -117,7 +122,7 @@ class Tenant {
   void WatchIds(uint64_t reserved_until);
   void TryToPark();
   void PollDrain(bool was_still);
-  void PollClose();
+  void PollClose(absl::Time limit);
 
   Machine& machine_;
   const std::string name_;
@@ -125,7 +130,9 @@ class Tenant {
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> drained_ = false;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> kept_all_ = true;
   bool stopped_ = false;
+  bool recovered_ = false;  // All that an earlier daemon left has been taken up.
 
   mutable std::mutex mutex_;  // Guards figures_.
   TenantFigures figures_;

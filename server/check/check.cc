@@ -165,6 +165,7 @@ class Walker {
     if (message.has_branch()) return refuse("is a branch");
     if (message.has_signal() || message.has_await()) return refuse("uses an event");
     if (message.has_emit()) return refuse("is an emit");
+    if (message.has_save()) return refuse("is a save");
     const std::optional<Place> place = checker.task().place;
     if (!place) return absl::OkStatus();
     if (place == Place::kHost) return refuse("is placed at the host");
@@ -190,6 +191,8 @@ class Walker {
         return CheckCapture(checker, message.capture());
       case v1::Task::kEmit:
         return CheckEmit(checker, message.emit());
+      case v1::Task::kSave:
+        return CheckSave(checker, message.save());
       case v1::Task::kRepeat:
         return CheckRepeat(checker, message.repeat(), around);
       case v1::Task::kWhileLoop:

@@ -1,4 +1,4 @@
-// Copy, fill and emit tasks, which take slices rather than operands.
+// Copy, fill, emit and save tasks, which take slices rather than operands.
 
 #include <algorithm>
 
@@ -113,6 +113,16 @@ absl::Status CheckEmit(TaskChecker& checker, const v1::DataRef& message) {
     absl::StrAppend(&work.name, ".tile(", absl::StrJoin(message.tile(), ", "), ")");
   }
   checker.task().work = std::move(work);
+  return absl::OkStatus();
+}
+
+absl::Status CheckSave(TaskChecker& checker, const v1::DataRef& message) {
+  WEFT_ASSIGN_OR_RETURN(Slice value, Whole(checker, message, false));
+  if (value.box != Box::Whole(checker.builder().graph().variables[value.variable].layout.shape)) {
+    return checker.Refuse(absl::StrCat("saves a tile of ", Quote(message.name())),
+                          "save the whole array", message.name());
+  }
+  checker.task().work = SaveTask{std::move(value)};
   return absl::OkStatus();
 }
 

@@ -98,6 +98,7 @@ absl::Status CheckCall(TaskChecker& checker, const v1::Call& message);
 absl::Status CheckCopy(TaskChecker& checker, const v1::Copy& message);
 absl::Status CheckFill(TaskChecker& checker, const v1::Fill& message);
 absl::Status CheckEmit(TaskChecker& checker, const v1::DataRef& message);
+absl::Status CheckSave(TaskChecker& checker, const v1::DataRef& message);
 
 // What a task gives to `child`.
 absl::StatusOr<Scope::Given> CheckGiven(const TaskChecker& checker, const v1::ChildGraph& message,

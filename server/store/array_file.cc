@@ -1,13 +1,12 @@
 #include "server/store/array_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
-#include <fstream>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
@@ -73,12 +72,16 @@ absl::Status SyncDirectory(const fs::path& directory) {
   return fd.valid() && fsync(fd.get()) == 0 ? absl::OkStatus() : CannotWrite(directory);
 }
 
-absl::StatusOr<uint32_t> WriteArrayFile(const fs::path& file, const Layout& layout,
+absl::Status SyncFileSystem(const fs::path& directory) {
+  const UniqueFd fd(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return fd.valid() && syncfs(fd.get()) == 0 ? absl::OkStatus() : CannotWrite(directory);
+}
+
+absl::StatusOr<uint32_t> WriteArrayFile(const fs::path& file, const Layout& layout, bool sync,
                                         absl::FunctionRef<void(uint64_t, std::span<char>)> read) {
-  const std::string draft = file.string() + ".part";
-  const UniqueFd fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  const UniqueFd fd(open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!fd.valid()) return CannotWrite(file);
-  const absl::Cleanup remove_draft = [&] { unlink(draft.c_str()); };
+  absl::Cleanup remove = [&] { unlink(file.c_str()); };
   std::string block = Header(layout);
   absl::crc32c_t checksum{0};
   for (uint64_t offset = 0; !block.empty(); offset += block.size()) {
@@ -87,38 +90,47 @@ absl::StatusOr<uint32_t> WriteArrayFile(const fs::path& file, const Layout& layo
     block.resize(std::min(kBlockBytes, layout.bytes() - offset));
     if (!block.empty()) read(offset, block);
   }
-  if (fsync(fd.get()) != 0 || std::rename(draft.c_str(), file.c_str()) != 0) {
-    return CannotWrite(file);
-  }
-  WEFT_RETURN_IF_ERROR(SyncDirectory(file.parent_path()));
+  if (sync && fsync(fd.get()) != 0) return CannotWrite(file);
+  std::move(remove).Cancel();
   return static_cast<uint32_t>(checksum);
 }
 
-absl::Status ReadArrayFile(const fs::path& file, const Layout& layout, uint32_t checksum,
+absl::Status ReadArrayFile(std::span<const fs::path> names, const Layout& layout, uint32_t checksum,
                            absl::FunctionRef<void(uint64_t, std::string_view)> write) {
+  // A rename can slip between two looks, but not between each two of so many.
+  constexpr size_t kRounds = 4;
+  UniqueFd fd;
+  const fs::path* file = names.data();
+  errno = ENOENT;
+  for (size_t look = 0; !fd.valid() && errno == ENOENT && look <= kRounds * names.size(); ++look) {
+    file = &names[look % names.size()];
+    fd = UniqueFd(open(file->c_str(), O_RDONLY | O_CLOEXEC));
+  }
   const auto damaged = [&](std::string_view how) {
-    return absl::DataLossError(absl::StrCat(file.string(), " is damaged: ", how));
+    return absl::DataLossError(absl::StrCat(file->string(), " is damaged: ", how));
   };
-  std::error_code error;
-  const uint64_t bytes = fs::file_size(file, error);
-  if (error) return damaged(error.message());
+  const auto unreadable = [&] {
+    if (errno == ENOENT || errno == EISDIR) return damaged(std::strerror(errno));
+    return absl::UnavailableError(
+        absl::StrCat("can't read ", file->string(), ": ", std::strerror(errno)));
+  };
+  struct stat facts = {};
+  if (!fd.valid() || fstat(fd.get(), &facts) != 0) return unreadable();
+  const uint64_t bytes = facts.st_size;
   if (bytes != ArrayFileBytes(layout)) {
     return damaged(absl::StrCat("it has ", bytes, " bytes, not ", ArrayFileBytes(layout)));
   }
-  std::ifstream stream(file, std::ios::binary);
+  const uint64_t header_bytes = bytes - layout.bytes();
   absl::crc32c_t found{0};
   std::string block;
-  const auto read_block = [&](uint64_t length) {
-    block.resize(length);
-    stream.read(block.data(), static_cast<std::streamsize>(length));
+  for (uint64_t at = 0; at < bytes; at += block.size()) {
+    block.resize(at < header_bytes ? header_bytes - at : std::min(kBlockBytes, bytes - at));
+    const ssize_t count = TEMP_FAILURE_RETRY(read(fd.get(), block.data(), block.size()));
+    if (count <= 0) return count == 0 ? damaged("it ends early") : unreadable();
+    block.resize(count);
     found = absl::ExtendCrc32c(found, block);
-  };
-  read_block(bytes - layout.bytes());
-  for (uint64_t offset = 0; stream && offset < layout.bytes(); offset += block.size()) {
-    read_block(std::min(kBlockBytes, layout.bytes() - offset));
-    write(offset, block);
+    if (at >= header_bytes) write(at - header_bytes, block);
   }
-  if (!stream) return damaged(std::strerror(errno));
   return static_cast<uint32_t>(found) == checksum ? absl::OkStatus()
                                                   : damaged("its checksum is wrong");
 }

@@ -14,16 +14,19 @@ namespace weft::store {
 
 uint64_t ArrayFileBytes(const Layout& layout);
 
-// The file appears whole or not at all, and is on disk when this returns its CRC-32C.
+// Returns the file's CRC-32C. With `sync` its bytes are on disk by then; its name is not.
 absl::StatusOr<uint32_t> WriteArrayFile(
-    const std::filesystem::path& file, const Layout& layout,
+    const std::filesystem::path& file, const Layout& layout, bool sync,
     absl::FunctionRef<void(uint64_t offset, std::span<char> out)> read);
 
-// DATA_LOSS if the file isn't as it was written; what `write` was given is then worthless.
-absl::Status ReadArrayFile(const std::filesystem::path& file, const Layout& layout,
+// Reads the file that has one of these names, which it may change for another at any time.
+// DATA_LOSS if it isn't as it was written; what `write` was given is then worthless.
+absl::Status ReadArrayFile(std::span<const std::filesystem::path> names, const Layout& layout,
                            uint32_t checksum,
                            absl::FunctionRef<void(uint64_t offset, std::string_view bytes)> write);
 
+// Puts on disk all that has been written to the directory's file system, at the cost of one sync.
+absl::Status SyncFileSystem(const std::filesystem::path& directory);
 // Makes the names in it last.
 absl::Status SyncDirectory(const std::filesystem::path& directory);
 

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <span>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -48,19 +49,19 @@ std::string Database::Row::Bytes(int column) const {
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& file,
-                                                         const char* schema) {
+                                                         const Migrations& migrations) {
   std::unique_ptr<Database> database(new Database(file));
   WEFT_RETURN_IF_ERROR(database->ToStatus(sqlite3_open_v2(
       file.c_str(), &database->handle_, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, nullptr)));
   // Another program, such as one that makes a backup, may have the file for a moment.
   sqlite3_busy_timeout(database->handle_, kBusyMilliseconds);
-  WEFT_RETURN_IF_ERROR(database->Prepare(schema));
+  WEFT_RETURN_IF_ERROR(database->Prepare(migrations));
   return database;
 }
 
 Database::~Database() { sqlite3_close(handle_); }
 
-absl::Status Database::Prepare(const char* schema) {
+absl::Status Database::Prepare(const Migrations& migrations) {
   // So the log needs no mapped file, which a full disk would turn into a signal.
   WEFT_RETURN_IF_ERROR(Run("PRAGMA locking_mode = EXCLUSIVE"));
   uint64_t version = 0;
@@ -80,9 +81,10 @@ absl::Status Database::Prepare(const char* schema) {
                               "PRAGMA foreign_keys = ON", "PRAGMA journal_size_limit = 4194304"}) {
     WEFT_RETURN_IF_ERROR(Run(setting));
   }
-  if (version != 0) return absl::OkStatus();
+  if (version == kFormatVersion) return absl::OkStatus();
   return Transact([&] {
-    WEFT_RETURN_IF_ERROR(ToStatus(sqlite3_exec(handle_, schema, nullptr, nullptr, nullptr)));
+    for (const char* step : std::span(migrations).subspan(version))
+      WEFT_RETURN_IF_ERROR(ToStatus(sqlite3_exec(handle_, step, nullptr, nullptr, nullptr)));
     return Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion));
   });
 }
@@ -109,13 +111,19 @@ absl::Status Database::Query(std::string_view sql, Values values,
 }
 
 absl::Status Database::Transact(absl::FunctionRef<absl::Status()> changes) {
+  if (sqlite3_get_autocommit(handle_) == 0) return changes();
   WEFT_RETURN_IF_ERROR(Run("BEGIN"));
   absl::Status status = changes();
   if (status.ok()) status = Run("COMMIT");
   if (sqlite3_get_autocommit(handle_) == 0) status.Update(Run("ROLLBACK"));
   // What was written of it still takes room in the log.
-  if (!status.ok()) Run("PRAGMA wal_checkpoint(TRUNCATE)").IgnoreError();
+  if (!status.ok()) Checkpoint().IgnoreError();
   return status;
+}
+
+absl::Status Database::Checkpoint() {
+  return sqlite3_get_autocommit(handle_) == 0 ? absl::OkStatus()
+                                              : Run("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
 absl::Status Database::Damaged(std::string_view how) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
@@ -17,7 +18,7 @@ struct sqlite3_stmt;
 namespace weft::store {
 
 // Of all that is in a state directory. docs/state-format.md describes it.
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 // An SQLite file, for one thread at a time. A change that has returned is on disk. Errors name the
 // file: RESOURCE_EXHAUSTED for a full disk, DATA_LOSS for damage, and FAILED_PRECONDITION for a
@@ -42,22 +43,27 @@ class Database {
     sqlite3_stmt* statement_;
   };
 
-  // `schema` is run if the file is new.
+  // The statements that make each format from the one before it, the first from an empty file.
+  using Migrations = std::array<const char*, kFormatVersion>;
+
+  // Brings the file to the present format, all the way or not at all.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::filesystem::path& file,
-                                                        const char* schema);
+                                                        const Migrations& migrations);
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
   ~Database();
 
   absl::Status Run(std::string_view sql, Values values = {});
   absl::Status Query(std::string_view sql, Values values, absl::FunctionRef<void(Row)> visit);
-  // All of `changes`, or none if it fails.
+  // All of `changes`, or none if it fails. Within another transaction, it is a part of that.
   absl::Status Transact(absl::FunctionRef<absl::Status()> changes);
+  // Empties the log, so that it takes no room, and so that no change that failed can come back.
+  absl::Status Checkpoint();
 
  private:
   explicit Database(std::filesystem::path file) : file_(std::move(file)) {}
 
-  absl::Status Prepare(const char* schema);
+  absl::Status Prepare(const Migrations& migrations);
   absl::Status ToStatus(int code) const;
   absl::Status Damaged(std::string_view how) const;
 

@@ -11,7 +11,7 @@ using testing::HasSubstr;
 absl::StatusOr<std::unique_ptr<Database>> Open() {
   return Database::Open(
       testing::TempDir() + testing::UnitTest::GetInstance()->current_test_info()->name(),
-      "CREATE TABLE things (bytes BLOB)");
+      {"CREATE TABLE things (bytes BLOB)", ""});
 }
 
 TEST(Database, ARowPastTheLimitIsRefusedWithTheLimit) {

@@ -38,7 +38,7 @@ absl::StatusOr<std::unique_ptr<StateDirectory>> StateDirectory::Open(const fs::p
     return refuse(errno == EACCES || errno == EAGAIN ? "another daemon is using it"
                                                      : std::strerror(errno));
   }
-  state->database_ = Database::Open(state->path_ / "weft.db", kSchema);
+  state->database_ = Database::Open(state->path_ / "weft.db", {kSchema, ""});
   if (absl::IsFailedPrecondition(state->database_.status())) return state->database_.status();
   return state;
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,14 +16,32 @@
 
 namespace weft::store {
 
+// A name's saved value, or a draft: data as a stop or a suspended job left it.
 struct DataRecord {
-  std::string name;
-  uint64_t id = 0;
+  // What a draft has of one piece.
+  enum Piece : char { kNoValue, kValue, kFailed, kHalfWritten };
+
+  std::string name;  // Only a draft can be without one.
+  uint64_t id = 0;   // 0 for a saved value whose data has been freed.
   std::string layout;
   bool frozen = false;
-  uint64_t save = 0;  // The number of its file, or 0 if it has no value.
+  uint64_t file = 0;  // Its number, or 0 if there is no value.
   uint32_t checksum = 0;
   bool changed = false;  // Since that file was written.
+
+  // The rest is for drafts.
+  std::string pieces;   // A Piece for each, or none if all are kValue.
+  std::string failure;  // Why the failed ones are.
+  uint64_t job = 0;     // The one that the half-written pieces wait for.
+};
+
+// The names that the file with one number can have.
+struct FileNames {
+  static FileNames Of(const std::filesystem::path& directory, uint64_t file);
+
+  std::filesystem::path present;  // It has the data's present value,
+  std::filesystem::path changed;  // or it may not have,
+  std::filesystem::path part;     // or no row has named it yet.
 };
 
 struct ModuleRecord {
@@ -45,6 +64,8 @@ struct JobRecord {
   Stage stage = Stage::kQueued;
   std::string info;
   uint64_t event_bytes = 0;
+  bool suspended = false;  // By request, so it waits for another.
+  std::string progress;    // Empty unless it has been suspended, by request or at a stop.
 };
 
 // Consecutive events of a job.
@@ -53,15 +74,22 @@ struct EventPage {
   std::string events;
 };
 
-// Each call blocks until its change is on disk. All but DataFile are for one thread at a time.
+// Each call blocks until its change is on disk, unless it is within a transaction. All but the
+// const ones are for one thread at a time.
 class TenantStore {
  public:
+  using Signals = std::map<std::string, uint64_t>;
+  using Pages =
+      absl::FunctionRef<std::optional<EventPage>()>;  // It gives them until there is none.
+
   struct Contents {
     uint64_t next_id = 1;
     std::vector<DataRecord> data;
+    std::vector<DataRecord> drafts;
     std::vector<ModuleRecord> modules;
     std::vector<GraphRecord> graphs;
     std::vector<JobRecord> jobs;  // By id.
+    Signals signals;
   };
 
   static absl::StatusOr<std::unique_ptr<TenantStore>> Open(const std::filesystem::path& directory);
@@ -71,14 +99,25 @@ class TenantStore {
   // No later daemon will give out an id below this.
   absl::Status SetNextId(uint64_t id);
 
-  std::filesystem::path DataFile(uint64_t save, bool changed = false) const;
-  // The record's file must be written, under its unchanged name. Once this returns, either that
-  // file is gone or that of the record which it replaces. It never replaces a later save.
+  // All of `changes`, which write about so many bytes, or none of them.
+  absl::Status Transact(uint64_t bytes, absl::FunctionRef<absl::Status()> changes);
+
+  const std::filesystem::path& files() const { return files_; }
+  FileNames NamesOf(uint64_t file) const { return FileNames::Of(files_, file); }
+  // Gives each file its name as changed, or as present. Unlike a row, that can be had on a full
+  // disk. A file must have one of those before a row names it.
+  absl::Status NameFiles(const std::map<uint64_t, bool>& changed);
+  // For a file that no row names.
+  void RemoveFile(uint64_t file);
+
+  // These two replace the name's draft, if it has one.
   absl::Status PutData(const DataRecord& record);
-  // Each does nothing unless the name's record is of that save or an earlier one; of that id.
-  absl::Status MarkChanged(std::string_view name, uint64_t save);
-  absl::Status MarkFrozen(std::string_view name, uint64_t id);
+  absl::Status PutDraft(const DataRecord& record);
+  absl::Status MarkFrozen(uint64_t id);
+  // Leaves the name its saved value, and no data.
   absl::Status DropData(std::string_view name);
+  absl::Status DropSavedValue(std::string_view name);
+  absl::Status DropUnnamedDraft(uint64_t id);
 
   absl::Status PutModule(const ModuleRecord& record);
   absl::Status DropModule(uint64_t id);
@@ -89,24 +128,29 @@ class TenantStore {
   absl::Status PutJob(const JobRecord& record, std::string_view order);
   absl::StatusOr<std::string> OrderOf(uint64_t job);
   absl::Status MarkStarted(uint64_t job);
-  // Takes pages until there is none.
-  absl::Status FinishJob(uint64_t job, std::string_view info,
-                         absl::FunctionRef<std::optional<EventPage>()> next_page);
+  // Makes it queued again, with the record's `info`, `suspended` and `progress`.
+  absl::Status SuspendJob(const JobRecord& record, Pages next_page);
+  absl::Status MarkResumed(uint64_t job);
+  absl::Status FinishJob(uint64_t job, std::string_view info, Pages next_page);
   // The first with a later event, if any.
   absl::StatusOr<std::optional<EventPage>> PageAfter(uint64_t job, uint64_t sequence);
   absl::Status DropJob(uint64_t job);
+
+  // It replaces all that there were.
+  absl::Status PutSignals(const Signals& signals);
 
  private:
   TenantStore(std::filesystem::path files, std::unique_ptr<Database> database)
       : files_(std::move(files)), database_(std::move(database)) {}
 
-  absl::StatusOr<uint64_t> SaveOf(std::string_view name);
-  absl::Status RenameAsChanged(uint64_t save);
-  void RemoveFile(uint64_t save);
-  void Sweep(std::vector<DataRecord>& data);
+  void Sweep(Contents& contents);
+  absl::Status PutEvents(uint64_t job, JobRecord::Stage stage, std::string_view info,
+                         Pages next_page);
 
   const std::filesystem::path files_;
   const std::unique_ptr<Database> database_;
+  // A transaction whose sync failed is in the log all the same, where a crash would bring it back.
+  bool in_doubt_ = false;
 };
 
 }  // namespace weft::store

@@ -29,6 +29,7 @@ absl::Status StoredData::Admit(bool change) const {
 
 absl::Status StoredData::AdmitReader() const {
   WEFT_RETURN_IF_ERROR(Admit(/*change=*/false));
+  if (unloaded) WEFT_RETURN_IF_ERROR(load_failure);
   for (const StoredPiece& piece : pieces) {
     if (piece.committed.failed) {
       return Refuse(*this, absl::StatusCode::kFailedPrecondition,
@@ -77,22 +78,41 @@ void Catalogue::Overwrite(StoredData& data, const HostArray& value) {
     piece.committed.WrittenAt(Place::kHost);
     piece.planned = piece.committed;
   }
+  data.unloaded = nullptr;
+  data.NoteChange();
+}
+
+void Catalogue::Adopt(StoredData& data, const Snapshot& snapshot) {
+  data.unloaded = nullptr;
+  for (size_t number = 0; number < data.pieces.size(); ++number) {
+    StoredPiece& piece = data.pieces[number];
+    if (piece.bytes == 0) continue;
+    const auto value = snapshot.pieces.empty() ? EntryState::Value::kSome : snapshot.pieces[number];
+    piece.instances[0] = snapshot.value ? snapshot.value->pieces()[number] : nullptr;
+    PieceState state{.failed = value == EntryState::Value::kFailed};
+    if (value == EntryState::Value::kSome) state.WrittenAt(Place::kHost);
+    if (state.HasValue() && !snapshot.value) data.unloaded = snapshot.backing;
+    piece.Settle(state);
+  }
+  data.failure = snapshot.failure;
+  data.frozen = snapshot.frozen;
+  data.SetBacking(snapshot.backing);
 }
 
 void Catalogue::Free(StoredData& data) {
   data.freed = true;
-  data.before_change = nullptr;
+  data.backing = data.unloaded = nullptr;
   for (StoredPiece& piece : data.pieces) {
     piece.Settle({});
     std::ranges::fill(piece.instances, nullptr);
   }
 }
 
-void Catalogue::MarkFailed(StoredData& data, absl::Status why) {
+void Catalogue::MarkFailed(StoredData& data, const std::set<uint32_t>& pieces, absl::Status why) {
   data.failure = std::move(why);
-  for (StoredPiece& piece : data.pieces) {
-    if (piece.bytes > 0) piece.Settle({.failed = true});
-  }
+  for (const uint32_t piece : pieces) data.pieces[piece].Settle({.failed = true});
+  data.claims.Unsettle();
+  data.NoteChange();
 }
 
 DataStatus Catalogue::Inspect(const StoredData& data) {
@@ -154,6 +174,13 @@ std::vector<DataRef> Catalogue::Residents(Place place) {
 
 bool Catalogue::AnyHeld(Place place) {
   return std::ranges::any_of(Residents(place), &StoredData::held);
+}
+
+bool Catalogue::AnyHeld() const {
+  return std::ranges::any_of(all_, [](const std::weak_ptr<StoredData>& weak) {
+    const DataRef data = weak.lock();
+    return data && data->held();
+  });
 }
 
 absl::StatusOr<Keeper::Transfer> Catalogue::WriteBack(StoredPiece& piece, Place from,

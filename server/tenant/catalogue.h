@@ -27,7 +27,7 @@ struct StoredPiece {
 };
 
 // What has stored data to itself outside of jobs. All else that would use it waits.
-enum class Holder : uint8_t { kNobody, kCopy, kEviction, kGuard, kLoan };
+enum class Holder : uint8_t { kNobody, kCopy, kEviction, kLoan };
 
 struct StoredData {
   std::string label;
@@ -36,14 +36,32 @@ struct StoredData {
   bool frozen = false;
   bool freed = false;
   Holder holder = Holder::kNobody;
-  std::weak_ptr<void> read_loan;  // While it is lent only for reading,
-  Place read_loan_place{};        // and where.
-  Hold before_change;
-  absl::Status failure;  // Why its failed pieces are.
+  int pending = 0;  // Backings that have yet to say go, and copies. They hold it as a holder does.
+  std::weak_ptr<void> read_loan;  // While it is lent only for reading.
+  absl::Status failure;           // Why its failed pieces are.
   ClaimHistory claims;
   absl::Time last_used;
 
-  bool held() const { return holder != Holder::kNobody; }
+  std::shared_ptr<Backing> backing;
+  bool warned = false;    // The backing has been told of a change,
+  bool outdated = false;  // and whether or not, the committed value has changed.
+  // It has the pieces that are valid at the host and have no instance there, if any are.
+  std::shared_ptr<Backing> unloaded;
+  absl::Status load_failure;   // Of the last try to read those, until somebody has heard of it.
+  std::weak_ptr<void> wanted;  // While this lives, its host instances stay in memory.
+
+  bool held() const { return holder != Holder::kNobody || pending > 0; }
+  // Whether the backing has the committed value.
+  bool IsBacked() const { return backing && !outdated; }
+  void SetBacking(std::shared_ptr<Backing> copy) {
+    backing = std::move(copy);
+    warned = outdated = false;
+  }
+  // Call it whenever the committed value changes or fails.
+  void NoteChange() {
+    outdated = true;
+    if (warned) backing = nullptr;
+  }
   // Why it can't be used, or changed; OK if it can.
   absl::Status Admit(bool change) const;
   // Why its committed value can't be read.
@@ -60,7 +78,8 @@ class Catalogue {
 
   static void Overwrite(StoredData& data, const HostArray& value);
   static void Free(StoredData& data);
-  static void MarkFailed(StoredData& data, absl::Status why);
+  static void Adopt(StoredData& data, const Snapshot& snapshot);
+  static void MarkFailed(StoredData& data, const std::set<uint32_t>& pieces, absl::Status why);
   static DataStatus Inspect(const StoredData& data);
 
   // A download shares the host instance, so it needs replacing before it is written.
@@ -77,6 +96,7 @@ class Catalogue {
   // The data that has an instance at the place, least recently used first.
   std::vector<DataRef> Residents(Place place);
   bool AnyHeld(Place place);
+  bool AnyHeld() const;
 
  private:
   Memory& memory_;

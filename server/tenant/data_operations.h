@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "server/tenant/evictor.h"
 #include "server/tenant/job_queue.h"
+#include "server/tenant/loader.h"
 #include "server/tenant/parts.h"
 
 namespace weft {
@@ -17,8 +18,8 @@ class DataOperations : private EngineParts {
   template <typename T>
   using Done = Engine::Done<T>;
 
-  DataOperations(const EngineParts& parts, Evictor& evictor)
-      : EngineParts(parts), evictor_(evictor) {}
+  DataOperations(const EngineParts& parts, Evictor& evictor, Loader& loader)
+      : EngineParts(parts), evictor_(evictor), loader_(loader) {}
 
   DataOperation Change(DataRef data, bool changes_value, Done<absl::Status> done,
                        absl::AnyInvocable<void(StoredData&)> change);
@@ -27,7 +28,6 @@ class DataOperations : private EngineParts {
   // These two go by way of the data's host instance.
   DataOperation UploadFrom(DataRef data, SharedBytes from, Done<absl::Status> done);
   DataOperation DownloadInto(DataRef data, SharedBytes to, Done<absl::Status> done);
-  DataOperation Lend(DataRef data, Place place, bool writable, Done<absl::StatusOr<Loan>> done);
 
   // Does it, unless it has to wait.
   bool Start(DataOperation& operation);
@@ -39,11 +39,9 @@ class DataOperations : private EngineParts {
   // For data of one piece, whose first `arrived` bytes are at the host.
   void CopyInParts(const DataRef& data, const Keeper::Transfer& whole, uint64_t arrived,
                    Engine::OnArrival on_arrival, Done<absl::Status> then);
-  // False if it has to wait for room.
-  bool ReserveLoan(const DataOperation::LoanTerms& loan, StoredData& data);
-  void GrantLoan(const DataRef& data, Place place, bool writable, Done<absl::StatusOr<Loan>> done);
 
   Evictor& evictor_;
+  Loader& loader_;
 };
 
 }  // namespace weft

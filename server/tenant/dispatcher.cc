@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
 #include "server/tenant/blame.h"
+#include "server/tenant/guards.h"
 #include "server/tenant/transfers.h"
 
 namespace weft {
@@ -59,18 +60,21 @@ Flight FetchFlight(const Flight& flight, const Outfit& outfit,
   return fetch;
 }
 
-}  // namespace
-
-bool WaitsForGuard(const DataRef& data, Agenda& agenda) {
-  if (!data->before_change) return false;
-  data->holder = Holder::kGuard;
-  agenda.Later(
-      [hold = std::exchange(data->before_change, nullptr), go = agenda.IfAlive([data, &agenda] {
-        data->holder = Holder::kNobody;
-        agenda.LookAgain();
-      })]() mutable { std::move(hold)(std::move(go)); });
-  return true;
+// Whether a job that has come back from the worker, or is being kept from it, has to stay queued.
+bool IsPaused(const Job& job) {
+  return job.suspending || job.copying || job.saving || job.result || job.awaiting ||
+         job.unacknowledged_bytes > kEmitWindow;
 }
+
+// The disk hears of an atomic job's changes only once it has succeeded, and before anybody else.
+bool RunsAlone(const Job& job) {
+  return job.request.before_end ||
+         (job.request.atomic && std::ranges::any_of(job.run().uses, [](const DataUse& use) {
+            return use.exclusive && use.data->backing;
+          }));
+}
+
+}  // namespace
 
 bool Dispatcher::IsFull() const {
   // Two, so that one job's transfers can overlap with another's work however large they are.
@@ -81,13 +85,19 @@ bool Dispatcher::IsFull() const {
 absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
   job->obstacle = job->held ? Obstacle::kStart : Obstacle::kNone;
   if (worker.is_ending()) job->obstacle = Obstacle::kWorker;
+  if (IsPaused(*job)) job->obstacle = Obstacle::kPause;
   if (job->obstacle != Obstacle::kNone) return false;
   WEFT_RETURN_IF_ERROR(worker.Ensure());
+  if (const int pid = job->request.progress.worker_pid; pid != 0 && pid != worker.pid()) {
+    return absl::AbortedError(
+        "the tenant's worker ended while the job was waiting, and its modules' variables with it");
+  }
   const PreparedRun& run = job->run();
   std::shared_ptr<CachedPlan> plan = run.steady_plan.lock();
   const bool steady = plan && run.steady_claim && run.steady_claim->intact() &&
                       run.steady_epoch == evictor_.epoch() && !job->request.atomic &&
-                      !job->request.before_start && !evictor_.reserved();
+                      !job->request.before_start && !job->request.before_end &&
+                      !evictor_.reserved();
   return steady ? DispatchAgain({job, std::move(plan), nullptr, run.steady_claim})
                 : DispatchAfresh(job);
 }
@@ -95,8 +105,7 @@ absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
 // Nothing here takes time in proportion to the job's data.
 absl::StatusOr<bool> Dispatcher::DispatchAgain(Flight&& flight) {
   flight.after = flight.claim->Predecessors(flights);
-  // Behind a job that may stall, a job waits in the queue, where it takes up nothing.
-  if (flights.AnyMayStall(flight.after)) return false;
+  if (flights.AnyHoldsBack(flight.after)) return false;
   if (!Outfit(*this, flight).TakeOwnMemory().ok()) return DispatchAfresh(flight.job);
   flight.changes_no_state = flight.plan->planned.stages.size() == 1;
   evictor_.NoteRerun(flight.job->request.run, absl::Now());
@@ -114,7 +123,12 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
     if (job->request.atomic && use.exclusive && !use.data->claims.IsIdle(flights)) return false;
   }
   Flight flight{.job = job, .after = Conflicts(run.uses, flights)};
-  if (flights.AnyMayStall(flight.after)) return false;
+  if (flights.AnyHoldsBack(flight.after)) return false;
+  WEFT_ASSIGN_OR_RETURN(const bool loaded, loader_.Load(*job));
+  if (!loaded) {
+    job->obstacle = Obstacle::kLoad;
+    return false;
+  }
   if (const std::optional<Place> place = evictor_.reserved()) {
     job->obstacle = Obstacle::kMemory;
     job->lacks_memory_at = *place;
@@ -151,6 +165,8 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
     ClaimData(fetch, uses);
     Launch(std::move(fetch), sources);
   }
+  flight.runs_alone = RunsAlone(*job);
+  job->pin = nullptr;
   ClaimData(flight, run.uses);
   const std::shared_ptr<Claim> claim = flight.claim;
   Launch(std::move(flight));
@@ -180,13 +196,13 @@ bool Dispatcher::MayStart(const std::shared_ptr<Job>& job, const CachedPlan& pla
     if (!fetched && !replaced) continue;
     std::vector<Ticket> users;
     run.uses[piece.array].data->claims.AppendConflicts(/*exclusive=*/true, flights, users);
-    if (replaced ? !users.empty() : flights.AnyMayStall(users)) return false;
+    if (replaced ? !users.empty() : flights.AnyHoldsBack(users)) return false;
   }
 
-  bool guarded = false;
-  for (const DataUse& use : run.uses) guarded |= use.exclusive && WaitsForGuard(use.data, agenda);
-  if (guarded) return false;
-  if (!job->request.before_start) return true;
+  // The start is recorded first, so that a crash never leaves a queued job with failed data.
+  if (!job->request.before_start) {
+    return job->request.atomic || !WarnBackings(ArraysToGuard(run, plan.planned, 0), agenda);
+  }
   job->held = true;
   job->obstacle = Obstacle::kStart;
   agenda.Later(
@@ -340,7 +356,9 @@ void Dispatcher::Launch(Flight&& flight, std::span<const Allocation* const> fetc
                          .parameters = job.request.parameters,
                          .progress = worker.Share(*flight.progress),
                          .progress_base = flight.progress_base,
-                         .trace = job.request.trace};
+                         .trace = job.request.trace,
+                         .counters = job.request.progress.counters,
+                         .unacknowledged_bytes = job.unacknowledged_bytes};
   const auto bind = [&](RegionId region, const Allocation& allocation) {
     if (lane.addresses[region] == allocation.address()) return;
     lane.addresses[region] = worker.Share(allocation);

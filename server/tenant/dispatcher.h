@@ -9,19 +9,17 @@
 #include "server/tenant/auditor.h"
 #include "server/tenant/evictor.h"
 #include "server/tenant/job.h"
+#include "server/tenant/loader.h"
 #include "server/tenant/outfit.h"
 #include "server/tenant/parts.h"
 
 namespace weft {
 
-// If something has to hear of a change to the data first, tells it, and holds the data meanwhile.
-bool WaitsForGuard(const DataRef& data, Agenda& agenda);
-
 // Takes a job from the queue to the worker: finds its plan, its lane and its memory.
 class Dispatcher : private EngineParts {
  public:
-  Dispatcher(const EngineParts& parts, Evictor& evictor, Auditor& auditor)
-      : EngineParts(parts), evictor_(evictor), auditor_(auditor) {}
+  Dispatcher(const EngineParts& parts, Evictor& evictor, Auditor& auditor, Loader& loader)
+      : EngineParts(parts), evictor_(evictor), auditor_(auditor), loader_(loader) {}
 
   // Whether the worker has enough to do that no job should be tried.
   bool IsFull() const;
@@ -46,6 +44,7 @@ class Dispatcher : private EngineParts {
 
   Evictor& evictor_;
   Auditor& auditor_;
+  Loader& loader_;
 };
 
 }  // namespace weft

@@ -7,9 +7,13 @@
 #include "server/tenant/data_operations.h"
 #include "server/tenant/dispatcher.h"
 #include "server/tenant/event_waits.h"
+#include "server/tenant/finisher.h"
+#include "server/tenant/loans.h"
 #include "server/tenant/reports.h"
 #include "server/tenant/run_preparer.h"
+#include "server/tenant/snapshots.h"
 #include "server/tenant/stopper.h"
+#include "server/tenant/suspender.h"
 #include "server/tenant/transfers.h"
 #include "server/tenant/waits.h"
 #include "server/turns/page.h"
@@ -46,7 +50,10 @@ class TenantEngine final : public Engine {
                  }}),
         plans_(worker_, machine.devices().size()),
         flights_(plans_, {[this](Job& job, JobResult&& result) { End(job, std::move(result)); },
-                          [this](std::shared_ptr<Job> job) { Requeue(std::move(job)); }}),
+                          [this](const std::shared_ptr<Job>& job) { Requeue(job); },
+                          [this](Flight& flight, const from_worker::Finished& finished) {
+                            return suspender_.OnStopped(flight, finished);
+                          }}),
         parts_{machine, agenda_, memory_, catalogue_, worker_, plans_, flights_},
         job_count_(options.first_job_id - 1) {
     auditor_.SetQuota(policy_.quotas.device_memory);
@@ -85,6 +92,12 @@ class TenantEngine final : public Engine {
     Enqueue(operations_.Download(std::move(data), std::move(done), std::move(on_arrival)));
   }
 
+  void Relabel(DataRef data, std::string label, Done<absl::Status> done) override {
+    Enqueue(operations_.Change(
+        std::move(data), /*changes_value=*/false, std::move(done),
+        [label = std::move(label)](StoredData& target) { target.label = label; }));
+  }
+
   void Freeze(DataRef data, Done<absl::Status> done) override {
     Enqueue(operations_.Change(std::move(data), /*changes_value=*/false, std::move(done),
                                [](StoredData& target) { target.frozen = true; }));
@@ -114,23 +127,37 @@ class TenantEngine final : public Engine {
   }
 
   void Lend(DataRef data, Place place, bool writable, Done<absl::StatusOr<Loan>> done) override {
-    Enqueue(operations_.Lend(std::move(data), place, writable, std::move(done)));
+    Enqueue(loans_.Lend(std::move(data), place, writable, std::move(done)));
   }
 
-  void GuardChange(DataRef data, Hold before_change) override {
-    Enqueue({std::move(data), [hold = std::move(before_change)](StoredData& target) mutable {
-               if (!target.freed) target.before_change = std::move(hold);
-             }});
-    Scan();  // So that Inspect shows restored data to the calls that waited for it.
+  void UseBackings(absl::AnyInvocable<std::shared_ptr<Backing>(const Layout&)> make) override {
+    snapshots_.UseBackings(std::move(make));
   }
 
-  void MarkFailed(DataRef data, absl::Status why) override {
-    Enqueue({std::move(data),
-             [why = std::move(why)](StoredData& target) { Catalogue::MarkFailed(target, why); }});
-    Scan();  // Likewise.
+  DataRef Declare(std::string label, Layout layout, const Snapshot& contents) override {
+    DataRef data = catalogue_.Declare(std::move(label), std::move(layout));
+    Catalogue::Adopt(*data, contents);
+    return data;
+  }
+
+  void Replace(DataRef data, Source source, Done<absl::Status> done) override {
+    Enqueue(snapshots_.Replace(std::move(data), std::move(source), std::move(done)));
+  }
+
+  void Save(DataRef data, Done<absl::StatusOr<Snapshot>> done) override {
+    Enqueue(snapshots_.Save(std::move(data), std::move(done)));
+  }
+
+  void SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done) override {
+    snapshots_.SaveNow(std::move(data), std::move(done));
+  }
+
+  void MarkFailed(const PieceSets& pieces, const absl::Status& why) override {
+    finisher_.MarkFailed(pieces, why);
   }
 
   absl::StatusOr<std::shared_ptr<PreparedRun>> Prepare(RunShape shape) override {
+    shape.stops_often &= snapshots_.has_backings();
     return preparer_.Prepare(std::move(shape));
   }
 
@@ -146,6 +173,7 @@ class TenantEngine final : public Engine {
     job->signals = family.signals;
     jobs_.emplace_hint(jobs_.end(), id, job);
     stopper_.Watch(*job);
+    suspender_.TakeUp(job);
     // A run that has been planned needn't wait for the loop to come round.
     if (queue_.entries().empty() && job->run().steady_claim) {
       JobQueue::Entry entry = job;
@@ -162,6 +190,23 @@ class TenantEngine final : public Engine {
 
   void Withdraw(JobId id, absl::Status why) override { stopper_.Withdraw(id, std::move(why)); }
 
+  void Suspend(JobId id) override {
+    if (const auto job = jobs_.find(id); job != jobs_.end()) suspender_.Suspend(job->second);
+  }
+
+  void Resume(JobId id, Hold before_start) override {
+    if (const auto job = jobs_.find(id); job != jobs_.end())
+      suspender_.Resume(job->second, std::move(before_start));
+  }
+
+  JobProgress ProgressOf(JobId id) const override {
+    const Job& job = *jobs_.at(id);
+    JobProgress progress = job.request.progress;
+    progress.stats = job.stats;
+    progress.run_time = job.run_time;
+    return progress;
+  }
+
   void AcknowledgeEmit(JobId id, uint64_t bytes) override {
     const auto job = jobs_.find(id);
     if (job == jobs_.end()) return;
@@ -169,7 +214,10 @@ class TenantEngine final : public Engine {
     unacknowledged -= std::min(unacknowledged, bytes + kEmitOverhead);
     if (const std::optional<Ticket> ticket = job->second->ticket) {
       worker_.Send(to_worker::AcknowledgeEmits{*ticket, bytes + kEmitOverhead});
+    } else {
+      ScanSoon();
     }
+    if (unacknowledged > 0) job->second->acknowledged_at = SteadyNow();
   }
 
   std::optional<JobState> State(JobId id) const override {
@@ -177,6 +225,8 @@ class TenantEngine final : public Engine {
     if (entry == jobs_.end()) return std::nullopt;
     const Job& job = *entry->second;
     if (job.awaiting) return JobState::kWaiting;
+    if (job.suspended) return JobState::kSuspended;
+    if (job.has_run() || job.result) return JobState::kRunning;
     return job.ticket && flights_.HasStarted(*job.ticket) ? JobState::kRunning : JobState::kQueued;
   }
 
@@ -203,6 +253,23 @@ class TenantEngine final : public Engine {
 
   uint64_t SignalBytes() const override { return waits_.events().signal_bytes(); }
 
+  uint64_t SignalCount(const std::string& event) const override {
+    return waits_.events().Count(event);
+  }
+
+  void Halt() override { halted_ = true; }
+
+  void StopClocks() override {
+    for (const auto& [id, job] : jobs_) job->timer = nullptr;
+  }
+
+  bool IsQuiet() const override {
+    return flights_.empty() && !catalogue_.AnyHeld() &&
+           std::ranges::none_of(jobs_, [](const auto& entry) {
+             return entry.second->copying || entry.second->saving || entry.second->result;
+           });
+  }
+
   EngineStatus Status() const override {
     EngineStatus status{.worker_pid = worker_.pid(),
                         .workers_replaced = worker_.deaths(),
@@ -213,7 +280,8 @@ class TenantEngine final : public Engine {
       status.budget_bytes.push_back(memory_.account().Budget(static_cast<Place>(number)));
     }
     for (const auto& [id, job] : jobs_)
-      ++(State(id) == JobState::kQueued ? status.queued_jobs : status.running_jobs);
+      ++(job->suspended || State(id) == JobState::kQueued ? status.queued_jobs
+                                                          : status.running_jobs);
     return status;
   }
 
@@ -251,7 +319,7 @@ class TenantEngine final : public Engine {
 
   static DataOperation ByHost(Job& job) {
     const DataUse& use = job.run().uses.front();
-    return {use.data, std::move(job.by_host), use.exclusive};
+    return {use.data, std::move(job.by_host), use.exclusive, /*reads_value=*/!use.exclusive};
   }
 
   void ScanSoon() {
@@ -270,6 +338,7 @@ class TenantEngine final : public Engine {
 
   JobQueue::Outcome Start(JobQueue::Entry& entry) {
     using enum JobQueue::Outcome;
+    if (halted_) return kAllWait;
     if (auto* operation = std::get_if<DataOperation>(&entry))
       return operations_.Start(*operation) ? kStarted : kWaits;
     if (dispatcher_.IsFull()) return kAllWait;
@@ -293,26 +362,26 @@ class TenantEngine final : public Engine {
     return kStarted;
   }
 
-  void Requeue(std::shared_ptr<Job> job) {
+  void Requeue(const std::shared_ptr<Job>& job) {
     const absl::Status& why = job->WhyStopped();
     if (!why.ok())
       return End(*job, {absl::IsCancelled(why) ? JobState::kCancelled : JobState::kFailed, why});
-    const uint64_t sequence = job->sequence;
-    queue_.Insert(sequence, std::move(job));
+    queue_.Insert(job->sequence, job);
+    suspender_.OnRequeued(job);
   }
 
   void End(Job& job, JobResult&& result) {
     if (job.by_host && !result.error.ok()) return queue_.Insert(job.sequence, ByHost(job));
-    result.stats = job.stats;
-    stopper_.Forget(job);
-    agenda_.Reply(std::move(job.request.on_finished), std::move(result));
-    jobs_.erase(job.id);
+    finisher_.End(job, std::move(result));
   }
 
   // An idle worker lives for between one and one and a quarter of its life.
   void WatchIdleness(int idle_quarters = 0) {
     idle_timer_ = loop_.After(machine_.options().idle_worker_life / 4, [this, idle_quarters] {
-      if (std::exchange(worker_has_worked_, !flights_.empty())) return WatchIdleness();
+      const bool needed = !flights_.empty() || std::ranges::any_of(jobs_, [](const auto& entry) {
+        return entry.second->request.progress.worker_pid != 0;
+      });
+      if (std::exchange(worker_has_worked_, needed) || needed) return WatchIdleness();
       if (idle_quarters < 3) return WatchIdleness(idle_quarters + 1);
       idle_timer_ = nullptr;
       worker_.Retire();
@@ -334,20 +403,26 @@ class TenantEngine final : public Engine {
   PlanCache plans_;
   Flights flights_;
   const EngineParts parts_;
-  Evictor evictor_{parts_};
+  Evictor evictor_{parts_, [this](Place place) { return suspender_.Unpin(place); }};
   Auditor auditor_{parts_, evictor_};
-  Dispatcher dispatcher_{parts_, evictor_, auditor_};
-  DataOperations operations_{parts_, evictor_};
+  Loader loader_{parts_, evictor_};
+  Dispatcher dispatcher_{parts_, evictor_, auditor_, loader_};
+  DataOperations operations_{parts_, evictor_, loader_};
+  Snapshots snapshots_{parts_, evictor_, loader_};
+  Loans loans_{parts_, evictor_};
   RunPreparer preparer_{catalogue_, plans_};
   EventWaits waits_{agenda_};
   JobQueue queue_;
   UnfinishedJobs jobs_;
   Stopper stopper_{
-      parts_, policy_, *seat_, jobs_, queue_, waits_, [this](std::shared_ptr<Job> job) {
-        Requeue(std::move(job));
+      parts_, policy_, *seat_, jobs_, queue_, waits_, [this](const std::shared_ptr<Job>& job) {
+        Requeue(job);
       }};
-  Reports reports_{parts_, waits_, stopper_};
+  Reports reports_{parts_, waits_, stopper_, snapshots_};
+  Suspender suspender_{parts_, preparer_, waits_, stopper_, reports_};
+  Finisher finisher_{parts_, jobs_, queue_, stopper_};
   uint64_t job_count_;
+  bool halted_ = false;
   bool scan_is_due_ = false;
   bool worker_has_worked_ = false;  // Since the idle timer last looked.
   EventLoop::Handle trim_timer_;

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +18,7 @@
 #include "core/coherence/piece_state.h"
 #include "core/graph/graph.h"
 #include "server/compile/code.h"
+#include "server/tenant/backing.h"
 #include "server/tenant/event_loop.h"
 #include "server/tenant/host_array.h"
 #include "server/tenant/policy.h"
@@ -50,6 +53,7 @@ struct RunShape {
     VariableId variable{};
     DataRef data;                // Of the variable's layout.
     bool initial_value = false;  // The variable starts as a copy of it, rather than being it.
+    bool carried = false;        // As JobShape::Binding has it.
   };
 
   std::shared_ptr<const Program> program;
@@ -58,6 +62,8 @@ struct RunShape {
   std::vector<VariableId> outputs;
   bool check = false;
   std::vector<std::string> disabled_passes;
+  bool stops_often = false;  // With backings, it can be suspended in straight-line work too.
+  std::optional<ResumePoint> start;
 };
 
 // A RunShape made ready. Making one takes time in proportion to its data; running it again takes
@@ -73,6 +79,7 @@ enum class JobState : uint8_t {
   kCancelled,
   kRefused,
   kInterrupted,  // The engine never says this: the job was running when an earlier daemon ended.
+  kSuspended,
 };
 
 // Holds something up until it calls `go`, which it may do at once, or later on the loop's thread.
@@ -93,12 +100,17 @@ struct SharedBytes {
   uint64_t offset = 0;
 };
 
-// Data's instance at a place, at the start of a slab that holds nothing else.
+// A copy of data's value at a place, at the start of a slab that holds nothing else. Dropping this,
+// on the loop's thread, ends the loan and leaves the data as it was.
 struct Loan {
   Layout layout;
   int fd = -1;  // A memfd, or a GPU's allocation. It is open while `hold` lives.
   uint64_t slab_bytes = 0;
-  std::shared_ptr<void> hold;  // Dropping it, on the loop's thread, ends the loan.
+  std::shared_ptr<void> hold;
+  // Only a writable loan has these, and one may be called before it is dropped. The first makes the
+  // copy the data's value, and the second leaves the data failed.
+  absl::AnyInvocable<void(absl::AnyInvocable<void(absl::Status) &&> done) &&> give_back;
+  absl::AnyInvocable<void() &&> abandon;
 };
 
 struct JobStats {
@@ -121,6 +133,21 @@ struct JobResult {
   std::vector<HostArray> outputs;
 };
 
+// Some pieces of each of some arrays.
+using PieceSets = std::map<DataRef, std::set<uint32_t>>;
+
+// How far a job had got when it was last suspended.
+struct JobProgress {
+  std::optional<ResumePoint> point;  // None if it has yet to start.
+  std::vector<int64_t> counters;     // Of the loops that are under way, the outermost first.
+  // The values of its own variables, and of an atomic job's changes to stored data.
+  std::map<VariableId, DataRef> carried;
+  PieceSets half_written;  // They fail unless the job goes on to its next commit.
+  int worker_pid = 0;      // Unless 0, it can go on only in this worker, which has its variables.
+  JobStats stats;
+  absl::Duration run_time;
+};
+
 struct JobRequest {
   std::shared_ptr<PreparedRun> run;
   std::string parameters;  // kParameterBytes for each.
@@ -136,6 +163,16 @@ struct JobRequest {
   std::optional<JobId> id;  // For a job of an earlier daemon: below EngineOptions::first_job_id.
   // Optional. Called when the job is about to start for the first time; it keeps its place.
   Hold before_start;
+  // Optional. Called when it has succeeded; all that comes after it and uses its data still waits.
+  Hold before_end;
+  JobProgress progress;    // For a job of an earlier daemon,
+  bool suspended = false;  // as is this.
+  absl::AnyInvocable<void()> on_suspended;
+  // For a graph with SaveTasks. The job goes on meanwhile, but nothing more is heard of it until
+  // `done` is called, and an error fails it.
+  absl::AnyInvocable<void(std::vector<std::pair<DataRef, Snapshot>> arrays,
+                          absl::AnyInvocable<void(absl::Status) &&> done)>
+      on_save;
   // `task` is an EmitTask, and `bytes` its value, row-major. The job pauses unless each emit is
   // acknowledged in time.
   absl::AnyInvocable<void(TaskId task, std::string bytes)> on_emit;
@@ -187,6 +224,7 @@ class Engine {
   // from a device, `on_arrival`, unless null, is told how much of its start can be read already.
   virtual void Download(DataRef data, Done<absl::StatusOr<HostArray>> done,
                         OnArrival on_arrival) = 0;
+  virtual void Relabel(DataRef data, std::string label, Done<absl::Status> done) = 0;
   virtual void Freeze(DataRef data, Done<absl::Status> done) = 0;
   // Whatever comes after it and uses the data is refused.
   virtual void Free(DataRef data, Done<absl::Status> done) = 0;
@@ -196,24 +234,40 @@ class Engine {
   // Once `done` is called, the engine has finished with the shared bytes.
   virtual void UploadFrom(DataRef data, SharedBytes from, Done<absl::Status> done) = 0;
   virtual void DownloadInto(DataRef data, SharedBytes to, Done<absl::Status> done) = 0;
-  // Until the loan ends the instance stays where it is, and all else that uses the data waits, but
-  // for further loans to read it there. A writable loan is an update at the place.
+  // Until the loan ends, all else that uses the data waits, but for further loans to read it.
   virtual void Lend(DataRef data, Place place, bool writable, Done<absl::StatusOr<Loan>> done) = 0;
 
-  // The first job, upload or loan that would change the data's value after this point in the order
-  // waits for `before_change`. It replaces any that has not been called, and a Free drops it.
-  virtual void GuardChange(DataRef data, Hold before_change) = 0;
-  // As if a failed job had written it: reading it is refused with `why`, until it is overwritten.
-  virtual void MarkFailed(DataRef data, absl::Status why) = 0;
+  // Snapshots need this. `make` gives an empty backing, which their taker is to fill.
+  virtual void UseBackings(absl::AnyInvocable<std::shared_ptr<Backing>(const Layout&)> make) = 0;
+  // New data that is as the snapshot says. It takes no memory until it is first used.
+  virtual DataRef Declare(std::string label, Layout layout, const Snapshot& contents) = 0;
+  // When this has its turn, and unless the data is frozen, it holds the data and calls `source`,
+  // and makes the data as that says. The old backing is not warned: that is for `source` to do.
+  using Source = absl::AnyInvocable<void(Done<absl::StatusOr<Snapshot>>) &&>;
+  virtual void Replace(DataRef data, Source source, Done<absl::Status> done) = 0;
+  // A snapshot at this point in the order. It is refused unless the data has its whole value.
+  virtual void Save(DataRef data, Done<absl::StatusOr<Snapshot>> done) = 0;
+  // A snapshot of whatever the data has now, whatever the quota. Nothing may be changing it: the
+  // engine has halted, or a job that uses the data is suspended or is in its before_end.
+  virtual void SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done) = 0;
+  // As if a failed job had written them. No job may be using the data.
+  virtual void MarkFailed(const PieceSets& pieces, const absl::Status& why) = 0;
 
   virtual absl::StatusOr<std::shared_ptr<PreparedRun>> Prepare(RunShape shape) = 0;
   // The plan that the run would get now, with its trace of states. Nothing runs, or is cached.
   virtual absl::StatusOr<PlannedJob> Explain(const PreparedRun& run) = 0;
   virtual JobId Submit(JobRequest&& request) = 0;
-  // These four ignore a job that has finished. State returns nothing for one.
+  // Those that take a job ignore one that has finished. State returns nothing for it.
   virtual void Cancel(JobId job, absl::Status why) = 0;
   // Cancels it only if none of it has started, so it leaves nothing half written.
   virtual void Withdraw(JobId job, absl::Status why) = 0;
+  // Takes the job back to its place in the queue, at its next stop if it is running, and keeps it
+  // there. Then on_suspended is called, unless the job finishes first.
+  virtual void Suspend(JobId job) = 0;
+  // Unless it is null, `before_start` replaces the request's.
+  virtual void Resume(JobId job, Hold before_start) = 0;
+  // For a suspended job.
+  virtual JobProgress ProgressOf(JobId job) const = 0;
   virtual void AcknowledgeEmit(JobId job, uint64_t bytes) = 0;
   virtual std::optional<JobState> State(JobId job) const = 0;
   // Why it is queued or waiting, such as `job 7, which uses data "x"`; else empty.
@@ -229,6 +283,13 @@ class Engine {
   // Whether the event has signals or waits, and what all the signals that nobody has taken need.
   virtual bool HasEvent(const std::string& event) const = 0;
   virtual uint64_t SignalBytes() const = 0;
+  virtual uint64_t SignalCount(const std::string& event) const = 0;
+
+  // From now on, nothing leaves the queue. The engine is quiet once all that had left it is done.
+  virtual void Halt() = 0;
+  virtual bool IsQuiet() const = 0;
+  // For a quiet engine: no deadline ends a job after this.
+  virtual void StopClocks() = 0;
 
   virtual EngineStatus Status() const = 0;
 };

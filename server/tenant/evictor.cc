@@ -9,8 +9,16 @@
 #include "core/memory/range_allocator.h"
 
 namespace weft {
+namespace {
 
-Evictor::Evictor(const EngineParts& parts) : EngineParts(parts), promised_(memory.place_count()) {}
+bool CanUnload(const StoredData& data) {
+  return data.IsBacked() && !data.warned && data.backing->readable() && data.wanted.expired();
+}
+
+}  // namespace
+
+Evictor::Evictor(const EngineParts& parts, absl::AnyInvocable<bool(Place)> unpin)
+    : EngineParts(parts), unpin_(std::move(unpin)), promised_(memory.place_count()) {}
 
 absl::StatusOr<Evictor::Relief> Evictor::MakeRoom(const Lack& lack, Spared spared) {
   WEFT_RETURN_IF_ERROR(std::exchange(failure_, absl::OkStatus()));
@@ -48,6 +56,7 @@ void Evictor::MakeHostRoom(uint64_t bytes) {
 void Evictor::Serve(const Demand& demand) {
   const Spared nothing;
   const Spared& spared = demand.own ? spared_ : nothing;
+  unpin_(demand.lack.place);
   if (demand.lack.kind == Lack::Kind::kSlabs) short_of_slabs_.Add(demand.lack.place);
   const bool gave_empty_slabs = !demand.own && demand.lack.kind == Lack::Kind::kSlabs &&
                                 DropEmptySlabs(demand.lack.place, /*awaited=*/true) > 0;
@@ -124,7 +133,10 @@ Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
     std::vector<StoredPiece*> pieces;
     for (StoredPiece& piece : data->pieces) {
       if (!piece.instances[Number(place)] || spared.pieces.contains(&piece)) continue;
-      if (place == Place::kHost && piece.committed.valid == PlaceSet(place)) continue;
+      if (place == Place::kHost && piece.committed.valid == PlaceSet(place) &&
+          (!CanUnload(*data) || Catalogue::IsDownloading(piece))) {
+        continue;
+      }
       pieces.push_back(&piece);
       candidates.bytes += RoundUp(piece.bytes, kBufferAlignment);
     }
@@ -150,7 +162,8 @@ absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Lack& lack, const Spa
   Candidates candidates = FindCandidates(lack.place, spared);
   if (!candidates.idle.empty()) return Begin(Choose(lack, std::move(candidates.idle), forced));
   // A busy lane becomes idle once the room is reserved, if not before.
-  if (!pending && candidates.busy.empty()) return lane ? Relief::kComing : Relief::kNone;
+  if (!pending && candidates.busy.empty())
+    return lane || unpin_(lack.place) ? Relief::kComing : Relief::kNone;
   if (!pending) Choose(lack, std::move(candidates.busy), forced);
   return Relief::kComing;
 }
@@ -210,7 +223,7 @@ absl::StatusOr<Evictor::Relief> Evictor::Begin(Evictions::iterator eviction) {
   for (const Victim& victim : eviction->victims) {
     victim.data->claims.Disturb();
     for (StoredPiece* piece : victim.pieces) {
-      if (piece->committed.valid != PlaceSet(place)) continue;
+      if (place == Place::kHost || piece->committed.valid != PlaceSet(place)) continue;
       dirty.push_back(piece);
       host_bytes += piece->instances[0] ? 0 : piece->bytes;
     }
@@ -252,8 +265,12 @@ void Evictor::Finish(Evictions::iterator eviction, bool copied) {
     for (StoredPiece* piece : victim.pieces) {
       if (!copied) break;
       PieceState state = piece->committed;
-      if (state.valid == PlaceSet(done.place)) state.CopiedTo(Place::kHost);
-      state.Evicted(done.place);
+      if (state.valid == PlaceSet(Place::kHost) && done.place == Place::kHost) {
+        victim.data->unloaded = victim.data->backing;
+      } else {
+        if (state.valid == PlaceSet(done.place)) state.CopiedTo(Place::kHost);
+        state.Evicted(done.place);
+      }
       piece->Settle(state);
       piece->instances[Number(done.place)].reset();
     }

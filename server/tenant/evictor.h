@@ -23,10 +23,13 @@ class Evictor : private EngineParts {
   };
   enum class Relief : uint8_t { kFreed, kComing, kNone };
 
-  explicit Evictor(const EngineParts& parts);
+  // `unpin` takes back to the queue the jobs that hold memory on a device while they wait for a
+  // client, and says whether any are on their way there.
+  Evictor(const EngineParts& parts, absl::AnyInvocable<bool(Place)> unpin);
 
   absl::StatusOr<Relief> MakeRoom(const Lack& lack, Spared spared);
-  // Drops host instances that aren't the only valid ones, until so many bytes fit or none is left.
+  // Drops host instances whose values are on a device or in a backing too, until so many bytes fit
+  // or none is left.
   void MakeHostRoom(uint64_t bytes);
   // After each scan of the queue: if nothing asked the ledger in it, the tenant leaves the line.
   void EndScan();
@@ -84,6 +87,7 @@ class Evictor : private EngineParts {
   uint64_t PromisedBytes(Place place) const;
   void Report(Place place, const Spared& spared);
 
+  absl::AnyInvocable<bool(Place)> unpin_;
   Evictions evictions_;
   Spared spared_;         // For the job on whose behalf the ledger was last asked.
   absl::Status failure_;  // Of an eviction that no caller was there to hear of.

@@ -38,25 +38,30 @@ void ApplyStages(const Flight& flight, size_t begin, size_t end, PieceState Stor
 
 void CommitUpTo(Flight& flight, uint32_t stages) {
   if (flight.set_aside && stages < StageCount(flight)) return;
-  if (!flight.changes_no_state)
+  const PreparedRun& run = flight.job->run();
+  if (!flight.changes_no_state) {
     ApplyStages(flight, flight.stages_committed, stages, &StoredPiece::committed);
+    for (size_t stage = flight.stages_committed; stage < stages; ++stage) {
+      for (const StateChange& change : flight.plan->planned.stages[stage]) {
+        if (change.written) run.uses[run.pieces[change.piece].array].data->NoteChange();
+      }
+    }
+  }
+  if (stages > 0 && flight.fetches.empty()) flight.job->request.progress.half_written.clear();
   flight.stages_committed = std::max(flight.stages_committed, stages);
 }
 
 // What the stage under way may have written holds neither its old value nor its new one.
-void MarkFailed(const Flight& flight, const absl::Status& cause) {
+void MarkFailed(const Flight& flight, const absl::Status& cause, uint32_t reached) {
   if (flight.set_aside || flight.stages_committed == StageCount(flight)) return;
   const PreparedRun& run = flight.job->run();
-  const uint64_t job = Number(flight.job->id);
-  const absl::Status failure =
-      MakeError(absl::StatusCode::kFailedPrecondition, {.job = job},
-                absl::StrCat("job ", job, " may have left it half written (",
-                             cause.message().substr(0, cause.message().find('\n')), ")"));
+  const absl::Status failure = HalfWrittenBy(flight.job->id, cause);
   for (const StateChange& change : flight.plan->planned.stages[flight.stages_committed]) {
-    if (!change.written) continue;
+    if (!change.written || change.first_write >= reached) continue;
     const PreparedRun::Piece& piece = run.pieces[change.piece];
     piece.stored->committed = {.failed = true};
     run.uses[piece.array].data->failure = failure;
+    run.uses[piece.array].data->NoteChange();
   }
 }
 
@@ -70,6 +75,12 @@ absl::Status CauseOf(const from_worker::Finished& finished) {
 }
 
 }  // namespace
+
+absl::Status HalfWrittenBy(JobId job, const absl::Status& cause) {
+  return MakeError(absl::StatusCode::kFailedPrecondition, {.job = Number(job)},
+                   absl::StrCat("job ", Number(job), " may have left it half written (",
+                                cause.message().substr(0, cause.message().find('\n')), ")"));
+}
 
 void Flights::Add(Ticket ticket, Flight&& flight) {
   if (!flight.changes_no_state) ApplyStages(flight, 0, StageCount(flight), &StoredPiece::planned);
@@ -86,6 +97,11 @@ void Flights::Add(Ticket ticket, Flight&& flight) {
 }
 
 const Flight* Flights::Find(Ticket ticket) const {
+  const auto flight = flights_.find(ticket);
+  return flight == flights_.end() ? nullptr : &flight->second;
+}
+
+Flight* Flights::Find(Ticket ticket) {
   const auto flight = flights_.find(ticket);
   return flight == flights_.end() ? nullptr : &flight->second;
 }
@@ -115,6 +131,13 @@ bool Flights::AnyMayStall(const std::vector<Ticket>& tickets) const {
                              [&](Ticket ticket) { return flights_.at(ticket).plan->may_stall; });
 }
 
+bool Flights::AnyHoldsBack(const std::vector<Ticket>& tickets) const {
+  return std::ranges::any_of(tickets, [&](Ticket ticket) {
+    const Flight& flight = flights_.at(ticket);
+    return flight.plan->may_stall || flight.runs_alone;
+  });
+}
+
 void Flights::OnCommitted(Ticket ticket) {
   const auto flight = flights_.find(ticket);
   if (flight == flights_.end() || flight->second.stages_committed + 1 >= StageCount(flight->second))
@@ -134,9 +157,15 @@ void Flights::OnFinished(const from_worker::Finished& finished) {
   stats.pauses += finished.stats.pauses;
   if (finished.code == 0) return Succeed(finished.ticket);
   const absl::Status& cancellation = flight.job->WhyStopped();
-  const bool cancelled =
-      finished.code == static_cast<int>(absl::StatusCode::kCancelled) && !cancellation.ok();
-  Fail({{finished.ticket, cancelled ? cancellation : CauseOf(finished), finished.started}});
+  absl::Status cause = CauseOf(finished);
+  if (absl::IsCancelled(cause) && !cancellation.ok()) {
+    cause = cancellation;
+  } else if (absl::IsCancelled(cause) && flight.stopping) {
+    if (finished.stopped) cause = listener_.on_stopped(flight, finished);
+    if (!finished.stopped && !finished.started && flight.stages_committed == 0)
+      cause = absl::OkStatus();
+  }
+  Fail({{finished.ticket, cause, finished.started, finished.reached}});
 }
 
 void Flights::OnWorkerDeath(const absl::Status& cause) {
@@ -155,7 +184,8 @@ void Flights::OnWorkerDeath(const absl::Status& cause) {
       continue;
     }
     CommitUpTo(flight, Progress(flight));
-    failures.push_back({ticket, job.cancellation, /*started=*/true});
+    failures.push_back(
+        {ticket, job.cancellation, /*started=*/true, flight.idle_at.value_or(UINT32_MAX)});
   }
   for (Failure& failure : failures) {
     failure.cause.Update(
@@ -197,7 +227,7 @@ void Flights::Fail(const std::vector<Failure>& failures) {
     if (flight.set_aside && flight.fetches.empty()) flight.set_aside->Swap();
     runs.insert(flight.job->request.run);
     if (const auto failure = std::ranges::find(failures, ticket, &Failure::ticket);
-        failure != failures.end()) {
+        failure != failures.end() && !failure->cause.ok()) {
       Conclude(std::move(flight), *failure);
     } else if (flight.fetches.empty()) {
       listener_.on_dropped(std::move(flight.job));
@@ -221,7 +251,7 @@ void Flights::Conclude(Flight flight, const Failure& failure) {
       job.cancellation = failure.cause;
     return;
   }
-  if (failure.started) MarkFailed(flight, failure.cause);
+  if (failure.started) MarkFailed(flight, failure.cause, failure.reached);
   JobState state = absl::IsCancelled(failure.cause) ? JobState::kCancelled : JobState::kFailed;
   if (absl::IsInvalidArgument(failure.cause) && !failure.started && flight.stages_committed == 0) {
     state = JobState::kRefused;

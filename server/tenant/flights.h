@@ -44,7 +44,17 @@ struct Flight {
   absl::InlinedVector<std::shared_ptr<Allocation>, 2> transfers;
   uint64_t transfer_bytes = 0;  // Of its own.
   uint32_t stages_committed = 0;
+  bool runs_alone = false;  // Nothing that uses its data may be sent to the worker behind it.
+  bool stopping = false;    // The worker has been asked to suspend it.
+  bool saving = false;      // It is idle at a Save.
+  // While it is idle at an await: Finished::reached, as it is now.
+  std::optional<uint32_t> idle_at;
+  // The event whose signal it took at its last await.
+  std::optional<std::string> taken_signal;
 };
+
+// Why data that a job didn't finish writing is failed.
+absl::Status HalfWrittenBy(JobId job, const absl::Status& cause);
 
 // What is with the worker. Adding a flight moves planned state ahead, its progress moves committed
 // state, and its failure takes planned state back.
@@ -52,8 +62,10 @@ class Flights {
  public:
   struct Listener {
     absl::AnyInvocable<void(Job&, JobResult)> on_end;
-    // Nothing of it has run, as what it came after has failed.
+    // It goes back to the queue: it has been suspended, or what it came after has failed.
     absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dropped;
+    // It has been suspended, and still has its memory. An error fails it.
+    absl::AnyInvocable<absl::Status(Flight&, const from_worker::Finished&)> on_stopped;
   };
 
   Flights(PlanCache& plans, Listener listener) : plans_(plans), listener_(std::move(listener)) {}
@@ -63,6 +75,7 @@ class Flights {
 
   bool operator()(Ticket ticket) const { return flights_.contains(ticket); }  // An IsUnfinished.
   const Flight* Find(Ticket ticket) const;
+  Flight* Find(Ticket ticket);
   // Whether all that it comes after is done.
   bool HasStarted(Ticket ticket) const;
   // The same, or it is only behind its own fetches, which have started.
@@ -72,7 +85,10 @@ class Flights {
   }
   bool empty() const { return flights_.empty(); }
   std::vector<std::shared_ptr<Job>> StartedJobs() const;
+  // Whether a client can keep one of these, and so its memory, for ever.
   bool AnyMayStall(const std::vector<Ticket>& tickets) const;
+  // Whether a job that comes after these has to wait in the queue, where it takes up nothing.
+  bool AnyHoldsBack(const std::vector<Ticket>& tickets) const;
   // Of those that end without a client's help.
   size_t moving() const { return moving_; }
   uint64_t moving_transfer_bytes() const { return moving_transfer_bytes_; }
@@ -86,8 +102,9 @@ class Flights {
   // Fails some flights, drops all that come after them, and plans again from what is left.
   struct Failure {
     Ticket ticket{};
-    absl::Status cause;
+    absl::Status cause;  // OK if it has only been suspended.
     bool started = false;
+    uint32_t reached = UINT32_MAX;
   };
   void Fail(const std::vector<Failure>& failures);
   void Conclude(Flight flight, const Failure& failure);

@@ -18,7 +18,7 @@ class Allocation;
 class HostArray {
  public:
   HostArray() = default;
-  // A piece with no bytes has no allocation.
+  // A piece with no bytes has no allocation. Any other that has none reads as zeros.
   HostArray(Layout layout, std::vector<std::shared_ptr<Allocation>> pieces);
 
   const Layout& layout() const { return layout_; }

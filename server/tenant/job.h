@@ -59,7 +59,7 @@ struct PreparedRun {
 };
 
 // Why the dispatcher last left a job in the queue, if not for its data.
-enum class Obstacle : uint8_t { kNone, kMemory, kWorker, kStart };
+enum class Obstacle : uint8_t { kNone, kMemory, kWorker, kStart, kLoad, kPause };
 
 struct Job {
   JobId id{};
@@ -86,11 +86,29 @@ struct Job {
   // that doesn't work out, this does it by way of the host.
   absl::AnyInvocable<void(StoredData&) &&> by_host;
   std::optional<std::pair<WaitId, std::string>> awaiting;
-  std::chrono::nanoseconds awaits_since{};  // By the steady clock.
-  SignalCounts signals;                     // As PlanFamily has them, less those given.
-  uint64_t unacknowledged_bytes = 0;        // Of its emits, as kEmitWindow counts them.
-  EventLoop::Handle timer;                  // For its deadline, and then for its cancellation.
+  std::chrono::nanoseconds awaits_since{};     // By the steady clock.
+  SignalCounts signals;                        // As PlanFamily has them, less those given.
+  uint64_t unacknowledged_bytes = 0;           // Of its emits, as kEmitWindow counts them.
+  std::chrono::nanoseconds acknowledged_at{};  // By the steady clock.
+  EventLoop::Handle timer;                     // For its deadline, and then for its cancellation.
+  std::shared_ptr<void> pin;                   // See Loader.
 
+  bool suspending = false;  // It is to stay in the queue, or go back there,
+  bool suspended = false;   // and its caller has been told that it has.
+  bool copying = false;     // Its values are on their way out of the memory that it stopped with.
+  // An event whose signal it has taken, for the await at which it goes on.
+  std::optional<std::string> signal_in_hand;
+
+  bool saving = false;                       // A save is on its way to the disk,
+  std::vector<EventLoop::Work> behind_save;  // and all that the job has done since waits for that.
+  absl::Status save_failure;
+  std::optional<JobResult> result;  // It has ended, but still keeps its place in the queue.
+
+  bool has_run() const { return request.progress.point.has_value(); }
+  // Does it now, unless it has to wait for a save.
+  void AfterSave(EventLoop::Work work) {
+    saving ? behind_save.push_back(std::move(work)) : std::move(work)();
+  }
   PreparedRun& run() const { return *request.run; }
   const absl::Status& WhyStopped() const { return cancellation.ok() ? withdrawal : cancellation; }
 };

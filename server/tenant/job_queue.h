@@ -18,17 +18,14 @@ namespace weft {
 
 // An upload, a download, a loan or the like. It has its data to itself.
 struct DataOperation {
-  struct LoanTerms {
-    Place place = Place::kHost;
-    bool writable = false;
-    // Set before `apply`: the new slab, or null if the instance has its own, or why there is none.
-    std::shared_ptr<absl::StatusOr<std::shared_ptr<Allocation>>> slab;
-  };
-
   DataRef data;
   absl::AnyInvocable<void(StoredData&) &&> apply;
   bool changes_value = false;
-  std::optional<LoanTerms> loan;
+  bool reads_value = false;      // So the value has to be in memory.
+  bool joins_read_loan = false;  // It can run while the data is lent only for reading.
+  // Optional. Called last before `apply`; false if the operation has to wait for room.
+  absl::AnyInvocable<bool()> reserve;
+  std::shared_ptr<void> pin;  // See Loader.
 };
 
 // What hasn't started yet. An entry overtakes only those with which it shares no changing data.

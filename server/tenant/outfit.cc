@@ -58,6 +58,11 @@ absl::Status Outfit::TakeAll() {
 Evictor::Spared Outfit::Needs() const {
   Evictor::Spared needs;
   if (flight_.lane != nullptr) needs.lane = flight_.lane->id;
+  // The job would have to load again whatever was dropped for its backing.
+  for (const PreparedRun::Piece& piece : flight_.job->run().pieces) {
+    if (lack_->place == Place::kHost && piece.stored->planned.valid == PlaceSet(Place::kHost))
+      needs.pieces.insert(piece.stored);
+  }
   for (const StoredInstance& instance : flight_.plan->planned.instances) {
     if (instance.place == lack_->place && !Replaces(instance.piece))
       needs.pieces.insert(flight_.job->run().pieces[instance.piece].stored);
@@ -101,8 +106,9 @@ absl::Status Outfit::CheckDevices() {
   if (std::ranges::all_of(missing_, [](uint64_t bytes) { return bytes == 0; }))
     return absl::OkStatus();
   for (size_t number = 0; number < missing_.size(); ++number) {
-    // A tenant that evictions have put past its host quota gets no more memory anywhere.
-    if (number > 0 && missing_[number] == 0) continue;
+    // A tenant that evictions have put past its host quota gets no more memory anywhere, but
+    // for a job that has run to go on.
+    if (missing_[number] == 0 && (number > 0 || flight_.job->has_run())) continue;
     lack_ = account.Check(static_cast<Place>(number), missing_[number]);
     if (lack_) return account.Refusal(*lack_, missing_[number]);
   }

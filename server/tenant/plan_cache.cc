@@ -258,7 +258,8 @@ std::shared_ptr<CachedPlan> PlanCache::Insert(PlannedJob planned) {
   plan->size = SizeOf(plan->planned.plan);
   plan->may_stall = std::ranges::any_of(plan->planned.plan.program, [](const Instruction& step) {
     return std::holds_alternative<instruction::Await>(step) ||
-           std::holds_alternative<instruction::Emit>(step);
+           std::holds_alternative<instruction::Emit>(step) ||
+           std::holds_alternative<instruction::Save>(step);
   });
   plan->last_used = clock_;
   return plans_.emplace_back(std::move(plan));

@@ -47,7 +47,7 @@ struct CachedPlan {
   absl::Time used_at;
   uint64_t launches = 0;
   uint64_t size = 0;       // About how many bytes it takes.
-  bool may_stall = false;  // It awaits an event or emits, so a client can hold it up for ever.
+  bool may_stall = false;  // It awaits, emits or saves, so a client or a disk can hold it up.
   bool sent = false;       // To this worker.
   uint64_t last_used = 0;
   std::list<Lane> lanes;

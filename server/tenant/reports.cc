@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "server/tenant/guards.h"
 #include "server/turns/page.h"
 
 namespace weft {
@@ -63,12 +64,19 @@ void Reports::On(from_worker::Emitted& emitted) {
   if (!job) return;
   if (!IsEmitOf(job->run().family->program->graph, emitted))
     return worker.Kill(absl::AbortedError("it sent a malformed emit"));
-  if (job->unacknowledged_bytes > kEmitWindow)
+  const uint64_t window = flights.Find(emitted.ticket)->stopping
+                              ? EmitWindowWhileStopping(job->run().family->largest_emit_bytes)
+                              : kEmitWindow;
+  if (job->unacknowledged_bytes > window)
     return worker.Kill(absl::AbortedError("it sent emits faster than they were taken"));
+  if (job->unacknowledged_bytes == 0) job->acknowledged_at = SteadyNow();
   job->unacknowledged_bytes += emitted.bytes.size() + kEmitOverhead;
-  agenda.Later([job = std::move(job), emitted = std::move(emitted)]() mutable {
+  EventLoop::Work deliver = [job, emitted = std::move(emitted)]() mutable {
     job->request.on_emit(emitted.task, std::move(emitted.bytes));
-  });
+  };
+  if (!job->saving) return agenda.Later(std::move(deliver));
+  job->AfterSave(
+      [this, deliver = std::move(deliver)]() mutable { agenda.Later(std::move(deliver)); });
 }
 
 void Reports::On(const from_worker::Signalled& signalled) {
@@ -78,21 +86,93 @@ void Reports::On(const from_worker::Signalled& signalled) {
   if (left == job->signals.end())
     return worker.Kill(absl::AbortedError("it gave a signal that its job doesn't have"));
   if (--left->second == 0) job->signals.erase(left);
-  waits_.Signal(signalled.event);
+  job->AfterSave([this, event = signalled.event] { waits_.Signal(event); });
 }
 
 void Reports::On(const from_worker::Awaiting& awaiting) {
   const std::shared_ptr<Job> job = JobOf(awaiting.ticket);
-  if (!job || job->awaiting || !job->cancellation.ok()) return;
+  if (!job || job->awaiting) return;
   if (!job->run().family->awaited_events.contains(awaiting.event))
     return worker.Kill(absl::AbortedError("it awaited an event that its job doesn't"));
-  const WaitId wait = waits_.Await(awaiting.event, [this, job, ticket = awaiting.ticket] {
+  Flight& flight = *flights.Find(awaiting.ticket);
+  flight.idle_at = awaiting.reached;
+  flight.taken_signal.reset();
+  if (!job->cancellation.ok()) return;
+  std::exchange(job->signal_in_hand, std::nullopt) ? TakeSignal(*job, awaiting.event)
+                                                   : Await(job, awaiting.event);
+}
+
+void Reports::Await(const std::shared_ptr<Job>& job, const std::string& event) {
+  const WaitId wait = waits_.Await(event, [this, job, event] {
     job->awaiting.reset();
-    worker.Send(to_worker::Wake{ticket});
+    TakeSignal(*job, event);
   });
-  job->awaiting = {wait, awaiting.event};
+  job->awaiting = {wait, event};
   job->awaits_since = SteadyNow();
   stopper_.LookForDeadlockSoon();
+}
+
+void Reports::TakeSignal(Job& job, const std::string& event) {
+  if (!job.ticket) {
+    job.signal_in_hand = event;
+    return agenda.LookAgain();
+  }
+  const Ticket ticket = *job.ticket;
+  Flight& flight = *flights.Find(ticket);
+  flight.taken_signal = event;
+  // Only now does the disk hear of what the job writes after the await.
+  if (job.request.atomic ||
+      !WarnBackings(ArraysToGuard(job.run(), flight.plan->planned, flight.stages_committed), agenda,
+                    [this, ticket] { Wake(ticket); })) {
+    Wake(ticket);
+  }
+}
+
+void Reports::Wake(Ticket ticket) {
+  Flight* flight = flights.Find(ticket);
+  if (flight == nullptr) return;
+  flight->idle_at.reset();
+  flight->saving = false;
+  worker.Send(to_worker::Wake{ticket});
+}
+
+void Reports::On(const from_worker::Saving& saving) {
+  const std::shared_ptr<Job> job = JobOf(saving.ticket);
+  if (!job) return;
+  Flight& flight = *flights.Find(saving.ticket);
+  if (saving.index >= flight.plan->planned.saves.size() || !job->request.on_save ||
+      std::exchange(flight.saving, true)) {
+    return worker.Kill(absl::AbortedError("it came to a save that its job doesn't have"));
+  }
+  job->AfterSave([this, saving] { Save(saving.ticket, saving.index); });
+}
+
+void Reports::Save(Ticket ticket, uint32_t index) {
+  const std::shared_ptr<Job> job = JobOf(ticket);
+  if (!job || !job->cancellation.ok()) return;
+  const Flight& flight = *flights.Find(ticket);
+  job->saving = true;
+  snapshots_.SaveFrom(
+      flight, flight.plan->planned.saves[index],
+      [this, job, ticket](absl::StatusOr<Snapshots::Arrays> arrays) {
+        if (!arrays.ok()) return EndSave(*job, arrays.status());
+        Wake(ticket);
+        job->request.on_save(*std::move(arrays), [this, job](absl::Status status) {
+          agenda.Later([this, job, status = std::move(status)] { EndSave(*job, status); });
+        });
+      });
+}
+
+void Reports::EndSave(Job& job, const absl::Status& status) {
+  if (!status.ok()) {
+    job.save_failure = WithDetails(
+        {status.code(), absl::StrCat("a save task failed: ", status.message())}, DetailsOf(status));
+    stopper_.Cancel(job.id, job.save_failure);
+  }
+  job.saving = false;
+  // One of these may start the next save, which the rest then wait for.
+  for (EventLoop::Work& work : std::exchange(job.behind_save, {})) job.AfterSave(std::move(work));
+  agenda.LookAgain();
 }
 
 }  // namespace weft

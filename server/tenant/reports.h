@@ -5,6 +5,7 @@
 
 #include "server/tenant/event_waits.h"
 #include "server/tenant/parts.h"
+#include "server/tenant/snapshots.h"
 #include "server/tenant/stopper.h"
 
 namespace weft {
@@ -13,12 +14,14 @@ namespace weft {
 // been given up.
 class Reports : private EngineParts {
  public:
-  Reports(const EngineParts& parts, EventWaits& waits, Stopper& stopper)
-      : EngineParts(parts), waits_(waits), stopper_(stopper) {}
+  Reports(const EngineParts& parts, EventWaits& waits, Stopper& stopper, Snapshots& snapshots)
+      : EngineParts(parts), waits_(waits), stopper_(stopper), snapshots_(snapshots) {}
 
   void Hear(FromWorker& message);
   // Passes the spans on, if the job is traced.
   void Trace(std::shared_ptr<Job> job, std::vector<TraceSpan> spans);
+  // Has the job wait for a signal, in the worker or, if it has been suspended there, in the queue.
+  void Await(const std::shared_ptr<Job>& job, const std::string& event);
 
  private:
   std::shared_ptr<Job> JobOf(Ticket ticket) const;
@@ -30,11 +33,18 @@ class Reports : private EngineParts {
   void On(from_worker::Emitted& emitted);
   void On(const from_worker::Signalled& signalled);
   void On(const from_worker::Awaiting& awaiting);
+  void On(const from_worker::Saving& saving);
   template <typename ForTheLink>
   void On(const ForTheLink& /*message*/) {}
 
+  void TakeSignal(Job& job, const std::string& event);
+  void Wake(Ticket ticket);
+  void Save(Ticket ticket, uint32_t index);
+  void EndSave(Job& job, const absl::Status& status);
+
   EventWaits& waits_;
   Stopper& stopper_;
+  Snapshots& snapshots_;
 };
 
 }  // namespace weft

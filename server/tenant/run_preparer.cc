@@ -31,17 +31,16 @@ absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(RunShape shape
     if (shape.check && pass.name != "prune") shape.disabled_passes.emplace_back(pass.name);
   }
   SortUnique(shape.disabled_passes);
-  std::ranges::sort(shape.bound, {}, &RunShape::Bound::variable);
-  JobShape job_shape{{},
-                     std::move(shape.inputs),
-                     std::move(shape.outputs),
-                     shape.check,
-                     std::move(shape.disabled_passes)};
+  std::ranges::stable_sort(shape.bound, {}, &RunShape::Bound::variable);
+  JobShape job_shape{{},          std::move(shape.inputs),          std::move(shape.outputs),
+                     shape.check, std::move(shape.disabled_passes), shape.stops_often,
+                     shape.start};
   auto run = std::make_shared<PreparedRun>();
   absl::flat_hash_map<const StoredData*, uint32_t> arrays;
   for (const RunShape::Bound& bound : shape.bound) {
     const auto [array, fresh] = arrays.emplace(bound.data.get(), arrays.size());
-    job_shape.bindings.push_back({bound.variable, array->second, bound.initial_value});
+    job_shape.bindings.push_back(
+        {bound.variable, array->second, bound.initial_value, bound.carried});
     if (!fresh) continue;
     run->uses.push_back({bound.data});
     for (StoredPiece& piece : bound.data->pieces) run->pieces.push_back({&piece, array->second});
@@ -56,6 +55,26 @@ absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(RunShape shape
       run->uses.push_back({std::move(variables), /*exclusive=*/true});
   }
   return run;
+}
+
+std::shared_ptr<PreparedRun> RunPreparer::PrepareRest(const PreparedRun& run,
+                                                      const JobProgress& progress) {
+  const JobShape& old = run.family->shape;
+  RunShape shape{.program = run.family->program,
+                 .inputs = old.inputs,
+                 .outputs = old.outputs,
+                 .check = old.check,
+                 .disabled_passes = old.disabled_passes,
+                 .stops_often = old.stops_often,
+                 .start = progress.point};
+  for (const JobShape::Binding& binding : old.bindings) {
+    if (!binding.carried)
+      shape.bound.push_back(
+          {binding.variable, run.uses[binding.array].data, binding.initial_value});
+  }
+  for (const auto& [variable, data] : progress.carried)
+    shape.bound.push_back({.variable = variable, .data = data, .carried = true});
+  return *Prepare(std::move(shape));
 }
 
 std::shared_ptr<PreparedRun> RunPreparer::PrepareTransfer(DataRef data, bool upload) {

@@ -14,6 +14,8 @@ class RunPreparer {
   RunPreparer(Catalogue& catalogue, PlanCache& plans) : catalogue_(catalogue), plans_(plans) {}
 
   absl::StatusOr<std::shared_ptr<PreparedRun>> Prepare(RunShape shape);
+  // What is left of a run once a job of it has made this progress.
+  std::shared_ptr<PreparedRun> PrepareRest(const PreparedRun& run, const JobProgress& progress);
   // Of a graph with no tasks, which has the untiled data as its input, or as its output.
   std::shared_ptr<PreparedRun> PrepareTransfer(DataRef data, bool upload);
 

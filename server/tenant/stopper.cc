@@ -44,7 +44,7 @@ void Stopper::Forget(Job& job) {
 
 void Stopper::Cancel(JobId id, absl::Status why) {
   const auto entry = jobs_.find(id);
-  if (entry == jobs_.end() || !entry->second->cancellation.ok()) return;
+  if (entry == jobs_.end() || !entry->second->cancellation.ok() || entry->second->result) return;
   const std::shared_ptr<Job> job = entry->second;
   job->cancellation = std::move(why);
   StopAwaiting(*job);
@@ -64,7 +64,7 @@ void Stopper::Withdraw(JobId id, absl::Status why) {
   if (entry == jobs_.end()) return;
   Job& job = *entry->second;
   const std::optional<Ticket> ticket = job.ticket;
-  if (!ticket) return Cancel(id, std::move(why));
+  if (!ticket) return job.has_run() ? void() : Cancel(id, std::move(why));
   job.withdrawal = std::move(why);
   worker.Send(to_worker::Cancel{.ticket = *ticket, .unless_started = true});
 }

@@ -29,11 +29,11 @@ class Stopper : private EngineParts {
 
   void WatchRunTimes();  // Call it when the policy changes.
   void LookForDeadlockSoon();
+  void StopAwaiting(Job& job);
 
  private:
   void Expire(const Job& job, absl::Duration limit);
   void Enforce(Job& job);
-  void StopAwaiting(Job& job);
 
   const TenantPolicy& policy_;
   const Seat& seat_;

@@ -96,8 +96,9 @@ absl::Status PlaceTransfers(Flight& flight, Memory& memory, std::optional<Lack>&
       place = std::make_shared<Allocation>(shared->memory, shared->offset);
       continue;
     }
-    WEFT_ASSIGN_OR_RETURN(
-        place, memory.Allocate(Place::kHost, transfer.bytes, Memory::Terms::kPlain, &lack));
+    // A job that has run had this memory before it was suspended.
+    const auto terms = flight.job->has_run() ? Memory::Terms::kOverdraft : Memory::Terms::kPlain;
+    WEFT_ASSIGN_OR_RETURN(place, memory.Allocate(Place::kHost, transfer.bytes, terms, &lack));
     flight.transfer_bytes += transfer.bytes;
     if (transfer.output) continue;
     const std::string_view bytes = shared != nullptr

@@ -34,13 +34,12 @@ std::string OtherJob(const Job& earlier, const StoredData* data) {
 std::optional<std::string> HolderOf(const StoredData& data) {
   switch (data.holder) {
     case Holder::kNobody:
-      return std::nullopt;
+      if (data.pending == 0) return std::nullopt;
+      return "the disk to record that " + Quoted(data) + " changes";
     case Holder::kCopy:
       return "a copy of " + Quoted(data);
     case Holder::kEviction:
       return Quoted(data) + " to move to the host";
-    case Holder::kGuard:
-      return "the disk to record that " + Quoted(data) + " changes";
     case Holder::kLoan:
       return "the end of a loan of " + Quoted(data);
   }
@@ -62,8 +61,10 @@ std::optional<std::string> EarlierEntry(const Job& job, const JobQueue& queue) {
   return std::nullopt;
 }
 
+bool HasBegun(const Job& job) { return job.ticket || job.has_run(); }
+
 Contender ContenderOf(const Job& job) {
-  Contender contender{.queued = !job.ticket};
+  Contender contender{.queued = !HasBegun(job)};
   if (job.awaiting) contender.awaited = job.awaiting->second;
   for (const auto& [event, count] : job.signals) contender.signals.push_back(event);
   for (const DataUse& use : job.run().uses) {
@@ -86,6 +87,10 @@ std::string DescribeWait(const Job& job, const JobQueue& queue, const Flights& f
   if (job.obstacle == Obstacle::kMemory) return "memory on " + PlaceName(job.lacks_memory_at);
   if (job.obstacle == Obstacle::kWorker) return "a new worker";
   if (job.obstacle == Obstacle::kStart) return "the disk to record its start";
+  if (job.obstacle == Obstacle::kLoad) return "its data to be read from the disk";
+  if (job.result || job.saving) return "the disk to take its data";
+  if (job.unacknowledged_bytes > kEmitWindow) return "a client to take its emits";
+  if (job.suspending || job.copying) return "";
   if (std::optional<std::string> entry = EarlierEntry(job, queue)) return *entry;
   for (const DataUse& use : job.run().uses) {
     if (std::optional<std::string> holder = HolderOf(*use.data)) return *holder;
@@ -100,12 +105,13 @@ Deadlock FindDeadlock(const UnfinishedJobs& jobs, const JobQueue& queue) {
   std::vector<Contender> contenders;
   std::vector<JobId> started;
   for (const auto& [id, job] : jobs) {
-    if (!job->ticket) continue;
+    if (!HasBegun(*job)) continue;
     contenders.push_back(ContenderOf(*job));
     started.push_back(id);
   }
   for (const auto& [sequence, entry] : queue.entries()) {
     const auto* operation = std::get_if<DataOperation>(&entry);
+    if (operation == nullptr && HasBegun(*std::get<std::shared_ptr<Job>>(entry))) continue;
     contenders.push_back(
         operation == nullptr
             ? ContenderOf(*std::get<std::shared_ptr<Job>>(entry))

@@ -57,9 +57,13 @@ void PacedLane::Interrupt(const absl::Status& why) {
   if (!deferred_.empty()) {
     std::erase(pacer_.backlog_, this);
     Stop(why);
-  } else if (driving_since_) {
-    lane_->AskToYield();
+  } else {
+    AskToYield();
   }
+}
+
+void PacedLane::AskToYield() {
+  if (driving_since_) lane_->AskToYield();
 }
 
 void PacedLane::Trace(uint64_t steps) {

@@ -50,6 +50,8 @@ class PacedLane {
   std::optional<EmittedValue> TakeEmit() { return undriven_ ? std::nullopt : lane_->TakeEmit(); }
   DriveResult Driven() const { return undriven_ ? DriveResult{*undriven_} : lane_->Driven(); }
 
+  // Makes a Drive that has been issued end with the pass that it is in.
+  void AskToYield();
   // Makes a Drive yield, or stops the lane if it has work put off. A Mark follows a stop.
   void Interrupt(const absl::Status& why);
   const absl::Status& stopped() const { return stopped_; }

@@ -60,7 +60,7 @@ void AddTenant(const TenantView& view, Families& out) {
        {std::pair("queued", status.queued_jobs()), {"running", status.running_jobs()}}) {
     out.Add("weft_jobs", "Unfinished jobs.", {tenant, {"state", state}}, jobs);
   }
-  for (int state = v1::SUCCEEDED; state <= v1::JobState_MAX; ++state) {
+  for (int state = v1::SUCCEEDED; state <= v1::INTERRUPTED; ++state) {
     out.Add("weft_jobs_finished_total", "Jobs that have ended.",
             {tenant, {"state", absl::AsciiStrToLower(v1::JobState_Name(state))}},
             view.finished_jobs[state]);

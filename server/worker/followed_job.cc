@@ -33,11 +33,22 @@ FollowedJob::FollowedJob(const to_worker::Start& start, const Plan& plan, PacedL
       progress_(progress),
       channel_(channel),
       position_(StartOf(plan)),
-      issued_at_commit_(lane.issued()) {}
+      unacknowledged_(start.unacknowledged_bytes),
+      issued_at_commit_(lane.issued()) {
+  std::copy_n(start.counters.begin(), std::min(start.counters.size(), position_.counters.size()),
+              position_.counters.begin());
+}
 
 void FollowedJob::Cancel() {
   cancelled_ = true;
   lane_.Interrupt(absl::CancelledError("the job was cancelled"));
+}
+
+void FollowedJob::Suspend(const to_worker::Suspend& request) {
+  if (std::exchange(suspension_, request)) return;
+  // The job has to get to a stop, however slow its client is.
+  window_ = unacknowledged_ + kEmitsHeldByADevice;
+  for (const EmittedValue& value : unsent_) window_ += value.bytes.size() + kEmitOverhead;
 }
 
 void FollowedJob::AcknowledgeEmits(uint64_t bytes) {
@@ -50,10 +61,13 @@ std::optional<absl::Status> FollowedJob::Advance() {
     if (absl::IsAborted(lane_.stopped())) return lane_.stopped();
     if (marked_ && lane_.ReachedMark()) failure_.Update(Settle());
     SendEmits();
+    if (DrivesTowardsAStop()) lane_.AskToYield();
     if (marked_) return std::nullopt;
 
     const bool ended = position_.next == plan_.program.size();
-    if (!ended && MayCarryOut(plan_.program[position_.next])) {
+    const bool stops = MustStop();
+    if (stops && !queued_) return StopHere();
+    if (!ended && !stops && MayCarryOut(plan_.program[position_.next])) {
       failure_ = CarryOut(plan_.program[position_.next]);
     } else if (queued_) {
       Mark();
@@ -65,7 +79,7 @@ std::optional<absl::Status> FollowedJob::Advance() {
     } else if (cancelled_) {
       return absl::CancelledError("the job was cancelled");
     } else {
-      if (!awaiting_) CountPause();
+      if (!awaiting_ && !saving_) CountPause();
       return std::nullopt;
     }
   }
@@ -73,12 +87,12 @@ std::optional<absl::Status> FollowedJob::Advance() {
 }
 
 void FollowedJob::SendEmits() {
-  while (unacknowledged_ <= kEmitWindow) {
+  while (unacknowledged_ <= window_) {
     std::optional<EmittedValue> value;
     if (!unsent_.empty()) {
       value = std::move(unsent_.front());
       unsent_.pop_front();
-    } else if (driving_) {
+    } else if (driving_ != nullptr) {
       value = lane_.TakeEmit();
     }
     if (!value) return;
@@ -90,19 +104,50 @@ void FollowedJob::SendEmits() {
 // Takes in what the lane has done, now that it is idle.
 absl::Status FollowedJob::Settle() {
   marked_ = false;
-  if (std::exchange(driving_, false)) {
+  if (const Segment* segment = std::exchange(driving_, nullptr)) {
     while (std::optional<EmittedValue> value = lane_.TakeEmit()) {
       unsent_.push_back(*std::move(value));
     }
     DriveResult result = lane_.Driven();
     position_ = std::move(result.position);
     bytes_copied_ += result.bytes_copied;
+    reached_ = std::max(reached_, position_.next);
+    // The device may have been through the whole of each loop that it is in.
+    for (uint32_t at = position_.next; at < segment->end; ++at) {
+      const auto* pass = std::get_if<instruction::NextPass>(&plan_.program[at]);
+      if (pass != nullptr && pass->target <= position_.next) reached_ = std::max(reached_, at);
+    }
   }
   return lane_.Failure();
 }
 
+bool FollowedJob::Suits(const Stop& stop) const {
+  return suspension_ && (suspension_->keeps_variables || !stop.needs_variables);
+}
+
+bool FollowedJob::MustStop() const {
+  if (!suspension_ || cancelled_ || saving_ || !failure_.ok()) return false;
+  const Stop* stop = plan_.StopAt(position_.next - (awaiting_ ? 1 : 0));
+  return stop != nullptr && Suits(*stop) &&
+         (!stop->after_pass || position_.counters[stop->point.loops - 1] > 0);
+}
+
+bool FollowedJob::DrivesTowardsAStop() const {
+  if (!suspension_ || driving_ == nullptr) return false;
+  const auto first = std::ranges::lower_bound(plan_.stops, driving_->begin, {}, &Stop::instruction);
+  const auto end = std::ranges::lower_bound(plan_.stops, driving_->end, {}, &Stop::instruction);
+  return std::any_of(first, end, [&](const Stop& stop) { return stop.after_pass && Suits(stop); });
+}
+
+absl::Status FollowedJob::StopHere() {
+  window_ = UINT64_MAX;
+  SendEmits();
+  stopped_ = {position_.next - (awaiting_ ? 1 : 0), position_.counters, awaiting_};
+  return absl::CancelledError("the job was suspended");
+}
+
 bool FollowedJob::MayCarryOut(const Instruction& next) const {
-  if (!failure_.ok() || !unsent_.empty() || awaiting_) return false;
+  if (!failure_.ok() || !unsent_.empty() || awaiting_ || saving_) return false;
   if (cancelled_) return !queued_ && Is<instruction::Commit>(next);
   if (SegmentToDrive()) return !queued_;
   return !queued_ || ValueNeededBy(next) ||
@@ -125,7 +170,7 @@ absl::Status FollowedJob::CarryOut(const Instruction& next) {
   pause_counted_ = false;
   if (const std::optional<uint32_t> segment = SegmentToDrive()) {
     fetched_ = false;
-    driving_ = true;
+    driving_ = &plan_.segments[*segment];
     lane_.Drive(*segment, position_);
     Mark();
     return absl::OkStatus();
@@ -155,13 +200,17 @@ absl::Status FollowedJob::CarryOutOnIdleLane(const Instruction& next) {
     queued_ = true;
     bytes_copied_ += plan_.blocks[run->block].bytes_copied;
     lane_.Run(position_);
+    reached_ = std::max(reached_, position_.next + 1);
   } else if (const auto* fail = std::get_if<instruction::Fail>(&next)) {
     return Problem(plan_, fail->problem);
   } else if (const auto* signal = std::get_if<instruction::Signal>(&next)) {
     channel_.Queue(from_worker::Signalled{start_.ticket, signal->event});
   } else if (const auto* await = std::get_if<instruction::Await>(&next)) {
     awaiting_ = true;
-    channel_.Queue(from_worker::Awaiting{start_.ticket, await->event});
+    channel_.Queue(from_worker::Awaiting{start_.ticket, await->event, reached_});
+  } else if (const auto* save = std::get_if<instruction::Save>(&next)) {
+    saving_ = true;
+    channel_.Queue(from_worker::Saving{start_.ticket, save->index});
   } else if (Is<instruction::Commit>(next)) {
     std::atomic_ref(*progress_.word).store(progress_.base + ++commits_);
     if (position_.next + 1 < plan_.program.size()) {

@@ -24,20 +24,27 @@ class FollowedJob {
   std::optional<absl::Status> Advance();
 
   void Cancel();
+  void Suspend(const to_worker::Suspend& request);
   void AcknowledgeEmits(uint64_t bytes);
-  void Wake() { awaiting_ = false; }
+  void Wake() { awaiting_ = saving_ = false; }
 
   // Of the last Advance. With neither, only a message can move it.
   bool waits_for_lane() const { return marked_; }
   bool moved() const { return moved_; }
 
   bool started() const { return lane_.issued() != issued_at_commit_; }
+  uint32_t reached() const { return reached_; }
+  const std::optional<from_worker::Stopped>& stopped() const { return stopped_; }
   uint64_t bytes_copied() const { return bytes_copied_; }
   uint64_t pauses() const { return pauses_; }
 
  private:
   void SendEmits();
   absl::Status Settle();
+  bool Suits(const Stop& stop) const;
+  bool MustStop() const;
+  bool DrivesTowardsAStop() const;
+  absl::Status StopHere();
   bool MayCarryOut(const Instruction& next) const;
   std::optional<uint32_t> SegmentToDrive() const;
   absl::Status CarryOut(const Instruction& next);
@@ -53,19 +60,24 @@ class FollowedJob {
   ChannelToDaemon& channel_;
 
   Position position_;
+  uint32_t reached_ = 0;  // No instruction from this one on has run.
   uint32_t commits_ = 0;
   absl::Status failure_;
 
   bool queued_ = false;  // The lane has work that no Mark follows.
   bool marked_ = false;
-  bool driving_ = false;
+  const Segment* driving_ = nullptr;
   bool fetched_ = false;  // The value that the next instruction needs.
 
   std::deque<EmittedValue> unsent_;
   uint64_t unacknowledged_ = 0;
+  uint64_t window_ = kEmitWindow;
 
   bool cancelled_ = false;
+  std::optional<to_worker::Suspend> suspension_;
+  std::optional<from_worker::Stopped> stopped_;
   bool awaiting_ = false;
+  bool saving_ = false;
   bool moved_ = false;
   bool pause_counted_ = false;
 

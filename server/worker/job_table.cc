@@ -52,6 +52,7 @@ absl::Status JobTable::Handle(ToWorker message, UniqueFd fd) {
                  [&](to_worker::DropLane& drop) { lanes_.erase(drop.id); },
                  [&](to_worker::Start& start) { status = Add(std::move(start)); },
                  [&](to_worker::Cancel& cancel) { Cancel(cancel); },
+                 [&](to_worker::Suspend& suspend) { Suspend(suspend); },
                  [&](to_worker::TakePage&) { status = pacer_.turn().SetPage(fd.get()); },
                  [&](to_worker::TakeBell&) { pacer_.turn().SetBell(std::move(fd)); },
                  [&](to_worker::AcknowledgeEmits& emits) {
@@ -136,6 +137,12 @@ void JobTable::Cancel(const to_worker::Cancel& cancel) {
   } else if (job == job->lane->running.back()) {
     job->lane->lane->Interrupt(cancelled);
   }
+}
+
+// A pipelined job has no stops, so it runs to its end.
+void JobTable::Suspend(const to_worker::Suspend& suspend) {
+  if (FollowedJob* job = FindFollowed(suspend.ticket)) return job->Suspend(suspend);
+  Cancel({.ticket = suspend.ticket, .unless_started = true});
 }
 
 JobTable::Job* JobTable::Find(Ticket ticket) {
@@ -415,6 +422,8 @@ void JobTable::Finish(Job& job, const absl::Status& status) {
       .started = job.followed ? job.followed->started()
                               : job.running && job.lane->lane->issued() != job.issued_before,
       .stats = job.stats,
+      .reached = job.followed ? job.followed->reached() : UINT32_MAX,
+      .stopped = job.followed ? job.followed->stopped() : std::nullopt,
   });
   if (status.ok()) {
     Erase(job);

@@ -86,6 +86,7 @@ class JobTable {
   absl::Status AddPlan(to_worker::AddPlan plan);
   absl::Status Add(to_worker::Start start);
   void Cancel(const to_worker::Cancel& cancel);
+  void Suspend(const to_worker::Suspend& suspend);
   Job* Find(Ticket ticket);
   FollowedJob* FindFollowed(Ticket ticket);
 

@@ -26,6 +26,13 @@ enum class LaneId : uint64_t {};
 constexpr uint64_t kEmitWindow = 4 << 20;
 constexpr uint64_t kEmitOverhead = 256;
 
+// The most that the emits which a device is holding can count as.
+constexpr uint64_t kEmitsHeldByADevice = 16 << 20;
+// A job that is being suspended first sends the emits that it was holding back.
+constexpr uint64_t EmitWindowWhileStopping(uint64_t largest_emit_bytes) {
+  return kEmitWindow + 3 * (largest_emit_bytes + kEmitsHeldByADevice);
+}
+
 // Of a message from a worker, beside the value of an emit.
 constexpr uint64_t kMaxReportBytes = 16 << 20;
 
@@ -89,13 +96,24 @@ struct Start {
   SlabAddress progress;
   uint32_t progress_base = 0;
   bool trace = false;  // Its steps run one at a time, and are timed.
+  // For a job that goes on from a stop: the counters of the loops that are under way, and the bytes
+  // of its earlier emits that weftd has yet to acknowledge.
+  std::vector<int64_t> counters;
+  uint64_t unacknowledged_bytes = 0;
 };
 
 // The job ends as soon as it can, with Finished, which says success if it got to its end first.
-// Like the two below, it is ignored if the job is gone.
+// Like the three below, it is ignored if the job is gone.
 struct Cancel {
   Ticket ticket{};
   bool unless_started = false;
+};
+
+// The job ends at its next Stop, with a Finished that says where, or at once if it hasn't started.
+// On its way it sends the emits that it was holding back.
+struct Suspend {
+  Ticket ticket{};
+  bool keeps_variables = false;  // It will go on in this worker, so any Stop will do.
 };
 
 struct AcknowledgeEmits {
@@ -103,17 +121,17 @@ struct AcknowledgeEmits {
   uint64_t bytes = 0;
 };
 
-// Answers Awaiting.
+// Answers Awaiting and Saving.
 struct Wake {
   Ticket ticket{};
 };
 
 }  // namespace to_worker
 
-using ToWorker =
-    std::variant<to_worker::AddSlab, to_worker::DropSlab, to_worker::AddPlan, to_worker::DropPlan,
-                 to_worker::DropLane, to_worker::Start, to_worker::Cancel, to_worker::TakePage,
-                 to_worker::TakeBell, to_worker::AcknowledgeEmits, to_worker::Wake>;
+using ToWorker = std::variant<to_worker::AddSlab, to_worker::DropSlab, to_worker::AddPlan,
+                              to_worker::DropPlan, to_worker::DropLane, to_worker::Start,
+                              to_worker::Cancel, to_worker::TakePage, to_worker::TakeBell,
+                              to_worker::AcknowledgeEmits, to_worker::Wake, to_worker::Suspend>;
 
 namespace from_worker {
 
@@ -147,6 +165,13 @@ struct Signalled {
 struct Awaiting {
   Ticket ticket{};
   std::string event;
+  uint32_t reached = UINT32_MAX;  // As Finished has it.
+};
+
+// The job is idle at a Save instruction.
+struct Saving {
+  Ticket ticket{};
+  uint32_t index = 0;
 };
 
 // By the job's kernels.
@@ -168,6 +193,13 @@ struct RunStats {
   uint64_t pauses = 0;
 };
 
+// Where a job has been suspended.
+struct Stopped {
+  uint32_t instruction = 0;
+  std::vector<int64_t> counters;
+  bool awaiting = false;  // It had said Awaiting there, and heard no Wake.
+};
+
 // Nothing of the job is running any more. It is sent after the Finished of the jobs that it came
 // after, unless it never started.
 struct Finished {
@@ -177,6 +209,8 @@ struct Finished {
   ErrorDetails details;
   bool started = false;  // Whether anything after its last Commit, or its start, may have run.
   RunStats stats;
+  uint32_t reached = UINT32_MAX;   // No instruction from this one on has run.
+  std::optional<Stopped> stopped;  // With kCancelled, in answer to Suspend.
 };
 
 // The worker's last words, when a fault has poisoned it.
@@ -186,9 +220,10 @@ struct Dying {
 
 }  // namespace from_worker
 
-using FromWorker = std::variant<from_worker::Committed, from_worker::Emitted,
-                                from_worker::Signalled, from_worker::Awaiting,
-                                from_worker::Finished, from_worker::Dying, from_worker::SlabDropped,
-                                from_worker::Printed, from_worker::Traced, from_worker::Loading>;
+using FromWorker =
+    std::variant<from_worker::Committed, from_worker::Emitted, from_worker::Signalled,
+                 from_worker::Awaiting, from_worker::Finished, from_worker::Dying,
+                 from_worker::SlabDropped, from_worker::Printed, from_worker::Traced,
+                 from_worker::Loading, from_worker::Saving>;
 
 }  // namespace weft

@@ -13,12 +13,14 @@ cc_library(
         "planning.cc",
         "ready_launch.cc",
         "slices.cc",
+        "stops.cc",
     ],
     hdrs = [
         "access_check.h",
         "fuse.h",
         "launches.h",
         "planning.h",
+        "stops.h",
     ],
     deps = [
         "//core/coherence",

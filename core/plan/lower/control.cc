@@ -75,6 +75,15 @@ class Control {
     return values;
   }
 
+  // Takes each piece to be as it is whenever the body has just ended with these values.
+  void AssumeAll(const std::vector<Value>& values) {
+    auto value = values.begin();
+    for (const auto& [piece, usage] : usages_) {
+      if (usage.written) Assume(piece, usage, *value);
+      ++value;
+    }
+  }
+
   std::vector<Value> ValuesAtStart() const {
     std::vector<Value> values;
     for (const auto& [piece, usage] : usages_) values.push_back(usage.at_start);
@@ -166,7 +175,7 @@ class Control {
   }
 
   void Assume(PieceId piece, const Usage& usage, Value value) {
-    value == Value::kSome ? instances_.Wrote(piece, usage.home)
+    value == Value::kSome ? instances_.Assume(piece, usage.home)
                           : instances_.LoseValue(piece, value);
   }
 
@@ -185,35 +194,43 @@ void Land(Planning& planning, uint32_t jump) {
   std::get<Jump>(planning.builder.plan().program[jump]).target = target;
 }
 
+// A loop that is `under_way` keeps the counter that the job started with.
+void StartCounting(Planning& planning, bool under_way) {
+  if (under_way) planning.builder.Append(instruction::Jump{planning.builder.Next() + 2});
+  planning.builder.Append(instruction::ResetCounter{planning.loop_depth});
+}
+
 absl::StatusOr<std::vector<Value>> LoopBody(Planning& planning, Control& control,
                                             const std::vector<TaskId>& body, uint32_t head) {
   const uint32_t counter = planning.loop_depth++;
+  planning.stops.AddAfterPass(planning.task_id(), head);
   WEFT_ASSIGN_OR_RETURN(std::vector<Value> values, control.Body(body, /*repeats=*/true));
   --planning.loop_depth;
   planning.builder.Append(instruction::NextPass{counter, head});
+  control.AssumeAll(values);
+  WEFT_RETURN_IF_ERROR(planning.stops.Probe(head));
   return values;
 }
 
-}  // namespace
-
-absl::Status Lower(Planning& planning, const RepeatTask& task) {
+absl::Status LowerLoop(Planning& planning, const RepeatTask& task, bool under_way) {
   const auto* count = std::get_if<int64_t>(&task.count);
   if (count != nullptr && *count <= 0) return absl::OkStatus();
-  Control control(planning, /*runs=*/count != nullptr);
+  const bool runs = count != nullptr && !under_way;
+  Control control(planning, runs);
   WEFT_RETURN_IF_ERROR(control.Enter());
-  planning.builder.Append(instruction::ResetCounter{planning.loop_depth});
+  StartCounting(planning, under_way);
   const uint32_t head =
       planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, task.count});
   WEFT_ASSIGN_OR_RETURN(const std::vector<Value> at_end,
                         LoopBody(planning, control, task.body, head));
   Land<instruction::JumpIfCounted>(planning, head);
-  return control.Leave(at_end, count != nullptr ? at_end : control.ValuesAtStart());
+  return control.Leave(at_end, runs ? at_end : control.ValuesAtStart());
 }
 
-absl::Status Lower(Planning& planning, const WhileTask& task) {
+absl::Status LowerLoop(Planning& planning, const WhileTask& task, bool under_way) {
   Control control(planning, /*runs=*/false);
   WEFT_RETURN_IF_ERROR(control.Enter());
-  planning.builder.Append(instruction::ResetCounter{planning.loop_depth});
+  StartCounting(planning, under_way);
   WEFT_ASSIGN_OR_RETURN(const uint32_t head, control.TestFlag(task.flag));
   const uint32_t limit =
       planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, task.limit});
@@ -228,6 +245,52 @@ absl::Status Lower(Planning& planning, const WhileTask& task) {
   }
   Land<instruction::JumpIfClear>(planning, head);
   return control.Leave(at_end, control.ValuesAtStart());
+}
+
+// The rest of a body runs just once, so it is lowered as straight-line work.
+absl::Status LowerRestOfBody(Planning& planning, const std::vector<TaskId>& body,
+                             ResumePoint start) {
+  ++planning.control_depth;
+  WEFT_RETURN_IF_ERROR(LowerFrom(planning, body, start));
+  --planning.control_depth;
+  return absl::OkStatus();
+}
+
+template <typename Loop>
+absl::Status LowerRestOfLoop(Planning& planning, TaskId id, const Loop& loop, ResumePoint start) {
+  if (id != start.task) {
+    const uint32_t counter = planning.loop_depth++;
+    WEFT_RETURN_IF_ERROR(LowerRestOfBody(planning, loop.body, start));
+    --planning.loop_depth;
+    planning.builder.Append(instruction::NextPass{counter, planning.builder.Next() + 1});
+  } else if (start.loops != planning.loop_depth + 1) {
+    return NoSuchPoint();
+  }
+  planning.builder.BeginTask(id, {});
+  return LowerLoop(planning, loop, /*under_way=*/true);
+}
+
+}  // namespace
+
+absl::Status LowerRestOf(Planning& planning, TaskId control, ResumePoint start) {
+  return std::visit(
+      Overloaded{
+          [&](const RepeatTask& loop) { return LowerRestOfLoop(planning, control, loop, start); },
+          [&](const WhileTask& loop) { return LowerRestOfLoop(planning, control, loop, start); },
+          [&](const IfTask& branch) {
+            const bool in_else = !branch.else_body.empty() && start.task >= branch.else_body[0];
+            return LowerRestOfBody(planning, in_else ? branch.else_body : branch.then_body, start);
+          },
+          [](const auto&) { return NoSuchPoint(); }},
+      planning.graph.tasks[control].work);
+}
+
+absl::Status Lower(Planning& planning, const RepeatTask& task) {
+  return LowerLoop(planning, task, /*under_way=*/false);
+}
+
+absl::Status Lower(Planning& planning, const WhileTask& task) {
+  return LowerLoop(planning, task, /*under_way=*/false);
 }
 
 absl::Status Lower(Planning& planning, const IfTask& task) {

@@ -75,7 +75,10 @@ absl::Status Fuser::Decide() {
     const TaskId id{number};
     if (fusion != graph.fusions.end() && fusion->first == id) {
       const bool nested = !std::ranges::binary_search(graph.body, id);
-      if (std::optional<FusedLaunch> launch = Shape(*fusion, nested)) {
+      // A release that fused other tasks may have suspended the job in the middle of these.
+      const bool split = shape.start && id < shape.start->task &&
+                         shape.start->task < TaskOf(*fusion, fusion->count);
+      if (std::optional<FusedLaunch> launch = split ? std::nullopt : Shape(*fusion, nested)) {
         KeepWhatNeedsMemory(*launch);
         launches_[id] = *std::move(launch);
         fused_until = number + fusion->count;

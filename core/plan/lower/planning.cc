@@ -1,5 +1,6 @@
 #include "core/plan/lower/planning.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -33,11 +34,9 @@ void RetireTemporaries(Planning& planning, TaskId first, uint32_t end) {
   }
 }
 
-// What a job did before an event stands, whatever becomes of it afterwards.
-absl::Status LowerEvent(Planning& planning, Instruction event) {
-  if (planning.control_depth == 0) WEFT_RETURN_IF_ERROR(planning.Commit());
-  planning.builder.Append(std::move(event));
-  return absl::OkStatus();
+// What a job did before an event or a save stands, whatever becomes of it afterwards.
+absl::Status CommitUnlessNested(Planning& planning) {
+  return planning.control_depth == 0 ? planning.Commit() : absl::OkStatus();
 }
 
 }  // namespace
@@ -52,7 +51,8 @@ Planning::Planning(const PlanRequest& request, const PieceTable& pieces,
       builder(graph, /*serial=*/request.shape.check),
       instances(request, pieces, future, builder, staged),
       partials(graph, pieces, builder, instances),
-      fuser(*this) {}
+      fuser(*this),
+      stops(*this) {}
 
 absl::StatusOr<std::vector<BufferId>> Planning::Prepare(
     Place place, std::span<const PieceUse> uses,
@@ -101,9 +101,10 @@ std::vector<PlanBuilder::Lock> LocksOf(const Planning& planning, const Task& tas
   return locks;
 }
 
-absl::Status LowerTasks(Planning& planning, const std::vector<TaskId>& tasks) {
+absl::Status LowerTasks(Planning& planning, std::span<const TaskId> tasks) {
   for (size_t index = 0; index < tasks.size(); ++index) {
     const TaskId id = tasks[index];
+    WEFT_RETURN_IF_ERROR(planning.stops.CutBefore(id));
     uint32_t count = 1;
     if (const FusedLaunch* fused = planning.fuser.LaunchAt(id)) {
       WEFT_RETURN_IF_ERROR(Lower(planning, *fused));
@@ -112,6 +113,9 @@ absl::Status LowerTasks(Planning& planning, const std::vector<TaskId>& tasks) {
       const Task& task = planning.graph.tasks[id];
       planning.builder.BeginTask(id, LocksOf(planning, task));
       if (!LowerIfReady(planning, task)) {
+        planning.save_follows =
+            index + 1 < tasks.size() &&
+            std::holds_alternative<SaveTask>(planning.graph.tasks[tasks[index + 1]].work);
         WEFT_RETURN_IF_ERROR(
             std::visit([&](const auto& work) { return Lower(planning, work); }, task.work));
       }
@@ -130,12 +134,49 @@ absl::Status LowerTasks(Planning& planning, const std::vector<TaskId>& tasks) {
   return absl::OkStatus();
 }
 
+absl::Status LowerFrom(Planning& planning, std::span<const TaskId> tasks, ResumePoint start) {
+  // A loop or a branch is numbered before its bodies.
+  const auto rest = std::ranges::upper_bound(tasks, start.task);
+  if (rest == tasks.begin()) return NoSuchPoint();
+  const TaskId first = rest[-1];
+  if (first == start.task && start.loops == planning.loop_depth)
+    return LowerTasks(planning, {rest - 1, tasks.end()});
+  WEFT_RETURN_IF_ERROR(LowerRestOf(planning, first, start));
+  if (planning.control_depth == 0) {
+    RetireTemporaries(planning, first,
+                      rest != tasks.end() ? Number(*rest) : planning.graph.tasks.size());
+  }
+  return LowerTasks(planning, {rest, tasks.end()});
+}
+
+absl::Status Lower(Planning& planning, const SaveTask& task) {
+  SavedArray saved{task.value.variable};
+  const Place place = planning.instances.Residence(planning.place());
+  planning.pieces.ForEachUse(
+      planning.task(), [&](const PieceUse& use) { saved.pieces.emplace_back(use.piece, place); });
+  for (const auto& piece : saved.pieces)
+    WEFT_RETURN_IF_ERROR(planning.Read(piece.first, place).status());
+  planning.open_save.push_back(std::move(saved));
+  if (planning.save_follows) return absl::OkStatus();
+  WEFT_RETURN_IF_ERROR(CommitUnlessNested(planning));
+  planning.builder.Append(instruction::Save{static_cast<uint32_t>(planning.job.saves.size())});
+  planning.job.saves.push_back(std::exchange(planning.open_save, {}));
+  return absl::OkStatus();
+}
+
 absl::Status Lower(Planning& planning, const SignalTask& task) {
-  return LowerEvent(planning, instruction::Signal{task.event});
+  WEFT_RETURN_IF_ERROR(CommitUnlessNested(planning));
+  planning.builder.Append(instruction::Signal{task.event});
+  return absl::OkStatus();
 }
 
 absl::Status Lower(Planning& planning, const AwaitTask& task) {
-  return LowerEvent(planning, instruction::Await{task.event});
+  WEFT_RETURN_IF_ERROR(CommitUnlessNested(planning));
+  if (planning.control_depth == 0)
+    planning.job.awaiting_stages.push_back(planning.job.stages.size());
+  WEFT_RETURN_IF_ERROR(planning.stops.AddBefore(planning.task_id()));
+  planning.builder.Append(instruction::Await{task.event});
+  return absl::OkStatus();
 }
 
 absl::Status Lower(Planning& planning, const RestartTask& /*task*/) {

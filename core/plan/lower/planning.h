@@ -11,6 +11,7 @@
 #include "core/coherence/partials.h"
 #include "core/plan/builder.h"
 #include "core/plan/lower/fuse.h"
+#include "core/plan/lower/stops.h"
 #include "core/plan/pieces.h"
 #include "core/plan/request.h"
 #include "core/plan/segments.h"
@@ -47,12 +48,20 @@ struct Planning {
   std::vector<ControlSpan> controls;
   PlannedJob job;
   Fuser fuser;
+  Stops stops;
+  // Save tasks that follow each other share an instruction, and so are saved all or none.
+  bool save_follows = false;
+  std::vector<SavedArray> open_save;
 };
 
 // What orders a task with others, apart from data that has bytes.
 std::vector<PlanBuilder::Lock> LocksOf(const Planning& planning, const Task& task);
 
-absl::Status LowerTasks(Planning& planning, const std::vector<TaskId>& tasks);
+absl::Status LowerTasks(Planning& planning, std::span<const TaskId> tasks);
+// Lowers what is left of the tasks from `start` on, which is among them or in one of their bodies.
+absl::Status LowerFrom(Planning& planning, std::span<const TaskId> tasks, ResumePoint start);
+// Likewise for one loop or branch that is under way.
+absl::Status LowerRestOf(Planning& planning, TaskId control, ResumePoint start);
 
 // A short way for the usual launch, whose operands all lie ready at its place. For any other task
 // it does nothing, and returns false.
@@ -72,6 +81,7 @@ absl::Status Lower(Planning& planning, const RepeatTask& task);
 absl::Status Lower(Planning& planning, const WhileTask& task);
 absl::Status Lower(Planning& planning, const IfTask& task);
 
+absl::Status Lower(Planning& planning, const SaveTask& task);
 absl::Status Lower(Planning& planning, const SignalTask& task);
 absl::Status Lower(Planning& planning, const AwaitTask& task);
 absl::Status Lower(Planning& planning, const RestartTask& task);

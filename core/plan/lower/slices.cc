@@ -173,11 +173,11 @@ absl::Status Lower(Planning& planning, const EmitTask& task) {
   if (shares.size() == 1) {
     WEFT_ASSIGN_OR_RETURN(emit.value, planning.Read(shares[0].piece, place));
   } else if (!shares.empty()) {
-    WEFT_ASSIGN_OR_RETURN(const BufferId dense, Gather(planning, task.value, place));
-    emit.value = dense;
-    planning.instances.Release(dense);  // Nothing can reuse it before the instruction.
+    WEFT_ASSIGN_OR_RETURN(emit.value, Gather(planning, task.value, place));
   }
+  WEFT_RETURN_IF_ERROR(planning.stops.AddBefore(emit.task));
   planning.builder.Append(emit);
+  if (shares.size() > 1) planning.instances.Release(emit.value.value_or(BufferId{}));
   return absl::OkStatus();
 }
 

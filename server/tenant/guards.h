@@ -1,0 +1,26 @@
+// Telling backings of changes. A copy on disk counts as the present value unless it has been told,
+// so no job, upload or loan may change data until its backing has said go.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "server/tenant/agenda.h"
+#include "server/tenant/flights.h"
+
+namespace weft {
+
+// Warns each backing that has yet to be warned, and holds its data until it says go. If there is
+// none, it returns false, and `then` is never called.
+bool WarnBackings(std::span<const DataRef> arrays, Agenda& agenda, EventLoop::Work then = nullptr);
+
+// Takes back a warning of a change that didn't come, unless it still may.
+void CallOffWarning(StoredData& data, const Flights& flights, Agenda& agenda);
+
+// The arrays that a plan may write from this stage on, until it next awaits an event outside a
+// loop. It leaves out those with no backing to warn.
+std::vector<DataRef> ArraysToGuard(const PreparedRun& run, const PlannedJob& planned,
+                                   uint32_t first_stage);
+
+}  // namespace weft
