@@ -8,6 +8,7 @@
 #include "server/compile/digest.h"
 #include "server/compile/elf.h"
 #include "server/compile/ptx.h"
+#include "server/compile/rounding.h"
 
 namespace weft {
 namespace {
@@ -38,6 +39,8 @@ absl::Status ReadPtx(BinaryModule& binary) {
   if (!binary.content.contains(".version")) {
     return absl::InvalidArgumentError("this is not PTX: it has no .version");
   }
+  binary.pinned_ptx = std::make_shared<const std::string>(PinRounding(binary.content));
+  binary.content = *binary.pinned_ptx;
   const Ptx ptx(binary.content);
   for (const auto& [name, definition] : ptx.definitions()) {
     using enum Ptx::Definition::Kind;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,8 +25,9 @@ struct BinaryModule {
   static std::vector<const Symbol*> Find(const std::vector<Symbol>& symbols, std::string_view name);
 
   const Module* module;
-  std::string file_name;  // In the cache.
-  std::string_view content;
+  std::string file_name;     // In the cache.
+  std::string_view content;  // The module's own, or else `pinned_ptx`.
+  std::shared_ptr<const std::string> pinned_ptx;
   std::vector<Symbol> functions;  // Kernels, or a library's exports.
   std::vector<Symbol> variables;
 };

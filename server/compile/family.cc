@@ -14,6 +14,7 @@
 #include "server/compile/prelude.h"
 #include "server/compile/ptx.h"
 #include "server/compile/record.h"
+#include "server/compile/rounding.h"
 
 namespace weft {
 namespace {
@@ -182,8 +183,9 @@ absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
   Entry entry;
   KernelRecord record;
   if (outcome.succeeded) {
-    WEFT_ASSIGN_OR_RETURN(const std::string binary,
+    WEFT_ASSIGN_OR_RETURN(std::string binary,
                           ReadWholeFile(directory / (target.as_ptx ? kUnitPtx : kUnitBinary)));
+    if (target.as_ptx) binary = PinRounding(binary);
     record.code.chained = {DigestOf(binary) + (target.as_ptx ? ".ptx" : ".cubin"), kEntry};
     record.max_tabled_threads = entry.max_threads = MaxThreadsOf(kEntry, outcome.log);
     WEFT_ASSIGN_OR_RETURN(entry.file, cache.Put(record.code.chained.path, binary));

@@ -115,15 +115,16 @@ class Linker::Rewriter {
     const Words body = words.subspan(head.size());
     code_.may_loop &= EndsTogether(body);
     code_.body = "{\n";
-    if (!ReadParameters(UpTo(head, ")")) || !ReadDirectives(From(head, ")")) ||
-        !Copy(body, /*in_entry=*/true, code_.body)) {
-      return false;
-    }
-    code_.body += "weft_end:\n}\n";
-    return true;
+    return ReadParameters(UpTo(head, ")")) && ReadDirectives(From(head, ")")) &&
+           Copy(body, /*in_entry=*/true, code_.body);
   }
 
-  LinkCode Finish() && { return std::move(code_); }
+  // A shuffle waits for every lane that hasn't ended, so a lane that returned before it must not
+  // stand waiting at the barrier behind the piece.
+  LinkCode Finish() && {
+    code_.body += code_.may_loop ? "weft_end:\n}\n" : "weft_end: exit;\n}\n";
+    return std::move(code_);
+  }
 
  private:
   static bool IsOfTheRuntime(std::string_view name) {
@@ -227,9 +228,7 @@ class Linker::Rewriter {
       }
     }
     if (word.starts_with("ld.")) return absl::StrReplaceAll(word, {{".nc.", "."}});
-    const bool may_be_fused = StartsWithAny(word, {"mul.f", "mul.bf", "mul.sat"});
-    if (RevealsLaunch(word) || (may_be_fused && !linker_.contracts_) || word == ".loc" ||
-        word.contains(".nc.") || word.ends_with(".nc") ||
+    if (RevealsLaunch(word) || word == ".loc" || word.contains(".nc.") || word.ends_with(".nc") ||
         StartsWithAny(word, {"ldu.", "tex.", "tld4.", "suld.", "isspacep.param", "cvta.to.param",
                              "setmaxnreg", "alloca", "%total_smem", "%aggr_smem"})) {
       return std::nullopt;
@@ -249,8 +248,7 @@ class Linker::Rewriter {
   LinkCode code_ = {.max_threads = kMaxBlockThreads, .may_loop = true};
 };
 
-Linker::Linker(std::string_view ptx, bool contracts)
-    : words_(PtxWords(ptx)), contracts_(contracts) {
+Linker::Linker(std::string_view ptx) : words_(PtxWords(ptx)) {
   Words rest = From(words_, ".address_size");
   rest = rest.subspan(std::min<size_t>(rest.size(), 2));
   int depth = 0;

@@ -3,7 +3,8 @@
 //
 // - Its block's index and its grid come from registers, and its arguments from those or from shared
 //   memory.
-// - Where it would end, it goes on to whatever follows the piece.
+// - Where it would end, it goes on to whatever follows the piece, unless other threads may count on
+//   its being gone. Such a piece is the only link of its launch.
 // - Its non-coherent loads are plain ones, since an earlier link may have written what they read.
 #pragma once
 
@@ -32,8 +33,7 @@ struct LinkCode {
 // For a PTX text from NVRTC, which must outlive it.
 class Linker {
  public:
-  // Without `contracts`, the assembler was told not to fuse products with sums.
-  Linker(std::string_view ptx, bool contracts);
+  explicit Linker(std::string_view ptx);
 
   // None if the kernel is long, or does something that a piece can't. The piece has copies of the
   // variables that it uses, and all that it declares starts with the prefix.
@@ -55,7 +55,6 @@ class Linker {
   std::vector<std::string_view> words_;
   std::vector<Statement> statements_;
   absl::flat_hash_map<std::string_view, std::vector<uint32_t>> by_name_;
-  bool contracts_;
 };
 
 }  // namespace weft

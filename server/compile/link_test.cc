@@ -85,11 +85,10 @@ TEST(Families, AreNotCompiledForAFewTasksOrForLargeOnes) {
   EXPECT_EQ(CompileWithTasks({"returns_early"}, 100).facts.front().chain_family, 1);
 }
 
-std::optional<LinkCode> LinkOf(std::string_view parameters, std::string_view body,
-                               bool contracts = true) {
+std::optional<LinkCode> LinkOf(std::string_view parameters, std::string_view body) {
   const std::string ptx = absl::StrCat(".version 9.0\n.target sm_90\n.address_size 64\n",
                                        ".visible .entry k(", parameters, ")\n{\n", body, "\n}\n");
-  return Linker(ptx, contracts).Link("k", "own_");
+  return Linker(ptx).Link("k", "own_");
 }
 
 TEST(Links, ReadTheirArgumentsFromTheRowAndNothingByANonCoherentLoad) {
@@ -103,9 +102,23 @@ TEST(Links, ReadTheirArgumentsFromTheRowAndNothingByANonCoherentLoad) {
                                             "ld.global.v2.f32 {%f1, %f2}, [%rd1]; bra weft_end;"));
 }
 
+TEST(Links, EndTheirThreadsIfOthersMayBeWaitingForThem) {
+  for (const char* wait : {"shfl.sync.idx.b32 %r1, %r2, 0, 31, -1;", "bar.warp.sync -1;",
+                           "vote.sync.ballot.b32 %r1, %p2, -1;", "match.any.sync.b32 %r1, %r2, -1;",
+                           "redux.sync.add.s32 %r1, %r2, -1;", "bar.sync 0;"}) {
+    const LinkCode leaves =
+        LinkOf("", absl::StrCat("@%p1 bra done; ", wait, " done: ret;")).value();
+    EXPECT_FALSE(leaves.may_loop) << wait;
+    EXPECT_THAT(leaves.body, testing::HasSubstr("weft_end: exit;"));
+
+    const LinkCode stays = LinkOf("", absl::StrCat(wait, " @%p1 bra done; done: ret;")).value();
+    EXPECT_TRUE(stays.may_loop) << wait;
+    EXPECT_THAT(stays.body, testing::Not(testing::HasSubstr("exit")));
+  }
+}
+
 TEST(Links, AreNotMadeOfCodeThatWouldBehaveDifferently) {
   EXPECT_TRUE(LinkOf("", "mul.f32 %f1, %f2, %f3;"));
-  EXPECT_FALSE(LinkOf("", "mul.f32 %f1, %f2, %f3;", /*contracts=*/false));
   EXPECT_FALSE(LinkOf("", "mov.u64 %rd1, %gridid;"));
   EXPECT_FALSE(LinkOf("", "barrier.cluster.arrive;"));
   EXPECT_FALSE(LinkOf("", "tex.1d.v4.f32.s32 {%f1, %f2, %f3, %f4}, [%rd1, {%r1}];"));

@@ -125,7 +125,7 @@ absl::Status BuildWithNvcc(const std::string& nvcc, const Words& flags) {
   }
   WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitNames, absl::StrJoin(names, "\n") + "\n"));
   WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitPtx, kept));
-  return Run({nvcc, "-cubin", "-o", kUnitBinary, kUnitPtx}, flags);
+  return Run({nvcc, "-cubin", kAssemblerFusesNothing, "-o", kUnitBinary, kUnitPtx}, flags);
 }
 
 absl::Status UseNvcc(bool identify, const Words& flags) {
@@ -133,6 +133,7 @@ absl::Status UseNvcc(bool identify, const Words& flags) {
   const std::string chosen = Setting("NVCC_CCBIN");
   WEFT_RETURN_IF_ERROR(
       EnterCompilerSandbox({nvcc, FindProgram(chosen.empty() ? "gcc" : chosen, SearchPath())}));
+  if (identify) std::cout << kAssemblerFusesNothing << std::endl;
   return WithAdvice(identify ? Run({nvcc, "--version"}) : BuildWithNvcc(nvcc, flags),
                     "`compiler: nvcc` needs nvcc in WEFT_CUDA_HOME/bin, on weftd's PATH or in "
                     "/usr/local/cuda/bin");

@@ -68,9 +68,12 @@ absl::StatusOr<Nvrtc> Load() {
 
 std::vector<std::string> FixedFlags(const Nvrtc& nvrtc) {
   const fs::path include = nvrtc.path.parent_path().parent_path() / "include";
-  std::vector<std::string> flags = {"-I.", "-I" + include.string(),
-                                    "-I" + (include / "cccl").string(), "--device-int128",
-                                    "--ptxas-options=--verbose"};
+  std::vector<std::string> flags = {"-I.",
+                                    "-I" + include.string(),
+                                    "-I" + (include / "cccl").string(),
+                                    "--device-int128",
+                                    "--ptxas-options=--verbose",
+                                    kAssemblerFusesNothing};
   // Its own cache would load the driver.
   if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9)) flags.emplace_back("--no-cache");
   return flags;

@@ -15,7 +15,7 @@
 namespace weft {
 
 // Part of every key. It changes when a record's layout does, or how a unit is put together.
-constexpr std::string_view kRecordFormat = "3";
+constexpr std::string_view kRecordFormat = "4";
 
 // What the cache keeps for one kernel on one target. Paths are names in the cache.
 struct KernelRecord {

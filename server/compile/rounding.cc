@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "core/graph/kernel.h"
 
 namespace weft {
@@ -31,6 +32,15 @@ struct Product {
 
 bool IsAnyOf(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::contains(words, word);
+}
+
+// Such as mul.f32 or add.ftz.f16x2, but not mul.rn.f32 or add.s32.
+bool MayBeFused(std::string_view opcode) {
+  const std::vector<std::string_view> parts = absl::StrSplit(opcode, '.');
+  return IsAnyOf(parts.front(), {"mul", "add", "sub"}) &&
+         IsAnyOf(parts.back(), {"f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64"}) &&
+         std::ranges::none_of(
+             parts, [](std::string_view part) { return IsAnyOf(part, {"rn", "rz", "rm", "rp"}); });
 }
 
 class FunctionReader {
@@ -149,6 +159,18 @@ std::vector<std::string> DescribeRounding(const Ptx& ptx, std::string_view entry
   }
   std::ranges::sort(description);
   return description;
+}
+
+std::string PinRounding(std::string_view ptx) {
+  std::string pinned;
+  const char* copied = ptx.data();
+  for (const std::string_view word : PtxWords(ptx)) {
+    if (!MayBeFused(word)) continue;
+    const char* modifiers = word.data() + word.find('.');
+    pinned.append(copied, modifiers).append(".rn");
+    copied = modifiers;
+  }
+  return pinned.append(copied, ptx.data() + ptx.size());
 }
 
 }  // namespace weft

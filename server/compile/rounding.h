@@ -14,4 +14,8 @@ namespace weft {
 // An entry's arguments are its parameters or, if it is tabled, the words of its row.
 std::vector<std::string> DescribeRounding(const Ptx& ptx, std::string_view entry, bool is_tabled);
 
+// Gives each product and sum that has no rounding mode the default one, which keeps the assembler
+// from fusing them. This is for PTX that the driver assembles, since it takes no flag to that end.
+std::string PinRounding(std::string_view ptx);
+
 }  // namespace weft

@@ -28,5 +28,16 @@ TEST(Rounding, DiffersOnlyWhenAnotherProductIsFused) {
   EXPECT_NE(OfTabled("mul.f32 %t, %a, %y; mul.f32 %u, %a, %x; add.f32 %v, %t, %u;"), expected);
 }
 
+TEST(Rounding, IsPinnedWhereverTheAssemblerCouldChoose) {
+  EXPECT_EQ(PinRounding("mul.f32 a, b, c; @p add.ftz.sat.f32 a, b, c;\n{sub.f16x2 a, b, c;}\n"
+                        "mul.bf16 a, b, c; mul.f64 a, b, c;"),
+            "mul.rn.f32 a, b, c; @p add.rn.ftz.sat.f32 a, b, c;\n{sub.rn.f16x2 a, b, c;}\n"
+            "mul.rn.bf16 a, b, c; mul.rn.f64 a, b, c;");
+  constexpr std::string_view kSettled =
+      "mul.rz.f32 a, b, c; add.rn.f64 a, b, c; mul.wide.s32 a, b, c; atom.add.f32 a, [b], c; "
+      "fma.rn.f32 a, b, c, d; call mul; // mul.f32\n";
+  EXPECT_EQ(PinRounding(kSettled), kSettled);
+}
+
 }  // namespace
 }  // namespace weft

@@ -16,6 +16,10 @@ constexpr std::string_view kToolchainNames[] = {"host", "nvrtc", "nvcc"};
 // 80".
 constexpr std::string_view kArchitecturesMark = "\narchitectures: ";
 
+// The assembler would fuse products with sums as it likes, and anew for each entry, so a pass could
+// change a result. The FMAs that the PTX spells out stay. Both of CUDA's toolchains take this.
+constexpr char kAssemblerFusesNothing[] = "--ptxas-options=--fmad=false";
+
 // Read.
 constexpr char kUnitSource[] = "unit.cu";
 constexpr char kUnitExpressions[] = "expressions.txt";  // For CUDA: "&kernel", one to a line.

@@ -37,6 +37,14 @@ const GlobalKernel* AsGlobal(const Unit::Member& member) {
   return std::get_if<GlobalKernel>(&member.kernel->code);
 }
 
+// Whether a for_each's tabled entry is sure to compute what its plain one does. The optimiser fuses
+// products with sums for each entry anew, except in a simple body, where it fuses none.
+bool IsTabledLoopAlike(const Kernel& kernel, const EntryNames& names, const Ptx& ptx) {
+  return ptx.IsBlindToLaunch(names.tabled()) &&
+         (kernel.simple || DescribeRounding(ptx, names.tabled(), /*is_tabled=*/true) ==
+                               DescribeRounding(ptx, names.plain(), /*is_tabled=*/false));
+}
+
 class UnitBuilder {
  public:
   UnitBuilder(Unit unit, CudaTarget target, CompileRunner& runner, FileCache& cache)
@@ -186,7 +194,7 @@ class UnitBuilder {
 
   // Returns its name in the cache.
   absl::StatusOr<std::string> Keep(const Output& output) {
-    const std::string& code = target_.as_ptx ? output.ptx : output.binary;
+    const std::string code = target_.as_ptx ? PinRounding(output.ptx) : output.binary;
     std::string name = DigestOf(code) + (on_cpu() ? ".so" : target_.as_ptx ? ".ptx" : ".cubin");
     WEFT_ASSIGN_OR_RETURN(built_.files.emplace_back(), cache_.Put(name, code));
     return name;
@@ -209,7 +217,7 @@ class UnitBuilder {
       const GlobalKernel* global = AsGlobal(member);
       if (on_cpu() ? member.tabled
                    : global == nullptr && member.tabled &&
-                         (is_fold || ptx.IsBlindToLaunch(names.tabled()))) {
+                         (is_fold || IsTabledLoopAlike(*member.kernel, names, ptx))) {
         record.code.tabled = {file, on_cpu() ? names.plain() : names.tabled()};
         record.max_tabled_threads = global == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
       }
@@ -237,9 +245,7 @@ class UnitBuilder {
   }
 
   void AddLinks(std::string_view text, const Ptx& ptx) {
-    const Linker linker(
-        text, /*contracts=*/std::ranges::none_of(
-            Flags(), [](std::string_view flag) { return flag.ends_with("fmad=false"); }));
+    const Linker linker(text);
     for (size_t at = 0; at < unit_.members.size(); ++at) {
       KernelRecord& record = built_.records[at];
       const std::string& entry = record.code.plain.symbol;
