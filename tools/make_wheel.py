@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from manylinux import platform_tag
 from sources import ROOT
 
 ADDITIONS = """
@@ -17,7 +18,7 @@ weft = "weft_programs:main"
 weftd = "weft_programs:main"
 
 [tool.distutils.bdist_wheel]
-plat-name = "linux_x86_64"
+plat-name = "{tag}"
 """
 
 
@@ -30,12 +31,16 @@ def make_wheel(tree: Path, directory: Path) -> Path:
         (project / "docs").mkdir()
         for name in ("LICENSE", "docs/python.md"):
             shutil.copy(ROOT / name, project / name)
-        (project / "pyproject.toml").write_text((ROOT / "pyproject.toml").read_text() + ADDITIONS)
+        additions = ADDITIONS.format(tag=platform_tag(tree))
+        (project / "pyproject.toml").write_text((ROOT / "pyproject.toml").read_text() + additions)
         (project / "MANIFEST.in").write_text("graft client/python/weft_programs\n")
         pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-index", "--no-build-isolation"]
         subprocess.check_call([*pip, "--no-deps", "--wheel-dir", "wheels", "."], cwd=project)
         (wheel,) = (project / "wheels").iterdir()
         directory.mkdir(parents=True, exist_ok=True)
+        # An earlier one may have another tag, and then `pip install weft-*.whl` would find two.
+        for earlier in directory.glob("weft-*.whl"):
+            earlier.unlink()
         return Path(shutil.copy(wheel, directory))
 
 

@@ -5,9 +5,11 @@ The environment borrows NumPy and gRPC from this one, so that nothing is downloa
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -69,4 +71,33 @@ def test_the_wheel_carries_the_daemon_and_the_command(tmp_path, cpu_daemon):
     lines = run(tmp_path, programs / "weft", "run", job, "--local", "--devices", "cpu", "--json")
     assert json.loads(lines.splitlines()[-1])["outputs"] == cpu_daemon.run_job(Path(job)).outputs
     version = run(tmp_path, programs / "weftd", "--version").strip()
-    assert WHEELS[-1].name == f"weft-{version}-py3-none-linux_x86_64.whl"
+    assert WHEELS[-1].name.startswith(f"weft-{version}-py3-none-")
+
+
+@pytest.mark.skipif(not WHEELS, reason="needs ./dev package")
+def test_the_wheels_tag_names_the_latest_glibc_that_its_binaries_ask_for():
+    with zipfile.ZipFile(WHEELS[-1]) as wheel:
+        contents = [wheel.read(name) for name in wheel.namelist()]
+    binaries = [content for content in contents if content.startswith(b"\x7fELF")]
+    minor = max(int(n) for binary in binaries for n in re.findall(rb"\0GLIBC_2\.(\d+)", binary))
+    tag = f"py3-none-manylinux_2_{minor}_x86_64"
+    assert WHEELS[-1].name.endswith(f"-{tag}.whl")
+    assert any(f"\nTag: {tag}\n".encode() in content for content in contents)
+
+
+def test_a_tree_that_lacks_a_library_gets_no_tag(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from manylinux import platform_tag
+
+    def build(name, source, *flags):
+        words = [os.environ["WEFT_CXX"], "-shared", "-fPIC", "-nostdlib", "-xc++", "-", "-xnone"]
+        subprocess.run([*words, *flags, "-o", name], input=source, cwd=tmp_path, check=True)
+
+    # glibc 2.25 brought this function.
+    source = b"#include <sys/random.h>\nlong draw(void* x) { return getrandom(x, 1, 0); }"
+    build("libdice.so", source, "-lc")
+    build("libgame.so", b"long draw(void*); long play() { return draw(0); }", "-L.", "-ldice")
+    assert platform_tag(tmp_path) == "manylinux_2_25_x86_64"
+    (tmp_path / "libdice.so").unlink()
+    with pytest.raises(ValueError, match="libgame.so needs libdice.so"):
+        platform_tag(tmp_path)

@@ -1,0 +1,49 @@
+"""Finds the manylinux tag (PEP 600) that an installed tree's programs and libraries have earned."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+# The tree brings every library but these, which are glibc's.
+SYSTEM_LIBRARIES = {
+    "ld-linux-x86-64.so.2",
+    "libc.so.6",
+    "libdl.so.2",
+    "libm.so.6",
+    "libpthread.so.0",
+    "libresolv.so.2",
+    "librt.so.1",
+    "libutil.so.1",
+}
+
+
+def is_elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def glibc_needed(binary: Path, bundled: set[str]) -> tuple[int, int]:
+    """Raises ValueError if it needs more of a system than some release of glibc."""
+    objdump = Path(os.environ["WEFT_BUILD_ENV"], "bin/x86_64-conda-linux-gnu-objdump")
+    headers = subprocess.check_output([objdump, "-p", binary], text=True, env={"LC_ALL": "C"})
+    libraries = set(re.findall(r"^ +NEEDED +(\S+)", headers, re.MULTILINE))
+    if missing := libraries - bundled - SYSTEM_LIBRARIES:
+        raise ValueError(f"{binary} needs {', '.join(sorted(missing))}, which the tree lacks")
+    latest = (2, 5)  # The oldest that has a tag.
+    for library, versions in re.findall(r"required from (\S+):\n((?: +0x.*\n)+)", headers):
+        if library not in SYSTEM_LIBRARIES:
+            continue
+        for line in versions.splitlines():
+            version = line.split()[-1]
+            if not (release := re.fullmatch(r"GLIBC_(\d+)\.(\d+)(\.\d+)?", version)):
+                raise ValueError(f"{binary} needs {version}, which names no release of glibc")
+            latest = max(latest, (int(release[1]), int(release[2])))
+    return latest
+
+
+def platform_tag(tree: Path) -> str:
+    binaries = [path for path in tree.rglob("*") if path.is_file() and is_elf(path)]
+    bundled = {path.name for path in binaries}
+    major, minor = max(glibc_needed(path, bundled) for path in binaries)
+    return f"manylinux_{major}_{minor}_x86_64"
