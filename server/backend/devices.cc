@@ -11,6 +11,9 @@
 namespace weft {
 
 absl::StatusOr<DeviceChoice> ParseDevices(std::string_view list) {
+  if (absl::AsciiStrToLower(absl::StripAsciiWhitespace(list)) == "cuda") {
+    return DeviceChoice{.cuda = true};
+  }
   DeviceChoice choice;
   for (const std::string_view word : absl::StrSplit(list, ',')) {
     const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(word));
@@ -21,7 +24,8 @@ absl::StatusOr<DeviceChoice> ParseDevices(std::string_view list) {
     if (!cuda && name != "cpu") {
       return absl::InvalidArgumentError(
           absl::StrCat("--devices: \"", absl::CHexEscape(word),
-                       "\" is not a device\n  give a list such as cuda:0,cuda:1 or cpu,cpu"));
+                       "\" is not a device\n  give cuda for every GPU, or a list such as "
+                       "cuda:0,cuda:1 or cpu,cpu"));
     }
     if (!choice.ordinals.empty() && cuda != choice.cuda) {
       return absl::InvalidArgumentError(

@@ -75,6 +75,7 @@ cc_library(
         "//core/schedule",
         "//server/base:heap",
         "//server/base:mapping",
+        "//server/base:memory_limit",
         "//server/base:progress_word",
         "//server/base:subprocess",
         "//server/compile:code",

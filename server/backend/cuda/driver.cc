@@ -10,6 +10,8 @@ namespace {
 
 Driver loaded;
 
+constexpr std::string_view kTransientPayload = "weft/cuda-transient";
+
 absl::Status CheckVersion(void* library) {
   const auto get =
       reinterpret_cast<decltype(&cuDriverGetVersion)>(dlsym(library, "cuDriverGetVersion"));
@@ -75,6 +77,23 @@ bool IsDeviceFault(CUresult result) {
          result == CUDA_ERROR_EXTERNAL_DEVICE || result == CUDA_ERROR_MPS_CLIENT_TERMINATED;
 }
 
+bool IsTransient(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_SYSTEM_NOT_READY:  // Fabric Manager isn't up.
+    case CUDA_ERROR_NOT_INITIALIZED:  // This and the next two come while the kernel's modules load.
+    case CUDA_ERROR_OPERATING_SYSTEM:
+    case CUDA_ERROR_UNKNOWN:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+    case CUDA_ERROR_OUT_OF_MEMORY:  // An earlier daemon's processes may still be ending.
+    case CUDA_ERROR_MPS_CONNECTION_FAILED:
+    case CUDA_ERROR_MPS_SERVER_NOT_READY:
+    case CUDA_ERROR_TIMEOUT:
+      return true;
+    default:
+      return false;
+  }
+}
+
 }  // namespace
 
 absl::Status LoadDriver() {
@@ -95,9 +114,15 @@ absl::Status ToStatus(CUresult result, const char* call) {
   // A fault belongs to a kernel, and not to the call that happens to hear of it.
   if (IsKernelFault(result)) return absl::AbortedError(absl::StrCat("a kernel faulted: ", error));
   if (IsDeviceFault(result)) return absl::AbortedError(absl::StrCat("the GPU failed: ", error));
-  return absl::Status(result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
+  absl::Status status(result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
                                                          : absl::StatusCode::kInternal,
                       absl::StrCat(call, " failed: ", error));
+  if (IsTransient(result)) status.SetPayload(kTransientPayload, {});
+  return status;
+}
+
+bool IsTransient(const absl::Status& status) {
+  return status.GetPayload(kTransientPayload).has_value();
 }
 
 void LogIfFailed(const absl::Status& status) {

@@ -45,6 +45,9 @@ const Driver& driver();
 // ABORTED for a fault that poisons the process, RESOURCE_EXHAUSTED for a lack of memory.
 absl::Status ToStatus(CUresult result, const char* call);
 
+// Whether a GPU that couldn't be opened with this error may well be usable a little later.
+bool IsTransient(const absl::Status& status);
+
 // For destructors, which can tell nobody else.
 void LogIfFailed(const absl::Status& status);
 
