@@ -1,6 +1,8 @@
 # From the repository's root:
 #   ./dev package
 #   docker build -f deploy/Dockerfile -t weft dist
+#   docker run --gpus all --restart on-failure --stop-timeout 600 --volume weft:/var/lib/weft \
+#     --volume weft-socket:/run/weft weft --drain-seconds 30
 
 # It has NVRTC and the math libraries. The driver comes from the NVIDIA container runtime.
 FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04
@@ -18,4 +20,8 @@ ENV PATH=/opt/weft/bin:$PATH
 
 USER 7411
 VOLUME /var/lib/weft
-ENTRYPOINT ["weftd", "--listen", "unix:/run/weft/weft.sock", "--state-dir", "/var/lib/weft"]
+# Arguments override these. Without a GPU it fails, unless it is given --devices cpu.
+# Docker kills a container 10 s after SIGTERM, and an image can't ask for longer. So by default none
+# of that time goes to draining, and all of it to suspending jobs and saving data.
+ENTRYPOINT ["weftd", "--devices", "cuda", "--drain-seconds", "0", \
+            "--listen", "unix:/run/weft/weft.sock", "--state-dir", "/var/lib/weft"]

@@ -1,6 +1,7 @@
 // weftd: the daemon.
 
 #include <openssl/crypto.h>
+#include <sysexits.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
@@ -14,14 +15,19 @@ namespace weft {
 namespace {
 
 constexpr int kRefusedExitCode = 2;
+// The same start may succeed later, so a supervisor should try again.
+constexpr int kTransientExitCode = EX_TEMPFAIL;
 
 void AddFlags(CLI::App& app, DaemonFlags& flags) {
+  // So that a container's arguments can override those of its image.
+  app.option_defaults()->take_last();
   app.set_version_flag("--version", std::string(kVersion));
   app.add_option("--listen", flags.listen,
                  "unix:PATH, HOST:PORT, plain:HOST:PORT or health:HOST:PORT, beside those of the "
                  "config; may be repeated. By default $XDG_RUNTIME_DIR/weft.sock, else "
                  "/tmp/weft-UID/weft.sock")
       ->type_name("ADDRESS")
+      ->take_all()
       ->allow_extra_args(false);
   CLI::Option* config =
       app.add_option("--config", flags.config,
@@ -30,9 +36,16 @@ void AddFlags(CLI::App& app, DaemonFlags& flags) {
           ->type_name("FILE");
   app.add_flag("--check-config", flags.check_config, "Check the config, list its tenants, and exit")
       ->needs(config);
-  app.add_option("--devices", flags.devices,
-                 "Such as cuda:0,cuda:1 or cpu,cpu. By default every GPU, else cpu")
+  app.add_option(
+         "--devices", flags.devices,
+         "cuda for every GPU and never the CPU, or a list such as cuda:0,cuda:1 or cpu,cpu. "
+         "By default every GPU, else cpu")
       ->type_name("LIST");
+  app.add_option("--gpu-wait-seconds", flags.gpu_wait_seconds,
+                 "How long to try again at the start while the GPU is not ready. By default 60, "
+                 "and 0 with --lifeline")
+      ->check(CLI::NonNegativeNumber)
+      ->option_text("S");
   app.add_option("--device-memory", flags.device_memory,
                  "What Weft may use of each device, such as 16GiB. By default most of what is free")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
@@ -65,10 +78,10 @@ void AddFlags(CLI::App& app, DaemonFlags& flags) {
       ->option_text("FD");
 }
 
-int Refuse(std::string_view why) {
+int Refuse(std::string_view why, int exit_code = kRefusedExitCode) {
   const std::string line = absl::StrReplaceAll(why, {{"\n  ", "; "}});
   std::fprintf(stderr, "weftd: %s\n", line.c_str());
-  return kRefusedExitCode;
+  return exit_code;
 }
 
 }  // namespace
@@ -89,5 +102,6 @@ int main(int argc, char** argv) {
     return weft::Refuse(absl::StrCat(error.what(), "; see weftd --help"));
   }
   const absl::Status status = weft::RunDaemon(flags);
-  return status.ok() ? 0 : weft::Refuse(status.message());
+  if (absl::IsUnavailable(status)) return weft::Refuse(status.message(), weft::kTransientExitCode);
+  return status.ok() || absl::IsCancelled(status) ? 0 : weft::Refuse(status.message());
 }

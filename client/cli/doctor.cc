@@ -16,36 +16,42 @@ namespace {
 enum class Verdict : uint8_t { kOk, kWarning, kFailed };
 constexpr std::string_view kVerdictNames[] = {"ok", "warning", "failed"};
 
+enum class Devices : uint8_t { kAny, kCpu, kGpu };
+
 // Each job leaves 4 in its f32 output r.
 struct Trial {
   std::string_view check;
   std::string_view subject;
   Verdict if_it_fails;
-  bool needs_gpu;
+  Devices devices;  // Of the daemons on which it is tried.
   std::string_view job;
 };
 
+constexpr std::string_view kSquare = R"(
+data: {r: {dtype: f32, fill: 2}}
+tasks: [{for_each: "r *= r;", update: [r]}])";
+
 constexpr Trial kTrials[] = {
-    {"compiler", "the host compiler", Verdict::kFailed, false, R"(
+    {"compiler", "the host compiler", Verdict::kFailed, Devices::kCpu, kSquare},
+    // Beside a GPU only host tasks need it.
+    {"compiler", "the host compiler", Verdict::kWarning, Devices::kGpu, R"(
 data: {r: {dtype: f32, fill: 2}}
 tasks: [{for_each: "r *= r;", update: [r], place: host}])"},
-    {"compiler", "NVRTC", Verdict::kFailed, true, R"(
-data: {r: {dtype: f32, fill: 2}}
-tasks: [{for_each: "r *= r;", update: [r]}])"},
-    {"compiler", "nvcc", Verdict::kWarning, true, R"(
+    {"compiler", "NVRTC", Verdict::kFailed, Devices::kGpu, kSquare},
+    {"compiler", "nvcc", Verdict::kWarning, Devices::kGpu, R"(
 modules: [{source: "__global__ void square(float* r) { *r *= *r; }", compiler: nvcc}]
 data: {r: {dtype: f32, fill: 2}}
 tasks: [{kernel: square, grid: 1, block: 1, args: [{update: r}]}])"},
-    {"libraries", "gemm", Verdict::kWarning, false, R"(
+    {"libraries", "gemm", Verdict::kWarning, Devices::kAny, R"(
 data: {a: {dtype: f32, values: [[2]]}, r: {like: a}}
 tasks: [{call: gemm, args: {a: a, b: a, c: r}}])"},
-    {"libraries", "potrf", Verdict::kWarning, false, R"(
+    {"libraries", "potrf", Verdict::kWarning, Devices::kAny, R"(
 data: {r: {dtype: f32, values: [[16]]}}
 tasks: [{call: potrf, args: {a: r}}])"},
-    {"libraries", "fft", Verdict::kWarning, false, R"(
+    {"libraries", "fft", Verdict::kWarning, Devices::kAny, R"(
 data: {x: {dtype: c64, values: [2, 2]}, r: {like: x}}
 tasks: [{call: fft, args: {x: x, y: r}}])"},
-    {"libraries", "spmv", Verdict::kWarning, false, R"(
+    {"libraries", "spmv", Verdict::kWarning, Devices::kAny, R"(
 data:
   a: {bundle: {row_start: {dtype: i32, values: [0, 1]}, column: {dtype: i32, values: [0]},
                value: {dtype: f32, values: [2]}}}
@@ -54,8 +60,12 @@ data:
 tasks: [{call: spmv, args: {a: a, x: x, y: r}}])"},
 };
 
-// What is wrong, if anything is.
-std::optional<std::string> Try(const Client& daemon, const Trial& trial) {
+struct Finding {
+  Verdict verdict;
+  std::string text;  // It follows the trial's subject.
+};
+
+Finding Try(const Client& daemon, const Trial& trial) {
   const Progress progress(absl::StrCat("trying ", trial.subject));
   try {
     const JobResult job =
@@ -63,10 +73,14 @@ std::optional<std::string> Try(const Client& daemon, const Trial& trial) {
                    {.deadline = std::chrono::minutes(1)});
     Value r = job.Output("r");
     r.layout.dtype = DType::kF32;  // The first half of a c64 is its real part.
-    if (r.As<float>().at(0) == 4) return std::nullopt;
-    return "its answer is wrong";
+    if (r.As<float>().at(0) == 4) return {Verdict::kOk, " works"};
+    return {trial.if_it_fails, ": its answer is wrong"};
   } catch (const Error& error) {
-    return error.what();
+    // The config forbids it on purpose, so there is nothing to mend.
+    if (error.code == Error::Code::kPermissionDenied && trial.if_it_fails != Verdict::kFailed) {
+      return {Verdict::kOk, " was not tried, as this tenant may not run native code"};
+    }
+    return {trial.if_it_fails, absl::StrCat(": ", error.what())};
   }
 }
 
@@ -118,16 +132,10 @@ class Examination {
       Say("sandbox", Verdict::kWarning, "only one tenant can be served: " + status.sandbox_fault);
     }
     for (const Trial& trial : kTrials) {
-      if (trial.needs_gpu && !gpu) continue;
-      const std::optional<std::string> fault = Try(context_.Connect(), trial);
+      if (trial.devices == (gpu ? Devices::kCpu : Devices::kGpu)) continue;
+      const Finding finding = Try(context_.Connect(), trial);
       if (context_.cancelled()) return context_.Fail(kFailed, "cancelled");
-      // Only host tasks need the host compiler on a GPU, and the tenant may not be allowed those.
-      const bool optional = gpu && !trial.needs_gpu;
-      Say(trial.check,
-          !fault     ? Verdict::kOk
-          : optional ? Verdict::kWarning
-                     : trial.if_it_fails,
-          absl::StrCat(trial.subject, fault ? ": " + *fault : " works"));
+      Say(trial.check, finding.verdict, absl::StrCat(trial.subject, finding.text));
     }
     if (failures_ == 0) return kDone;
     return context_.Fail(kFailed, absl::StrCat(failures_, " of the checks failed"));

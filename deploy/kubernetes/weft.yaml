@@ -36,7 +36,8 @@ spec:
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       automountServiceAccountToken: false
-      # For running jobs to finish, and named data to be saved.
+      # 30 s to drain, 20 s to suspend, and 550 s to save the tenants' 100 GiB of `disk` at 200 MB/s.
+      # Raise it with their quotas.
       terminationGracePeriodSeconds: 600
       securityContext:
         seccompProfile: {type: RuntimeDefault}
@@ -55,7 +56,7 @@ spec:
         - name: weftd
           image: weft # Built from deploy/Dockerfile; put your registry's name here, and above.
           imagePullPolicy: IfNotPresent
-          args: [--config, /etc/weft/weft.yaml]
+          args: [--config, /etc/weft/weft.yaml, --devices, cuda, --drain-seconds, "30"]
           ports:
             - {name: grpc, containerPort: 7410, hostPort: 7410}
             - {name: health, containerPort: 7412}
@@ -71,7 +72,9 @@ spec:
             grpc: {port: 7412}
             periodSeconds: 20
           resources:
-            limits: {nvidia.com/gpu: 1} # As many as a node has.
+            limits:
+              nvidia.com/gpu: 1 # As many as a node has.
+              memory: 160Gi # weftd sizes its budgets by this. Five eighths of it are for data.
           securityContext:
             runAsUser: 7411
             runAsGroup: 7411

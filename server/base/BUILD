@@ -31,6 +31,13 @@ cc_library(
 )
 
 cc_library(
+    name = "memory_limit",
+    srcs = ["memory_limit.cc"],
+    hdrs = ["memory_limit.h"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
     name = "mapping",
     srcs = ["mapping.cc"],
     hdrs = ["mapping.h"],
@@ -70,12 +77,14 @@ cc_test(
     name = "base_test",
     srcs = [
         "channel_test.cc",
+        "memory_limit_test.cc",
         "subprocess_test.cc",
     ],
     deps = [
         ":archive",
         ":channel",
         ":mapping",
+        ":memory_limit",
         ":subprocess",
         "@env//:gtest_main",
     ],

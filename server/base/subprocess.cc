@@ -102,6 +102,13 @@ int RunChild(void* argument) {
 
 }  // namespace
 
+void ReapOrphans() {
+  // The kernel gives orphans to the main thread, while every Subprocess is a child of the
+  // spawner's.
+  while (waitpid(-1, nullptr, WNOHANG | __WNOTHREAD) > 0) {
+  }
+}
+
 const char* SignalName(int signal) {
   static constexpr std::pair<int, const char*> kNames[] = {
       {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},  {SIGFPE, "SIGFPE"},   {SIGHUP, "SIGHUP"},

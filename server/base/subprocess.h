@@ -63,6 +63,10 @@ class Subprocess {
   std::optional<Exit> exit_;
 };
 
+// Reaps the ended processes that this one has adopted, as the first process of a container does all
+// orphans. It never takes the status of a Subprocess. Only the main thread may call it.
+void ReapOrphans();
+
 // "SIGSEGV". Safe in a signal handler.
 const char* SignalName(int signal);
 

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include <thread>
 
@@ -39,6 +41,25 @@ TEST(Subprocess, DescribesHowItEnded) {
   EXPECT_TRUE(Shell("true").ok());
   EXPECT_EQ(Shell("exit 3").Describe(), "exited with code 3");
   EXPECT_EQ(Shell("kill -TERM $$").Describe(), "killed by SIGTERM");
+}
+
+TEST(Subprocess, KeepsItsStatusWhileOrphansAreReaped) {
+  ASSERT_EQ(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+  auto [ours, theirs] = *MakeSocketPair();
+  auto child = Subprocess::Spawn(
+      {.argv = {"sh", "-c", "sleep 600 >/dev/null & printf $!; exit 7"}, .output = theirs.get()});
+  theirs = UniqueFd();
+  const pid_t orphan = std::stoi(ReadToEnd(ours));
+  siginfo_t ended;
+  ASSERT_EQ(waitid(P_PID, child->pid(), &ended, WEXITED | WNOWAIT), 0);
+  kill(orphan, SIGKILL);
+  ASSERT_EQ(waitid(P_PID, orphan, &ended, WEXITED | WNOWAIT), 0);
+
+  ReapOrphans();
+
+  EXPECT_EQ(kill(orphan, 0), -1);
+  EXPECT_EQ(child->Wait().code, 7);
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
 }
 
 TEST(Subprocess, AMissingProgramIsAnErrorThatNamesIt) {

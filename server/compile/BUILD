@@ -57,6 +57,7 @@ cc_library(
         ":toolchain",
         "//core/plan",
         "//server/base:archive",
+        "//server/base:memory_limit",
         "//server/base:subprocess",
         "//server/sandbox",
         "@env//:boost_headers",

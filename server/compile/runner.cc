@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "core/graph/error.h"
 #include "proto/local/unique_fd.h"
+#include "server/base/memory_limit.h"
 #include "server/base/subprocess.h"
 #include "server/compile/digest.h"
 #include "server/compile/files.h"
@@ -24,7 +25,6 @@
 namespace weft {
 namespace {
 
-constexpr rlim_t kMemoryBytes = rlim_t{8} << 30;
 constexpr rlim_t kFileBytes = rlim_t{256} << 20;
 constexpr absl::Duration kStopLatency = absl::Milliseconds(50);
 
@@ -45,7 +45,8 @@ CompileRunner::CompileRunner(const std::filesystem::path& program, absl::Duratio
     : program_(std::filesystem::absolute(program)),
       time_limit_(time_limit),
       cache_(cache),
-      slots_(std::max(2U, std::thread::hardware_concurrency())) {}
+      slots_(std::min<int>(std::max(2U, std::thread::hardware_concurrency()),
+                           HostMemory::Get().compilers)) {}
 
 absl::Status CompileRunner::CheckNotStopped() const {
   return stopped_ ? absl::UnavailableError("the daemon is stopping") : absl::OkStatus();
@@ -103,12 +104,13 @@ absl::StatusOr<CompileRunner::Outcome> CompileRunner::Run(std::string_view comma
   if (!log.valid()) return absl::ErrnoToStatus(errno, "writing " + log_path.string());
   flags.insert(flags.begin(), {program_.string(), std::string(command),
                                std::string(kToolchainNames[std::to_underlying(toolchain)])});
+  const uint64_t memory_bytes = HostMemory::Get().compiler;
   Subprocess::Options options = {
       .argv = std::move(flags),
       .output = log.get(),
       .errors = log.get(),
       .directory = directory,
-      .limits = {{RLIMIT_AS, kMemoryBytes}, {RLIMIT_FSIZE, kFileBytes}, {RLIMIT_CORE, 0}}};
+      .limits = {{RLIMIT_AS, memory_bytes}, {RLIMIT_FSIZE, kFileBytes}, {RLIMIT_CORE, 0}}};
   AskToEnterSandbox(options);
   WEFT_ASSIGN_OR_RETURN(Subprocess process, Subprocess::Spawn(options));
   const absl::Time limit = absl::Now() + time_limit_;
@@ -123,8 +125,8 @@ absl::StatusOr<CompileRunner::Outcome> CompileRunner::Run(std::string_view comma
   }
   if (exit->signal != 0) {
     return absl::ResourceExhaustedError(absl::StrCat("the compiler was ", exit->Describe(),
-                                                     "; it may use ", kMemoryBytes >> 30,
-                                                     " GiB of memory"));
+                                                     "; it may use ", memory_bytes >> 20,
+                                                     " MiB of memory"));
   }
   WEFT_ASSIGN_OR_RETURN(std::string text, ReadWholeFile(log_path));
   if (!exit->ok() && exit->code != kSourceRefused) {

@@ -22,7 +22,8 @@ struct CudaTarget {
   bool as_ptx = false;
 };
 
-// Runs weft-compile, under limits, and no more of them at once than there are cores. Thread-safe.
+// Runs weft-compile, under limits, and no more of them at once than there are cores and memory
+// for. Thread-safe.
 class CompileRunner {
  public:
   struct Outcome {

@@ -6,6 +6,8 @@ cc_library(
     name = "daemon",
     srcs = [
         "daemon.cc",
+        "start_machine.cc",
+        "start_machine.h",
         "supervisor.cc",
         "supervisor.h",
     ],
@@ -16,10 +18,12 @@ cc_library(
         "//server/api:handlers",
         "//server/api:server",
         "//server/api:socket",
+        "//server/base:subprocess",
         "//server/config",
         "//server/local",
         "//server/log",
         "//server/sandbox",
+        "//server/tenant:engine",
         "//server/web:site",
     ],
 )

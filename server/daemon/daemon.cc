@@ -18,6 +18,7 @@
 #include "server/api/gate.h"
 #include "server/api/server.h"
 #include "server/api/socket.h"
+#include "server/daemon/start_machine.h"
 #include "server/daemon/supervisor.h"
 #include "server/local/side_sockets.h"
 #include "server/log/log.h"
@@ -117,6 +118,11 @@ std::string Describe(const TenantPolicy& policy) {
   return text;
 }
 
+// Somebody is waiting for a private daemon, and sees nothing of its log until it serves.
+absl::Duration GpuPatience(const DaemonFlags& flags) {
+  return absl::Seconds(flags.gpu_wait_seconds.value_or(flags.lifeline >= 0 ? 0 : 60));
+}
+
 void SetUpProcess(const DaemonFlags& flags) {
   umask(0077);  // So that nobody else can open a socket, even for a moment.
   std::signal(SIGPIPE, SIG_IGN);
@@ -154,12 +160,13 @@ class Daemon {
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const Roster> roster, MakeRoster(config_));
 
     WEFT_ASSIGN_OR_RETURN(
-        machine_, Machine::Start({.keeper_program = keeper_program,
-                                  .worker_program = worker_program,
-                                  .devices = flags_.devices,
-                                  .device_memory = flags_.device_memory,
-                                  .spare_workers = flags_.spare_workers,
-                                  .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)}));
+        machine_, StartMachine({.keeper_program = keeper_program,
+                                .worker_program = worker_program,
+                                .devices = flags_.devices,
+                                .device_memory = flags_.device_memory,
+                                .spare_workers = flags_.spare_workers,
+                                .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)},
+                               GpuPatience(flags_), supervisor_));
     gate_ = std::make_unique<api::Gate>(
         *machine_,
         api::GateOptions{

@@ -16,6 +16,7 @@ struct DaemonFlags {
   std::string config;
   bool check_config = false;
   std::string devices;
+  std::optional<double> gpu_wait_seconds;
   std::optional<uint64_t> device_memory;
   std::string state_directory;
   std::string cache_directory;

@@ -14,6 +14,7 @@
 
 #include "absl/log/absl_check.h"
 #include "absl/strings/numbers.h"
+#include "server/base/subprocess.h"
 
 namespace weft {
 namespace {
@@ -77,6 +78,7 @@ void Supervisor::Notify(std::string_view state) const {
 }
 
 Supervisor::Order Supervisor::Wait(absl::Duration patience) {
+  ReapOrphans();
   if (watchdog_interval_ != absl::InfiniteDuration() && SteadyNow() >= next_feed_) {
     Notify("WATCHDOG=1");
     next_feed_ = SteadyNow() + watchdog_interval_;

@@ -27,7 +27,8 @@ class Supervisor {
   void SayReady();
   // A line of sd_notify's protocol, such as "STOPPING=1".
   void Notify(std::string_view state) const;
-  // Feeds the watchdog, and waits for an order for at most that long.
+  // Feeds the watchdog, reaps orphans, and waits for an order for at most that long. Only the main
+  // thread may call it.
   Order Wait(absl::Duration patience);
 
  private:

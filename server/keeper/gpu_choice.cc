@@ -89,6 +89,8 @@ absl::StatusOr<std::vector<int>> AllThatServe(int count) {
   absl::Status first_refusal;
   for (int ordinal = 0; ordinal < count && choice.ordinals().size() < kMaxDevices; ++ordinal) {
     const absl::Status status = choice.Add(ordinal);
+    // It would be left out for as long as the daemon runs.
+    if (cuda::IsTransient(status)) return status;
     if (!status.ok() && count > 1) spdlog::warn("left out: {}", status.message());
     first_refusal.Update(status);
   }

@@ -50,7 +50,9 @@ absl::StatusOr<KeeperProcess> Spawn(const std::string& program, const std::strin
   WEFT_ASSIGN_OR_RETURN(Subprocess process, Subprocess::Spawn(options));
   ends.second = UniqueFd();
   ChannelToKeeper channel(std::move(ends.first));
-  if (!Answers(channel)) process.Kill();
+  if (!Answers(channel)) {
+    return absl::UnavailableError("the GPU is not ready: its driver gave no answer in a minute");
+  }
   auto first = channel.ReceiveOne();
   if (!first.ok()) {
     process.Kill();

@@ -46,6 +46,7 @@ class Keeper {
   };
 
   // `devices` is the user's --devices; when empty, every GPU, or else one cpu device.
+  // UNAVAILABLE means that a later try may succeed.
   static absl::StatusOr<std::unique_ptr<Keeper>> Start(const std::filesystem::path& program,
                                                        const std::string& devices);
   virtual ~Keeper() = default;

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/strings/str_cat.h"
+#include "server/backend/cuda/driver.h"
 #include "server/backend/devices.h"
 #include "server/keeper/memory.h"
 
@@ -23,6 +24,11 @@ absl::StatusOr<std::unique_ptr<DeviceMemories>> Open(const std::string& devices)
   auto gpus = OpenGpuMemories(choice.ordinals);
   if (gpus.ok() || absl::IsInvalidArgument(gpus.status())) return gpus;
   if (devices.empty() && absl::IsNotFound(gpus.status())) return OpenCpuMemories(1);
+  if (cuda::IsTransient(gpus.status())) {
+    return absl::UnavailableError(absl::StrCat(
+        "the GPU is not ready: ", gpus.status().message(),
+        "\n  see nvidia-smi, and on a machine with NVSwitch whether Fabric Manager runs"));
+  }
   return absl::InvalidArgumentError(absl::StrCat("can't use the GPU: ", gpus.status().message(),
                                                  "\n  to run on the CPU, pass --devices cpu"));
 }

@@ -38,6 +38,7 @@ cc_library(
     ],
     deps = [
         ":enter",
+        "//server/base:memory_limit",
         "//server/base:subprocess",
         "//server/compile:code",
         "//server/log",

@@ -5,18 +5,23 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <mutex>
+#include <ranges>
 #include <thread>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "core/graph/error.h"
+#include "server/base/memory_limit.h"
 #include "server/log/log.h"
 #include "server/sandbox/enter.h"
 #include "server/sandbox/sandbox.h"
@@ -42,9 +47,44 @@ uint64_t MostThreads() { return Setting("WEFT_WORKER_THREADS", 16384); }
 
 // Of its own: the slabs that it maps are counted in its tenant's quotas.
 uint64_t MostMebibytes() {
-  return Setting("WEFT_WORKER_MEMORY_MIB",
-                 (static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize() / 2) >> 20);
+  const HostMemory& host = HostMemory::Get();
+  return Setting("WEFT_WORKER_MEMORY_MIB", std::min(host.total / 2, host.workers) >> 20);
 }
+
+// What each worker took at its last audit, since all of them together have a limit too.
+class WorkersMemory {
+ public:
+  static WorkersMemory& Get() {
+    static WorkersMemory& memory = *new WorkersMemory;
+    return memory;
+  }
+
+  // An admin who lets one worker take more has let all of them.
+  static uint64_t MostTogether() {
+    return std::max(HostMemory::Get().workers >> 20, MostMebibytes());
+  }
+
+  // Returns whether they take too much, and no other takes more than this one.
+  bool IsToBlame(int pid, uint64_t mebibytes) {
+    const absl::MutexLock lock(mutex_);
+    mebibytes_[pid] = mebibytes;
+    const auto all = std::views::values(mebibytes_);
+    const bool blamed = std::ranges::fold_left(all, uint64_t{0}, std::plus()) > MostTogether() &&
+                        mebibytes == std::ranges::max(all);
+    // Its memory is as good as free, so no second worker is ended for it.
+    if (blamed) mebibytes_.erase(pid);
+    return blamed;
+  }
+
+  void Forget(int pid) {
+    const absl::MutexLock lock(mutex_);
+    mebibytes_.erase(pid);
+  }
+
+ private:
+  absl::Mutex mutex_;
+  std::map<int, uint64_t> mebibytes_ ABSL_GUARDED_BY(mutex_);
+};
 
 // No rlimit would do: RLIMIT_NPROC counts a user's threads and spares root, and the limits on
 // memory count address space, of which the CUDA driver and the fibers' stacks reserve far more than
@@ -68,6 +108,12 @@ std::string BrokenLimit(int pid) {
     return absl::StrCat("it took ", kibibytes >> 10,
                         " MiB of memory beside its data, and a worker ", "may take ",
                         MostMebibytes(), " MiB");
+  }
+  if (WorkersMemory::Get().IsToBlame(pid, kibibytes >> 10)) {
+    return absl::StrCat("it took ", kibibytes >> 10,
+                        " MiB of memory beside its data, the most of any worker, and all together "
+                        "may take ",
+                        WorkersMemory::MostTogether(), " MiB");
   }
   return "";
 }
@@ -109,6 +155,7 @@ class WorkerProcess::Warden {
         syscall(SYS_pidfd_send_signal, pidfd_.get(), SIGKILL, nullptr, 0);
       }
     }
+    WorkersMemory::Get().Forget(pid_);
   }
 
   // False at the end.

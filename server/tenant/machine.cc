@@ -1,7 +1,6 @@
 #include "server/tenant/machine.h"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <thread>
@@ -11,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "core/graph/error.h"
 #include "server/base/heap.h"
+#include "server/base/memory_limit.h"
 #include "server/keeper/survey.h"
 #include "server/tenant/ledger.h"
 #include "server/tenant/spare_workers.h"
@@ -27,11 +27,13 @@ constexpr absl::Duration kAnswerTime = absl::Milliseconds(20);
 
 std::vector<Ledger::Space> Spaces(const std::vector<DeviceFacts>& devices,
                                   std::optional<uint64_t> limit) {
+  const HostMemory& host = HostMemory::Get();
   std::vector<Ledger::Space> spaces = {
-      {.pool = -1,
-       .capacity = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))}};
-  for (const DeviceFacts& device : devices)
-    spaces.push_back({device.cuda ? device.ordinal : 0, device.free_bytes, limit});
+      {.pool = -1, .capacity = devices.front().cuda ? host.data : host.cpu_data}};
+  for (const DeviceFacts& device : devices) {
+    spaces.push_back(device.cuda ? Ledger::Space{device.ordinal, device.free_bytes, limit}
+                                 : Ledger::Space{0, host.cpu_data, limit});
+  }
   return spaces;
 }
 

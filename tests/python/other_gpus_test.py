@@ -7,10 +7,12 @@ import ctypes
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, eventually
+from float_jobs import ROUNDED, product_and_sum
+from support import ROOT, eventually, program
 
 import weft
 
@@ -145,6 +147,54 @@ def test_with_a_stub_for_a_driver_or_with_no_gpu_jobs_run_on_the_cpu(start, sett
     assert devices_of(start(**settings)) == ["cpu"]
 
 
+@pytest.mark.parametrize("settings", [{"version": 0}, {"failing": "cuInit 100"}, {"gpus": ""}])
+def test_a_daemon_that_is_asked_for_gpus_never_serves_on_the_cpu(start, settings):
+    with pytest.raises(RuntimeError, match="exited with 2.*no (NVIDIA driver|GPU)"):
+        start("--devices=cuda", "--gpu-wait-seconds=600", **settings)
+
+
+def test_cuda_means_every_gpu_and_the_last_of_a_flag_counts(start):
+    assert devices_of(start("--devices=cuda", gpus="86 89")) == ["mock 86", "mock 89"]
+    assert devices_of(start("--devices=cuda", "--devices=cpu")) == ["cpu"]
+
+
+@pytest.mark.parametrize(
+    "failing",
+    ["cuInit 802", "cuInit 999", "cuDevicePrimaryCtxRetain 46", "cuDevicePrimaryCtxRetain 2"],
+)
+def test_a_gpu_that_is_not_ready_gives_an_exit_code_of_its_own(start, failing):
+    with pytest.raises(RuntimeError, match=f"(?s)exited with 75.*not ready.*{failing.split()[1]}"):
+        start(failing=failing)
+
+
+def test_a_daemon_waits_only_so_long_for_its_gpu(start):
+    with pytest.raises(RuntimeError, match="(?s)exited with 75.*waiting_for_gpu.*Fabric Manager"):
+        start("--gpu-wait-seconds=0.5", failing="cuInit 802")
+
+
+@pytest.mark.parametrize("gets_ready", [True, False])
+def test_a_daemon_waits_for_its_gpu_until_it_is_ready_or_the_daemon_is_stopped(mocks, gets_ready):
+    with tempfile.TemporaryDirectory() as directory:
+        ready = Path(directory, "ready")
+        env = {
+            "LD_LIBRARY_PATH": str(mocks / "driver"),
+            "CUDA_MOCK_FAILING": "cuInit 802",
+            "CUDA_MOCK_UNTIL": str(ready),
+        }
+        command = [program("weftd"), "--listen", f"unix:{directory}/weft.sock"]
+        with subprocess.Popen(
+            command, env={**os.environ, **env}, stderr=subprocess.PIPE, text=True
+        ) as daemon:
+            try:
+                assert any("waiting_for_gpu" in line for line in daemon.stderr)
+                if gets_ready:
+                    ready.touch()
+                    assert "cuda:0" in next(line for line in daemon.stderr if "serving" in line)
+            finally:
+                daemon.terminate()
+            assert daemon.wait() == 0
+
+
 def test_gpus_that_cannot_run_the_first_ones_code_are_left_out(start):
     daemon = start(gpus="61 86 90 80 89")
     assert devices_of(daemon) == ["mock 86", "mock 89"]
@@ -178,6 +228,20 @@ def test_code_for_a_later_gpu_spells_out_its_roundings(start):
     }
 
 
+def test_no_entry_leaves_the_assembler_a_product_to_fuse(start):
+    def entries(gpu):
+        daemon = start(gpus=gpu)
+        daemon.weft("validate", daemon.write("job.json", product_and_sum())).ok()
+        files = [*daemon.directory.rglob("*.ptx"), *daemon.directory.rglob("*.cubin")]
+        assert len(files) == 3  # The plain, the tabled and the chained.
+        return [file.read_bytes() for file in files]
+
+    # A cubin has a note of its assembler's flags.
+    assert all(b"-fmad false" in cubin for cubin in entries(90))
+    for ptx in entries(190):
+        assert set(re.findall(rb"(?:mul|add|fma)\S*f32", ptx)) == {b"mul.rn.f32", b"add.rn.f32"}
+
+
 def test_a_gpu_that_nvrtc_has_dropped_is_refused(start):
     daemon = start(gpus=75, nvrtc=80)
     refused = daemon.weft("validate", daemon.write("job.yaml", LOOP))
@@ -192,6 +256,8 @@ def test_code_from_before_clusters_and_overlap_runs_through_the_drivers_compiler
         run = daemon.run_job(job)
         assert (run.outputs, run.stats["launches"]) == (outputs, launches)
     assert daemon.run_job(LOOP).outputs == {"n": 27}
+    for flags in ([], ["--no-pass", "chain"], ["--no-pass", "chain", "--no-pass", "batch"]):
+        assert daemon.run_job(product_and_sum(), *flags).outputs == ROUNDED
 
 
 @pytest.mark.gpu

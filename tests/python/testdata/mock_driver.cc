@@ -5,12 +5,14 @@
 //   CUDA_MOCK_GPUS        their compute capabilities, such as "90 86"
 //   CUDA_MOCK_ATTRIBUTE   the number of an attribute and its value, such as "102 0"
 //   CUDA_MOCK_FAILING     a function and its result, such as "cuInit 100"
+//   CUDA_MOCK_UNTIL       a file; once it exists, that function no longer fails
 //   CUDA_MOCK_MISSING     a function
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 namespace {
 
@@ -96,7 +98,7 @@ void* Find(const char* name, int version) {
   char failing[64] = {};
   sscanf(Setting("CUDA_MOCK_FAILING"), "%63s", failing);
   if (is(Setting("CUDA_MOCK_MISSING"))) return nullptr;
-  if (is(failing)) return Erased(Fail);
+  if (is(failing) && access(Setting("CUDA_MOCK_UNTIL"), F_OK) != 0) return Erased(Fail);
   if (is("cuDeviceGetAttribute")) return Erased(GetAttribute);
   if (void* real = Real(name, version)) return real;
   if (is("cuDeviceGetCount")) return Erased(GetCount);

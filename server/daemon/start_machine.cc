@@ -1,0 +1,40 @@
+#include "server/daemon/start_machine.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "absl/time/clock.h"
+#include "server/log/log.h"
+
+namespace weft {
+namespace {
+
+constexpr absl::Duration kFirstPause = absl::Milliseconds(250);
+constexpr absl::Duration kLongestPause = absl::Seconds(5);
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Machine>> StartMachine(const MachineOptions& options,
+                                                      absl::Duration patience,
+                                                      Supervisor& supervisor) {
+  using Order = Supervisor::Order;
+  const absl::Time deadline = absl::Now() + patience;
+  bool reload = false;
+  for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+    absl::StatusOr<std::unique_ptr<Machine>> machine = Machine::Start(options);
+    const absl::Duration left = deadline - absl::Now();
+    if (!absl::IsUnavailable(machine.status()) || left <= absl::ZeroDuration()) {
+      // The daemon obeys it once it serves.
+      if (reload) std::raise(SIGHUP);
+      return machine;
+    }
+    Log(LogLevel::kWarning, "waiting_for_gpu", {{"why", machine.status().message()}});
+    const Order order = supervisor.Wait(std::min(pause, left));
+    if (order == Order::kDrain || order == Order::kStop) {
+      return absl::CancelledError("stopped while it waited for the GPU");
+    }
+    reload |= order == Order::kReload;
+  }
+}
+
+}  // namespace weft
