@@ -256,6 +256,7 @@ class DataInfo(google.protobuf.message.Message):
     PIECES_FIELD_NUMBER: builtins.int
     PIECE_COUNT_FIELD_NUMBER: builtins.int
     SAVED_FIELD_NUMBER: builtins.int
+    HAS_SAVED_VALUE_FIELD_NUMBER: builtins.int
     id: builtins.int
     name: builtins.str
     session_id: builtins.int
@@ -270,6 +271,7 @@ class DataInfo(google.protobuf.message.Message):
     def pieces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Piece]: ...
     piece_count: builtins.int
     saved: builtins.bool
+    has_saved_value: builtins.bool
     def __init__(
         self,
         *,
@@ -284,8 +286,9 @@ class DataInfo(google.protobuf.message.Message):
         pieces: collections.abc.Iterable[global___Piece] | None = ...,
         piece_count: builtins.int = ...,
         saved: builtins.bool = ...,
+        has_saved_value: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["failure", b"failure", "layout", b"layout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["bytes", b"bytes", "failure", b"failure", "frozen", b"frozen", "has_value", b"has_value", "id", b"id", "layout", b"layout", "name", b"name", "piece_count", b"piece_count", "pieces", b"pieces", "saved", b"saved", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["bytes", b"bytes", "failure", b"failure", "frozen", b"frozen", "has_saved_value", b"has_saved_value", "has_value", b"has_value", "id", b"id", "layout", b"layout", "name", b"name", "piece_count", b"piece_count", "pieces", b"pieces", "saved", b"saved", "session_id", b"session_id"]) -> None: ...
 
 global___DataInfo = DataInfo

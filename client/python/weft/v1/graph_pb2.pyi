@@ -515,6 +515,7 @@ class Task(google.protobuf.message.Message):
     EMIT_FIELD_NUMBER: builtins.int
     SIGNAL_FIELD_NUMBER: builtins.int
     AWAIT_FIELD_NUMBER: builtins.int
+    SAVE_FIELD_NUMBER: builtins.int
     name: builtins.str
     place: builtins.str
     path: builtins.str
@@ -545,6 +546,8 @@ class Task(google.protobuf.message.Message):
     @property
     def emit(self) -> global___DataRef: ...
     signal: builtins.str
+    @property
+    def save(self) -> global___DataRef: ...
     def __init__(
         self,
         *,
@@ -565,10 +568,11 @@ class Task(google.protobuf.message.Message):
         branch: global___If | None = ...,
         emit: global___DataRef | None = ...,
         signal: builtins.str = ...,
+        save: global___DataRef | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["await", b"await", "branch", b"branch", "call", b"call", "capture", b"capture", "copy", b"copy", "emit", b"emit", "fill", b"fill", "for_each", b"for_each", "graph", b"graph", "kernel", b"kernel", "kind", b"kind", "location", b"location", "repeat", b"repeat", "signal", b"signal", "while_loop", b"while_loop"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["after", b"after", "await", b"await", "branch", b"branch", "call", b"call", "capture", b"capture", "copy", b"copy", "emit", b"emit", "fill", b"fill", "for_each", b"for_each", "graph", b"graph", "kernel", b"kernel", "kind", b"kind", "location", b"location", "name", b"name", "path", b"path", "place", b"place", "repeat", b"repeat", "signal", b"signal", "while_loop", b"while_loop"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["for_each", "kernel", "copy", "fill", "call", "capture", "graph", "repeat", "while_loop", "branch", "emit", "signal", "await"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["await", b"await", "branch", b"branch", "call", b"call", "capture", b"capture", "copy", b"copy", "emit", b"emit", "fill", b"fill", "for_each", b"for_each", "graph", b"graph", "kernel", b"kernel", "kind", b"kind", "location", b"location", "repeat", b"repeat", "save", b"save", "signal", b"signal", "while_loop", b"while_loop"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["after", b"after", "await", b"await", "branch", b"branch", "call", b"call", "capture", b"capture", "copy", b"copy", "emit", b"emit", "fill", b"fill", "for_each", b"for_each", "graph", b"graph", "kernel", b"kernel", "kind", b"kind", "location", b"location", "name", b"name", "path", b"path", "place", b"place", "repeat", b"repeat", "save", b"save", "signal", b"signal", "while_loop", b"while_loop"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["for_each", "kernel", "copy", "fill", "call", "capture", "graph", "repeat", "while_loop", "branch", "emit", "signal", "await", "save"] | None: ...
 
 global___Task = Task
 

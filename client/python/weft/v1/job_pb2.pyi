@@ -35,6 +35,7 @@ class _JobStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     CANCELLED: _JobState.ValueType  # 6
     REFUSED: _JobState.ValueType  # 7
     INTERRUPTED: _JobState.ValueType  # 8
+    SUSPENDED: _JobState.ValueType  # 9
 
 class JobState(_JobState, metaclass=_JobStateEnumTypeWrapper): ...
 
@@ -47,6 +48,7 @@ FAILED: JobState.ValueType  # 5
 CANCELLED: JobState.ValueType  # 6
 REFUSED: JobState.ValueType  # 7
 INTERRUPTED: JobState.ValueType  # 8
+SUSPENDED: JobState.ValueType  # 9
 global___JobState = JobState
 
 @typing_extensions.final

@@ -404,6 +404,43 @@ class SaveDataRequest(google.protobuf.message.Message):
 global___SaveDataRequest = SaveDataRequest
 
 @typing_extensions.final
+class RestoreDataRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    @property
+    def data(self) -> weft.v1.data_pb2.DataHandle: ...
+    def __init__(
+        self,
+        *,
+        data: weft.v1.data_pb2.DataHandle | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["data", b"data"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["data", b"data"]) -> None: ...
+
+global___RestoreDataRequest = RestoreDataRequest
+
+@typing_extensions.final
+class NameDataRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    @property
+    def data(self) -> weft.v1.data_pb2.DataHandle: ...
+    name: builtins.str
+    def __init__(
+        self,
+        *,
+        data: weft.v1.data_pb2.DataHandle | None = ...,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["data", b"data"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["data", b"data", "name", b"name"]) -> None: ...
+
+global___NameDataRequest = NameDataRequest
+
+@typing_extensions.final
 class AddModuleRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -751,6 +788,36 @@ class CancelJobRequest(google.protobuf.message.Message):
 global___CancelJobRequest = CancelJobRequest
 
 @typing_extensions.final
+class SuspendJobRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id"]) -> None: ...
+
+global___SuspendJobRequest = SuspendJobRequest
+
+@typing_extensions.final
+class ResumeJobRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id"]) -> None: ...
+
+global___ResumeJobRequest = ResumeJobRequest
+
+@typing_extensions.final
 class SignalRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -892,6 +959,7 @@ class Loan(google.protobuf.message.Message):
     CUDA_FIELD_NUMBER: builtins.int
     ORDINAL_FIELD_NUMBER: builtins.int
     GPU_UUID_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
     @property
     def layout(self) -> weft.v1.data_pb2.Layout: ...
     @property
@@ -900,6 +968,7 @@ class Loan(google.protobuf.message.Message):
     cuda: builtins.bool
     ordinal: builtins.int
     gpu_uuid: builtins.bytes
+    id: builtins.int
     def __init__(
         self,
         *,
@@ -909,11 +978,37 @@ class Loan(google.protobuf.message.Message):
         cuda: builtins.bool = ...,
         ordinal: builtins.int = ...,
         gpu_uuid: builtins.bytes = ...,
+        id: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["layout", b"layout", "slab", b"slab"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["cuda", b"cuda", "gpu_uuid", b"gpu_uuid", "layout", b"layout", "ordinal", b"ordinal", "slab", b"slab", "slab_bytes", b"slab_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cuda", b"cuda", "gpu_uuid", b"gpu_uuid", "id", b"id", "layout", b"layout", "ordinal", b"ordinal", "slab", b"slab", "slab_bytes", b"slab_bytes"]) -> None: ...
 
 global___Loan = Loan
+
+@typing_extensions.final
+class EndLoanRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id"]) -> None: ...
+
+global___EndLoanRequest = EndLoanRequest
+
+@typing_extensions.final
+class EndLoanResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___EndLoanResponse = EndLoanResponse
 
 @typing_extensions.final
 class CreateTokenRequest(google.protobuf.message.Message):
