@@ -149,7 +149,7 @@ def test_with_a_stub_for_a_driver_or_with_no_gpu_jobs_run_on_the_cpu(start, sett
 
 @pytest.mark.parametrize("settings", [{"version": 0}, {"failing": "cuInit 100"}, {"gpus": ""}])
 def test_a_daemon_that_is_asked_for_gpus_never_serves_on_the_cpu(start, settings):
-    with pytest.raises(RuntimeError, match="exited with 2.*no (NVIDIA driver|GPU)"):
+    with pytest.raises(RuntimeError, match="(?s)exited with 2.*no (NVIDIA driver|GPU)"):
         start("--devices=cuda", "--gpu-wait-seconds=600", **settings)
 
 
