@@ -23,10 +23,16 @@ def is_elf(path: Path) -> bool:
         return file.read(4) == b"\x7fELF"
 
 
+def describe(binary: Path, tool: str, flag: str) -> str:
+    program = Path(os.environ["WEFT_BUILD_ENV"], f"bin/x86_64-conda-linux-gnu-{tool}")
+    return subprocess.check_output([program, flag, binary], text=True, env={"LC_ALL": "C"})
+
+
 def glibc_needed(binary: Path, bundled: set[str]) -> tuple[int, int]:
     """Raises ValueError if it needs more of a system than some release of glibc."""
-    objdump = Path(os.environ["WEFT_BUILD_ENV"], "bin/x86_64-conda-linux-gnu-objdump")
-    headers = subprocess.check_output([objdump, "-p", binary], text=True, env={"LC_ALL": "C"})
+    if level := re.search(r"ISA needed:.*(x86-64-v\d)", describe(binary, "readelf", "--notes")):
+        raise ValueError(f"{binary} needs a processor with {level[1]}")
+    headers = describe(binary, "objdump", "--private-headers")
     libraries = set(re.findall(r"^ +NEEDED +(\S+)", headers, re.MULTILINE))
     if missing := libraries - bundled - SYSTEM_LIBRARIES:
         raise ValueError(f"{binary} needs {', '.join(sorted(missing))}, which the tree lacks")

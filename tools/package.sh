@@ -11,7 +11,10 @@ strip=$WEFT_BUILD_ENV/bin/x86_64-conda-linux-gnu-strip
 place() {
   local source=$1 target=$2 lib=$3 name path
   mkdir -p "$(dirname "$target")" "$lib"
-  "$strip" --strip-unneeded -o "$target" "$source"
+  # The toolchain's start-up file has a note that it needs x86-64-v2, for which the loader would
+  # refuse an older processor. The code needs only the baseline, as the wheel's tag says. The notes
+  # all go, since strip leaves their segment misplaced if only some do.
+  "$strip" --strip-unneeded --remove-section='.note.*' -o "$target" "$source"
   chmod 755 "$target"
   "$WEFT_BUILD_ENV/bin/patchelf" --force-rpath \
     --set-rpath "\$ORIGIN/$(realpath --relative-to="$(dirname "$target")" "$lib")" "$target"

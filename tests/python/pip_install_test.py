@@ -85,7 +85,7 @@ def test_the_wheels_tag_names_the_latest_glibc_that_its_binaries_ask_for():
     assert any(f"\nTag: {tag}\n".encode() in content for content in contents)
 
 
-def test_a_tree_that_lacks_a_library_gets_no_tag(tmp_path, monkeypatch):
+def test_a_tree_gets_no_tag_if_it_needs_more_than_glibc_and_any_x86_64(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools")
     from manylinux import platform_tag
 
@@ -100,4 +100,7 @@ def test_a_tree_that_lacks_a_library_gets_no_tag(tmp_path, monkeypatch):
     assert platform_tag(tmp_path) == "manylinux_2_25_x86_64"
     (tmp_path / "libdice.so").unlink()
     with pytest.raises(ValueError, match="libgame.so needs libdice.so"):
+        platform_tag(tmp_path)
+    build("libdice.so", source, "-lc", "-Wl,-z,x86-64-v3")
+    with pytest.raises(ValueError, match="libdice.so needs a processor with x86-64-v3"):
         platform_tag(tmp_path)
