@@ -12,7 +12,8 @@ admins:
 # out.
 unlisted_users: admit
 
-# What a tenant has unless it says otherwise. A quota that is left out, or `unlimited`, is no limit.
+# What a tenant has unless it says otherwise. A quota of memory, disk or descriptors that is left
+# out has a default that leaves room for the others, and `unlimited` lifts that.
 defaults:
   weight: 1          # Its share of a busy GPU, beside the other busy tenants' weights.
   priority: normal   # low, normal or urgent.
@@ -21,7 +22,7 @@ defaults:
     # The tenants' sum may be more than the GPU has: the coldest data moves to the host.
     device_memory: 20GiB
     host_memory: 48GiB
-    daemon_memory: 4GiB # Graphs and modules, at under 1 KiB a task.
+    daemon_memory: 4GiB # Graphs, tiles, plans and requests in progress.
     disk: 50GiB        # Saved data, detached jobs and compiled kernels.
     queued_jobs: 4096
     handles: 10000     # Sessions, data, modules and graphs.

@@ -41,7 +41,14 @@ absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request)
   WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(SessionId{request.session_id()}));
   if (!ids_.contains(request.name())) WEFT_RETURN_IF_ERROR(allowance_.CheckNewHandle());
   absl::StatusOr<Layout> layout = check::ToLayout(request.layout());
-  if (layout.ok()) return layout;
+  if (layout.ok()) {
+    WEFT_RETURN_IF_ERROR(allowance_.CheckTiles(*layout));
+    if (request.name().empty()) return layout;
+    const Entry old = FindName(request.name());
+    WEFT_RETURN_IF_ERROR(
+        allowance_.CheckRoomToName(request.name(), *layout, old ? &old->layout : nullptr));
+    return layout;
+  }
   return MakeError(
       layout.status().code(), {.data = request.name()},
       absl::StrCat(request.name().empty() ? "new data" : "data " + check::Quote(request.name()),
@@ -76,6 +83,7 @@ DataCatalog::Entry DataCatalog::Insert(DataEntry fields) {
   auto entry = std::make_shared<DataEntry>(std::move(fields));
   entry->data = engine_.Declare(entry->Label(), entry->layout);
   if (!entry->name.empty()) ids_[entry->name] = entry->id;
+  if (!entry->name.empty()) entry->room_on_disk = allowance_.ReserveDisk(entry->layout);
   return entries_[entry->id] = entry;
 }
 
@@ -126,6 +134,7 @@ void DataCatalog::Remove(uint64_t id, Engine::Done<absl::Status> done) {
   ids_.erase(entry->name);
   ++removals_;
   entry->removed = true;
+  entry->room_on_disk = nullptr;
   engine_.Free(entry->data, std::move(done));
 }
 

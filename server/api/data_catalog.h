@@ -22,6 +22,7 @@ struct DataEntry {
   DataRef data;
   bool removed = false;
   bool saved = false;
+  std::shared_ptr<void> room_on_disk;  // While it has a name.
 
   std::string Label() const;  // Its name, or "#7".
 };

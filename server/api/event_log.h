@@ -37,6 +37,7 @@ struct Event {
     std::shared_ptr<const Program> program;
     TaskId task{};
     std::string bytes;
+    std::shared_ptr<void> charge;
   };
   struct Output {
     std::string name;

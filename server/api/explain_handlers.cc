@@ -52,7 +52,12 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
   void Render(const ResolvedRun& run) {
     const absl::StatusOr<PlannedJob> job = tenant_.engine().Explain(*run.prepared);
     if (!job.ok()) return call_->Finish(job.status());
-    text_ = Explain(run.program->graph, *job, format_);
+    absl::StatusOr<std::string> text = Metered(
+        *tenant_.allowance().usage().work, "the explanation",
+        [&]() -> absl::StatusOr<std::string> { return Explain(run.program->graph, *job, format_); },
+        &charge_);
+    if (!text.ok()) return call_->Finish(text.status());
+    text_ = *std::move(text);
     Advance();
   }
 
@@ -61,6 +66,7 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
   v1::RunOptions options_;
   const ExplainFormat format_;
   std::optional<std::string> text_;
+  Charge charge_;  // For the text.
   size_t sent_ = 0;
 };
 

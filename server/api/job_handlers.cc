@@ -176,6 +176,7 @@ class RunStream final : public JobStream {
   static constexpr absl::Duration kStall = absl::Milliseconds(10);
 
   bool Within(uint64_t windows) const {
+    if (windows == 1 && open_jobs() > 0 && tenant().allowance().IsBusy()) return false;
     return open_jobs() < windows * kWindowJobs && open_bytes() < windows * kWindowBytes;
   }
 

@@ -138,7 +138,11 @@ void JobTable::Observe(Job& job, JobOrder& order) {
 
 void JobTable::OnEmit(Job& job, TaskId task, std::string bytes) {
   if (!job.kept && job.owner == nullptr) return engine_.AcknowledgeEmit(job.id, bytes.size());
-  Deliver(job, {job.id, job.tag, Event::Emit{job.run->program, task, std::move(bytes)}});
+  Meter& memory = *allowance_.usage().work;
+  auto charge = std::make_shared<Charge>(memory.Take(sizeof(Event) + bytes.size()));
+  if (memory.room() == 0) engine_.Cancel(job.id, memory.Refusal("the job's unread emits"));
+  Deliver(job, {job.id, job.tag,
+                Event::Emit{job.run->program, task, std::move(bytes), std::move(charge)}});
   if (job.kept) job.log->SettleEmits(engine_, job.id);
 }
 
@@ -221,6 +225,12 @@ void JobTable::DropResults(uint64_t bytes) {
   auto end = victims.begin();
   while (freed < bytes && end != victims.end()) freed += (*end++)->disk_bytes;
   if (freed >= bytes) std::for_each(victims.begin(), end, [&](Job* job) { Forget(*job); });
+}
+
+void JobTable::DropWatchedEmits() {
+  for (Job* job : std::vector(kept_history_.begin(), kept_history_.end())) {
+    if (job->log->watched_to_end && job->log->emit_weight > 0) Forget(*job);
+  }
 }
 
 // For a job in the kept history.

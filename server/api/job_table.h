@@ -56,6 +56,8 @@ class JobTable {
   // Frees this many bytes of the disk from the history, or none if that has too few. Results that
   // were watched go first.
   void DropResults(uint64_t bytes);
+  // Forgets the finished jobs whose emits are in memory and have been watched.
+  void DropWatchedEmits();
 
   // Whether some job is waiting for an event.
   bool AnyWaiting() const;

@@ -56,6 +56,7 @@ class RunnableGraph {
 
   // Takes time in proportion to `options`, once a run like it has been resolved.
   absl::StatusOr<JobOrder> Order(v1::RunOptions&& options);
+  void ForgetRuns() { runs_.clear(); }
 
   SessionId session() const { return session_; }
   const std::shared_ptr<const check::GraphSource>& source() const { return source_; }

@@ -20,8 +20,9 @@ Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_p
     : engine(Engine::Create(tenant.loop_, tenant.machine_,
                             {.policy = options.policy,
                              .cache_directory = options.compiler.cache_directory,
-                             .first_job_id = first_id})),
-      allowance(options.policy, tenant.compiler_,
+                             .first_job_id = first_id,
+                             .usage = options.shares.usage})),
+      allowance(options.policy, options.shares, tenant.compiler_,
                 {.count_handles =
                      [this] {
                        return sessions.size() + data.size() + graphs.size() + graphs.module_count();
@@ -31,6 +32,7 @@ Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_p
                      [this] {
                        graphs.ForgetPrograms();
                        engine->ForgetIdlePlans();
+                       jobs.DropWatchedEmits();
                      },
                  .drop_results = [this](uint64_t bytes) { jobs.DropResults(bytes); }}),
       disk(std::move(store)),
@@ -120,6 +122,7 @@ TenantFigures Tenant::Count() {
                               .handles = allowance().handles(),
                               .daemon_bytes = allowance().daemon_bytes(),
                               .disk_bytes = allowance().disk_bytes(),
+                              .descriptors = allowance().usage().descriptors->used(),
                               .unfinished_jobs = jobs().unfinished(),
                               .recent_requests = allowance().recent_requests(),
                               .finished_jobs = jobs().finished_counts()};

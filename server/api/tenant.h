@@ -25,6 +25,7 @@ struct TenantOptions {
   TenantPolicy policy;
   CompilerOptions compiler;
   std::filesystem::path directory;  // For its state; empty if the daemon keeps none.
+  Allowance::Shares shares;
 };
 
 struct TenantFigures {
@@ -33,6 +34,7 @@ struct TenantFigures {
   uint64_t handles = 0;
   uint64_t daemon_bytes = 0;
   uint64_t disk_bytes = 0;
+  uint64_t descriptors = 0;
   uint64_t unfinished_jobs = 0;
   uint64_t recent_requests = 0;
   JobCounts finished_jobs{};

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "core/memory/heap_budget.h"
 #include "server/check/like_tasks.h"
 #include "server/check/names.h"
 #include "server/check/packed_tasks.h"
@@ -92,6 +93,7 @@ class Walker {
 
   TaskId Add(Task&& task, std::vector<TaskId>& body) {
     body.push_back(graph_.tasks.NextId());
+    HeapBudget::Check();
     graph_.tasks.push_back(std::move(task));
     return body.back();
   }

@@ -111,6 +111,7 @@ std::string Describe(const TenantPolicy& policy) {
   add("disk", quotas.disk);
   add("queued_jobs", quotas.queued_jobs);
   add("handles", quotas.handles);
+  add("descriptors", quotas.descriptors);
   add("run_time", quotas.run_time);
   add("compile_time", quotas.compile_time);
   add("request_rate", quotas.request_rate);

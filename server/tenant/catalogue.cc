@@ -46,6 +46,8 @@ absl::Status StoredData::AdmitReader() const {
 DataRef Catalogue::Declare(std::string label, Layout layout) {
   auto data = std::make_shared<StoredData>(std::move(label), std::move(layout));
   data->last_used = absl::Now();
+  data->charge = memory_.usage().daemon_memory->Take(
+      HeapBytesOfData(data->layout.PieceCount(), memory_.place_count()));
   data->pieces.resize(data->layout.PieceCount());
   uint32_t number = 0;
   for (StoredPiece& piece : data->pieces) {

@@ -42,6 +42,7 @@ struct StoredData {
   absl::Status failure;  // Why its failed pieces are.
   ClaimHistory claims;
   absl::Time last_used;
+  Charge charge;
 
   bool held() const { return holder != Holder::kNobody; }
   // Why it can't be used, or changed; OK if it can.

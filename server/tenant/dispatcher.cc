@@ -270,13 +270,17 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
     if (states[piece].failed)
       request.failures[piece] = run.uses[run.pieces[piece].array].data->failure;
   }
-  absl::StatusOr<PlannedJob> planned = PlanJob(request);
+  const auto plan = [&] {
+    return Metered(*memory.usage().work, "the job's plan", [&] { return PlanJob(request); });
+  };
+  absl::StatusOr<PlannedJob> planned = plan();
+  if (QuotaOf(planned.status())) return planned;
   if (!absl::IsResourceExhausted(planned.status()) || !caps.empty()) return planned;
 
   // An outside program may have ended since the keeper last looked.
   machine.Status();
   if (std::exchange(request.device_budgets, memory.DeviceBudgets()) != request.device_budgets)
-    planned = PlanJob(request);
+    planned = plan();
   const std::optional<QuotaUse> quota = memory.account().BindingQuota(Device(0));
   if (!absl::IsResourceExhausted(planned.status()) || !quota) return planned;
   const std::string_view message = planned.status().message();

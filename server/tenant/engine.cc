@@ -31,7 +31,8 @@ class TenantEngine final : public Engine {
         policy_(std::move(options.policy)),
         agenda_(loop, [this] { ScanSoon(); }),
         seat_(machine.turns().AddSeat(policy_)),
-        memory_(machine.keeper(), OpenAccount(), [this] { agenda_.Later([this] { TrimSoon(); }); }),
+        memory_(machine.keeper(), OpenAccount(std::move(options.usage)),
+                [this] { agenda_.Later([this] { TrimSoon(); }); }),
         catalogue_(memory_),
         worker_(loop, machine.spares(), *seat_, std::move(options.cache_directory),
                 {[this](FromWorker& message) {
@@ -44,12 +45,12 @@ class TenantEngine final : public Engine {
                    auditor_.ForgetWorker();
                    ScanSoon();
                  }}),
-        plans_(worker_, machine.devices().size()),
+        plans_(worker_, machine.devices().size(), memory_.usage()),
         flights_(plans_, {[this](Job& job, JobResult&& result) { End(job, std::move(result)); },
                           [this](std::shared_ptr<Job> job) { Requeue(std::move(job)); }}),
         parts_{machine, agenda_, memory_, catalogue_, worker_, plans_, flights_},
         job_count_(options.first_job_id - 1) {
-    auditor_.SetQuota(policy_.quotas.device_memory);
+    auditor_.OnQuotaChange();
     // It makes its CUDA context while the first graph compiles. If it can't start, that job says
     // why.
     if (machine.options().spare_workers == 0) worker_.Ensure().IgnoreError();
@@ -60,7 +61,7 @@ class TenantEngine final : public Engine {
     policy_ = std::move(policy);
     seat_->SetPolicy(policy_);
     memory_.account().SetQuotas(policy_.quotas);
-    auditor_.SetQuota(policy_.quotas.device_memory);
+    auditor_.OnQuotaChange();
     evictor_.OnBudgetChange();
     stopper_.WatchRunTimes();
     ScanSoon();
@@ -144,6 +145,7 @@ class TenantEngine final : public Engine {
     const PlanFamily& family = *job->run().family;
     job->stats.tasks = family.program->graph.tasks.size();
     job->signals = family.signals;
+    job->charge = memory_.usage().work->Take(job->HeapBytes());
     jobs_.emplace_hint(jobs_.end(), id, job);
     stopper_.Watch(*job);
     // A run that has been planned needn't wait for the loop to come round.
@@ -218,12 +220,13 @@ class TenantEngine final : public Engine {
   }
 
  private:
-  std::shared_ptr<Account> OpenAccount() {
+  std::shared_ptr<Account> OpenAccount(std::shared_ptr<const Usage> usage) {
     return std::make_shared<Account>(
         machine_.ledger().shared_from_this(), policy_.name, policy_.quotas,
         Account::Listener{
             [this](Demand demand) { agenda_.Later([this, demand] { evictor_.Serve(demand); }); },
-            [this] { agenda_.Later([this] { ScanSoon(); }); }});
+            [this] { agenda_.Later([this] { ScanSoon(); }); }},
+        std::move(usage));
   }
 
   void Enqueue(DataOperation operation) {

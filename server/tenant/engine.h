@@ -23,6 +23,7 @@
 namespace weft {
 
 class Machine;
+struct Usage;
 struct PlannedJob;
 struct TraceSpan;
 
@@ -149,6 +150,7 @@ struct EngineOptions {
   TenantPolicy policy;
   std::filesystem::path cache_directory;  // The tenant's compiled kernels.
   uint64_t first_job_id = 1;
+  std::shared_ptr<const Usage> usage;
 };
 
 struct EngineStatus {

@@ -37,6 +37,7 @@ struct PreparedRun {
   std::shared_ptr<PlanFamily> family;
   std::vector<DataUse> uses;  // By the shape's array numbers.
   IdVector<PieceId, Piece> pieces;
+  Charge charge;
 
   // While this is intact, the last run has left the data just as the plan wants it.
   std::shared_ptr<Claim> steady_claim;
@@ -90,7 +91,14 @@ struct Job {
   SignalCounts signals;                     // As PlanFamily has them, less those given.
   uint64_t unacknowledged_bytes = 0;        // Of its emits, as kEmitWindow counts them.
   EventLoop::Handle timer;                  // For its deadline, and then for its cancellation.
+  Charge charge;
 
+  // About what the daemon holds for it, in the engine and in front of it.
+  uint64_t HeapBytes() const {
+    uint64_t bytes = 2048 + request.parameters.size() + signals.size() * 64;
+    for (const std::string& input : request.inputs) bytes += input.size();
+    return bytes;
+  }
   PreparedRun& run() const { return *request.run; }
   const absl::Status& WhyStopped() const { return cancellation.ok() ? withdrawal : cancellation; }
 };

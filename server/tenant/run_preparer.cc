@@ -46,6 +46,7 @@ absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(RunShape shape
     run->uses.push_back({bound.data});
     for (StoredPiece& piece : bound.data->pieces) run->pieces.push_back({&piece, array->second});
   }
+  WEFT_ASSIGN_OR_RETURN(run->charge, plans_.ChargeForRun(run->pieces.size()));
   run->family = plans_.Family(std::move(shape.program), std::move(job_shape));
   for (size_t array = 0; array < run->uses.size(); ++array)
     run->uses[array].exclusive = run->family->written_arrays[array];
