@@ -8,6 +8,12 @@ cc_library(
 )
 
 cc_library(
+    name = "heap_budget",
+    hdrs = ["heap_budget.h"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
     name = "range_allocator",
     srcs = ["range_allocator.cc"],
     hdrs = ["range_allocator.h"],

@@ -30,6 +30,7 @@ cc_library(
     deps = [
         ":plan",
         "//core/coherence:piece_state",
+        "//core/memory:heap_budget",
         "//core/memory:range_allocator",
         "@env//:absl",
     ],
@@ -50,6 +51,7 @@ cc_library(
     deps = [
         ":plan",
         "//core/coherence:piece_state",
+        "//core/memory:heap_budget",
         "//core/memory:range_allocator",
         "@env//:absl",
     ],

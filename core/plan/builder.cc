@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/memory/heap_budget.h"
 #include "core/plan/steps.h"
 
 namespace weft {
@@ -25,6 +26,7 @@ void PlanBuilder::AppendConflicts(const Users& users, bool write, auto& after) {
 }
 
 BufferId PlanBuilder::AddBuffer(Buffer buffer) {
+  HeapBudget::Check();
   buffer_users_.emplace_back();
   return plan_.buffers.Add(std::move(buffer));
 }
@@ -84,6 +86,8 @@ void PlanBuilder::AfterWorkSoFar() {
 StepId PlanBuilder::AddSupport(Step&& step) { return Add(std::move(step), {}); }
 
 StepId PlanBuilder::Add(Step&& step, std::span<const StepId> after) {
+  // The passes, and the message to the worker, take about as much again as the steps.
+  HeapBudget::Check(++step_count_ * sizeof(Step));
   const StepId id = block_.steps.NextId();
   Step& added = block_.steps.emplace_back(std::move(step));
   if (task_) added.tasks = {sharers_labels_.back()};

@@ -76,6 +76,7 @@ class PlanBuilder {
   Plan plan_;
   Block block_;
   uint32_t block_number_ = 1;
+  uint64_t step_count_ = 0;  // In all blocks.
   IdVector<BufferId, Users> buffer_users_;
   absl::flat_hash_map<uint64_t, Users> lock_users_;
   absl::flat_hash_map<TaskId, Users> awaited_tasks_;  // The writer is the task's last step.

@@ -3,12 +3,15 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "core/memory/heap_budget.h"
 #include "core/memory/range_allocator.h"
 
 namespace weft {
 namespace {
 
 constexpr uint32_t kUnassigned = std::numeric_limits<uint32_t>::max();
+// About what the planner's tables take for each piece, which it makes before its first step.
+constexpr uint64_t kPlanningBytesOfAPiece = 256;
 
 IdVector<VariableId, char> ChangedVariables(const Graph& graph, const JobShape& shape) {
   IdVector<VariableId, char> changed(graph.variables.size(), 0);
@@ -99,6 +102,7 @@ absl::StatusOr<PieceTable> PieceTable::Create(const Graph& graph, const JobShape
 uint32_t PieceTable::AddPieces(VariableId variable, std::optional<uint32_t> initial_value) {
   const uint32_t first = pieces_.size();
   const Layout& layout = graph_->variables[variable].layout;
+  HeapBudget::Check((uint64_t{first} + layout.PieceCount()) * kPlanningBytesOfAPiece);
   for (uint32_t piece = 0, count = layout.PieceCount(); piece < count; ++piece) {
     pieces_.push_back({.ref = {variable, piece},
                        .bytes = layout.PieceBytes(piece),
@@ -121,6 +125,7 @@ void PieceTable::ForEachUse(const Task& task,
   const auto use_slice = [&](const Slice& slice, bool writes) {
     const Layout& layout = graph_->variables[slice.variable].layout;
     layout.ForEachPiece(slice.box, [&](uint32_t piece) {
+      HeapBudget::Check();
       Access access = Access::kRead;
       if (writes) {
         const Box whole = layout.PieceBox(piece);

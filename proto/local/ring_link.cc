@@ -187,6 +187,13 @@ absl::StatusOr<std::optional<RingLink::Frame>> RingLink::Next() {
   return frame;
 }
 
+uint64_t RingLink::buffer_bytes() const {
+  const auto touched = [](const std::string& buffer) {
+    return std::max(buffer.size(), std::min(buffer.capacity(), kKeptBufferBytes));
+  };
+  return touched(in_) + touched(out_);
+}
+
 void RingLink::Sleep() {
   in_ring_.reader_sleeps.store(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);

@@ -38,7 +38,12 @@ bool NamesGroupOf(const Members& members, const UserAccount& account) {
 
 }  // namespace
 
-Roster::Roster(std::optional<Config> config) : config_(std::move(config)) {}
+Roster::Roster(std::optional<Config> config) : config_(std::move(config)) {
+  if (!AllowsSeveralTenants()) return;
+  config_->defaults.quotas.has_neighbours = true;
+  for (TenantConfig& tenant : config_->tenants) tenant.policy.quotas.has_neighbours = true;
+  users_.clear();  // Those that were looked up just now have the old quotas.
+}
 
 absl::StatusOr<Identity> Roster::OfUser(uid_t uid) const {
   const absl::Time now = absl::Now();

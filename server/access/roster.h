@@ -46,7 +46,7 @@ class Roster {
   const TenantConfig* FindTenant(std::string_view name) const;
   Identity OfListed(const TenantConfig& tenant) const;
 
-  const std::optional<Config> config_;
+  std::optional<Config> config_;  // Only the constructor changes it.
 
   mutable std::mutex mutex_;  // Guards users_.
   mutable absl::flat_hash_map<uid_t, Remembered> users_;

@@ -10,6 +10,7 @@ cc_library(
     deps = [
         "//core/graph",
         "//proto/local:unique_fd",
+        "//server/config",
     ],
 )
 
@@ -33,6 +34,7 @@ cc_library(
         "//proto:messages",
         "//server/check",
         "//server/check:packed_tasks",
+        "//server/tenant:usage",
     ],
 )
 
@@ -44,6 +46,7 @@ cc_library(
         "claims.cc",
         "data_catalog.cc",
         "disk.cc",
+        "disk_share.cc",
         "event_log.cc",
         "figures.cc",
         "gate.cc",
@@ -65,6 +68,7 @@ cc_library(
         "claims.h",
         "data_catalog.h",
         "disk.h",
+        "disk_share.h",
         "dispatch.h",
         "event_log.h",
         "figures.h",
@@ -102,31 +106,41 @@ cc_library(
     ],
 )
 
-# Nothing calls it: being linked is what makes it known to reflection.
 proto_messages(
-    name = "health_descriptor",
+    name = "health_messages",
     srcs = ["health.proto"],
-    alwayslink = True,
 )
 
 cc_library(
     name = "server",
     srcs = [
+        "connection.cc",
+        "connection.h",
+        "health.cc",
+        "health.h",
+        "inflate.cc",
+        "inflate.h",
         "reactor.cc",
         "reactor.h",
         "server.cc",
         "service.cc",
         "service.h",
+        "strangers.cc",
+        "strangers.h",
+        "wire.cc",
+        "wire.h",
     ],
     hdrs = ["server.h"],
+    linkopts = ["-lz"],
     deps = [
         ":errors",
         ":handlers",
-        ":health_descriptor",
+        ":health_messages",
         ":requests",
         ":socket",
+        "//server/access:tls",
         "//server/config",
-        "//server/log",
+        "@env//:boost_headers",
         "@env//:grpc",
     ],
 )

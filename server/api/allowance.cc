@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/check/names.h"
+
 namespace weft::api {
 namespace {
 
@@ -24,6 +26,16 @@ absl::Status CheckCount(std::string_view quota, std::optional<uint64_t> limit, u
                        problem, advice);
 }
 
+// With its file's header, and the part of a block that the file leaves unused.
+uint64_t NamedBytes(const Layout& layout) { return layout.bytes() + 4096; }
+
+absl::Status NoRoomOnDisk(uint64_t limit, uint64_t use, uint64_t bytes, std::string_view what) {
+  return QuotaExceeded({"disk", static_cast<double>(limit), static_cast<double>(use)},
+                       absl::StrCat("there is no room on disk for ", what,
+                                    bytes == 0 ? "" : absl::StrCat(", of ", bytes, " bytes")),
+                       "free named data, remove graphs, or wait for detached jobs");
+}
+
 }  // namespace
 
 absl::Status FindNativeCode(const Graph& graph) {
@@ -43,8 +55,13 @@ absl::Status FindNativeCode(const Graph& graph) {
   return absl::OkStatus();
 }
 
-Allowance::Allowance(TenantPolicy policy, Compiler& compiler, Hooks hooks)
-    : compiler_(compiler), hooks_(std::move(hooks)) {
+Allowance::Allowance(TenantPolicy policy, Shares shares, Compiler& compiler, Hooks hooks)
+    : usage_(std::move(shares.usage)),
+      disk_(std::make_shared<DiskShare>(std::move(shares.disk))),
+      places_(shares.places),
+      compiler_(compiler),
+      hooks_(std::move(hooks)),
+      signals_(usage_->daemon_memory) {
   SetPolicy(std::move(policy));
 }
 
@@ -84,6 +101,7 @@ absl::Status Allowance::CheckNewHandle() const {
 }
 
 absl::Status Allowance::CheckNewJob(uint64_t unfinished) const {
+  WEFT_RETURN_IF_ERROR(CheckMemory(*usage_->work, "another job", 0));
   return CheckCount("queued_jobs", policy_.quotas.queued_jobs, unfinished,
                     "too many unfinished jobs", "wait for some, or cancel them");
 }
@@ -96,36 +114,97 @@ absl::Status Allowance::CheckNativeCode(const absl::Status& found) const {
   return policy_.native_code ? absl::OkStatus() : found;
 }
 
-absl::Status Allowance::CheckDaemonMemory(std::string_view what) {
-  const std::optional<uint64_t> limit = policy_.quotas.daemon_memory;
-  if (limit && daemon_bytes() > *limit) hooks_.empty_caches();
-  if (!limit || daemon_bytes() <= *limit) return absl::OkStatus();
-  return QuotaExceeded(
-      {"daemon_memory", static_cast<double>(*limit), static_cast<double>(daemon_bytes())},
-      absl::StrCat("there is no room in the daemon for ", what),
-      "remove graphs or modules, await unused signals, or use repeat for what repeats");
+uint64_t Allowance::daemon_bytes() const {
+  signals_.Set(hooks_.count_signal_bytes());
+  return usage_->daemon_memory->used();
+}
+
+absl::Status Allowance::CheckMemory(const Meter& meter, std::string_view what,
+                                    uint64_t more) const {
+  signals_.Set(hooks_.count_signal_bytes());
+  const auto fits = [&] { return meter.used() + more <= meter.limit(); };
+  if (fits()) return absl::OkStatus();
+  hooks_.empty_caches();
+  return fits() ? absl::OkStatus() : meter.Refusal(what);
+}
+
+absl::Status Allowance::CheckDaemonMemory(std::string_view what, uint64_t more) const {
+  return CheckMemory(*usage_->daemon_memory, what, more);
+}
+
+absl::Status Allowance::CheckTiles(const Layout& layout) const {
+  const uint32_t pieces = layout.PieceCount();
+  return CheckDaemonMemory(pieces > 1 ? absl::StrCat("data of ", pieces, " tiles") : "more data",
+                           HeapBytesOfData(pieces, places_));
 }
 
 absl::Status Allowance::MakeRoomOnDisk(uint64_t bytes, std::string_view what) {
+  WEFT_RETURN_IF_ERROR(FitDiskQuota(bytes, what));
+  if (bytes == 0 && !policy_.quotas.disk && policy_.quotas.has_neighbours && disk_->exists()) {
+    compiler_.ShrinkCache(Excess(DiskShareLimit(), disk_->Held()));
+  }
+  return FitDiskShare(bytes, 0, what);
+}
+
+absl::Status Allowance::FitDiskQuota(uint64_t bytes, std::string_view what) {
   if (!policy_.quotas.disk) return absl::OkStatus();
   const uint64_t limit = *policy_.quotas.disk;
   if (bytes > 0 && disk_bytes() + bytes <= limit) return absl::OkStatus();
   const auto fits = [&] {
-    cache_bytes_ = compiler_.ShrinkCache(limit - stored_bytes_ - bytes);
+    cache_bytes_ = compiler_.ShrinkCache(limit - disk_->stored() - bytes);
     return disk_bytes() + bytes <= limit;
   };
-  if (stored_bytes_ + bytes > limit) hooks_.drop_results(stored_bytes_ + bytes - limit);
-  if (stored_bytes_ + bytes <= limit) {
+  if (const uint64_t excess = Excess(disk_->stored() + bytes, limit)) hooks_.drop_results(excess);
+  if (disk_->stored() + bytes <= limit) {
     if (fits()) return absl::OkStatus();
     hooks_.empty_caches();
     if (fits()) return absl::OkStatus();
     hooks_.drop_results(disk_bytes() + bytes - limit);
     if (disk_bytes() + bytes <= limit) return absl::OkStatus();
   }
-  return QuotaExceeded({"disk", static_cast<double>(limit), static_cast<double>(disk_bytes())},
-                       absl::StrCat("there is no room on disk for ", what,
-                                    bytes == 0 ? "" : absl::StrCat(", of ", bytes, " bytes")),
-                       "free saved data, remove graphs, or wait for detached jobs");
+  return NoRoomOnDisk(limit, disk_bytes(), bytes, what);
+}
+
+uint64_t Allowance::DiskShareLimit() const {
+  return disk_->Left() / (!policy_.quotas.disk && policy_.quotas.HasDefault("disk") ? 2 : 1);
+}
+
+absl::Status Allowance::FitDiskShare(uint64_t more_stored, uint64_t more_named,
+                                     std::string_view what) const {
+  if (!policy_.quotas.has_neighbours || !disk_->exists()) return absl::OkStatus();
+  const auto excess = [&] {
+    const uint64_t held = disk_->Held(more_stored, more_named);
+    return held == disk_->Held() ? 0 : Excess(held, DiskShareLimit());
+  };
+  if (const uint64_t bytes = excess()) {
+    // The disk shows what is dropped as free only later, which lowers the limit meanwhile.
+    hooks_.drop_results(2 * bytes);
+    if (excess() > 0) {
+      return NoRoomOnDisk(DiskShareLimit(), disk_->Held(), more_stored + more_named, what);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Allowance::CheckRoomToName(std::string_view name, const Layout& layout,
+                                        const Layout* replaced) const {
+  const uint64_t bytes = Excess(NamedBytes(layout), replaced ? NamedBytes(*replaced) : 0);
+  if (!disk_->exists() || bytes == 0) return absl::OkStatus();
+  const std::string what = "data " + check::Quote(name);
+  const std::optional<uint64_t> quota = policy_.quotas.disk;
+  absl::Status room =
+      quota && disk_->named() + bytes > *quota
+          ? NoRoomOnDisk(*quota, std::max(disk_->named(), disk_bytes()), bytes, what)
+          : FitDiskShare(0, bytes, what);
+  return room.ok() ? room : WithDetails(std::move(room), {.data = std::string(name)});
+}
+
+std::shared_ptr<void> Allowance::ReserveDisk(const Layout& layout) const {
+  const uint64_t bytes = NamedBytes(layout);
+  disk_->Set(disk_->stored(), disk_->named() + bytes);
+  return std::shared_ptr<DiskShare>(disk_.get(), [disk = disk_, bytes](DiskShare*) {
+    disk->Set(disk->stored(), disk->named() - bytes);
+  });
 }
 
 }  // namespace weft::api

@@ -1,7 +1,6 @@
 // The quotas and privileges that are counted in front of the engine.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -10,8 +9,10 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "core/graph/graph.h"
+#include "server/api/disk_share.h"
 #include "server/compile/compiler.h"
 #include "server/tenant/policy.h"
+#include "server/tenant/usage.h"
 
 namespace weft::api {
 
@@ -25,13 +26,20 @@ class Allowance {
     absl::AnyInvocable<uint64_t() const> count_handles;
     absl::AnyInvocable<uint64_t() const> count_signal_bytes;
     // Lets go of the graphs, and so of the compiled kernels, that only caches hold.
-    absl::AnyInvocable<void()> empty_caches;
+    absl::AnyInvocable<void() const> empty_caches;
     // Frees this many bytes of finished jobs' results, if they have so many.
-    absl::AnyInvocable<void(uint64_t bytes)> drop_results;
+    absl::AnyInvocable<void(uint64_t bytes) const> drop_results;
   };
 
-  Allowance(TenantPolicy policy, Compiler& compiler, Hooks hooks);
+  struct Shares {
+    std::shared_ptr<const Usage> usage;
+    std::shared_ptr<DiskSpace> disk;  // Null without a state directory.
+    size_t places = 0;                // The host and the devices.
+  };
 
+  Allowance(TenantPolicy policy, Shares shares, Compiler& compiler, Hooks hooks);
+
+  const Usage& usage() const { return *usage_; }
   const TenantPolicy& policy() const { return policy_; }
   void SetPolicy(TenantPolicy policy);
 
@@ -39,6 +47,11 @@ class Allowance {
   absl::Status TakeRequest();
   absl::Status CheckNewHandle() const;
   absl::Status CheckNewJob(uint64_t unfinished) const;
+  // Whether the daemon has the memory to keep track of the tiles of new data.
+  absl::Status CheckTiles(const Layout& layout) const;
+  // Whether its work in progress takes so much memory that a stream should start no further job
+  // until some have ended.
+  bool IsBusy() const { return usage_->work->used() > usage_->work->limit() / 4; }
   absl::Status CheckModule(const Module& module) const;
   // Takes what FindNativeCode gave.
   absl::Status CheckNativeCode(const absl::Status& found) const;
@@ -47,40 +60,53 @@ class Allowance {
   // goes.
   template <typename T>
   std::shared_ptr<T> CountInDaemon(std::shared_ptr<T> thing, uint64_t bytes) {
-    *counted_bytes_ += bytes;
     T* const pointer = thing.get();
-    return {pointer, [thing = std::move(thing), total = counted_bytes_, bytes](T*) mutable {
+    return {pointer,
+            [thing = std::move(thing), charge = usage_->daemon_memory->Take(bytes)](T*) mutable {
               thing = nullptr;  // A weak pointer keeps the deleter.
-              *total -= bytes;
+              charge.Set(0);
             }};
   }
-  // Unless all that is counted fits the quota, says that there is no room for `what`.
-  absl::Status CheckDaemonMemory(std::string_view what);
+  // Unless all that is counted fits the quota, with `more` bytes, says that there is no room for
+  // `what`.
+  absl::Status CheckDaemonMemory(std::string_view what, uint64_t more = 0) const;
 
   // Drops unused kernels, and then old results, until `bytes` more fit the quota, or says that
   // `what` doesn't fit. With 0 it counts the kernel cache again.
   absl::Status MakeRoomOnDisk(uint64_t bytes, std::string_view what);
-  void AddStoredBytes(uint64_t bytes) { stored_bytes_ += bytes; }
-  void RemoveStoredBytes(uint64_t bytes) { stored_bytes_ -= bytes; }
+  void AddStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() + bytes, disk_->named()); }
+  void RemoveStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() - bytes, disk_->named()); }
+
+  // A stop saves all named data, so data needs room on disk from the moment that it gets a name.
+  // `replaced`, unless null, is the layout of the data that gives up that name.
+  absl::Status CheckRoomToName(std::string_view name, const Layout& layout,
+                               const Layout* replaced = nullptr) const;
+  // Keeps that room, whatever the limits, until the result goes, which must be on the loop.
+  std::shared_ptr<void> ReserveDisk(const Layout& layout) const;
 
   uint64_t handles() const { return hooks_.count_handles(); }
-  uint64_t daemon_bytes() const { return *counted_bytes_ + hooks_.count_signal_bytes(); }
+  uint64_t daemon_bytes() const;
   // Without the cache, unless there is a quota.
-  uint64_t disk_bytes() const { return stored_bytes_ + cache_bytes_; }
+  uint64_t disk_bytes() const { return disk_->stored() + cache_bytes_; }
   // In the second that is under way, with those that were refused; 0 unless there is a quota.
   uint64_t recent_requests() const;
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  absl::Status CheckMemory(const Meter& meter, std::string_view what, uint64_t more) const;
+  absl::Status FitDiskQuota(uint64_t bytes, std::string_view what);
+  uint64_t DiskShareLimit() const;
+  absl::Status FitDiskShare(uint64_t more_stored, uint64_t more_named, std::string_view what) const;
+
   TenantPolicy policy_;
+  const std::shared_ptr<const Usage> usage_;
+  const std::shared_ptr<DiskShare> disk_;
+  const size_t places_;
   Compiler& compiler_;
   Hooks hooks_;
 
-  // What it counts may go on any thread, and after this has.
-  const std::shared_ptr<std::atomic<uint64_t>> counted_bytes_ =
-      std::make_shared<std::atomic<uint64_t>>();
-  uint64_t stored_bytes_ = 0;
+  mutable Charge signals_;  // Brought up to date whenever memory is counted.
   uint64_t cache_bytes_ = 0;
 
   double spent_ = 0;  // Requests, which the rate pays off.

@@ -40,6 +40,7 @@ void DescribeTenant(const TenantFigures& figures, v1::DaemonStatus::Tenant& tena
   add("disk", quotas.disk, figures.disk_bytes);
   add("queued_jobs", quotas.queued_jobs, figures.unfinished_jobs);
   add("handles", quotas.handles, figures.handles);
+  add("descriptors", quotas.descriptors, figures.descriptors);
   add("run_time", quotas.run_time.transform(seconds), 0);
   add("compile_time", quotas.compile_time.transform(seconds), 0);
   add("request_rate", quotas.request_rate, figures.recent_requests);

@@ -1,15 +1,19 @@
 #include "server/api/gate.h"
 
+#include <exception>
 #include <future>
 
 #include "absl/time/clock.h"
 #include "server/log/log.h"
+#include "server/tenant/ledger.h"
 
 namespace weft::api {
 namespace {
 
 // Each has threads, and one user can have many uids.
 constexpr size_t kMaxTenants = 1024;
+// For its loops and its database.
+constexpr uint64_t kDescriptorsOfATenant = 10;
 constexpr std::chrono::milliseconds kSurveyPatience(250);
 
 }  // namespace
@@ -18,6 +22,8 @@ Gate::Gate(Machine& machine, GateOptions options, std::shared_ptr<const Roster> 
     : machine_(machine),
       options_(std::move(options)),
       tokens_(options_.state),
+      resources_(machine.ledger().TotalsAt(Place::kHost).budget),
+      disk_(options_.state ? std::make_shared<DiskSpace>(options_.state->path()) : nullptr),
       roster_(std::move(roster)) {
   if (!tokens_.fault().ok()) {
     Log(LogLevel::kError, "tokens_unusable", {{"why", tokens_.fault().message()}});
@@ -93,8 +99,45 @@ absl::StatusOr<Tenant*> Gate::OpenTenant(const TenantPolicy& policy, uint64_t ep
   TenantOptions options{policy, options_.compiler};
   options.compiler.cache_directory /= policy.name;
   if (options_.state != nullptr) options.directory = options_.state->TenantDirectory(policy.name);
+  options.shares = {OpenUsage(policy), disk_, machine_.devices().size() + 1};
+  Charge descriptors(resources_.descriptors);
+  if (!descriptors.TryAdd(kDescriptorsOfATenant)) {
+    return absl::ResourceExhaustedError(
+        "the daemon has no descriptors left for another tenant\n  ask an admin to raise its limit "
+        "on open files");
+  }
+  std::unique_ptr<Tenant> tenant;
+  try {
+    tenant = std::make_unique<Tenant>(machine_, std::move(options));
+  } catch (const std::exception& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the daemon can't start another tenant: ", error.what()));
+  }
   Log(LogLevel::kInfo, "tenant_opened", {{"tenant", policy.name}});
-  return (tenants_[policy.name] = std::make_unique<Tenant>(machine_, std::move(options))).get();
+  tenants_descriptors_.push_back(std::move(descriptors));
+  return (tenants_[policy.name] = std::move(tenant)).get();
+}
+
+std::shared_ptr<const Usage> Gate::OpenUsage(const TenantPolicy& policy) {
+  std::shared_ptr<const Usage>& usage = usages_[policy.name];
+  if (usage == nullptr) usage = std::make_shared<Usage>(resources_, policy.quotas);
+  return usage;
+}
+
+std::shared_ptr<const Usage> Gate::UsageOfUser(uid_t uid) {
+  while (true) {
+    const uint64_t epoch = epoch_;
+    const absl::StatusOr<Identity> identity = roster()->OfUser(uid);
+    if (!identity.ok()) return nullptr;
+    const std::scoped_lock lock(mutex_);
+    if (usages_.size() >= kMaxTenants && !usages_.contains(identity->policy.name)) return nullptr;
+    if (epoch == epoch_) return OpenUsage(identity->policy);
+  }
+}
+
+std::shared_ptr<const Usage> Gate::UsageOf(const Tenant& tenant) const {
+  const std::scoped_lock lock(mutex_);
+  return usages_.at(tenant.name());
 }
 
 // At most one a second, so that a stranger can't fill the log.
@@ -125,10 +168,17 @@ void Gate::RecheckCalls() {
 }
 
 void Gate::Reconfigure(std::shared_ptr<const Roster> roster) {
+  std::map<std::string, std::shared_ptr<const Usage>> usages;
   {
     const std::scoped_lock lock(mutex_);
     roster_ = roster;
     ++epoch_;
+    usages = usages_;
+  }
+  for (const auto& [name, usage] : usages) {
+    if (const auto identity = roster->OfTenant(name); identity.ok()) {
+      usage->SetQuotas(identity->policy.quotas);
+    }
   }
   for (Tenant* tenant : tenants()) {
     const absl::StatusOr<Identity> identity = roster->OfTenant(tenant->name());

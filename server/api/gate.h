@@ -43,6 +43,13 @@ class Gate {
   absl::Status RevokeToken(const std::string& id);
   void DropExpiredTokens();
 
+  // The meters of the tenant that this user belongs to, which need not have been made yet. Null
+  // for a user who needs a token.
+  std::shared_ptr<const Usage> UsageOfUser(uid_t uid);
+  std::shared_ptr<const Usage> UsageOf(const Tenant& tenant) const;
+  // It changes whenever somebody may have lost access.
+  uint64_t epoch() const { return epoch_; }
+
   // By name.
   std::vector<Tenant*> tenants() const;
   // Each tenant's figures, likewise. It waits briefly for their loops, so it is not for one of
@@ -63,19 +70,24 @@ class Gate {
  private:
   absl::StatusOr<Identity> Identify(Caller& caller) const;
   absl::StatusOr<Tenant*> OpenTenant(const TenantPolicy& policy, uint64_t epoch);
+  std::shared_ptr<const Usage> OpenUsage(const TenantPolicy& policy);  // Needs mutex_.
   void RecheckCalls();
   void LogRefusal(const Credentials& credentials, const absl::Status& why);
 
   Machine& machine_;
   const GateOptions options_;
   TokenBook tokens_;
+  const Resources resources_;
+  const std::shared_ptr<DiskSpace> disk_;  // Null without a state directory.
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<bool> draining_ = false;
   std::atomic<int64_t> last_refusal_logged_ = 0;  // In seconds since 1970.
 
-  mutable std::mutex mutex_;  // Guards these two.
+  mutable std::mutex mutex_;  // Guards these four.
   std::shared_ptr<const Roster> roster_;
   std::map<std::string, std::unique_ptr<Tenant>> tenants_;
+  std::map<std::string, std::shared_ptr<const Usage>> usages_;
+  std::vector<Charge> tenants_descriptors_;
 
   EventLoop background_;
 };

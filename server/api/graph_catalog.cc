@@ -1,6 +1,8 @@
 #include "server/api/graph_catalog.h"
 
 #include <algorithm>
+#include <new>
+#include <system_error>
 
 #include "absl/time/clock.h"
 #include "server/api/response_limits.h"
@@ -35,10 +37,17 @@ size_t BytesOf(const check::CheckedGraph& checked, const std::string& structure)
     bytes += sizeof task + task.name.size() + task.operands.size() * sizeof(Operand) +
              task.after.size() * sizeof(TaskId);
   }
-  return bytes + graph.argument_pool.bytes();
+  return bytes + graph.argument_pool.bytes() + graph.variables.size() * sizeof(Variable);
 }
 
-absl::Status Compile(Compiler& compiler, std::optional<absl::Duration> quota, Program& program) {
+// About what each registered graph takes, even if it shares its program with another.
+size_t InterfaceBytes(const check::CheckedGraph& checked) {
+  return 1024 + 128 * (checked.interface.data.size() + checked.interface.parameters.size()) +
+         sizeof(uint32_t) * checked.graph.variables.size();
+}
+
+absl::Status Compile(Compiler& compiler, std::optional<absl::Duration> quota,
+                     Program& program) try {
   const absl::Time start = absl::Now();
   FindFusions(program.graph);
   absl::StatusOr<CompiledGraph> compiled =
@@ -52,6 +61,10 @@ absl::Status Compile(Compiler& compiler, std::optional<absl::Duration> quota, Pr
       {"compile_time", absl::ToDoubleSeconds(*quota), absl::ToDoubleSeconds(absl::Now() - start)},
       "the graph took too many seconds to compile",
       "make its code simpler, or ask an admin to raise the quota");
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError("the daemon has no memory left to compile the graph");
+} catch (const std::system_error& error) {
+  return absl::ResourceExhaustedError(absl::StrCat("can't compile the graph: ", error.what()));
 }
 
 }  // namespace
@@ -186,8 +199,8 @@ void GraphCatalog::DropModule(uint64_t id) {
 
 GraphCatalog::Draft GraphCatalog::MakeDraft(check::CheckedGraph checked, GraphOrigin origin,
                                             SessionId session) {
-  checked.source =
-      allowance_.CountInDaemon(checked.source, checked.source->message.SpaceUsedLong());
+  checked.source = allowance_.CountInDaemon(
+      checked.source, checked.source->message.SpaceUsedLong() + InterfaceBytes(checked));
   origin.source = checked.source;
   Draft draft{std::move(checked), std::make_shared<GraphOrigin>(std::move(origin)), session};
   draft.native_code = FindNativeCode(draft.checked.graph);
@@ -202,10 +215,23 @@ std::shared_ptr<Program> GraphCatalog::TakeProgram(Draft& draft) {
       draft.program_bytes);
 }
 
+// Each of the graph's own values becomes stored data.
+absl::Status GraphCatalog::CheckValues(const Graph& graph, const Draft& draft) const {
+  absl::flat_hash_set<const v1::Data*> counted;
+  uint64_t bytes = 0;
+  for (const auto& [variable, data] : draft.checked.values) {
+    if (!counted.insert(data).second) continue;
+    bytes += HeapBytesOfData(graph.variables[variable].layout.PieceCount(), device_count_ + 1);
+  }
+  return allowance_.CheckDaemonMemory("the tiles of the graph's values", bytes);
+}
+
 void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<void> waiter,
                          Engine::Done<absl::StatusOr<Built>> done) {
   if (absl::Status open = sessions_.CheckOpen(session); !open.ok()) return std::move(done)(open);
-  absl::StatusOr<check::CheckedGraph> checked = check::CheckGraph(std::move(message), *this);
+  absl::StatusOr<check::CheckedGraph> checked = Metered(*allowance_.usage().work, "the graph", [&] {
+    return check::CheckGraph(std::move(message), *this);
+  });
   GraphOrigin origin{.layouts = std::exchange(asked_layouts_, {})};
   if (!checked.ok()) return std::move(done)(checked.status());
   Draft draft = MakeDraft(*std::move(checked), std::move(origin), session);
@@ -215,6 +241,9 @@ void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<voi
   std::shared_ptr<const Program> twin = FindProgram(draft.structure, draft.checked.graph);
   std::shared_ptr<Program> program = twin ? nullptr : TakeProgram(draft);
   if (absl::Status room = allowance_.CheckDaemonMemory("the graph"); !room.ok()) {
+    return std::move(done)(room);
+  }
+  if (absl::Status room = CheckValues(twin ? twin->graph : program->graph, draft); !room.ok()) {
     return std::move(done)(room);
   }
   if (twin) return std::move(done)(Complete(std::move(twin), std::move(draft), 0));
@@ -271,14 +300,18 @@ std::shared_ptr<const Program> GraphCatalog::FindProgram(const std::string& stru
 
 void GraphCatalog::KeepProgram(CachedProgram program) {
   program_bytes_ += programs_.emplace_front(std::move(program)).bytes;
-  while (programs_.size() > kMaxPrograms ||
-         (programs_.size() > 1 && program_bytes_ > kMaxProgramBytes)) {
+  while (
+      programs_.size() > kMaxPrograms ||
+      (programs_.size() > 1 && program_bytes_ > allowance_.usage().CacheLimit(kMaxProgramBytes))) {
     program_bytes_ -= programs_.back().bytes;
     programs_.pop_back();
   }
 }
 
 void GraphCatalog::ForgetPrograms() {
+  for (const auto& [id, kept] : graphs_) {
+    if (kept.graph.ok()) (*kept.graph)->ForgetRuns();
+  }
   programs_.clear();
   program_bytes_ = 0;
 }

@@ -63,7 +63,7 @@ class GraphCatalog final : private check::Catalog {
   v1::ListGraphsResponse List(uint64_t after_id) const;
 
   void EndSession(SessionId session);
-  // Of the graphs that were built lately.
+  // Forgets the programs of the graphs that were built lately, and each graph's prepared runs.
   void ForgetPrograms();
 
   size_t size() const { return graphs_.size(); }
@@ -103,6 +103,7 @@ class GraphCatalog final : private check::Catalog {
 
   Draft MakeDraft(check::CheckedGraph checked, GraphOrigin origin, SessionId session);
   std::shared_ptr<Program> TakeProgram(Draft& draft);
+  absl::Status CheckValues(const Graph& graph, const Draft& draft) const;
   std::shared_ptr<const Program> FindProgram(const std::string& structure, const Graph& graph);
   void KeepProgram(CachedProgram program);
   absl::StatusOr<Built> CompleteCompiled(std::shared_ptr<const Program> program, Draft draft);

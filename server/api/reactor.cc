@@ -2,8 +2,11 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include <limits>
+
 #include "absl/strings/str_cat.h"
 #include "server/api/errors.h"
+#include "server/api/inflate.h"
 #include "server/api/requests.h"
 
 namespace weft::api {
@@ -13,11 +16,10 @@ constexpr size_t kMaxUnread = 256;
 constexpr size_t kMaxUnreadBytes = 8 << 20;
 // A response this small is always sent, so that a tenant past its limit can still see and mend it.
 constexpr size_t kLargestUncountedBytes = 16 << 10;
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  const Trailers trailers = status.ok() ? Trailers() : ToTrailers(status);
-  return {static_cast<grpc::StatusCode>(status.code()), trailers.message, trailers.details};
-}
+// So are larger ones up to this many bytes in all, since results that are read free memory.
+constexpr uint64_t kAssuredUnsentBytes = 16 << 20;
+// About what gRPC and the daemon take for an open call.
+constexpr uint64_t kCallBytes = 24 << 10;
 
 class Refusal final : public ByteStream {
  public:
@@ -25,18 +27,27 @@ class Refusal final : public ByteStream {
   void OnDone() override { delete this; }
 };
 
-absl::Status Parse(grpc::ByteBuffer& wire, google::protobuf::Message& request) {
-  if (ParsesPlainly(request, wire.Length())) {
+absl::Status Parse(grpc::ByteBuffer& wire, google::protobuf::Message& request, uint64_t room) {
+  if (!IsCompressed(wire) && ParsesPlainly(request, wire.Length(), room)) {
     grpc::ProtoBufferReader reader(&wire);
     if (request.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
     request.Clear();
   }
-  grpc::Slice whole;
-  if (const grpc::Status status = wire.DumpToSingleSlice(&whole); !status.ok()) {
-    return absl::InternalError(status.error_message());
+  WEFT_ASSIGN_OR_RETURN(const std::string whole, Flatten(wire, std::numeric_limits<int>::max()));
+  {
+    // These bytes have their own charge, so freeing them must not count in the request's budget.
+    const auto never = [](uint64_t) { return false; };
+    const HeapBudget apart(never);
+    wire.Clear();
   }
-  wire.Clear();
-  return ParseRequest({reinterpret_cast<const char*>(whole.begin()), whole.size()}, request);
+  return ParseRequest(whole, request, room);
+}
+
+}  // namespace
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  const Trailers trailers = status.ok() ? Trailers() : ToTrailers(status);
+  return {static_cast<grpc::StatusCode>(status.code()), trailers.message, trailers.details};
 }
 
 grpc::ByteBuffer Serialize(const google::protobuf::Message& response) {
@@ -44,8 +55,6 @@ grpc::ByteBuffer Serialize(const google::protobuf::Message& response) {
   response.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
   return {&slice, 1};
 }
-
-}  // namespace
 
 ByteStream* Refuse(const absl::Status& why) { return new Refusal(why); }
 
@@ -56,23 +65,38 @@ Reactor::Reactor(Setup setup, const Message& request_type, bool may_use_spare_ca
       request_type_(request_type),
       streams_requests_(setup.shape == Shape::READS || setup.shape == Shape::BOTH),
       streams_responses_(setup.shape == Shape::WRITES || setup.shape == Shape::BOTH),
-      past_limit_(++traffic_->open_calls >
-                  Traffic::kMaxOpenCalls + (may_use_spare_calls ? Traffic::kSpareCalls : 0)),
+      may_use_spare_calls_(may_use_spare_calls),
+      number_(++traffic_->open_calls),
+      charge_(memory().Take(kCallBytes)),
       caller_(std::move(setup.caller)) {}
 
 // A call counts for as long as anything waits on its behalf, which can be long after its end.
 Reactor::~Reactor() {
   --traffic_->open_calls;
-  traffic_->unsent_bytes -= unsent_bytes_;
+  traffic_->unsent_bytes -= unsent_.amount();
 }
 
-ByteStream* Reactor::Start() {
-  if (past_limit_) {
-    return Refuse(MakeError(
+absl::Status Reactor::CheckRoom() const {
+  if (number_ > Traffic::kMaxOpenCalls + (may_use_spare_calls_ ? Traffic::kSpareCalls : 0)) {
+    return MakeError(
         absl::StatusCode::kResourceExhausted, {},
         absl::StrCat("the tenant has ", Traffic::kMaxOpenCalls, " open calls, which is the most"),
-        "end some watches, awaits or sessions, and send many jobs down one Run stream"));
+        "end some watches, awaits or sessions, and send many jobs down one Run stream");
   }
+  if (number_ <= Usage::kAssuredCalls || may_use_spare_calls_ || memory().room() > 0) {
+    return absl::OkStatus();
+  }
+  return memory().Refusal("another call");
+}
+
+ByteStream* Reactor::Start(Connection& connection) {
+  // A refusal too makes the connection the tenant's, so that its other calls aren't held up.
+  absl::StatusOr<std::shared_ptr<void>> added =
+      connection.AddCall(traffic_->usage, caller_.epoch, weak_from_this());
+  if (const absl::Status room = added.ok() ? CheckRoom() : added.status(); !room.ok()) {
+    return Refuse(room);
+  }
+  on_connection_ = *std::move(added);
   const std::scoped_lock lock(mutex_);
   self_ = shared_from_this();
   ReadAhead();
@@ -80,12 +104,21 @@ ByteStream* Reactor::Start() {
   return this;
 }
 
+bool Reactor::RefuseRequest(const absl::Status& why, bool streams_too) {
+  const std::scoped_lock lock(mutex_);
+  if (!reading_ || status_ || (streams_requests_ && !streams_too)) return false;
+  EndLocked(ToGrpc(why));
+  return true;
+}
+
 std::unique_ptr<Reactor::Message> Reactor::TakeRequest() {
   const std::scoped_lock lock(mutex_);
+  taken_ = Charge();
   if (unread_.empty()) return nullptr;
   Unread first = std::move(unread_.front());
   unread_.pop_front();
-  unread_bytes_ -= first.bytes;
+  unread_bytes_ -= first.charge.amount();
+  taken_ = std::move(first.charge);
   ReadAhead();
   return std::move(first.request);
 }
@@ -119,10 +152,14 @@ void Reactor::Send(const Message& response) {
                                       " bytes of responses unread, which is the most"),
                          "read from their open calls, or end them"));
   }
+  if (counted > 0 && traffic_->unsent_bytes > kAssuredUnsentBytes && memory().room() < counted) {
+    return End(memory().Refusal("more responses that are unread"));
+  }
   const std::scoped_lock lock(mutex_);
   if (status_) return;
+  taken_ = Charge();
   traffic_->unsent_bytes += counted;
-  unsent_bytes_ += counted;
+  unsent_.Set(unsent_.amount() + counted);
   outgoing_.Swap(&wire);
   if (!streams_responses_) return;
   writing_ = true;
@@ -143,10 +180,13 @@ void Reactor::WakeLoop() {
 void Reactor::OnReadDone(bool ok) {
   Unread unread;
   if (ok) {
-    unread = {std::unique_ptr<Message>(request_type_.New()), incoming_.Length()};
-    const absl::Status parsed = Parse(incoming_, *unread.request);
+    unread.request.reset(request_type_.New());
+    absl::StatusOr<Charge> parsed = ParseMetered(
+        memory(), IsCompressed(incoming_) ? std::nullopt : std::optional(incoming_.Length()),
+        [&](uint64_t room) { return Parse(incoming_, *unread.request, room); });
     incoming_.Clear();
-    if (!parsed.ok()) return End(parsed);
+    if (!parsed.ok()) return End(parsed.status());
+    unread.charge = *std::move(parsed);
   } else if (context_->IsCancelled()) {
     return OnCancel();
   } else if (!streams_requests_) {
@@ -156,7 +196,7 @@ void Reactor::OnReadDone(bool ok) {
   reading_ = false;
   closed_ = !ok || !streams_requests_;
   if (ok) {
-    unread_bytes_ += unread.bytes;
+    unread_bytes_ += unread.charge.amount();
     unread_.push_back(std::move(unread));
     ReadAhead();
   }
@@ -167,7 +207,8 @@ void Reactor::OnWriteDone(bool ok) {
   const std::scoped_lock lock(mutex_);
   writing_ = false;
   outgoing_.Clear();
-  traffic_->unsent_bytes -= std::exchange(unsent_bytes_, 0);
+  traffic_->unsent_bytes -= unsent_.amount();
+  unsent_.Set(0);
   if (status_) return Finish(*status_);
   if (!ok) EndLocked(grpc::Status::CANCELLED);
   WakeLoopLocked();
@@ -180,11 +221,15 @@ void Reactor::OnCancel() {
   EndLocked(grpc::Status::CANCELLED);
 }
 
-void Reactor::OnDone() { self_ = nullptr; }
+void Reactor::OnDone() {
+  on_connection_ = nullptr;
+  self_ = nullptr;
+}
 
 void Reactor::ReadAhead() {
   if (reading_ || closed_ || status_) return;
   if (unread_.size() >= kMaxUnread || unread_bytes_ >= kMaxUnreadBytes) return;
+  if (!unread_.empty() && memory().room() < 2 * kMaxUnreadBytes) return;
   reading_ = true;
   StartRead(&incoming_);
 }

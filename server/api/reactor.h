@@ -13,6 +13,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "server/api/connection.h"
 #include "server/api/dispatch.h"
 
 namespace weft::api {
@@ -24,6 +25,9 @@ using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 // For a call that reaches no tenant. Nothing of its request is read.
 ByteStream* Refuse(const absl::Status& why);
 
+grpc::Status ToGrpc(const absl::Status& status);
+grpc::ByteBuffer Serialize(const google::protobuf::Message& response);
+
 // What the daemon streams, as rpcs.h spells it.
 enum class Shape : uint8_t { UNARY, READS, WRITES, BOTH };
 
@@ -34,6 +38,7 @@ struct Traffic {
   static constexpr int kSpareCalls = 1024;
   static constexpr uint64_t kMaxUnsentBytes = 1 << 30;
 
+  const std::shared_ptr<const Usage> usage;
   std::atomic<int> open_calls = 0;
   std::atomic<uint64_t> unsent_bytes = 0;
 };
@@ -41,7 +46,7 @@ struct Traffic {
 // All that doesn't depend on a call's messages. Requests are read ahead of the handler, and the
 // loop is woken once for all that happened, so a busy stream doesn't change threads for each
 // message.
-class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> {
+class Reactor : public ByteStream, public Receiver, public std::enable_shared_from_this<Reactor> {
  public:
   struct Setup {
     Caller caller;
@@ -53,7 +58,9 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
   ~Reactor() override;
 
   // The result is gRPC's until OnDone.
-  ByteStream* Start();
+  ByteStream* Start(Connection& connection);
+
+  bool RefuseRequest(const absl::Status& why, bool streams_too) override;
 
  protected:
   using Message = google::protobuf::Message;
@@ -75,8 +82,11 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
  private:
   struct Unread {
     std::unique_ptr<Message> request;
-    size_t bytes = 0;
+    Charge charge;
   };
+
+  absl::Status CheckRoom() const;
+  Meter& memory() const { return *traffic_->usage->work; }
 
   void OnReadDone(bool ok) override;
   void OnWriteDone(bool ok) override;
@@ -96,9 +106,12 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
   const Message& request_type_;
   const bool streams_requests_;
   const bool streams_responses_;
-  const bool past_limit_;
-  std::shared_ptr<Reactor> self_;  // gRPC's share.
-  grpc::ByteBuffer incoming_;      // gRPC's while reading_.
+  const bool may_use_spare_calls_;
+  const int number_;                     // Among its tenant's open calls, when it started.
+  Charge charge_;                        // For the call itself.
+  std::shared_ptr<void> on_connection_;  // Until OnDone.
+  std::shared_ptr<Reactor> self_;        // gRPC's share.
+  grpc::ByteBuffer incoming_;            // gRPC's while reading_.
 
   // The loop's.
   Caller caller_;
@@ -109,8 +122,9 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
   mutable std::mutex mutex_;
   std::deque<Unread> unread_;
   size_t unread_bytes_ = 0;
+  Charge taken_;  // For the request that the handler has, until it answers or takes another.
   grpc::ByteBuffer outgoing_;  // gRPC's while writing_. A single response waits here for the end.
-  size_t unsent_bytes_ = 0;    // Its share of the traffic's.
+  Charge unsent_{traffic_->usage->work};  // Also its share of the traffic's unsent bytes.
   bool reading_ = false;
   bool closed_ = false;  // No more requests will come.
   bool writing_ = false;

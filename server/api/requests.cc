@@ -1,5 +1,6 @@
 #include "server/api/requests.h"
 
+#include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
@@ -20,6 +21,7 @@ using google::protobuf::Descriptor;
 using google::protobuf::DynamicCastMessage;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
+using google::protobuf::MessageFactory;
 using google::protobuf::internal::WireFormatLite;
 
 // A part is a message within the request, or an entry of one of its lists.
@@ -28,6 +30,16 @@ constexpr uint64_t kMaxPartsOfAMessage = 1 << 24;
 constexpr int kMaxDepth = 100;  // Protobuf's own.
 // A request of up to this many bytes has no room to pass a limit of number.
 constexpr size_t kLargestUnmeasured = std::min(2 * check::kMaxGraphItems, kMaxPartsOfAMessage);
+
+// A request this small is always taken, so that a tenant at its limit can still free something.
+constexpr size_t kLargestAssuredBytes = 512;
+// About what a parsed string takes beside its text, or an entry of a list or a map.
+constexpr uint64_t kParsedBytesOfAField = 64;
+
+// Whether it can be parsed unmeasured, as even at worst it would leave most of the room.
+bool FitsAtWorst(size_t bytes, uint64_t room) {
+  return bytes <= kLargestAssuredBytes || bytes * check::kMostParsedBytesOfAByte <= room / 4;
+}
 
 absl::Status Malformed() {
   return MakeError(absl::StatusCode::kInvalidArgument, {}, "the call has a malformed request",
@@ -55,6 +67,7 @@ struct Type {
   };
 
   std::string_view name;
+  size_t bytes = 0;  // Of an empty message.
   bool is_item = false;
   bool is_launch = false;     // Long graphs are mostly made of these, which hold no items.
   std::vector<Field> fields;  // By number.
@@ -96,9 +109,10 @@ class Measurer {
   // With `skips_launches` it takes on trust those that are too short to pass a limit of number.
   explicit Measurer(bool skips_launches) : skips_launches_(skips_launches) {}
 
-  absl::Status Measure(std::string_view wire, const Descriptor& type) && {
-    Visit(wire, Learn(type), 0);
-    return std::move(refusal_);
+  // About how many bytes it takes once it is parsed, but for the launches that are skipped.
+  absl::StatusOr<uint64_t> Measure(std::string_view wire, const Descriptor& type) && {
+    if (!Visit(wire, Learn(type), 0)) return std::move(refusal_);
+    return parsed_bytes_;
   }
 
  private:
@@ -107,6 +121,9 @@ class Measurer {
     Type& type = found->second;
     if (!is_new) return type;
     type.name = descriptor.name();
+    if (!descriptor.options().map_entry()) {
+      type.bytes = MessageFactory::generated_factory()->GetPrototype(&descriptor)->SpaceUsedLong();
+    }
     type.is_item =
         std::ranges::contains(std::array{v1::Task::descriptor(), v1::Data::descriptor(),
                                          v1::Parameter::descriptor(), v1::Operator::descriptor()},
@@ -146,6 +163,11 @@ class Measurer {
         return false;
       }
       const uint64_t parts = delimited && field.packable ? length : field.is_part;
+      if (delimited && field.packable) {
+        parsed_bytes_ += length * sizeof(uint64_t);
+      } else if (delimited || field.is_part) {
+        parsed_bytes_ += kParsedBytesOfAField + (field.inner ? field.inner->bytes : length);
+      }
       if ((own_parts += parts) > kMaxPartsOfAMessage) {
         return Refuse(TooMany(kMaxPartsOfAMessage, absl::StrCat("entries in one ", type.name)));
       }
@@ -160,37 +182,63 @@ class Measurer {
   absl::node_hash_map<const Descriptor*, Type> types_;
   uint64_t items_ = 0;
   uint64_t parts_ = 0;
+  uint64_t parsed_bytes_ = 0;
   absl::Status refusal_;
 };
 
-absl::Status Measure(std::string_view wire, const Message& request, bool skips_launches) {
+absl::StatusOr<uint64_t> Measure(std::string_view wire, const Message& request,
+                                 bool skips_launches) {
   return Measurer(skips_launches).Measure(wire, *request.GetDescriptor());
 }
 
-bool Parse(std::string_view wire, Message& request) {
+bool Parse(std::string_view wire, Message& request, uint64_t room) {
+  const auto merge = [room](std::string_view part, Message& message) {
+    if (!FitsAtWorst(part.size(), room)) {
+      const absl::StatusOr<uint64_t> bytes = Measure(part, message, /*skips_launches=*/false);
+      if (!bytes.ok()) return false;
+      HeapBudget::Check(*bytes);
+    }
+    return message.MergeFromString(part);
+  };
   if (auto* registration = DynamicCastMessage<v1::RegisterGraphRequest>(&request)) {
-    return check::ParsePacking(wire, *registration);
+    return check::ParsePacking(wire, *registration, merge);
   }
   if (auto* submission = DynamicCastMessage<v1::SubmitRequest>(&request)) {
-    return check::ParsePacking(wire, *submission);
+    return check::ParsePacking(wire, *submission, merge);
   }
-  return request.ParseFromString(wire);
+  return merge(wire, request);
 }
 
 }  // namespace
 
-absl::Status ParseRequest(std::string_view wire, Message& request) {
+absl::StatusOr<Charge> ParseMetered(Meter& memory, std::optional<size_t> bytes,
+                                    absl::FunctionRef<absl::Status(uint64_t)> parse) {
+  Charge charge;
+  if (bytes && *bytes <= kLargestAssuredBytes) {
+    WEFT_RETURN_IF_ERROR(parse(0));
+    return charge;
+  }
+  WEFT_RETURN_IF_ERROR(
+      Metered(memory, "the request", [&] { return parse(memory.room()); }, &charge));
+  // A sanitizer's allocator reports nothing.
+  charge.Set(std::max<uint64_t>(charge.amount(), bytes.value_or(0)));
+  return charge;
+}
+
+absl::Status ParseRequest(std::string_view wire, Message& request, uint64_t room) {
   if (wire.size() > kLargestUnmeasured) {
     // Each part takes a byte at least.
-    WEFT_RETURN_IF_ERROR(Measure(wire, request, /*skips_launches=*/wire.size() <= kMaxParts));
+    WEFT_RETURN_IF_ERROR(
+        Measure(wire, request, /*skips_launches=*/wire.size() <= kMaxParts).status());
   }
-  if (Parse(wire, request)) return absl::OkStatus();
-  WEFT_RETURN_IF_ERROR(Measure(wire, request, /*skips_launches=*/false));  // It may know why.
+  if (Parse(wire, request, room)) return absl::OkStatus();
+  WEFT_RETURN_IF_ERROR(
+      Measure(wire, request, /*skips_launches=*/false).status());  // It may know why.
   return Malformed();
 }
 
-bool ParsesPlainly(const Message& request, size_t bytes) {
-  return bytes <= kLargestUnmeasured &&
+bool ParsesPlainly(const Message& request, size_t bytes, uint64_t room) {
+  return bytes <= kLargestUnmeasured && FitsAtWorst(bytes, room) &&
          DynamicCastMessage<v1::RegisterGraphRequest>(&request) == nullptr &&
          DynamicCastMessage<v1::SubmitRequest>(&request) == nullptr;
 }

@@ -1,6 +1,5 @@
 #include "server/api/service.h"
 
-#include <grpc/grpc_security_constants.h>
 #include <grpcpp/impl/rpc_service_method.h>
 #include <grpcpp/impl/server_callback_handlers.h>
 
@@ -20,8 +19,7 @@ std::shared_ptr<Reactor> MakeReactor(Reactor::Setup setup) {
   return std::make_shared<TypedReactor<Request, Response>>(std::move(setup));
 }
 
-absl::StatusOr<Caller> Admit(Gate& gate, std::optional<uid_t> uid, const Context& context) {
-  Credentials credentials{.uid = uid};
+absl::StatusOr<Caller> Admit(Gate& gate, Credentials credentials, const Context& context) {
   const auto& metadata = context.client_metadata();
   if (const auto found = metadata.find("authorization"); found != metadata.end()) {
     constexpr std::string_view kScheme = "Bearer ";
@@ -31,54 +29,68 @@ absl::StatusOr<Caller> Admit(Gate& gate, std::optional<uid_t> uid, const Context
       return absl::UnauthenticatedError("send a token as `authorization: Bearer SECRET`");
     }
     credentials.token = absl::StripAsciiWhitespace(value.substr(kScheme.size()));
-  } else if (const auto tls = uid ? nullptr : context.auth_context()) {
-    for (const grpc::string_ref& name : tls->FindPropertyValues(GRPC_X509_CN_PROPERTY_NAME)) {
-      credentials.certificate.assign(name.data(), name.size());
-    }
   }
   return gate.Admit(std::move(credentials));
 }
 
-}  // namespace
-
-// In place of the service that protoc writes, whose calls are not all ByteStreams.
-class Services::Service final : public grpc::Service {
+// In place of the services that protoc writes, whose calls are not all ByteStreams.
+class ByteService final : public grpc::Service {
  public:
-  Service(Services& services, std::optional<uid_t> uid) : services_(services), uid_(uid) {
-#define WEFT_ADD(Method, Request, Response, shape) \
-  Add("/weft.v1.Weft/" #Method, Shape::shape, MakeReactor<v1::Request, v1::Response>);
-    WEFT_RPCS(WEFT_ADD)
-#undef WEFT_ADD
-  }
+  using Start = std::function<ByteStream*(Context* context, Connection& connection)>;
 
- private:
-  void Add(const char* path, Shape shape, Maker make) {
+  explicit ByteService(const Connections& connections) : connections_(connections) {}
+
+  void Add(const char* path, Start start) {
     using grpc::ByteBuffer;
     namespace rpc = grpc::internal;
-    const auto start = [this, shape, make](Context* context) {
-      absl::StatusOr<Caller> caller = Admit(services_.gate_, uid_, *context);
-      if (!caller.ok()) return Refuse(caller.status());
-      std::shared_ptr<Traffic> traffic = services_.TrafficOf(*caller->tenant);
-      return make({*std::move(caller), context, std::move(traffic), shape})->Start();
+    const auto find_and_start = [this, start = std::move(start)](Context* context) {
+      const std::shared_ptr<Connection> connection = connections_.Find(context->peer());
+      return connection ? start(context, *connection) : Refuse(absl::CancelledError());
     };
     AddMethod(new rpc::RpcServiceMethod(path, rpc::RpcMethod::BIDI_STREAMING, nullptr));
     MarkMethodRawCallback(methods_added_++,
-                          new rpc::CallbackBidiHandler<ByteBuffer, ByteBuffer>(start));
+                          new rpc::CallbackBidiHandler<ByteBuffer, ByteBuffer>(find_and_start));
   }
 
-  Services& services_;
-  const std::optional<uid_t> uid_;
+ private:
+  const Connections& connections_;
   int methods_added_ = 0;
 };
 
-std::unique_ptr<grpc::Service> Services::Make(std::optional<uid_t> uid) {
-  return std::make_unique<Service>(*this, uid);
+}  // namespace
+
+std::unique_ptr<grpc::Service> Services::MakeWeft() {
+  auto service = std::make_unique<ByteService>(connections_);
+  const auto add = [&](const char* path, Shape shape, Maker make) {
+    service->Add(path, [this, shape, make](Context* context, Connection& connection) {
+      absl::StatusOr<Caller> caller = Admit(gate_, connection.credentials(), *context);
+      if (!caller.ok()) return Refuse(caller.status());
+      std::shared_ptr<Traffic> traffic = TrafficOf(*caller->tenant);
+      return make({*std::move(caller), context, std::move(traffic), shape})->Start(connection);
+    });
+  };
+#define WEFT_ADD(Method, Request, Response, shape) \
+  add("/weft.v1.Weft/" #Method, Shape::shape, MakeReactor<v1::Request, v1::Response>);
+  WEFT_RPCS(WEFT_ADD)
+#undef WEFT_ADD
+  return service;
+}
+
+std::unique_ptr<grpc::Service> Services::MakeHealth() {
+  auto service = std::make_unique<ByteService>(connections_);
+  for (const bool watches : {false, true}) {
+    service->Add(watches ? "/grpc.health.v1.Health/Watch" : "/grpc.health.v1.Health/Check",
+                 [this, watches](Context* /*context*/, Connection& connection) {
+                   return health_.Start(watches, connection.is_stranger());
+                 });
+  }
+  return service;
 }
 
 std::shared_ptr<Traffic> Services::TrafficOf(const Tenant& tenant) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Traffic>& traffic = traffic_[&tenant];
-  if (traffic == nullptr) traffic = std::make_shared<Traffic>();
+  if (traffic == nullptr) traffic = std::make_shared<Traffic>(gate_.UsageOf(tenant));
   return traffic;
 }
 

@@ -1,6 +1,9 @@
 #include "server/api/socket.h"
 
 #include <fcntl.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
@@ -42,6 +45,29 @@ absl::Status CheckUnused(const fs::path& path) {
     return CannotListen(path, "another daemon is serving there; stop it, or choose another path");
   }
   return errno == ECONNREFUSED ? absl::OkStatus() : CannotListen(path, std::strerror(errno));
+}
+
+// A port of 0 becomes the one that is picked. If the result is not valid, errno says why.
+UniqueFd Bind(const addrinfo& at, uint16_t& port) {
+  UniqueFd listener(socket(at.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!listener.valid()) return listener;
+  constexpr int kOn = 1;
+  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof kOn);
+  // Its connections inherit this.
+  setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof kOn);
+  if (at.ai_family == AF_INET6)
+    setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &kOn, sizeof kOn);
+  in_port_t& its_port = at.ai_family == AF_INET6
+                            ? reinterpret_cast<sockaddr_in6*>(at.ai_addr)->sin6_port
+                            : reinterpret_cast<sockaddr_in*>(at.ai_addr)->sin_port;
+  its_port = htons(port);
+  socklen_t size = at.ai_addrlen;
+  if (bind(listener.get(), at.ai_addr, size) != 0 || listen(listener.get(), SOMAXCONN) != 0 ||
+      getsockname(listener.get(), at.ai_addr, &size) != 0) {
+    return {};
+  }
+  port = ntohs(its_port);
+  return listener;
 }
 
 }  // namespace
@@ -92,8 +118,40 @@ absl::StatusOr<std::vector<UniqueFd>> ClaimSockets(const std::vector<fs::path>& 
   return locks;
 }
 
-absl::StatusOr<std::unique_ptr<UnixListener>> UnixListener::Start(const fs::path& path, mode_t mode,
-                                                                  Accepted accepted) {
+absl::StatusOr<std::vector<UniqueFd>> ListenOnTcp(ListenAddress& address) {
+  const auto refuse = [&](std::string_view why) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("can't listen on ", address.ToText(), ": ", why));
+  };
+  // Either spelling of "every address" means those of both IPv6 and IPv4, where there is IPv6.
+  const bool everywhere = address.tcp.host == "0.0.0.0" || address.tcp.host == "::";
+  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (const int error =
+          getaddrinfo(everywhere ? nullptr : address.tcp.host.c_str(), "0", &hints, &first)) {
+    return refuse(gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(first, freeaddrinfo);
+  std::vector<UniqueFd> sockets;
+  std::set<std::string> seen;  // A file of hosts may give an address twice.
+  int error = 0;
+  for (const addrinfo* at = first; at != nullptr && error != EADDRINUSE; at = at->ai_next) {
+    if (!seen.emplace(reinterpret_cast<const char*>(at->ai_addr), at->ai_addrlen).second) continue;
+    UniqueFd listener = Bind(*at, address.tcp.port);
+    if (listener.valid()) {
+      sockets.push_back(std::move(listener));
+    } else {
+      error = errno;
+    }
+  }
+  if (error == EADDRINUSE) return refuse("the port is taken");
+  if (!sockets.empty()) return sockets;
+  return refuse(error == EADDRNOTAVAIL ? "the address is not this machine's"
+                                       : std::strerror(error));
+}
+
+absl::StatusOr<std::unique_ptr<Listener>> Listener::OnPath(const fs::path& path, mode_t mode,
+                                                           Accepted accepted) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.native().size() >= sizeof address.sun_path) return CheckUnused(path);
   path.native().copy(address.sun_path, sizeof address.sun_path);
@@ -103,11 +161,10 @@ absl::StatusOr<std::unique_ptr<UnixListener>> UnixListener::Start(const fs::path
       chmod(path.c_str(), mode) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
     return CannotListen(path, std::strerror(errno));
   }
-  return std::unique_ptr<UnixListener>(
-      new UnixListener(path, std::move(listener), std::move(accepted)));
+  return std::make_unique<Listener>(std::move(listener), std::move(accepted), path);
 }
 
-UnixListener::UnixListener(fs::path path, UniqueFd socket, Accepted accepted)
+Listener::Listener(UniqueFd socket, Accepted accepted, fs::path path)
     : path_(std::move(path)), socket_(std::move(socket)), stop_(eventfd(0, EFD_CLOEXEC)) {
   thread_ = std::jthread([this, accepted = std::move(accepted)]() mutable {
     for (pollfd fds[] = {{socket_.get(), POLLIN}, {stop_.get(), POLLIN}}; fds[1].revents == 0;) {
@@ -118,6 +175,8 @@ UnixListener::UnixListener(fs::path path, UniqueFd socket, Accepted accepted)
       if (!connection.valid()) {
         // With no descriptors left, it would fail again at once.
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      } else if (path_.empty()) {
+        accepted(std::move(connection), std::nullopt);
       } else if (getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) {
         accepted(std::move(connection), peer.uid);
       }
@@ -125,9 +184,9 @@ UnixListener::UnixListener(fs::path path, UniqueFd socket, Accepted accepted)
   });
 }
 
-UnixListener::~UnixListener() {
+Listener::~Listener() {
   // While it still listens, no other daemon can have taken the path.
-  unlink(path_.c_str());
+  if (!path_.empty()) unlink(path_.c_str());
   eventfd_write(stop_.get(), 1);
 }
 

@@ -1,16 +1,18 @@
-// The Unix sockets that weftd listens on.
+// The sockets that weftd listens on.
 #pragma once
 
 #include <sys/types.h>
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "proto/local/unique_fd.h"
+#include "server/config/address.h"
 
 namespace weft::api {
 
@@ -25,20 +27,24 @@ absl::Status MakePrivateDirectory(const std::filesystem::path& directory);
 absl::StatusOr<std::vector<UniqueFd>> ClaimSockets(
     const std::vector<std::filesystem::path>& sockets);
 
-// Accepts connections, on a thread of its own, and removes its socket when it goes.
-class UnixListener {
- public:
-  // The connection doesn't block. The uid is the kernel's word for who made it.
-  using Accepted = absl::AnyInvocable<void(UniqueFd connection, uid_t uid)>;
+// A listening socket for each address that the host has. A port of 0 becomes the one that is
+// picked.
+absl::StatusOr<std::vector<UniqueFd>> ListenOnTcp(ListenAddress& address);
 
-  // It replaces whatever is at the path, so claim that first.
-  static absl::StatusOr<std::unique_ptr<UnixListener>> Start(const std::filesystem::path& path,
-                                                             mode_t mode, Accepted accepted);
-  ~UnixListener();
+// Accepts connections, on a thread of its own.
+class Listener {
+ public:
+  // The connection doesn't block. On a Unix socket, the uid is the kernel's word for who made it.
+  using Accepted = absl::AnyInvocable<void(UniqueFd connection, std::optional<uid_t> uid)>;
+
+  // It replaces whatever is at the path, so claim that first. It removes the socket when it goes.
+  static absl::StatusOr<std::unique_ptr<Listener>> OnPath(const std::filesystem::path& path,
+                                                          mode_t mode, Accepted accepted);
+  // Without a path, the socket is one of ListenOnTcp's.
+  Listener(UniqueFd socket, Accepted accepted, std::filesystem::path path = {});
+  ~Listener();
 
  private:
-  UnixListener(std::filesystem::path path, UniqueFd socket, Accepted accepted);
-
   const std::filesystem::path path_;
   const UniqueFd socket_;
   const UniqueFd stop_;

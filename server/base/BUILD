@@ -11,7 +11,10 @@ cc_library(
     hdrs = ["heap.h"],
     deps = select({
         "//tools/sanitize:any": [],
-        "//conditions:default": ["@env//:tcmalloc"],
+        "//conditions:default": [
+            "//core/memory:heap_budget",
+            "@env//:tcmalloc",
+        ],
     }),
 )
 

@@ -7,4 +7,8 @@ namespace weft {
 // Gives freed memory back to the system. Touching it again can take a microsecond a page.
 void TrimHeap();
 
+// The heap keeps some memory in reserve, and uses it when the system refuses more, so that work
+// that can't be abandoned still ends well. This sets it aside again, and returns false if it can't.
+bool RenewHeapReserve();
+
 }  // namespace weft

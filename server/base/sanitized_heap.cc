@@ -5,4 +5,6 @@ namespace weft {
 // A sanitizer has an allocator of its own.
 void TrimHeap() {}
 
+bool RenewHeapReserve() { return true; }
+
 }  // namespace weft

@@ -39,6 +39,7 @@ cc_library(
     ],
     deps = [
         "//core/graph",
+        "//core/memory:heap_budget",
         "//proto:messages",
     ],
 )
@@ -69,6 +70,7 @@ cc_library(
         ":packed_tasks",
         ":structure_key",
         ":values",
+        "//core/memory:heap_budget",
     ],
 )
 

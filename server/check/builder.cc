@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "core/memory/heap_budget.h"
 #include "server/check/names.h"
 #include "server/check/structure_key.h"
 #include "server/check/values.h"
@@ -115,6 +116,7 @@ const Operator* GraphBuilder::ElementOperator(ReductionId reduction) const {
 }
 
 absl::StatusOr<VariableId> GraphBuilder::AddVariable(Variable variable) {
+  HeapBudget::Check();
   pieces_ += variable.layout.PieceCount();
   if (pieces_ <= kMaxGraphPieces) return graph().variables.Add(std::move(variable));
   return MakeError(absl::StatusCode::kResourceExhausted,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/graph/error.h"
+#include "core/memory/heap_budget.h"
 #include "server/check/wire_fields.h"
 
 namespace weft::check {
@@ -15,12 +16,15 @@ namespace {
 constexpr int kPackedField = google::protobuf::FieldDescriptor::kMaxNumber;
 constexpr size_t kLeastPackedBytes = 16 << 10;
 constexpr int kLeastPackedTasks = 256;
+// A longer one is parsed with its request, where it is measured first.
+constexpr size_t kMostBytesOfAPackedTask = 64 << 10;
 
 bool HasTasks(const v1::Task& task) {
   return task.has_graph() || task.has_repeat() || task.has_while_loop() || task.has_branch();
 }
 
 bool MayBePacked(std::string_view task) {
+  if (task.size() > kMostBytesOfAPackedTask) return false;
   Fields fields(task);
   while (fields.Next()) {
     if (fields.Is(v1::Task::kGraphFieldNumber) || fields.Is(v1::Task::kRepeatFieldNumber) ||
@@ -48,13 +52,13 @@ std::string_view LastTasks(std::string_view graph) {
 }
 
 // The bytes of `wire` on both sides of a part of it.
-bool MergeAround(std::string_view wire, std::string_view part, google::protobuf::Message& message) {
-  return message.MergeFromString(std::string_view(wire.begin(), part.begin())) &&
-         message.MergeFromString(std::string_view(part.end(), wire.end()));
+bool MergeAround(std::string_view wire, std::string_view part, google::protobuf::Message& message,
+                 Merge merge) {
+  return merge({wire.begin(), part.begin()}, message) && merge({part.end(), wire.end()}, message);
 }
 
 template <typename Request>
-bool Parse(std::string_view wire, Request& request) {
+bool Parse(std::string_view wire, Request& request, Merge merge) {
   int graphs = 0;
   std::string_view field;
   std::string_view graph;
@@ -65,9 +69,11 @@ bool Parse(std::string_view wire, Request& request) {
     graph = fields.content();
   }
   const std::string_view tasks = graphs == 1 ? LastTasks(graph) : "";
-  if (tasks.size() < kLeastPackedBytes) return request.ParseFromString(wire);
+  if (tasks.size() < kLeastPackedBytes) return merge(wire, request);
+  HeapBudget::Check(tasks.size());
   request.mutable_graph()->mutable_unknown_fields()->AddLengthDelimited(kPackedField, tasks);
-  return MergeAround(wire, field, request) && MergeAround(graph, tasks, *request.mutable_graph());
+  return MergeAround(wire, field, request, merge) &&
+         MergeAround(graph, tasks, *request.mutable_graph(), merge);
 }
 
 absl::Status Malformed() {
@@ -90,11 +96,15 @@ std::vector<std::string_view> Packs(const v1::Graph& graph) {
 
 }  // namespace
 
-bool ParsePacking(std::string_view wire, v1::RegisterGraphRequest& request) {
-  return Parse(wire, request);
+bool MergePlainly(std::string_view wire, google::protobuf::Message& message) {
+  return message.MergeFromString(wire);
 }
-bool ParsePacking(std::string_view wire, v1::SubmitRequest& request) {
-  return Parse(wire, request);
+
+bool ParsePacking(std::string_view wire, v1::RegisterGraphRequest& request, Merge merge) {
+  return Parse(wire, request, merge);
+}
+bool ParsePacking(std::string_view wire, v1::SubmitRequest& request, Merge merge) {
+  return Parse(wire, request, merge);
 }
 
 void PackLastTasks(v1::Graph& graph) {
@@ -135,6 +145,7 @@ absl::Status ForEachPackedTask(const v1::Graph& graph,
 absl::Status WithParsedTask(std::string_view wire,
                             absl::FunctionRef<absl::Status(const v1::Task&)> visit) {
   alignas(std::max_align_t) char room[8 << 10];
+  HeapBudget::Check(wire.size() * kMostParsedBytesOfAByte);
   google::protobuf::Arena arena(room, sizeof room);
   auto& task = *google::protobuf::Arena::Create<v1::Task>(&arena);
   return task.ParseFromString(wire) && !HasTasks(task) ? visit(task) : Malformed();

@@ -12,9 +12,17 @@
 
 namespace weft::check {
 
-// As ParseFromString, for an empty request. A malformed task may be found only later.
-bool ParsePacking(std::string_view wire, v1::RegisterGraphRequest& request);
-bool ParsePacking(std::string_view wire, v1::SubmitRequest& request);
+// An empty message takes two bytes on the wire, and up to 256 once it is parsed.
+constexpr uint64_t kMostParsedBytesOfAByte = 128;
+
+using Merge = absl::FunctionRef<bool(std::string_view wire, google::protobuf::Message& message)>;
+bool MergePlainly(std::string_view wire, google::protobuf::Message& message);
+
+// As ParseFromString, for an empty request. A malformed task may be found only later. `merge`
+// parses the parts that don't stay packed.
+bool ParsePacking(std::string_view wire, v1::RegisterGraphRequest& request,
+                  Merge merge = MergePlainly);
+bool ParsePacking(std::string_view wire, v1::SubmitRequest& request, Merge merge = MergePlainly);
 
 // For a graph that was parsed whole.
 void PackLastTasks(v1::Graph& graph);

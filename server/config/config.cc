@@ -71,6 +71,8 @@ std::optional<absl::Duration> ToDuration(std::string_view text) {
   return std::nullopt;
 }
 
+bool IsUnlimited(std::string_view text) { return absl::EqualsIgnoreCase(text, "unlimited"); }
+
 // Keeps the first error, and reads on as if the faulty part were not there.
 class Reader {
  public:
@@ -200,7 +202,7 @@ class Reader {
     if (entry == nullptr) return;
     const std::string text = Text(*entry);
     quota = parse(text);
-    if (!quota && !absl::EqualsIgnoreCase(text, "unlimited")) {
+    if (!quota && !IsUnlimited(text)) {
       Refuse(*entry, absl::StrCat(wanted, ", or unlimited"));
     }
   }
@@ -208,7 +210,7 @@ class Reader {
   void ReadQuotas(const Entry& entry, Quotas& quotas) {
     const Section keys =
         Keys(entry, {"device_memory", "host_memory", "daemon_memory", "disk", "queued_jobs",
-                     "handles", "run_time", "compile_time", "request_rate"});
+                     "handles", "descriptors", "run_time", "compile_time", "request_rate"});
     constexpr std::string_view kSize = "a size over 0, such as 512MiB or 16GB";
     constexpr std::string_view kCount = "a whole number over 0";
     constexpr std::string_view kTime = "a time over 0, such as 90s, 10m or 2h";
@@ -218,9 +220,13 @@ class Reader {
     ReadQuota(keys, "disk", quotas.disk, ToSize, kSize);
     ReadQuota(keys, "queued_jobs", quotas.queued_jobs, ToCount, kCount);
     ReadQuota(keys, "handles", quotas.handles, ToCount, kCount);
+    ReadQuota(keys, "descriptors", quotas.descriptors, ToCount, kCount);
     ReadQuota(keys, "run_time", quotas.run_time, ToDuration, kTime);
     ReadQuota(keys, "compile_time", quotas.compile_time, ToDuration, kTime);
     ReadQuota(keys, "request_rate", quotas.request_rate, ToPositive, "a number over 0");
+    for (const Entry& quota : keys) {
+      if (IsUnlimited(quota.value.Scalar())) quotas.lifted.push_back(quota.name);
+    }
   }
 
   void ReadPolicy(const Section& section, TenantPolicy& policy) {

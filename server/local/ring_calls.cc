@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -62,6 +64,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
     });
   }
 
+  Meter& memory() const { return *calls_->usage_.work; }
   bool all_sent() const { return !ended() && calls_->link_->queued_bytes() == 0; }
 
   void SendResponse(const google::protobuf::MessageLite& response) {
@@ -93,6 +96,7 @@ class TypedCall final : public RingCall, public api::Call<Request, Response> {
   std::optional<Request> Read() override {
     if (!request_) return std::nullopt;
     std::optional<Request> request = std::exchange(request_, std::nullopt);
+    charge_ = Charge();
     if (kStreamsRequests) ReadAhead();
     return request;
   }
@@ -112,9 +116,15 @@ class TypedCall final : public RingCall, public api::Call<Request, Response> {
 
   absl::Status TakeRequest(std::string_view bytes) override {
     if (!kStreamsRequests) CloseRequests();
-    absl::Status status = api::ParseRequest(bytes, request_.emplace());
-    if (!status.ok()) request_.reset();
-    return status;
+    absl::StatusOr<Charge> charge = api::ParseMetered(memory(), bytes.size(), [&](uint64_t room) {
+      return api::ParseRequest(bytes, request_.emplace(), room);
+    });
+    if (charge.ok()) {
+      charge_ = *std::move(charge);
+      return absl::OkStatus();
+    }
+    request_.reset();
+    return charge.status();
   }
 
   bool CanStart() const override { return kStreamsRequests || has_request(); }
@@ -124,6 +134,7 @@ class TypedCall final : public RingCall, public api::Call<Request, Response> {
   }
 
   std::optional<Request> request_;
+  Charge charge_;  // For that.
 };
 
 // Null for a method that doesn't go by rings.
@@ -146,6 +157,8 @@ RingCalls::RingCalls(api::Caller caller, std::unique_ptr<RingLink> link,
                      absl::AnyInvocable<void() &&> on_closed)
     : caller_(std::move(caller)),
       link_(std::move(link)),
+      usage_(caller_.tenant->allowance().usage()),
+      buffers_(usage_.work),
       on_closed_(std::move(on_closed)),
       watch_(caller_.tenant->loop().Watch(
           *link_, [this](const absl::Status& socket) { return Poll(socket); })) {}
@@ -177,7 +190,7 @@ bool RingCalls::Receive() {
     const bool open = call_ && !call_->ended();
     if (open ? call_->has_request() : link_->queued_bytes() > 0) break;
     any |= link_->Arrived();
-    const absl::StatusOr<std::optional<RingLink::Frame>> frame = link_->Next();
+    const absl::StatusOr<std::optional<RingLink::Frame>> frame = NextFrame();
     if (!frame.ok()) Break(frame.status());
     if (!frame.ok() || !*frame) break;
     any = true;
@@ -186,6 +199,21 @@ bool RingCalls::Receive() {
     if (open && call_->ended()) break;
   }
   return any;
+}
+
+absl::StatusOr<std::optional<RingLink::Frame>> RingCalls::NextFrame() {
+  // The link reads a ring's worth at a time, so small requests never need more than this.
+  constexpr uint64_t kAssuredBytes = 4 * Ring::kBytes;
+  try {
+    absl::StatusOr<std::optional<RingLink::Frame>> frame = link_->Next();
+    const uint64_t before = buffers_.amount();
+    buffers_.Set(link_->buffer_bytes());
+    if (buffers_.amount() <= std::max(before, kAssuredBytes) || usage_.work->room() > 0)
+      return frame;
+  } catch (const std::bad_alloc&) {
+    buffers_.Set(link_->buffer_bytes());
+  }
+  return usage_.work->Refusal("the request");
 }
 
 void RingCalls::Take(const RingLink::Frame& frame) {

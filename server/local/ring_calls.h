@@ -9,6 +9,7 @@
 #include "proto/local/ring_link.h"
 #include "server/api/caller.h"
 #include "server/tenant/event_loop.h"
+#include "server/tenant/usage.h"
 
 namespace weft::local {
 
@@ -28,12 +29,16 @@ class RingCalls {
   // Takes frames until the call holds a request that it has not read. Returns whether there were
   // any.
   bool Receive();
+  // The next frame, unless its bytes are more than the tenant has room for.
+  absl::StatusOr<std::optional<RingLink::Frame>> NextFrame();
   void Take(const RingLink::Frame& frame);
   void Send(uint8_t kind, const google::protobuf::MessageLite& message);
   void Break(const absl::Status& why);
 
   api::Caller caller_;
   const std::unique_ptr<RingLink> link_;
+  const Usage& usage_;
+  Charge buffers_;  // The link's.
   absl::AnyInvocable<void() &&> on_closed_;
   std::shared_ptr<RingCall> call_;  // The last one opened.
   bool broken_ = false;

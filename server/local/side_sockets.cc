@@ -21,6 +21,9 @@ namespace {
 
 constexpr absl::Duration kTimeToGreet = absl::Seconds(5);
 constexpr int kMaxVisitorsOfAUser = 256;
+constexpr int kMaxStrangers = 32;
+// A connection and the copy that a loop watches.
+constexpr uint64_t kDescriptorsOfASocket = 2;
 // Beyond these, a tenant's clients use gRPC.
 constexpr size_t kMaxLinksOfATenant = 256;
 constexpr uint64_t kMaxRequestBytes = std::numeric_limits<int>::max();
@@ -32,18 +35,28 @@ class Links {
 
   void Add(api::Caller caller, UniqueFd socket) {
     if (links_.size() >= kMaxLinksOfATenant) return;
+    const Usage& usage = caller.tenant->allowance().usage();
+    Link added{.descriptors = Charge(usage.descriptors), .rings = Charge(usage.work)};
+    if (!added.descriptors.TryAdd(kDescriptorsOfASocket) || !added.rings.TryAdd(sizeof(Rings)))
+      return;
     absl::StatusOr<std::unique_ptr<RingLink>> link =
         RingLink::Make(std::move(socket), kMaxRequestBytes);
     if (!link.ok()) return;
-    const auto at = links_.emplace(links_.end());
-    *at = std::make_unique<RingCalls>(std::move(caller), *std::move(link),
-                                      [this, at] { links_.erase(at); });
+    const auto at = links_.insert(links_.end(), std::move(added));
+    at->calls = std::make_unique<RingCalls>(std::move(caller), *std::move(link),
+                                            [this, at] { links_.erase(at); });
   }
 
   void CloseAll() { links_.clear(); }
 
  private:
-  std::list<std::unique_ptr<RingCalls>> links_;
+  struct Link {
+    Charge descriptors;
+    Charge rings;
+    std::unique_ptr<RingCalls> calls;
+  };
+
+  std::list<Link> links_;
 };
 
 GreetingHeader HeaderOf(std::string_view greeting) {
@@ -70,11 +83,11 @@ absl::StatusOr<std::unique_ptr<SideSockets>> SideSockets::Start(
   WEFT_ASSIGN_OR_RETURN(const std::vector<UniqueFd> claimed, api::ClaimSockets(paths));
   std::unique_ptr<SideSockets> sockets(new SideSockets(gate));
   for (const std::filesystem::path& path : paths) {
-    const auto accepted = [self = sockets.get()](UniqueFd socket, uid_t uid) {
-      self->loop_.Call([&] { self->Receive(std::move(socket), uid); });
+    const auto accepted = [self = sockets.get()](UniqueFd socket, std::optional<uid_t> uid) {
+      if (uid) self->loop_.Call([&] { self->Receive(std::move(socket), *uid); });
     };
     WEFT_ASSIGN_OR_RETURN(sockets->listeners_.emplace_back(),
-                          api::UnixListener::Start(path, mode, accepted));
+                          api::Listener::OnPath(path, mode, accepted));
   }
   if (std::error_code ignored; !paths.empty()) {
     api::Claims::OfThisProcess().SetSocket(std::filesystem::absolute(paths.front(), ignored));
@@ -93,7 +106,15 @@ SideSockets::~SideSockets() {
 
 void SideSockets::Receive(UniqueFd socket, uid_t uid) {
   const auto visitor = visitors_.emplace(visitors_.end(), std::move(socket), uid);
-  if (++visitors_by_user_[uid] > kMaxVisitorsOfAUser) return Dismiss(visitor);
+  bool fits = ++visitors_by_user_[uid] <= kMaxVisitorsOfAUser;
+  if (const std::shared_ptr<const Usage> usage = gate_.UsageOfUser(uid)) {
+    visitor->descriptors = Charge(usage->connections);
+    fits &= visitor->descriptors.TryAdd(kDescriptorsOfASocket);
+  } else {
+    visitor->is_stranger = true;
+    fits &= ++strangers_ <= kMaxStrangers;
+  }
+  if (!fits) return Dismiss(visitor);
   visitor->patience = loop_.After(kTimeToGreet, [this, visitor] { Dismiss(visitor); });
   Listen(visitor);
 }
@@ -144,6 +165,7 @@ void SideSockets::Answer(Visitor& visitor) {
 
 void SideSockets::Dismiss(Visitors::iterator visitor) {
   if (--visitors_by_user_[visitor->uid] == 0) visitors_by_user_.erase(visitor->uid);
+  if (visitor->is_stranger) --strangers_;
   visitors_.erase(visitor);
 }
 

@@ -11,10 +11,11 @@
 #include "absl/status/statusor.h"
 #include "proto/local/unique_fd.h"
 #include "server/tenant/event_loop.h"
+#include "server/tenant/meter.h"
 
 namespace weft::api {
 class Gate;
-class UnixListener;
+class Listener;
 }  // namespace weft::api
 
 namespace weft::local {
@@ -32,6 +33,8 @@ class SideSockets {
   struct Visitor {
     UniqueFd socket;
     uid_t uid = 0;
+    bool is_stranger = false;
+    Charge descriptors;  // Unless it is a stranger.
     std::string greeting;
     EventLoop::Handle reading;
     EventLoop::Handle patience;
@@ -49,8 +52,9 @@ class SideSockets {
   // The loop's.
   Visitors visitors_;
   absl::flat_hash_map<uid_t, int> visitors_by_user_;
+  int strangers_ = 0;
   EventLoop loop_;
-  std::vector<std::unique_ptr<api::UnixListener>> listeners_;
+  std::vector<std::unique_ptr<api::Listener>> listeners_;
 };
 
 }  // namespace weft::local

@@ -71,6 +71,7 @@ cc_library(
     deps = [
         ":event_loop",
         ":policy",
+        ":usage",
         "//core/plan:planner",
         "//core/schedule",
         "//server/base:heap",
@@ -93,6 +94,24 @@ cc_library(
     deps = ["@env//:absl"],
 )
 
+cc_library(
+    name = "usage",
+    srcs = [
+        "meter.cc",
+        "usage.cc",
+    ],
+    hdrs = [
+        "meter.h",
+        "usage.h",
+    ],
+    deps = [
+        ":policy",
+        "//core/memory:heap_budget",
+        "//server/base:heap",
+        "@env//:absl",
+    ],
+)
+
 cc_test(
     name = "ledger_test",
     size = "small",
@@ -100,6 +119,16 @@ cc_test(
     deps = [
         ":engine",
         "@env//:absl",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "meter_test",
+    size = "small",
+    srcs = ["meter_test.cc"],
+    deps = [
+        ":usage",
         "@env//:gtest_main",
     ],
 )

@@ -60,8 +60,8 @@ const PlanFamily::ModuleSizes& ModulesOf(PlanFamily& family, bool cuda) {
 
 }  // namespace
 
-void Auditor::SetQuota(std::optional<uint64_t> quota) {
-  quota_ = quota;
+void Auditor::OnQuotaChange() {
+  quota_ = memory.account().Quota(Device(0));
   if (worker.pid() != 0) AuditSoon();
 }
 

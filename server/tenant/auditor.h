@@ -20,7 +20,7 @@ class Auditor : private EngineParts {
  public:
   Auditor(const EngineParts& parts, Evictor& evictor) : EngineParts(parts), evictor_(evictor) {}
 
-  void SetQuota(std::optional<uint64_t> quota);
+  void OnQuotaChange();
   // False if the job has to wait for a new worker, without the modules of earlier jobs.
   absl::StatusOr<bool> Admit(PlanFamily& family);
   // Whether a new worker would leave more room for the job. If so, one will come.

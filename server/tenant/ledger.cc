@@ -20,7 +20,9 @@ constexpr absl::Duration kReservationTime = absl::Milliseconds(200);
 // Data in use goes once its jobs end, which may take hours. After so long, other data goes for it.
 constexpr absl::Duration kPromiseTime = absl::Milliseconds(500);
 
-uint64_t Excess(uint64_t value, uint64_t limit) { return value - std::min(value, limit); }
+// Nothing can evict a running job's data, so by default a tenant leaves one part in so many of a
+// device to the others.
+constexpr uint64_t kPartsOfADevice = 8;
 
 }  // namespace
 
@@ -142,11 +144,13 @@ void Ledger::WakeWaiters(Place place) const {
 }
 
 Account::Account(std::shared_ptr<Ledger> ledger, std::string name, const Quotas& quotas,
-                 Listener listener)
+                 Listener listener, std::shared_ptr<const Usage> usage)
     : ledger_(std::move(ledger)),
       name_(std::move(name)),
       quotas_(quotas),
-      listener_(std::move(listener)) {
+      listener_(std::move(listener)),
+      usage_(std::move(usage)),
+      host_charge_(usage_->host_memory) {
   const absl::MutexLock lock(ledger_->mutex_);
   holdings_.resize(ledger_->places_.size());
   ledger_->accounts_.push_back(this);
@@ -163,6 +167,11 @@ void Account::Close() {
 void Account::SetQuotas(const Quotas& quotas) {
   const absl::MutexLock lock(ledger_->mutex_);
   quotas_ = quotas;
+}
+
+std::optional<uint64_t> Account::Quota(Place place) const {
+  const absl::MutexLock lock(ledger_->mutex_);
+  return QuotaAt(place);
 }
 
 void Account::SetModuleBytes(Place place, uint64_t bytes) {
@@ -210,9 +219,32 @@ std::optional<Lack> Account::Check(Place place, uint64_t bytes) const {
 std::optional<Lack> Account::Take(Place place, uint64_t bytes, bool overdraft) {
   const absl::MutexLock lock(ledger_->mutex_);
   if (const std::optional<Lack> lack = LackOfBytes(place, bytes); lack && !overdraft) return lack;
+  CountUsed(place, static_cast<int64_t>(bytes));
+  return std::nullopt;
+}
+
+std::optional<Lack> Account::TakeForLoan(Place place, uint64_t bytes) {
+  const absl::MutexLock lock(ledger_->mutex_);
+  uint64_t& lent = holdings_[Number(place)].lent;
+  if (const uint64_t excess = Excess(lent + bytes, LoanLimit(place).value_or(UINT64_MAX))) {
+    return Lack{place, Lack::Kind::kOwn, excess};
+  }
+  if (const std::optional<Lack> lack = LackOfBytes(place, bytes)) return lack;
+  lent += bytes;
+  CountUsed(place, static_cast<int64_t>(bytes));
+  return std::nullopt;
+}
+
+void Account::GiveBackLent(Place place, uint64_t bytes) {
+  const absl::MutexLock lock(ledger_->mutex_);
+  holdings_[Number(place)].lent -= bytes;
+  CountUsed(place, -static_cast<int64_t>(bytes));
+}
+
+void Account::CountUsed(Place place, int64_t bytes) {
   holdings_[Number(place)].used += bytes;
   ledger_->places_[Number(place)].used += bytes;
-  return std::nullopt;
+  if (place == Place::kHost) host_charge_.Set(holdings_[Number(place)].used);
 }
 
 std::optional<Lack> Account::TakeSlab(Place place, uint64_t bytes) {
@@ -225,8 +257,7 @@ std::optional<Lack> Account::TakeSlab(Place place, uint64_t bytes) {
 
 void Account::GiveBack(Place place, uint64_t bytes) {
   const absl::MutexLock lock(ledger_->mutex_);
-  holdings_[Number(place)].used -= bytes;
-  ledger_->places_[Number(place)].used -= bytes;
+  CountUsed(place, -static_cast<int64_t>(bytes));
 }
 
 void Account::GiveBackSlab(Place place, uint64_t bytes) {
@@ -245,6 +276,20 @@ absl::Status Account::Refusal(const Lack& lack, uint64_t bytes) const {
   const Ledger::Totals totals = ledger_->TotalsAt(lack.place);
   return absl::ResourceExhaustedError(
       absl::StrCat(problem, ": ", totals.used, " of ", totals.budget, " are in use"));
+}
+
+absl::Status Account::LoanRefusal(const Lack& lack, uint64_t bytes) const {
+  {
+    const absl::MutexLock lock(ledger_->mutex_);
+    const uint64_t lent = holdings_[Number(lack.place)].lent;
+    if (const auto limit = LoanLimit(lack.place); limit && lent + bytes > *limit) {
+      return QuotaExceeded(
+          {"device_memory", static_cast<double>(*limit), static_cast<double>(lent)},
+          absl::StrCat(PlaceName(lack.place), " has no room to lend ", bytes, " more bytes"),
+          "end some loans, or ask an admin to set the quota");
+    }
+  }
+  return Refusal(lack, bytes);
 }
 
 bool Account::Ask(const Lack& lack) {
@@ -290,7 +335,24 @@ void Account::Report(Place place, const Offer& offer) {
 }
 
 std::optional<uint64_t> Account::QuotaAt(Place place) const {
-  return place == Place::kHost ? quotas_.host_memory : quotas_.device_memory;
+  if (place == Place::kHost) {
+    if (quotas_.host_memory || !quotas_.HasDefault("host_memory")) return quotas_.host_memory;
+    return usage_->host_memory->limit();
+  }
+  if (quotas_.device_memory || !quotas_.HasDefault("device_memory")) return quotas_.device_memory;
+  const uint64_t budget = ledger_->Budget(place);
+  return budget - budget / kPartsOfADevice;
+}
+
+std::optional<uint64_t> Account::LoanLimit(Place place) const {
+  if (place == Place::kHost || quotas_.device_memory || !quotas_.HasDefault("device_memory")) {
+    return std::nullopt;
+  }
+  uint64_t others = 0;
+  for (const Account* account : ledger_->accounts_) {
+    if (account != this) others += account->holdings_[Number(place)].lent;
+  }
+  return Excess(ledger_->Budget(place), others) / 2;
 }
 
 uint64_t Account::OwnBudget(Place place) const {

@@ -14,6 +14,7 @@
 #include "absl/time/time.h"
 #include "core/graph/place.h"
 #include "server/tenant/policy.h"
+#include "server/tenant/usage.h"
 
 namespace weft {
 
@@ -113,15 +114,18 @@ class Account {
     absl::AnyInvocable<void()> on_room;          // While it waits, something has changed.
   };
 
-  Account(std::shared_ptr<Ledger> ledger, std::string name, const Quotas& quotas,
-          Listener listener);
+  Account(std::shared_ptr<Ledger> ledger, std::string name, const Quotas& quotas, Listener listener,
+          std::shared_ptr<const Usage> usage);
   Account(const Account&) = delete;
   Account& operator=(const Account&) = delete;
   ~Account();
   // The listener is never called after this.
   void Close();
 
+  const Usage& usage() const { return *usage_; }
   void SetQuotas(const Quotas& quotas);
+  // Its quota at the place, or else its default limit there, if it has either.
+  std::optional<uint64_t> Quota(Place place) const;
   void SetModuleBytes(Place place, uint64_t bytes);
 
   // The most that it could use, were it alone.
@@ -138,7 +142,12 @@ class Account {
   std::optional<Lack> TakeSlab(Place place, uint64_t bytes);
   void GiveBack(Place place, uint64_t bytes);
   void GiveBackSlab(Place place, uint64_t bytes);
+  // As Take and GiveBack, for memory that is lent. Nothing can evict that, so by default a tenant
+  // may lend only half of what the other tenants' loans leave of a device.
+  std::optional<Lack> TakeForLoan(Place place, uint64_t bytes);
+  void GiveBackLent(Place place, uint64_t bytes);
   absl::Status Refusal(const Lack& lack, uint64_t bytes) const;
+  absl::Status LoanRefusal(const Lack& lack, uint64_t bytes) const;
 
   // Joins the line for the place, and has the coldest memory of all tenants go. Call it again at
   // each on_room, and every so often. False if nothing is going to go.
@@ -155,6 +164,7 @@ class Account {
     uint64_t used = 0;
     uint64_t slabs = 0;
     uint64_t module_bytes = 0;
+    uint64_t lent = 0;  // Of what is used.
     Offer offer;
     absl::Time offered = absl::InfinitePast();
     absl::Time promised = absl::InfinitePast();  // Since when all of its promise has been unkept.
@@ -167,6 +177,8 @@ class Account {
 
   std::optional<uint64_t> QuotaAt(Place place) const;
   uint64_t OwnBudget(Place place) const;
+  std::optional<uint64_t> LoanLimit(Place place) const;
+  void CountUsed(Place place, int64_t bytes);
   std::optional<Lack> LackOfBytes(Place place, uint64_t bytes) const;
   std::optional<Lack> LackOfSlabs(Place place, uint64_t bytes) const;
   void Send(Demand demand, absl::Time now);
@@ -176,6 +188,8 @@ class Account {
   const std::string name_;
   Quotas quotas_;
   Listener listener_;
+  const std::shared_ptr<const Usage> usage_;
+  Charge host_charge_;
   // When it joined its first line, or 0. One order for all places lets a job wait for several.
   uint64_t arrival_ = 0;
   std::vector<Holding> holdings_;  // By Number(place).

@@ -11,10 +11,12 @@ namespace {
 
 constexpr uint64_t kLimit = 1024;
 
+std::shared_ptr<Usage> AnyUsage() { return std::make_shared<Usage>(Resources(1 << 30), Quotas()); }
+
 class Lines : public testing::Test {
  protected:
   Account Open() {
-    return {ledger_, "tenant", {}, {[](Demand) {}, [] {}}};
+    return {ledger_, "tenant", {}, {[](Demand) {}, [] {}}, AnyUsage()};
   }
 
   // An eviction that is under way keeps a place for its first waiter, however slow the test is.
@@ -80,9 +82,10 @@ class OldPromise : public testing::Test {
   std::optional<uint64_t> demanded_;
   const Ledger::Space spaces_[2] = {{0, 1 << 30}, {1, 1 << 30, kLimit}};
   const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>(spaces_);
-  Account asker_ = {ledger_, "asker", {}, {[](Demand) {}, [] {}}};
-  Account busy_ = {ledger_, "busy", {}, {[this](Demand) { demanded_ = 0; }, [] {}}};
-  Account idle_ = {ledger_, "idle", {}, {[this](Demand it) { demanded_ = it.lack.bytes; }, [] {}}};
+  Account asker_ = {ledger_, "asker", {}, {[](Demand) {}, [] {}}, AnyUsage()};
+  Account busy_ = {ledger_, "busy", {}, {[this](Demand) { demanded_ = 0; }, [] {}}, AnyUsage()};
+  Account idle_ = {
+      ledger_, "idle", {}, {[this](Demand it) { demanded_ = it.lack.bytes; }, [] {}}, AnyUsage()};
 };
 
 TEST_F(OldPromise, IsNotWaitedForIfOtherDataCanGo) {

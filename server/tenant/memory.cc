@@ -18,6 +18,10 @@ constexpr uint64_t kSmallestSlab = 4 << 20;
 constexpr uint64_t kLargestSharedSlab = 256 << 20;
 constexpr uint64_t kHostGranularity = 64 << 10;
 
+void GiveBack(Account& account, Place place, uint64_t bytes, bool own) {
+  own ? account.GiveBackLent(place, bytes) : account.GiveBack(place, bytes);
+}
+
 }  // namespace
 
 struct Memory::Shared {
@@ -41,6 +45,7 @@ struct Slab {
   RangeAllocator ranges;
   UniqueFd fd;
   Mapping mapping;
+  Charge descriptors;
 };
 
 Allocation::Allocation(std::shared_ptr<Slab> slab, uint64_t offset, uint64_t bytes)
@@ -52,7 +57,7 @@ Allocation::Allocation(std::shared_ptr<Allocation> whole, uint64_t offset)
 Allocation::~Allocation() {
   if (whole_) return;
   Memory::Shared& shared = *slab_->shared;
-  shared.account->GiveBack(slab_->place, owned_bytes_);
+  GiveBack(*shared.account, slab_->place, owned_bytes_, slab_->own);
   const absl::MutexLock lock(shared.mutex);
   slab_->ranges.GiveBack(offset_, owned_bytes_);
   const bool worth_closing = slab_->own || slab_->bytes > kSmallestSlab;
@@ -104,8 +109,10 @@ absl::StatusOr<std::shared_ptr<Allocation>> Memory::Allocate(Place place, uint64
   // No more than any budget, and no overflow.
   const uint64_t padded = RoundUp(std::clamp<uint64_t>(bytes, 1, uint64_t{1} << 62),
                                   own ? kHostGranularity : kBufferAlignment);
-  lacking = account().Take(place, padded, terms == Terms::kOverdraft);
-  if (lacking) return account().Refusal(*lacking, bytes);
+  lacking = own ? account().TakeForLoan(place, padded)
+                : account().Take(place, padded, terms == Terms::kOverdraft);
+  if (lacking)
+    return own ? account().LoanRefusal(*lacking, bytes) : account().Refusal(*lacking, bytes);
 
   const auto take = [&](const std::shared_ptr<Slab>& slab) -> std::shared_ptr<Allocation> {
     // Jobs that follow each other then get the same addresses, and have nothing to update.
@@ -123,7 +130,7 @@ absl::StatusOr<std::shared_ptr<Allocation>> Memory::Allocate(Place place, uint64
   }
   const absl::StatusOr<std::shared_ptr<Slab>> slab = MakeSlab(place, padded, own, lacking);
   if (!slab.ok()) {
-    account().GiveBack(place, padded);
+    GiveBack(account(), place, padded, own);
     return slab.status();
   }
   const absl::MutexLock lock(shared_->mutex);
@@ -132,6 +139,12 @@ absl::StatusOr<std::shared_ptr<Allocation>> Memory::Allocate(Place place, uint64
 
 absl::StatusOr<std::shared_ptr<Slab>> Memory::MakeSlab(Place place, uint64_t at_least, bool own,
                                                        std::optional<Lack>& lack) {
+  // The quotas of memory bound how many other slabs there are. One that a client may map has a
+  // second descriptor until the client claims it.
+  Charge descriptors = usage().descriptors->Take(own ? 0 : 1);
+  if (own && !descriptors.TryAdd(2)) {
+    return usage().descriptors->Refusal("another loan or piece of shared memory");
+  }
   uint64_t held = 0;
   for (const std::shared_ptr<Slab>& slab : slabs_[Number(place)])
     held += slab->own ? 0 : slab->bytes;
@@ -150,6 +163,7 @@ absl::StatusOr<std::shared_ptr<Slab>> Memory::MakeSlab(Place place, uint64_t at_
 
   auto slab = std::make_shared<Slab>(shared_, SlabId{next_slab_++}, place, bytes, own,
                                      RangeAllocator(bytes));
+  slab->descriptors = std::move(descriptors);
   absl::StatusOr<UniqueFd> fd = keeper_.MakeSlab(place, bytes);
   if (absl::IsResourceExhausted(fd.status())) lack = {place, Lack::Kind::kSlabs, bytes};
   WEFT_ASSIGN_OR_RETURN(slab->fd, std::move(fd));

@@ -71,6 +71,7 @@ class Memory {
   std::vector<ClosedSlab> Trim(std::optional<Place> full = std::nullopt);
 
   Account& account() const;
+  const Usage& usage() const { return account().usage(); }
   size_t place_count() const { return slabs_.size(); }
   // Each is no more than its cap, if there are any.
   std::vector<uint64_t> DeviceBudgets(std::span<const uint64_t> caps = {}) const;

@@ -21,12 +21,23 @@ constexpr uint64_t kMaxPlanBytes = uint64_t{1} << 30;
 // What the driver takes for the smallest CUDA graph.
 constexpr uint64_t kGraphBytes = 112 << 10;
 
-uint64_t SizeOf(const Plan& plan) {
+// What the worker takes for a plan's CUDA graphs.
+uint64_t GraphBytes(const Plan& plan) {
   const uint64_t driven = std::ranges::count_if(
       plan.segments, [](const Segment& segment) { return segment.driver.has_value(); });
   const uint64_t graphs =
       driven + std::min<uint64_t>(plan.segments.size() - driven, kMaxUndrivenGraphs);
-  uint64_t size = plan.buffers.size() * sizeof(Buffer) + graphs * kGraphBytes;
+  return graphs * kGraphBytes;
+}
+
+uint64_t SizeOf(const PlannedJob& planned) {
+  const Plan& plan = planned.plan;
+  uint64_t size = sizeof(CachedPlan) + plan.buffers.size() * sizeof(Buffer) +
+                  plan.regions.size() * (sizeof(Region) + sizeof(SlabAddress)) +
+                  planned.instances.size() * (sizeof(StoredInstance) + 2 * sizeof(EntryState));
+  for (const std::vector<StateChange>& stage : planned.stages) {
+    size += stage.size() * sizeof(StateChange);
+  }
   for (const Block& block : plan.blocks) {
     for (const Step& step : block.steps) {
       size += sizeof(Step) + step.after.size() * sizeof(StepId);
@@ -112,6 +123,14 @@ bool CachedPlan::Serves(const IdVector<PieceId, PieceState>& states,
           MissingInstances(planned, states).empty());
 }
 
+absl::StatusOr<Charge> PlanCache::ChargeForRun(uint64_t pieces) const {
+  // With the states that are listed each time it is dispatched.
+  constexpr uint64_t kBytesOfAPiece = 64;
+  constexpr uint64_t kPiecesOfASmallRun = 1024;
+  if (pieces <= kPiecesOfASmallRun) return usage_.work->Take(pieces * kBytesOfAPiece);
+  return usage_.work->TryTake(pieces * kBytesOfAPiece, "the tiles of the job's data");
+}
+
 std::shared_ptr<PlanFamily> PlanCache::Family(std::shared_ptr<const Program> program,
                                               JobShape shape) {
   if (families_.size() > 2 * families_after_sweep_) {
@@ -127,6 +146,8 @@ std::shared_ptr<PlanFamily> PlanCache::Family(std::shared_ptr<const Program> pro
   family->written_arrays = WrittenArrays(graph, family->shape);
   ListTransfers(*family);
   NoteReports(*family);
+  family->charge =
+      usage_.work->Take(sizeof(PlanFamily) + family->transfer_offsets.size() * sizeof(uint64_t));
   known = family;
   return family;
 }
@@ -255,7 +276,8 @@ std::shared_ptr<CachedPlan> PlanCache::Insert(PlannedJob planned) {
   Shrink(max_plans_);
   auto plan = std::make_shared<CachedPlan>(PlanId{++clock_}, std::move(planned));
   plan->launches = CountLaunches(plan->planned.plan);
-  plan->size = SizeOf(plan->planned.plan);
+  plan->charge = usage_.work->Take(SizeOf(plan->planned));
+  plan->size = plan->charge.amount() + GraphBytes(plan->planned.plan);
   plan->may_stall = std::ranges::any_of(plan->planned.plan.program, [](const Instruction& step) {
     return std::holds_alternative<instruction::Await>(step) ||
            std::holds_alternative<instruction::Emit>(step);
@@ -266,14 +288,21 @@ std::shared_ptr<CachedPlan> PlanCache::Insert(PlannedJob planned) {
 
 void PlanCache::Shrink(size_t max_plans) {
   uint64_t size = 0;
-  for (const std::shared_ptr<CachedPlan>& plan : plans_) size += plan->size;
+  uint64_t charged = 0;
+  for (const std::shared_ptr<CachedPlan>& plan : plans_) {
+    size += plan->size;
+    charged += plan->charge.amount();
+  }
+  const uint64_t most_charged = usage_.CacheLimit(kMaxPlanBytes);
   size_t count = plans_.size();
   std::ranges::sort(plans_, {}, &CachedPlan::last_used);
   std::erase_if(plans_, [&](const std::shared_ptr<CachedPlan>& plan) {
     const bool in_use = plan.use_count() > 1;
-    if (in_use || (count < max_plans && size < kMaxPlanBytes)) return false;
+    if (in_use || (count < max_plans && size < kMaxPlanBytes && charged < most_charged))
+      return false;
     --count;
     size -= plan->size;
+    charged -= plan->charge.amount();
     if (plan->sent) worker_.Send(to_worker::DropPlan{plan->id});
     return true;
   });

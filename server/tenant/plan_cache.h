@@ -51,6 +51,7 @@ struct CachedPlan {
   bool sent = false;       // To this worker.
   uint64_t last_used = 0;
   std::list<Lane> lanes;
+  Charge charge;
 
   // Whether it fits, and was not cramped by much smaller ones.
   bool Suits(std::span<const uint64_t> new_budgets) const;
@@ -88,6 +89,7 @@ struct PlanFamily {
   absl::flat_hash_set<std::string> awaited_events;
   uint64_t largest_emit_bytes = 0;
   std::vector<std::weak_ptr<CachedPlan>> plans;
+  Charge charge;
 };
 
 // Bounded in number and size. It compares whole keys.
@@ -104,8 +106,11 @@ class PlanCache {
     uint64_t retiring = 0;  // and of those that go with their last job.
   };
 
-  PlanCache(WorkerLink& worker, size_t device_count)
-      : worker_(worker), device_count_(device_count) {}
+  PlanCache(WorkerLink& worker, size_t device_count, const Usage& usage)
+      : worker_(worker), device_count_(device_count), usage_(usage) {}
+
+  // What a run of a graph on so many stored pieces takes until it is forgotten.
+  absl::StatusOr<Charge> ChargeForRun(uint64_t pieces) const;
 
   std::shared_ptr<PlanFamily> Family(std::shared_ptr<const Program> program, JobShape shape);
 
@@ -143,6 +148,7 @@ class PlanCache {
 
   WorkerLink& worker_;
   const size_t device_count_;
+  const Usage& usage_;
   absl::flat_hash_map<std::pair<const Program*, JobShape>, std::weak_ptr<PlanFamily>> families_;
   absl::flat_hash_map<FetchKey, std::weak_ptr<CachedPlan>> fetch_plans_;
   std::vector<std::shared_ptr<CachedPlan>> plans_;

@@ -1,10 +1,12 @@
 // What the config allows one tenant.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
@@ -22,18 +24,30 @@ constexpr std::string_view PriorityName(Priority priority) {
   return priority == Priority::kNormal ? "normal" : "urgent";
 }
 
-// One that is not set is no limit. The config spells each as it is spelled here.
+// By how much a value is over a limit, or 0.
+constexpr uint64_t Excess(uint64_t value, uint64_t limit) { return value - std::min(value, limit); }
+
+// The config spells each as it is spelled here.
 struct Quotas {
   std::optional<uint64_t> device_memory;       // Bytes, on each device.
   std::optional<uint64_t> host_memory;         // Bytes.
-  std::optional<uint64_t> daemon_memory;       // Bytes of graphs, modules and signals.
+  std::optional<uint64_t> daemon_memory;       // Bytes that the daemon allocates for it.
   std::optional<uint64_t> disk;                // Bytes of compiled kernels and saved data.
   std::optional<uint64_t> queued_jobs;         // Jobs that have not finished.
   std::optional<uint64_t> handles;             // Sessions, data, modules and graphs.
+  std::optional<uint64_t> descriptors;         // Of connections, slabs, loans and shared memory.
   std::optional<absl::Duration> run_time;      // For one job.
   std::optional<absl::Duration> compile_time;  // For one graph.
   std::optional<double> request_rate;          // A second.
 
+  bool has_neighbours = false;      // Whether the config allows several tenants.
+  std::vector<std::string> lifted;  // The quotas that the config sets to `unlimited`.
+
+  // Whether a quota of memory, disk or descriptors, if it is not set, has a default limit that
+  // leaves room for other tenants.
+  bool HasDefault(std::string_view quota) const {
+    return has_neighbours && !std::ranges::contains(lifted, quota);
+  }
   bool operator==(const Quotas&) const = default;
 };
 

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -72,7 +73,7 @@ std::string SpareWorkers::fault() const {
   return failures_ < kFailuresOfAFault ? "" : absl::StrCat("workers can't start: ", last_failure_);
 }
 
-absl::StatusOr<FreshWorker> SpareWorkers::Spawn() {
+absl::StatusOr<FreshWorker> SpareWorkers::Spawn() try {
   WEFT_ASSIGN_OR_RETURN(auto sockets, MakeSocketPair());
   auto& [ours, theirs] = sockets;
   // What it prints goes to the log, never to whatever reads weftd's output.
@@ -91,6 +92,8 @@ absl::StatusOr<FreshWorker> SpareWorkers::Spawn() {
   }
   return FreshWorker{std::move(listing), std::move(process),
                      ChannelToWorker(std::move(ours), kMaxReportBytes), absl::Now()};
+} catch (const std::system_error& error) {
+  return absl::ResourceExhaustedError(absl::StrCat("can't start a worker: ", error.what()));
 }
 
 void SpareWorkers::BuryDead() {

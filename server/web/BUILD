@@ -8,6 +8,7 @@ cc_library(
     hdrs = ["http.h"],
     linkopts = ["-lssl -lcrypto"],
     deps = [
+        "//server/access:tls",
         "//server/config",
         "@env//:boost_headers",
     ],

@@ -16,6 +16,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "server/access/tls.h"
 
 namespace weft::web {
 namespace {
@@ -29,7 +30,6 @@ constexpr int kThreads = 4;
 // As many again are told so, and any further ones are closed.
 constexpr int64_t kMaxConnections = 128;
 constexpr uint32_t kMaxHeaderBytes = 8192;
-constexpr auto kTlsRefresh = std::chrono::seconds(10);
 constexpr auto kConnectionLife = std::chrono::seconds(20);
 constexpr auto kAcceptRetry = std::chrono::milliseconds(100);
 
@@ -41,19 +41,6 @@ std::string TokenOf(std::string_view authorization) {
     return "";
   }
   return pair.substr(pair.find(':') + 1);
-}
-
-using TlsContext = std::shared_ptr<asio::ssl::context>;
-
-// Throws, as Asio does.
-TlsContext LoadTls(const TlsConfig& tls) {
-  auto context = std::make_shared<asio::ssl::context>(asio::ssl::context::tls_server);
-  SSL_CTX_set_min_proto_version(context->native_handle(), TLS1_2_VERSION);
-  // By default it would ask on the terminal.
-  context->set_password_callback([](size_t, auto) { return std::string(); });
-  context->use_certificate_chain_file(tls.certificate);
-  context->use_private_key_file(tls.key, asio::ssl::context::pem);
-  return context;
 }
 
 http::response<http::string_body> ToHttp(Response answer) {
@@ -73,8 +60,8 @@ http::response<http::string_body> ToHttp(Response answer) {
 
 class BeastServer final : public HttpServer {
  public:
-  BeastServer(const HostPort& address, const std::optional<TlsConfig>& tls, Handler handler)
-      : handler_(std::move(handler)), tls_files_(tls), tls_(tls ? LoadTls(*tls) : nullptr) {
+  BeastServer(const HostPort& address, std::shared_ptr<TlsSource> tls, Handler handler)
+      : handler_(std::move(handler)), tls_(std::move(tls)) {
     const auto found = tcp::resolver(threads_).resolve(address.host, absl::StrCat(address.port));
     asio::co_spawn(threads_, Accept(tcp::acceptor(threads_, found.begin()->endpoint())),
                    asio::detached);
@@ -95,34 +82,23 @@ class BeastServer final : public HttpServer {
         co_await pause.async_wait();
       } else if (const int64_t others = connections_.use_count() - 1;
                  others < 2 * kMaxConnections) {
-        RefreshTls();
         const auto strand = socket.get_executor();
         // A client's error ends its own connection, and nothing more.
         asio::co_spawn(strand,
-                       Converse(tcp_stream(std::move(socket)), tls_,
+                       Converse(tcp_stream(std::move(socket)), tls_ ? tls_->Current() : nullptr,
                                 /*too_many=*/others >= kMaxConnections, connections_),
                        asio::detached);
       }
     }
   }
 
-  void RefreshTls() {
-    const auto now = std::chrono::steady_clock::now();
-    if (!tls_files_ || now < tls_loaded_ + kTlsRefresh) return;
-    tls_loaded_ = now;
-    try {
-      TlsContext renewed = LoadTls(*tls_files_);
-      if (SSL_CTX_check_private_key(renewed->native_handle()) == 1) tls_ = std::move(renewed);
-    } catch (const boost::system::system_error&) {
-      return;  // The files may be half renewed. The old ones serve until the next try.
-    }
-  }
-
-  asio::awaitable<void> Converse(tcp_stream plain, TlsContext tls, bool too_many,
+  asio::awaitable<void> Converse(tcp_stream plain, TlsSource::Context tls, bool too_many,
                                  std::shared_ptr<int> /*counted*/) {
     plain.expires_after(kConnectionLife);
     if (!tls) co_return co_await Exchange(plain, too_many);
-    asio::ssl::stream<tcp_stream&> secure(plain, *tls);
+    SSL_CTX_up_ref(tls.get());  // For Asio, which takes over a reference.
+    asio::ssl::context context(tls.get());
+    asio::ssl::stream<tcp_stream&> secure(plain, context);
     co_await secure.async_handshake(asio::ssl::stream_base::server);
     co_await Exchange(secure, too_many);
     co_await secure.async_shutdown();
@@ -163,10 +139,7 @@ class BeastServer final : public HttpServer {
   }
 
   const Handler handler_;
-  const std::optional<TlsConfig> tls_files_;
-  // These two are Accept's.
-  TlsContext tls_;
-  std::chrono::steady_clock::time_point tls_loaded_ = std::chrono::steady_clock::now();
+  const std::shared_ptr<TlsSource> tls_;                              // Null for plain HTTP.
   const std::shared_ptr<int> connections_ = std::make_shared<int>();  // Each holds a share.
   asio::thread_pool threads_{kThreads};
 };
@@ -176,8 +149,11 @@ class BeastServer final : public HttpServer {
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
                                                               const std::optional<TlsConfig>& tls,
                                                               Handler handler) {
+  absl::StatusOr<std::shared_ptr<TlsSource>> source = std::shared_ptr<TlsSource>();
+  if (tls) source = TlsSource::Open(*tls, /*for_grpc=*/false);
+  if (!source.ok()) return source.status();
   try {
-    return std::make_unique<BeastServer>(address, tls, std::move(handler));
+    return std::make_unique<BeastServer>(address, *std::move(source), std::move(handler));
   } catch (const boost::system::system_error& error) {
     return absl::InvalidArgumentError(absl::StrCat("can't serve the status page on ",
                                                    address.ToText(), ": ", error.code().message()));
