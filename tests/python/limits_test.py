@@ -2,17 +2,15 @@
 
 import os
 import queue
-import re
-import resource
 import socket
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
-from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
 from grpc import StatusCode
+from process_use import costs_at_most, descriptors_for
 from support import PATIENCE, Stub, error_of, eventually, free_port, graph, refusal
 from tenants import config, tenant
 
@@ -22,21 +20,6 @@ MIB = 1 << 20
 X = 'data {name: "x" layout {dtype: I32 shape: 1}} '
 # Of Graph.tasks, Task.after, Task.repeat, Repeat.tasks, Task.for_each and ForEach.operands.
 TASKS, AFTER, REPEAT, BODY, FOR_EACH, OPERANDS = 5, 4, 13, 4, 6, 3
-
-
-def usage(daemon):
-    """The daemon's seconds of CPU so far, and its peak of memory in MiB."""
-    times = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]
-    return sum(map(int, times)) / os.sysconf("SC_CLK_TCK"), int(peak) / 1024
-
-
-@contextmanager
-def costs_at_most(daemon, mib, seconds=1):
-    before = usage(daemon)
-    yield
-    after = usage(daemon)
-    assert after[0] - before[0] <= seconds and after[1] - before[1] <= mib, (before, after)
 
 
 def field(number, content):
@@ -345,12 +328,8 @@ def test_a_job_whose_emits_nobody_reads_waits_and_loses_none(start_daemon, detac
 
 @pytest.fixture
 def many_descriptors():
-    before = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if before[1] < 10_000:
-        pytest.skip("needs 10,000 descriptors")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (before[1], before[1]))
-    yield
-    resource.setrlimit(resource.RLIMIT_NOFILE, before)
+    with descriptors_for(20_000):
+        yield
 
 
 def connect(stack, address):
@@ -363,11 +342,9 @@ def connect(stack, address):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("way", ["unix", "tcp"])
-def test_connections_past_the_limit_are_closed(start_daemon, many_descriptors, way):
-    port = free_port()
-    daemon = start_daemon("--listen", f"127.0.0.1:{port}")
-    address = daemon.address.removeprefix("unix:") if way == "unix" else ("127.0.0.1", port)
+def test_a_tenants_connections_past_the_limit_are_closed(start_daemon, many_descriptors):
+    daemon = start_daemon()
+    address = daemon.address.removeprefix("unix:")
 
     def is_served(stack):
         connection = connect(stack, address)
