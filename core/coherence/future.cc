@@ -1,7 +1,10 @@
 #include "core/coherence/future.h"
 
 #include <algorithm>
+#include <new>
 #include <numeric>
+
+#include "core/memory/heap_budget.h"
 
 namespace weft {
 
@@ -20,7 +23,12 @@ void Future::ForEachUse(absl::FunctionRef<void(PieceId, uint32_t)> visit) const 
 // start.
 void Future::ListUses() const {
   starts_.resize(pieces_.size() + 2);
-  ForEachUse([&](PieceId piece, uint32_t) { ++starts_[Number(piece) + 2]; });
+  uint64_t uses = 0;
+  ForEachUse([&](PieceId piece, uint32_t) {
+    if (++uses == kNever) throw std::bad_alloc();  // The starts would wrap.
+    HeapBudget::Check(uses * sizeof(uint32_t));
+    ++starts_[Number(piece) + 2];
+  });
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
   times_.resize(starts_.back());
   ForEachUse([&](PieceId piece, uint32_t time) { times_[starts_[Number(piece) + 1]++] = time; });
