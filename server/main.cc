@@ -14,6 +14,7 @@
 namespace weft {
 namespace {
 
+constexpr int kLostExitCode = 1;
 constexpr int kRefusedExitCode = 2;
 // The same start may succeed later, so a supervisor should try again.
 constexpr int kTransientExitCode = EX_TEMPFAIL;
@@ -69,6 +70,10 @@ void AddFlags(CLI::App& app, DaemonFlags& flags) {
                  "How long running jobs may go on after SIGTERM. By default 30")
       ->check(CLI::NonNegativeNumber)
       ->option_text("S");
+  app.add_option("--suspend-seconds", flags.suspend_seconds,
+                 "How long a stop then waits for detached jobs to be suspended. By default 20")
+      ->check(CLI::NonNegativeNumber)
+      ->option_text("S");
   app.add_option("--log-level", flags.log_level, "What to log on stderr. By default info")
       ->check(CLI::IsMember({"debug", "info", "warn", "error", "off"}));
   app.add_option("--lifeline", flags.lifeline,
@@ -101,7 +106,13 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return weft::Refuse(absl::StrCat(error.what(), "; see weftd --help"));
   }
-  const absl::Status status = weft::RunDaemon(flags);
+  const absl::StatusOr<weft::Stopped> stopped = weft::RunDaemon(flags);
+  if (stopped.ok() && *stopped == weft::Stopped::kLostSome) {
+    return weft::Refuse(
+        "the stop could not keep all named data and detached jobs; the log says which",
+        weft::kLostExitCode);
+  }
+  const absl::Status& status = stopped.status();
   if (absl::IsUnavailable(status)) return weft::Refuse(status.message(), weft::kTransientExitCode);
   return status.ok() || absl::IsCancelled(status) ? 0 : weft::Refuse(status.message());
 }

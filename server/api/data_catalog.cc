@@ -76,7 +76,14 @@ absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request)
   WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(SessionId{request.session_id()}));
   if (!ids_.contains(request.name())) WEFT_RETURN_IF_ERROR(allowance_.CheckNewHandle());
   absl::StatusOr<Layout> layout = check::ToLayout(request.layout());
-  if (layout.ok()) return layout;
+  if (layout.ok()) {
+    WEFT_RETURN_IF_ERROR(allowance_.CheckTiles(*layout));
+    if (request.name().empty()) return layout;
+    const Entry old = FindName(request.name());
+    WEFT_RETURN_IF_ERROR(
+        allowance_.CheckRoomToName(request.name(), *layout, old ? &old->layout : nullptr));
+    return layout;
+  }
   return MakeError(
       layout.status().code(), {.data = request.name()},
       absl::StrCat(request.name().empty() ? "new data" : "data " + check::Quote(request.name()),
@@ -109,7 +116,9 @@ absl::Status DataCatalog::CheckNaming(const DataEntry& entry, const std::string&
                      absl::StrCat("data ", check::Quote(entry.name), " has a name already"),
                      "copy it to a session's data, and name that");
   }
-  return CheckNewName(name);
+  WEFT_RETURN_IF_ERROR(CheckNewName(name));
+  const Entry old = FindName(name);
+  return allowance_.CheckRoomToName(name, entry.layout, old ? &old->layout : nullptr);
 }
 
 void DataCatalog::Name(uint64_t id, const std::string& name, EventLoop::Work done) {
@@ -143,6 +152,7 @@ void DataCatalog::TakeName(DataEntry& entry) {
   if (const auto old = ids_.find(entry.name); old != ids_.end())
     Remove(old->second, [](const absl::Status&) {});
   ids_[entry.name] = entry.id;
+  if (!entry.is_view) entry.room_on_disk = allowance_.ReserveDisk(entry.layout);
 }
 
 absl::StatusOr<DataCatalog::Entry> DataCatalog::Find(const v1::DataHandle& handle) const {
@@ -195,6 +205,7 @@ void DataCatalog::Remove(uint64_t id, Engine::Done<absl::Status> done) {
   ++removals_;
   views_ -= entry->is_view ? 1 : 0;
   entry->removed = true;
+  entry->room_on_disk = nullptr;
   engine_.Free(entry->data, std::move(done));
 }
 

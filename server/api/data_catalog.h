@@ -24,7 +24,8 @@ struct DataEntry {
   Layout layout;
   DataRef data;
   bool removed = false;
-  bool is_view = false;  // It is NAME@saved.
+  bool is_view = false;                // It is NAME@saved.
+  std::shared_ptr<void> room_on_disk;  // While it has a name.
 
   // Whether a stop is to keep it under its name.
   bool IsNamed() const { return !name.empty() && !removed && !is_view; }

@@ -61,6 +61,7 @@ class RunnableGraph {
   // For a job of an earlier daemon, `data` stands for ResolvedRun::data, whatever the handles say.
   absl::StatusOr<JobOrder> Order(
       v1::RunOptions&& options, std::optional<std::vector<DataCatalog::Entry>> data = std::nullopt);
+  void ForgetRuns() { runs_.clear(); }
 
   SessionId session() const { return session_; }
   const std::shared_ptr<const check::GraphSource>& source() const { return source_; }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace weft {
 
@@ -23,11 +23,15 @@ struct DaemonFlags {
   int spare_workers = 1;
   double idle_worker_seconds = 300;
   double drain_seconds = 30;
+  double suspend_seconds = 20;
   std::string log_level = "info";
   int lifeline = -1;
 };
 
+// Whether a stop has kept all named data, and all the jobs that were on disk.
+enum class Stopped : uint8_t { kKeptAll, kLostSome };
+
 // Serves until it is told to stop. An error says why it couldn't start.
-absl::Status RunDaemon(const DaemonFlags& flags);
+absl::StatusOr<Stopped> RunDaemon(const DaemonFlags& flags);
 
 }  // namespace weft

@@ -41,6 +41,7 @@ struct StoredData {
   absl::Status failure;           // Why its failed pieces are.
   ClaimHistory claims;
   absl::Time last_used;
+  Charge charge;
 
   std::shared_ptr<Backing> backing;
   bool warned = false;    // The backing has been told of a change,

@@ -26,6 +26,7 @@
 namespace weft {
 
 class Machine;
+struct Usage;
 struct PlannedJob;
 struct TraceSpan;
 
@@ -186,6 +187,7 @@ struct EngineOptions {
   TenantPolicy policy;
   std::filesystem::path cache_directory;  // The tenant's compiled kernels.
   uint64_t first_job_id = 1;
+  std::shared_ptr<const Usage> usage;
 };
 
 struct EngineStatus {

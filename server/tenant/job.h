@@ -37,6 +37,7 @@ struct PreparedRun {
   std::shared_ptr<PlanFamily> family;
   std::vector<DataUse> uses;  // By the shape's array numbers.
   IdVector<PieceId, Piece> pieces;
+  Charge charge;
 
   // While this is intact, the last run has left the data just as the plan wants it.
   std::shared_ptr<Claim> steady_claim;
@@ -92,6 +93,7 @@ struct Job {
   std::chrono::nanoseconds acknowledged_at{};  // By the steady clock.
   EventLoop::Handle timer;                     // For its deadline, and then for its cancellation.
   std::shared_ptr<void> pin;                   // See Loader.
+  Charge charge;
 
   bool suspending = false;  // It is to stay in the queue, or go back there,
   bool suspended = false;   // and its caller has been told that it has.
@@ -108,6 +110,12 @@ struct Job {
   // Does it now, unless it has to wait for a save.
   void AfterSave(EventLoop::Work work) {
     saving ? behind_save.push_back(std::move(work)) : std::move(work)();
+  }
+  // About what the daemon holds for it, in the engine and in front of it.
+  uint64_t HeapBytes() const {
+    uint64_t bytes = 2048 + request.parameters.size() + signals.size() * 64;
+    for (const std::string& input : request.inputs) bytes += input.size();
+    return bytes;
   }
   PreparedRun& run() const { return *request.run; }
   const absl::Status& WhyStopped() const { return cancellation.ok() ? withdrawal : cancellation; }
