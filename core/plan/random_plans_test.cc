@@ -159,9 +159,8 @@ int CountUnorderedConflicts(const Plan& plan) {
   return count;
 }
 
-bool GivesTheSequentialResult(const Sketch& sketch, std::mt19937& random) {
+bool IsTheSequentialResult(const Sketch& sketch, const Outcome& actual) {
   const Outcome expected = Interpret(sketch);
-  const Outcome actual = Simulate(sketch, random);
   for (uint32_t array = 0; array < expected.stored.size(); ++array) {
     if (actual.stored[array].empty() && sketch.entry[PieceId{array}].HasValue()) return false;
     if (std::ranges::count(actual.stored[array], expected.stored[array][0]) !=
@@ -169,6 +168,22 @@ bool GivesTheSequentialResult(const Sketch& sketch, std::mt19937& random) {
       return false;
   }
   return actual.emits == expected.emits && actual.outputs == expected.outputs;
+}
+
+bool GivesTheSequentialResult(const Sketch& sketch, std::mt19937& random) {
+  return IsTheSequentialResult(sketch, Simulate(sketch, random));
+}
+
+TEST(RandomPlans, GiveTheSequentialResultWhereverTheyAreSuspended) {
+  int suspensions = 0;
+  ForEachPlannedSketch([&](RandomSketch& random) {
+    Sketch& sketch = random.sketch;
+    sketch.shape.stops_often = random.random() % 2 == 0;
+    sketch.Plan();
+    EXPECT_TRUE(
+        IsTheSequentialResult(sketch, SimulateWithSuspensions(sketch, random.random, suspensions)));
+  });
+  EXPECT_GT(suspensions, kSeeds);
 }
 
 TEST(RandomPlans, GiveTheSequentialResultInAnyOrderThatTheirEdgesAllow) {

@@ -134,6 +134,11 @@ void Sketch::If(VariableId flag, const std::function<void()>& then_body,
   graph.tasks[id].work = std::move(branch);
 }
 
+std::vector<PieceAtStop> Sketch::AtStop(uint32_t instruction) const {
+  const auto known = EntryStates(entry, PlacementIsOpen(graph, budgets_.size()));
+  return PiecesAtStop({graph, facts_, shape, known}, planned, instruction).value();
+}
+
 absl::StatusOr<PlannedJob> Sketch::TryPlan() {
   const auto known = EntryStates(entry, PlacementIsOpen(graph, budgets_.size()));
   WEFT_ASSIGN_OR_RETURN(planned,

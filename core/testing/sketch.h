@@ -67,6 +67,8 @@ class Sketch {
           const std::function<void()>& else_body);
 
   absl::StatusOr<PlannedJob> TryPlan();
+  // Of the last plan, at the stop that has this instruction.
+  std::vector<PieceAtStop> AtStop(uint32_t instruction) const;
   // The job's plan, which must not be refused.
   weft::Plan Plan();
   // The copies in front of that plan: "x: host -> device:1".

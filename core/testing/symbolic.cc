@@ -113,42 +113,93 @@ class Interpreter {
   Outcome outcome_;
 };
 
+// What a job starts from, and leaves if it is suspended.
+struct Progress {
+  explicit Progress(const Sketch& sketch) : arrays(sketch.entry.size()) {
+    for (uint32_t array = 0; array < arrays; ++array) values.push_back(EntryValue(array));
+  }
+
+  size_t arrays;                 // How many the job has of its own; carried ones follow.
+  std::vector<uint64_t> values;  // Of each stored array.
+  std::array<int64_t, kMaxNesting> counters = {};
+  std::vector<uint64_t> emits;
+};
+
 class Simulator {
  public:
-  Simulator(const Sketch& sketch, std::mt19937& random)
+  Simulator(const Sketch& sketch, std::mt19937& random, const Progress& progress)
       : sketch_(sketch),
         job_(sketch.planned),
         plan_(job_.plan),
         random_(random),
-        states_(sketch.entry) {
+        progress_(progress),
+        states_(sketch.entry),
+        counters_(progress.counters),
+        outcome_{progress.emits} {
     for (const Fetch& fetch : MissingInstances(job_, states_))
       states_[fetch.piece].CopiedTo(fetch.to);
     for (const StoredInstance& instance : job_.instances) {
       if (!states_[instance.piece].valid.Has(instance.place)) continue;
       cells_[{instance.region, 0}] = {plan_.regions[instance.region].bytes,
-                                      EntryValue(Number(instance.piece))};
+                                      progress.values[Number(instance.piece)]};
     }
   }
 
-  Outcome Run() && {
+  // Passes each stop with this chance. Null at the job's end.
+  const Stop* RunToAStop(double chance) {
     while (next_ < plan_.program.size()) {
+      const Stop* stop = plan_.StopAt(next_);
+      if (stop != nullptr && (!stop->after_pass || counters_.at(stop->point.loops - 1) > 0) &&
+          chance < 1 && !std::bernoulli_distribution(chance)(random_)) {
+        return stop;
+      }
       std::visit([&](const auto& instruction) { Follow(instruction); }, plan_.program[next_++]);
     }
+    return nullptr;
+  }
+
+  // Makes `rest`, a copy of its sketch, what is left of the job.
+  Progress Suspend(const Stop& stop, Sketch& rest) const {
+    Progress progress = progress_;
+    progress.counters = counters_;
+    progress.emits = outcome_.emits;
+    progress.values.resize(progress.arrays);
+    rest.shape.start = stop.point;
+    rest.shape.bindings.resize(progress.arrays);
+    rest.entry.assign(states_.begin(), states_.begin() + static_cast<int64_t>(progress.arrays));
+    for (uint32_t array = 0; array < progress.arrays; ++array) {
+      const std::vector<uint64_t> values = ValuesOf(array);
+      if (!values.empty()) progress.values[array] = values.front();
+    }
+    for (const PieceAtStop& piece : sketch_.AtStop(stop.instruction)) {
+      PieceState state;
+      if (piece.value || piece.carried) state.WrittenAt(Place::kHost);
+      const uint64_t value = piece.value ? Load(*piece.value) : CarriedValue(piece.ref.variable);
+      if (!piece.stored && state.HasValue()) {
+        rest.shape.bindings.push_back({.variable = piece.ref.variable,
+                                       .array = static_cast<uint32_t>(rest.entry.size()),
+                                       .carried = true});
+        rest.entry.push_back(state);
+        progress.values.push_back(value);
+      } else if (piece.stored &&
+                 std::ranges::any_of(job_.stages.at(stage_), [&](const StateChange& change) {
+                   return change.piece == piece.piece && change.written &&
+                          change.first_write < reached_;
+                 })) {
+        rest.entry[piece.piece] = state;
+        progress.values[Number(piece.piece)] = value;
+      }
+    }
+    return progress;
+  }
+
+  Outcome End() && {
     const std::vector<uint64_t> offsets = TransferOffsets(sketch_.graph, sketch_.shape);
     for (size_t output = 0; output + 1 < offsets.size(); ++output) {
       outcome_.outputs.push_back(Load(job_.transfer.value(), offsets[output]));
     }
-    for (uint32_t array = 0; array < states_.size(); ++array) {
-      std::vector<uint64_t>& values = outcome_.stored.emplace_back();
-      states_[PieceId{array}].valid.ForEach([&](Place place) {
-        const auto instance =
-            std::ranges::find_if(job_.instances, [&](const StoredInstance& candidate) {
-              return candidate.piece == PieceId{array} && candidate.place == place;
-            });
-        values.push_back(instance == job_.instances.end() ? EntryValue(array)
-                                                          : Load(instance->region, 0));
-      });
-    }
+    for (uint32_t array = 0; array < progress_.arrays; ++array)
+      outcome_.stored.push_back(ValuesOf(array));
     return std::move(outcome_);
   }
 
@@ -157,6 +208,27 @@ class Simulator {
     uint64_t bytes = 0;
     uint64_t value = 0;
   };
+
+  // Of each valid instance.
+  std::vector<uint64_t> ValuesOf(uint32_t array) const {
+    std::vector<uint64_t> values;
+    states_[PieceId{array}].valid.ForEach([&](Place place) {
+      const auto instance =
+          std::ranges::find_if(job_.instances, [&](const StoredInstance& candidate) {
+            return candidate.piece == PieceId{array} && candidate.place == place;
+          });
+      values.push_back(instance == job_.instances.end() ? progress_.values[array]
+                                                        : Load(instance->region, 0));
+    });
+    return values;
+  }
+
+  uint64_t CarriedValue(VariableId variable) const {
+    for (const JobShape::Binding& binding : sketch_.shape.bindings) {
+      if (binding.carried && binding.variable == variable) return progress_.values[binding.array];
+    }
+    return kGarbage;
+  }
 
   uint64_t Load(RegionId region, uint64_t offset) const {
     const auto cell = cells_.find({region, offset});
@@ -177,6 +249,7 @@ class Simulator {
   }
 
   void Follow(const instruction::Run& run) {
+    reached_ = std::max(reached_, next_);
     const Block& block = plan_.blocks[run.block];
     std::vector<bool> done(block.steps.size());
     for (size_t count = 0; count < done.size(); ++count) {
@@ -280,10 +353,12 @@ class Simulator {
   const PlannedJob& job_;
   const Plan& plan_;
   std::mt19937& random_;
+  const Progress progress_;
   IdVector<PieceId, PieceState> states_;
   std::map<std::pair<RegionId, uint64_t>, Cell> cells_;
-  std::array<int64_t, kMaxNesting> counters_ = {};
-  size_t next_ = 0;
+  std::array<int64_t, kMaxNesting> counters_;
+  uint32_t next_ = 0;
+  uint32_t reached_ = 0;
   size_t stage_ = 0;
   Outcome outcome_;
 };
@@ -293,7 +368,23 @@ class Simulator {
 Outcome Interpret(const Sketch& sketch) { return Interpreter(sketch).Run(); }
 
 Outcome Simulate(const Sketch& sketch, std::mt19937& random) {
-  return Simulator(sketch, random).Run();
+  Simulator simulator(sketch, random, Progress(sketch));
+  simulator.RunToAStop(/*chance=*/1);
+  return std::move(simulator).End();
+}
+
+Outcome SimulateWithSuspensions(Sketch sketch, std::mt19937& random, int& suspensions) {
+  Progress progress(sketch);
+  while (true) {
+    Simulator simulator(sketch, random, progress);
+    const Stop* stop = simulator.RunToAStop(/*chance=*/0.7);
+    if (stop == nullptr) return std::move(simulator).End();
+    ++suspensions;
+    Sketch rest = sketch;
+    progress = simulator.Suspend(*stop, rest);
+    rest.Plan();
+    sketch = std::move(rest);
+  }
 }
 
 }  // namespace weft

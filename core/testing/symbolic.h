@@ -20,5 +20,8 @@ struct Outcome {
 Outcome Interpret(const Sketch& sketch);
 // Runs each block's steps in a random order that its edges allow.
 Outcome Simulate(const Sketch& sketch, std::mt19937& random);
+// Likewise, but it is suspended at some of its stops, and planned anew each time from only what a
+// suspended job keeps. It adds their number to `suspensions`.
+Outcome SimulateWithSuspensions(Sketch sketch, std::mt19937& random, int& suspensions);
 
 }  // namespace weft

@@ -131,7 +131,7 @@ void ValueFiles::Reserve(ValueFile& file, uint64_t replaced_bytes, const std::st
 void ValueFiles::Write(std::vector<Writing> files) {
   struct Outcome {
     File file;
-    absl::StatusOr<uint32_t> checksum;
+    absl::StatusOr<uint32_t> checksum = 0;
   };
   std::erase_if(files,
                 [](const Writing& writing) { return writing.file->stage == Stage::kFailed; });
