@@ -83,10 +83,11 @@ class Builder final : public YAML::EventHandler {
     Attach({&node}, anchor);
   }
 
-  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     Node& node = Make(Node::kScalar, mark);
     node.text = value;
+    node.plain = tag == "?";
     size_t at = mark.pos;
     while (at < text_.size() && (text_[at] == '&' || text_[at] == '!')) {
       at = text_.find_first_not_of(" \t", text_.find_first_of(" \t\n", at));

@@ -62,6 +62,7 @@ struct Node {
   v1::Location location() const;
 
   Kind kind = kNull;
+  bool plain = false;  // A scalar with no quotes, block mark or tag.
   uint32_t line = 0;
   uint32_t text_line = 0;  // A block scalar's text starts on the line after its mark.
   const std::string* file = nullptr;

@@ -243,6 +243,17 @@ TEST_F(Loader, EachHeaderIsSentOnceUnderANameOfItsOwn) {
   EXPECT_EQ(module.defines().at("T"), "32");
 }
 
+TEST_F(Loader, ADefineHasTheMeaningOfItsYamlValue) {
+  const v1::Module module = Load(R"(modules:
+  - {source: "", define: {A: True, B: FALSE, C: true, D: , E: "True", F: -.inf, G: on}})")
+                                .modules(0);
+  std::vector<std::string> values;
+  for (const char* name : {"A", "B", "C", "D", "E", "F", "G"}) {
+    values.push_back(module.defines().at(name));
+  }
+  EXPECT_THAT(values, ::testing::ElementsAre("1", "0", "1", "1", "True", "-INFINITY", "on"));
+}
+
 TEST_F(Loader, CodeKeepsItsTrueLine) {
   const v1::Graph graph = Load(R"(# é
 modules:

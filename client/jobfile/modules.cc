@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -127,11 +128,23 @@ void ReadContent(const Node& name, const File& file, v1::Module& module) {
   module.mutable_location()->set_line(1);
 }
 
+// To the preprocessor, YAML's `True` is an unknown name, which `#if` takes for 0.
+std::string MacroText(const Node& value) {
+  if (value.kind == Node::kNull) return "1";
+  const std::string& text = value.Text("the macro's value");
+  constexpr std::pair<std::string_view, std::string_view> kSpellings[] = {
+      {"true", "1"},         {"false", "0"},         {".inf", "INFINITY"},
+      {"+.inf", "INFINITY"}, {"-.inf", "-INFINITY"}, {".nan", "NAN"}};
+  for (const auto& [yaml, cpp] : kSpellings) {
+    if (value.plain && absl::EqualsIgnoreCase(text, yaml)) return std::string(cpp);
+  }
+  return text;
+}
+
 void ReadCompilerOptions(const Node& node, v1::Module& module) {
   if (const Node* defines = node.Find("define")) {
     for (const auto& [name, value] : defines->Map("a map from macros to their values")) {
-      (*module.mutable_defines())[name->Name()] =
-          value->kind == Node::kNull ? "1" : value->Text("the macro's value");
+      (*module.mutable_defines())[name->Name()] = MacroText(*value);
     }
   }
   if (const Node* flags = node.Find("flags")) {

@@ -35,6 +35,7 @@ constexpr Kind kKinds[] = {
     {"capture", "capture args", ReadCapture},
     {"graph", "graph bind sizes params", ReadChildGraph},
     {"emit", "emit", ReadEmit},
+    {"save", "save", ReadSave},
     {"signal", "signal", ReadSignal},
     {"await", "await", ReadAwait},
     {"for", "for range tasks"},

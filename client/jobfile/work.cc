@@ -340,6 +340,10 @@ void ReadEmit(const Node& node, Scope& scope, v1::Task& task) {
   *task.mutable_emit() = scope.Data(*node.Find("emit"));
 }
 
+void ReadSave(const Node& node, Scope& scope, v1::Task& task) {
+  *task.mutable_save() = scope.Data(*node.Find("save"));
+}
+
 void ReadSignal(const Node& node, Scope&, v1::Task& task) {
   task.set_signal(node.Find("signal")->Text("an event's name"));
 }

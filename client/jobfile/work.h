@@ -19,6 +19,7 @@ void ReadCall(const Node& node, Scope& scope, v1::Task& task);
 void ReadCapture(const Node& node, Scope& scope, v1::Task& task);
 void ReadChildGraph(const Node& node, Scope& scope, v1::Task& task);
 void ReadEmit(const Node& node, Scope& scope, v1::Task& task);
+void ReadSave(const Node& node, Scope& scope, v1::Task& task);
 void ReadSignal(const Node& node, Scope& scope, v1::Task& task);
 void ReadAwait(const Node& node, Scope& scope, v1::Task& task);
 
