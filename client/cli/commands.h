@@ -50,10 +50,13 @@ void ExplainJob(Context& context, const JobFlags& flags);
 ExitCode WatchJob(Context& context, uint64_t id, const JobFlags& flags);
 void ListJobs(const Client& daemon, bool all, bool json);
 void CancelJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json);
+void SuspendJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json);
+void ResumeJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json);
 
 void PutData(Context& context, const DataFlags& flags);
 void GetData(const Client& daemon, const DataFlags& flags, bool json);
 void SaveData(const Client& daemon, const DataFlags& flags, bool json);
+void RestoreData(const Client& daemon, const DataFlags& flags, bool json);
 void DeleteData(const Client& daemon, const DataFlags& flags, bool json);
 void ListData(const Client& daemon, bool json);
 

@@ -35,7 +35,12 @@ complete -c weft -a '(__weft_complete)')script";
 std::vector<std::string> KnownValues(const Client& daemon, std::string_view type) {
   std::vector<std::string> values;
   if (type == "DATA") {
-    for (const DataInfo& data : daemon.ListData()) values.push_back(data.name);
+    for (const DataInfo& data : daemon.ListData()) {
+      values.push_back(data.name);
+      if (data.has_saved_value && !data.name.ends_with("@saved")) {
+        values.push_back(data.name + "@saved");
+      }
+    }
   } else if (type == "ID") {
     for (const JobInfo& job : daemon.ListJobs()) {
       if (job.detached || !job.ended()) values.push_back(absl::StrCat(job.id));

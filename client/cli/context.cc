@@ -6,12 +6,25 @@
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 
 namespace weft::client {
+namespace {
+
+// For a command that is being cancelled, and so fails in any case.
+void HangUp(const Client& client) {
+  try {
+    client.Close();
+  } catch (const Error& error) {
+    Context::Note(error.what());
+  }
+}
+
+}  // namespace
 
 void Refuse(const std::string& message) { throw Error(Error::Code::kInvalidArgument, message); }
 
@@ -42,7 +55,7 @@ Client Context::Connect() {
 void Context::Disconnect() {
   const std::lock_guard lock(mutex_);
   disconnected_ = true;
-  client_.reset();
+  if (const std::optional<Client> client = std::exchange(client_, std::nullopt)) client->Close();
 }
 
 void Context::CancelOnSignals() {
@@ -72,11 +85,11 @@ void Context::Cancel() {
   if (disconnected_) return;
   if (!cancelled()) cancelled_.Notify();
   if (!client_) std::_Exit(Fail(kFailed, "cancelled"));
-  if (job_ == 0) return client_->Close();
+  if (job_ == 0) return HangUp(*client_);
   try {
     client_->Cancel(job_);  // Hanging up alone would let a job that writes named data go on.
   } catch (const Error&) {
-    client_->Close();
+    HangUp(*client_);
   }
 }
 

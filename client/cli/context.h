@@ -34,6 +34,7 @@ class Context {
   std::optional<std::string> Address() const;
   // Finds or starts the daemon, the first time.
   Client Connect();
+  // Waits for a private daemon to stop, and throws if that fails.
   void Disconnect();
 
   // From now on SIGINT and SIGTERM cancel the work, and a second one ends the process. Call it

@@ -1,7 +1,10 @@
 // `weft data`.
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "client/cli/commands.h"
 #include "client/cli/completion.h"
 #include "client/cli/print.h"
@@ -20,9 +23,10 @@ std::string JsonLine(const DataInfo& data) {
   type.shape.clear();
   return absl::StrFormat(
       R"({"name": %s, "dtype": %s, "shape": [%s], "tile": [%s], "bytes": %d, "state": "%s", )"
-      R"("saved": %v})",
+      R"("saved": %v, "has_saved_value": %v})",
       JsonString(data.name), JsonString(ToText(type)), absl::StrJoin(data.layout.shape, ", "),
-      absl::StrJoin(data.layout.tile, ", "), data.bytes, StateOf(data), data.saved);
+      absl::StrJoin(data.layout.tile, ", "), data.bytes, StateOf(data), data.saved,
+      data.has_saved_value);
 }
 
 // If there is no such data, the error gets the nearest name.
@@ -34,6 +38,8 @@ auto WithNearestName(const Client& daemon, std::string_view name, const Call& ca
     const std::string_view message = error.what();
     if (error.code != Error::Code::kNotFound || message.contains("did you mean")) throw;
     const std::vector<std::string> names = KnownValues(daemon, "DATA");
+    // The name is right, and it is the saved value that is missing.
+    if (std::ranges::contains(names, absl::StripSuffix(name, "@saved"))) throw;
     Refuse(absl::StrCat(message.substr(0, message.find('\n')), "\n  ",
                         Suggest(name, std::vector<std::string_view>(names.begin(), names.end()),
                                 "see weft data list")));
@@ -69,6 +75,13 @@ void SaveData(const Client& daemon, const DataFlags& flags, bool json) {
   if (json) Context::Print(JsonLine(data));
 }
 
+void RestoreData(const Client& daemon, const DataFlags& flags, bool json) {
+  const Progress progress("restoring " + flags.name);
+  const DataInfo data =
+      WithNearestName(daemon, flags.name, [&] { return daemon.Restore(flags.name); });
+  if (json) Context::Print(JsonLine(data));
+}
+
 void DeleteData(const Client& daemon, const DataFlags& flags, bool json) {
   WithNearestName(daemon, flags.name, [&] { daemon.Delete(flags.name); });
   if (!json) return;
@@ -83,7 +96,9 @@ void ListData(const Client& daemon, bool json) {
     table.push_back(
         {data.name, std::string(StateOf(data)), ReadableBytes(data.bytes),
          ToText(data.layout) + (tile.empty() ? "" : " in tiles of " + absl::StrJoin(tile, " x ")),
-         data.saved ? "saved" : ""});
+         data.saved             ? "saved"
+         : data.has_saved_value ? "changed since its save"
+                                : ""});
   }
   if (!json && !table.empty()) Context::Print(Aligned(table));
 }

@@ -9,6 +9,29 @@
 #include "client/cli/print.h"
 
 namespace weft::client {
+namespace {
+
+// Prints each job's new state. One that is refused doesn't keep the others from their change.
+void ChangeJobs(const Client& daemon, JobInfo (Client::*change)(uint64_t) const,
+                const std::vector<uint64_t>& ids, bool json) {
+  std::exception_ptr first_error;
+  for (const uint64_t id : ids) {
+    try {
+      const JobInfo job = (daemon.*change)(id);
+      const bool by_this =
+          change == &Client::Cancel ? job.state == JobInfo::State::kCancelled : !job.ended();
+      Context::Print(json
+                         ? job.json
+                         : absl::StrCat("job ", id,
+                                        by_this ? " " : " had already ended: ", ToText(job.state)));
+    } catch (const Error&) {
+      if (!first_error) first_error = std::current_exception();
+    }
+  }
+  if (first_error) std::rethrow_exception(first_error);
+}
+
+}  // namespace
 
 ExitCode WatchJob(Context& context, uint64_t id, const JobFlags& flags) {
   Follower follower(context, flags);
@@ -47,20 +70,15 @@ void ListJobs(const Client& daemon, bool all, bool json) {
 }
 
 void CancelJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json) {
-  std::exception_ptr first_error;
-  for (const uint64_t id : ids) {
-    try {
-      const JobInfo job = daemon.Cancel(id);
-      const bool by_this = job.state == JobInfo::State::kCancelled;
-      Context::Print(json
-                         ? job.json
-                         : absl::StrCat("job ", id,
-                                        by_this ? " " : " had already ended: ", ToText(job.state)));
-    } catch (const Error&) {
-      if (!first_error) first_error = std::current_exception();
-    }
-  }
-  if (first_error) std::rethrow_exception(first_error);
+  ChangeJobs(daemon, &Client::Cancel, ids, json);
+}
+
+void SuspendJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json) {
+  ChangeJobs(daemon, &Client::Suspend, ids, json);
+}
+
+void ResumeJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json) {
+  ChangeJobs(daemon, &Client::Resume, ids, json);
 }
 
 }  // namespace weft::client

@@ -79,7 +79,11 @@ class CommandLine {
     static absl::NoDestructor<Context> context(flags_);
     context->CancelOnSignals();
     const ExitCode code = Execute(*context);
-    context->Disconnect();
+    try {
+      context->Disconnect();
+    } catch (const Error& error) {
+      if (code == kDone) return context->Fail(kFailed, error.what());
+    }
     return code;
   }
 
@@ -272,10 +276,15 @@ class CommandLine {
     AddText(watch, "--out", job_.out, "DIR", "Write each output to DIR/NAME.npy");
     AddSeconds(watch, "--reconnect", job_.reconnect_seconds,
                "How long to wait for a daemon that has gone; by default 60");
-    CLI::App& cancel = AddCall(app_, "cancel", "End jobs", [this](const Client& daemon) {
-      CancelJobs(daemon, ids_, flags_.json);
-    });
-    cancel.add_option("ID", ids_)->type_name("ID")->required()->check(CheckJobId);
+    const auto add = [&](const char* name, const char* about, auto change) {
+      CLI::App& app = AddCall(app_, name, about, [this, change](const Client& daemon) {
+        change(daemon, ids_, flags_.json);
+      });
+      app.add_option("ID", ids_)->type_name("ID")->required()->check(CheckJobId);
+    };
+    add("cancel", "End jobs", CancelJobs);
+    add("suspend", "Park submitted jobs until they are resumed", SuspendJobs);
+    add("resume", "Let suspended jobs go on", ResumeJobs);
   }
 
   void AddData() {
@@ -291,8 +300,9 @@ class CommandLine {
     AddCall(data, "list", "List the stored data",
             [this](const Client& daemon) { ListData(daemon, flags_.json); });
     CLI::App& save = add("save", "Return once the daemon has its value on disk", SaveData);
+    CLI::App& restore = add("restore", "Take it back to its saved value", RestoreData);
     CLI::App& erase = add("delete", "Free stored data", DeleteData);
-    for (CLI::App* app : {&put, &get, &save, &erase}) {
+    for (CLI::App* app : {&put, &get, &save, &restore, &erase}) {
       app->add_option("NAME", data_.name)->type_name("DATA")->required();
     }
     put.add_option("FILE", data_.file, "An .npy file, or a dense .mtx")

@@ -38,12 +38,15 @@ class SharedMemory {
   v1::SharedRange Range(uint64_t offset, uint64_t bytes) const;
 };
 
-// Data's instance at one place, which jobs wait for until this is destroyed.
+// Data's value at one place. Jobs that use the data wait until the loan ends. Destroying a writable
+// loan without End() leaves the data failed.
 class Loan {
  public:
   virtual ~Loan() = default;
   virtual const v1::Loan& terms() const = 0;
   virtual int slab() const = 0;  // Its descriptor.
+  // Returns when what was written to the slab is the data's value.
+  virtual absl::Status End() = 0;
 };
 
 // Pipelines jobs. One thread may send while another receives. Destroying it before Finish() breaks
@@ -102,6 +105,8 @@ class Connection {
   absl::StatusOr<v1::DataInfo> FreezeData(const v1::DataHandle& data);
   absl::Status FreeData(const v1::DataHandle& data);
   absl::StatusOr<v1::DataInfo> SaveData(const v1::DataHandle& data);
+  absl::StatusOr<v1::DataInfo> RestoreData(const v1::DataHandle& data);
+  absl::StatusOr<v1::DataInfo> NameData(const v1::DataHandle& data, const std::string& name);
 
   // These need a Unix socket.
   absl::StatusOr<std::unique_ptr<SharedMemory>> ShareMemory(uint64_t bytes);
@@ -130,6 +135,8 @@ class Connection {
   absl::StatusOr<v1::JobInfo> GetJob(uint64_t id);
   absl::StatusOr<std::vector<v1::JobInfo>> ListJobs();
   absl::StatusOr<v1::JobInfo> CancelJob(uint64_t id);
+  absl::StatusOr<v1::JobInfo> SuspendJob(uint64_t id);
+  absl::StatusOr<v1::JobInfo> ResumeJob(uint64_t id);
 
   absl::Status Signal(const std::string& event);
   absl::Status Await(const std::string& event, absl::Duration timeout = absl::InfiniteDuration());

@@ -64,7 +64,13 @@ struct MappedMemory final : SharedMemory {
 struct ClaimedLoan final : Loan {
   const v1::Loan& terms() const override { return loan; }
   int slab() const override { return descriptor.get(); }
+  absl::Status End() override {
+    return Unary<v1::EndLoanResponse>(*channel, WEFT_RPC(EndLoan),
+                                      WithId<v1::EndLoanRequest>(loan.id()))
+        .status();
+  }
 
+  Channel* channel = nullptr;
   std::unique_ptr<Call> call;
   v1::Loan loan;
   UniqueFd descriptor;
@@ -131,6 +137,18 @@ absl::StatusOr<v1::DataInfo> Connection::SaveData(const v1::DataHandle& data) {
   return Unary<v1::DataInfo>(*channel_, WEFT_RPC(SaveData), WithData<v1::SaveDataRequest>(data));
 }
 
+absl::StatusOr<v1::DataInfo> Connection::RestoreData(const v1::DataHandle& data) {
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(RestoreData),
+                             WithData<v1::RestoreDataRequest>(data));
+}
+
+absl::StatusOr<v1::DataInfo> Connection::NameData(const v1::DataHandle& data,
+                                                  const std::string& name) {
+  auto request = WithData<v1::NameDataRequest>(data);
+  request.set_name(name);
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(NameData), request);
+}
+
 absl::StatusOr<std::unique_ptr<SharedMemory>> Connection::ShareMemory(uint64_t bytes) {
   v1::ShareMemoryRequest request;
   request.set_bytes(bytes);
@@ -167,6 +185,7 @@ absl::StatusOr<v1::Layout> Connection::Download(const v1::DataHandle& data,
 
 absl::StatusOr<std::unique_ptr<Loan>> Connection::LendData(const v1::LendDataRequest& request) {
   auto lent = std::make_unique<ClaimedLoan>();
+  lent->channel = channel_.get();
   lent->call = channel_->Ask(WEFT_RPC(LendData), request);
   if (absl::Status status = ReadFirst(*lent->call, lent->loan); !status.ok()) return status;
   absl::StatusOr<UniqueFd> slab = channel_->Claim(lent->loan.slab());

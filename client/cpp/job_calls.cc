@@ -1,4 +1,4 @@
-// A Connection's calls that run, watch and cancel jobs.
+// A Connection's calls that run, watch, suspend and cancel jobs.
 
 #include <deque>
 #include <unordered_map>
@@ -130,6 +130,14 @@ absl::StatusOr<std::vector<v1::JobInfo>> Connection::ListJobs() {
 
 absl::StatusOr<v1::JobInfo> Connection::CancelJob(uint64_t id) {
   return Unary<v1::JobInfo>(*channel_, WEFT_RPC(CancelJob), WithId<v1::CancelJobRequest>(id));
+}
+
+absl::StatusOr<v1::JobInfo> Connection::SuspendJob(uint64_t id) {
+  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(SuspendJob), WithId<v1::SuspendJobRequest>(id));
+}
+
+absl::StatusOr<v1::JobInfo> Connection::ResumeJob(uint64_t id) {
+  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(ResumeJob), WithId<v1::ResumeJobRequest>(id));
 }
 
 }  // namespace weft::client

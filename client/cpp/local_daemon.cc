@@ -16,14 +16,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 
 namespace weft::client {
 namespace {
 
 constexpr int kLifelineFd = 3;
 constexpr int kRefusedExitCode = 2;
-constexpr absl::Duration kTimeToExit = absl::Seconds(20);
 
 // Empty at the end of the stream.
 std::string ReceiveSome(int fd, int flags = 0) {
@@ -33,13 +31,14 @@ std::string ReceiveSome(int fd, int flags = 0) {
 }
 
 int Reap(pid_t pid) {
-  const absl::Time deadline = absl::Now() + kTimeToExit;
   int status = 0;
-  while (waitpid(pid, &status, WNOHANG) == 0) {
-    if (absl::Now() > deadline) kill(pid, SIGKILL);
-    absl::SleepFor(absl::Milliseconds(1));
-  }
+  TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
   return status;
+}
+
+std::string HowItEnded(int status) {
+  return WIFEXITED(status) ? absl::StrCat("exit code ", WEXITSTATUS(status))
+                           : strsignal(WTERMSIG(status));
 }
 
 }  // namespace
@@ -95,6 +94,7 @@ absl::Status LocalDaemon::Spawn(const Options& options) {
     if (!value.empty()) words.insert(words.end(), {flag, value});
   }
   words.insert(words.end(), options.flags.begin(), options.flags.end());
+  keeps_state_ = !options.state_dir.empty();
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
@@ -144,20 +144,31 @@ absl::Status LocalDaemon::WaitUntilServing() {
   if (WIFEXITED(status) && WEXITSTATUS(status) == kRefusedExitCode) {
     return absl::InvalidArgumentError(log);
   }
-  const std::string how = WIFEXITED(status) ? absl::StrCat("exit code ", WEXITSTATUS(status))
-                                            : strsignal(WTERMSIG(status));
-  return absl::UnavailableError(
-      absl::StrCat("weftd ended before it served (", how, ")", log.empty() ? "" : "\n", log));
+  return absl::UnavailableError(absl::StrCat("weftd ended before it served (", HowItEnded(status),
+                                             ")", log.empty() ? "" : "\n", log));
 }
 
-LocalDaemon::~LocalDaemon() {
+absl::Status LocalDaemon::Stop() {
+  int status = 0;
   if (pid_ != 0) {
     shutdown(lifeline_.ours, SHUT_RDWR);
-    Reap(pid_);
+    status = Reap(std::exchange(pid_, 0));
   }
   if (relay_.joinable()) {
     shutdown(log_.ours, SHUT_RD);  // What is queued can still be read.
     relay_.join();
+  }
+  if (status == 0) return absl::OkStatus();
+  const std::string problem =
+      absl::StrCat("the private daemon didn't stop cleanly (", HowItEnded(status), ")");
+  if (!keeps_state_) return absl::UnavailableError(problem);
+  return absl::DataLossError(
+      problem + ", so changes to named data may be lost\n  its log on stderr says which, and why");
+}
+
+LocalDaemon::~LocalDaemon() {
+  if (const absl::Status status = Stop(); !status.ok()) {
+    std::fprintf(stderr, "weft: %s\n", std::string(status.message()).c_str());
   }
 }
 

@@ -33,6 +33,10 @@ class LocalDaemon {
   static absl::StatusOr<std::unique_ptr<LocalDaemon>> Start(const Options& options);
   ~LocalDaemon();
 
+  // Returns when it has exited, however long it takes to save its data. Fails unless it exits with
+  // 0. Later calls do nothing.
+  absl::Status Stop();
+
   std::string address() const;
   pid_t pid() const { return pid_; }
 
@@ -51,6 +55,7 @@ class LocalDaemon {
   SocketPair lifeline_;
   SocketPair log_;
   pid_t pid_ = 0;
+  bool keeps_state_ = false;
   std::thread relay_;
 };
 

@@ -33,6 +33,8 @@ cc_library(
         "session.h",
         "tasks.cc",
         "trace.cc",
+        "unreported_failures.cc",
+        "unreported_failures.h",
         "value.cc",
         "wire.h",
     ],

@@ -67,10 +67,12 @@ std::string_view AsChars(std::span<const std::byte> bytes) {
 }
 
 Data Keep(const std::shared_ptr<detail::JobStream>& stream, const v1::DataInfo& info) {
+  const v1::DataHandle handle =
+      info.name().ends_with("@saved") ? client::ByName(info.name()) : client::ById(info.id());
   detail::DataState state = {
-      .stored = std::make_shared<detail::Stored>(stream, info.id(), !info.name().empty())};
+      .stored = std::make_shared<detail::Stored>(stream, info.id(), !info.name().empty(), handle)};
   state.declaration.set_name(absl::StrCat("data_", info.id()));
-  state.declaration.mutable_stored()->set_id(info.id());
+  *state.declaration.mutable_stored() = handle;
   *state.declaration.mutable_layout() = info.layout();
   return Internals::MakeData(std::move(state));
 }
@@ -150,34 +152,38 @@ Data Data::Tile(Shape index) const {
 
 void Data::Freeze() const {
   const detail::Stored& stored = Internals::StoredOf(*this);
-  Must(stored.stream->AfterJobs().FreezeData(client::ById(stored.id)));
+  Must(stored.stream->AfterJobs().FreezeData(stored.handle));
 }
 
 void Data::Save() const {
   const detail::Stored& stored = Internals::StoredOf(*this);
-  Must(stored.stream->AfterJobs().SaveData(client::ById(stored.id)));
+  stored.stream->Read(stored.id, [&](auto& daemon) { return daemon.SaveData(stored.handle); });
 }
 
 void Data::UploadBytes(std::span<const std::byte> bytes) const {
   const detail::Stored& stored = Internals::StoredOf(*this);
-  Must(stored.stream->AfterJobs().Upload(client::ById(stored.id), AsChars(bytes)));
+  Must(stored.stream->AfterJobs().Upload(stored.handle, AsChars(bytes)));
+  stored.stream->NoteOverwritten(stored.id);
 }
 
 void Data::UploadShared(const SharedBytes& from) const {
   const detail::Stored& stored = Internals::StoredOf(*this);
   const v1::SharedRange range = Internals::RangeOf(from, *stored.stream->session());
-  Must(stored.stream->AfterJobs().Upload(client::ById(stored.id), range));
+  Must(stored.stream->AfterJobs().Upload(stored.handle, range));
+  stored.stream->NoteOverwritten(stored.id);
 }
 
 std::string Data::DownloadBytes() const {
   const detail::Stored& stored = Internals::StoredOf(*this);
-  return Must(stored.stream->AfterJobs().Download(client::ById(stored.id))).bytes;
+  const auto download = [&](auto& daemon) { return daemon.Download(stored.handle); };
+  return stored.stream->Read(stored.id, download).bytes;
 }
 
 void Data::DownloadShared(const SharedBytes& to) const {
   const detail::Stored& stored = Internals::StoredOf(*this);
   const v1::SharedRange range = Internals::RangeOf(to, *stored.stream->session());
-  Must(stored.stream->AfterJobs().Download(client::ById(stored.id), range));
+  stored.stream->Read(stored.id,
+                      [&](auto& daemon) { return daemon.Download(stored.handle, range); });
 }
 
 Data Client::Make(const ElementType& type, const Shape& shape, const ArrayOptions& options,

@@ -19,6 +19,12 @@ auto FromMessages(const std::vector<Message>& messages) {
   return all;
 }
 
+// For JobStream::Read. It saves the call, and gives 0, if no job's failure can be unreported.
+uint64_t IdIfInDoubt(detail::JobStream& stream, const std::string& name) {
+  if (stream.AllReported()) return 0;
+  return Must(stream.session()->connection().InspectData(client::ByName(name))).id();
+}
+
 }  // namespace
 
 DaemonStatus Client::Status() const {
@@ -34,11 +40,21 @@ DataInfo Client::Put(const std::string& name, const Value& value, const Meter& m
 }
 
 Value Client::Get(const std::string& name, const Meter& meter) const {
-  return FromMessage(Must(stream_->AfterJobs().Download(client::ByName(name), meter)));
+  return FromMessage(stream_->Read(IdIfInDoubt(*stream_, name), [&](client::Connection& daemon) {
+    return daemon.Download(client::ByName(name), meter);
+  }));
 }
 
 DataInfo Client::Save(const std::string& name) const {
-  return FromMessage(Must(stream_->AfterJobs().SaveData(client::ByName(name))));
+  return FromMessage(stream_->Read(IdIfInDoubt(*stream_, name), [&](client::Connection& daemon) {
+    return daemon.SaveData(client::ByName(name));
+  }));
+}
+
+DataInfo Client::Restore(const std::string& name) const {
+  const v1::DataInfo data = Must(stream_->AfterJobs().RestoreData(client::ByName(name)));
+  stream_->NoteOverwritten(data.id());
+  return FromMessage(data);
 }
 
 DataInfo Client::Inspect(const std::string& name) const {
@@ -62,6 +78,15 @@ std::vector<JobInfo> Client::ListJobs() const {
 
 JobInfo Client::Cancel(uint64_t id) const {
   return FromMessage(Must(stream_->AfterJobs().CancelJob(id)));
+}
+
+JobInfo Client::Suspend(uint64_t id) const {
+  return FromMessage(Must(stream_->AfterJobs().SuspendJob(id)));
+}
+
+// Not after this client's jobs, which the daemon may take only once the suspended one has ended.
+JobInfo Client::Resume(uint64_t id) const {
+  return FromMessage(Must(stream_->session()->connection().ResumeJob(id)));
 }
 
 TokenInfo Client::CreateToken(const TokenOptions& options) const {

@@ -130,12 +130,12 @@ Path Graph::StartPath(std::string place) {
 void Graph::Compile() const { graph_->Register(); }
 
 Job Graph::Run(const RunOptions& options) const {
-  return Internals::StartJob(graph_->stream, graph_->Register(), options);
+  return Internals::StartJob(graph_->Register(), options);
 }
 
 std::string Graph::Explain(const RunOptions& options) const {
   v1::ExplainRequest request;
-  request.set_graph_id(graph_->Register());
+  request.set_graph_id(graph_->Register().id);
   Internals::Convert(options, *graph_->stream->session(), *request.mutable_options());
   return detail::Must(graph_->stream->AfterJobs().Explain(request));
 }

@@ -82,7 +82,18 @@ std::string GraphState::Serialize() const {
   return std::move(wire).Take();
 }
 
-uint64_t GraphState::Register() {
+std::vector<DataUse> GraphState::Uses() const {
+  std::vector<DataUse> uses = uses_of_children;
+  for (const auto& [name, state] : data) {
+    const std::string_view bundle = std::string_view(name).substr(0, name.find('.'));
+    uses.push_back({.name = name,
+                    .id = state->stored == nullptr ? 0 : state->stored->id,
+                    .changed = changed.contains(name) || changed.contains(bundle)});
+  }
+  return uses;
+}
+
+const Registration& GraphState::Register() {
   const std::lock_guard lock(mutex);
   if (registration == nullptr) {
     Session& session = *stream->session();
@@ -91,9 +102,10 @@ uint64_t GraphState::Register() {
     request.mutable_unknown_fields()->AddLengthDelimited(
         v1::RegisterGraphRequest::kGraphFieldNumber, Serialize());
     const v1::GraphInfo info = Must(session.connection().RegisterGraph(request));
-    registration = std::make_unique<Registration>(stream, info.id());
+    registration = std::make_unique<Registration>(stream, info.id(),
+                                                  std::make_shared<std::vector<DataUse>>(Uses()));
   }
-  return registration->id;
+  return *registration;
 }
 
 }  // namespace weft::inline library::detail

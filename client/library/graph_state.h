@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "client/library/internals.h"
+#include "client/library/unreported_failures.h"
 #include "client/library/wire.h"
 
 namespace weft::inline library::detail {
@@ -28,6 +30,7 @@ struct Registration {
 
   std::shared_ptr<JobStream> stream;
   uint64_t id = 0;
+  std::shared_ptr<const std::vector<DataUse>> uses;
 };
 
 // The tasks inside a loop or a branch.
@@ -61,7 +64,9 @@ struct GraphState {
   void Use(const std::shared_ptr<const DataState>& data);
   // The bytes of its Graph.
   std::string Serialize() const;
-  uint64_t Register();
+  // Its data, and the stored data of its children.
+  std::vector<DataUse> Uses() const;
+  const Registration& Register();
 
   std::shared_ptr<JobStream> stream;
   v1::Graph declarations;
@@ -75,6 +80,8 @@ struct GraphState {
   std::vector<size_t>* open_list = &top_level;
   absl::flat_hash_map<std::string, std::shared_ptr<const DataState>> data;
   std::vector<std::shared_ptr<const DataState>> data_of_children;
+  absl::flat_hash_set<std::string> changed;  // The names of the data that tasks may change.
+  std::vector<DataUse> uses_of_children;
   size_t paths = 0;
 
   std::mutex mutex;                            // Held to register it.

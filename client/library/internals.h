@@ -15,6 +15,7 @@ namespace weft::inline library {
 namespace detail {
 
 class Wire;
+struct Registration;
 
 [[noreturn]] void Throw(const absl::Status& status);
 [[noreturn]] void Refuse(const std::string& message);
@@ -43,6 +44,7 @@ struct Stored {
   std::shared_ptr<JobStream> stream;
   uint64_t id = 0;
   bool named = false;
+  v1::DataHandle handle;  // By id, but by name for a saved value, whose id changes with each save.
 };
 
 struct DataState {
@@ -80,8 +82,7 @@ struct Internals {
 
   static void Convert(const RunOptions& options, const detail::Session& session,
                       v1::RunOptions& message);
-  static Job StartJob(const std::shared_ptr<detail::JobStream>& stream, uint64_t graph_id,
-                      const RunOptions& options);
+  static Job StartJob(const detail::Registration& graph, const RunOptions& options);
 };
 
 }  // namespace weft::inline library

@@ -3,7 +3,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/error.h"
+#include "client/library/graph_state.h"
 #include "client/library/job_stream.h"
+#include "client/library/messages.h"
 
 namespace weft::inline library {
 namespace detail {
@@ -12,6 +15,14 @@ namespace {
 // So much fits the call's buffers, whether or not the daemon is reading.
 constexpr uint64_t kWeightUnread = 128 << 10;
 constexpr uint64_t kJobWeight = 1 << 10;
+constexpr std::chrono::milliseconds kPatienceForNews(20);
+
+void ThrowEarlier(const absl::Status& failure) {
+  if (failure.ok()) return;
+  v1::Error error = client::ErrorOf(failure);
+  *error.mutable_message() += "\n  this is the error of an earlier job, which nobody waited for";
+  throw FromMessage(error);
+}
 
 }  // namespace
 
@@ -32,6 +43,70 @@ client::Connection& JobStream::AfterJobs() {
   return session_->connection();
 }
 
+uint64_t JobStream::LastJob() {
+  const std::lock_guard lock(mutex_);
+  return started_;
+}
+
+bool JobStream::AllReported() {
+  const std::lock_guard lock(mutex_);
+  return open_.empty() && unreported_.empty();
+}
+
+// After a call that used the data, the jobs that changed it have ended, but the news of that may
+// still be on its way. Returns with the lock held.
+std::unique_lock<std::mutex> JobStream::AwaitWriters(uint64_t data, uint64_t last_job) {
+  std::unique_lock lock(mutex_);
+  std::vector<std::shared_ptr<JobState>> writers;
+  for (const auto& [tag, job] : open_) {
+    if (tag <= last_job && std::ranges::contains(job->footprint.Ids(/*only_changed=*/true), data)) {
+      writers.push_back(job);
+    }
+  }
+  if (writers.empty()) return lock;
+  CallHelper();
+  const auto deadline = std::chrono::steady_clock::now() + kPatienceForNews;
+  for (const std::shared_ptr<JobState>& job : writers) {
+    const auto done = [&] { return job->done; };
+    if (changed_.wait_until(lock, deadline, done)) continue;
+    // The call may not have waited for the job: it was refused, say. Only the daemon knows.
+    const uint64_t id = job->events.result().id;
+    lock.unlock();
+    const absl::StatusOr<v1::JobInfo> info = session_->connection().GetJob(id);
+    lock.lock();
+    if (!info.ok() ? absl::IsNotFound(info.status()) : info->finished() > 0) ReadUntil(lock, done);
+  }
+  return lock;
+}
+
+void JobStream::CheckRead(uint64_t data, uint64_t last_job) {
+  const auto lock = AwaitWriters(data, last_job);
+  ThrowEarlier(unreported_.TakeForRead(data, last_job));
+}
+
+void JobStream::NoteOverwritten(uint64_t data) {
+  const uint64_t last_job = LastJob();
+  const auto lock = AwaitWriters(data, last_job);
+  unreported_.Overwritten(data, last_job);
+}
+
+void JobStream::ReportEarlier(const JobState& job) {
+  ThrowEarlier(unreported_.TakeForJob(job.tag, job.footprint));
+}
+
+void JobStream::Report(JobState& job) {
+  unreported_.Reported(job.tag);
+  Must(job.events.result().status);
+  ReportEarlier(job);
+}
+
+std::unique_lock<std::mutex> JobStream::AwaitEnd(JobState& job) {
+  std::unique_lock lock(mutex_);
+  job.awaited = true;
+  ReadUntil(lock, [&] { return job.done; });
+  return lock;
+}
+
 void JobStream::Start(v1::RunRequest& request, std::shared_ptr<JobState> job) {
   job->weight = kJobWeight + request.ByteSizeLong();
   const std::lock_guard sending(sending_);
@@ -39,7 +114,7 @@ void JobStream::Start(v1::RunRequest& request, std::shared_ptr<JobState> job) {
     const std::lock_guard lock(mutex_);
     Must(broken_);
     if (!call_) call_ = session_->connection().OpenRunStream();
-    request.mutable_options()->set_tag(++started_);
+    request.mutable_options()->set_tag(job->tag = ++started_);
     open_weight_ += job->weight;
     open_[started_] = std::move(job);
     if (open_weight_ > kWeightUnread && open_.size() > 1) CallHelper();
@@ -93,6 +168,12 @@ void JobStream::Take(const v1::JobEvent& event) {
   std::ranges::move(emits, std::back_inserter(job.emits));
   emits.clear();
   if (!job.done) return;
+  const absl::Status& status = job.events.result().status;
+  if (status.ok()) {
+    unreported_.JobSucceeded(job.tag, job.footprint);
+  } else if (!job.awaited) {
+    unreported_.JobFailed(job.tag, job.footprint, status);
+  }
   job.shared.clear();
   open_weight_ -= job.weight;
   open_.erase(found);
@@ -103,6 +184,7 @@ void JobStream::FailAll(const absl::Status& why) {
   arrived_ = started_;
   for (const auto& [tag, job] : std::exchange(open_, {})) {
     job->events.result().status = why;
+    if (!job->awaited && !session_->closed()) unreported_.JobFailed(tag, job->footprint, why);
     job->arrived = job->done = true;
   }
 }
@@ -138,7 +220,7 @@ void Internals::Convert(const RunOptions& options, const detail::Session& sessio
     if (StoredOf(stored).stream->session().get() != &session) {
       detail::Refuse(absl::StrCat("the run binds \"", data.name(), "\" to another client's data"));
     }
-    (*message.mutable_bindings())[name_of(data)].set_id(StoredOf(stored).id);
+    (*message.mutable_bindings())[name_of(data)] = StoredOf(stored).handle;
   }
   for (const auto& [data, bytes] : options.inputs_)
     (*message.mutable_inputs())[name_of(data)] = bytes;
@@ -155,14 +237,18 @@ void Internals::Convert(const RunOptions& options, const detail::Session& sessio
   if (!options.name_.empty()) message.set_name(options.name_);
 }
 
-Job Internals::StartJob(const std::shared_ptr<detail::JobStream>& stream, uint64_t graph_id,
-                        const RunOptions& options) {
+Job Internals::StartJob(const detail::Registration& graph, const RunOptions& options) {
+  const std::shared_ptr<detail::JobStream>& stream = graph.stream;
   v1::RunRequest request;
-  request.set_graph_id(graph_id);
+  request.set_graph_id(graph.id);
   Convert(options, *stream->session(), *request.mutable_options());
   Job job;
   job.stream_ = stream;
   job.state_ = std::make_shared<detail::JobState>();
+  job.state_->footprint.graph = graph.uses;
+  for (const auto& [data, stored] : options.bindings_) {
+    job.state_->footprint.bindings[data.name()] = StoredOf(stored).id;
+  }
   for (const auto& [data, from] : options.shared_inputs_) job.state_->shared.push_back(from);
   for (const auto& [data, to] : options.outputs_) {
     if (to) job.state_->shared.push_back(*to);
@@ -172,8 +258,8 @@ Job Internals::StartJob(const std::shared_ptr<detail::JobStream>& stream, uint64
 }
 
 void Job::Wait() const {
-  const auto lock = stream_->Await([this] { return state_->done; });
-  Must(state_->events.result().status);
+  const auto lock = stream_->AwaitEnd(*state_);
+  stream_->Report(*state_);
 }
 
 bool Job::WaitFor(std::chrono::duration<double> timeout) const {
@@ -184,7 +270,7 @@ bool Job::WaitFor(std::chrono::duration<double> timeout) const {
 uint64_t Job::Id() const {
   const auto lock = stream_->Await([this] { return state_->arrived; });
   const client::JobResult& job = state_->events.result();
-  if (job.id == 0) Must(job.status);
+  if (job.id == 0) stream_->Report(*state_);
   return job.id;
 }
 
@@ -192,6 +278,7 @@ void Job::Cancel() const {
   auto lock = stream_->Await([this] { return state_->arrived; });
   if (state_->done) return;
   const uint64_t id = state_->events.result().id;
+  state_->awaited = true;
   lock.unlock();
   const absl::Status status = stream_->session()->connection().CancelJob(id).status();
   if (!absl::IsNotFound(status)) Must(status);
@@ -201,9 +288,10 @@ void Job::Cancel() const {
 std::optional<Emitted> Job::Next() const {
   const auto lock = stream_->Await([this] { return state_->done || !state_->emits.empty(); });
   if (state_->emits.empty()) {
-    Must(state_->events.result().status);
+    stream_->Report(*state_);
     return std::nullopt;
   }
+  stream_->ReportEarlier(*state_);
   client::Emit emit = std::move(state_->emits.front());
   state_->emits.pop_front();
   const v1::Layout& layout = emit.value.layout;

@@ -234,7 +234,8 @@ JobResult Client::Watch(uint64_t id, const JobListener& listener,
                         std::chrono::duration<double> reconnect) const {
   detail::Session& session = *stream_->session();
   client::Connection& first = stream_->AfterJobs();
-  Must(first.GetJob(id));  // A daemon that was never there isn't waited for.
+  // A daemon that was never there isn't waited for.
+  const double submitted = Must(first.GetJob(id)).submitted();
   Follower follower(listener);
   absl::Status status = first.WatchJob(id, std::ref(follower));
   // A daemon that stops cancels its calls.
@@ -245,7 +246,14 @@ JobResult Client::Watch(uint64_t id, const JobListener& listener,
       return follower.Finish(session.closed() ? absl::CancelledError("the client was closed")
                                               : absl::UnavailableError("the daemon has gone"));
     }
-    status = again->WatchJob(id, std::ref(follower), follower.last_sequence());
+    // A daemon without a state directory counts its jobs from 1 again.
+    const absl::StatusOr<v1::JobInfo> job = again->GetJob(id);
+    if (job.ok() && job->submitted() != submitted) {
+      return follower.Finish(absl::NotFoundError(
+          absl::StrCat("job ", id, " was lost when its daemon ended\n  use weftd --state-dir")));
+    }
+    status =
+        job.ok() ? again->WatchJob(id, std::ref(follower), follower.last_sequence()) : job.status();
   }
   return follower.Finish(status);
 }

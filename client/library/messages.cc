@@ -152,7 +152,8 @@ DataInfo FromMessage(const v1::DataInfo& data) {
                    .bytes = data.bytes(),
                    .has_value = data.has_value(),
                    .frozen = data.frozen(),
-                   .saved = data.saved()};
+                   .saved = data.saved(),
+                   .has_saved_value = data.has_saved_value()};
   if (data.has_failure()) info.failure = FromMessage(data.failure());
   return info;
 }

@@ -46,14 +46,15 @@ std::shared_ptr<client::Connection> Session::AwaitDaemon(absl::Duration patience
   return nullptr;
 }
 
-void Session::Close() {
+absl::Status Session::Close() {
   const std::lock_guard lock(closing_);
-  if (closed()) return;
+  if (closed()) return absl::OkStatus();
   closed_.Notify();
   connection_.Close();
   for (const std::weak_ptr<client::Connection>& other : others_) {
     if (const std::shared_ptr<client::Connection> open = other.lock()) open->Close();
   }
+  return daemon_ == nullptr ? absl::OkStatus() : daemon_->Stop();
 }
 
 }  // namespace detail
@@ -121,6 +122,6 @@ Client Client::Local(const LocalOptions& options) {
       std::make_shared<detail::Session>(std::move(daemon), address, client::Credentials()));
 }
 
-void Client::Close() const { stream_->session()->Close(); }
+void Client::Close() const { detail::Must(stream_->session()->Close()); }
 
 }  // namespace weft::inline library

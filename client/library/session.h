@@ -25,7 +25,8 @@ class Session {
   // the session is closed.
   std::shared_ptr<client::Connection> AwaitDaemon(absl::Duration patience);
 
-  void Close();
+  // Also stops a private daemon, and says how that went.
+  absl::Status Close();
   bool closed() const { return closed_.HasBeenNotified(); }
 
   client::Connection& connection() { return connection_; }

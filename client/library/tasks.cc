@@ -48,6 +48,7 @@ void Write(GraphState& graph, const Slice& slice, Wire& wire) {
 
 void Write(GraphState& graph, const Operand& operand, Wire& wire) {
   Put(graph, v1::Operand::kDataFieldNumber, operand.data, wire);
+  if (operand.access != Operand::Access::kRead) graph.changed.insert(operand.data.name());
   wire.Number(v1::Operand::kAccessFieldNumber, std::to_underlying(operand.access));
   if (!operand.op.empty()) wire.Text(v1::Operand::kOpFieldNumber, operand.op);
   if (operand.reset) wire.Number(v1::Operand::kResetFieldNumber, 1);
@@ -89,6 +90,26 @@ void Write(GraphState& graph, const CallArgument& argument, Wire& wire) {
                      },
                      [&](const std::string& word) { wire.Text(Message::kWordFieldNumber, word); }},
       argument.kind);
+}
+
+bool CallChanges(std::string_view call, std::string_view argument) {
+  if (call == "trsm") return argument == "b";
+  if (call == "potrf") return argument == "a";
+  return argument == "c" || argument == "y" || argument == "keys" || argument == "values";
+}
+
+void AddUsesOfChild(GraphState& graph, const GraphState& child,
+                    const std::vector<std::pair<Data, Data>>& bind) {
+  for (const detail::DataUse& use : child.Uses()) {
+    const auto bound = std::ranges::find_if(bind, [&](const auto& pair) {
+      return pair.first.name() == use.name || use.name.starts_with(pair.first.name() + ".");
+    });
+    if (bound != bind.end()) {
+      if (use.changed) graph.changed.insert(bound->second.name());
+    } else if (use.id != 0) {
+      graph.uses_of_children.push_back({.id = use.id, .changed = use.changed});
+    }
+  }
 }
 
 // The tasks that `body` adds go in this list of the task's work.
@@ -187,6 +208,7 @@ Task TaskList::Copy(const Slice& from, const Slice& to, Here here) {
   const auto write = [&](Wire& wire) {
     Put(*graph_, v1::Copy::kFromFieldNumber, from, wire);
     Put(*graph_, v1::Copy::kToFieldNumber, to, wire);
+    graph_->changed.insert(to.data.name());
   };
   return Internals::AddTask(*this, v1::Task::kCopy, write, here);
 }
@@ -194,6 +216,7 @@ Task TaskList::Copy(const Slice& from, const Slice& to, Here here) {
 Task TaskList::Fill(const Slice& target, const Scalar& value, Here here) {
   const auto write = [&](Wire& wire) {
     Put(*graph_, v1::Fill::kTargetFieldNumber, target, wire);
+    graph_->changed.insert(target.data.name());
     wire.Message(v1::Fill::kValueFieldNumber, ToMessage(value));
   };
   return Internals::AddTask(*this, v1::Task::kFill, write, here);
@@ -202,6 +225,7 @@ Task TaskList::Fill(const Slice& target, const Scalar& value, Here here) {
 Task TaskList::Fill(const Slice& target, const Variable& value, Here here) {
   const auto write = [&](Wire& wire) {
     Put(*graph_, v1::Fill::kTargetFieldNumber, target, wire);
+    graph_->changed.insert(target.data.name());
     wire.Text(v1::Fill::kParameterFieldNumber, value.name);
   };
   return Internals::AddTask(*this, v1::Task::kFill, write, here);
@@ -211,8 +235,11 @@ Task TaskList::Call(std::string name, const std::map<std::string, CallArgument>&
                     Here here) {
   const auto write = [&](Wire& wire) {
     wire.Text(v1::Call::kNameFieldNumber, name);
-    for (const auto& [key, argument] : arguments)
+    for (const auto& [key, argument] : arguments) {
       wire.Entry(v1::Call::kArgumentsFieldNumber, key, [&] { Write(*graph_, argument, wire); });
+      const Data* data = std::get_if<Data>(&argument.kind);
+      if (data != nullptr && CallChanges(name, key)) graph_->changed.insert(data->name());
+    }
   };
   return Internals::AddTask(*this, v1::Task::kCall, write, here);
 }
@@ -234,6 +261,7 @@ Task TaskList::Child(const Graph& child, const std::vector<std::pair<Data, Data>
   auto& kept = graph_->data_of_children;
   for (const auto& [name, data] : inner.data) kept.push_back(data);
   kept.insert(kept.end(), inner.data_of_children.begin(), inner.data_of_children.end());
+  AddUsesOfChild(*graph_, inner, bind);
   const auto write = [&](Wire& wire) {
     wire.Text(Message::kGraphFieldNumber, inner.Serialize());
     for (const auto& [theirs, ours] : bind)
@@ -283,6 +311,11 @@ Task TaskList::If(const Data& flag, const Body& then, const Body& otherwise, Her
 Task TaskList::Emit(const Data& data, Here here) {
   return Internals::AddTask(
       *this, v1::Task::kEmit, [&](Wire& wire) { Write(*graph_, data, wire); }, here);
+}
+
+Task TaskList::Save(const Data& data, Here here) {
+  return Internals::AddTask(
+      *this, v1::Task::kSave, [&](Wire& wire) { Write(*graph_, data, wire); }, here);
 }
 
 Task TaskList::Signal(std::string event, Here here) {

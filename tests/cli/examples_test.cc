@@ -1,6 +1,7 @@
 // An example's first line is "# answer: " and then its outputs as JSON, or "emits NAME = [...]".
 // It may go on with "to the digits shown", "needs two devices" and "with FLAGS: {...}".
-// One that starts with "# answer, " has to be built first, and is left to tests/examples.
+// One that starts with "# answer, " has to be prepared first, and has a test of its own, here or in
+// tests/examples.
 #include <algorithm>
 #include <cmath>
 #include <fstream>
@@ -114,6 +115,16 @@ WEFT_ON_EACH_BACKEND(Examples);
 
 TEST_P(Examples, GiveTheirStatedAnswersOnOneDevice) { CheckAll(1); }
 TEST_P(Examples, GiveTheirStatedAnswersOnTwoDevices) { CheckAll(2); }
+
+TEST_P(Examples, TheLastCheckpointHasTheAnswer) {
+  StartDaemon(1, {.state_dir = directory() / "state"});
+  ASSERT_EQ(Weft({"data", "put", "rod", "examples/checkpoints/rod.mtx"}).exit_code, 0);
+  const ProgramResult result = Weft({"run", "examples/checkpoints/relax.yaml", "--json"});
+  ASSERT_EQ(result.exit_code, 0) << result.err;
+  ExpectNear(JsonLines(result.out).back().at("outputs").at("middle"), 40.0, 5e-7);
+  const client::Array saved = Must(connection().Download(client::ByName("rod@saved")));
+  ExpectNear(saved.As<double>(), {0.0, 10.0, 20.0, 30.0, 40.0, 50.0, 60.0, 70.0, 80.0}, 5e-7);
+}
 
 }  // namespace
 }  // namespace weft::test

@@ -12,6 +12,16 @@ cc_test(
 )
 
 cc_test(
+    name = "state_test",
+    srcs = ["state_test.cc"],
+    data = ["//:programs"],
+    deps = [
+        "//client/library",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_test(
     name = "calls_test",
     srcs = ["calls_test.cc"],
     data = [

@@ -76,7 +76,7 @@ class Client {
   Array<T> Upload(const std::vector<T>& values) const {
     return Upload<T>(values, {static_cast<int64_t>(values.size())});
   }
-  // Named data.
+  // Named data. "NAME@saved" is its latest saved value, which nothing may change.
   template <Element T>
   Array<T> Open(const std::string& name) const {
     return Array<T>(Find(TypeOf<T>(), name));
@@ -88,6 +88,8 @@ class Client {
   Value Get(const std::string& name, const Meter& meter = {}) const;
   // Returns once its value is on the daemon's disk.
   DataInfo Save(const std::string& name) const;
+  // Takes it back to its saved value. Open it again afterwards.
+  DataInfo Restore(const std::string& name) const;
   DataInfo Inspect(const std::string& name) const;
   std::vector<DataInfo> ListData() const;  // By name.
 
@@ -118,6 +120,10 @@ class Client {
   std::vector<JobInfo> ListJobs() const;  // By id.
   // Returns once it has ended, which may still be by succeeding.
   JobInfo Cancel(uint64_t id) const;
+  // Parks a submitted job until Resume. Returns once it is suspended, or has ended first. Whatever
+  // comes after the job and uses its data waits.
+  JobInfo Suspend(uint64_t id) const;
+  JobInfo Resume(uint64_t id) const;
 
   // Each await, of a client or a job, takes one signal. Await returns false if the time runs out.
   void Signal(const std::string& event) const;
@@ -132,6 +138,7 @@ class Client {
   void RevokeToken(const std::string& id) const;
 
   // Ends the session now, from any thread. Every call in progress throws, and so do later ones.
+  // It then waits for a private daemon to save its data and stop, and throws if that fails.
   void Close() const;
 
  private:

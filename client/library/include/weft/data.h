@@ -66,7 +66,9 @@ class Data {
   // How many tiles there are along each dimension.
   Shape tiles() const;
 
-  // The rest is for data that the daemon keeps. It comes after the jobs started so far.
+  // The rest is for data that the daemon keeps. It comes after the jobs started so far. If one of
+  // those would have changed the data, but failed with nobody waiting for it, the next Download or
+  // Save throws its error.
 
   // From now on nothing may change it.
   void Freeze() const;

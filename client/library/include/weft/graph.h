@@ -134,6 +134,8 @@ class TaskList {
 
   // Streams the value at this point to Job::Next.
   Task Emit(const Data& data, Here here = Here::current());
+  // Saves all of named data as it is at this point. The daemon needs a state directory.
+  Task Save(const Data& data, Here here = Here::current());
   Task Signal(std::string event, Here here = Here::current());
   Task Await(std::string event, Here here = Here::current());
 

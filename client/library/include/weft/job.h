@@ -116,7 +116,9 @@ struct JobStats {
 // long as its client does.
 class Job {
  public:
-  // Throws if the job was refused, failed or was cancelled. So do all below that wait.
+  // Throws if the job was refused, failed or was cancelled. So do all below that wait. It also
+  // throws, once, the error of an earlier job that nobody waited for and that would have changed
+  // this one's data.
   void Wait() const;
   // Whether it has ended, in whatever way.
   bool WaitFor(std::chrono::duration<double> timeout) const;

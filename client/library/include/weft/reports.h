@@ -70,6 +70,7 @@ struct DataInfo {
   bool has_value;
   bool frozen;
   bool saved;                    // A restarted daemon would have it as it is now.
+  bool has_saved_value;          // "NAME@saved" can be read, and Client::Restore goes back to it.
   std::optional<Error> failure;  // Set while a failed job may have left it half written.
 };
 
@@ -82,10 +83,11 @@ struct JobInfo {
     kFailed,
     kCancelled,
     kRefused,      // Nothing ran, and nothing changed.
-    kInterrupted,  // It was running when the daemon ended.
+    kInterrupted,  // It was running when the daemon ended, and could not be suspended.
+    kSuspended,    // By Client::Suspend. It has not ended.
   };
 
-  bool ended() const { return state >= State::kSucceeded; }
+  bool ended() const { return state >= State::kSucceeded && state != State::kSuspended; }
 
   uint64_t id;
   State state;
