@@ -267,3 +267,16 @@ def test_a_graph_prints_a_line_for_each_thing():
         "await go",
         "outputs x",
     ]
+
+
+def test_a_define_has_the_meaning_of_its_python_value(cpu):
+    defines = {"A": True, "B": False, "C": np.True_, "D": None, "E": 7, "F": "True"}
+    graph = cpu.graph()
+    lines = [f"#if {name}\n{name},\n#else\n-1,\n#endif" for name in "ABCDE"]
+    source = "constexpr int True = 9; __device__ int got(int i) { int all[] = {\n%s\nF}; return all[i]; }"
+    graph.module(source=source % "\n".join(lines), define=defines)
+    y = graph.data("y", "i32", 6)
+    graph.for_each("y(i) = got(i);", y=y.write(), over=y)
+    assert graph.run(outputs=[y]).wait()[y].tolist() == [1, -1, 1, 1, 7, 9]
+    graph.module(source="", define={"LOW": -np.inf, "ODD": np.float32("nan")})
+    assert graph.message().modules[1].defines == {"LOW": "-INFINITY", "ODD": "NAN"}

@@ -109,17 +109,16 @@ def test_a_watch_never_takes_a_new_daemons_job_for_its_own(start_daemon):
 def test_a_watch_notices_a_new_daemon_that_comes_just_as_it_opens(start_daemon, monkeypatch):
     daemon = start_daemon()
     with weft.connect(daemon.address) as gpu:
-        stream, pid = gpu._link.stream, daemon.pid
+        read, pid = gpu._watcher._read, daemon.pid
 
-        def after_a_restart(method, *arguments):
-            if method == "WatchJob" and daemon.pid == pid:
+        def after_a_restart(*arguments):
+            if daemon.pid == pid:
                 daemon.kill()
                 daemon.start()
                 daemon.stub().submit("", detached=True)
-                gpu.status()
-            return stream(method, *arguments)
+            return read(*arguments)
 
-        monkeypatch.setattr(gpu._link, "stream", after_a_restart)
+        monkeypatch.setattr(gpu._watcher, "_read", after_a_restart)
         stuck = gpu.graph()
         stuck.await_("never")
         job = stuck.run(detached=True)
@@ -209,12 +208,50 @@ def test_a_token_over_tls_makes_a_tenant_with_its_quota(start_daemon, tmp_path, 
     own, own_key = certificate(tmp_path, "arm", "ca")
     with weft.connect(address, ca=ca, certificate=own, key=own_key) as gpu:
         assert gpu.status().tenant == "guest"
+        gpu.graph().run(detached=True).wait()
     monkeypatch.setenv("WEFT_TOKEN", token + "\n")
     monkeypatch.setenv("WEFT_CA", str(ca))
     with weft.connect(address) as gpu:
         assert gpu.status().tenant == "guest"
+        gpu.graph().run(detached=True).wait()
         values = np.arange(300_000)
         np.testing.assert_array_equal(gpu.array(values), values)
         with pytest.raises(weft.ResourceExhausted) as refusal:
             gpu.array(np.zeros(32 << 20, "u1"))
         assert (refusal.value.quota, refusal.value.limit) == ("host_memory", 8 << 20)
+
+
+def test_detached_jobs_share_one_thread_and_end_in_any_order(start_daemon):
+    with weft.connect(start_daemon().address) as gpu:
+        stuck, quick = gpu.graph(), gpu.graph()
+        stuck.await_("go")
+        x = quick.data("x", "i64")
+        quick.fill(x, quick.param("n", 0))
+        jobs = [stuck.run(detached=True)]
+        threads = threading.active_count()
+        jobs += [stuck.run(detached=True) for _ in range(300)]
+        jobs += [gpu.job(job.id) for job in jobs]
+        assert threading.active_count() <= threads + 2
+        others = [quick.run({"n": n}, outputs=[x], detached=True) for n in range(20)]
+        assert [job.wait()[x] for job in others] == list(range(20))
+        assert not any(job.done() for job in jobs)
+    assert all(job.cancelled() for job in jobs)
+
+
+def test_a_detached_job_is_held_back_by_a_slow_reader_and_holds_up_no_other(cpu, monkeypatch):
+    monkeypatch.setattr(weft._job, "_EMIT_BACKLOG_BYTES", 1 << 20)
+    monkeypatch.setattr(weft._job, "_EMIT_PATIENCE_SECONDS", 600)
+    graph = cpu.graph()
+    x = graph.data("x", "uint8", 1 << 20, fill=1)
+    graph.emit(x)
+    graph.await_("flood")
+    with graph.repeat(20):
+        graph.emit(x)
+    job = graph.run(detached=True)
+    emits = job.emits()
+    next(emits)
+    cpu.signal("flood")
+    eventually(lambda: job.info().state == v1.SUCCEEDED)
+    cpu.graph().run(detached=True).wait(60)
+    assert not job.done()
+    assert sum(1 for _ in emits) == 20

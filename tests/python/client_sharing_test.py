@@ -124,6 +124,50 @@ def test_waiting_for_ones_own_loan_is_an_error_but_another_thread_waits(cpu):
         pass
 
 
+def test_an_exception_in_a_writable_loan_leaves_the_array_failed(cpu):
+    x = cpu.array([1, 2])
+    with pytest.raises(KeyError), x.lend(writable=False):
+        raise KeyError
+    assert x.numpy().tolist() == [1, 2]
+    with pytest.raises(KeyError), x.lend() as loan:
+        loan.numpy()[0] = 5
+        raise KeyError
+    with pytest.raises(weft.FailedPrecondition, match="loan"):
+        x.numpy()
+    x.set([3, 4])
+    assert x.numpy().tolist() == [3, 4]
+
+
+def test_a_loan_that_is_left_without_an_error_or_never_used_harms_nothing(cpu):
+    def views(array):
+        with array.lend() as loan:
+            yield loan.numpy()
+
+    stale = cpu.array([1.0], name="lent")
+    x = cpu.array([1, 2], name="lent")
+    generator = views(x)
+    next(generator)[0] = 5
+    generator.close()
+    with pytest.raises(weft.InvalidArgument, match="replaced"), stale.lend():
+        pass
+    assert x.numpy().tolist() == [5, 2]
+
+
+@pytest.mark.parametrize("cause", ["revoked", "restarted"])
+def test_a_loan_that_is_cut_short_raises_at_its_end(start_daemon, cause):
+    daemon = start_daemon()
+    token = daemon.stub().CreateToken(weft.v1.CreateTokenRequest())
+    with weft.connect(daemon.address, token=token.secret) as gpu:
+        x = gpu.array([1, 2], name="x")
+        with pytest.raises(weft.Error, match="loan of x was cut short"), x.lend() as loan:
+            loan.numpy()[0] = 5
+            if cause == "revoked":
+                daemon.stub().RevokeToken(weft.v1.RevokeTokenRequest(id=token.id))
+            else:
+                daemon.kill()
+                daemon.start()
+
+
 @pytest.mark.gpu
 def test_torch_sees_each_type_and_shape(start_daemon):
     torch = pytest.importorskip("torch")

@@ -47,6 +47,7 @@ tasks:
   - {capture: g, args: []}
   - {graph: child.yaml, bind: {u: y}, sizes: {k: n}, params: {q: p}}
   - {for: z, range: [0, 1], tasks: [{emit: x}]}
+  - {save: x}
   - {repeat: times, index: pass, tasks: [{signal: e}]}
   - {while: s, limit: 3, on_limit: stop, index: pass, tasks: [{await: e}]}
   - {if: s, tasks: [], else: []}

@@ -1,8 +1,8 @@
 """Arrays that the daemon keeps."""
 
+import contextlib
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 
 _CHUNK_BYTES = 1 << 20
 _MOST_PRINTED_BYTES = 64 << 20
+
+
+def _chunks(value: NDArray[Any], stored: np.dtype[Any]) -> Iterator[bytes]:
+    if value.nbytes > _CHUNK_BYTES and not any(value.strides):  # It is one element, broadcast.
+        one = bytes(byte_view(np.ascontiguousarray(value.flat[:1], stored)))
+        count = max(1, _CHUNK_BYTES // len(one))
+        return (one * min(count, value.size - at) for at in range(0, value.size, count))
+    data = byte_view(np.ascontiguousarray(value, stored))
+    return (bytes(data[at : at + _CHUNK_BYTES]) for at in range(0, len(data), _CHUNK_BYTES))
 
 
 def upload(connection: "Connection", first: v1.UploadRequest, value: NDArray[Any]) -> v1.DataInfo:
@@ -44,13 +53,13 @@ def upload(connection: "Connection", first: v1.UploadRequest, value: NDArray[Any
         else:
             lease.give_back()
             return info
-    data = byte_view(np.ascontiguousarray(value, stored))
+    chunks = _chunks(value, stored)
 
     def requests() -> Iterator[v1.UploadRequest]:
-        first.chunk = bytes(data[:_CHUNK_BYTES])
+        first.chunk = next(chunks, b"")
         yield first
-        for offset in range(_CHUNK_BYTES, len(data), _CHUNK_BYTES):
-            yield v1.UploadRequest(chunk=bytes(data[offset : offset + _CHUNK_BYTES]))
+        for chunk in chunks:
+            yield v1.UploadRequest(chunk=chunk)
 
     info = link.call("Upload", requests())
     return info
@@ -69,7 +78,8 @@ class Array(Shaped):
     """An array that the daemon keeps, and that jobs change in place.
 
     One with a name stays until it is freed. Any other goes with its last reference, or with its
-    connection. Each method takes effect after the jobs that were started before it.
+    connection. Each method takes effect after the jobs that were started before it. If one of
+    those should have changed it, but failed with nobody waiting, the next read raises its error.
     """
 
     def __init__(
@@ -80,9 +90,30 @@ class Array(Shaped):
         self._link = connection._link
         self._session = None if info.name else session
         self._key = v1.DataHandle(name=info.name) if info.name else v1.DataHandle(id=info.id)
+        self._writers = connection._writers
+        self._identity: Hashable = info.name or object()  # A later daemon may use its id again.
         if self._session:
             request = v1.FreeDataRequest(data=self._key)
-            weakref.finalize(self, self._link.release_later, session, "FreeData", request)
+            release = self._link.release_later
+            self._freeing = weakref.finalize(self, release, session, "FreeData", request)
+            weakref.finalize(self, self._writers.forget, self._identity)
+
+    def _named(self, name: str) -> "Array":
+        """Makes a new array the one of this name, in one step. If that is refused, it is freed."""
+        assert self._session
+        self._connection._check_not_lent([name])
+        with self._writers.overwriting(name):
+            request = v1.NameDataRequest(data=self._ready(), name=name)
+            self._freeing.detach()  # Once it has a name, nothing here may free it.
+            try:
+                info = self._link.call_in(self._session, "NameData", request)
+            except Error:
+                with contextlib.suppress(Error):
+                    self._link.call_in(
+                        self._session, "FreeData", v1.FreeDataRequest(data=self._key)
+                    )
+                raise
+        return Array(self._connection, self._session, info, self._layout)
 
     def _handle(self) -> v1.DataHandle:
         self._link.check_open()
@@ -102,6 +133,10 @@ class Array(Shaped):
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Its value, in a new array or in `out`. From `shared_array`, `out` is filled directly."""
+        with self._writers.reading(self._identity):
+            return self._download(out)
+
+    def _download(self, out: NDArray[Any] | None) -> NDArray[Any]:
         request = v1.DownloadRequest(data=self._ready())
         shared, lease = self._connection._shared, None
         if out is not None:
@@ -136,7 +171,7 @@ class Array(Shaped):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise ValueError("reading an array copies it\n  use `lend` to reach it in place")
+            raise ValueError("reading an array copies it\n  use `lend` to share its memory")
         return np.asarray(self.numpy(), dtype)
 
     def item(self) -> Any:
@@ -148,19 +183,24 @@ class Array(Shaped):
         array = encode_as(value, self._layout, self.name)
         if not self._session:
             self._check_layout(self.info().layout)
-        upload(self._connection, v1.UploadRequest(data=self._ready()), array)
+        with self._writers.overwriting(self._identity):
+            upload(self._connection, v1.UploadRequest(data=self._ready()), array)
 
-    def lend(self, *, writable: bool = True, place: str = "") -> AbstractContextManager[Loan]:
-        """Lends it to PyTorch, CuPy or NumPy for a `with` block, with no copy.
+    def lend(
+        self, *, writable: bool = True, place: str = ""
+    ) -> contextlib.AbstractContextManager[Loan]:
+        """Lends it to PyTorch, CuPy or NumPy for a `with` block.
 
             with x.lend() as loan:
                 torch.from_dlpack(loan).mul_(2)
 
-        Jobs that use it wait until the block ends, and it isn't evicted. What was made from the
-        loan must not be used afterwards. It needs the daemon's machine.
+        Jobs that use it wait until the block ends. What was written is then the array's value, or
+        else the block's end raises. An exception that leaves the block of a writable loan leaves
+        the array failed, as it may be half written. What was made from the loan must not be used
+        afterwards. It needs the daemon's machine.
 
         Args:
-          writable: False keeps its copies at other places valid.
+          writable: with False, nothing that happens in the block changes the array.
           place: "host" or "device:N"; by default the first device.
         """
         return lend(self, writable, place)
@@ -178,20 +218,27 @@ class Array(Shaped):
 
     def save(self) -> None:
         """Returns when a named array's value is on disk. The daemon needs --state-dir."""
-        self._link.call("SaveData", v1.SaveDataRequest(data=self._ready()))
+        with self._writers.overwriting(f"{self.name}@saved"), self._writers.reading(self._identity):
+            self._link.call("SaveData", v1.SaveDataRequest(data=self._ready()))
+
+    def restore(self) -> None:
+        """Takes a named array back to its saved value, which `stored("NAME@saved")` reads."""
+        self._connection._restore(self.name, self._handle())
 
     def free(self) -> None:
         """Returns when its earlier users are done and its memory is free."""
-        self._link.call("FreeData", v1.FreeDataRequest(data=self._ready()))
+        with self._writers.overwriting(self._identity):
+            self._link.call("FreeData", v1.FreeDataRequest(data=self._ready()))
 
     def __str__(self) -> str:
         """With its value, which it waits for, unless it is very large."""
         if self.nbytes > _MOST_PRINTED_BYTES:
             return repr(self)
-        try:
-            return f"{self.name}: {self._layout}\n{self.numpy()}"
-        except Error as error:
-            return f"{self.name}: {self._layout} ({str(error).splitlines()[0]})"
+        with self._writers.reading(self._identity):
+            try:
+                return f"{self.name}: {self._layout}\n{self._download(None)}"
+            except Error as error:
+                return f"{self.name}: {self._layout} ({str(error).splitlines()[0]})"
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self.name} stays in its daemon\n  pickle its .numpy(), or its name")

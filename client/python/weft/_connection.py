@@ -15,15 +15,18 @@ from numpy.typing import ArrayLike, NDArray
 from weft import v1
 from weft._array import Array, upload
 from weft._errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
+from weft._footprint import Uses
 from weft._graph import Graph
 from weft._job import Job, Setting, cancel_all
-from weft._link import Link, check_not_forked, find_address, is_forked, open_channel
+from weft._link import Endpoint, Link, check_not_forked, find_address, is_forked
 from weft._modules import PathLike
 from weft._programs import PrivateDaemon
 from weft._runnable import NamedGraph
 from weft._shared import SharedMemory
-from weft._streams import RunStream, Watch, open_run_stream
+from weft._streams import RunStream, open_run_stream
+from weft._unreported import Record, Writers
 from weft._values import Extents, Layout, Number, TypeLike, decode, encode, to_dtype
+from weft._watcher import Watcher
 
 # Larger arrays of one value are filled by a job, where they will be used.
 _MOST_UPLOADED_FILL_BYTES = 1 << 20
@@ -38,6 +41,8 @@ class Connection:
         self._link = link
         self._daemon = daemon
         self._shared = SharedMemory(link)
+        self._watcher = Watcher(link)
+        self._writers = Writers()
         self._lent: set[tuple[int, str]] = set()  # Threads, and the arrays that they have on loan.
         self._lock = threading.Lock()
         self._stream: RunStream | None = None
@@ -61,43 +66,46 @@ class Connection:
           dtype: by default the values'. Floats are rounded to it; a value that doesn't fit is
             refused.
           tile: cuts it into tiles of these extents.
-          name: makes it stay after this connection, in place of any array of that name.
+          name: makes it stay after this connection, in place of any array of that name. With
+            --state-dir it is saved too. A call that is refused leaves the old array as it was.
         """
         element, array = encode(value, dtype)
-        layout = Layout.of(element, array.shape, tile)
+        return self._upload_new(array, Layout.of(element, array.shape, tile), name)
+
+    def _upload_new(self, array: NDArray[Any], layout: Layout, name: str) -> Array:
         self._check_not_lent([name])
         session = self._link.session()
         create = v1.DeclareDataRequest(
             name=name, session_id=0 if name else session.id, layout=layout.message()
         )
-        return Array(self, session, upload(self, v1.UploadRequest(create=create), array), layout)
+        with self._writers.overwriting(name), self._writers.overwriting(f"{name}@saved"):
+            info = upload(self, v1.UploadRequest(create=create), array)
+        return Array(self, session, info, layout)
 
     def empty(
         self, shape: Extents, dtype: TypeLike, *, tile: Extents = (), name: str = ""
     ) -> Array:
         """An array with no value until a task writes it. `tile` and `name` are as for `array`."""
         layout = Layout.of(dtype, shape, tile)
-        if name:
-            with contextlib.suppress(NotFound):
-                self.stored(name).free()
         session = self._link.session()
-        request = v1.DeclareDataRequest(
-            name=name, session_id=0 if name else session.id, layout=layout.message()
-        )
-        return Array(self, session, self._link.call("DeclareData", request), layout)
+        request = v1.DeclareDataRequest(session_id=session.id, layout=layout.message())
+        array = Array(self, session, self._link.call("DeclareData", request), layout)
+        return array._named(name) if name else array
 
     def full(
         self, shape: Extents, value: Number, dtype: TypeLike, *, tile: Extents = (), name: str = ""
     ) -> Array:
         """An array with one value in every element. `tile` and `name` are as for `array`."""
         layout = Layout.of(dtype, shape, tile)
-        one: Any = decode(encode(value, layout.dtype)[1], layout.dtype)
-        if layout.nbytes <= _MOST_UPLOADED_FILL_BYTES:
-            return self.array(np.broadcast_to(one, layout.shape), dtype, tile=tile, name=name)
-        array, graph = self.empty(shape, dtype, tile=tile, name=name), self.graph()
+        encoded = encode(value, layout.dtype)[1]
+        # Only an upload replaces named data and saves it in one step.
+        if layout.nbytes <= _MOST_UPLOADED_FILL_BYTES or (name and self.status().keeps_state):
+            return self._upload_new(np.broadcast_to(encoded, layout.shape), layout, name)
+        array, graph = self.empty(shape, dtype, tile=tile), self.graph()
+        one: Any = decode(encoded, layout.dtype)
         graph.fill(array, one[()])
         graph.run().wait()
-        return array
+        return array._named(name) if name else array
 
     def zeros(
         self, shape: Extents, dtype: TypeLike, *, tile: Extents = (), name: str = ""
@@ -111,7 +119,10 @@ class Connection:
         return self.full(shape, 1, dtype, tile=tile, name=name)
 
     def stored(self, name: str, dtype: TypeLike | None = None) -> Array:
-        """The named array. For one of structs, `dtype` gives the fields; else they are bytes."""
+        """The named array. For one of structs, `dtype` gives the fields; else they are bytes.
+
+        "NAME@saved" is whatever value was saved last, and nothing may change it.
+        """
         session = self._link.session()
         info = self._link.call("InspectData", v1.InspectDataRequest(data=v1.DataHandle(name=name)))
         wanted = [] if dtype is None else [to_dtype(dtype)]
@@ -119,6 +130,11 @@ class Connection:
         if wanted and wanted != [layout.dtype]:
             raise InvalidArgument(f'"{name}" is {layout}, not {wanted[0].name}')
         return Array(self, session, info, layout)
+
+    def restore(self, name: str, dtype: TypeLike | None = None) -> Array:
+        """Takes named data back to its saved value, and returns it as `stored` does."""
+        self._restore(name, v1.DataHandle(name=name))
+        return self.stored(name, dtype)
 
     def shared_array(self, shape: Extents, dtype: TypeLike) -> NDArray[Any]:
         """A NumPy array of zeros, in pinned memory that the daemon reaches too.
@@ -140,8 +156,10 @@ class Connection:
     def job(self, id: int, *, stdout: TextIO | None = None) -> Job:
         """Follows a job by its id. Only a detached one gives its emits and outputs this way."""
         info = self._link.call("GetJob", v1.GetJobRequest(id=id))
-        job = Job(self._link, Setting(stdout=stdout, detached=True))
-        Watch(self._link, job, info)
+        record = self._writers.detached.get((info.id, info.submitted))
+        record = record or Record(Uses(), ("", 0), in_order=False)
+        job = Job(self._link, Setting(stdout=stdout, detached=True), self._writers, record)
+        self._watcher.follow(job, info)
         return job
 
     def signal(self, event: str) -> None:
@@ -178,7 +196,8 @@ class Connection:
         """Ends the session, and a private daemon. Wait for your jobs first.
 
         Unnamed arrays go, and open jobs are cancelled: all but detached ones, and started ones
-        that change named data.
+        that change named data. It waits for a private daemon to save its data and exit, however
+        long that takes, and raises DataLoss if the daemon couldn't keep something.
         """
         if is_forked():
             return
@@ -189,6 +208,7 @@ class Connection:
         self._link.close()
         if self._stream:
             self._stream.join()
+        self._watcher.close()
         self._link.callbacks.put(None)
         self._shared.shrink()
         if self._daemon:
@@ -223,6 +243,12 @@ class Connection:
                 return
             request.after_id = getattr(page, field)[-1].id
 
+    def _restore(self, name: str, handle: v1.DataHandle) -> None:
+        self._check_not_lent([name])
+        with self._writers.overwriting(name):
+            self._flush()
+            self._link.call("RestoreData", v1.RestoreDataRequest(data=handle))
+
     def _runs(self) -> RunStream:
         session = self._link.session()
         with self._lock:
@@ -255,8 +281,9 @@ class Connection:
 
 @atexit.register
 def _close_all() -> None:
-    for connection in list(_open):
-        connection.close()
+    with contextlib.ExitStack() as closing:  # One that raises doesn't keep the others open.
+        for connection in list(_open):
+            closing.callback(connection.close)
 
 
 def _path(given: PathLike | None, variable: str) -> Path | None:
@@ -298,8 +325,7 @@ def connect(
     if not (token.isascii() and token.isprintable()):
         raise InvalidArgument("the token has characters that no token has\n  copy it again")
     identity = (chain, secret) if chain and secret else None
-    channel = open_channel(named, _path(ca, "WEFT_CA"), identity)
-    return Connection(Link(named, channel, token, reconnect))
+    return Connection(Link(Endpoint(named, _path(ca, "WEFT_CA"), identity), token, reconnect))
 
 
 def local(
@@ -327,8 +353,7 @@ def local(
             words += [flag, os.fspath(value) if isinstance(value, os.PathLike) else str(value)]
     daemon = PrivateDaemon(words)
     try:
-        channel = open_channel(daemon.address, None, None)
-        return Connection(Link(daemon.address, channel, None, reconnect=0), daemon)
+        return Connection(Link(Endpoint(daemon.address), None, reconnect=0), daemon)
     except BaseException:
-        daemon.stop()
+        daemon.wait_for_exit()
         raise

@@ -62,7 +62,7 @@ class Unavailable(Error, ConnectionError):
 
 
 class DataLoss(Error):
-    """Saved data is damaged."""
+    """Saved data is damaged, or a private daemon couldn't save its data as it stopped."""
 
 
 class JobFailed(Error):
@@ -74,7 +74,7 @@ class DeadlineExceeded(JobFailed):
 
 
 class Interrupted(JobFailed):
-    """A detached job was running when the daemon ended."""
+    """A detached job was running when the daemon ended, and couldn't be suspended."""
 
 
 class Cancelled(Error, concurrent.futures.CancelledError):

@@ -4,7 +4,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from weft import v1
 from weft._array import Array
 from weft._data import Bundle, Data, Param, Shaped, Variable
 from weft._errors import FailedPrecondition, InvalidArgument
+from weft._footprint import Footprint
 from weft._job import Setting
 from weft._listing import BodyNames, describe, walk
 from weft._modules import ModuleOptions, PathLike, read_module
@@ -78,6 +79,8 @@ class Graph(Tasks, Runnable):
         self._stored: dict[str, Array] = {}  # With those that are only copied, or in bundles.
         self._structs: tuple[DType, ...] = ()
         self._names = (self._changes, BodyNames([]))
+        self._has_named_child = False
+        self._footprint = (self._changes, Footprint([], {}, opaque=False))
         self._lock = threading.Lock()
         self._registration: _Registration | None = None
 
@@ -267,9 +270,11 @@ class Graph(Tasks, Runnable):
                 argument.value.value.CopyFrom(to_scalar(value))
         if isinstance(child, NamedGraph):
             task.graph.id = child._registered_id(Setting())
+            self._has_named_child = True
         else:
             task.graph.graph.MergeFromString(bytes(child))
             self._structs += child._structs
+            self._has_named_child |= child._has_named_child
             # As this graph's own data, an array that both use is known to be one.
             for declared in child._message.data:
                 if declared.HasField("stored") and declared.name not in task.graph.bind:
@@ -284,11 +289,28 @@ class Graph(Tasks, Runnable):
         """Checks and compiles it now, rather than at its first run."""
         self._registered_id(Setting())
 
-    def save(self, name: str) -> NamedGraph:
-        """Has the daemon keep it under a name, in place of any other of that name.
+    @overload
+    def save(self, data: Data, /, **options: Unpack[Options]) -> None: ...
+    @overload
+    def save(self, name: str) -> NamedGraph: ...
+    def save(self, *what: Any, **options: Any) -> NamedGraph | None:
+        """Given data, adds a task that saves it. Given a name, has the daemon keep this graph.
 
-        It outlasts this connection, and with --state-dir the daemon. Its arrays need names too.
+        `save(x)` writes all of a named array to the daemon's disk, as it is at that point, while
+        the job goes on. In a loop it is a checkpoint. The daemon needs --state-dir.
+
+        `save("name")` keeps the graph in place of any other of that name. It outlasts this
+        connection, and with --state-dir the daemon. Its arrays need names too.
         """
+        if not what or isinstance(what[0], str):
+            return self._keep(*what, **options)
+        (data,) = what
+        task = v1.Task()
+        self._write_ref(data, task.save)
+        self._add_message(task, cast(Options, options))
+        return None
+
+    def _keep(self, name: str) -> NamedGraph:
         connection = self._connected()
         for array in self._stored.values():
             if array._session:
@@ -300,7 +322,8 @@ class Graph(Tasks, Runnable):
         layouts = {
             key: data._layout for key, data in self._data.items() if isinstance(data, Shaped)
         }
-        return NamedGraph(connection, connection._link.call("RegisterGraph", request), layouts)
+        info = connection._link.call("RegisterGraph", request)
+        return NamedGraph(connection, info, layouts, self._present_footprint())
 
     def message(self) -> v1.Graph:
         """A copy of it as the API carries it."""
@@ -379,7 +402,7 @@ class Graph(Tasks, Runnable):
     def _whole_message(self, setting: Setting) -> bytes:
         for array in self._stored.values():
             array._handle()
-        setting.structs, setting.data_called = self._structs, self._body_names().data_called
+        self._describe_in(setting)
         setting.holds.append(self)
         return bytes(self)
 
@@ -391,9 +414,20 @@ class Graph(Tasks, Runnable):
             if not kept or kept.changes != self._changes or kept.session is not session:
                 message = self._whole_message(setting)
                 kept = self._registration = _Registration(connection, message, self._changes)
-        setting.structs, setting.data_called = self._structs, self._body_names().data_called
+        self._describe_in(setting)
         setting.holds += (self, kept)
         return kept.id
+
+    def _describe_in(self, setting: Setting) -> None:
+        setting.structs, setting.data_called = self._structs, self._body_names().data_called
+        setting.footprint = self._present_footprint()
+
+    def _present_footprint(self) -> Footprint:
+        if self._footprint[0] != self._changes:
+            arrays = {name: array._identity for name, array in self._stored.items()}
+            footprint = Footprint(self._tasks.copy(), arrays, self._has_named_child)
+            self._footprint = (self._changes, footprint)
+        return self._footprint[1]
 
     def _name_of(self, key: Data | str) -> str:
         """A name may also be what the bodies call data, if they all mean the same."""

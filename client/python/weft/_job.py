@@ -5,6 +5,7 @@ import codecs
 import collections
 import concurrent.futures
 import contextlib
+import itertools
 import math
 import sys
 import threading
@@ -17,9 +18,11 @@ from numpy.typing import NDArray
 
 from weft import _errors, v1
 from weft._data import Data
+from weft._footprint import Footprint
 from weft._link import Link, check_not_forked
 from weft._shared import Lease
 from weft._threads import Condition, out_of_interrupts
+from weft._unreported import Record, Writers, take_earlier_failure
 from weft._values import Assembler, DType
 
 # A job is held back while its consumer is so far behind, unless the consumer takes nothing for so
@@ -29,6 +32,8 @@ _EMIT_PATIENCE_SECONDS = 1.0
 
 # The daemon ends a worker whose job hasn't stopped after 5 s.
 _CANCEL_PATIENCE_SECONDS = 10.0
+
+_CATCH_UP_SECONDS = 0.1
 
 
 class Emit(NamedTuple):
@@ -80,6 +85,7 @@ class Setting:
 
     data_called: Callable[[str], str] = str
     structs: tuple[DType, ...] = ()
+    footprint: Footprint = Footprint([], {}, opaque=True)
     stdout: TextIO | None = None
     detached: bool = False
     # Kept alive until the job ends, since dropping them frees them in the daemon.
@@ -96,8 +102,11 @@ class Setting:
 class Job(concurrent.futures.Future[Result]):
     """One run of a graph. `concurrent.futures.wait` and `as_completed` take it, as does `await`."""
 
-    def __init__(self, link: Link, setting: Setting) -> None:
+    def __init__(self, link: Link, setting: Setting, writers: Writers, record: Record) -> None:
         super().__init__()
+        self._writers = writers
+        self._record = record
+        self._earlier_failure: BaseException | None = None
         self._condition = Condition()  # In place of the future's own.
         self._link = link
         self._setting = setting
@@ -131,7 +140,8 @@ class Job(concurrent.futures.Future[Result]):
         """Waits for its end and returns its outputs, or raises its error.
 
         Ctrl-C cancels the job, unless it is detached. A timeout raises TimeoutError, and leaves the
-        job running.
+        job running. If it used an array that an earlier job should have changed, and that job
+        failed with nobody waiting for it, this raises that job's error.
         """
         if timeout is None and not self.done():
             self._setting.check_may_wait()
@@ -141,13 +151,43 @@ class Job(concurrent.futures.Future[Result]):
                 read_events(math.inf if timeout is None else timeout)
                 timeout = timeout and timeout - (time.monotonic() - began)
             try:
-                return super().result(timeout)
-            except concurrent.futures.CancelledError as cancelled:
-                raise self._failure or cancelled from None
+                outputs = super().result(timeout)
+            except Exception as error:
+                if error is self._failure or isinstance(error, concurrent.futures.CancelledError):
+                    self._record.hear()
+                    raise self._failure or error from error.__cause__
+                raise
+        self._check_earlier_jobs()
+        return outputs
 
     def result(self, timeout: float | None = None) -> Result:
         """The same as `wait`."""
         return self.wait(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Waits for its end, and returns the error that `wait` would raise, or None."""
+        try:
+            with self._record.waited_for():
+                failure = super().exception(timeout)
+                self._record.hear()
+        except concurrent.futures.CancelledError:
+            self._record.hear()
+            raise
+        return failure or self._find_earlier_failure()
+
+    def suspend(self) -> v1.JobInfo:
+        """Parks it until `resume`, if it is detached or has an idempotency key.
+
+        It returns once the job is SUSPENDED, or has ended first. Waits for the job go on, and
+        whatever comes after it and uses its data waits too.
+        """
+        info: v1.JobInfo = self._link.call("SuspendJob", v1.SuspendJobRequest(id=self.id))
+        return info
+
+    def resume(self) -> v1.JobInfo:
+        """Lets a suspended job go on, and returns its state."""
+        info: v1.JobInfo = self._link.call("ResumeJob", v1.ResumeJobRequest(id=self.id))
+        return info
 
     def cancel(self) -> bool:
         """Stops it, even if it is running. Returns when it has ended, and whether by this."""
@@ -175,13 +215,15 @@ class Job(concurrent.futures.Future[Result]):
     def emits(self) -> Iterator[Emit]:
         """Its emits in order, as they come, each once. At the end it raises the job's error."""
         check_not_forked()
-        while True:
+        for number in itertools.count():
             with self._cancelled_by_interrupt(), self._changed:
                 self._changed.wait_for(lambda: self._emits or self._ended)
                 emit = self._next_emit()
             if emit is None:
                 self.wait()
                 return
+            if number == 0:
+                self._check_earlier_jobs()
             yield emit
 
     def __await__(self) -> Generator[Any, None, Result]:
@@ -191,11 +233,13 @@ class Job(concurrent.futures.Future[Result]):
 
     async def __aiter__(self) -> AsyncIterator[Emit]:
         """`async for` gives what `emits` does."""
-        while True:
+        for number in itertools.count():
             await self._until(lambda: bool(self._emits))
             with self._changed:
                 emit = self._next_emit()
             if emit is not None:
+                if number == 0:
+                    self._check_earlier_jobs()
                 yield emit
             elif self._ended:
                 self.wait()
@@ -222,7 +266,8 @@ class Job(concurrent.futures.Future[Result]):
                 news.clear()
                 self._wakers.append(wake)
             try:
-                await news.wait()
+                with self._record.waited_for():
+                    await news.wait()
             except asyncio.CancelledError:
                 if not self._setting.detached:
                     self._ask_to_cancel()
@@ -231,13 +276,43 @@ class Job(concurrent.futures.Future[Result]):
     @contextlib.contextmanager
     def _cancelled_by_interrupt(self) -> Iterator[None]:
         try:
-            yield
+            with self._record.waited_for():
+                yield
         except KeyboardInterrupt:
             if not self._setting.detached:
                 cancel_all([self])
             raise
 
+    def _find_earlier_failure(self) -> BaseException | None:
+        if not self._earlier_failure and (failure := take_earlier_failure(self._record)):
+            self._earlier_failure = failure
+        return self._earlier_failure
+
+    def _check_earlier_jobs(self) -> None:
+        if failure := self._find_earlier_failure():
+            raise failure
+
+    def _catch_up(self, deadline: float, *, past_its_work: bool) -> None:
+        """Returns when this client knows of its end, if it has ended in the daemon.
+
+        Args:
+          deadline: until then it waits without asking the daemon.
+          past_its_work: whether RUNNING can only mean that its result is on the way to the disk.
+        """
+        while self._id:
+            with self._changed:
+                if self._changed.wait_for(lambda: self._ended, deadline - time.monotonic()):
+                    return
+            try:
+                info = self.info()
+            except _errors.Error:
+                return
+            if not (info.finished or (past_its_work and info.state == v1.RUNNING)):
+                return
+            deadline = time.monotonic() + _CATCH_UP_SECONDS
+
     def _ask_to_cancel(self) -> None:
+        self._record.hear()
         with self._changed:
             self._cancel_wanted = True
             self._consumer_keeps_up = False
@@ -297,7 +372,14 @@ class Job(concurrent.futures.Future[Result]):
             self._emits.append(emit)
             self._emit_bytes += emit.value.nbytes + sys.getsizeof(emit)
             self._announce()
-            while self._consumer_keeps_up and self._emit_bytes > _EMIT_BACKLOG_BYTES:
+
+    def _is_ahead(self) -> bool:
+        """Whether the reader of its events should call `_hold_back`."""
+        return self._consumer_keeps_up and self._emit_bytes > _EMIT_BACKLOG_BYTES
+
+    def _hold_back(self) -> None:
+        with self._changed:
+            while self._is_ahead():
                 if not self._changed.wait(_EMIT_PATIENCE_SECONDS):
                     self._consumer_keeps_up = False
 
@@ -311,6 +393,8 @@ class Job(concurrent.futures.Future[Result]):
         self._setting = Setting(detached=setting.detached)
         for lease in () if failure else setting.leases:
             lease.give_back()
+        # Closing cuts this client off from a job, and says nothing of its results.
+        self._writers.end(self._record, None if self._link.closed else failure)
         with self._changed:
             self._id = self._id or 0
             self._failure = failure

@@ -36,6 +36,7 @@ _FORKED = (
     '  start it with multiprocessing.get_context("spawn"), or fork before the first connection'
 )
 
+RETRY_SECONDS = 0.05
 _SESSION_PATIENCE_SECONDS = 1.0
 _CLOSED = "the connection is closed"
 
@@ -74,19 +75,33 @@ def _is_loopback(address: str) -> bool:
         return False
 
 
-def open_channel(address: str, ca: Path | None, identity: tuple[Path, Path] | None) -> Any:
-    check_not_forked()
-    if address.startswith("unix:"):
-        path = os.fsencode(os.path.abspath(address.removeprefix("unix:")))
-        options = [*_CHANNEL_OPTIONS, ("grpc.default_authority", "localhost")]
-        return grpc.insecure_channel(f"unix:/{urllib.parse.quote(path.lstrip(b'/'))}", options)
-    if not address.rpartition(":")[2].isdigit():
-        raise InvalidArgument(f'"{address}" is no address\n  write unix:PATH or HOST:PORT')
-    if address.startswith("plain:") or (_is_loopback(address) and not ca and not identity):
-        return grpc.insecure_channel(address.removeprefix("plain:"), _CHANNEL_OPTIONS)
-    chain, key = (path.read_bytes() for path in identity) if identity else (None, None)
-    credentials = grpc.ssl_channel_credentials(ca and ca.read_bytes(), key, chain)
-    return grpc.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+class Endpoint:
+    """Where a daemon is, and how to reach it. Paths are resolved and files read only once."""
+
+    def __init__(
+        self, address: str, ca: Path | None = None, identity: tuple[Path, Path] | None = None
+    ) -> None:
+        self.address = address
+        self._target = address.removeprefix("plain:")
+        self._options: list[tuple[str, int | str]] = [*_CHANNEL_OPTIONS]
+        self._pems: tuple[bytes | None, ...] = ()
+        if address.startswith("unix:"):
+            path = os.fsencode(os.path.abspath(address.removeprefix("unix:")))
+            self._target = f"unix:/{urllib.parse.quote(path.lstrip(b'/'))}"
+            self._options.append(("grpc.default_authority", "localhost"))
+        elif not address.rpartition(":")[2].isdigit():
+            raise InvalidArgument(f'"{address}" is no address\n  write unix:PATH or HOST:PORT')
+        elif not address.startswith("plain:") and (ca or identity or not _is_loopback(address)):
+            chain, key = identity or (None, None)
+            self._pems = tuple(file.read_bytes() if file else None for file in (ca, key, chain))
+
+    def open_channel(self, api: Any = grpc) -> Any:
+        """`api` is `grpc` or `grpc.aio`."""
+        check_not_forked()
+        if not self._pems:
+            return api.insecure_channel(self._target, self._options)
+        credentials = grpc.ssl_channel_credentials(*self._pems)
+        return api.secure_channel(self._target, credentials, self._options)
 
 
 class GrpcCall:
@@ -127,19 +142,20 @@ class Session:
 class Link:
     """Makes calls, and opens a new session when the daemon is back after losing one."""
 
-    def __init__(self, address: str, channel: Any, token: str | None, reconnect: float) -> None:
-        self.address = address
+    def __init__(self, endpoint: Endpoint, token: str | None, reconnect: float) -> None:
+        self.endpoint = endpoint
+        self.address = endpoint.address
         self.closed = False
-        self.rings = RingLinks(address, token or "")
-        self._channel = channel
-        self._stub = v1.Stub(channel)
-        self._metadata = [("authorization", f"Bearer {token}")] if token else []
-        self._reconnect = reconnect
+        self.rings = RingLinks(self.address, token or "")
+        self._channel = endpoint.open_channel()
+        self._stub = v1.Stub(self._channel)
+        self.metadata = [("authorization", f"Bearer {token}")] if token else []
+        self.reconnect = reconnect
         self._lock = threading.Lock()
         try:
             self._session = self._open_session()
         except BaseException:
-            channel.close()
+            self._channel.close()
             raise
         self.janitor = Worker("weft-janitor")
         self.callbacks = Worker("weft-callbacks")
@@ -172,10 +188,10 @@ class Link:
             try:
                 return attempt()
             except Unavailable:
-                deadline = deadline or time.monotonic() + self._reconnect
+                deadline = deadline or time.monotonic() + self.reconnect
                 if time.monotonic() >= deadline:
                     raise
-            time.sleep(0.05)
+            time.sleep(RETRY_SECONDS)
 
     def unless_closed(self, failure: Error) -> Error:
         """Closing ends the session too, and what that does to a job can be heard of first."""
@@ -208,7 +224,7 @@ class Link:
         call = getattr(self._stub, method)
         begin = getattr(call, "future", call)
         try:
-            return GrpcCall(lambda: begin(request, metadata=self._metadata, **options))
+            return GrpcCall(lambda: begin(request, metadata=self.metadata, **options))
         except ValueError:  # What gRPC raises once another thread has closed the channel.
             self.check_open()
             raise
@@ -217,6 +233,13 @@ class Link:
         """Makes a call that has one response. Ctrl-C cancels it."""
         self.session()
         return self._call(method, request, **options)
+
+    def call_in(self, session: Session, method: str, request: object) -> Any:
+        """As `call`, for a request with ids that another session could mistake for its own."""
+        self.check_open()
+        if session.ended:
+            raise Unavailable(f"the session with the daemon at {self.address} has ended")
+        return self._call(method, request)
 
     def _call(self, method: str, request: object, **options: Any) -> Any:
         with self._by_rings(method, request) as responses:
@@ -269,8 +292,7 @@ class Link:
 
         def release() -> None:
             with contextlib.suppress(Error):
-                if not session.ended:
-                    self._call(method, request)
+                self.call_in(session, method, request)
 
         self.janitor.put(release)
 

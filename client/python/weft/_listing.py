@@ -100,6 +100,8 @@ def _work(task: v1.Task) -> str:
             return f"if {_ref(task.branch.flag)}:"
         case "emit":
             return f"emit {_ref(task.emit)}"
+        case "save":
+            return f"save {_ref(task.save)}"
     return f"{kind} {getattr(task, str(kind))}"
 
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weft import v1
-from weft._errors import FailedPrecondition, InvalidArgument
+from weft._errors import Error, FailedPrecondition, InvalidArgument
 from weft._shared import address_of, claim_descriptor
 from weft._values import Layout
 
@@ -81,7 +82,7 @@ class _HostMapping:
 
 
 class Loan:
-    """An array's memory, for the `from_dlpack` of PyTorch, CuPy or NumPy; see `Array.lend`."""
+    """An array's value in shared memory, for the `from_dlpack` of PyTorch, CuPy or NumPy."""
 
     def __init__(self, mapping: _Mapping, layout: Layout, cuda: bool, writable: bool) -> None:
         self._mapping: _Mapping | None = mapping
@@ -152,6 +153,11 @@ def _map(message: v1.Loan, writable: bool) -> _Mapping:
         os.close(descriptor)
 
 
+def _quietly(call: Callable[[], object]) -> None:
+    with contextlib.suppress(Error):
+        call()
+
+
 @contextlib.contextmanager
 def lend(array: "Array", writable: bool, place: str) -> Iterator[Loan]:
     if array.tiles:
@@ -159,17 +165,38 @@ def lend(array: "Array", writable: bool, place: str) -> Iterator[Loan]:
             f"{array.name} is tiled, so it isn't one block of memory\n"
             "  copy it to an array without tiles, and lend that"
         )
-    request = v1.LendDataRequest(data=array._ready(), place=place, writable=writable)
+    link, session = array._link, array._link.session()
     lent, key = array._connection._lent, (threading.get_ident(), array.name)
-    with array._link.stream("LendData", request) as call:
-        message = next(call)
+    # The call breaks as this block ends. Unless the loan has ended by then, that fails the array.
+    with contextlib.ExitStack() as call, contextlib.ExitStack() as unused:
+        with array._writers.reading(array._identity):
+            request = v1.LendDataRequest(data=array._ready(), place=place, writable=writable)
+            responses = call.enter_context(link.stream("LendData", request))
+            with link.errors():
+                message = next(responses)
+            end = functools.partial(
+                link.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
+            )
+            unused.callback(_quietly, end)
         array._check_layout(message.layout)
         mapping = _map(message, writable)
         loan = Loan(mapping, array._layout, message.cuda, writable)
+        unused.pop_all()
         lent.add(key)
+        dropped = None
         try:
             yield loan
+        except GeneratorExit as leaving:  # A generator that is dropped in the block met no error.
+            dropped = leaving
         finally:
             lent.discard(key)
             loan._mapping = None
             mapping.revoke()
+        try:
+            end()
+        except Error as error:
+            lost = ", so what was written may be lost" if writable else ""
+            error.args = (f"the loan of {array.name} was cut short{lost}: {error}",)
+            raise
+        if dropped:
+            raise dropped

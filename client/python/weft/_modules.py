@@ -1,10 +1,13 @@
 """Modules of device code, from files and from text."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict
+
+import numpy as np
 
 from weft import v1
 from weft._errors import InvalidArgument
@@ -23,7 +26,7 @@ class ModuleOptions(TypedDict, total=False):
       source: CUDA C++.
       ptx, cubin: compiled kernels, for a GPU only.
       include: directories to find headers in. Those that are included are sent along.
-      define: macros and their values.
+      define: macros and their values. True and None are 1, and False is 0.
       flags: for the compiler, such as "--use_fast_math".
       compiler: "nvcc" for a whole program with host code.
     """
@@ -32,7 +35,7 @@ class ModuleOptions(TypedDict, total=False):
     ptx: str
     cubin: bytes
     include: Iterable[PathLike]
-    define: Mapping[str, str | int | float]
+    define: Mapping[str, str | int | float | np.generic | None]
     flags: Iterable[str]
     compiler: Literal["nvrtc", "nvcc"]
 
@@ -76,6 +79,17 @@ def _several(items: Iterable[PathLike]) -> list[str]:
     return [os.fspath(item) for item in ([items] if isinstance(items, str | Path) else items)]
 
 
+def _macro_text(value: object) -> str:
+    """To the preprocessor, Python's `True` is an unknown name, which `#if` takes for 0."""
+    if value is None:
+        return "1"
+    if isinstance(value, int | np.bool_):
+        return str(int(value))
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    return str(value)
+
+
 def read_module(file: PathLike | None, options: ModuleOptions, caller: v1.Location) -> v1.Module:
     if unknown := options.keys() - ModuleOptions.__annotations__.keys():
         raise TypeError(f"a module has no option {min(unknown)!r}")
@@ -83,7 +97,7 @@ def read_module(file: PathLike | None, options: ModuleOptions, caller: v1.Locati
         raise InvalidArgument("a module has one of a file, source=, ptx= and cubin=")
     module = v1.Module(
         location=caller,
-        defines={name: str(value) for name, value in options.get("define", {}).items()},
+        defines={name: _macro_text(value) for name, value in options.get("define", {}).items()},
         flags=_several(options.get("flags", ())),
         compiler=options.get("compiler", "nvrtc").upper(),  # type: ignore[arg-type]
     )

@@ -1,5 +1,6 @@
 """Weft's programs: where they are, and a private daemon."""
 
+import collections
 import contextlib
 import io
 import os
@@ -14,10 +15,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import weft_programs
-from weft._errors import InvalidArgument, Unavailable
+from weft._errors import DataLoss, InvalidArgument, Unavailable
 
 _REFUSED_EXIT_CODE = 2
-_SECONDS_TO_EXIT = 20
+_LAST_LINES = 5
 
 _lifelines: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -73,17 +74,18 @@ class PrivateDaemon:
             self._lifeline.close()
             self._directory.rmdir()
             raise Unavailable(f"can't start {program}: {error.strerror}") from None
+        self._keeps_state = any(word.startswith("--state-dir") for word in words)
         self._said: list[str] | None = []
+        self._last_said: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
         self._relay = threading.Thread(target=self._relay_log, name="weft-log", daemon=True)
         self._relay.start()
         try:
             serves = self._lifeline.recv(1)
         except BaseException:
-            self.stop()
+            self.wait_for_exit()
             raise
         if not serves:
-            self.stop()
-            self._relay.join(1)
+            self.wait_for_exit()
             refused = self._process.returncode == _REFUSED_EXIT_CODE
             said = "".join(self._said).strip() or f"weftd exited with {self._process.returncode}"
             raise (InvalidArgument if refused else Unavailable)(said)
@@ -98,14 +100,25 @@ class PrivateDaemon:
                 if (said := self._said) is not None:
                     said.append(line)
                     continue
+                self._last_said.append(line)
                 with contextlib.suppress(OSError, ValueError):
                     sys.stderr.write(line)
 
     def stop(self) -> None:
+        """Returns when it has exited, however long it takes to save its data."""
+        if not (code := self.wait_for_exit()):
+            return
+        how = f"exit code {code}" if code > 0 else f"signal {-code}"
+        problem = f"the private daemon didn't stop cleanly ({how})"
+        log = "".join(f"\n  {line.rstrip()}" for line in list(self._last_said))
+        if self._keeps_state:
+            raise DataLoss(f"{problem}, so changes to named data may be lost{log}")
+        raise Unavailable(problem + log)
+
+    def wait_for_exit(self) -> int:
+        """As `stop`, but it returns the exit code in place of raising."""
         self._lifeline.close()
-        try:
-            self._process.wait(_SECONDS_TO_EXIT)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        code = self._process.wait()
+        self._relay.join(1)  # Its helper programs may still have the pipe.
         shutil.rmtree(self._directory, ignore_errors=True)
+        return code

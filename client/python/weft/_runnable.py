@@ -1,6 +1,7 @@
 """Starting jobs: what a graph built here and one kept by the daemon have in common."""
 
 import functools
+import sys
 import uuid
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeAlias, TypedDict
@@ -12,10 +13,12 @@ from typing_extensions import Unpack
 from weft import v1
 from weft._array import Array, check_target
 from weft._data import Bundle, Data, Param
-from weft._errors import InvalidArgument
+from weft._errors import Error, InvalidArgument
+from weft._footprint import Footprint, Uses
 from weft._job import Job, Setting, plain_name
 from weft._shared import Lease
-from weft._streams import Watch, start_detached
+from weft._streams import start_detached
+from weft._unreported import Record
 from weft._values import Layout, Number, decode, encode_as, to_bytes, to_scalar
 
 if TYPE_CHECKING:
@@ -113,8 +116,10 @@ class Runnable:
         """
         connection = self._connected()
         setting = Setting(stdout=options.get("stdout"))
+        caller = sys._getframe(1)
+        origin = (caller.f_code.co_filename, caller.f_lineno)
         if options.get("detached"):
-            return self._run_detached(params, options, setting)
+            return self._run_detached(params, options, setting, origin)
         request = v1.RunRequest()
         may_share = not options.get("idempotency_key")  # Another client may follow the job.
         self._write_options(params, options, request.options, setting, may_share)
@@ -122,9 +127,20 @@ class Runnable:
         setting.check_may_wait = functools.partial(
             self._check_not_lent, dict(options.get("bind", {}))
         )
-        job = Job(connection._link, setting)
-        connection._runs().send(request, job)
+        stream = connection._runs()
+        record = Record(self._uses(options, setting), origin, in_order=may_share)
+        job = Job(connection._link, setting, connection._writers, record)
+        connection._writers.start(record, job)
+        try:
+            stream.send(request, job)
+        except Error:
+            connection._writers.end(record, None)
+            raise
         return job
+
+    def _uses(self, options: RunOptions, setting: Setting) -> Uses:
+        bind = options.get("bind", {}).items()
+        return setting.footprint.uses({self._name_of(data): x._identity for data, x in bind})
 
     def _check_not_lent(self, bind: Mapping[Any, Array]) -> None:
         def used() -> Iterable[str]:
@@ -133,7 +149,9 @@ class Runnable:
 
         self._connected()._check_not_lent(used())
 
-    def _run_detached(self, params: Params | None, options: RunOptions, setting: Setting) -> Job:
+    def _run_detached(
+        self, params: Params | None, options: RunOptions, setting: Setting, origin: tuple[str, int]
+    ) -> Job:
         connection = self._connected()
         link = connection._link
         message = v1.RunOptions(idempotency_key=str(uuid.uuid4()))
@@ -147,12 +165,16 @@ class Runnable:
         connection._flush()
         first = start_detached(link, method, request)
         setting.detached = True
-        job = Job(link, setting)
+        record = Record(self._uses(options, setting), origin, in_order=False)
+        job = Job(link, setting, connection._writers, record)
         if not first.job_id:
             job._take(first)
             job.wait()  # Nobody may ever wait for it, so its refusal is raised here.
         find = functools.partial(link.call, "GetJob", v1.GetJobRequest(id=first.job_id))
-        Watch(link, job, link.retrying(find))
+        info = link.retrying(find)
+        connection._writers.start(record, job)
+        connection._writers.detached[info.id, info.submitted] = record
+        connection._watcher.follow(job, info)
         return job
 
     def explain(
@@ -289,10 +311,15 @@ class NamedGraph(Runnable):
     """
 
     def __init__(
-        self, connection: "Connection", info: v1.GraphInfo, layouts: Mapping[str, Layout] = {}
+        self,
+        connection: "Connection",
+        info: v1.GraphInfo,
+        layouts: Mapping[str, Layout] = {},
+        footprint: Footprint = Setting.footprint,
     ) -> None:
         self.name = info.name
         self._layouts = layouts
+        self._footprint = footprint
         self._connection = connection
         self._session = connection._link.session()
         self._id = info.id
@@ -305,6 +332,7 @@ class NamedGraph(Runnable):
             found = self._connection.named_graph(self.name)
             self._id, self._session = found._id, found._session
         setting.structs = tuple(layout.dtype for layout in self._layouts.values())
+        setting.footprint = self._footprint
         return self._id
 
     def _layout_of(self, name: str) -> Layout | None:

@@ -81,6 +81,8 @@ class RunStream(abc.ABC):
                 if event.HasField("finished"):
                     with self._lock:
                         del self._jobs[event.tag]
+                elif job._is_ahead():
+                    job._hold_back()
 
 
 class GrpcRunStream(RunStream):
@@ -214,38 +216,3 @@ def start_detached(
         raise Unavailable(f"the daemon at {link.address} has stopped")
 
     return link.retrying(attempt)
-
-
-class Watch:
-    """Follows a job to its end, across lost connections and restarts of the daemon."""
-
-    def __init__(self, link: Link, job: Job, info: v1.JobInfo) -> None:
-        self._link, self._job, self._info = link, job, info
-        self._sequence = 0
-        job._id = info.id
-        threading.Thread(target=self._follow, name="weft-watch", daemon=True).start()
-
-    def _follow(self) -> None:
-        try:
-            while not self._job.done():
-                self._link.retrying(self._read)
-        except Exception as error:
-            self._job._end(error)
-
-    def _read(self) -> None:
-        """Raises only if the daemon couldn't be reached, so that patience starts afresh."""
-        request = v1.WatchJobRequest(id=self._info.id, after_sequence=self._sequence)
-        self._check_identity()
-        with contextlib.suppress(Unavailable), self._link.stream("WatchJob", request) as batches:
-            for number, batch in enumerate(batches):
-                if number == 0:  # The stream may have reached a newer daemon.
-                    self._check_identity()
-                for event in batch.events:
-                    self._sequence = event.sequence or self._sequence
-                    self._job._take(event)
-
-    def _check_identity(self) -> None:
-        """A daemon without a state directory counts its jobs from 1 again."""
-        info = self._link.call("GetJob", v1.GetJobRequest(id=self._info.id))
-        if info.submitted != self._info.submitted:
-            raise Error(f"job {info.id} was lost when its daemon ended\n  use weftd --state-dir")

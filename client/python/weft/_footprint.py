@@ -1,0 +1,151 @@
+"""Which of the daemon's arrays a job reads and changes, as far as its graph shows."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from weft import v1
+
+# The arguments that library calls change. All the others change `c` or `y`.
+_CHANGED_BY_CALL = {"trsm": ("b",), "potrf": ("a",), "sort": ("keys", "values")}
+
+
+class Uses(NamedTuple):
+    """Arrays, each by its name or else by some object that stands for it."""
+
+    needs: tuple[Hashable, ...] = ()  # Their old values may matter to the job.
+    changes: tuple[Hashable, ...] = ()
+    opaque: bool = False  # It runs a graph that isn't known here, which may use any named array.
+
+
+@dataclass
+class Effects:
+    """What tasks do to a graph's data, by the graph's names for it."""
+
+    changed: set[str] = field(default_factory=set)
+    replaced: set[str] = field(default_factory=set)  # All of it, by the first task that uses it.
+    saved: set[str] = field(default_factory=set)
+
+    def uses(self, arrays: Mapping[str, Hashable]) -> Uses:
+        needs, changes = [], []
+        for name, array in arrays.items():
+            if name not in self.replaced:
+                needs.append(array)
+            bundle = name.partition(".")[0]
+            if name in self.changed or bundle in self.changed:
+                changes.append(array)
+            if isinstance(array, str) and (name in self.saved or bundle in self.saved):
+                changes.append(f"{array}@saved")
+        return Uses(tuple(needs), tuple(changes))
+
+
+def _operands(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
+    for argument in arguments:
+        if argument.HasField("operand"):
+            yield argument.operand
+        elif argument.HasField("struct_value"):
+            yield from _operands(argument.struct_value.fields)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.effects = Effects()
+        self._met: set[str] = set()
+
+    def _read(self, *refs: v1.DataRef) -> None:
+        self._met.update(ref.name for ref in refs)
+
+    def _change(self, ref: v1.DataRef, *, whole: bool = False) -> None:
+        name = ref.name
+        self.effects.changed.add(name)
+        if name not in self._met:
+            self._met.add(name)
+            if whole and not ref.tile:
+                self.effects.replaced.add(name)
+
+    def _add_operands(self, operands: Iterable[v1.Operand], certain: bool) -> None:
+        for operand in operands:
+            if (access := operand.access) == v1.Operand.READ:
+                self._met.add(operand.data.name)
+            else:
+                whole = certain and (access == v1.Operand.WRITE or operand.reset)
+                self._change(operand.data, whole=whole)
+
+    def _add_child(self, child: v1.ChildGraph) -> None:
+        inner = effects_of(child.graph.tasks)
+        for name, ref in child.bind.items():
+            names = {name, name.partition(".")[0]}
+            if names & inner.changed or any(n.startswith(f"{name}.") for n in inner.changed):
+                self._change(ref)
+            if names & inner.saved:
+                self.effects.saved.add(ref.name)
+            self._read(ref)
+
+    def add(self, tasks: Iterable[v1.Task], certain: bool) -> None:
+        """`certain` is whether the tasks run whichever way the job goes."""
+        for task in tasks:
+            kind = task.WhichOneof("kind") or ""
+            work: Any = getattr(task, kind)
+            match kind:
+                case "for_each":
+                    self._add_operands(work.operands, certain)
+                case "kernel" | "capture":
+                    self._read(*task.kernel.symbols.values())
+                    self._add_operands(_operands(work.arguments), certain)
+                case "copy":
+                    self._read(getattr(work, "from").data)
+                    self._change(work.to.data, whole=certain and not work.to.ranges)
+                case "fill":
+                    self._change(work.target.data, whole=certain and not work.target.ranges)
+                case "call":
+                    for name, argument in work.arguments.items():
+                        if name in _CHANGED_BY_CALL.get(work.name, ("c", "y")):
+                            self._change(argument.data)
+                        self._read(argument.data)
+                case "graph":
+                    self._add_child(work)
+                case "repeat":
+                    self.add(work.tasks, certain=False)
+                case "while_loop" | "branch":
+                    self._read(work.flag)
+                    self.add([*work.tasks, *task.branch.else_tasks], certain=False)
+                case "emit":
+                    self._read(work)
+                case "save":
+                    self._read(work)
+                    self.effects.saved.add(work.name)
+
+
+def effects_of(tasks: Iterable[v1.Task]) -> Effects:
+    reader = _Reader()
+    reader.add(tasks, certain=True)
+    return reader.effects
+
+
+class Footprint:
+    """Of a graph as it stood at some moment. Its tasks are read when a run first uses an array.
+
+    Args:
+      tasks: serialized.
+      arrays: by the graph's names for them.
+      opaque: whether it is, or holds, a graph that only the daemon knows.
+    """
+
+    def __init__(self, tasks: list[bytes], arrays: Mapping[str, Hashable], opaque: bool) -> None:
+        self._tasks = tasks
+        self._arrays = arrays
+        self._opaque = opaque
+        self._effects: Effects | None = None
+        self._unbound: Uses | None = None
+
+    def uses(self, bound: Mapping[str, Hashable]) -> Uses:
+        if bound:
+            return self._of({**self._arrays, **bound})
+        self._unbound = self._unbound or self._of(self._arrays)
+        return self._unbound
+
+    def _of(self, arrays: Mapping[str, Hashable]) -> Uses:
+        if self._opaque or not arrays:
+            return Uses(tuple(arrays.values()), tuple(arrays.values()), self._opaque)
+        self._effects = self._effects or effects_of(map(v1.Task.FromString, self._tasks))
+        return self._effects.uses(arrays)

@@ -1,0 +1,186 @@
+"""Reporting the failures of jobs that nobody waits for.
+
+A job that is refused, or is atomic and fails, leaves its arrays with their old values, which a read
+would pass off as the job's result. So each array has a record of the last job that was to change
+it, and each record leads to those of the jobs whose results it took. A read, or a wait for a later
+job, raises the first failure among them that nobody has heard of.
+
+Records link only to those that are open or unreported, so they are usually few.
+"""
+
+import contextlib
+import itertools
+import threading
+import time
+import weakref
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Protocol
+
+from weft._errors import FailedPrecondition, NotFound
+from weft._footprint import Uses
+
+# How long the news of a job's end may take before the daemon is asked about it.
+_NEWS_SECONDS = 0.02
+
+# Stands for the named arrays that an opaque graph may change.
+_ANY_NAMED = object()
+
+_numbers = itertools.count()
+
+
+class OpenJob(Protocol):
+    def _catch_up(self, deadline: float, *, past_its_work: bool) -> None:
+        """Returns when this client knows of its end, if it has ended in the daemon."""
+
+
+class Record:
+    """What later reads need to know of one job."""
+
+    def __init__(self, uses: Uses, origin: tuple[str, int], in_order: bool) -> None:
+        self.number = next(_numbers)
+        self.uses = uses
+        self.origin = origin  # The file and line that started it.
+        self.in_order = in_order  # Whether its events come in order with those of other such jobs.
+        self.job: OpenJob | None = None  # Until it ends.
+        self.failure: BaseException | None = None  # Until somebody hears of it.
+        self.waiters = 0
+        self.sources: Iterable[Record] = ()
+        self.replaced: Iterable[Record] = ()  # They matter only if this job fails.
+        self._heard = False
+
+    @contextlib.contextmanager
+    def waited_for(self) -> Iterator[None]:
+        """While a thread or a task waits for the job, the error is its to hear, and no read's."""
+        self.waiters += 1
+        try:
+            yield
+        finally:
+            self.waiters -= 1
+
+    def hear(self) -> None:
+        """Its failure, now or to come, needs no report."""
+        self._heard = True
+        self.failure = None
+
+    def end(self, failure: BaseException | None) -> None:
+        if earlier := [*self.sources, *(self.replaced if failure else ())]:
+            self.sources = [each for each in _reach(earlier, all_the_way=False) if each.matters()]
+        self.replaced = ()
+        self.failure = failure
+        if self._heard:
+            self.failure = None
+        self.job = None
+
+    def matters(self) -> bool:
+        return self.job is not None or self.failure is not None
+
+
+def _reach(records: Iterable[Record], *, all_the_way: bool) -> Iterator[Record]:
+    """These and their sources, each once. It goes past those that matter only `all_the_way`."""
+    seen, stack = set(), list(records)
+    while stack:
+        if (record := stack.pop()) not in seen:
+            seen.add(record)
+            yield record
+            if all_the_way or not record.matters():
+                stack += record.sources
+
+
+def _take_failure(records: Iterable[Record], *, skip_in_order: bool) -> BaseException | None:
+    deadline = time.monotonic() + _NEWS_SECONDS
+    failed = []
+    for record in _reach(records, all_the_way=True):
+        if (job := record.job) and not (skip_in_order and record.in_order):
+            job._catch_up(deadline, past_its_work=False)
+        if (failure := record.failure) and not record.waiters:
+            failed.append((record.number, record, failure))
+    if not failed:
+        return None
+    _, first, failure = min(failed)
+    first.hear()
+    file, line = first.origin
+    note = f'Nobody waited for the job with this error, which was started at "{file}", line {line}.'
+    vars(failure)["__notes__"] = [note]  # What add_note does, from Python 3.11 on.
+    return failure
+
+
+def take_earlier_failure(record: Record) -> BaseException | None:
+    """For a job with results: the unreported error that spoiled them, which is hereby reported."""
+    if not record.sources:
+        return None
+    return _take_failure(record.sources, skip_in_order=record.in_order)
+
+
+class Writers:
+    """The last job of a connection that was to change each array."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()  # Held to change `_last`, except by `forget`.
+        self._last: dict[Hashable, Record] = {}
+        # By id and time of submission, so that a second way of following one shares its record.
+        self.detached: weakref.WeakValueDictionary[tuple[int, float], Record] = (
+            weakref.WeakValueDictionary()
+        )
+
+    def start(self, record: Record, job: OpenJob) -> None:
+        needs, changes, opaque = record.uses
+        if not (needs or changes or opaque):
+            return
+        record.job = job
+        with self._lock:
+            if last := self._last:
+                named = [key for key in list(last) if isinstance(key, str)] if opaque else []
+                record.sources = self._find([*needs, *named, *[_ANY_NAMED] * opaque])
+                record.replaced = self._find(changes)
+            for array in (*changes, _ANY_NAMED) if opaque else changes:
+                last[array] = record
+
+    def end(self, record: Record, failure: BaseException | None) -> None:
+        """Calling it again does no harm."""
+        if record.job is not None:
+            record.end(failure)
+            if not (record.failure or record.sources):
+                self._drop(record, record.uses.changes)
+
+    def forget(self, array: Hashable) -> None:
+        """For an array that is gone. It is safe in a finalizer."""
+        self._last.pop(array, None)
+
+    @contextlib.contextmanager
+    def reading(self, array: Hashable) -> Iterator[None]:
+        """Around a call that takes its turn after the array's jobs. It raises what spoiled it."""
+        own, records = self._last.get(array), self._find([array])
+        refusal = None
+        try:
+            yield
+        except (FailedPrecondition, NotFound) as error:  # The job's own error says more.
+            refusal = error
+        if own and (job := own.job) and not (refusal or own.uses.opaque):
+            job._catch_up(time.monotonic() + _NEWS_SECONDS, past_its_work=True)
+        if records and (failure := _take_failure(records, skip_in_order=False)):
+            self._drop(own, [array])  # One error speaks for all the jobs that spoiled it.
+            raise failure
+        if refusal:
+            raise refusal
+
+    @contextlib.contextmanager
+    def overwriting(self, array: Hashable) -> Iterator[None]:
+        """Around a call that gives the array a new value, or frees it."""
+        before = self._last.get(array)
+        yield
+        self._drop(before, [array])
+
+    def _find(self, arrays: Iterable[Hashable]) -> set[Record]:
+        found = set()
+        for array in arrays:
+            if record := self._last.get(array):
+                found.add(record)
+            if isinstance(array, str) and (record := self._last.get(_ANY_NAMED)):
+                found.add(record)
+        return found
+
+    def _drop(self, record: Record | None, arrays: Iterable[Hashable]) -> None:
+        with self._lock:
+            for array in arrays:
+                if self._last.get(array) is record:
+                    self.forget(array)

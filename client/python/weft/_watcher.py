@@ -1,0 +1,130 @@
+"""Following detached jobs. One thread serves all of a process's, however many there are.
+
+gRPC's blocking calls would need a thread for each stream, so this uses its asyncio calls.
+"""
+
+import asyncio
+import contextlib
+import functools
+import threading
+import time
+from typing import Any
+
+import grpc
+
+from weft import v1
+from weft._errors import Cancelled, Error, Unavailable
+from weft._job import Job
+from weft._link import RETRY_SECONDS, Link
+from weft._threads import out_of_interrupts
+
+_loop_lock = threading.Lock()
+
+
+@functools.cache
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="weft-watch", daemon=True).start()
+    return loop
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    """There is only one, since gRPC wakes all the loops that use it for each event."""
+    with _loop_lock:
+        return _start_loop()
+
+
+class Watcher:
+    """Follows a connection's jobs to their ends, across lost connections and restarts."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._used = False
+        # The rest belongs to the loop's thread.
+        self._channel: Any = None
+        self._stub: Any = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._probing = asyncio.Lock()  # So that a daemon that is away is asked by one at a time.
+
+    def follow(self, job: Job, info: v1.JobInfo) -> None:
+        job._id = info.id
+        self._used = True
+        out_of_interrupts(lambda: _loop().call_soon_threadsafe(self._start, job, info))
+
+    def close(self) -> None:
+        """Once the link is closed: waits until each job knows."""
+        if self._used:
+            out_of_interrupts(
+                lambda: asyncio.run_coroutine_threadsafe(self._close(), _loop()).result()
+            )
+
+    def _start(self, job: Job, info: v1.JobInfo) -> None:
+        def end(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            job._end(
+                self._link.unless_closed(Cancelled()) if task.cancelled() else task.exception()
+            )
+
+        task = asyncio.create_task(self._follow(job, info))
+        self._tasks.add(task)
+        task.add_done_callback(end)
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._channel:
+            await self._channel.close()
+        self._channel = self._stub = None
+
+    async def _follow(self, job: Job, info: v1.JobInfo) -> None:
+        self._link.check_open()
+        if not self._channel:
+            self._channel = self._link.endpoint.open_channel(grpc.aio)
+            self._stub = v1.Stub(self._channel)
+        request = v1.WatchJobRequest(id=info.id)
+        while True:
+            # A daemon that stops cancels its calls.
+            with contextlib.suppress(Unavailable, Cancelled):
+                await self._read(job, info, request)
+            if job.done():
+                return
+            await self._await_daemon(info)
+
+    async def _read(self, job: Job, info: v1.JobInfo, request: v1.WatchJobRequest) -> None:
+        """Moves the request's `after_sequence` on with the events that it delivers."""
+        call = self._stub.WatchJob(request, metadata=self._link.metadata)
+        try:
+            with self._link.errors():
+                checked = False
+                while not job.done() and (batch := await call.read()) is not grpc.aio.EOF:
+                    if not checked:  # The stream may have reached a newer daemon.
+                        await self._check_identity(info)
+                        checked = True
+                    for event in batch.events:
+                        request.after_sequence = event.sequence or request.after_sequence
+                        job._take(event)
+                    if job._is_ahead():
+                        await asyncio.to_thread(job._hold_back)
+        finally:
+            call.cancel()
+
+    async def _await_daemon(self, info: v1.JobInfo) -> None:
+        deadline = time.monotonic() + self._link.reconnect
+        await asyncio.sleep(RETRY_SECONDS)
+        async with self._probing:
+            while True:
+                try:
+                    return await self._check_identity(info)
+                except (Unavailable, Cancelled):
+                    if self._link.closed or time.monotonic() >= deadline:
+                        raise
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _check_identity(self, info: v1.JobInfo) -> None:
+        """A daemon without a state directory counts its jobs from 1 again."""
+        request = v1.GetJobRequest(id=info.id)
+        with self._link.errors():
+            found = await self._stub.GetJob(request, metadata=self._link.metadata)
+        if found.submitted != info.submitted:
+            raise Error(f"job {info.id} was lost when its daemon ended\n  use weftd --state-dir")
