@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 
 
 class Row(TypedDict, total=False):
-    table: str  # "speed", "tenancy", "growth", "passes" or "metg"
+    table: str  # "speed", "tenancy", "growth", "passes", "state" or "metg"
     work: str
     peer: str
     unit: str  # Of the next two.

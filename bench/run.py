@@ -28,6 +28,8 @@ BENCHMARKS = [
     "cholesky.py",
     "out_of_core.py",
     "faults.py",
+    "many_arrays.py",
+    "detached_jobs.py",
 ]
 
 
