@@ -96,13 +96,17 @@ class GrpcTransport final : public Transport {
   }
 
   std::unique_ptr<Call> Start(const Method& method, absl::Duration timeout) override {
-    if (!channel_.ok()) return std::make_unique<FailedCall>(channel_.status());
-    return std::make_unique<GrpcCall>(*this, method, timeout);
+    std::unique_lock lock(mutex_);
+    const absl::StatusOr<std::shared_ptr<grpc::Channel>> channel = channel_;
+    lock.unlock();
+    if (!channel.ok()) return std::make_unique<FailedCall>(channel.status());
+    return std::make_unique<GrpcCall>(*this, **channel, method, timeout);
   }
 
   void Close() override {
     const std::lock_guard lock(mutex_);
-    closed_ = true;
+    // The socket closes with the last call. gRPC logs it if a daemon that stops gets there first.
+    channel_ = absl::CancelledError("the connection is closed");
     for (grpc::ClientContext* call : calls_) call->TryCancel();
   }
 
@@ -110,7 +114,8 @@ class GrpcTransport final : public Transport {
   // On the wire every kind of call is a pair of streams.
   class GrpcCall final : public Call {
    public:
-    GrpcCall(GrpcTransport& transport, const Method& method, absl::Duration timeout)
+    GrpcCall(GrpcTransport& transport, grpc::Channel& channel, const Method& method,
+             absl::Duration timeout)
         : transport_(transport) {
       if (timeout != absl::InfiniteDuration()) {
         context_.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
@@ -122,11 +127,11 @@ class GrpcTransport final : public Transport {
       {
         const std::lock_guard lock(transport.mutex_);
         transport.calls_.insert(&context_);
-        if (transport.closed_) context_.TryCancel();
+        if (!transport.channel_.ok()) context_.TryCancel();
       }
       using grpc::internal::RpcMethod;
       stream_.reset(grpc::internal::ClientReaderWriterFactory<Message, Message>::Create(
-          transport.channel_->get(), RpcMethod(method.path, RpcMethod::BIDI_STREAMING), &context_));
+          &channel, RpcMethod(method.path, RpcMethod::BIDI_STREAMING), &context_));
     }
 
     ~GrpcCall() override {
@@ -197,10 +202,9 @@ class GrpcTransport final : public Transport {
   const std::string address_;
   const std::string token_;
   const bool tls_;
+  std::mutex mutex_;  // Guards the rest.
   absl::StatusOr<std::shared_ptr<grpc::Channel>> channel_;
-  std::mutex mutex_;
-  std::unordered_set<grpc::ClientContext*> calls_;  // Guarded by mutex_.
-  bool closed_ = false;                             // Guarded by mutex_.
+  std::unordered_set<grpc::ClientContext*> calls_;
 };
 
 }  // namespace

@@ -19,12 +19,6 @@ auto FromMessages(const std::vector<Message>& messages) {
   return all;
 }
 
-// For JobStream::Read. It saves the call, and gives 0, if no job's failure can be unreported.
-uint64_t IdIfInDoubt(detail::JobStream& stream, const std::string& name) {
-  if (stream.AllReported()) return 0;
-  return Must(stream.session()->connection().InspectData(client::ByName(name))).id();
-}
-
 }  // namespace
 
 DaemonStatus Client::Status() const {
@@ -40,13 +34,13 @@ DataInfo Client::Put(const std::string& name, const Value& value, const Meter& m
 }
 
 Value Client::Get(const std::string& name, const Meter& meter) const {
-  return FromMessage(stream_->Read(IdIfInDoubt(*stream_, name), [&](client::Connection& daemon) {
+  return FromMessage(stream_->Read(stream_->IdIfInDoubt(name), [&](client::Connection& daemon) {
     return daemon.Download(client::ByName(name), meter);
   }));
 }
 
 DataInfo Client::Save(const std::string& name) const {
-  return FromMessage(stream_->Read(IdIfInDoubt(*stream_, name), [&](client::Connection& daemon) {
+  return FromMessage(stream_->Read(stream_->IdIfInDoubt(name), [&](client::Connection& daemon) {
     return daemon.SaveData(client::ByName(name));
   }));
 }

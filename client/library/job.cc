@@ -48,9 +48,11 @@ uint64_t JobStream::LastJob() {
   return started_;
 }
 
-bool JobStream::AllReported() {
-  const std::lock_guard lock(mutex_);
-  return open_.empty() && unreported_.empty();
+uint64_t JobStream::IdIfInDoubt(const std::string& name) {
+  if (const std::lock_guard lock(mutex_); open_.empty() && unreported_.empty()) return 0;
+  const absl::StatusOr<v1::DataInfo> data =
+      session_->connection().InspectData(client::ByName(name));
+  return data.ok() ? data->id() : 0;
 }
 
 // After a call that used the data, the jobs that changed it have ended, but the news of that may

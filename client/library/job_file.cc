@@ -93,6 +93,17 @@ void EmbedLargeValues(JobFileState& file) {
   file.large_values.clear();
 }
 
+// The stored data of the file that one of the client's other jobs may have spoiled.
+std::vector<uint64_t> DataInDoubt(JobFileState& file, detail::JobStream& stream) {
+  std::vector<uint64_t> ids;
+  client::ForEachData(file.graph, [&](const v1::Data& data) {
+    const v1::DataHandle& handle = data.has_stored() ? data.stored() : data.copy_of();
+    if (!handle.has_name()) return;
+    if (const uint64_t id = stream.IdIfInDoubt(handle.name()); id != 0) ids.push_back(id);
+  });
+  return ids;
+}
+
 template <typename Request>
 Request RequestFor(JobFileState& file, const JobOptions& options) {
   Request request;
@@ -202,14 +213,20 @@ JobResult Client::Run(JobFile file, const JobOptions& options, const JobListener
   JobFileState job = Internals::Take(std::move(file));
   client::Connection& daemon = stream_->AfterJobs();
   const auto session = UploadLargeValues(job, daemon, listener.sending);
+  const uint64_t last_job = stream_->LastJob();
+  const std::vector<uint64_t> in_doubt = DataInDoubt(job, *stream_);
   Follower follower(listener);
-  return follower.Finish(
+  JobResult result = follower.Finish(
       daemon.Submit(RequestFor<v1::SubmitRequest>(job, options), std::ref(follower)));
+  for (const uint64_t id : in_doubt) stream_->CheckRead(id, last_job);
+  return result;
 }
 
 uint64_t Client::Submit(JobFile file, const JobOptions& options) const {
   JobFileState job = Internals::Take(std::move(file));
   EmbedLargeValues(job);
+  stream_->AfterJobs();
+  for (const uint64_t id : DataInDoubt(job, *stream_)) stream_->CheckRead(id, stream_->LastJob());
   auto request = RequestFor<v1::SubmitRequest>(job, options);
   request.mutable_options()->set_detached(true);
   client::JobGatherer events;

@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -50,9 +51,13 @@ class JobStream {
     CheckRead(data, last_job);
     return Must(std::move(result));
   }
+  // The parts of Read, for a call that reads several data.
+  uint64_t LastJob();
+  void CheckRead(uint64_t data, uint64_t last_job);
   void NoteOverwritten(uint64_t data);
-  // Whether all the jobs have ended, and somebody has heard of each failure that spoiled data.
-  bool AllReported();
+  // The id of named data, for the calls here. It is 0 if there is no such data, and also, to save a
+  // call, if all the jobs have ended and no failure is unreported.
+  uint64_t IdIfInDoubt(const std::string& name);
   // These two need the lock. The first throws the error of an unreported job that spoiled this
   // one's data. The second is for a job that has ended, and prefers its own error.
   void ReportEarlier(const JobState& job);
@@ -66,8 +71,6 @@ class JobStream {
                                         absl::FunctionRef<bool()> ready);
 
  private:
-  uint64_t LastJob();
-  void CheckRead(uint64_t data, uint64_t last_job);
   std::unique_lock<std::mutex> AwaitWriters(uint64_t data, uint64_t last_job);
 
   // These need the lock.

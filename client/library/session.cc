@@ -54,7 +54,12 @@ absl::Status Session::Close() {
   for (const std::weak_ptr<client::Connection>& other : others_) {
     if (const std::shared_ptr<client::Connection> open = other.lock()) open->Close();
   }
-  return daemon_ == nullptr ? absl::OkStatus() : daemon_->Stop();
+  if (daemon_ == nullptr) return absl::OkStatus();
+  {
+    const std::lock_guard opening(opening_);
+    opened_ = nullptr;  // Its call would keep the socket open.
+  }
+  return daemon_->Stop();
 }
 
 }  // namespace detail

@@ -65,6 +65,11 @@ TEST(UnwaitedFailures, AreThrownOnceByAReadOfWhatTheJobWouldHaveChanged) {
   EXPECT_THAT(y.Download(), ElementsAre(10));
   graph.Run(Misspelt());
   EXPECT_THAT([&] { gpu.Get("y"); }, ThrowsTheTypo());
+  const JobFile file = JobFile::Parse("{data: {y: {copy_of: y}}, outputs: [y]}", "job");
+  graph.Run(Misspelt());
+  EXPECT_THAT([&] { gpu.Run(file); }, ThrowsTheTypo());
+  graph.Run(Misspelt());
+  EXPECT_THAT([&] { gpu.Submit(file); }, ThrowsTheTypo());
 }
 
 TEST(UnwaitedFailures, FollowBindingsChildrenAndLaterJobs) {

@@ -283,7 +283,6 @@ def test_a_thread_that_waits_keeps_its_jobs_error_to_itself(cpu):
 def test_a_read_does_not_wait_for_a_job_that_cannot_change_the_array(cpu):
     x, y = cpu.array([1], name="x"), cpu.array([10], name="y")
     graph = stuck(cpu, y, "at last")
-    graph.emit(x)
     graph.save("late")
     jobs = [graph.run(), cpu.named_graph("late").run()]
     assert x.item() == 1

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import threading
 import time
+import weakref
 from typing import Any
 
 import grpc
@@ -17,6 +18,8 @@ from weft._errors import Cancelled, Error, Unavailable
 from weft._job import Job
 from weft._link import RETRY_SECONDS, Link
 from weft._threads import out_of_interrupts
+
+_RELEASE_SECONDS = 0.1
 
 _loop_lock = threading.Lock()
 
@@ -34,6 +37,12 @@ def _loop() -> asyncio.AbstractEventLoop:
         return _start_loop()
 
 
+def _check_same(found: v1.JobInfo, followed: v1.JobInfo) -> None:
+    """A daemon without a state directory counts its jobs from 1 again."""
+    if found.submitted != followed.submitted:
+        raise Error(f"job {followed.id} was lost when its daemon ended\n  use weftd --state-dir")
+
+
 class Watcher:
     """Follows a connection's jobs to their ends, across lost connections and restarts."""
 
@@ -44,6 +53,7 @@ class Watcher:
         self._channel: Any = None
         self._stub: Any = None
         self._tasks: set[asyncio.Task[None]] = set()
+        self._calls: weakref.WeakSet[Any] = weakref.WeakSet()
         self._probing = asyncio.Lock()  # So that a daemon that is away is asked by one at a time.
 
     def follow(self, job: Job, info: v1.JobInfo) -> None:
@@ -73,6 +83,11 @@ class Watcher:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        # The socket stays open until gRPC lets go of the last call, and gRPC complains on stderr if
+        # a private daemon stops before that.
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while self._calls and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
         if self._channel:
             await self._channel.close()
         self._channel = self._stub = None
@@ -94,12 +109,18 @@ class Watcher:
     async def _read(self, job: Job, info: v1.JobInfo, request: v1.WatchJobRequest) -> None:
         """Moves the request's `after_sequence` on with the events that it delivers."""
         call = self._stub.WatchJob(request, metadata=self._link.metadata)
+        self._calls.add(call)
         try:
             with self._link.errors():
                 checked = False
                 while not job.done() and (batch := await call.read()) is not grpc.aio.EOF:
-                    if not checked:  # The stream may have reached a newer daemon.
-                        await self._check_identity(info)
+                    # The stream may have reached a newer daemon. Asking costs a call, so that
+                    # waits for an event that matters, and the last one needs no call.
+                    last = batch.events[-1]
+                    if last.HasField("finished"):
+                        _check_same(last.finished, info)
+                    elif not (checked or last.HasField("accepted")):
+                        _check_same(await self._get(info.id), info)
                         checked = True
                     for event in batch.events:
                         request.after_sequence = event.sequence or request.after_sequence
@@ -115,16 +136,14 @@ class Watcher:
         async with self._probing:
             while True:
                 try:
-                    return await self._check_identity(info)
+                    return _check_same(await self._get(info.id), info)
                 except (Unavailable, Cancelled):
                     if self._link.closed or time.monotonic() >= deadline:
                         raise
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _check_identity(self, info: v1.JobInfo) -> None:
-        """A daemon without a state directory counts its jobs from 1 again."""
-        request = v1.GetJobRequest(id=info.id)
+    async def _get(self, job_id: int) -> v1.JobInfo:
+        request = v1.GetJobRequest(id=job_id)
         with self._link.errors():
-            found = await self._stub.GetJob(request, metadata=self._link.metadata)
-        if found.submitted != info.submitted:
-            raise Error(f"job {info.id} was lost when its daemon ended\n  use weftd --state-dir")
+            found: v1.JobInfo = await self._stub.GetJob(request, metadata=self._link.metadata)
+        return found

@@ -101,8 +101,8 @@ class Client {
 
   Graph NewGraph() const;
 
-  // Returns at the job's end. It throws only if the call fails; the job's own fate is in the
-  // result.
+  // Returns at the job's end. It throws only if the call fails, or if a graph's job that nobody
+  // waited for has failed to change its data. The job's own fate is in the result.
   JobResult Run(JobFile file, const JobOptions& options = {},
                 const JobListener& listener = {}) const;
   // Starts a job that goes on without this client, and returns its id.
