@@ -3,12 +3,15 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "core/memory/heap_budget.h"
 #include "core/memory/range_allocator.h"
 
 namespace weft {
 namespace {
 
 constexpr uint32_t kUnassigned = std::numeric_limits<uint32_t>::max();
+// About what the planner's tables take for each piece, which it makes before its first step.
+constexpr uint64_t kPlanningBytesOfAPiece = 256;
 
 IdVector<VariableId, char> ChangedVariables(const Graph& graph, const JobShape& shape) {
   IdVector<VariableId, char> changed(graph.variables.size(), 0);
@@ -41,7 +44,8 @@ std::vector<bool> WrittenArrays(const Graph& graph, const JobShape& shape) {
   std::vector<bool> written;
   for (const JobShape::Binding& binding : shape.bindings) {
     if (binding.array == written.size()) written.push_back(false);
-    if (!binding.initial_value && changed[binding.variable] != 0) written[binding.array] = true;
+    if (!binding.initial_value && !binding.carried && changed[binding.variable] != 0)
+      written[binding.array] = true;
   }
   return written;
 }
@@ -75,7 +79,8 @@ absl::StatusOr<PieceTable> PieceTable::Create(const Graph& graph, const JobShape
     changed = ChangedVariables(graph, shape);
     written = WrittenArrays(graph, shape);
   }
-  for (const auto& [variable, array, initial_value] : shape.bindings) {
+  for (const auto& [variable, array, initial_value, carried] : shape.bindings) {
+    if (carried) continue;
     if (initial_value && written[array]) {
       const Variable& data = graph.variables[variable];
       return MakeError(
@@ -93,12 +98,19 @@ absl::StatusOr<PieceTable> PieceTable::Create(const Graph& graph, const JobShape
       table.first_piece_[variable] = table.AddPieces(variable, {});
     }
   }
+  for (const JobShape::Binding& binding : shape.bindings) {
+    if (!binding.carried) continue;
+    uint32_t source = arrays[binding.array];
+    table.ForEachPiece(binding.variable,
+                       [&](PieceId piece) { table.pieces_[piece].carried = PieceId{source++}; });
+  }
   return table;
 }
 
 uint32_t PieceTable::AddPieces(VariableId variable, std::optional<uint32_t> initial_value) {
   const uint32_t first = pieces_.size();
   const Layout& layout = graph_->variables[variable].layout;
+  HeapBudget::Check((uint64_t{first} + layout.PieceCount()) * kPlanningBytesOfAPiece);
   for (uint32_t piece = 0, count = layout.PieceCount(); piece < count; ++piece) {
     pieces_.push_back({.ref = {variable, piece},
                        .bytes = layout.PieceBytes(piece),
@@ -121,6 +133,7 @@ void PieceTable::ForEachUse(const Task& task,
   const auto use_slice = [&](const Slice& slice, bool writes) {
     const Layout& layout = graph_->variables[slice.variable].layout;
     layout.ForEachPiece(slice.box, [&](uint32_t piece) {
+      HeapBudget::Check();
       Access access = Access::kRead;
       if (writes) {
         const Box whole = layout.PieceBox(piece);
@@ -139,6 +152,7 @@ void PieceTable::ForEachUse(const Task& task,
                         },
                         [&](const FillTask& fill) { use_slice(fill.target, true); },
                         [&](const EmitTask& emit) { use_slice(emit.value, false); },
+                        [&](const SaveTask& save) { use_slice(save.value, false); },
                         [&](const WhileTask& loop) { use({Find(loop.flag)}); },
                         [&](const IfTask& branch) { use({Find(branch.flag)}); },
                         [&](const RestartTask& restart) {

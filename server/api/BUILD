@@ -10,6 +10,7 @@ cc_library(
     deps = [
         "//core/graph",
         "//proto/local:unique_fd",
+        "//server/config",
     ],
 )
 
@@ -33,6 +34,7 @@ cc_library(
         "//proto:messages",
         "//server/check",
         "//server/check:packed_tasks",
+        "//server/tenant:usage",
     ],
 )
 
@@ -42,29 +44,40 @@ cc_library(
     srcs = [
         "allowance.cc",
         "claims.cc",
+        "commit_queue.cc",
         "data_catalog.cc",
         "disk.cc",
+        "disk_share.cc",
         "event_log.cc",
         "figures.cc",
         "gate.cc",
         "graph_catalog.cc",
         "graph_origin.cc",
         "job_feed.cc",
+        "job_records.cc",
+        "job_records.h",
         "job_recovery.cc",
+        "job_suspension.cc",
         "job_table.cc",
         "response_limits.h",
         "runnable_graph.cc",
+        "saved_batch.h",
+        "saved_batches.cc",
         "saved_data.cc",
+        "saved_data_recovery.cc",
         "shared_memory.cc",
         "tenant.cc",
+        "value_files.cc",
     ] + glob(["*_handlers.cc"]),
     hdrs = [
         "allowance.h",
         "call.h",
         "caller.h",
         "claims.h",
+        "commit_queue.h",
         "data_catalog.h",
         "disk.h",
+        "disk_share.h",
         "dispatch.h",
         "event_log.h",
         "figures.h",
@@ -81,6 +94,7 @@ cc_library(
         "sessions.h",
         "shared_memory.h",
         "tenant.h",
+        "value_files.h",
     ],
     deps = [
         ":errors",
@@ -102,31 +116,41 @@ cc_library(
     ],
 )
 
-# Nothing calls it: being linked is what makes it known to reflection.
 proto_messages(
-    name = "health_descriptor",
+    name = "health_messages",
     srcs = ["health.proto"],
-    alwayslink = True,
 )
 
 cc_library(
     name = "server",
     srcs = [
+        "connection.cc",
+        "connection.h",
+        "health.cc",
+        "health.h",
+        "inflate.cc",
+        "inflate.h",
         "reactor.cc",
         "reactor.h",
         "server.cc",
         "service.cc",
         "service.h",
+        "strangers.cc",
+        "strangers.h",
+        "wire.cc",
+        "wire.h",
     ],
     hdrs = ["server.h"],
+    linkopts = ["-lz"],
     deps = [
         ":errors",
         ":handlers",
-        ":health_descriptor",
+        ":health_messages",
         ":requests",
         ":socket",
+        "//server/access:tls",
         "//server/config",
-        "//server/log",
+        "@env//:boost_headers",
         "@env//:grpc",
     ],
 )

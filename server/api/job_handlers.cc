@@ -1,4 +1,5 @@
-// Starting jobs and streaming their events; getting, listing, watching and cancelling them.
+// Starting jobs and streaming their events; getting, listing, watching, suspending and cancelling
+// them.
 
 #include <chrono>
 #include <list>
@@ -176,6 +177,7 @@ class RunStream final : public JobStream {
   static constexpr absl::Duration kStall = absl::Milliseconds(10);
 
   bool Within(uint64_t windows) const {
+    if (windows == 1 && open_jobs() > 0 && tenant().allowance().IsBusy()) return false;
     return open_jobs() < windows * kWindowJobs && open_bytes() < windows * kWindowBytes;
   }
 
@@ -288,6 +290,18 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> cal
 HandlerPtr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Cancel(id, std::move(call));
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {
+  const uint64_t id = call->Read()->id();
+  tenant.jobs().Suspend(id, std::move(call));
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::ResumeJobRequest, v1::JobInfo> call) {
+  const uint64_t id = call->Read()->id();
+  tenant.jobs().Resume(id, std::move(call));
   return nullptr;
 }
 

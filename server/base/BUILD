@@ -11,7 +11,10 @@ cc_library(
     hdrs = ["heap.h"],
     deps = select({
         "//tools/sanitize:any": [],
-        "//conditions:default": ["@env//:tcmalloc"],
+        "//conditions:default": [
+            "//core/memory:heap_budget",
+            "@env//:tcmalloc",
+        ],
     }),
 )
 
@@ -28,6 +31,13 @@ cc_library(
         "//proto/local:unique_fd",
         "@env//:absl",
     ],
+)
+
+cc_library(
+    name = "memory_limit",
+    srcs = ["memory_limit.cc"],
+    hdrs = ["memory_limit.h"],
+    deps = ["@env//:absl"],
 )
 
 cc_library(
@@ -70,12 +80,14 @@ cc_test(
     name = "base_test",
     srcs = [
         "channel_test.cc",
+        "memory_limit_test.cc",
         "subprocess_test.cc",
     ],
     deps = [
         ":archive",
         ":channel",
         ":mapping",
+        ":memory_limit",
         ":subprocess",
         "@env//:gtest_main",
     ],

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "core/memory/heap_budget.h"
 #include "server/check/like_tasks.h"
 #include "server/check/names.h"
 #include "server/check/packed_tasks.h"
@@ -92,6 +93,7 @@ class Walker {
 
   TaskId Add(Task&& task, std::vector<TaskId>& body) {
     body.push_back(graph_.tasks.NextId());
+    HeapBudget::Check();
     graph_.tasks.push_back(std::move(task));
     return body.back();
   }
@@ -165,6 +167,7 @@ class Walker {
     if (message.has_branch()) return refuse("is a branch");
     if (message.has_signal() || message.has_await()) return refuse("uses an event");
     if (message.has_emit()) return refuse("is an emit");
+    if (message.has_save()) return refuse("is a save");
     const std::optional<Place> place = checker.task().place;
     if (!place) return absl::OkStatus();
     if (place == Place::kHost) return refuse("is placed at the host");
@@ -190,6 +193,8 @@ class Walker {
         return CheckCapture(checker, message.capture());
       case v1::Task::kEmit:
         return CheckEmit(checker, message.emit());
+      case v1::Task::kSave:
+        return CheckSave(checker, message.save());
       case v1::Task::kRepeat:
         return CheckRepeat(checker, message.repeat(), around);
       case v1::Task::kWhileLoop:

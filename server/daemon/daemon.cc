@@ -18,6 +18,7 @@
 #include "server/api/gate.h"
 #include "server/api/server.h"
 #include "server/api/socket.h"
+#include "server/daemon/start_machine.h"
 #include "server/daemon/supervisor.h"
 #include "server/local/side_sockets.h"
 #include "server/log/log.h"
@@ -111,10 +112,16 @@ std::string Describe(const TenantPolicy& policy) {
   add("disk", quotas.disk);
   add("queued_jobs", quotas.queued_jobs);
   add("handles", quotas.handles);
+  add("descriptors", quotas.descriptors);
   add("run_time", quotas.run_time);
   add("compile_time", quotas.compile_time);
   add("request_rate", quotas.request_rate);
   return text;
+}
+
+// Somebody is waiting for a private daemon, and sees nothing of its log until it serves.
+absl::Duration GpuPatience(const DaemonFlags& flags) {
+  return absl::Seconds(flags.gpu_wait_seconds.value_or(flags.lifeline >= 0 ? 0 : 60));
 }
 
 void SetUpProcess(const DaemonFlags& flags) {
@@ -154,12 +161,13 @@ class Daemon {
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const Roster> roster, MakeRoster(config_));
 
     WEFT_ASSIGN_OR_RETURN(
-        machine_, Machine::Start({.keeper_program = keeper_program,
-                                  .worker_program = worker_program,
-                                  .devices = flags_.devices,
-                                  .device_memory = flags_.device_memory,
-                                  .spare_workers = flags_.spare_workers,
-                                  .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)}));
+        machine_, StartMachine({.keeper_program = keeper_program,
+                                .worker_program = worker_program,
+                                .devices = flags_.devices,
+                                .device_memory = flags_.device_memory,
+                                .spare_workers = flags_.spare_workers,
+                                .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)},
+                               GpuPatience(flags_), supervisor_));
     gate_ = std::make_unique<api::Gate>(
         *machine_,
         api::GateOptions{
@@ -196,7 +204,8 @@ class Daemon {
     return absl::OkStatus();
   }
 
-  void Run() {
+  // Returns whether the stop has kept all that it should.
+  bool Run() {
     Order order = Order::kNone;
     while (order != Order::kDrain && order != Order::kStop) {
       if (order == Order::kReload) Reload();
@@ -210,11 +219,13 @@ class Daemon {
     if (order == Order::kDrain)
       WaitForAll(&api::Tenant::drained, absl::Seconds(flags_.drain_seconds));
     StopServing();
-    for (api::Tenant* tenant : gate_->tenants()) tenant->Close();
+    for (api::Tenant* tenant : gate_->tenants())
+      tenant->Close(absl::Seconds(flags_.suspend_seconds));
     // A signal that was meant to end the drain mustn't cost data, so only SIGKILL ends this.
     while (!WaitForAll(&api::Tenant::closed, kTick))
       supervisor_.Notify("EXTEND_TIMEOUT_USEC=10000000");
     Log(LogLevel::kInfo, "stopped");
+    return std::ranges::all_of(gate_->tenants(), &api::Tenant::kept_all);
   }
 
  private:
@@ -309,7 +320,7 @@ class Daemon {
 
 }  // namespace
 
-absl::Status RunDaemon(const DaemonFlags& flags) {
+absl::StatusOr<Stopped> RunDaemon(const DaemonFlags& flags) {
   if (flags.lifeline >= 0 && fcntl(flags.lifeline, F_SETFD, FD_CLOEXEC) != 0) {
     return absl::InvalidArgumentError(
         absl::StrCat("--lifeline ", flags.lifeline, ": that descriptor is not open"));
@@ -325,13 +336,12 @@ absl::Status RunDaemon(const DaemonFlags& flags) {
     for (const TenantConfig& tenant : config->tenants) {
       std::printf("%s\n", Describe(tenant.policy).c_str());
     }
-    return absl::OkStatus();
+    return Stopped::kKeptAll;
   }
   SetUpProcess(flags);
   Daemon daemon(flags, std::move(config));
   WEFT_RETURN_IF_ERROR(daemon.Start());
-  daemon.Run();
-  return absl::OkStatus();
+  return daemon.Run() ? Stopped::kKeptAll : Stopped::kLostSome;
 }
 
 }  // namespace weft

@@ -24,18 +24,25 @@ cc_library(
         "engine.cc",
         "event_waits.cc",
         "evictor.cc",
+        "finisher.cc",
         "flights.cc",
+        "guards.cc",
         "host_array.cc",
         "job_queue.cc",
         "ledger.cc",
+        "loader.cc",
+        "loans.cc",
         "machine.cc",
         "memory.cc",
         "outfit.cc",
         "plan_cache.cc",
         "reports.cc",
         "run_preparer.cc",
+        "snapshots.cc",
         "spare_workers.cc",
+        "stopped_values.cc",
         "stopper.cc",
+        "suspender.cc",
         "transfers.cc",
         "waits.cc",
         "worker_link.cc",
@@ -43,6 +50,7 @@ cc_library(
     hdrs = [
         "agenda.h",
         "auditor.h",
+        "backing.h",
         "blame.h",
         "catalogue.h",
         "data_operations.h",
@@ -50,11 +58,15 @@ cc_library(
         "engine.h",
         "event_waits.h",
         "evictor.h",
+        "finisher.h",
         "flights.h",
+        "guards.h",
         "host_array.h",
         "job.h",
         "job_queue.h",
         "ledger.h",
+        "loader.h",
+        "loans.h",
         "machine.h",
         "memory.h",
         "outfit.h",
@@ -62,8 +74,11 @@ cc_library(
         "plan_cache.h",
         "reports.h",
         "run_preparer.h",
+        "snapshots.h",
         "spare_workers.h",
+        "stopped_values.h",
         "stopper.h",
+        "suspender.h",
         "transfers.h",
         "waits.h",
         "worker_link.h",
@@ -71,10 +86,12 @@ cc_library(
     deps = [
         ":event_loop",
         ":policy",
+        ":usage",
         "//core/plan:planner",
         "//core/schedule",
         "//server/base:heap",
         "//server/base:mapping",
+        "//server/base:memory_limit",
         "//server/base:progress_word",
         "//server/base:subprocess",
         "//server/compile:code",
@@ -93,6 +110,24 @@ cc_library(
     deps = ["@env//:absl"],
 )
 
+cc_library(
+    name = "usage",
+    srcs = [
+        "meter.cc",
+        "usage.cc",
+    ],
+    hdrs = [
+        "meter.h",
+        "usage.h",
+    ],
+    deps = [
+        ":policy",
+        "//core/memory:heap_budget",
+        "//server/base:heap",
+        "@env//:absl",
+    ],
+)
+
 cc_test(
     name = "ledger_test",
     size = "small",
@@ -100,6 +135,16 @@ cc_test(
     deps = [
         ":engine",
         "@env//:absl",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "meter_test",
+    size = "small",
+    srcs = ["meter_test.cc"],
+    deps = [
+        ":usage",
         "@env//:gtest_main",
     ],
 )
