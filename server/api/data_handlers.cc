@@ -143,8 +143,8 @@ class Download final : public Handler {
  public:
   static constexpr uint64_t kAll = std::numeric_limits<uint64_t>::max();
 
-  Download(std::string name, CallPtr<v1::DownloadRequest, v1::ValueChunk> call)
-      : name_(std::move(name)), call_(std::move(call)) {}
+  Download(std::string name, CallPtr<v1::DownloadRequest, v1::ValueChunk> call, Charge charge)
+      : name_(std::move(name)), call_(std::move(call)), charge_(std::move(charge)) {}
 
   void Take(absl::StatusOr<HostArray> value, uint64_t arrived) {
     if (!value.ok()) return call_->Finish(value.status());
@@ -176,6 +176,7 @@ class Download final : public Handler {
 
   const std::string name_;
   const CallPtr<v1::DownloadRequest, v1::ValueChunk> call_;
+  const Charge charge_;
   std::optional<HostArray> value_;
   uint64_t arrived_ = 0;
   uint64_t prepared_ = 0;
@@ -203,7 +204,8 @@ absl::StatusOr<HandlerPtr> StartDownload(Tenant& tenant,
                                  });
     return nullptr;
   }
-  auto download = std::make_shared<Download>(entry.name, call);
+  WEFT_ASSIGN_OR_RETURN(Charge charge, tenant.allowance().ChargeForValue(entry.layout));
+  auto download = std::make_shared<Download>(entry.name, call, std::move(charge));
   const auto take = [weak = std::weak_ptr(download), target](absl::StatusOr<HostArray> value,
                                                              uint64_t arrived = Download::kAll) {
     if (const auto wanted = weak.lock()) wanted->Take(std::move(value), arrived);
