@@ -22,6 +22,7 @@ cc_library(
     ],
     deps = [
         ":piece_state",
+        "//core/memory:heap_budget",
         "//core/plan:builder",
         "//core/plan:request",
         "@env//:absl",

@@ -29,6 +29,10 @@ void MakeRoom(std::string& buffer, uint64_t frame_end) {
   buffer.reserve(std::min(frame_end, 16 * buffer.size()) + Ring::kBytes);
 }
 
+uint64_t TouchedBytes(const std::string& buffer) {
+  return std::max(buffer.size(), std::min(buffer.capacity(), kKeptBufferBytes));
+}
+
 absl::Status BadPosition() { return absl::DataLossError("a ring's position is out of range"); }
 
 absl::StatusOr<Rings*> Map(const UniqueFd& memory) {
@@ -187,12 +191,13 @@ absl::StatusOr<std::optional<RingLink::Frame>> RingLink::Next() {
   return frame;
 }
 
-uint64_t RingLink::buffer_bytes() const {
-  const auto touched = [](const std::string& buffer) {
-    return std::max(buffer.size(), std::min(buffer.capacity(), kKeptBufferBytes));
-  };
-  return touched(in_) + touched(out_);
+uint64_t RingLink::incoming_bytes() const {
+  FrameHeader next = {};
+  if (in_.size() - taken_ >= sizeof next) std::memcpy(&next, &in_[taken_], sizeof next);
+  return std::max<uint64_t>(TouchedBytes(in_), std::min<uint64_t>(next.bytes, max_incoming_bytes_));
 }
+
+uint64_t RingLink::outgoing_bytes() const { return TouchedBytes(out_); }
 
 void RingLink::Sleep() {
   in_ring_.reader_sleeps.store(1, std::memory_order_relaxed);

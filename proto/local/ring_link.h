@@ -73,8 +73,9 @@ class RingLink {
   void AllowIncoming(uint64_t bytes) { max_incoming_bytes_ = std::max(max_incoming_bytes_, bytes); }
   // The next frame, if all of it has come.
   absl::StatusOr<std::optional<Frame>> Next();
-  // The memory that its buffers have touched, beside the rings.
-  uint64_t buffer_bytes() const;
+  // The memory that its two buffers take. The first counts all of a frame that is still arriving.
+  uint64_t incoming_bytes() const;
+  uint64_t outgoing_bytes() const;
   // Whether the ring holds bytes that Next has not taken in.
   bool Arrived() const { return in_ring_.written.load(std::memory_order_relaxed) != read_; }
 

@@ -58,6 +58,7 @@ absl::Status FindNativeCode(const Graph& graph) {
 Allowance::Allowance(TenantPolicy policy, Shares shares, Compiler& compiler, Hooks hooks)
     : usage_(std::move(shares.usage)),
       disk_(std::make_shared<DiskShare>(std::move(shares.disk))),
+      reading_(std::make_shared<Meter>(Meter::Options{.parent = usage_->work})),
       places_(shares.places),
       compiler_(compiler),
       hooks_(std::move(hooks)),
@@ -138,6 +139,14 @@ absl::Status Allowance::CheckTiles(const Layout& layout) const {
                            HeapBytesOfData(pieces, places_));
 }
 
+absl::StatusOr<Charge> Allowance::ChargeForValue(const Layout& layout) const {
+  if (layout.PieceCount() <= 1) return Charge();
+  const uint64_t bytes = layout.PieceCount() * sizeof(std::shared_ptr<void>);
+  // One at a time is always possible, so that no limit keeps a tenant from its own data.
+  if (reading_->used() == 0) return reading_->Take(bytes);
+  return reading_->TryTake(bytes, "another read of tiled data");
+}
+
 absl::Status Allowance::MakeRoomOnDisk(uint64_t bytes, std::string_view what) {
   WEFT_RETURN_IF_ERROR(FitDiskQuota(bytes, what));
   if (bytes == 0 && !policy_.quotas.disk && policy_.quotas.has_neighbours && disk_->exists()) {
@@ -172,18 +181,17 @@ uint64_t Allowance::DiskShareLimit() const {
 absl::Status Allowance::FitDiskShare(uint64_t more_stored, uint64_t more_named,
                                      std::string_view what) const {
   if (!policy_.quotas.has_neighbours || !disk_->exists()) return absl::OkStatus();
-  const auto excess = [&] {
-    const uint64_t held = disk_->Held(more_stored, more_named);
-    return held == disk_->Held() ? 0 : Excess(held, DiskShareLimit());
-  };
-  if (const uint64_t bytes = excess()) {
-    // The disk shows what is dropped as free only later, which lowers the limit meanwhile.
-    hooks_.drop_results(2 * bytes);
-    if (excess() > 0) {
-      return NoRoomOnDisk(DiskShareLimit(), disk_->Held(), more_stored + more_named, what);
-    }
+  const uint64_t held = disk_->Held(more_stored, more_named);
+  if (held == disk_->Held()) return absl::OkStatus();
+  const uint64_t limit = DiskShareLimit();
+  const uint64_t excess = Excess(held, limit);
+  if (excess == 0) return absl::OkStatus();
+  // Old results go only if that helps, which it doesn't where named data has reserved the room.
+  if (disk_->stored() + more_stored >= disk_->named() + more_named + excess) {
+    hooks_.drop_results(excess);
+    if (disk_->Held(more_stored, more_named) <= limit) return absl::OkStatus();
   }
-  return absl::OkStatus();
+  return NoRoomOnDisk(limit, disk_->Held(), more_stored + more_named, what);
 }
 
 absl::Status Allowance::CheckRoomToName(std::string_view name, const Layout& layout,

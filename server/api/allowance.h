@@ -49,9 +49,11 @@ class Allowance {
   absl::Status CheckNewJob(uint64_t unfinished) const;
   // Whether the daemon has the memory to keep track of the tiles of new data.
   absl::Status CheckTiles(const Layout& layout) const;
+  // For the list of tiles that a call holds while it reads the value of such data.
+  absl::StatusOr<Charge> ChargeForValue(const Layout& layout) const;
   // Whether its work in progress takes so much memory that a stream should start no further job
   // until some have ended.
-  bool IsBusy() const { return usage_->work->used() > usage_->work->limit() / 4; }
+  bool IsBusy() const { return usage_->work->used() > usage_->work->limit() / 2; }
   absl::Status CheckModule(const Module& module) const;
   // Takes what FindNativeCode gave.
   absl::Status CheckNativeCode(const absl::Status& found) const;
@@ -102,6 +104,7 @@ class Allowance {
   TenantPolicy policy_;
   const std::shared_ptr<const Usage> usage_;
   const std::shared_ptr<DiskShare> disk_;
+  const std::shared_ptr<Meter> reading_;  // The part of its work that ChargeForValue counts.
   const size_t places_;
   Compiler& compiler_;
   Hooks hooks_;

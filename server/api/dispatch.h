@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <new>
 #include <type_traits>
 #include <utility>
 
@@ -11,6 +12,13 @@
 
 namespace weft::api {
 namespace internal {
+
+// Limits are meant to refuse a request first, so this is for when the system gives less than they
+// expected.
+inline absl::Status OutOfMemory() {
+  return MakeError(absl::StatusCode::kResourceExhausted, {}, "the daemon is out of memory",
+                   "try again later, or send less at once");
+}
 
 // Keeps a call on its tenant's list, so that it can be ended when its caller loses access.
 template <typename Response>
@@ -24,7 +32,13 @@ class CheckedCall final : public OpenCall {
 
   void Advance() override {
     Recheck();
-    if (!refused_) handler_->Advance();
+    if (refused_) return;
+    try {
+      handler_->Advance();
+    } catch (const std::bad_alloc&) {
+      refused_ = true;
+      call_->Finish(OutOfMemory());
+    }
   }
 
   bool HasUnsent() const override { return handler_->HasUnsent(); }
@@ -49,13 +63,16 @@ concept Handles = requires(Subject subject, Request request) {
 } || requires(Subject subject, CallPtr<Request, Response> call) { Serve(subject, call); };
 
 template <typename Subject, typename Request, typename Response>
-HandlerPtr Handle(Subject& subject, const CallPtr<Request, Response>& call) {
+HandlerPtr Handle(Subject& subject, const CallPtr<Request, Response>& call) try {
   if constexpr (requires(Request request) { Answer(subject, request); }) {
     call->Respond(Answer(subject, *call->Read()));
     return nullptr;
   } else {
     return Serve(subject, call);
   }
+} catch (const std::bad_alloc&) {
+  call->Finish(OutOfMemory());
+  return nullptr;
 }
 
 }  // namespace internal

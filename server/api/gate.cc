@@ -1,5 +1,8 @@
 #include "server/api/gate.h"
 
+#include <sys/eventfd.h>
+
+#include <algorithm>
 #include <exception>
 #include <future>
 
@@ -15,6 +18,13 @@ constexpr size_t kMaxTenants = 1024;
 // For its loops and its database.
 constexpr uint64_t kDescriptorsOfATenant = 10;
 constexpr std::chrono::milliseconds kSurveyPatience(250);
+
+// A tenant that ran out of descriptors as it opened its state would be without it until a restart.
+bool CanOpen(size_t count) {
+  std::vector<UniqueFd> opened(count);
+  for (UniqueFd& descriptor : opened) descriptor = UniqueFd(eventfd(0, EFD_CLOEXEC));
+  return std::ranges::all_of(opened, &UniqueFd::valid);
+}
 
 }  // namespace
 
@@ -101,7 +111,7 @@ absl::StatusOr<Tenant*> Gate::OpenTenant(const TenantPolicy& policy, uint64_t ep
   if (options_.state != nullptr) options.directory = options_.state->TenantDirectory(policy.name);
   options.shares = {OpenUsage(policy), disk_, machine_.devices().size() + 1};
   Charge descriptors(resources_.descriptors);
-  if (!descriptors.TryAdd(kDescriptorsOfATenant)) {
+  if (!descriptors.TryAdd(kDescriptorsOfATenant) || !CanOpen(2 * kDescriptorsOfATenant)) {
     return absl::ResourceExhaustedError(
         "the daemon has no descriptors left for another tenant\n  ask an admin to raise its limit "
         "on open files");

@@ -158,7 +158,8 @@ RingCalls::RingCalls(api::Caller caller, std::unique_ptr<RingLink> link,
     : caller_(std::move(caller)),
       link_(std::move(link)),
       usage_(caller_.tenant->allowance().usage()),
-      buffers_(usage_.work),
+      incoming_(usage_.work),
+      outgoing_(usage_.work),
       on_closed_(std::move(on_closed)),
       watch_(caller_.tenant->loop().Watch(
           *link_, [this](const absl::Status& socket) { return Poll(socket); })) {}
@@ -176,6 +177,7 @@ bool RingCalls::Poll(const absl::Status& socket) {
   if (queued > 0) {
     if (const absl::Status status = link_->Flush().status(); !status.ok()) Break(status);
   }
+  outgoing_.Set(link_->outgoing_bytes());
   const bool received = Receive();
   const bool sent = link_->queued_bytes() < queued;
   if (call_ && (received || (sent && link_->queued_bytes() == 0))) call_->TakeTurn();
@@ -206,14 +208,17 @@ absl::StatusOr<std::optional<RingLink::Frame>> RingCalls::NextFrame() {
   constexpr uint64_t kAssuredBytes = 4 * Ring::kBytes;
   try {
     absl::StatusOr<std::optional<RingLink::Frame>> frame = link_->Next();
-    const uint64_t before = buffers_.amount();
-    buffers_.Set(link_->buffer_bytes());
-    if (buffers_.amount() <= std::max(before, kAssuredBytes) || usage_.work->room() > 0)
-      return frame;
+    if (!frame.ok()) return frame;
+    const uint64_t bytes = link_->incoming_bytes();
+    if (bytes <= std::max(incoming_.amount(), kAssuredBytes)) {
+      incoming_.Set(bytes);
+    } else if (!incoming_.TryAdd(bytes - incoming_.amount())) {
+      return usage_.work->Refusal("the request");
+    }
+    return frame;
   } catch (const std::bad_alloc&) {
-    buffers_.Set(link_->buffer_bytes());
+    return usage_.work->Refusal("the request");
   }
-  return usage_.work->Refusal("the request");
 }
 
 void RingCalls::Take(const RingLink::Frame& frame) {

@@ -38,7 +38,9 @@ class RingCalls {
   api::Caller caller_;
   const std::unique_ptr<RingLink> link_;
   const Usage& usage_;
-  Charge buffers_;  // The link's.
+  // These two are for the link's buffers.
+  Charge incoming_;
+  Charge outgoing_;
   absl::AnyInvocable<void() &&> on_closed_;
   std::shared_ptr<RingCall> call_;  // The last one opened.
   bool broken_ = false;

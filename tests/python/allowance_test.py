@@ -105,13 +105,15 @@ def test_a_compilation_past_its_time_is_ended(tenant):
 
 def test_saved_data_counts_towards_the_disk_and_a_second_save_replaces_the_first(tenant):
     stub = tenant("disk")
-    handles = {name: v1.DataHandle(id=stub.put(name, np.zeros(600_000, "u1")).id) for name in "ab"}
+    value = np.zeros(600_000, "u1")
+    a = v1.DataHandle(id=stub.put("a", value).id)
     for _ in range(2):
-        stub.SaveData(v1.SaveDataRequest(data=handles["a"]))
-    name, limit, use = quota(error(stub.SaveData, v1.SaveDataRequest(data=handles["b"])))
-    assert (name, limit) == ("disk", 1 << 20) and 600_000 < use < 601_000
-    stub.FreeData(v1.FreeDataRequest(data=handles["a"]))
-    assert stub.SaveData(v1.SaveDataRequest(data=handles["b"])).saved
+        stub.SaveData(v1.SaveDataRequest(data=a))
+    assert 600_000 < stub.status().tenants[0].quotas[0].use < 601_000
+    assert quota(error(stub.put, "b", value))[:2] == ("disk", 1 << 20)
+    stub.FreeData(v1.FreeDataRequest(data=a))
+    b = v1.DataHandle(id=stub.put("b", value).id)
+    assert stub.SaveData(v1.SaveDataRequest(data=b)).saved
     big = 'data {name: "x" layout {dtype: U8 shape: 2000000} fill {integer: 1}} outputs: "x"'
     assert quota(stub.submit(big, detached=True).error)[0] == "disk"
 

@@ -10,8 +10,8 @@ import grpc
 import numpy as np
 import pytest
 from process_use import costs_at_most, mebibytes
-from support import Outcome, error_of, eventually, graph, named, refusal
-from tenants import MIB, bump, config, holds, put, tenant
+from support import Outcome, Stub, error_of, eventually, graph, named, refusal
+from tenants import MIB, add, bump, config, holds, job, put, tenant
 
 import weft
 from weft import v1
@@ -188,7 +188,25 @@ def test_when_the_system_refuses_memory_one_job_fails(start_daemon):
     resource.prlimit(daemon.pid, resource.RLIMIT_DATA, (limit, limit))
     for case in LARGE_PLANS.values():
         assert stub.submit(case).error.code == grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
+    failure = refusal(declare, stub, "tiled", 4_000_000, tile=[1])
+    assert failure.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert works(stub)
+
+
+@pytest.mark.unsanitized
+def test_unread_downloads_of_tiled_data_count(start_daemon):
+    daemon = start_daemon(config="defaults: {quotas: {daemon_memory: 64MiB}}")
+    stub = daemon.stub()
+    layout = v1.Layout(dtype=v1.U8, shape=[150_000 * 64], tile=[64])
+    create = v1.DeclareDataRequest(name="x", layout=layout)
+    stub.Upload(iter([v1.UploadRequest(create=create, chunk=bytes(150_000 * 64))]))
+    # With a window that doesn't grow, a download that isn't read stays open.
+    with grpc.insecure_channel(daemon.address, [("grpc.http2.bdp_probe", 0)]) as channel:
+        lazy = Stub(channel, None)
+        with costs_at_most(daemon, mib=128, seconds=20):
+            calls = [lazy.Download(v1.DownloadRequest(data=named("x"))) for _ in range(200)]
+            eventually(lambda: sum(call.done() for call in calls) >= 150)
+        assert {error_of(call).quota for call in calls if call.done()} == {"daemon_memory"}
 
 
 @pytest.mark.unsanitized
@@ -288,12 +306,12 @@ def test_emits_that_nobody_reads_count(start_daemon):
     )
     jobs = [Outcome(a.Submit(request)).id for _ in range(10)]
     with costs_at_most(daemon, mib=256, seconds=10):
-        for job in jobs:
+        for _ in jobs:
             a.Signal(v1.SignalRequest(event="go"))
-        eventually(lambda: all(a.job(job).finished for job in jobs))
-    assert {a.job(job).error.quota for job in jobs} - {""} == {"daemon_memory"}
-    for job in jobs:
-        a.watch(job)
+        eventually(lambda: all(a.job(each).finished for each in jobs))
+    assert {a.job(each).error.quota for each in jobs} - {""} == {"daemon_memory"}
+    for each in jobs:
+        a.watch(each)
     assert works(a)
 
 
@@ -331,3 +349,27 @@ def test_by_default_a_tenant_leaves_descriptors_for_the_others(start_daemon, mon
         with x.lend(place="host"):
             pass
     assert works(tenant(daemon, "c"))
+
+
+def test_when_the_system_refuses_descriptors_requests_fail_and_later_ones_work(
+    start_daemon, tmp_path
+):
+    names = [f"t{spare}" for spare in range(0, 48, 2)]
+    daemon = start_daemon(config=config(**{name: {} for name in names}), state_dir=tmp_path)
+    stubs = [tenant(daemon, name) for name in names]
+    assert all(stub.is_serving() for stub in stubs)
+    before = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+    failures = 0
+    for name, stub in zip(names, stubs, strict=True):
+        open_now = {int(number) for number in os.listdir(f"/proc/{daemon.pid}/fd")}
+        unused = [number for number in range(max(open_now) + 50) if number not in open_now]
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (unused[int(name[1:])], before[1]))
+        try:
+            put(stub, "x")
+            failures += stub.submit(job(["x"], add("x"))).state != "SUCCEEDED"
+        except grpc.RpcError:
+            failures += 1
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, before)
+    assert failures > 0
+    for stub in stubs[::4]:
+        assert works(stub) and stub.SaveData(v1.SaveDataRequest(data=named("proof"))).saved
