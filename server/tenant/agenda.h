@@ -9,6 +9,13 @@
 
 namespace weft {
 
+// Does its work when it goes.
+struct AtEnd {
+  ~AtEnd() { std::move(work)(); }
+
+  EventLoop::Work work;
+};
+
 // An engine's deferred work, which is dropped when the engine goes.
 class Agenda {
  public:

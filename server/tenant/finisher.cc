@@ -23,7 +23,7 @@ std::vector<DataRef> Unannounced(const Job& job) {
 
 void Finisher::End(Job& job, JobResult&& result) {
   stopper_.Forget(job);
-  job.pin = nullptr;
+  job.pin = job.variables = nullptr;
   job.suspending = job.suspended = false;
   const bool succeeded = result.error.ok();
   if (!succeeded) {

@@ -98,6 +98,7 @@ struct Job {
   bool suspending = false;  // It is to stay in the queue, or go back there,
   bool suspended = false;   // and its caller has been told that it has.
   bool copying = false;     // Its values are on their way out of the memory that it stopped with.
+  std::shared_ptr<void> variables;  // It keeps its modules loaded in the worker meanwhile.
   // An event whose signal it has taken, for the await at which it goes on.
   std::optional<std::string> signal_in_hand;
 

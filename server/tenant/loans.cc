@@ -10,13 +10,6 @@
 namespace weft {
 namespace {
 
-// Does its work when it goes.
-struct AtEnd {
-  ~AtEnd() { std::move(work)(); }
-
-  EventLoop::Work work;
-};
-
 absl::Status AdmitLoan(const StoredData& data, Place place, bool writable, size_t place_count) {
   const auto refuse = [&](std::string_view problem, std::string_view advice) {
     return MakeError(absl::StatusCode::kInvalidArgument, {.data = data.label},

@@ -223,7 +223,7 @@ Lane& PlanCache::AddLane(CachedPlan& plan, std::vector<std::shared_ptr<Allocatio
 }
 
 void PlanCache::DropLane(CachedPlan& plan, const Lane& lane) {
-  if (lane.last != Ticket{}) worker_.Send(to_worker::DropLane{lane.id});
+  if (lane.last != Ticket{} && !lane.lingers) worker_.Send(to_worker::DropLane{lane.id});
   plan.lanes.erase(std::ranges::find(plan.lanes, lane.id, &Lane::id));
 }
 

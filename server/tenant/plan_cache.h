@@ -29,7 +29,8 @@ struct Lane {
   uint32_t commits = ProgressWord::kFirstCount;      // Once they are all over.
   Ticket last{};
   uint32_t jobs = 0;
-  bool broken = false;  // It takes no more jobs, and goes with its last.
+  bool broken = false;   // It takes no more jobs, and goes with its last.
+  bool lingers = false;  // When it goes here, the worker keeps it until somebody else drops it.
 };
 
 struct PlanFamily;

@@ -18,6 +18,16 @@ bool IsStalled(const Job& job, std::chrono::nanoseconds now) {
   return job.unacknowledged_bytes > kEmitWindow && now - job.acknowledged_at > kShortestStall;
 }
 
+// Whether the job's next plan would find its modules' variables as this one leaves them. Each
+// device has its own, and so does each plan that sets any by `symbols`.
+bool CanKeepVariables(const PlanFamily& family) {
+  return !family.placement_is_open &&
+         std::ranges::none_of(family.program->graph.tasks, [](const Task& task) {
+           const auto* kernel = std::get_if<KernelTask>(&task.work);
+           return kernel != nullptr && !kernel->symbol_operands.empty();
+         });
+}
+
 }  // namespace
 
 void Suspender::Suspend(const std::shared_ptr<Job>& job) {
@@ -50,8 +60,7 @@ bool Suspender::Unpin(Place place) {
     if (!job->ticket || !IsStalled(*job, now)) continue;
     const Flight& flight = *flights.Find(*job->ticket);
     if (flight.plan->device_bytes[DeviceIndex(place)] == 0) continue;
-    // Each device has variables of its own, and the next plan might choose another.
-    const bool stays = !job->run().family->placement_is_open;
+    const bool stays = CanKeepVariables(*job->run().family);
     if (!stays && std::ranges::any_of(flight.plan->planned.plan.stops, &Stop::needs_variables))
       continue;
     if (!flight.stopping) AskWorker(*job, /*keeps_variables=*/stays);
@@ -80,6 +89,7 @@ absl::Status Suspender::OnStopped(Flight& flight, const from_worker::Finished& f
   progress.point = stop->point;
   progress.counters.assign(stopped.counters.begin(), stopped.counters.begin() + stop->point.loops);
   progress.worker_pid = stop->needs_variables ? worker.pid() : 0;
+  if (stop->needs_variables && !job->variables) job->variables = KeepModules(flight);
   job->request.run = preparer_.PrepareRest(job->run(), progress);
   if (stopped.awaiting && flight.taken_signal) job->signal_in_hand = flight.taken_signal;
   job->copying = true;
@@ -90,6 +100,15 @@ absl::Status Suspender::OnStopped(Flight& flight, const from_worker::Finished& f
     agenda.LookAgain();
   });
   return absl::OkStatus();
+}
+
+// A worker unloads a module with the last lane that uses it. This lane's memory can go all the
+// same.
+std::shared_ptr<void> Suspender::KeepModules(const Flight& flight) {
+  flight.lane->lingers = true;
+  return std::make_shared<AtEnd>(agenda.IfAlive([this, plan = flight.plan, lane = flight.lane->id] {
+    worker.Send(to_worker::DropLane{lane});
+  }));
 }
 
 void Suspender::OnRequeued(const std::shared_ptr<Job>& job) {

@@ -40,6 +40,7 @@ class Suspender : private EngineParts {
 
  private:
   void AskWorker(const Job& job, bool keeps_variables);
+  std::shared_ptr<void> KeepModules(const Flight& flight);
   void AwaitInQueue(const std::shared_ptr<Job>& job);
 
   RunPreparer& preparer_;

@@ -14,7 +14,7 @@ from support import eventually
 import weft
 from weft import v1
 
-RESTARTS = int(os.environ.get("WEFT_RESTARTS", "30"))
+RESTARTS = int(os.environ.get("WEFT_RESTARTS", "200"))
 SEED = int(os.environ.get("WEFT_RESTART_SEED", "1"))
 SIZE = 1 << 14
 PASSES = 60
@@ -32,7 +32,7 @@ class Program:
         self.dice = dice = random.Random(seed)
         self.graph = graph = gpu.graph()
         self.atomic = dice.random() < 0.25
-        values = np.random.default_rng(seed).integers(0, 1000, (4, SIZE), dtype="u8")
+        values = np.random.default_rng(seed).integers(0, 1000, (4, SIZE), dtype="uint64")
         self.named = [
             gpu.array(values[0], name=prefix + "a"),
             gpu.array(values[1], tile=SIZE // 2, name=prefix + "tiled"),

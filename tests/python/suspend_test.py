@@ -32,7 +32,8 @@ def until(job, state):
 
 
 def add(graph, x, amount=1):
-    graph.for_each("x(i) += a;", x=x.update(), a=amount, over=x)
+    names = {"a": amount} if isinstance(amount, weft.Variable) else {}
+    graph.for_each(f"x(i) += {'a' if names else amount};", x=x.update(), over=x, **names)
 
 
 def in_three_steps(gpu, x, **options):
@@ -278,8 +279,9 @@ def test_a_job_that_waits_for_a_client_leaves_the_device_to_others(start_daemon,
         add(graph, data, 22)
         if holder == "own":
             graph.copy(data[:1], to=x)
-    waiting = graph.run(detached=True)
-    until(waiting, v1.RUNNING if holder == "emits" else v1.WAITING)
+    stub = daemon.stub(tokens[0])
+    waiting = stub.submit(graph.message(), detached=True).id
+    eventually(lambda: stub.job(waiting).state == (v1.RUNNING if holder == "emits" else v1.WAITING))
 
     other = b.graph()
     y = other.data("y", "i32", 4 << 20, fill=1)
@@ -288,6 +290,6 @@ def test_a_job_that_waits_for_a_client_leaves_the_device_to_others(start_daemon,
     assert (other.run().wait(PATIENCE)[y] == 2).all()
 
     a.signal("go")
-    outcome = daemon.stub(tokens[0]).watch(waiting.id).ok()
+    outcome = stub.watch(waiting).ok()
     assert len(outcome.emits) == (200 if holder == "emits" else 0)
     assert x.numpy()[0] == 42
