@@ -294,8 +294,8 @@ def test_a_mistake_is_refused_with_what_to_do(cpu_daemon, words, advice):
 @pytest.mark.parametrize(
     ("line", "candidates"),
     [
-        ("s", "submit signal status schema"),
-        ("data ''", "put get list save delete"),
+        ("s", "submit suspend signal status schema"),
+        ("data ''", "put get list save restore delete"),
         ("run --json --de", "--deadline --devices --device-memory"),
         ("explain job.yaml --format ''", "text dot svg"),
         ("data get com", "completed"),

@@ -273,7 +273,8 @@ def test_a_define_has_the_meaning_of_its_python_value(cpu):
     defines = {"A": True, "B": False, "C": np.True_, "D": None, "E": 7, "F": "True"}
     graph = cpu.graph()
     lines = [f"#if {name}\n{name},\n#else\n-1,\n#endif" for name in "ABCDE"]
-    source = "constexpr int True = 9; __device__ int got(int i) { int all[] = {\n%s\nF}; return all[i]; }"
+    source = """constexpr int True = 9;
+        __device__ int got(int i) { int all[] = {\n%s\nF}; return all[i]; }"""
     graph.module(source=source % "\n".join(lines), define=defines)
     y = graph.data("y", "i32", 6)
     graph.for_each("y(i) = got(i);", y=y.write(), over=y)
