@@ -37,7 +37,8 @@ std::vector<std::string> KnownValues(const Client& daemon, std::string_view type
   if (type == "DATA") {
     for (const DataInfo& data : daemon.ListData()) {
       values.push_back(data.name);
-      if (data.has_saved_value && !data.name.ends_with("@saved")) {
+      // The list already has the saved value of failed data.
+      if (data.has_saved_value && !data.failure && !data.name.ends_with("@saved")) {
         values.push_back(data.name + "@saved");
       }
     }

@@ -92,12 +92,23 @@ def test_a_save_task_is_a_checkpoint(kept):
         graph.save(u, name="checkpoint")
         add_one(kept, u, graph)
     assert "  save u  # name checkpoint" in str(graph).splitlines()
-    graph.run()
-    assert kept.stored("u@saved").item() == 2
-    assert u.item() == 3
-    graph.run({"typo": 1})
-    with pytest.raises(weft.InvalidArgument, match="typo"):
-        kept.stored("u@saved").numpy()
+    graph.run().wait()
+    assert (kept.stored("u@saved").item(), u.item()) == (2, 3)
+
+
+def test_a_checkpoint_can_be_read_while_its_job_runs_and_after_it_fails(keeper, kept):
+    u, graph = kept.array([0], name="u"), kept.graph()
+    saved = kept.stored("u@saved")
+    with graph.repeat(2**60):
+        add_one(kept, u, graph)
+        graph.save(u)
+    job = graph.run()
+    eventually(lambda: saved.item() > 1)
+    keeper.weft("cancel", job.id).ok()
+    last = saved.item()
+    assert last > 1
+    u.restore()
+    assert u.item() == last
 
 
 def test_a_save_task_needs_a_name_and_a_state_directory(kept, cpu):
@@ -262,11 +273,14 @@ def test_closing_waits_for_a_slow_stop(tmp_path):
 
 
 def test_closing_raises_if_the_daemon_could_not_keep_something(tmp_path):
-    (config := tmp_path / "weftd.yaml").write_text("defaults: {quotas: {disk: 1MiB}}")
+    (config := tmp_path / "weftd.yaml").write_text("defaults: {quotas: {disk: 1GiB}}")
     gpu = weft.local("cpu", state_dir=tmp_path / "state", flags=["--config", str(config)])
     graph = gpu.graph()
     graph.fill(gpu.empty(LARGE, "i64", name="too_large"), 1)
     graph.run().wait()
+    config.write_text("defaults: {quotas: {disk: 1MiB}}")
+    gpu._daemon._process.send_signal(signal.SIGHUP)
+    eventually(lambda: 1 << 20 in [quota.limit for quota in gpu.status().tenants[0].quotas])
     with pytest.raises(weft.DataLoss, match="too_large"):
         gpu.close()
     gpu.close()

@@ -108,12 +108,15 @@ class Array(Shaped):
             try:
                 info = self._link.call_in(self._session, "NameData", request)
             except Error:
-                with contextlib.suppress(Error):
-                    self._link.call_in(
-                        self._session, "FreeData", v1.FreeDataRequest(data=self._key)
-                    )
+                self._discard()
                 raise
         return Array(self._connection, self._session, info, self._layout)
+
+    def _discard(self) -> None:
+        """Frees a new array that an error keeps from its caller. The traceback would hold it."""
+        assert self._session
+        with contextlib.suppress(Error):
+            self._link.call_in(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
 
     def _handle(self) -> v1.DataHandle:
         self._link.check_open()
@@ -218,7 +221,7 @@ class Array(Shaped):
 
     def save(self) -> None:
         """Returns when a named array's value is on disk. The daemon needs --state-dir."""
-        with self._writers.overwriting(f"{self.name}@saved"), self._writers.reading(self._identity):
+        with self._writers.reading(self._identity):
             self._link.call("SaveData", v1.SaveDataRequest(data=self._ready()))
 
     def restore(self) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from weft import v1
 from weft._array import Array, upload
-from weft._errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
+from weft._errors import Error, FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from weft._footprint import Uses
 from weft._graph import Graph
 from weft._job import Job, Setting, cancel_all
@@ -78,7 +78,7 @@ class Connection:
         create = v1.DeclareDataRequest(
             name=name, session_id=0 if name else session.id, layout=layout.message()
         )
-        with self._writers.overwriting(name), self._writers.overwriting(f"{name}@saved"):
+        with self._writers.overwriting(name):
             info = upload(self, v1.UploadRequest(create=create), array)
         return Array(self, session, info, layout)
 
@@ -104,7 +104,11 @@ class Connection:
         array, graph = self.empty(shape, dtype, tile=tile), self.graph()
         one: Any = decode(encoded, layout.dtype)
         graph.fill(array, one[()])
-        graph.run().wait()
+        try:
+            graph.run().wait()
+        except Error:
+            array._discard()
+            raise
         return array._named(name) if name else array
 
     def zeros(

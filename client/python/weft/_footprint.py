@@ -24,7 +24,6 @@ class Effects:
 
     changed: set[str] = field(default_factory=set)
     replaced: set[str] = field(default_factory=set)  # All of it, by the first task that uses it.
-    saved: set[str] = field(default_factory=set)
 
     def uses(self, arrays: Mapping[str, Hashable]) -> Uses:
         needs, changes = [], []
@@ -34,8 +33,6 @@ class Effects:
             bundle = name.partition(".")[0]
             if name in self.changed or bundle in self.changed:
                 changes.append(array)
-            if isinstance(array, str) and (name in self.saved or bundle in self.saved):
-                changes.append(f"{array}@saved")
         return Uses(tuple(needs), tuple(changes))
 
 
@@ -77,8 +74,6 @@ class _Reader:
             names = {name, name.partition(".")[0]}
             if names & inner.changed or any(n.startswith(f"{name}.") for n in inner.changed):
                 self._change(ref)
-            if names & inner.saved:
-                self.effects.saved.add(ref.name)
             self._read(ref)
 
     def add(self, tasks: Iterable[v1.Task], certain: bool) -> None:
@@ -109,11 +104,8 @@ class _Reader:
                 case "while_loop" | "branch":
                     self._read(work.flag)
                     self.add([*work.tasks, *task.branch.else_tasks], certain=False)
-                case "emit":
+                case "emit" | "save":
                     self._read(work)
-                case "save":
-                    self._read(work)
-                    self.effects.saved.add(work.name)
 
 
 def effects_of(tasks: Iterable[v1.Task]) -> Effects:

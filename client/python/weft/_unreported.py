@@ -175,7 +175,8 @@ class Writers:
         for array in arrays:
             if record := self._last.get(array):
                 found.add(record)
-            if isinstance(array, str) and (record := self._last.get(_ANY_NAMED)):
+            changeable = isinstance(array, str) and not array.endswith("@saved")
+            if changeable and (record := self._last.get(_ANY_NAMED)):
                 found.add(record)
         return found
 
