@@ -88,8 +88,8 @@ void SavedData::Fill(Item& item, Snapshot snapshot, std::vector<ValueFiles::Writ
     return;
   }
   const DataEntry& entry = *item.wanted.entry;
-  files_.Reserve(*item.file, store::ArrayFileBytes(entry.layout) - RoomToSave(entry),
-                 entry.Label());
+  files_.Reserve(*item.file, store::ArrayFileBytes(entry.layout) - RoomToSave(entry), entry.Label(),
+                 entry.IsNamed());
   to_write.push_back({item.file, *std::move(snapshot.value)});
 }
 

@@ -118,11 +118,13 @@ void ValueFiles::ChargeInFull(ValueFile& file) {
   Charge(file, file.number == 0 ? 0 : store::ArrayFileBytes(file.layout));
 }
 
-void ValueFiles::Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label) {
+void ValueFiles::Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label,
+                         bool is_named) {
   // Otherwise data of over half the quota could be saved only once.
   const uint64_t all = store::ArrayFileBytes(file.layout);
   const uint64_t bytes = all - std::min(all, replaced_bytes);
-  if (bytes > 0) file.failure = allowance_.MakeRoomOnDisk(bytes, "data " + check::Quote(label));
+  const auto fit = is_named ? &Allowance::FitDiskQuota : &Allowance::MakeRoomOnDisk;
+  if (bytes > 0) file.failure = (allowance_.*fit)(bytes, "data " + check::Quote(label));
   if (file.failure.ok()) return Charge(file, bytes);
   file.failure = WithDetails(std::move(file.failure), {.data = label});
   file.stage = Stage::kFailed;

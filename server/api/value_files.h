@@ -60,7 +60,8 @@ class ValueFiles {
   static const File& FileOf(const Backing& backing);
 
   // Makes room for the file, as if one of `replaced_bytes` had gone already; else fails it.
-  void Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label);
+  void Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label,
+               bool is_named = false);
   // Writes those that haven't failed, side by side with any other call's.
   void Write(std::vector<Writing> files);
   // Calls `then`, which it may do at once, when each has been written or has failed.
