@@ -76,6 +76,8 @@ class Allowance {
   // Drops unused kernels, and then old results, until `bytes` more fit the quota, or says that
   // `what` doesn't fit. With 0 it counts the kernel cache again.
   absl::Status MakeRoomOnDisk(uint64_t bytes, std::string_view what);
+  // The same for the value of named data. Its room is reserved, so only a quota can refuse it.
+  absl::Status FitDiskQuota(uint64_t bytes, std::string_view what);
   void AddStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() + bytes, disk_->named()); }
   void RemoveStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() - bytes, disk_->named()); }
 
@@ -97,7 +99,6 @@ class Allowance {
   using Clock = std::chrono::steady_clock;
 
   absl::Status CheckMemory(const Meter& meter, std::string_view what, uint64_t more) const;
-  absl::Status FitDiskQuota(uint64_t bytes, std::string_view what);
   uint64_t DiskShareLimit() const;
   absl::Status FitDiskShare(uint64_t more_stored, uint64_t more_named, std::string_view what) const;
 

@@ -1,5 +1,6 @@
 """A tenant that takes all that it can get is refused by name, and leaves room for the others."""
 
+import itertools
 import os
 import resource
 import shutil
@@ -373,3 +374,19 @@ def test_when_the_system_refuses_descriptors_requests_fail_and_later_ones_work(
     assert failures > 0
     for stub in stubs[::4]:
         assert works(stub) and stub.SaveData(v1.SaveDataRequest(data=named("proof"))).saved
+
+
+def test_a_stop_keeps_named_data_though_a_neighbour_has_reserved_the_rest(start_daemon, tmp_path):
+    daemon = start_daemon(config=config(a={}, b={"disk": "unlimited"}), state_dir=tmp_path)
+    a, b = tenant(daemon, "a"), tenant(daemon, "b")
+    a.AddModule(v1.AddModuleRequest(module=v1.Module(source=" " * 8 * MIB)))
+    declare(a, "x", 4 * MIB)
+    a.submit("""data {name: "x" stored {name: "x"}}
+        tasks {fill {target {data {name: "x"}} value {integer: 5}}}""").ok()
+    names = (f"y{number}" for number in itertools.count())
+    take_all(lambda size: declare(b, next(names), size), smallest=MIB // 4)
+    assert error_of(refusal(declare, a, "more", 1 << 30)).quota == "disk"
+
+    assert daemon.stop() == 0
+    daemon.start()
+    assert holds(tenant(daemon, "a"), "x", 5)
