@@ -104,6 +104,7 @@ struct Job {
 
   bool saving = false;                       // A save is on its way to the disk,
   std::vector<EventLoop::Work> behind_save;  // and all that the job has done since waits for that.
+  SignalCounts signals_behind_save;
   absl::Status save_failure;
   std::optional<JobResult> result;  // It has ended, but still keeps its place in the queue.
 

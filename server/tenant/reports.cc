@@ -86,7 +86,8 @@ void Reports::On(const from_worker::Signalled& signalled) {
   if (left == job->signals.end())
     return worker.Kill(absl::AbortedError("it gave a signal that its job doesn't have"));
   if (--left->second == 0) job->signals.erase(left);
-  job->AfterSave([this, event = signalled.event] { waits_.Signal(event); });
+  if (job->saving) return static_cast<void>(++job->signals_behind_save[signalled.event]);
+  waits_.Signal(signalled.event);
 }
 
 void Reports::On(const from_worker::Awaiting& awaiting) {
@@ -95,11 +96,13 @@ void Reports::On(const from_worker::Awaiting& awaiting) {
   if (!job->run().family->awaited_events.contains(awaiting.event))
     return worker.Kill(absl::AbortedError("it awaited an event that its job doesn't"));
   Flight& flight = *flights.Find(awaiting.ticket);
-  flight.idle_at = awaiting.reached;
+  if (std::exchange(flight.idle_at, awaiting.reached)) return;
   flight.taken_signal.reset();
-  if (!job->cancellation.ok()) return;
-  std::exchange(job->signal_in_hand, std::nullopt) ? TakeSignal(*job, awaiting.event)
-                                                   : Await(job, awaiting.event);
+  job->AfterSave([this, job, awaiting] {
+    if (job->ticket != awaiting.ticket || !job->cancellation.ok()) return;
+    std::exchange(job->signal_in_hand, std::nullopt) ? TakeSignal(*job, awaiting.event)
+                                                     : Await(job, awaiting.event);
+  });
 }
 
 void Reports::Await(const std::shared_ptr<Job>& job, const std::string& event) {
@@ -170,6 +173,9 @@ void Reports::EndSave(Job& job, const absl::Status& status) {
     stopper_.Cancel(job.id, job.save_failure);
   }
   job.saving = false;
+  for (const auto& [event, count] : std::exchange(job.signals_behind_save, {})) {
+    for (uint64_t given = 0; given < count; ++given) waits_.Signal(event);
+  }
   // One of these may start the next save, which the rest then wait for.
   for (EventLoop::Work& work : std::exchange(job.behind_save, {})) job.AfterSave(std::move(work));
   agenda.LookAgain();

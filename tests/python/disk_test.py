@@ -46,7 +46,7 @@ class Watch:
 def test_runs_never_touch_the_disk_but_for_one_mark_after_a_save(start_daemon, tmp_path):
     daemon = start_daemon("--spare-workers", 0, state_dir=tmp_path, cold=True)
     stub = daemon.stub()
-    stub.put("x", [0])
+    stub.put_unsaved("x", [0])
     graph = stub.register(ADD)
     stub.run(graph).ok()
     stub.SaveData(save("x"))
@@ -67,18 +67,18 @@ def test_runs_never_touch_the_disk_but_for_one_mark_after_a_save(start_daemon, t
 def test_saves_that_are_stuck_hold_up_no_job_and_no_other_tenants_save(start_daemon, tmp_path):
     daemon = start_daemon(config=config(slow={}, other={}), state_dir=tmp_path)
     slow, other = tenant(daemon, "slow"), tenant(daemon, "other")
-    slow.put("large", np.zeros(1 << 20, "u1"))
     # Each save finds a pipe in place of its file, which takes 64 KiB and then no more.
     pipes = []
     for number in range(1, 33):
         draft = tmp_path / f"tenants/slow/data/{number}.npy.part"
+        slow.put_unsaved(f"large{number}", np.zeros(1 << 20, "u1"))
         os.mkfifo(draft)
         pipes.append(os.open(draft, os.O_RDONLY | os.O_NONBLOCK))
-    stuck = [slow.SaveData.future(save("large")) for _ in pipes]
+    stuck = [slow.SaveData.future(save(f"large{number}")) for number in range(1, 33)]
     assert select.select(pipes, [], [], PATIENCE)[0]
 
     for stub in (other, slow):
-        stub.put("x", [1])
+        stub.put_unsaved("x", [1])
         assert stub.submit(ADD).ok().outputs["x"] == [2]
     assert other.SaveData(save("x"), timeout=PATIENCE).saved
     assert other.watch(other.submit(ADD, detached=True).id).ok().outputs["x"] == [3]

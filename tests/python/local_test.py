@@ -373,8 +373,10 @@ def test_jobs_wait_for_a_loan_and_see_what_it_wrote(cpu_daemon, place):
     job = stub.start(add_one(2, 'stored {name: "lent"}'))
     assert stub.job(next(job).events[0].job_id).state == v1.QUEUED
     values[0] = 10
-    call.cancel()
+    stub.EndLoan(v1.EndLoanRequest(id=loan.id))
     assert list(Outcome(job).outputs["x"]) == [11, 3]
+    assert not list(call) and list(values) == [10, 2]
+    assert "no loan" in why_refused(stub.EndLoan, v1.EndLoanRequest(id=loan.id))
 
     nowhere = v1.LendDataRequest(data=named("lent"), place="device:9")
     assert "no place" in why_refused(next, stub.LendData(nowhere))

@@ -71,8 +71,8 @@ def test_saved_data_outlasts_a_crash_as_files_that_numpy_reads(kept, state):
         "empty": np.zeros((0, 3), "i2"),
         "flags": np.asarray([True, False]),
     }
-    ids = {name: stub.put(name, value).id for name, value in values.items()}
-    unsaved = stub.put("unsaved", [1])
+    ids = {name: stub.put_unsaved(name, value).id for name, value in values.items()}
+    unsaved = stub.put_unsaved("unsaved", [1])
     assert not unsaved.saved and all(save(stub, name).saved for name in values)
     stub.FreezeData(v1.FreezeDataRequest(data=named("flags")))
     files = [np.load(path) for path in sorted(state.glob("tenants/lab/data/*"))]
@@ -89,7 +89,7 @@ def test_saved_data_outlasts_a_crash_as_files_that_numpy_reads(kept, state):
     assert stub.put("new", [1]).id > unsaved.id
 
 
-@pytest.mark.parametrize("change", ["job", "upload", "replacement"])
+@pytest.mark.parametrize("change", ["job", "loan", "replacement"])
 def test_data_that_changed_after_its_save_says_so_and_offers_the_saved_value(kept, change):
     stub = kept.stub()
     stub.put("x", [5])
@@ -98,10 +98,11 @@ def test_data_that_changed_after_its_save_says_so_and_offers_the_saved_value(kep
     assert inspect(stub, "x").saved
     if change == "job":
         stub.submit(X + ADD).ok()
-    elif change == "upload":
-        stub.Upload(iter([v1.UploadRequest(data=named("x"), chunk=bytes(8))]))
+    elif change == "loan":
+        loan = stub.LendData(v1.LendDataRequest(data=named("x"), writable=True))
+        stub.EndLoan(v1.EndLoanRequest(id=next(loan).id))
     else:
-        stub.put("x", [1.0, 2.0])
+        stub.put_unsaved("x", [1.0, 2.0])
     assert not inspect(stub, "x").saved
 
     for how in (signal.SIGKILL, signal.SIGTERM):
@@ -121,13 +122,15 @@ def test_a_change_that_is_queued_between_two_saves_is_marked(kept):
     save(stub, "x")
     start_waiting(stub, HOLD)
     first = stub.submit(X + ADD, detached=True).id
-    stub.submit(X + WAIT + ADD, detached=True)
+    second = stub.submit(X + ADD + WAIT, detached=True).id
     pending = stub.SaveData.future(v1.SaveDataRequest(data=named("x")))
     stub.status()
     stub.Signal(v1.SignalRequest(event="go"))
     assert stub.watch(first).ok().outputs["x"] == [6]
+    eventually(lambda: stub.job(second).state == v1.WAITING)
     assert not pending.done()
-    assert "changed after" in refusal(restart(kept).get, "x").details()
+    stub = restart(kept)
+    assert "changed after" in refusal(stub.get, "x").details() and stub.get("x@saved") == [6]
 
 
 def test_freed_data_stays_freed(kept, state):
@@ -149,7 +152,7 @@ def test_a_named_graph_keeps_its_id_and_the_modules_and_children_that_were_remov
         'tasks {for_each {body: "y(0) = seven();" operands {data {name: "y"} access: WRITE}}}'
     )
     call = f'tasks {{graph {{id: {child} bind {{key: "y" value {{name: "y"}}}}}}}} outputs: "y"'
-    stub.put("x", [1])
+    stub.put_unsaved("x", [1])
     stub.register("", name="main")
     main, reader = stub.register(y + call, name="main"), stub.register(X + ADD, name="reader")
     stub.RemoveGraph(v1.RemoveGraphRequest(id=stub.register("", name="removed")))
@@ -170,7 +173,7 @@ def test_a_named_graph_keeps_its_id_and_the_modules_and_children_that_were_remov
 def test_after_a_crash_started_jobs_are_interrupted_and_queued_ones_run_or_fail(kept):
     stub = kept.stub()
     stub.put("x", [5])
-    stub.put("unsaved", [5])
+    stub.put_unsaved("unsaved", [5])
     save(stub, "x")
     other = {"bindings": {"x": named("unsaved")}}
     started = start_waiting(stub, HOLD, name="holder")
@@ -247,6 +250,9 @@ def test_a_drain_refuses_new_jobs_lets_running_ones_finish_and_saves_named_data(
     stub.DeclareData(v1.DeclareDataRequest(name="declared", layout=v1.Layout(dtype=v1.F32)))
     endless = stub.submit(LOOP, detached=True).id
     eventually(lambda: stub.job(endless).state == v1.RUNNING)
+    # The drain waits only for a job that somebody is waiting for.
+    watch = stub.WatchJob(v1.WatchJobRequest(id=endless))
+    next(watch)
     running = stub.start(X + WAIT + ADD)
     job = next(running).events[0].job_id
     eventually(lambda: stub.job(job).state == v1.WAITING)
@@ -262,7 +268,7 @@ def test_a_drain_refuses_new_jobs_lets_running_ones_finish_and_saves_named_data(
     assert Outcome(running).ok().outputs["x"] == [6]
     assert stub.job(queued).state == v1.QUEUED
     stub = restart(kept, signal.SIGTERM)
-    assert stub.job(endless).state == v1.INTERRUPTED
+    eventually(lambda: stub.job(endless).state == v1.RUNNING)
     assert stub.watch(queued).ok().outputs["x"] == [7]
     assert not inspect(stub, "declared").has_value
 
@@ -270,9 +276,11 @@ def test_a_drain_refuses_new_jobs_lets_running_ones_finish_and_saves_named_data(
 def test_a_drain_ends_at_its_deadline(start_daemon, state):
     daemon = start_daemon("--drain-seconds", "0.1", state_dir=state)
     stub = daemon.stub()
-    job = stub.submit(LOOP, detached=True).id
+    stream = stub.start(LOOP)
+    job = next(stream).events[0].job_id
     eventually(lambda: stub.job(job).state == v1.RUNNING)
-    assert restart(daemon, signal.SIGTERM).watch(job).state == "INTERRUPTED"
+    assert daemon.stop() == 0
+    assert refusal(list, stream).code() == StatusCode.UNAVAILABLE
 
 
 def test_systemd_hears_of_readiness_life_and_the_end(start_daemon, tmp_path):
@@ -292,8 +300,8 @@ def test_a_second_daemon_and_a_newer_format_are_refused(kept, start_daemon, stat
     assert kept.stub().status().keeps_state
     kept.stop()
     with closing(sqlite3.connect(state / "weft.db")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(RuntimeError, match="has format 2"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(RuntimeError, match="has format 3"):
         kept.start()
 
 
@@ -324,12 +332,13 @@ def test_damaged_databases_leave_the_daemon_usable_and_the_saved_files_alone(kep
         (state / database).write_bytes(b"rubbish" * 1000)
     kept.start()
     stub = kept.stub()
-    stub.put("x", [1])
+    assert "state.db is damaged" in refusal(stub.put, "x", [1]).details()
+    stub.put_unsaved("x", [1])
     assert stub.submit(X + ADD).ok().outputs["x"] == [2]
     assert "state.db is damaged" in refusal(save, stub, "x").details()
     assert "state.db is damaged" in stub.submit("", detached=True).error.message
     assert "weft.db is damaged" in refusal(stub.CreateToken, v1.CreateTokenRequest()).details()
-    kept.stop()
+    assert kept.stop() == 1
     (state / "tenants/lab/state.db").unlink()
     kept.start()
     kept.stub().submit("", detached=True)
@@ -355,7 +364,8 @@ def test_a_full_disk_refuses_what_needs_it_and_keeps_the_earlier_save(
     stub.put("x", [5])
     save(stub, "x")
     big = np.zeros(3 << 20, "u1")
-    stub.put("big", big)
+    assert "disk is full" in refusal(stub.put, "x", big).details()
+    stub.put_unsaved("big", big)
 
     failure = refusal(save, stub, "big")
     assert failure.code() == StatusCode.RESOURCE_EXHAUSTED and "disk is full" in failure.details()
@@ -366,6 +376,14 @@ def test_a_full_disk_refuses_what_needs_it_and_keeps_the_earlier_save(
     assert inspect(stub, "x").saved
     assert stub.submit(X + ADD).ok().outputs["x"] == [6]
     assert save(stub, "x").saved
+
+    fill = 'data {name: "big" stored {name: "big"}} tasks {fill {target {data {name: "big"}} value {integer: 1}}}'
+    failed = stub.watch(stub.submit(fill, detached=True).id)
+    assert failed.state == "FAILED" and "could not be saved" in failed.error.message
+    checkpoint = stub.submit(fill + ' tasks {save {name: "big"}}')
+    assert checkpoint.state == "FAILED" and "disk is full" in checkpoint.error.message
+    assert stub.get("big").all()
+    assert daemon.stop() == 1
 
 
 def test_the_stored_sample_of_format_1_opens(start_daemon, state):

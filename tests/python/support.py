@@ -265,6 +265,17 @@ class Stub(v1.Stub):
         )
         return info
 
+    def put_unsaved(self, name: str, value: ArrayLike) -> v1.DataInfo:
+        """As `put`, but by way of a session's data, so that it doesn't count as a save."""
+        array = np.asarray(value)
+        session = self.OpenSession(v1.OpenSessionRequest())
+        create = v1.DeclareDataRequest(session_id=next(session).id, layout=layout_of(array))
+        data = self.Upload(iter([v1.UploadRequest(create=create, chunk=array.tobytes())]))
+        request = v1.NameDataRequest(data=v1.DataHandle(id=data.id), name=name)
+        info: v1.DataInfo = self.NameData(request)
+        session.cancel()
+        return info
+
     def get(self, name: str) -> NDArray[Any]:
         return values_of(self.Download(v1.DownloadRequest(data=v1.DataHandle(name=name))))[0][1]
 

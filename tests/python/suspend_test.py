@@ -32,8 +32,7 @@ def until(job, state):
 
 
 def add(graph, x, amount=1):
-    names = {"a": amount} if isinstance(amount, weft.Variable) else {}
-    graph.for_each(f"x(i) += {'a' if names else amount};", x=x.update(), over=x, **names)
+    graph.for_each(f"x(i) += {amount};", x=x.update(), over=x)
 
 
 def in_three_steps(gpu, x, **options):
@@ -42,7 +41,7 @@ def in_three_steps(gpu, x, **options):
     own = graph.data("own", "i64", 3, fill=100)
     with graph.repeat(3) as step:
         add(graph, x)
-        add(graph, own, step)
+        graph.for_each("x(i) += step;", x=own.update(), step=step, over=own)
         graph.emit(own)
         graph.await_("go")
         graph.for_each("x(i) *= 2;", x=x.update(), over=x)
@@ -178,7 +177,7 @@ def test_a_job_that_cannot_be_resumed_leaves_what_it_had_begun_failed(daemon):
 
 def test_straight_line_work_is_suspended_between_its_tasks(daemon, backend):
     gpu = weft.connect(daemon.address)
-    x = gpu.array(np.ones(1, "u8"), name="x")
+    x = gpu.array(np.ones(1, "uint64"), name="x")
     graph = gpu.graph()
     graph.signal("started")
     count = {"cpu": 30_000_000, "cuda": 10_000_000}[backend]
