@@ -24,9 +24,16 @@ _RELEASE_SECONDS = 0.1
 _loop_lock = threading.Lock()
 
 
+def _log_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # If the program uses grpc.aio too, gRPC wakes both loops, and the later one finds nothing.
+    if not isinstance(context.get("exception"), BlockingIOError):
+        loop.default_exception_handler(context)
+
+
 @functools.cache
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_exception_handler(_log_error)
     threading.Thread(target=loop.run_forever, name="weft-watch", daemon=True).start()
     return loop
 
