@@ -87,7 +87,7 @@ def format_of(state):
 @pytest.fixture(scope="module")
 def new_state(start_module_daemon, tmp_path_factory):
     state = tmp_path_factory.mktemp("state")
-    daemon = start_module_daemon(config=state_sample.CONFIG, state_dir=state)
+    daemon = start_module_daemon(config=state_sample.config("lab"), state_dir=state)
     daemon.stub().status()
     daemon.stop()
     return state
@@ -128,9 +128,7 @@ def test_a_sample_opens_whole_and_is_left_in_the_present_format(
     start_daemon, new_state, sample, tmp_path
 ):
     state = shutil.copytree(sample, tmp_path / "state")
-    daemon = start_daemon(config=state_sample.CONFIG, state_dir=state)
-    state_sample.check(daemon, sample)
-    daemon.stop()
+    state_sample.check(start_daemon, state, sample)
     assert format_of(state) == format_of(new_state)
 
 
@@ -138,8 +136,7 @@ def test_a_sample_opens_whole_and_is_left_in_the_present_format(
 def test_a_sample_that_is_written_today_reads_back_as_the_kept_one_does(start_daemon, tmp_path):
     state_sample.write(tmp_path / "sample")
     state = shutil.copytree(tmp_path / "sample", tmp_path / "state")
-    daemon = start_daemon(config=state_sample.CONFIG, state_dir=state)
-    state_sample.check(daemon, tmp_path / "sample")
+    state_sample.check(start_daemon, state, tmp_path / "sample")
 
 
 def fields_in_use(message):
@@ -153,26 +150,31 @@ def fields_in_use(message):
 
 
 def test_the_sample_uses_every_column_and_every_stored_field(own_sample):
+    def column(sql, files="tenants/*/state.db"):
+        return [row[0] for file in own_sample.glob(files) for row in query(own_sample, file, sql)]
+
     for file, (_, tables) in format_of(own_sample).items():
         for table, (columns, *_) in tables.items():
-            for _, column, *_ in columns:
-                sql = f"SELECT 1 FROM {table} WHERE {column} NOT IN (0, '', x'')"
-                assert query(own_sample, file, sql), f"{table}.{column}"
+            for _, name, *_ in columns:
+                sql = f"SELECT 1 FROM {table} WHERE {name} NOT IN (0, '', x'')"
+                assert column(sql, file.replace("lab", "*")), f"{table}.{name}"
 
-    def column(sql):
-        return [row[0] for row in query(own_sample, DATABASES[1], sql)]
-
-    assert column("SELECT DISTINCT stage FROM jobs ORDER BY stage") == [0, 1, 2]
-    assert 0 in column("SELECT save FROM data") and any(own_sample.glob("**/*.changed.npy"))
+    assert set(column("SELECT stage FROM jobs")) == {0, 1, 2}
+    assert set(column("SELECT suspended FROM progress")) == {0, 1}
+    assert set(b"".join(column("SELECT pieces FROM drafts"))) == {0, 1, 2, 3}
+    assert "" in column("SELECT name FROM drafts") and 0 in column("SELECT file FROM drafts")
+    assert 0 in column("SELECT id FROM data") and any(own_sample.glob("**/*.changed.npy"))
     files = descriptor_pb2.FileDescriptorSet.FromString((own_sample / "state.binpb").read_bytes())
     kinds = message_factory.GetMessages(files.file)
-    graphs = [
-        kinds["weft.state.Graph"].FromString(row) for row in column("SELECT graph FROM graphs")
-    ]
-    orders = [
-        kinds["weft.state.Order"].FromString(row) for row in column("SELECT content FROM orders")
-    ]
-    used = {name for message in graphs + orders for name in fields_in_use(message)}
+    graphs, orders, progress = (
+        [kinds[f"weft.state.{kind}"].FromString(row) for row in column(sql)]
+        for kind, sql in [
+            ("Graph", "SELECT graph FROM graphs"),
+            ("Order", "SELECT content FROM orders"),
+            ("Progress", "SELECT content FROM progress"),
+        ]
+    )
+    used = {name for message in graphs + orders + progress for name in fields_in_use(message)}
     assert {field.full_name for kind in kinds.values() for field in kind.DESCRIPTOR.fields} <= used
     packed = unknown_fields.UnknownFieldSet(v1.Graph.FromString(graphs[0].source.graph))
     assert [field.field_number for field in packed] == [2**29 - 1]

@@ -1,6 +1,7 @@
 """A state directory with one of each kind of stored thing, and what a daemon must make of it.
 
-docs/compatibility.md says how to write the sample of a new format.
+A crash and a stop leave different things, so it has a tenant for each: "lab" and, from format 2,
+"stopped". docs/compatibility.md says how to write the sample of a new format.
 """
 
 import json
@@ -15,15 +16,33 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from support import ROOT, Daemon, eventually, named
+from support import ROOT, Daemon, eventually, layout_of, named, refusal
 
 from weft import v1
 
-CONFIG = json.dumps({"unlisted_users": "refuse", "tenants": {"lab": {"users": [os.geteuid()]}}})
 X = 'data {name: "x" stored {name: "x"}} '
 Y = 'data {name: "y" layout {dtype: I32 shape: 1}} '
 LONG_RUN = 300  # Enough tasks for a graph to keep them packed.
 STRUCT = v1.Layout(dtype=v1.STRUCT, struct_name="Pair", struct_bytes=3, shape=[2])
+TILED = v1.Layout(dtype=v1.I32, shape=[4], tile=[2])
+
+# Each of its passes ends by waiting for a signal. It adds 3, 9, 18 and 30 to `sum`.
+PASSES = """data {name: "sum" stored {name: "sum"}} data {name: "step" layout {dtype: I64}}
+    data {name: "own" layout {dtype: I64} fill {integer: 0}} outputs: "sum"
+    tasks {repeat {count: 4 index: "pass"
+        tasks {path: "p" for_each {body: "own += step * (pass + 1); sum += own;"
+            operands {data {name: "own"} access: UPDATE} operands {data {name: "sum"} access: UPDATE}
+            operands {data {name: "step"} access: READ}}}
+        tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "pass"}}}"""
+LATER = """data {name: "own" layout {dtype: I32}}
+    tasks {path: "p" fill {target {data {name: "own"}} value {integer: 4}}}
+    tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "later"}
+    tasks {path: "p" emit {name: "own"}}"""
+
+
+def config(tenant):
+    """It makes this user that tenant, and has the daemon leave the other alone."""
+    return json.dumps({"unlisted_users": "refuse", "tenants": {tenant: {"users": [os.geteuid()]}}})
 
 
 def buf(*words, **options):
@@ -42,7 +61,7 @@ def stored_messages(directory=ROOT / "server/store"):
     return buf("build", *flags, cwd=directory, check=True).stdout
 
 
-def fill(stub):
+def fill_lab(stub):
     """Returns the secret of a token."""
     stub.put("x", np.asarray([5], "i4"))
     stub.put("changed", [1])
@@ -53,7 +72,10 @@ def fill(stub):
     for name in ("x", "changed", "tiled", "pairs"):
         stub.SaveData(v1.SaveDataRequest(data=named(name)))
     stub.FreezeData(v1.FreezeDataRequest(data=named("tiled")))
-    stub.put("changed", [2])
+    stub.submit(
+        'data {name: "c" stored {name: "changed"}} '
+        'tasks {fill {target {data {name: "c"}} value {integer: 2}}}'
+    ).ok()
 
     module = v1.Module(
         source='#include "six.h"\n__device__ inline int seven() { return six + ONE; }',
@@ -82,19 +104,73 @@ def fill(stub):
     return stub.CreateToken(v1.CreateTokenRequest(note="lasting")).secret
 
 
+def on_tile(name, tile, tasks):
+    """A graph in whose `tasks` TILE stands for one tile of this data."""
+    return f'data {{name: "t" stored {{name: "{name}"}}}} ' + tasks.replace(
+        "TILE", f'{{data {{name: "t" tile: {tile}}}}}'
+    )
+
+
+def read_tile(stub, name, tile):
+    copy = """data {name: "y" layout {dtype: I32 shape: 2}} outputs: "y"
+        tasks {copy {from TILE to {data {name: "y"}}}}"""
+    return stub.submit(on_tile(name, tile, copy))
+
+
+def fill_stopped(stub):
+    """Returns a session's call, which has to stay open until the stop."""
+    fill = "tasks {fill {target TILE value {integer: 8}}}"
+    endless = f"""data {{name: "go" layout {{dtype: BOOL}} fill {{boolean: true}}}}
+        tasks {{while_loop {{flag {{name: "go"}} limit: 2 {fill}}}}}"""
+    stub.DeclareData(v1.DeclareDataRequest(name="partly", layout=TILED))
+    stub.submit(on_tile("partly", 1, fill)).ok()
+    for name in ("spoilt", "deleted"):
+        create = v1.DeclareDataRequest(name=name, layout=TILED)
+        stub.Upload(iter([v1.UploadRequest(create=create, chunk=np.arange(4, dtype="i4").tobytes())]))
+        assert stub.submit(on_tile(name, 0, endless)).state == "FAILED"
+    stub.FreeData(v1.FreeDataRequest(data=named("deleted")))
+
+    session = stub.OpenSession(v1.OpenSessionRequest())
+    three = np.asarray(3)
+    create = v1.DeclareDataRequest(session_id=next(session).id, layout=layout_of(three))
+    uploaded = stub.Upload(iter([v1.UploadRequest(create=create, chunk=three.tobytes())]))
+    step = v1.DataHandle(id=uploaded.id)
+    stub.FreezeData(v1.FreezeDataRequest(data=step))
+    stub.put("sum", 100)
+    paused = stub.submit(PASSES, detached=True, name="paused", bindings={"step": step}).id
+    later = stub.submit(LATER, detached=True, name="later").id
+    for _ in range(2):
+        stub.Signal(v1.SignalRequest(event="pass"))
+    for job, emits in [(paused, 3), (later, 1)]:
+        watch = stub.WatchJob(v1.WatchJobRequest(id=job, after_sequence=emits))
+        assert next(watch).events[0].HasField("emit")
+        watch.cancel()
+        eventually(lambda: stub.job(job).state == v1.WAITING)  # noqa: B023
+    assert stub.SuspendJob(v1.SuspendJobRequest(id=paused)).state == v1.SUSPENDED
+    for _ in range(2):
+        stub.Signal(v1.SignalRequest(event="pass"))
+    return session
+
+
 def write(sample):
     with tempfile.TemporaryDirectory() as scratch:
         daemon = Daemon(Path(scratch), [], {})
         daemon.flags = [
             *("--listen", daemon.address, "--devices", "cpu", "--state-dir", sample),
-            *("--cache-dir", scratch, "--config", daemon.write("weftd.yaml", CONFIG)),
+            *("--cache-dir", scratch, "--config", daemon.write("weftd.yaml", config("stopped"))),
         ]
+        daemon.start()
+        session = fill_stopped(daemon.stub())
+        assert daemon.stop() == 0
+        session.cancel()
+
+        daemon.write("weftd.yaml", config("lab"))
         daemon.start()
         # Only a stop stores data that has no value.
         daemon.stub().DeclareData(v1.DeclareDataRequest(name="blank", layout=STRUCT))
         daemon.stop()
         daemon.start()
-        lasting = fill(daemon.stub())
+        lasting = fill_lab(daemon.stub())
         request = v1.CreateTokenRequest(note="made", lifetime_seconds=1e10)
         made = daemon.stub(lasting).CreateToken(request).secret
         daemon.kill()
@@ -107,8 +183,7 @@ def write(sample):
     (sample / "state.binpb").write_bytes(stored_messages())
 
 
-def check(daemon, sample):
-    """For a daemon that has started on a copy of it."""
+def check_lab(daemon, sample):
     stub = daemon.stub((sample / "token.txt").read_text().strip())
     data = {info.name: info for info in stub.ListData(v1.ListDataRequest()).data}
     assert data["tiled"].frozen and list(data["tiled"].layout.tile) == [2, 2]
@@ -143,6 +218,43 @@ def check(daemon, sample):
     daemon.stub().RevokeToken(v1.RevokeTokenRequest(id=lasting.id))
     with pytest.raises(grpc.RpcError, match="revoked"):
         stub.status()
+
+
+def check_stopped(daemon, _sample):
+    stub = daemon.stub()
+    data = {info.name: info for info in stub.ListData(v1.ListDataRequest()).data}
+    assert set(data) == {"partly", "spoilt", "spoilt@saved", "deleted@saved", "sum"}
+    assert data["partly"].layout == TILED and not data["partly"].has_saved_value
+    assert "no value" in read_tile(stub, "partly", 0).error.message
+    assert read_tile(stub, "partly", 1).ok().outputs["y"].tolist() == [8, 8]
+    assert "limit" in data["spoilt"].failure.message
+    assert "is failed" in read_tile(stub, "spoilt", 0).error.message
+    assert read_tile(stub, "spoilt", 1).ok().outputs["y"].tolist() == [2, 3]
+    for name in ("spoilt", "deleted"):
+        assert stub.get(name + "@saved").tolist() == [0, 1, 2, 3]
+        assert stub.RestoreData(v1.RestoreDataRequest(data=named(name))).layout == TILED
+        assert stub.get(name).tolist() == [0, 1, 2, 3]
+
+    jobs = {job.name: job for job in stub.ListJobs(v1.ListJobsRequest()).jobs}
+    assert jobs["paused"].state == v1.SUSPENDED and stub.get("sum@saved") == 100
+    # The two signals that it still needs are in the sample, and no more.
+    stub.ResumeJob(v1.ResumeJobRequest(id=jobs["paused"].id))
+    paused = stub.watch(jobs["paused"].id).ok()
+    assert [value for _, value in paused.emits] == [3, 9, 18, 30]
+    assert [event.sequence for event in paused.events] == list(range(1, 8))
+    assert paused.outputs["sum"] == stub.get("sum") == stub.get("sum@saved") == 160
+    spare = refusal(stub.Await, v1.AwaitRequest(event="pass", deadline_seconds=0.01))
+    assert spare.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    stub.Signal(v1.SignalRequest(event="later"))
+    assert stub.watch(jobs["later"].id).ok().emits == [("own", 4), ("own", 4)]
+
+
+def check(start_daemon, state, sample):
+    """`state` is a copy of the sample."""
+    for tenant in sorted(path.name for path in sample.glob("tenants/*")):
+        daemon = start_daemon(config=config(tenant), state_dir=state)
+        {"lab": check_lab, "stopped": check_stopped}[tenant](daemon, sample)
+        assert daemon.stop() == 0
 
 
 if __name__ == "__main__":
