@@ -93,6 +93,17 @@ void EmbedLargeValues(JobFileState& file) {
   file.large_values.clear();
 }
 
+// The stored data of the file that one of the client's other jobs may have spoiled.
+std::vector<uint64_t> DataInDoubt(JobFileState& file, detail::JobStream& stream) {
+  std::vector<uint64_t> ids;
+  client::ForEachData(file.graph, [&](const v1::Data& data) {
+    const v1::DataHandle& handle = data.has_stored() ? data.stored() : data.copy_of();
+    if (!handle.has_name()) return;
+    if (const uint64_t id = stream.IdIfInDoubt(handle.name()); id != 0) ids.push_back(id);
+  });
+  return ids;
+}
+
 template <typename Request>
 Request RequestFor(JobFileState& file, const JobOptions& options) {
   Request request;
@@ -202,14 +213,20 @@ JobResult Client::Run(JobFile file, const JobOptions& options, const JobListener
   JobFileState job = Internals::Take(std::move(file));
   client::Connection& daemon = stream_->AfterJobs();
   const auto session = UploadLargeValues(job, daemon, listener.sending);
+  const uint64_t last_job = stream_->LastJob();
+  const std::vector<uint64_t> in_doubt = DataInDoubt(job, *stream_);
   Follower follower(listener);
-  return follower.Finish(
+  JobResult result = follower.Finish(
       daemon.Submit(RequestFor<v1::SubmitRequest>(job, options), std::ref(follower)));
+  for (const uint64_t id : in_doubt) stream_->CheckRead(id, last_job);
+  return result;
 }
 
 uint64_t Client::Submit(JobFile file, const JobOptions& options) const {
   JobFileState job = Internals::Take(std::move(file));
   EmbedLargeValues(job);
+  stream_->AfterJobs();
+  for (const uint64_t id : DataInDoubt(job, *stream_)) stream_->CheckRead(id, stream_->LastJob());
   auto request = RequestFor<v1::SubmitRequest>(job, options);
   request.mutable_options()->set_detached(true);
   client::JobGatherer events;
@@ -234,7 +251,8 @@ JobResult Client::Watch(uint64_t id, const JobListener& listener,
                         std::chrono::duration<double> reconnect) const {
   detail::Session& session = *stream_->session();
   client::Connection& first = stream_->AfterJobs();
-  Must(first.GetJob(id));  // A daemon that was never there isn't waited for.
+  // A daemon that was never there isn't waited for.
+  const double submitted = Must(first.GetJob(id)).submitted();
   Follower follower(listener);
   absl::Status status = first.WatchJob(id, std::ref(follower));
   // A daemon that stops cancels its calls.
@@ -245,7 +263,14 @@ JobResult Client::Watch(uint64_t id, const JobListener& listener,
       return follower.Finish(session.closed() ? absl::CancelledError("the client was closed")
                                               : absl::UnavailableError("the daemon has gone"));
     }
-    status = again->WatchJob(id, std::ref(follower), follower.last_sequence());
+    // A daemon without a state directory counts its jobs from 1 again.
+    const absl::StatusOr<v1::JobInfo> job = again->GetJob(id);
+    if (job.ok() && job->submitted() != submitted) {
+      return follower.Finish(absl::NotFoundError(
+          absl::StrCat("job ", id, " was lost when its daemon ended\n  use weftd --state-dir")));
+    }
+    status =
+        job.ok() ? again->WatchJob(id, std::ref(follower), follower.last_sequence()) : job.status();
   }
   return follower.Finish(status);
 }
