@@ -208,9 +208,8 @@ class Changer(Actor):
         self.job = f"{self.name}{self.fresh()}"
         atomic = self.dice.random() < 0.3
         options = {"detached": True, "name": self.job, "atomic": atomic, **self.bound}
-        (accepted,) = run(stub, self.graphs["add"], **options)
-        self.accepted = True
-        list(events_of(stub.WatchJob(v1.WatchJobRequest(id=accepted.job_id))))
+        for event in run(stub, self.graphs["add"], **options):
+            self.accepted |= event.HasField("accepted")
 
     def checkpoint(self, stub):
         saves = [self.state.value + 1 + count for count in range(CHECKPOINTS)]
@@ -309,7 +308,7 @@ class Suspender(Actor):
         self.suspended, self.events = False, []
         stub.put(self.name, np.full(SIZE, self.first))
         options = {"detached": True, "name": f"{self.name}{self.first}", **self.bound}
-        self.events = list(run(stub, self.graphs["long"], **options))
+        self.events = list(events_of(stub.start(GRAPHS["long"], **options)))
         self.job = self.events[0].job_id
 
     def suspend(self, stub):

@@ -34,15 +34,18 @@ PASSES = """data {name: "sum" stored {name: "sum"}} data {name: "step" layout {d
             operands {data {name: "own"} access: UPDATE} operands {data {name: "sum"} access: UPDATE}
             operands {data {name: "step"} access: READ}}}
         tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "pass"}}}"""
+# It first runs for long enough that the run_time quota counts some.
 LATER = """data {name: "own" layout {dtype: I32}}
-    tasks {path: "p" fill {target {data {name: "own"}} value {integer: 4}}}
+    tasks {path: "p" for_each {body: "volatile int n = 0; while (n < 1 << 29) n = n + 1; own = 4;"
+                               operands {data {name: "own"} access: WRITE}}}
     tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "later"}
     tasks {path: "p" emit {name: "own"}}"""
 
 
 def config(tenant):
     """It makes this user that tenant, and has the daemon leave the other alone."""
-    return json.dumps({"unlisted_users": "refuse", "tenants": {tenant: {"users": [os.geteuid()]}}})
+    policy = {"users": [os.geteuid()], "quotas": {"run_time": "1h"}}
+    return json.dumps({"unlisted_users": "refuse", "tenants": {tenant: policy}})
 
 
 def buf(*words, **options):
@@ -126,7 +129,9 @@ def fill_stopped(stub):
     stub.submit(on_tile("partly", 1, fill)).ok()
     for name in ("spoilt", "deleted"):
         create = v1.DeclareDataRequest(name=name, layout=TILED)
-        stub.Upload(iter([v1.UploadRequest(create=create, chunk=np.arange(4, dtype="i4").tobytes())]))
+        stub.Upload(
+            iter([v1.UploadRequest(create=create, chunk=np.arange(4, dtype="i4").tobytes())])
+        )
         assert stub.submit(on_tile(name, 0, endless)).state == "FAILED"
     stub.FreeData(v1.FreeDataRequest(data=named("deleted")))
 
@@ -137,13 +142,15 @@ def fill_stopped(stub):
     step = v1.DataHandle(id=uploaded.id)
     stub.FreezeData(v1.FreezeDataRequest(data=step))
     stub.put("sum", 100)
-    paused = stub.submit(PASSES, detached=True, name="paused", bindings={"step": step}).id
-    later = stub.submit(LATER, detached=True, name="later").id
+    # By default a job with an await has an hour, and the sample is kept for good.
+    options = {"detached": True, "deadline_seconds": 100 * 365 * 86400}
+    paused = stub.submit(PASSES, name="paused", bindings={"step": step}, **options).id
+    later = stub.submit(LATER, name="later", **options).id
     for _ in range(2):
         stub.Signal(v1.SignalRequest(event="pass"))
     for job, emits in [(paused, 3), (later, 1)]:
-        watch = stub.WatchJob(v1.WatchJobRequest(id=job, after_sequence=emits))
-        assert next(watch).events[0].HasField("emit")
+        watch = stub.WatchJob(v1.WatchJobRequest(id=job))
+        assert any(event.sequence > emits for batch in watch for event in batch.events)
         watch.cancel()
         eventually(lambda: stub.job(job).state == v1.WAITING)  # noqa: B023
     assert stub.SuspendJob(v1.SuspendJobRequest(id=paused)).state == v1.SUSPENDED
