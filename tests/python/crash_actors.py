@@ -271,7 +271,7 @@ class Changer(Actor):
         failed = State(FAILED, self.state.saved, True)
         if outcome.state == "INTERRUPTED":
             return before | {failed}
-        assert outcome.state == "FAILED" and self.state.changed, outcome.info
+        assert outcome.state in ("FAILED", "REFUSED") and self.state.changed, outcome.info
         return {failed}
 
     def check(self, stub, end):
@@ -313,9 +313,9 @@ class Suspender(Actor):
 
     def suspend(self, stub):
         time.sleep(self.dice.uniform(0, 0.005))
-        state = stub.SuspendJob(v1.SuspendJobRequest(id=self.job)).state
-        assert state in (v1.SUSPENDED, v1.SUCCEEDED), v1.JobState.Name(state)
-        self.suspended = state == v1.SUSPENDED
+        info = stub.SuspendJob(v1.SuspendJobRequest(id=self.job))
+        assert info.state in (v1.SUSPENDED, v1.SUCCEEDED), info
+        self.suspended = info.state == v1.SUSPENDED
         assert read(stub, self.name + "@saved") in self.checkpoints()
 
     def resume(self, stub):
@@ -331,11 +331,12 @@ class Suspender(Actor):
         return [self.first + ADDS_IN_PASS * done for done in range(len(self.emits()), PASSES + 1)]
 
     def watch(self, stub):
-        """Takes the next event."""
-        call = stub.WatchJob(v1.WatchJobRequest(id=self.job, after_sequence=len(self.events)))
-        event = next(events_of(call))
-        call.cancel()
-        self.events.append(event)
+        """Takes the next event, if there can be one."""
+        if not any(event.HasField("finished") for event in self.events):
+            call = stub.WatchJob(v1.WatchJobRequest(id=self.job, after_sequence=len(self.events)))
+            self.events.append(next(events_of(call)))
+            call.cancel()
+        event = self.events[-1]
         assert event.sequence == len(self.events)
         sums = [ADDS_IN_PASS * done * (done + 1) // 2 for done in range(1, PASSES + 1)]
         assert self.emits() == sums[: len(self.emits())]

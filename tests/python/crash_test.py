@@ -19,6 +19,8 @@ from support import PATIENCE, children, eventually, is_running
 
 from weft import v1
 
+# gRPC itself cancels the calls that reach a server as it shuts down.
+CUT_OFF = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 STOPS = (signal.SIGTERM, signal.SIGINT)
 DEEDS = (*Changer.DEEDS, *Suspender.DEEDS, *Submitter.DEEDS)
 # By default there is one during each deed, and two during each kind of stop.
@@ -58,7 +60,7 @@ class Trial:
         except StoppingError:
             assert self.ending.is_set()
         except grpc.RpcError as error:
-            if error.code() != grpc.StatusCode.UNAVAILABLE or not self.ending.is_set():
+            if error.code() not in CUT_OFF or not self.ending.is_set():
                 raise
 
     def end(self, stop, kills):

@@ -35,7 +35,12 @@ cc_library(
         "racer.cc",
         "racer.h",
         "races.cc",
+        "restarts.cc",
         "soak.cc",
+        "steward.cc",
+        "steward.h",
+        "steward_jobs.cc",
+        "steward_jobs.h",
         "trials.h",
     ],
     deps = [
@@ -75,6 +80,17 @@ cc_test(
     name = "short_races_test",
     args = [
         "--races=3000",
+        "--seed=1",
+    ],
+    deps = [":main"],
+)
+
+cc_test(
+    name = "short_restarts_test",
+    size = "large",
+    args = [
+        "--restarts=24",
+        "--tenants=2",
         "--seed=1",
     ],
     deps = [":main"],

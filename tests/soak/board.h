@@ -27,7 +27,7 @@ struct Board {
   int devices;
   int tenant_count;
   std::array<Tenant, kMostTenants> tenants;
-  std::array<WorkerKills, kMostTenants> kills;
+  std::array<WorkerKills, kMostTenants + 1> kills;  // The last tenant is the steward's.
   std::atomic<uint64_t> next_scenario;
   std::atomic<bool> stopping;
   // When each client last began a scenario, in nanoseconds since 1970.

@@ -165,9 +165,9 @@ void AddPrinted(std::string_view printed, Record& record) {
   }
 }
 
-void WarmKernelCache(const Board& board, int tenant, client::Connection& connection) {
-  const Dialect dialect = DialectOf(board.seed, tenant);
-  Dice dice(board.seed);
+void WarmKernelCache(uint64_t seed, int tenant, client::Connection& connection) {
+  const Dialect dialect = DialectOf(seed, tenant);
+  Dice dice(seed);
   v1::Graph graph = RandomGraph(dice, {.dialect = &dialect}, /*tasks=*/1000, {});
   *graph.add_tasks() = RollCall(dialect);
   Must(connection.RemoveGraph(Must(connection.RegisterGraph(graph)).id()));

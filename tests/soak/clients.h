@@ -18,6 +18,6 @@ int RunClient(Board& board, int client);
 void AddPrinted(std::string_view printed, Record& record);
 
 // Compiles nearly all that a tenant's clients will need.
-void WarmKernelCache(const Board& board, int tenant, client::Connection& connection);
+void WarmKernelCache(uint64_t seed, int tenant, client::Connection& connection);
 
 }  // namespace weft::test

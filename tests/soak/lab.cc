@@ -50,9 +50,18 @@ double UsedGpuMib() {
   return total;
 }
 
+std::string ArrayFiles(const std::filesystem::path& state) {
+  std::string names;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(state / "tenants")) {
+    if (entry.path().parent_path().filename() == "data")
+      absl::StrAppend(&names, entry.path().lexically_relative(state).string(), " ");
+  }
+  return names;
+}
+
 }  // namespace
 
-Lab::Lab(const SoakFlags& flags, const std::vector<std::string>& tenants)
+Lab::Lab(const SoakFlags& flags, const std::vector<std::string>& tenants, bool keeps_state)
     : sanitized_(flags.sanitized), directory_(Must(client::TempDirectory::Create())) {
   const std::filesystem::path config = directory() / "weft.yaml";
   {
@@ -66,21 +75,49 @@ Lab::Lab(const SoakFlags& flags, const std::vector<std::string>& tenants)
   std::filesystem::permissions(config, perms::owner_read | perms::owner_write);
   const std::string cache =
       flags.cache_directory.empty() ? (directory() / "cache").string() : flags.cache_directory;
-  daemon_ = Must(client::LocalDaemon::Start({.devices = flags.devices,
-                                             .device_memory = flags.device_memory,
-                                             .flags = {"--config", config, "--cache-dir", cache}}));
+  options_ = {.devices = flags.devices,
+              .device_memory = flags.device_memory,
+              .state_dir = keeps_state ? (directory() / "state").string() : "",
+              .flags = {"--config", config, "--cache-dir", cache}};
+  // Each restart would warn of the data that the kill has failed.
+  if (flags.restarts > 0) options_.flags.insert(options_.flags.end(), {"--log-level", "error"});
+  daemon_ = Must(client::LocalDaemon::Start(options_));
 
   client::Connection admin(address());
   for (size_t tenant = 0; tenant < tenants.size(); ++tenant) {
     v1::CreateTokenRequest request;
     request.set_tenant(TenantName(tenant));
     tokens_.push_back(Must(admin.CreateToken(request)).secret());
-    connections_.emplace_back(address(), client::Credentials{.token = tokens_.back()});
   }
+  Connect();
+}
+
+void Lab::Connect() {
+  for (const std::string& token : tokens_)
+    connections_.emplace_back(address(), client::Credentials{.token = token});
   const v1::DaemonStatus status = Must(connection(0).GetStatus());
   devices_ = status.devices_size();
   on_cuda_ = status.devices(0).backend() == "cuda";
   keeper_ = status.keeper_pid();
+}
+
+int Lab::AwaitExit() {
+  siginfo_t end = {};
+  if (!Eventually([&] {
+        waitid(P_PID, daemon_->pid(), &end, WEXITED | WNOHANG | WNOWAIT);
+        return end.si_pid != 0;
+      })) {
+    kill(daemon_->pid(), SIGKILL);
+    throw std::runtime_error("weftd hangs as it stops");
+  }
+  return end.si_code == CLD_EXITED ? end.si_status : 128 + end.si_status;
+}
+
+void Lab::StartAgain() {
+  connections_.clear();
+  daemon_->Stop().IgnoreError();
+  daemon_ = Must(client::LocalDaemon::Start(options_));
+  Connect();
 }
 
 void Lab::WarmUp(absl::FunctionRef<void(int tenant)> first) {
@@ -149,8 +186,12 @@ void Lab::Close(std::span<const WorkerKills> kills, Report& report) {
   uint64_t killed = 0;
   for (size_t tenant = 0; tenant < connections_.size(); ++tenant) {
     client::Connection& connection = connections_[tenant];
-    for (const v1::DataInfo& data : Must(connection.ListData())) {
-      if (!data.name().empty()) Must(connection.FreeData(client::ById(data.id())));
+    // The saved value of failed data outlasts it, and is listed after it has gone.
+    for (const bool saved_values : {false, true}) {
+      for (const v1::DataInfo& data : Must(connection.ListData())) {
+        if (!data.name().empty() && data.name().ends_with("@saved") == saved_values)
+          Must(connection.FreeData(client::ById(data.id())));
+      }
     }
     deaths += Must(connection.GetStatus()).workers_replaced();
     killed += kills[tenant].begun;
@@ -163,6 +204,10 @@ void Lab::Close(std::span<const WorkerKills> kills, Report& report) {
   std::string left;
   const bool clean = Eventually([&] { return (left = Leftovers()).empty(); });
   report.Judge("clients leave no session, graph, data or job behind", clean, left);
+  if (!options_.state_dir.empty()) {
+    report.Judge("no array's file is left behind",
+                 Eventually([&] { return (left = ArrayFiles(options_.state_dir)).empty(); }), left);
+  }
   const double limit =
       descriptors_at_rest_ + static_cast<double>(tokens_.size() * (devices_ + 1) * kSlabsAtRest);
   double descriptors = 0;
@@ -179,15 +224,8 @@ void Lab::Close(std::span<const WorkerKills> kills, Report& report) {
 void Lab::JudgeExit(Report& report) {
   connections_.clear();
   kill(daemon_->pid(), SIGTERM);
-  siginfo_t end = {};
-  const bool ended = Eventually([&] {
-    waitid(P_PID, daemon_->pid(), &end, WEXITED | WNOHANG | WNOWAIT);
-    return end.si_pid != 0;
-  });
-  report.Judge(
-      "weftd ends cleanly", ended && end.si_code == CLD_EXITED && end.si_status == 0,
-      !ended ? "it hangs"
-             : absl::StrCat(end.si_code == CLD_EXITED ? "exit code " : "signal ", end.si_status));
+  const int code = AwaitExit();
+  report.Judge("weftd ends cleanly", code == 0, absl::StrCat("exit code ", code));
 }
 
 }  // namespace weft::test

@@ -20,13 +20,19 @@ namespace weft::test {
 class Lab {
  public:
   // Each tenant is given by its entry in the config, without the braces.
-  Lab(const SoakFlags& flags, const std::vector<std::string>& tenants);
+  Lab(const SoakFlags& flags, const std::vector<std::string>& tenants, bool keeps_state = false);
 
   const std::filesystem::path& directory() const { return directory_.path(); }
   std::string address() const { return daemon_->address(); }
+  pid_t pid() const { return daemon_->pid(); }
   int devices() const { return devices_; }
   const std::string& token(int tenant) const { return tokens_[tenant]; }
   client::Connection& connection(int tenant) { return connections_[tenant]; }
+
+  // Waits for the daemon to end, and returns its exit code, or 128 + N after signal N.
+  int AwaitExit();
+  // Starts the next daemon on the same state, with new connections.
+  void StartAgain();
 
   // Does `first` for each tenant, several at a time, and then fills its history of jobs.
   void WarmUp(absl::FunctionRef<void(int tenant)> first);
@@ -41,11 +47,13 @@ class Lab {
   void Close(std::span<const WorkerKills> kills, Report& report);
 
  private:
+  void Connect();
   std::string Leftovers();
   void JudgeExit(Report& report);
 
   const bool sanitized_;
   const client::TempDirectory directory_;
+  client::LocalDaemon::Options options_;
   std::unique_ptr<client::LocalDaemon> daemon_;
   int devices_ = 0;
   bool on_cuda_ = false;

@@ -17,12 +17,16 @@ void AddFlags(CLI::App& app, SoakFlags& flags) {
   CLI::Option* races =
       app.add_option("--races", flags.races, "Run so many races, in place of the soak")
           ->check(CLI::PositiveNumber);
+  CLI::Option* restarts =
+      app.add_option("--restarts", flags.restarts, "Restart so many times, in place of the soak")
+          ->check(CLI::PositiveNumber)
+          ->excludes(races);
   app.add_option("--minutes", flags.minutes, "How long the soak lasts, after its warm-up")
       ->check(CLI::PositiveNumber)
-      ->excludes(races);
+      ->excludes(races, restarts);
   app.add_option("--clients", flags.clients, "Processes at a time")
       ->check(CLI::Range(kFewestClients, kMostClients))
-      ->excludes(races);
+      ->excludes(races, restarts);
   app.add_option("--tenants", flags.tenants, "Among which the clients are dealt")
       ->check(CLI::Range(2, kMostTenants))
       ->excludes(races);
@@ -53,7 +57,7 @@ int Main(int argc, char** argv) {
   Report report;
   report.figures["seed"] = static_cast<double>(flags.seed);
   try {
-    flags.races > 0 ? Race(flags, report) : Soak(flags, report);
+    (flags.races > 0 ? Race : flags.restarts > 0 ? Restart : Soak)(flags, report);
   } catch (const std::exception& fault) {
     report.Judge("the run comes to its end", false, fault.what());
   }

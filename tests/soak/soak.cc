@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <exception>
 #include <iostream>
 #include <memory>
 #include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -16,6 +18,7 @@
 #include "absl/time/clock.h"
 #include "tests/soak/clients.h"
 #include "tests/soak/lab.h"
+#include "tests/soak/steward.h"
 #include "tests/soak/trials.h"
 #include "tests/support/fixture.h"
 
@@ -25,6 +28,8 @@ namespace {
 constexpr absl::Duration kLongestScenario = absl::Minutes(5);
 // A tenant's caches of programs and plans are full by then.
 constexpr int64_t kScenariosToWarm = 40;
+// The daemon's history of detached jobs is full by then.
+constexpr int64_t kDetachedJobsToWarm = 1000;
 constexpr size_t kMostFaults = 5;
 
 // Something that is done now and then, and on a slow machine less often, so that work gets done.
@@ -65,12 +70,13 @@ void AwaitBusyMoment(client::Connection& connection) {
 
 std::vector<std::string> TenantConfigs(int count) {
   std::vector<std::string> configs;
-  configs.reserve(count);
+  configs.reserve(count + 1);
   for (int tenant = 0; tenant < count; ++tenant) {
     configs.push_back(
         absl::StrCat("weight: ", 1 + tenant % 3,
                      HasSmallQuota(tenant) ? ", quotas: {device_memory: 32KiB}" : ""));
   }
+  configs.emplace_back();  // The steward's.
   return configs;
 }
 
@@ -84,9 +90,10 @@ class Overseer {
  public:
   Overseer(const SoakFlags& flags, Report& report)
       : report_(report),
-        lab_(ShortOfMemory(flags), TenantConfigs(flags.tenants)),
+        lab_(ShortOfMemory(flags), TenantConfigs(flags.tenants), /*keeps_state=*/true),
         board_(MapBoard(lab_.directory() / "board")),
         dice_(flags.seed),
+        steward_(flags.seed, flags.tenants, lab_.devices()),
         clients_(flags.clients) {
     lab_.address().copy(board_.address.data(), board_.address.size() - 1);
     board_.seed = flags.seed;
@@ -101,10 +108,11 @@ class Overseer {
 
   void Run(absl::Duration length) {
     const absl::Time launched = absl::Now();
-    lab_.WarmUp([&](int tenant) { WarmKernelCache(board_, tenant, lab_.connection(tenant)); });
+    lab_.WarmUp([&](int tenant) { WarmKernelCache(board_.seed, tenant, lab_.connection(tenant)); });
     began_ = absl::Now();
     report_.figures["seconds of warm-up"] = std::round(absl::ToDoubleSeconds(began_ - launched));
     for (int client = 0; client < std::ssize(clients_); ++client) Start(client);
+    std::jthread steward([this](const std::stop_token& stop) { RunSteward(stop); });
     // However slow the machine, it goes on until a worker has been killed.
     while ((absl::Now() < began_ + length || !has_killed_worker_) && faults_.size() < kMostFaults) {
       Disturb();
@@ -113,6 +121,9 @@ class Overseer {
     board_.stopping = true;
     while (std::ranges::any_of(clients_, [](const Client& client) { return !!client.process; }))
       Tend();
+    steward.request_stop();
+    steward.join();
+    if (!steward_fault_.empty()) faults_.push_back(steward_fault_);
     Judge();
     lab_.Close(board_.kills, report_);
   }
@@ -131,6 +142,16 @@ class Overseer {
     int64_t done = 0;
     for (const Board::Tenant& tenant : tenants()) done += tenant.scenarios;
     return done;
+  }
+
+  void RunSteward(const std::stop_token& stop) {
+    try {
+      while (!stop.stop_requested() || steward_.has_job())
+        steward_.Step(lab_.connection(board_.tenant_count));
+    } catch (const std::exception& fault) {
+      std::cerr << "the steward: " << fault.what() << "\n";
+      steward_fault_ = fault.what();
+    }
   }
 
   void Start(int number) {
@@ -155,7 +176,8 @@ class Overseer {
       const auto is_warm = [](const Board::Tenant& one) {
         return one.scenarios >= kScenariosToWarm;
       };
-      if (std::ranges::all_of(tenants(), is_warm)) lab_.gauges().MarkWarm();
+      if (std::ranges::all_of(tenants(), is_warm) && steward_.jobs() >= kDetachedJobsToWarm)
+        lab_.gauges().MarkWarm();
       lab_.Sample(spared_);
       report_.series["scenarios"].push_back(static_cast<double>(done));
     }
@@ -199,6 +221,7 @@ class Overseer {
     const auto programs = static_cast<double>(record_.programs.size());
     for (const auto& [name, count] : record_.tally)
       report_.figures[name] = static_cast<double>(count);
+    steward_.AddTo(report_);
     report_.figures["seconds"] = std::round(seconds);
     report_.figures["distinct programs equal to the interpreter"] = programs;
     report_.figures["distinct programs a second"] = std::round(10 * programs / seconds) / 10;
@@ -214,6 +237,8 @@ class Overseer {
   Lab lab_;
   Board& board_;
   Dice dice_;
+  Steward steward_;
+  std::string steward_fault_;
   std::vector<int> victims_;
   std::vector<int> spared_;
   std::vector<Client> clients_;

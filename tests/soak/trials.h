@@ -1,4 +1,4 @@
-// The two trials of `./dev soak`. Each starts a daemon of its own, and throws if it can't go on.
+// The trials of `./dev soak`. Each starts a daemon of its own, and throws if it can't go on.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@ struct SoakFlags {
   int clients = 32;
   int tenants = 8;
   int64_t races = 0;
+  int64_t restarts = 0;
   uint64_t seed = 0;
   std::string devices = "cpu,cpu";
   std::string device_memory;
@@ -29,5 +30,8 @@ void Soak(const SoakFlags& flags, Report& report);
 
 // Cancels, deadlines, frees, disconnects and worker deaths race with the completion of jobs.
 void Race(const SoakFlags& flags, Report& report);
+
+// The daemon is stopped and killed under clients that save, borrow, and suspend checked programs.
+void Restart(const SoakFlags& flags, Report& report);
 
 }  // namespace weft::test
