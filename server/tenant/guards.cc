@@ -33,11 +33,20 @@ bool WarnBackings(std::span<const DataRef> arrays, Agenda& agenda, EventLoop::Wo
   return true;
 }
 
-void CallOffWarning(StoredData& data, const Flights& flights, Agenda& agenda) {
-  if (!data.IsBacked() || !data.warned) return;
+bool IsBeingChanged(const StoredData& data, const Flights& flights) {
   std::vector<Ticket> writers;
   data.claims.AppendConflicts(/*exclusive=*/false, flights, writers);
-  if (!writers.empty() || data.holder == Holder::kCopy || data.holder == Holder::kLoan) return;
+  const auto changes = [&](const DataUse& use) { return use.exclusive && use.data.get() == &data; };
+  return std::ranges::any_of(writers, [&](Ticket ticket) {
+    const Flight& flight = *flights.Find(ticket);
+    return flight.fetches.empty() && std::ranges::any_of(flight.job->run().uses, changes);
+  });
+}
+
+void CallOffWarning(StoredData& data, const Flights& flights, Agenda& agenda) {
+  if (!data.IsBacked() || !data.warned) return;
+  if (IsBeingChanged(data, flights) || data.holder == Holder::kCopy || data.holder == Holder::kLoan)
+    return;
   data.warned = false;
   data.claims.Unsettle();
   agenda.Later([backing = data.backing] { backing->NoChange(); });

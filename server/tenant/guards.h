@@ -15,6 +15,10 @@ namespace weft {
 // none, it returns false, and `then` is never called.
 bool WarnBackings(std::span<const DataRef> arrays, Agenda& agenda, EventLoop::Work then = nullptr);
 
+// Whether a job that may write it is with the worker. Its claims alone don't say: they also name
+// fetches, and whatever a flight that was dropped came after.
+bool IsBeingChanged(const StoredData& data, const Flights& flights);
+
 // Takes back a warning of a change that didn't come, unless it still may.
 void CallOffWarning(StoredData& data, const Flights& flights, Agenda& agenda);
 

@@ -71,12 +71,14 @@ DataOperation Snapshots::Save(DataRef data, Done<absl::StatusOr<Snapshot>> done)
 
 void Snapshots::SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done,
                         std::shared_ptr<void> pin) {
-  std::vector<Ticket> writers;
-  data->claims.AppendConflicts(/*exclusive=*/false, flights, writers);
-  if (!writers.empty())
+  if (IsBeingChanged(*data, flights))
     return agenda.Reply(std::move(done), absl::AbortedError("a job is changing it"));
-  const absl::StatusOr<bool> ready =
-      CanReuseBacking(*data) ? true : loader_.Load(data, pin, Loader::Purpose::kKeepingWork);
+  // What a suspended job was behind, such as its own fetches, ends soon.
+  std::vector<Ticket> awaited;
+  data->claims.AppendConflicts(/*exclusive=*/false, flights, awaited);
+  absl::StatusOr<bool> ready = awaited.empty();
+  if (*ready && !CanReuseBacking(*data))
+    ready = loader_.Load(data, pin, Loader::Purpose::kKeepingWork);
   if (!ready.ok()) return agenda.Reply(std::move(done), ready.status());
   if (*ready) return Take(data, Memory::Terms::kOverdraft, std::move(done));
   retries_.emplace_back(

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "server/tenant/guards.h"
 #include "server/tenant/stopped_values.h"
 #include "server/turns/page.h"
 
@@ -122,6 +123,8 @@ void Suspender::OnRequeued(const std::shared_ptr<Job>& job) {
   if (const std::optional<std::string> event = std::exchange(job->signal_in_hand, std::nullopt))
     waits_.Signal(*event);
   job->pin = nullptr;
+  // Data that it was only about to change would otherwise be failed by a crash.
+  for (const DataUse& use : job->run().uses) CallOffWarning(*use.data, flights, agenda);
   agenda.Later([job] {
     if (job->suspended && job->request.on_suspended) job->request.on_suspended();
   });
