@@ -1,4 +1,4 @@
-"""The costs that weft.ray adds to a run, for the model in docs/scaling.md.
+"""The costs that weft.ray adds to a run, for the model in docs/users/scaling.md.
 
 It joins the Ray cluster that RAY_ADDRESS names, or else starts one of a single node. Latencies are
 the best of several tries, and each result is checked.

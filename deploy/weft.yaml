@@ -1,4 +1,4 @@
-# weftd's config, for a lab of ten who share one 80 GB GPU. docs/tenants.md has every key.
+# weftd's config, for a lab of ten who share one 80 GB GPU. docs/admins/tenants.md has every key.
 #
 #   weftd --config weft.yaml --check-config    checks it
 #   systemctl reload weftd                     applies it, without stopping any job

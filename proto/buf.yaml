@@ -1,4 +1,4 @@
-# What counts as a breaking change to the API: see docs/compatibility.md.
+# What counts as a breaking change to the API: see docs/contributors/compatibility.md.
 version: v2
 breaking:
   use: [FILE]

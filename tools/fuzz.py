@@ -31,7 +31,7 @@ def yaml_blocks(*patterns: str) -> list[bytes]:
 
 
 def jobs() -> list[bytes]:
-    return contents("examples/*.yaml") + yaml_blocks("README.md", "docs/*.md")
+    return contents("examples/*.yaml") + yaml_blocks("README.md", "docs/**/*.md")
 
 
 def graphs() -> Iterator[bytes]:
@@ -71,7 +71,7 @@ SEEDS: dict[str, Callable[[], Iterable[bytes]]] = {
     ],
     "npy": arrays,
     "matrix_market": matrices,
-    "config": lambda: contents("deploy/*.yaml") + yaml_blocks("docs/tenants.md"),
+    "config": lambda: contents("deploy/*.yaml") + yaml_blocks("docs/admins/tenants.md"),
     "graph": graphs,
     "module": lambda: contents("examples/*.cu", "tests/fuzz/testdata/*"),
     "ring": list,

@@ -10,7 +10,7 @@ usage: run [TEST]... [--gtest_FLAG]...   the named GPU tests, or all
        run list                          the tests' names
        run pytest [ARGS]                 the Python tests; python3 needs pytest and grpcio
        run bench [NAMES]                 the benchmarks; python3 needs CuPy and PyTorch too
-       run soak [FLAG]...                the soak, or with --races N the races; see docs/soak.md
+       run soak [FLAG]...                the soak, or with --races N the races; see docs/contributors/soak.md
        run exec CMD...                   a command in the kit's root, with weft on PATH
 EOF
 }

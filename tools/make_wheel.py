@@ -29,7 +29,7 @@ def make_wheel(tree: Path, directory: Path) -> Path:
         shutil.copytree(ROOT / "client/python", project / "client/python", ignore=litter)
         shutil.copytree(tree, project / "client/python/weft_programs", dirs_exist_ok=True)
         (project / "docs").mkdir()
-        for name in ("LICENSE", "docs/python.md"):
+        for name in ("LICENSE", "docs/users/python.md"):
             shutil.copy(ROOT / name, project / name)
         additions = ADDITIONS.format(tag=platform_tag(tree))
         (project / "pyproject.toml").write_text((ROOT / "pyproject.toml").read_text() + additions)

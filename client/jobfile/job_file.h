@@ -1,4 +1,4 @@
-// Turns a job file, YAML or JSON, into a graph. docs/job-files.md is the reference.
+// Turns a job file, YAML or JSON, into a graph. docs/users/job-files.md is the reference.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-# Prometheus alerts for weftd, scraped as the job "weft". docs/monitoring.md lists the metrics.
+# Prometheus alerts for weftd, scraped as the job "weft". docs/admins/monitoring.md lists the metrics.
 groups:
   - name: weft
     rules:

@@ -7,7 +7,7 @@ cc_library(
     hdrs = ["unique_fd.h"],
 )
 
-# The wire format between processes on one machine. docs/local.md describes it.
+# The wire format between processes on one machine. docs/users/local.md describes it.
 cc_library(
     name = "local",
     srcs = [

@@ -1,5 +1,5 @@
 // A tenant's arrays on disk: each name's saved value, and the drafts that a stop or a suspended job
-// leaves of data that can't count as saved. docs/state-format.md describes both.
+// leaves of data that can't count as saved. docs/admins/state-format.md describes both.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The config file. docs/tenants.md describes it.
+// The config file. docs/admins/tenants.md describes it.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-// weftd's side of the sandbox. docs/security.md says what it defends.
+// weftd's side of the sandbox. docs/admins/security.md says what it defends.
 #pragma once
 
 #include <filesystem>

@@ -17,7 +17,7 @@ struct sqlite3_stmt;
 
 namespace weft::store {
 
-// Of all that is in a state directory. docs/state-format.md describes it.
+// Of all that is in a state directory. docs/admins/state-format.md describes it.
 constexpr int kFormatVersion = 2;
 
 // An SQLite file, for one thread at a time. A change that has returned is on disk. Errors name the

@@ -1,4 +1,4 @@
-// What each tenant makes the daemon hold. docs/tenants.md describes the limits.
+// What each tenant makes the daemon hold. docs/admins/tenants.md describes the limits.
 #pragma once
 
 #include <cstdint>

@@ -36,7 +36,7 @@ def matches(actual, shown):
 
 
 def test_the_commands_of_the_api_page_print_what_it_shows():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/users/api.md").read_text()
     steps = re.findall(r"(?<!-->\n)```sh\n(.*?)```\n(?:\n```json\n(.*?)```)?", page, re.DOTALL)
     assert len(steps) >= 5
     path = f"{program('weftd').parent}:{tool('WEFT_GRPCURL').parent}:{os.environ['PATH']}"

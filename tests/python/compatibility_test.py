@@ -1,4 +1,4 @@
-"""What released clients and state directories rely on. docs/compatibility.md says what to do."""
+"""What released clients and state directories rely on. docs/contributors/compatibility.md says what to do."""
 
 import mmap
 import os

@@ -1,7 +1,7 @@
 """The clients of crash_test.py. Each knows what the next daemon may have of its data and jobs.
 
 `step` does one thing, and raises grpc.RpcError or StoppingError if the daemon doesn't see it
-through. `check` holds the next daemon to docs/state-format.md, and returns what it found.
+through. `check` holds the next daemon to docs/admins/state-format.md, and returns what it found.
 """
 
 import enum

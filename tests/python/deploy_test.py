@@ -1,4 +1,4 @@
-"""What can be checked of deploy/ and docs/operations.md on one machine without systemd."""
+"""What can be checked of deploy/ and docs/admins/operations.md on one machine without systemd."""
 
 import itertools
 import json
@@ -19,7 +19,7 @@ DEPLOY = ROOT / "deploy"
 TARBALL = ROOT / "dist/weft-linux-x86_64.tar.gz"
 
 
-PAGE = (ROOT / "docs/operations.md").read_text()
+PAGE = (ROOT / "docs/admins/operations.md").read_text()
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
 UNITS = ["weftd.service", "weftd-user.service"]
 

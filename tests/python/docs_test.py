@@ -5,7 +5,7 @@ import re
 import pytest
 from support import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 SOURCE = r"(?:bench|client|core|deploy|examples|proto|server|tests|tools)/[\w./-]+"
 
 pytestmark = pytest.mark.skipif(not (ROOT / "server").exists(), reason="needs the sources")

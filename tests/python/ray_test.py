@@ -283,7 +283,7 @@ class TestOnThreeNodes:
         eventually(lambda: daemon.stub().status().data == 0)
 
     def test_the_code_in_the_docs_runs(self, nodes, capsys):
-        page = (ROOT / "docs/scaling.md").read_text()
+        page = (ROOT / "docs/users/scaling.md").read_text()
         code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
         exec(code.replace("ray.init()", ""), {})
         promised = re.findall(r"# prints (.*)", code)

@@ -48,7 +48,7 @@ BLOCK = re.compile(
 MARKS = {"config", "flags", "gpu", "needs", "file"}
 PAGES = [
     str(page.relative_to(ROOT))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if "<!-- tested elsewhere -->" not in page.read_text() and BLOCK.search(page.read_text())
 ]
 

@@ -1,7 +1,7 @@
 """A state directory with one of each kind of stored thing, and what a daemon must make of it.
 
 A crash and a stop leave different things, so it has a tenant for each: "lab" and, from format 2,
-"stopped". docs/compatibility.md says how to write the sample of a new format.
+"stopped". docs/contributors/compatibility.md says how to write the sample of a new format.
 """
 
 import json

@@ -165,7 +165,7 @@ def test_alerts_dashboard_and_docs_name_the_metrics_that_exist(site):
     def named(path):
         return set(re.findall(r"\bweft_\w+", (ROOT / path).read_text()))
 
-    assert named("docs/monitoring.md") == served
+    assert named("docs/admins/monitoring.md") == served
     assert set() < named("deploy/monitoring/alerts.yaml") <= served
     assert set() < named("deploy/monitoring/dashboard.json") <= served
 

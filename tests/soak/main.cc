@@ -1,4 +1,4 @@
-// `./dev soak`; docs/soak.md says what it shows.
+// `./dev soak`; docs/contributors/soak.md says what it shows.
 #include <CLI/CLI.hpp>
 #include <exception>
 #include <fstream>

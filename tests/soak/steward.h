@@ -1,5 +1,5 @@
 // A client that uploads, saves, restores and borrows its named data, and runs and suspends detached
-// jobs on it. It knows what any later daemon may have of both, by docs/state-format.md.
+// jobs on it. It knows what any later daemon may have of both, by docs/admins/state-format.md.
 #pragma once
 
 #include <atomic>

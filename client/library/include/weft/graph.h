@@ -1,5 +1,5 @@
 // Graphs of tasks. A job gives the result of running the tasks one at a time, in the order in which
-// they were added. docs/job-files.md says what each kind of task means.
+// they were added. docs/users/job-files.md says what each kind of task means.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// Job files, and jobs that are followed from start to end. docs/job-files.md is the reference.
+// Job files, and jobs that are followed from start to end. docs/users/job-files.md is the reference.
 #pragma once
 
 #include <chrono>
@@ -69,7 +69,7 @@ struct JobListener {
   std::function<void()> lost_daemon = {};                   // Watch is about to wait for it.
 };
 
-// Part of a job's timeline; see docs/tracing.md.
+// Part of a job's timeline; see docs/users/tracing.md.
 struct Span {
   std::string name;
   std::string kind;

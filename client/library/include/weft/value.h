@@ -41,7 +41,7 @@ void WriteNpy(const std::filesystem::path& file, const Value& value);
 std::string ToText(const Layout& layout);  // "f32[64, 64]"
 // "name = value" for a person: a large array shows only its edges.
 std::string ToText(std::string_view name, const Value& value);
-// All of it, as nested lists. docs/cli.md has the form of each type.
+// All of it, as nested lists. docs/users/cli.md has the form of each type.
 std::string ToJson(const Value& value);
 
 }  // namespace weft::inline library

@@ -1,4 +1,4 @@
-// Weft's C++ library. docs/cpp.md is its manual.
+// Weft's C++ library. docs/users/cpp.md is its manual.
 #pragma once
 
 #include "weft/client.h"    // IWYU pragma: export
