@@ -8,57 +8,22 @@ program_directory(
     programs = [
         "//client/cli:weft",
         "//client/library:libweft.so",
-        "//server:weftd",
-        "//server/compile:weft-compile",
-        "//server/keeper:weft-keeper",
+        "//server/daemon:weftd",
+        "//server/compiler:weft-compile",
+        "//server/devices:weft-keeper",
         "//server/worker:weft-worker",
     ],
     visibility = ["//visibility:public"],
 )
 
-# The arrows of the architecture. A package's default_visibility names the groups that may use it:
-#   proto   -> server, client      core -> core, server      server -> server      client -> client
-# client/cli sees only the public C++ library, and client/text. tests/ and bench/ see everything.
+# The arrows of the architecture. A package's default_visibility names those that may use it, and
+# docs/contributors/architecture.md draws them. client/cli sees only the public C++ library and base/.
 
-package_group(
-    name = "proto_users",
-    includes = [
-        ":client_users",
-        ":server_users",
-    ],
-    packages = [
-        "//proto/...",
-        "//tools/precompiled",
-    ],
-)
+package_group(name = "proto_users", includes = [":client_users"], packages = ["//proto", "//server/daemon/...", "//tools/precompiled"])
 
-package_group(
-    name = "core_users",
-    includes = [":server_users"],
-    packages = ["//core/..."],
-)
+package_group(name = "core_users", includes = [":tests"], packages = ["//core/...", "//server/..."])
 
-package_group(
-    name = "server_users",
-    includes = [":top"],
-    packages = ["//server/..."],
-)
+package_group(name = "client_users", includes = [":tests"], packages = ["-//client/cli", "//client/..."])
 
-package_group(
-    name = "client_users",
-    includes = [":top"],
-    packages = [
-        "-//client/cli",
-        "//client/...",
-    ],
-)
-
-package_group(
-    name = "top",
-    packages = [
-        "//",
-        "//bench/...",
-        "//examples/...",
-        "//tests/...",
-    ],
-)
+# These see everything.
+package_group(name = "tests", packages = ["//", "//bench/...", "//examples/...", "//tests/..."])

@@ -67,9 +67,9 @@ cc_library(
     deps = [
         ":kernel_source",
         ":problem",
-        "//client/cpp:connection",
+        "//client/transport:connection",
         "//core/graph",
-        "//server/base:subprocess",
+        "//base:subprocess",
         "@env//:absl",
     ],
 )
@@ -107,7 +107,7 @@ cc_binary(
         ":problem",
         ":runner_main",
         ":weft_runner",
-        "//client/cpp:local_daemon",
+        "//client/transport:local_daemon",
         "//client/library",
         "//core/graph",
         "@env//:absl",
@@ -120,7 +120,7 @@ cc_binary(
     deps = [
         ":runner_main",
         ":weft_runner",
-        "//client/cpp:local_daemon",
+        "//client/transport:local_daemon",
         "//core/graph",
         "@env//:absl",
     ],

@@ -27,7 +27,7 @@
 #include "bench/rows.h"
 #include "bench/runner_main.h"
 #include "bench/weft_runner.h"
-#include "client/cpp/local_daemon.h"
+#include "client/transport/local_daemon.h"
 #include "core/graph/error.h"
 
 namespace weft::bench {

@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "bench/kernel_source.h"
 #include "core/graph/error.h"
-#include "server/base/subprocess.h"
+#include "base/subprocess.h"
 
 namespace weft::bench {
 namespace {

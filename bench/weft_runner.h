@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "bench/problem.h"
-#include "client/cpp/connection.h"
+#include "client/transport/connection.h"
 
 namespace weft::bench {
 

@@ -1,5 +1,5 @@
 // The host function that distinct.yaml captures. From the repository's root:
-//   nvcc -arch=native -shared -Xcompiler=-fPIC -Iserver/backend/cuda/include
+//   nvcc -arch=native -shared -Xcompiler=-fPIC -Iserver/worker/backend/cuda/include
 //        examples/distinct.cu -o examples/distinct.so
 #include <weft/capture.h>
 

@@ -1,4 +1,3 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools:proto.bzl", "proto_messages", "proto_service")
 
 package(default_visibility = ["//:proto_users"])
@@ -17,11 +16,3 @@ proto_service(
     messages = ":messages",
 )
 
-cc_library(
-    name = "version",
-    hdrs = ["version.h"],
-    visibility = [
-        "//:proto_users",
-        "//client/cli:__pkg__",
-    ],
-)

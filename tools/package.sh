@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-capture_header=server/backend/cuda/include/weft/capture.h
+capture_header=server/worker/backend/cuda/include/weft/capture.h
 strip=$WEFT_BUILD_ENV/bin/x86_64-conda-linux-gnu-strip
 
 # Usage: place SOURCE TARGET LIB_DIR

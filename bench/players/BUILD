@@ -18,7 +18,7 @@ cc_binary(
     ],
     deps = [
         ":kernel_source",
-        "//client/cpp:connection",
+        "//client/transport:connection",
     ],
 )
 

@@ -4,7 +4,7 @@
 
 #include "bench/players/kernel_source.h"
 #include "bench/players/player.h"
-#include "client/cpp/connection.h"
+#include "client/transport/connection.h"
 
 namespace weft::bench {
 namespace {

@@ -37,9 +37,9 @@ cc_library(
     ],
     textual_hdrs = ["frame_kernels.cu"],
     deps = [
-        "//client/cpp:connection",
-        "//client/cpp:local_daemon",
-        "//server/base:subprocess",
+        "//client/transport:connection",
+        "//client/transport:local_daemon",
+        "//base:subprocess",
     ],
 )
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "bench/transport/work.h"
-#include "client/cpp/connection.h"
-#include "client/cpp/local_daemon.h"
-#include "server/base/subprocess.h"
+#include "client/transport/connection.h"
+#include "client/transport/local_daemon.h"
+#include "base/subprocess.h"
 
 namespace weft::bench {
 

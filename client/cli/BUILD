@@ -11,8 +11,8 @@ cc_binary(
     visibility = ["//:top"],
     deps = [
         "//client/library:weft",
-        "//client/text",
-        "//proto:version",
+        "//base:text",
+        "//base:version",
         "@env//:absl",
         "@env//:cli11",
     ],

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/synchronization/notification.h"
-#include "client/text/text.h"
+#include "base/text.h"
 #include "weft/weft.h"
 
 namespace weft::client {

@@ -13,7 +13,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/completion.h"
 #include "client/cli/print.h"
-#include "proto/version.h"
+#include "base/version.h"
 
 namespace weft::client {
 namespace {

@@ -17,8 +17,8 @@ cc_library(
         "npy.h",
     ],
     deps = [
-        "//client/cpp:values",
-        "//client/text",
+        "//client/transport:values",
+        "//base:text",
         "//proto:messages",
         "@env//:absl",
         "@env//:protobuf",
@@ -36,8 +36,8 @@ cc_test(
     ],
     deps = [
         ":formats",
-        "//client/cpp:local_daemon",
-        "//client/cpp:values",
+        "//client/transport:local_daemon",
+        "//client/transport:values",
         "@env//:gtest_main",
     ],
 )

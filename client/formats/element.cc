@@ -15,7 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 
 namespace weft::client {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <random>
 
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 
 namespace weft::client {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/error.h"
+#include "client/transport/error.h"
 
 namespace weft::client {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/text/text.h"
+#include "base/text.h"
 
 namespace weft::client {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 #include "client/formats/file.h"
 
 namespace weft::client {

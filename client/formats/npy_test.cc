@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "client/cpp/temp_directory.h"
+#include "client/transport/temp_directory.h"
 
 namespace weft::client {
 namespace {

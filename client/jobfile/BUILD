@@ -14,9 +14,9 @@ cc_library(
         "expression.h",
     ],
     deps = [
-        "//client/cpp:values",
+        "//client/transport:values",
         "//client/formats",
-        "//client/text",
+        "//base:text",
         "//proto:messages",
         "@env//:absl",
         "@env//:yaml_cpp",
@@ -44,7 +44,7 @@ cc_library(
     hdrs = ["job_file.h"],
     deps = [
         ":syntax",
-        "//client/cpp:values",
+        "//client/transport:values",
         "//client/formats",
         "//proto:messages",
         "@env//:absl",
@@ -67,8 +67,8 @@ cc_test(
     deps = [
         ":jobfile",
         ":syntax",
-        "//client/cpp:local_daemon",
-        "//client/cpp:values",
+        "//client/transport:local_daemon",
+        "//client/transport:values",
         "//client/formats",
         "@env//:absl",
         "@env//:gtest_main",

@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/cpp/error.h"
+#include "client/transport/error.h"
 #include "client/formats/file.h"
 
 namespace weft::client {

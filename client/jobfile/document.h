@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/text/text.h"
+#include "base/text.h"
 #include "weft/v1/error.pb.h"
 
 namespace weft::client {

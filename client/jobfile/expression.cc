@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 #include "client/formats/element.h"
 #include "client/formats/file.h"
 

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 #include "weft/v1/graph.pb.h"
 
 namespace weft::client {

@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "client/cpp/error.h"
-#include "client/cpp/temp_directory.h"
+#include "client/transport/error.h"
+#include "client/transport/temp_directory.h"
 #include "client/formats/npy.h"
 
 namespace weft::client {

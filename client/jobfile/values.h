@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 #include "client/jobfile/document.h"
 #include "client/jobfile/expression.h"
 

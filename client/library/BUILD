@@ -42,12 +42,12 @@ cc_library(
     includes = ["include"],
     linkopts = ["-ldl"],
     deps = [
-        "//client/cpp:connection",
-        "//client/cpp:local_daemon",
+        "//client/transport:connection",
+        "//client/transport:local_daemon",
         "//client/formats",
         "//client/jobfile",
         "//client/jobfile:schema",
-        "//client/text",
+        "//base:text",
         "@env//:absl",
         "@env//:json",
     ],
@@ -76,8 +76,8 @@ cc_test(
     ],
     deps = [
         ":library",
-        "//client/cpp:local_daemon",
-        "//client/text",
+        "//client/transport:local_daemon",
+        "//base:text",
         "@env//:gtest_main",
     ],
 )

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "client/cpp/temp_directory.h"
+#include "client/transport/temp_directory.h"
 
 namespace weft::client {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "client/cpp/error.h"
+#include "client/transport/error.h"
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"
 

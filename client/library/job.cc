@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/cpp/error.h"
+#include "client/transport/error.h"
 #include "client/library/graph_state.h"
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"

@@ -7,7 +7,7 @@
 #include "client/jobfile/schema.h"
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"
-#include "client/text/text.h"
+#include "base/text.h"
 
 namespace weft::inline library {
 namespace detail {

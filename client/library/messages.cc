@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/text/text.h"
+#include "base/text.h"
 
 namespace weft::inline library {
 namespace detail {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 #include "weft/reports.h"
 #include "weft/v1/weft.pb.h"
 

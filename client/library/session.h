@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/synchronization/notification.h"
-#include "client/cpp/connection.h"
-#include "client/cpp/local_daemon.h"
+#include "client/transport/connection.h"
+#include "client/transport/local_daemon.h"
 
 namespace weft::inline library::detail {
 

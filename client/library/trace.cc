@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "client/text/text.h"
+#include "base/text.h"
 #include "weft/job_file.h"
 
 namespace weft::inline library {

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "client/text/text.h"
+#include "base/text.h"
 
 namespace weft {
 namespace {

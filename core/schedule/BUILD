@@ -35,9 +35,9 @@ cc_test(
 )
 
 cc_library(
-    name = "rota",
-    srcs = ["rota.cc"],
-    hdrs = ["rota.h"],
+    name = "fair_share",
+    srcs = ["fair_share.cc"],
+    hdrs = ["fair_share.h"],
 )
 
 cc_library(
@@ -56,7 +56,7 @@ cc_test(
     name = "turns_test",
     srcs = ["turns_test.cc"],
     deps = [
-        ":rota",
+        ":fair_share",
         ":slicer",
         "@env//:gtest_main",
     ],

@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "core/schedule/rota.h"
+#include "core/schedule/fair_share.h"
 #include "core/schedule/slicer.h"
 
 namespace weft {

@@ -1,29 +1,14 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary")
 
-package(default_visibility = ["//:server_users"])
+package(default_visibility = ["//:tests"])
 
-cc_library(
-    name = "daemon",
-    srcs = [
-        "daemon.cc",
-        "start_machine.cc",
-        "start_machine.h",
-        "supervisor.cc",
-        "supervisor.h",
-    ],
-    hdrs = ["daemon.h"],
-    deps = [
-        "//proto/local:unique_fd",
-        "//server/access:tls",
-        "//server/api:handlers",
-        "//server/api:server",
-        "//server/api:socket",
-        "//server/base:subprocess",
-        "//server/config",
-        "//server/local",
-        "//server/log",
-        "//server/sandbox",
-        "//server/tenant:engine",
-        "//server/web:site",
-    ],
-)
+# Each folder may be used only by those before it.
+LAYERS = ["web", "rpc", "tenant", "engine", "machine", "access", "store", "config", "check",]
+
+[package_group(
+    name = "above_" + layer,
+    includes = ["//:tests"],
+    packages = ["//server/daemon"] + ["//server/daemon/" + user for user in LAYERS[:index]],
+) for index, layer in enumerate(LAYERS)]
+
+cc_binary(name = "weftd", srcs = glob(["*.cc", "*.h"]), linkopts = ["-lcrypto"], deps = ["//base:log", "//base:subprocess", "//base:unique_fd", "//base:version", "//server/daemon/access:tls", "//server/daemon/config", "//server/daemon/machine", "//server/daemon/rpc", "//server/daemon/rpc:handlers", "//server/daemon/rpc:socket", "//server/daemon/web:site", "//server/sandbox", "@env//:absl", "@env//:cli11",])

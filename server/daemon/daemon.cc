@@ -14,16 +14,16 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/time/clock.h"
-#include "server/access/tls.h"
-#include "server/api/gate.h"
-#include "server/api/server.h"
-#include "server/api/socket.h"
+#include "server/daemon/access/tls.h"
+#include "server/daemon/rpc/authenticator.h"
+#include "server/daemon/rpc/server.h"
+#include "server/daemon/rpc/socket.h"
 #include "server/daemon/start_machine.h"
 #include "server/daemon/supervisor.h"
-#include "server/local/side_sockets.h"
-#include "server/log/log.h"
+#include "server/daemon/rpc/side_sockets.h"
+#include "base/log.h"
 #include "server/sandbox/sandbox.h"
-#include "server/web/site.h"
+#include "server/daemon/web/site.h"
 
 namespace weft {
 namespace {

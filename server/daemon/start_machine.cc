@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "absl/time/clock.h"
-#include "server/log/log.h"
+#include "base/log.h"
 
 namespace weft {
 namespace {

@@ -5,7 +5,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/daemon/supervisor.h"
-#include "server/tenant/machine.h"
+#include "server/daemon/machine/machine.h"
 
 namespace weft {
 

@@ -14,7 +14,7 @@
 
 #include "absl/log/absl_check.h"
 #include "absl/strings/numbers.h"
-#include "server/base/subprocess.h"
+#include "base/subprocess.h"
 
 namespace weft {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/time/time.h"
-#include "proto/local/unique_fd.h"
+#include "base/unique_fd.h"
 
 namespace weft {
 

@@ -1,6 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//:server_users"])
+package(default_visibility = ["//server/compiler:__pkg__", "//server/daemon:__subpackages__", "//server/worker:__pkg__", "//:tests",])
 
 # What a worker or a compiler does to itself.
 cc_library(
@@ -17,7 +17,7 @@ cc_library(
     ],
     deps = [
         "//core/graph",
-        "//proto/local:unique_fd",
+        "//base:unique_fd",
         "@env//:absl",
         "@env//:seccomp",
     ],
@@ -38,10 +38,10 @@ cc_library(
     ],
     deps = [
         ":enter",
-        "//server/base:memory_limit",
-        "//server/base:subprocess",
-        "//server/compile:code",
-        "//server/log",
+        "//base:memory_limit",
+        "//base:subprocess",
+        "//server/protocol:code",
+        "//base:log",
         "@env//:absl",
     ],
 )

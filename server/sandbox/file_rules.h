@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "proto/local/unique_fd.h"
+#include "base/unique_fd.h"
 
 namespace weft {
 

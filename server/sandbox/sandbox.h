@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "server/base/subprocess.h"
+#include "base/subprocess.h"
 
 namespace weft {
 

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
-#include "proto/local/unique_fd.h"
+#include "base/unique_fd.h"
 
 namespace weft {
 

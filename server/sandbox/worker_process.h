@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/base/subprocess.h"
-#include "server/compile/code.h"
+#include "base/subprocess.h"
+#include "server/protocol/code.h"
 
 namespace weft {
 

@@ -7,12 +7,12 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
-#include "server/backend/cpu/cpu_backend.h"
-#include "server/backend/cuda/cuda_backend.h"
-#include "server/backend/devices.h"
+#include "server/worker/backend/cpu/cpu_backend.h"
+#include "server/worker/backend/cuda/cuda_backend.h"
+#include "server/devices/device_list.h"
 #include "server/sandbox/enter.h"
-#include "server/worker/heap.h"
-#include "server/worker/serve.h"
+#include "server/worker/executor/heap.h"
+#include "server/worker/executor/serve.h"
 
 namespace weft {
 namespace {

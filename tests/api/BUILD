@@ -11,8 +11,8 @@ cc_test(
     ],
     tags = ["gpu"],
     deps = [
-        "//client/cpp:connection",
-        "//client/cpp:values",
+        "//client/transport:connection",
+        "//client/transport:values",
         "//proto:service",
         "//tests/support",
         "@env//:gtest_main",

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 #include "tests/support/fixture.h"
 
 namespace weft::test {

@@ -41,7 +41,7 @@ cc_library(
     testonly = True,
     srcs = ["nvcc.cc"],
     hdrs = ["nvcc.h"],
-    data = ["//server/backend/cuda/include:weft/capture.h"],
+    data = ["//server/worker/backend/cuda/include:weft/capture.h"],
     visibility = ["//tests:__subpackages__"],
     deps = ["//tests/support"],
 )

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "client/cpp/temp_directory.h"
+#include "client/transport/temp_directory.h"
 #include "tests/calls/nvcc.h"
 #include "tests/support/fixture.h"
 

@@ -6,7 +6,7 @@ cc_test(
         "engine_test.cc",
         "gpu_code_test.cc",
     ],
-    data = ["//server/compile:test_kernels"],
+    data = ["//server/compiler:test_kernels"],
     tags = ["gpu"],
     deps = [
         "//tests/support",
@@ -22,10 +22,10 @@ cc_test(
         "//examples",
     ],
     deps = [
-        "//client/cpp:local_daemon",
+        "//client/transport:local_daemon",
         "//client/jobfile",
-        "//server/check",
-        "//server/compile:compiler",
+        "//server/daemon/check",
+        "//server/compiler",
         "@env//:gtest_main",
     ],
 )

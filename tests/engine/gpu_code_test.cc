@@ -21,7 +21,7 @@ class GpuCode : public DaemonTest {
 
   static std::string Module(std::string_view name) {
     return absl::StrCat("modules: [\"",
-                        std::filesystem::absolute("server/compile/testdata").string(), "/", name,
+                        std::filesystem::absolute("server/compiler/testdata").string(), "/", name,
                         "\"]\n");
   }
 };

@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "client/cpp/local_daemon.h"
+#include "client/transport/local_daemon.h"
 #include "client/jobfile/job_file.h"
-#include "server/check/check.h"
-#include "server/compile/compiler.h"
+#include "server/daemon/check/check.h"
+#include "server/compiler/compiler.h"
 
 namespace weft {
 namespace {

@@ -16,25 +16,25 @@ cc_library(
 )
 
 FUZZERS = {
-    "config": ["//server/config"],
+    "config": ["//server/daemon/config"],
     "expression": [
-        "//client/cpp:values",
+        "//client/transport:values",
         "//client/jobfile:syntax",
     ],
     "graph": [
         ":mutate_message",
         "//core/plan:planner",
-        "//server/check",
-        "//server/check:packed_tasks",
-        "//server/check:structure_key",
-        "//server/compile:parts",
+        "//server/daemon/check",
+        "//server/daemon/check:packed_tasks",
+        "//server/daemon/check:structure_key",
+        "//server/compiler",
     ],
     "job_file": ["//client/jobfile"],
     "matrix_market": ["//client/formats"],
-    "module": ["//server/compile:parts"],
+    "module": ["//server/compiler"],
     "npy": ["//client/formats"],
-    "ring": ["//proto/local"],
-    "worker_message": ["//server/worker:channels"],
+    "ring": ["//base:channels"],
+    "worker_message": ["//server/protocol:worker_channels"],
 }
 
 # Every build compiles a fuzzer, so that it keeps up with the code. Only Clang can link it.
@@ -67,7 +67,7 @@ cc_binary(
     testonly = True,
     srcs = ["lying_worker.cc"],
     deps = [
-        "//server/base:subprocess",
-        "//server/worker:channels",
+        "//base:subprocess",
+        "//server/protocol:worker_channels",
     ],
 )

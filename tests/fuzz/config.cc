@@ -1,4 +1,4 @@
-#include "server/config/config.h"
+#include "server/daemon/config/config.h"
 
 #include "absl/log/absl_check.h"
 #include "tests/fuzz/fuzzer.h"

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace weft::fuzz {

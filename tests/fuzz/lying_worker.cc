@@ -11,8 +11,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "server/base/subprocess.h"
-#include "server/worker/channels.h"
+#include "base/subprocess.h"
+#include "server/protocol/worker_channels.h"
 
 namespace weft {
 namespace {

@@ -1,11 +1,11 @@
 // What weftd reads of a tenant's modules itself, outside the compiler's sandbox.
 
-#include "server/compile/elf.h"
-#include "server/compile/ptx.h"
-#include "server/compile/rounding.h"
-#include "server/compile/simple_code.h"
-#include "server/compile/source_module.h"
-#include "server/compile/unit_text.h"
+#include "server/compiler/ptx/elf.h"
+#include "server/compiler/ptx/ptx.h"
+#include "server/compiler/ptx/rounding.h"
+#include "server/compiler/source/simple_code.h"
+#include "server/compiler/source/source_module.h"
+#include "server/compiler/emit/unit_text.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace weft::fuzz {

@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 
 #include "absl/log/absl_check.h"
-#include "proto/local/ring_link.h"
-#include "proto/local/socket_io.h"
+#include "base/ring_channel.h"
+#include "base/socket_io.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace weft::fuzz {

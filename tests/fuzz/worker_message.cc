@@ -1,6 +1,6 @@
 #include "absl/log/absl_check.h"
-#include "server/base/codec.h"
-#include "server/worker/protocol.h"
+#include "server/protocol/codec.h"
+#include "server/protocol/worker.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace weft::fuzz {

@@ -26,7 +26,7 @@ cc_test(
     srcs = ["calls_test.cc"],
     data = [
         "//:programs",
-        "//server/backend/cuda/include:weft/capture.h",
+        "//server/worker/backend/cuda/include:weft/capture.h",
     ],
     # For a copy of it, away from Bazel's links to the library.
     linkopts = ["-Wl,-rpath,$$ORIGIN/../../programs"],

@@ -117,7 +117,7 @@ TEST_P(Calls, ACapturedFunctionRunsOnAGpuAndIsRefusedOnTheCpu) {
   const std::string source = Write("add.cu", on_gpu() ? kAdd : kStub);
   const std::string library = source + ".so";
   const std::string compiler =
-      on_gpu() ? "nvcc -arch=native -Xcompiler=-fPIC -Iserver/backend/cuda/include"
+      on_gpu() ? "nvcc -arch=native -Xcompiler=-fPIC -Iserver/worker/backend/cuda/include"
                : "${WEFT_CXX:-c++} -fPIC -xc++";
   ASSERT_EQ(std::system((compiler + " -shared '" + source + "' -o '" + library + "'").c_str()), 0);
   const Array<int> x = gpu().Upload<int>({1, 2});

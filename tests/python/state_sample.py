@@ -58,7 +58,7 @@ def buf(*words, **options):
         )
 
 
-def stored_messages(directory=ROOT / "server/store"):
+def stored_messages(directory=ROOT / "server/daemon/store"):
     """The descriptors of state.proto."""
     flags = ["--as-file-descriptor-set", "--exclude-source-info", "-o", "-"]
     return buf("build", *flags, cwd=directory, check=True).stdout

@@ -25,8 +25,8 @@ cc_library(
         "vocabulary.h",
     ],
     deps = [
-        "//client/cpp:connection",
-        "//client/cpp:values",
+        "//client/transport:connection",
+        "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
     ],
@@ -53,7 +53,7 @@ cc_library(
     ],
     deps = [
         ":model",
-        "//client/cpp:values",
+        "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
         "@env//:protobuf",
@@ -72,7 +72,7 @@ cc_library(
     deps = [
         ":model",
         ":scenario",
-        "//client/cpp:connection",
+        "//client/transport:connection",
         "//tests/support",
         "@env//:absl",
     ],
@@ -91,7 +91,7 @@ cc_test(
         ":model",
         ":player",
         ":scenario",
-        "//client/cpp:connection",
+        "//client/transport:connection",
         "//tests/calls:nvcc",
         "//tests/support",
         "@env//:absl",

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 
 namespace weft::test {
 

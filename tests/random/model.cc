@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/cpp/error.h"
+#include "client/transport/error.h"
 #include "tests/random/interpreter.h"
 
 namespace weft::test {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/job_result.h"
+#include "client/transport/job_result.h"
 #include "tests/random/job.h"
 
 namespace weft::test {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
-#include "client/cpp/connection.h"
+#include "client/transport/connection.h"
 
 namespace weft::test {
 

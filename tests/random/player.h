@@ -9,7 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "client/cpp/connection.h"
+#include "client/transport/connection.h"
 #include "tests/random/scenario.h"
 
 namespace weft::test {

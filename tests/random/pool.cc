@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/cpp/array.h"
+#include "client/transport/array.h"
 
 namespace weft::test {
 

@@ -45,8 +45,8 @@ cc_library(
     ],
     deps = [
         ":report",
-        "//client/cpp:connection",
-        "//client/cpp:local_daemon",
+        "//client/transport:connection",
+        "//client/transport:local_daemon",
         "//tests/random:model",
         "//tests/random:player",
         "//tests/random:scenario",

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "client/cpp/connection.h"
+#include "client/transport/connection.h"
 #include "tests/random/player.h"
 #include "tests/soak/board.h"
 

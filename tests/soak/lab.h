@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/connection.h"
-#include "client/cpp/local_daemon.h"
+#include "client/transport/connection.h"
+#include "client/transport/local_daemon.h"
 #include "tests/random/player.h"
 #include "tests/soak/gauges.h"
 #include "tests/soak/trials.h"

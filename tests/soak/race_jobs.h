@@ -7,7 +7,7 @@
 #include <optional>
 #include <set>
 
-#include "client/cpp/job_result.h"
+#include "client/transport/job_result.h"
 #include "weft/v1/graph.pb.h"
 
 namespace weft::test {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cpp/connection.h"
+#include "client/transport/connection.h"
 #include "tests/random/dice.h"
 #include "tests/random/player.h"
 #include "tests/soak/race_jobs.h"

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cpp/connection.h"
+#include "client/transport/connection.h"
 #include "tests/random/player.h"
 #include "tests/soak/report.h"
 #include "tests/soak/steward_jobs.h"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/cpp/job_result.h"
+#include "client/transport/job_result.h"
 #include "tests/random/generator.h"
 #include "tests/random/interpreter.h"
 #include "weft/v1/weft.pb.h"

@@ -15,9 +15,9 @@ cc_library(
     ],
     data = ["//:programs"],
     deps = [
-        "//client/cpp:connection",
-        "//client/cpp:local_daemon",
-        "//client/cpp:values",
+        "//client/transport:connection",
+        "//client/transport:local_daemon",
+        "//client/transport:values",
         "//client/jobfile",
         "@env//:absl",
         "@env//:gtest",

@@ -22,8 +22,8 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cpp/connection.h"
-#include "client/cpp/local_daemon.h"
+#include "client/transport/connection.h"
+#include "client/transport/local_daemon.h"
 #include "tests/support/program.h"
 
 namespace weft::client {

@@ -2,14 +2,14 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
 package(
     default_testonly = True,
-    default_visibility = ["//:server_users"],
+    default_visibility = ["//server/worker:__subpackages__", "//:tests",],
 )
 
 cc_library(
     name = "kernel_source",
     textual_hdrs = [
         "kernels.cu",
-        "//server/backend/cpu/grid:abi.h",
+        "//server/protocol:cpu_abi.h",
     ],
 )
 
@@ -25,8 +25,8 @@ genrule(
     name = "kernels_ptx",
     srcs = ["kernels.cu"],
     outs = ["kernels.ptx"],
-    cmd = "$(execpath //server/backend/cuda/device:compile_to_ptx) $< $@",
-    tools = ["//server/backend/cuda/device:compile_to_ptx"],
+    cmd = "$(execpath //server/worker/backend/cuda/device:compile_to_ptx) $< $@",
+    tools = ["//server/worker/backend/cuda/device:compile_to_ptx"],
 )
 
 cc_library(
@@ -40,15 +40,15 @@ cc_library(
         "kernels.ptx",
         "launch_facts.ptx",
         ":kernels.so",
-        "//server/keeper:weft-keeper",
+        "//server/devices:weft-keeper",
         "//server/worker:weft-worker",
     ],
     deps = [
-        "//server/base:mapping",
-        "//server/base:progress_word",
-        "//server/base:subprocess",
-        "//server/keeper",
-        "//server/worker:channels",
+        "//base:mapping",
+        "//server/protocol:progress_word",
+        "//base:subprocess",
+        "//server/devices:device_manager",
+        "//server/protocol:worker_channels",
         "@env//:gtest",
     ],
 )

@@ -24,7 +24,7 @@ extern "C" __global__ void UseSharedMemory(WEFT_PARAMETERS) {
 
 #else
 
-#include "server/backend/cpu/grid/abi.h"
+#include "server/protocol/cpu_abi.h"
 
 #define WEFT_PARAMETERS                                                  \
   [[maybe_unused]] long long *out, [[maybe_unused]] const long long *in, \

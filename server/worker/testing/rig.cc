@@ -40,7 +40,7 @@ WorkerTest::Session& WorkerTest::SessionFor(const std::string& devices) {
 Keeper& WorkerTest::keeper() const {
   static std::map<std::string, std::unique_ptr<Keeper>> keepers;
   std::unique_ptr<Keeper>& keeper = keepers[GetParam()];
-  if (keeper == nullptr) keeper = Must(Keeper::Start("server/keeper/weft-keeper", GetParam()));
+  if (keeper == nullptr) keeper = Must(Keeper::Start("server/devices/weft-keeper", GetParam()));
   return *keeper;
 }
 

@@ -12,11 +12,11 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "server/base/mapping.h"
-#include "server/base/progress_word.h"
-#include "server/base/subprocess.h"
-#include "server/keeper/keeper.h"
-#include "server/worker/channels.h"
+#include "base/mapping.h"
+#include "server/protocol/progress_word.h"
+#include "base/subprocess.h"
+#include "server/devices/device_manager.h"
+#include "server/protocol/worker_channels.h"
 
 namespace weft::test {
 

@@ -3,7 +3,7 @@
 Each source also gets a precompiled header, and each sanitized program the sanitizers' settings.
 """
 
-_USERS_OF_MESSAGES = ("bench", "client", "proto", "server/api", "server/check", "server/local", "tests")
+_USERS_OF_MESSAGES = ("bench", "client", "proto", "server/daemon/check", "server/daemon/rpc", "server/daemon/tenant", "tests")
 
 def _with_precompiled_header(kwargs):
     # A precompiled header holds only for the flags that it was made with.

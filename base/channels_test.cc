@@ -1,0 +1,159 @@
+#include <gtest/gtest.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include <random>
+#include <thread>
+
+#include "base/ring_channel.h"
+#include "base/socket_io.h"
+#include "base/spinner.h"
+
+namespace weft::local {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+
+constexpr uint64_t kLimit = 1 << 20;
+
+class Link : public ::testing::Test {
+ protected:
+  Link() {
+    int ends[2];
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+    maker = *RingLink::Make(UniqueFd(ends[0]), kLimit);
+    memory = std::move(ReceiveBytes(ends[1], /*wait=*/true)->descriptor);
+    joiner = *RingLink::Join(UniqueFd(ends[1]), memory, kLimit);
+    rings = static_cast<Rings*>(
+        mmap(nullptr, sizeof(Rings), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0));
+  }
+  ~Link() override { munmap(rings, sizeof(Rings)); }
+
+  static void Send(RingLink& link, std::string_view text, int fd = -1) {
+    link.Queue(7, [&](std::string& bytes) { bytes += text; }, fd);
+    link.Flush().IgnoreError();
+  }
+  static bool IsRung(const RingLink& link, int patience_ms = 0) {
+    pollfd ready = {link.fd(), POLLIN};
+    return poll(&ready, 1, patience_ms) == 1;
+  }
+
+  std::unique_ptr<RingLink> maker;
+  std::unique_ptr<RingLink> joiner;
+  UniqueFd memory;
+  Rings* rings = nullptr;
+};
+
+TEST_F(Link, FramesAndDescriptorsArriveWholeWhileBothSidesSleep) {
+  constexpr int kFrames = 3000;
+  const auto text = [](int number) {
+    std::minstd_rand dice(number + 1);
+    dice.discard(2);
+    std::string bytes(dice() % (number % 100 == 0 ? kLimit : 200), '\0');
+    for (char& byte : bytes) byte = static_cast<char>(dice());
+    return bytes;
+  };
+  const std::jthread sender([&] {
+    for (int number = 0; number < kFrames; ++number) {
+      Send(*maker, text(number), number % 5 == 0 ? memory.get() : -1);
+    }
+    while (maker->Flush().value_or(false) && IsRung(*maker, 60'000))
+      maker->ReadSocket().IgnoreError();
+  });
+  for (int number = 0; number < kFrames;) {
+    joiner->Sleep();
+    if (const std::optional<RingLink::Frame> frame = joiner->Next().value()) {
+      ASSERT_EQ(frame->kind, 7);
+      ASSERT_TRUE(frame->bytes == text(number)) << number;
+      ASSERT_EQ(frame->descriptor.valid(), number++ % 5 == 0);
+    } else {
+      ASSERT_TRUE(IsRung(*joiner, 60'000)) << "a wake-up was lost";
+      ASSERT_TRUE(joiner->ReadSocket().ok());
+    }
+  }
+}
+
+TEST_F(Link, OnlyASideThatSleepsIsRung) {
+  maker->Wake();
+  Send(*joiner, "one");
+  EXPECT_FALSE(IsRung(*maker));
+  maker->Sleep();
+  Send(*joiner, "two");
+  EXPECT_TRUE(IsRung(*maker));
+}
+
+TEST_F(Link, AFrameIsCopiedOutBeforeItIsSeen) {
+  Send(*joiner, "honest");
+  const std::string_view bytes = maker->Next().value()->bytes;
+  std::ranges::fill(rings->to_maker.bytes, 'x');
+  EXPECT_EQ(bytes, "honest");
+}
+
+TEST_F(Link, PositionsOutOfRangeBreakIt) {
+  rings->to_maker.written = Ring::kBytes + 1;
+  EXPECT_TRUE(absl::IsDataLoss(maker->Next().status()));
+  rings->from_maker.read = uint64_t{1} << 40;
+  maker->Queue(0, [](std::string& bytes) { bytes.append(2 * Ring::kBytes, 'x'); });
+  EXPECT_TRUE(absl::IsDataLoss(maker->Flush().status()));
+}
+
+TEST_F(Link, AFrameOverTheLimitIsRefusedAtItsHeader) {
+  Send(*joiner, std::string(kLimit + 1, 'x'));
+  EXPECT_TRUE(absl::IsResourceExhausted(maker->Next().status()));
+}
+
+TEST_F(Link, TheMakerTakesNoDescriptorsAndItsMemoryCannotShrink) {
+  Send(*joiner, "", memory.get());
+  EXPECT_TRUE(absl::IsDataLoss(maker->ReadSocket()));
+  EXPECT_TRUE(absl::IsDataLoss(maker->Next().status()));
+  EXPECT_NE(ftruncate(memory.get(), 0), 0);
+}
+
+TEST_F(Link, LastWordsOutliveTheirSender) {
+  maker->Wake();
+  Send(*joiner, "bye");
+  joiner = nullptr;
+  EXPECT_TRUE(absl::IsUnavailable(maker->ReadSocket()));
+  EXPECT_EQ(maker->Next().value()->bytes, "bye");
+}
+
+const Spinner::Clock::time_point kStart = Spinner::Clock::time_point() + std::chrono::hours(1);
+
+TEST(Spinner, SpinsOnlyBrieflyAfterWork) {
+  Spinner spinner(milliseconds(1));
+  EXPECT_EQ(spinner.Nap(kStart), std::nullopt);
+  spinner.NoteWork(kStart);
+  EXPECT_TRUE(spinner.Spins(kStart + microseconds(900)));
+  EXPECT_EQ(spinner.Nap(kStart + microseconds(1100)), std::nullopt);
+}
+
+TEST(Spinner, IsAwakeWhenSteadyWorkIsDueAndSleepsOnceThatFailsToCome) {
+  Spinner spinner(milliseconds(1));
+  for (int beat = -10; beat <= 0; ++beat) spinner.NoteWork(kStart + beat * milliseconds(5));
+  EXPECT_EQ(spinner.Nap(kStart + milliseconds(2)), microseconds(100));
+  EXPECT_EQ(spinner.Nap(kStart + microseconds(4470)), microseconds(30));
+  EXPECT_TRUE(spinner.Spins(kStart + milliseconds(5)));
+  EXPECT_EQ(spinner.Nap(kStart + milliseconds(6)), microseconds(100));
+  EXPECT_EQ(spinner.Nap(kStart + milliseconds(50)), std::nullopt);
+}
+
+TEST(Spinner, NapsBetweenFrequentWorkAtUnevenTimesButNotBetweenRareWork) {
+  Spinner spinner(milliseconds(1));
+  for (const int at : {-40, -33, -12, 0}) spinner.NoteWork(kStart + milliseconds(at));
+  EXPECT_EQ(spinner.Nap(kStart + milliseconds(12)), microseconds(100));
+  EXPECT_EQ(spinner.Nap(kStart + milliseconds(50)), std::nullopt);
+  spinner.NoteWork(kStart + milliseconds(200));
+  EXPECT_EQ(spinner.Nap(kStart + milliseconds(202)), std::nullopt);
+}
+
+TEST(Spinner, WithNoLingerItNeverSpins) {
+  Spinner spinner(milliseconds(0));
+  for (int beat = -10; beat <= 0; ++beat) spinner.NoteWork(kStart + beat * milliseconds(5));
+  EXPECT_EQ(spinner.Nap(kStart), std::nullopt);
+  EXPECT_EQ(spinner.Nap(kStart + milliseconds(5)), std::nullopt);
+}
+
+}  // namespace
+}  // namespace weft::local

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "base/unique_fd.h"
+
+namespace weft {
+
+// Zeroed memory that costs nothing until touched. No holder can change its size.
+absl::StatusOr<UniqueFd> MakeSealedMemfd(const char* name, uint64_t bytes);
+
+// The start of a file, shared and writable. It outlives the descriptor.
+class Mapping {
+ public:
+  static absl::StatusOr<Mapping> Map(int fd, uint64_t bytes);
+
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Mapping();
+
+  char* data() const { return data_; }
+  uint64_t size() const { return size_; }
+
+ private:
+  char* data_ = nullptr;
+  uint64_t size_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,221 @@
+#include "base/ring_channel.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "base/socket_io.h"
+
+namespace weft::local {
+namespace {
+
+// A buffer that one huge frame has stretched beyond this is given back.
+constexpr size_t kKeptBufferBytes = 8 << 20;
+
+void DropFront(std::string& buffer, uint64_t bytes) {
+  buffer.erase(0, bytes);
+  if (buffer.empty() && buffer.capacity() > kKeptBufferBytes) buffer.shrink_to_fit();
+}
+
+// Doubling would copy a large frame once more, into pages that are slow to touch. The frame's
+// length is only claimed, so the room stays in proportion to what has come.
+void MakeRoom(std::string& buffer, uint64_t frame_end) {
+  if (buffer.capacity() >= std::min(frame_end, buffer.size() + Ring::kBytes)) return;
+  buffer.reserve(std::min(frame_end, 16 * buffer.size()) + Ring::kBytes);
+}
+
+uint64_t TouchedBytes(const std::string& buffer) {
+  return std::max(buffer.size(), std::min(buffer.capacity(), kKeptBufferBytes));
+}
+
+absl::Status BadPosition() { return absl::DataLossError("a ring's position is out of range"); }
+
+absl::StatusOr<Rings*> Map(const UniqueFd& memory) {
+  void* const data =
+      mmap(nullptr, sizeof(Rings), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+  if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "can't map the rings");
+  return static_cast<Rings*>(data);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RingLink>> RingLink::Make(UniqueFd socket,
+                                                         uint64_t max_incoming_bytes) {
+  // Were the other side able to shrink it, this one would die of SIGBUS.
+  const UniqueFd memory(memfd_create("weft-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!memory.valid() || ftruncate(memory.get(), sizeof(Rings)) != 0 ||
+      fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return absl::ErrnoToStatus(errno, "can't make memory for the rings");
+  }
+  const absl::StatusOr<Rings*> rings = Map(memory);
+  if (!rings.ok()) return rings.status();
+  (*rings)->from_maker.reader_sleeps = 1;
+  (*rings)->to_maker.reader_sleeps = 1;
+  std::unique_ptr<RingLink> link(
+      new RingLink(std::move(socket), **rings, /*maker=*/true, max_incoming_bytes));
+  const absl::StatusOr<size_t> sent = SendByte(link->fd(), memory.get());
+  if (!sent.ok()) return sent.status();
+  if (*sent == 0) return absl::ResourceExhaustedError("the socket has no room for the rings");
+  return link;
+}
+
+absl::StatusOr<std::unique_ptr<RingLink>> RingLink::Join(UniqueFd socket, const UniqueFd& memory,
+                                                         uint64_t max_incoming_bytes) {
+  if (struct stat file; fstat(memory.get(), &file) != 0 || file.st_size != sizeof(Rings)) {
+    return absl::DataLossError("the rings' memory has the wrong size");
+  }
+  const absl::StatusOr<Rings*> rings = Map(memory);
+  if (!rings.ok()) return rings.status();
+  return std::unique_ptr<RingLink>(
+      new RingLink(std::move(socket), **rings, /*maker=*/false, max_incoming_bytes));
+}
+
+RingLink::RingLink(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incoming_bytes)
+    : socket_(std::move(socket)),
+      rings_(rings),
+      maker_(maker),
+      max_incoming_bytes_(max_incoming_bytes),
+      out_ring_(maker ? rings.from_maker : rings.to_maker),
+      in_ring_(maker ? rings.to_maker : rings.from_maker) {}
+
+RingLink::~RingLink() { munmap(&rings_, sizeof rings_); }
+
+void RingLink::WakeOther(std::atomic<uint32_t>& sleeps) const {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  // A socket too full to take the byte is readable already, and one that is closed wakes nobody.
+  if (sleeps.load(std::memory_order_relaxed) != 0 && sleeps.exchange(0) != 0) {
+    SendByte(fd()).IgnoreError();
+  }
+}
+
+void RingLink::Queue(uint8_t kind, absl::FunctionRef<void(std::string&)> append, int fd) {
+  if (fd >= 0) {
+    UniqueFd copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    if (!copy.valid()) queue_error_ = absl::ErrnoToStatus(errno, "can't pass on a descriptor");
+    attachments_.push_back({written_ + queued_bytes(), std::move(copy)});
+  }
+  const uint64_t start = out_.size();
+  out_.append(sizeof(FrameHeader), '\0');
+  append(out_);
+  const FrameHeader header = {
+      .bytes = out_.size() - start - sizeof(FrameHeader), .has_descriptor = fd >= 0, .kind = kind};
+  std::memcpy(out_.data() + start, &header, sizeof header);
+}
+
+absl::Status RingLink::WriteSome() {
+  uint64_t count = queued_bytes();
+  if (count > Ring::kBytes - (written_ - known_read_)) {
+    const uint64_t read = out_ring_.read.load(std::memory_order_acquire);
+    if (written_ - read > Ring::kBytes) return BadPosition();
+    known_read_ = read;
+    count = std::min(count, Ring::kBytes - (written_ - read));
+  }
+  // A descriptor leaves before the first byte of its frame.
+  while (!attachments_.empty() && attachments_.front().at < written_ + count) {
+    const absl::StatusOr<size_t> sent = SendByte(fd(), attachments_.front().descriptor.get());
+    if (!sent.ok()) return sent.status();
+    if (*sent > 0) {
+      attachments_.pop_front();
+    } else {
+      count = attachments_.front().at - written_;
+    }
+  }
+  if (count == 0) return absl::OkStatus();
+  const uint64_t start = written_ % Ring::kBytes;
+  const uint64_t first = std::min(count, Ring::kBytes - start);
+  std::memcpy(out_ring_.bytes + start, out_.data() + sent_, first);
+  std::memcpy(out_ring_.bytes, out_.data() + sent_ + first, count - first);
+  sent_ += count;
+  written_ += count;
+  out_ring_.written.store(written_, std::memory_order_release);
+  WakeOther(out_ring_.reader_sleeps);
+  if (sent_ > out_.size() / 2) DropFront(out_, std::exchange(sent_, 0));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> RingLink::Flush() {
+  if (!queue_error_.ok()) return queue_error_;
+  if (queued_bytes() == 0) return false;
+  if (absl::Status status = WriteSome(); !status.ok()) return status;
+  if (queued_bytes() == 0) return false;
+  out_ring_.writer_sleeps.store(1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (absl::Status status = WriteSome(); !status.ok()) return status;
+  return queued_bytes() > 0;
+}
+
+absl::Status RingLink::TakeIn() {
+  if (taken_ > 0) DropFront(in_, std::exchange(taken_, 0));
+  const uint64_t count = in_ring_.written.load(std::memory_order_acquire) - read_;
+  if (count == 0) return absl::OkStatus();
+  if (count > Ring::kBytes) return BadPosition();
+  const uint64_t start = read_ % Ring::kBytes;
+  const uint64_t first = std::min(count, Ring::kBytes - start);
+  in_.append(in_ring_.bytes + start, first);
+  in_.append(in_ring_.bytes, count - first);
+  read_ += count;
+  in_ring_.read.store(read_, std::memory_order_release);
+  WakeOther(in_ring_.writer_sleeps);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<RingLink::Frame>> RingLink::Next() {
+  FrameHeader header = {};
+  for (bool looked = false;; looked = true) {
+    if (in_.size() - taken_ >= sizeof header) std::memcpy(&header, &in_[taken_], sizeof header);
+    if (const uint64_t bytes = header.bytes; bytes > max_incoming_bytes_) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "a message of ", bytes, " bytes is over the limit of ", max_incoming_bytes_));
+    }
+    if (in_.size() - taken_ >= sizeof header + header.bytes) break;
+    if (looked) return std::nullopt;
+    MakeRoom(in_, taken_ + sizeof header + header.bytes);
+    if (absl::Status status = TakeIn(); !status.ok()) return status;
+  }
+  Frame frame = {static_cast<uint8_t>(header.kind),
+                 std::string_view(in_).substr(taken_ + sizeof header, header.bytes)};
+  taken_ += sizeof header + header.bytes;
+  if (!header.has_descriptor) return frame;
+  while (descriptors_.empty()) {
+    const absl::StatusOr<bool> any = maker_ ? false : ReceiveFromSocket();
+    if (!any.ok()) return any.status();
+    if (!*any) return absl::DataLossError("a message came without its descriptor");
+  }
+  frame.descriptor = std::move(descriptors_.front());
+  descriptors_.pop_front();
+  return frame;
+}
+
+uint64_t RingLink::incoming_bytes() const {
+  FrameHeader next = {};
+  if (in_.size() - taken_ >= sizeof next) std::memcpy(&next, &in_[taken_], sizeof next);
+  return std::max<uint64_t>(TouchedBytes(in_), std::min<uint64_t>(next.bytes, max_incoming_bytes_));
+}
+
+uint64_t RingLink::outgoing_bytes() const { return TouchedBytes(out_); }
+
+void RingLink::Sleep() {
+  in_ring_.reader_sleeps.store(1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+absl::StatusOr<bool> RingLink::ReceiveFromSocket() {
+  absl::StatusOr<Arrival> arrival = ReceiveBytes(fd(), /*wait=*/false);
+  if (!arrival.ok()) return arrival.status();
+  if (arrival->descriptor.valid()) {
+    if (maker_) return absl::DataLossError("a descriptor came where none may");
+    descriptors_.push_back(std::move(arrival->descriptor));
+  }
+  // The other side may be waiting for room in the socket.
+  if (arrival->bytes > 0 && !maker_) WakeOther(in_ring_.writer_sleeps);
+  return arrival->bytes > 0;
+}
+
+absl::Status RingLink::ReadSocket() { return ReceiveFromSocket().status(); }
+
+}  // namespace weft::local

@@ -1,0 +1,61 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:client_users"])
+
+# What needs no connection.
+cc_library(
+    name = "values",
+    srcs = [
+        "array.cc",
+        "error.cc",
+        "job_result.cc",
+    ],
+    hdrs = [
+        "array.h",
+        "error.h",
+        "job_result.h",
+    ],
+    deps = [
+        "//proto:messages",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "connection",
+    srcs = [
+        "channel.cc",
+        "channel.h",
+        "connection.cc",
+        "data_calls.cc",
+        "grpc_transport.cc",
+        "job_calls.cc",
+        "ring_transport.cc",
+        "transport.h",
+    ],
+    hdrs = [
+        "connection.h",
+        "credentials.h",
+    ],
+    linkopts = ["-lcrypto"],
+    deps = [
+        ":values",
+        "//proto:messages",
+        "//base:channels",
+        "@env//:absl",
+        "@env//:grpc",
+    ],
+)
+
+cc_library(
+    name = "local_daemon",
+    srcs = [
+        "local_daemon.cc",
+        "temp_directory.cc",
+    ],
+    hdrs = [
+        "local_daemon.h",
+        "temp_directory.h",
+    ],
+    deps = ["@env//:absl"],
+)

@@ -1,0 +1,56 @@
+#include "client/transport/channel.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/strip.h"
+#include "base/side_socket.h"
+
+namespace weft::client {
+
+Channel::Channel(const std::string& address, const Credentials& credentials, Route route)
+    : grpc_(MakeGrpcTransport(address, credentials)) {
+  std::string_view path = address;
+  if (!absl::ConsumePrefix(&path, "unix://") && !absl::ConsumePrefix(&path, "unix:")) return;
+  side_socket_ = local::SideSocketPath(path);
+  const char* const wanted = std::getenv("WEFT_TRANSPORT");
+  if (route == Route::kGrpc || (wanted != nullptr && std::string_view(wanted) == "grpc")) return;
+  rings_ = MakeRingTransport(side_socket_, credentials.token);
+}
+
+std::unique_ptr<Call> Channel::Start(const Method& method, absl::Duration timeout) {
+  std::unique_ptr<Call> call = rings_ ? rings_->Start(method, timeout) : nullptr;
+  return call ? std::move(call) : grpc_->Start(method, timeout);
+}
+
+std::unique_ptr<Call> Channel::Ask(const char* path, const Message& request,
+                                   absl::Duration timeout) {
+  std::unique_ptr<Call> call = Start({path}, timeout);
+  call->Write(request, Call::Then::kClose);
+  return call;
+}
+
+absl::StatusOr<UniqueFd> Channel::Claim(const v1::DescriptorClaim& claim) const {
+  constexpr int kSeconds = 30;
+  if (side_socket_.empty()) {
+    return absl::FailedPreconditionError(
+        "memory can be shared only with a daemon on this machine\n  connect to its Unix socket");
+  }
+  // Not the claim's own path, which is the daemon's name for it: a container may have another.
+  absl::StatusOr<local::Greeted> greeted = local::Greet(side_socket_, claim.claim(), kSeconds);
+  if (!greeted.ok()) return absl::FailedPreconditionError(greeted.status().message());
+  return std::move(greeted->answer);
+}
+
+void Channel::Close() {
+  grpc_->Close();
+  if (rings_) rings_->Close();
+}
+
+absl::Status ReadFirst(Call& call, Message& response) {
+  if (call.Read(response)) return absl::OkStatus();
+  const absl::Status status = call.Finish();
+  return status.ok() ? absl::InternalError("the daemon ended a call without an answer") : status;
+}
+
+}  // namespace weft::client

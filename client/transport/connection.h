@@ -1,0 +1,157 @@
+// A blocking client of weftd. Each call is one RPC of proto/weft/v1/weft.proto, which says what it
+// means. A failure is a status from which ErrorOf() takes the details; kUnavailable means that no
+// daemon answered.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/transport/array.h"
+#include "client/transport/credentials.h"
+#include "client/transport/job_result.h"
+#include "weft/v1/weft.pb.h"
+
+namespace weft::client {
+
+// Ends when destroyed, and takes its data, modules and graphs with it.
+class Session {
+ public:
+  virtual ~Session() = default;
+  virtual uint64_t id() const = 0;
+};
+
+// Pinned memory that the daemon can reach too, zeroed at first. It goes when destroyed.
+class SharedMemory {
+ public:
+  virtual ~SharedMemory() = default;
+  virtual uint64_t id() const = 0;
+  virtual std::span<char> bytes() const = 0;
+
+  v1::SharedRange Range(uint64_t offset, uint64_t bytes) const;
+};
+
+// Data's value at one place. Jobs that use the data wait until the loan ends. Destroying a writable
+// loan without End() leaves the data failed.
+class Loan {
+ public:
+  virtual ~Loan() = default;
+  virtual const v1::Loan& terms() const = 0;
+  virtual int slab() const = 0;  // Its descriptor.
+  // Returns when what was written to the slab is the data's value.
+  virtual absl::Status End() = 0;
+};
+
+// Pipelines jobs. One thread may send while another receives. Destroying it before Finish() breaks
+// the stream.
+class RunStream {
+ public:
+  virtual ~RunStream() = default;
+
+  // False once the stream is broken. With `more`, the request may wait to travel with the next.
+  virtual bool Send(const v1::RunRequest& request, bool more = false) = 0;
+  bool Send(uint64_t graph_id, const v1::RunOptions& options = {});
+  virtual void CloseSend() = 0;
+
+  // Receive either events or whole jobs; don't mix the two.
+  // False at the end of the stream, for which Finish() gives the reason.
+  virtual bool Receive(v1::JobEvents& events) = 0;
+  // The next job to finish. Fails if the stream ends first.
+  virtual absl::StatusOr<JobResult> ReceiveJob() = 0;
+
+  // Closes the sending side, and drops events until the jobs are done. Not while a thread sends.
+  virtual absl::Status Finish() = 0;
+  // Breaks the stream, from any thread.
+  virtual void Cancel() = 0;
+};
+
+// Thread-safe. It must outlive its sessions and streams.
+class Connection {
+ public:
+  using EventHandler = std::function<void(const v1::JobEvent&)>;
+  using Progress = std::function<void(uint64_t bytes_done, uint64_t bytes)>;
+
+  // On a Unix socket, the calls for which latency counts go by rings in shared memory, if the
+  // daemon offers them. kGrpc keeps them from that, and so does WEFT_TRANSPORT=grpc.
+  enum class Route : uint8_t { kFastest, kGrpc };
+
+  // "unix:PATH" or "HOST:PORT". Connects at the first call, with a socket of its own. Credentials
+  // that can't be read fail every call with kInvalidArgument.
+  explicit Connection(const std::string& address, const Credentials& credentials = {},
+                      Route route = Route::kFastest);
+  ~Connection();
+  Connection(Connection&&) noexcept;
+  Connection& operator=(Connection&&) noexcept;
+
+  absl::StatusOr<std::unique_ptr<Session>> OpenSession();
+  absl::StatusOr<v1::DaemonStatus> GetStatus();
+
+  absl::StatusOr<v1::DataInfo> DeclareData(const v1::DeclareDataRequest& request);
+  absl::StatusOr<v1::DataInfo> Upload(const v1::DataHandle& data, std::string_view bytes,
+                                      const Progress& progress = {});
+  // Makes new data, in place of any of the same name.
+  absl::StatusOr<v1::DataInfo> Upload(const v1::DeclareDataRequest& create, std::string_view bytes,
+                                      const Progress& progress = {});
+  absl::StatusOr<Array> Download(const v1::DataHandle& data, const Progress& progress = {});
+  absl::StatusOr<v1::DataInfo> InspectData(const v1::DataHandle& data, uint64_t first_piece = 0);
+  absl::StatusOr<std::vector<v1::DataInfo>> ListData();
+  absl::StatusOr<v1::DataInfo> FreezeData(const v1::DataHandle& data);
+  absl::Status FreeData(const v1::DataHandle& data);
+  absl::StatusOr<v1::DataInfo> SaveData(const v1::DataHandle& data);
+  absl::StatusOr<v1::DataInfo> RestoreData(const v1::DataHandle& data);
+  absl::StatusOr<v1::DataInfo> NameData(const v1::DataHandle& data, const std::string& name);
+
+  // These need a Unix socket.
+  absl::StatusOr<std::unique_ptr<SharedMemory>> ShareMemory(uint64_t bytes);
+  absl::StatusOr<v1::DataInfo> Upload(const v1::DataHandle& data, const v1::SharedRange& from);
+  absl::StatusOr<v1::DataInfo> Upload(const v1::DeclareDataRequest& create,
+                                      const v1::SharedRange& from);
+  absl::StatusOr<v1::Layout> Download(const v1::DataHandle& data, const v1::SharedRange& to);
+  absl::StatusOr<std::unique_ptr<Loan>> LendData(const v1::LendDataRequest& request);
+
+  absl::StatusOr<v1::ModuleInfo> AddModule(const v1::Module& module, uint64_t session_id = 0);
+  absl::Status RemoveModule(uint64_t id);
+  absl::StatusOr<v1::GraphInfo> RegisterGraph(const v1::Graph& graph, uint64_t session_id = 0);
+  absl::StatusOr<v1::GraphInfo> RegisterGraph(const v1::RegisterGraphRequest& request);
+  absl::Status RemoveGraph(uint64_t id);
+  absl::StatusOr<std::vector<v1::GraphInfo>> ListGraphs();
+  absl::StatusOr<std::string> Explain(const v1::ExplainRequest& request);
+
+  std::unique_ptr<RunStream> OpenRunStream();
+  // These three fail only if the call does; the job's own fate is in its result.
+  absl::StatusOr<JobResult> Run(uint64_t graph_id, const v1::RunOptions& options = {});
+  absl::StatusOr<JobResult> Submit(const v1::Graph& graph, const v1::RunOptions& options = {});
+  absl::StatusOr<JobResult> WatchJob(uint64_t id);
+  absl::Status Submit(const v1::SubmitRequest& request, const EventHandler& on_event);
+  absl::Status WatchJob(uint64_t id, const EventHandler& on_event, uint64_t after_sequence = 0);
+
+  absl::StatusOr<v1::JobInfo> GetJob(uint64_t id);
+  absl::StatusOr<std::vector<v1::JobInfo>> ListJobs();
+  absl::StatusOr<v1::JobInfo> CancelJob(uint64_t id);
+  absl::StatusOr<v1::JobInfo> SuspendJob(uint64_t id);
+  absl::StatusOr<v1::JobInfo> ResumeJob(uint64_t id);
+
+  absl::Status Signal(const std::string& event);
+  absl::Status Await(const std::string& event, absl::Duration timeout = absl::InfiniteDuration());
+
+  absl::StatusOr<v1::Token> CreateToken(const v1::CreateTokenRequest& request);
+  absl::StatusOr<std::vector<v1::Token>> ListTokens(const std::string& tenant = "");
+  absl::Status RevokeToken(const std::string& id);
+
+  // Cancels every call in progress, sessions too, and all later ones.
+  void Close();
+
+  class Channel;
+
+ private:
+  std::unique_ptr<Channel> channel_;
+};
+
+}  // namespace weft::client

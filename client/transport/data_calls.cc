@@ -1,0 +1,197 @@
+// A Connection's calls on data and shared memory.
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "client/transport/channel.h"
+
+namespace weft::client {
+namespace {
+
+using Progress = Connection::Progress;
+
+constexpr size_t kChunkBytes = 1 << 20;
+
+template <typename Request>
+Request WithData(const v1::DataHandle& data) {
+  Request request;
+  *request.mutable_data() = data;
+  return request;
+}
+
+v1::UploadRequest Creating(const v1::DeclareDataRequest& create) {
+  v1::UploadRequest request;
+  *request.mutable_create() = create;
+  return request;
+}
+
+absl::StatusOr<v1::DataInfo> SendChunks(Channel& channel, v1::UploadRequest request,
+                                        std::string_view bytes, const Progress& progress) {
+  const std::unique_ptr<Call> call = channel.Start({WEFT_RPC(Upload), /*streams_requests=*/true});
+  const uint64_t total = bytes.size();
+  do {
+    request.set_chunk(bytes.substr(0, kChunkBytes));
+    bytes.remove_prefix(request.chunk().size());
+    if (!call->Write(request, bytes.empty() ? Call::Then::kClose : Call::Then::kPause)) break;
+    request.clear_target();
+    if (progress) progress(total - bytes.size(), total);
+  } while (!bytes.empty());
+  return ReadOnly<v1::DataInfo>(*call);
+}
+
+absl::StatusOr<v1::DataInfo> SendRange(Channel& channel, v1::UploadRequest request,
+                                       const v1::SharedRange& range) {
+  *request.mutable_shared() = range;
+  return Unary<v1::DataInfo>(channel, WEFT_RPC(Upload), request);
+}
+
+// Each of these two lasts as long as its call.
+
+struct MappedMemory final : SharedMemory {
+  ~MappedMemory() override {
+    if (!mapped.empty()) munmap(mapped.data(), mapped.size());
+  }
+  uint64_t id() const override { return memory.id(); }
+  std::span<char> bytes() const override { return mapped; }
+
+  std::unique_ptr<Call> call;
+  v1::SharedMemory memory;
+  std::span<char> mapped;
+};
+
+struct ClaimedLoan final : Loan {
+  const v1::Loan& terms() const override { return loan; }
+  int slab() const override { return descriptor.get(); }
+  absl::Status End() override {
+    return Unary<v1::EndLoanResponse>(*channel, WEFT_RPC(EndLoan),
+                                      WithId<v1::EndLoanRequest>(loan.id()))
+        .status();
+  }
+
+  Channel* channel = nullptr;
+  std::unique_ptr<Call> call;
+  v1::Loan loan;
+  UniqueFd descriptor;
+};
+
+}  // namespace
+
+v1::SharedRange SharedMemory::Range(uint64_t offset, uint64_t bytes) const {
+  v1::SharedRange range;
+  range.set_memory_id(id());
+  range.set_offset(offset);
+  range.set_bytes(bytes);
+  return range;
+}
+
+absl::StatusOr<v1::DataInfo> Connection::DeclareData(const v1::DeclareDataRequest& request) {
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(DeclareData), request);
+}
+
+absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DataHandle& data, std::string_view bytes,
+                                                const Progress& progress) {
+  return SendChunks(*channel_, WithData<v1::UploadRequest>(data), bytes, progress);
+}
+
+absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DeclareDataRequest& create,
+                                                std::string_view bytes, const Progress& progress) {
+  return SendChunks(*channel_, Creating(create), bytes, progress);
+}
+
+absl::StatusOr<Array> Connection::Download(const v1::DataHandle& data, const Progress& progress) {
+  const auto call = channel_->Ask(WEFT_RPC(Download), WithData<v1::DownloadRequest>(data));
+  Array value;
+  for (v1::ValueChunk chunk; call->Read(chunk);) {
+    AppendChunk(chunk, value);
+    if (progress) progress(value.bytes.size(), TotalBytes(value.layout).value_or(0));
+  }
+  if (absl::Status status = call->Finish(); !status.ok()) return status;
+  return value;
+}
+
+absl::StatusOr<v1::DataInfo> Connection::InspectData(const v1::DataHandle& data,
+                                                     uint64_t first_piece) {
+  auto request = WithData<v1::InspectDataRequest>(data);
+  request.set_first_piece(first_piece);
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(InspectData), request);
+}
+
+absl::StatusOr<std::vector<v1::DataInfo>> Connection::ListData() {
+  return List<v1::ListDataRequest>(*channel_, WEFT_RPC(ListData), &v1::ListDataResponse::data);
+}
+
+absl::StatusOr<v1::DataInfo> Connection::FreezeData(const v1::DataHandle& data) {
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(FreezeData),
+                             WithData<v1::FreezeDataRequest>(data));
+}
+
+absl::Status Connection::FreeData(const v1::DataHandle& data) {
+  return Unary<v1::FreeDataResponse>(*channel_, WEFT_RPC(FreeData),
+                                     WithData<v1::FreeDataRequest>(data))
+      .status();
+}
+
+absl::StatusOr<v1::DataInfo> Connection::SaveData(const v1::DataHandle& data) {
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(SaveData), WithData<v1::SaveDataRequest>(data));
+}
+
+absl::StatusOr<v1::DataInfo> Connection::RestoreData(const v1::DataHandle& data) {
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(RestoreData),
+                             WithData<v1::RestoreDataRequest>(data));
+}
+
+absl::StatusOr<v1::DataInfo> Connection::NameData(const v1::DataHandle& data,
+                                                  const std::string& name) {
+  auto request = WithData<v1::NameDataRequest>(data);
+  request.set_name(name);
+  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(NameData), request);
+}
+
+absl::StatusOr<std::unique_ptr<SharedMemory>> Connection::ShareMemory(uint64_t bytes) {
+  v1::ShareMemoryRequest request;
+  request.set_bytes(bytes);
+  auto shared = std::make_unique<MappedMemory>();
+  shared->call = channel_->Ask(WEFT_RPC(ShareMemory), request);
+  if (absl::Status status = ReadFirst(*shared->call, shared->memory); !status.ok()) return status;
+  const absl::StatusOr<UniqueFd> file = channel_->Claim(shared->memory.memory());
+  if (!file.ok()) return file.status();
+  if (bytes == 0) return shared;
+  void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file->get(), 0);
+  if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "can't map the shared memory");
+  shared->mapped = {static_cast<char*>(data), bytes};
+  return shared;
+}
+
+absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DataHandle& data,
+                                                const v1::SharedRange& from) {
+  return SendRange(*channel_, WithData<v1::UploadRequest>(data), from);
+}
+
+absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DeclareDataRequest& create,
+                                                const v1::SharedRange& from) {
+  return SendRange(*channel_, Creating(create), from);
+}
+
+absl::StatusOr<v1::Layout> Connection::Download(const v1::DataHandle& data,
+                                                const v1::SharedRange& to) {
+  auto request = WithData<v1::DownloadRequest>(data);
+  *request.mutable_shared() = to;
+  const auto chunk = Unary<v1::ValueChunk>(*channel_, WEFT_RPC(Download), request);
+  if (!chunk.ok()) return chunk.status();
+  return chunk->layout();
+}
+
+absl::StatusOr<std::unique_ptr<Loan>> Connection::LendData(const v1::LendDataRequest& request) {
+  auto lent = std::make_unique<ClaimedLoan>();
+  lent->channel = channel_.get();
+  lent->call = channel_->Ask(WEFT_RPC(LendData), request);
+  if (absl::Status status = ReadFirst(*lent->call, lent->loan); !status.ok()) return status;
+  absl::StatusOr<UniqueFd> slab = channel_->Claim(lent->loan.slab());
+  if (!slab.ok()) return slab.status();
+  lent->descriptor = *std::move(slab);
+  return lent;
+}
+
+}  // namespace weft::client

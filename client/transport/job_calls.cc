@@ -1,0 +1,143 @@
+// A Connection's calls that run, watch, suspend and cancel jobs.
+
+#include <deque>
+#include <unordered_map>
+#include <utility>
+
+#include "client/transport/channel.h"
+
+namespace weft::client {
+namespace {
+
+absl::Status ReadEvents(Call& call, const Connection::EventHandler& on_event) {
+  for (v1::JobEvents events; call.Read(events);) {
+    for (const v1::JobEvent& event : events.events()) on_event(event);
+  }
+  return call.Finish();
+}
+
+class RunCall final : public RunStream {
+ public:
+  explicit RunCall(Channel& channel)
+      : call_(
+            channel.Start({WEFT_RPC(Run), /*streams_requests=*/true, /*streams_responses=*/true})) {
+  }
+
+  bool Send(const v1::RunRequest& request, bool more) override {
+    return !send_closed_ && call_->Write(request, more ? Call::Then::kMore : Call::Then::kPause);
+  }
+
+  void CloseSend() override {
+    if (!std::exchange(send_closed_, true)) call_->CloseWrites();
+  }
+
+  bool Receive(v1::JobEvents& events) override { return call_->Read(events); }
+
+  absl::StatusOr<JobResult> ReceiveJob() override {
+    while (finished_.empty()) {
+      if (!Receive(events_)) {
+        ended_ = true;
+        const absl::Status status = call_->Finish();
+        return status.ok() ? absl::OutOfRangeError("the stream has no more jobs") : status;
+      }
+      for (const v1::JobEvent& event : events_.events()) {
+        if (event.has_accepted()) continue;
+        JobGatherer& job = running_[event.job_id()];
+        if (!job.Add(event)) continue;
+        finished_.push_back(std::move(job.result()));
+        running_.erase(event.job_id());
+      }
+    }
+    JobResult result = std::move(finished_.front());
+    finished_.pop_front();
+    return result;
+  }
+
+  absl::Status Finish() override {
+    if (!std::exchange(ended_, true)) CloseSend();
+    return call_->Finish();
+  }
+
+  void Cancel() override { call_->Cancel(); }
+
+ private:
+  const std::unique_ptr<Call> call_;
+  bool send_closed_ = false;  // The sender's. The rest is the receiver's.
+  bool ended_ = false;
+  v1::JobEvents events_;
+  std::unordered_map<uint64_t, JobGatherer> running_;
+  std::deque<JobResult> finished_;
+};
+
+}  // namespace
+
+bool RunStream::Send(uint64_t graph_id, const v1::RunOptions& options) {
+  v1::RunRequest request;
+  request.set_graph_id(graph_id);
+  *request.mutable_options() = options;
+  return Send(request);
+}
+
+std::unique_ptr<RunStream> Connection::OpenRunStream() {
+  return std::make_unique<RunCall>(*channel_);
+}
+
+absl::StatusOr<JobResult> Connection::Run(uint64_t graph_id, const v1::RunOptions& options) {
+  const std::unique_ptr<RunStream> stream = OpenRunStream();
+  stream->Send(graph_id, options);
+  stream->CloseSend();
+  absl::StatusOr<JobResult> result = stream->ReceiveJob();
+  stream->Finish().IgnoreError();  // The job's fate is known, whatever becomes of the stream.
+  return result;
+}
+
+absl::StatusOr<JobResult> Connection::Submit(const v1::Graph& graph,
+                                             const v1::RunOptions& options) {
+  v1::SubmitRequest request;
+  *request.mutable_graph() = graph;
+  *request.mutable_options() = options;
+  JobGatherer job;
+  const absl::Status status = Submit(request, [&](const v1::JobEvent& event) { job.Add(event); });
+  if (!status.ok()) return status;
+  return std::move(job.result());
+}
+
+absl::StatusOr<JobResult> Connection::WatchJob(uint64_t id) {
+  JobGatherer job;
+  const absl::Status status = WatchJob(id, [&](const v1::JobEvent& event) { job.Add(event); });
+  if (!status.ok()) return status;
+  return std::move(job.result());
+}
+
+absl::Status Connection::Submit(const v1::SubmitRequest& request, const EventHandler& on_event) {
+  return ReadEvents(*channel_->Ask(WEFT_RPC(Submit), request), on_event);
+}
+
+absl::Status Connection::WatchJob(uint64_t id, const EventHandler& on_event,
+                                  uint64_t after_sequence) {
+  auto request = WithId<v1::WatchJobRequest>(id);
+  request.set_after_sequence(after_sequence);
+  return ReadEvents(*channel_->Ask(WEFT_RPC(WatchJob), request), on_event);
+}
+
+absl::StatusOr<v1::JobInfo> Connection::GetJob(uint64_t id) {
+  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(GetJob), WithId<v1::GetJobRequest>(id));
+}
+
+absl::StatusOr<std::vector<v1::JobInfo>> Connection::ListJobs() {
+  return List<v1::ListJobsRequest>(*channel_, WEFT_RPC(ListJobs), &v1::ListJobsResponse::jobs);
+}
+
+absl::StatusOr<v1::JobInfo> Connection::CancelJob(uint64_t id) {
+  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(CancelJob), WithId<v1::CancelJobRequest>(id));
+}
+
+absl::StatusOr<v1::JobInfo> Connection::SuspendJob(uint64_t id) {
+  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(SuspendJob), WithId<v1::SuspendJobRequest>(id));
+}
+
+absl::StatusOr<v1::JobInfo> Connection::ResumeJob(uint64_t id) {
+  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(ResumeJob), WithId<v1::ResumeJobRequest>(id));
+}
+
+}  // namespace weft::client

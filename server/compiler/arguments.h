@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "core/graph/kernel.h"
+#include "server/compiler/prelude/type_code.h"
+
+namespace weft {
+
+// Checks a GlobalKernel's arguments and symbols against what prelude/signature.h found.
+absl::Status CheckSignature(const Kernel& kernel, std::span<const TypeCode> signature);
+
+absl::Status CheckSymbolSize(const Kernel& kernel, const SymbolUse& symbol, uint64_t bytes);
+
+}  // namespace weft

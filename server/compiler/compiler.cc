@@ -1,0 +1,428 @@
+#include "server/compiler/compiler.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <optional>
+#include <thread>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/graph/fusion.h"
+#include "server/compiler/arguments.h"
+#include "server/compiler/cache.h"
+#include "base/digest.h"
+#include "server/compiler/kernel_group.h"
+#include "server/compiler/files.h"
+#include "server/compiler/emit/generate.h"
+#include "server/compiler/module_set.h"
+#include "server/compiler/record.h"
+#include "server/compiler/runner.h"
+#include "server/compiler/source/tokens.h"
+#include "server/compiler/unit.h"
+
+namespace weft {
+namespace {
+
+using Sources = ModuleSet::Sources;
+
+// Larger units would leave cores idle.
+constexpr size_t kMaxUnitKernels = 48;
+
+// One kernel on one target.
+struct Request {
+  KernelId id;
+  Toolchain toolchain;
+  Sources modules;
+  uint32_t variable_group = 0;
+  Unit::Member member;
+};
+
+uint32_t GroupNumber(std::string_view digest) {
+  uint32_t number = 0;
+  return absl::SimpleHexAtoi(digest.substr(0, 8), &number) && number != 0 ? number : 1;
+}
+
+std::string NameOf(const Kernel& kernel) {
+  return std::visit(Overloaded{[&](const ForEachKernel&) {
+                                 return kernel.task.empty() ? "for_each" : kernel.task;
+                               },
+                               [](const FusedKernel&) { return std::string("fused tasks"); },
+                               [](const FoldKernel& fold) { return "fold " + fold.op.name; },
+                               [](const auto& named) { return named.name; }},
+                    kernel.code);
+}
+
+std::vector<uint32_t> ParameterBytes(const Kernel& kernel) {
+  std::vector<uint32_t> bytes;
+  if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {
+    for (const ArgumentType& argument : global->arguments) bytes.push_back(argument.bytes);
+  } else if (const auto* for_each = std::get_if<ForEachKernel>(&kernel.code)) {
+    if (const uint32_t words = WordsOf(*for_each)) bytes.push_back(words * kArgumentAlignment);
+  } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
+    if (const uint32_t words = WordsOf(*fused)) bytes.push_back(words * kArgumentAlignment);
+  }
+  return bytes;
+}
+
+bool SetsSymbols(const Kernel& kernel) {
+  const auto* global = std::get_if<GlobalKernel>(&kernel.code);
+  return global != nullptr && !global->symbols.empty();
+}
+
+// Compiles one graph.
+class Compilation {
+ public:
+  Compilation(const Graph& graph, int cuda_architecture, CompileRunner& runner, FileCache& cache)
+      : graph_(graph), cuda_architecture_(cuda_architecture), runner_(runner), cache_(cache) {}
+
+  absl::StatusOr<CompiledGraph> Run(absl::Time deadline) && {
+    WEFT_ASSIGN_OR_RETURN(const ModuleSet modules, ModuleSet::Of(graph_));
+    mentions_.resize(graph_.kernels.size());
+    sources_.resize(graph_.kernels.size());
+    result_.facts.resize(graph_.kernels.size());
+    for (const Kernel& kernel : graph_.kernels) {
+      const KernelId id =
+          result_.code.Add({.name = NameOf(kernel), .parameter_bytes = ParameterBytes(kernel)});
+      WEFT_ASSIGN_OR_RETURN(mentions_[id], MentionsOf(kernel));
+      WEFT_ASSIGN_OR_RETURN(ModuleSet::Origin origin, modules.OriginOf(kernel, mentions_[id]));
+      if (const auto* precompiled = std::get_if<ModuleSet::Precompiled>(&origin)) {
+        WEFT_RETURN_IF_ERROR(UsePrecompiled(id, *precompiled));
+      } else {
+        sources_[id] = std::get<Sources>(std::move(origin));
+      }
+    }
+    GroupByVariables();
+    GroupByStaticVariables();
+    WEFT_RETURN_IF_ERROR(MakeRequests());
+    std::vector<Unit> units = UnitsForMissingKernels();
+    for (Unit& unit : units) unit.deadline = deadline;
+    WEFT_RETURN_IF_ERROR(BuildAll(units));
+    for (const Request& request : requests_) WEFT_RETURN_IF_ERROR(Deliver(request));
+    WEFT_RETURN_IF_ERROR(
+        AddFamilies(graph_, Linkables(), {cuda_architecture_, runner_, cache_, deadline}, result_));
+    for (auto& [name, file] : files_) result_.files.push_back(std::move(file));
+    return std::move(result_);
+  }
+
+ private:
+  bool NeedsCpu(const Kernel& kernel) const {
+    return kernel.on_host || (kernel.on_device && cuda_architecture_ == 0);
+  }
+  bool NeedsCuda(const Kernel& kernel) const { return kernel.on_device && cuda_architecture_ != 0; }
+
+  absl::Status RefuseOnCpu(const Kernel& kernel, std::string_view what) const {
+    return KernelError(
+        kernel, absl::StrCat("the CPU can't run ", what, ", which \"", NameOf(kernel), "\" needs"),
+        cuda_architecture_ == 0 ? "use a daemon with a GPU, or give the device code as a .cu module"
+                                : "place the task on a device");
+  }
+
+  absl::Status UsePrecompiled(KernelId id, const ModuleSet::Precompiled& precompiled) {
+    const Kernel& kernel = graph_.kernels[id];
+    const BinaryModule& binary = *precompiled.module;
+    if (NeedsCpu(kernel)) {
+      const Module::Kind kind = binary.module->kind;
+      return RefuseOnCpu(kernel, kind == Module::Kind::kPtx     ? "a PTX module"
+                                 : kind == Module::Kind::kCubin ? "a cubin module"
+                                                                : "a capture library");
+    }
+    if (!Hold(binary.file_name)) {
+      WEFT_ASSIGN_OR_RETURN(files_[binary.file_name], cache_.Put(binary.file_name, binary.content));
+    }
+    TargetCode& code = result_.code[id].cuda;
+    code.plain = {*files_[binary.file_name], precompiled.function->name};
+    if (!binary.variables.empty()) result_.facts[id].variable_group = GroupNumber(binary.file_name);
+    if (!SetsSymbols(kernel)) return absl::OkStatus();
+    for (const SymbolUse& symbol : std::get<GlobalKernel>(kernel.code).symbols) {
+      const auto found = BinaryModule::Find(binary.variables, symbol.name);
+      if (found.size() != 1) {
+        return KernelError(kernel, absl::StrCat("the module of \"", NameOf(kernel),
+                                                "\" has no variable \"", symbol.name, "\""));
+      }
+      WEFT_RETURN_IF_ERROR(CheckSymbolSize(kernel, symbol, found[0]->bytes));
+      code.symbols.push_back(found[0]->name);
+    }
+    return absl::OkStatus();
+  }
+
+  // Kernels that can see the same changing variable get the same modules and the same number, which
+  // depends on all of them.
+  void GroupByVariables() {
+    absl::flat_hash_map<const SourceModule*, const SourceModule*> parents;
+    const auto root = [&](const SourceModule* module) {
+      while (parents.at(module) != module) module = parents.at(module);
+      return module;
+    };
+    for (KernelId id{}; id < sources_.NextId(); id = KernelId{Number(id) + 1}) {
+      for (const SourceModule* module : sources_[id].value_or(Sources())) {
+        if (module->outline.has_mutable_variables || SetsSymbols(graph_.kernels[id])) {
+          parents[module] = module;
+        }
+      }
+    }
+    const auto has_variables = [&](const SourceModule* module) { return parents.contains(module); };
+    IdVector<KernelId, const SourceModule*> anchors;
+    for (const std::optional<Sources>& sources : sources_) {
+      const SourceModule* anchor = nullptr;
+      for (const SourceModule* module : sources.value_or(Sources())) {
+        if (!has_variables(module)) continue;
+        if (anchor == nullptr) anchor = module;
+        parents[root(module)] = root(anchor);
+      }
+      anchors.Add(anchor);
+    }
+    std::map<const SourceModule*, std::vector<KernelId>> groups;
+    for (KernelId id{}; id < anchors.NextId(); id = KernelId{Number(id) + 1}) {
+      if (anchors[id] != nullptr) groups[root(anchors[id])].push_back(id);
+    }
+    for (const auto& [anchor, ids] : groups) {
+      absl::btree_set<const SourceModule*> modules;
+      absl::btree_set<std::string> contents;
+      for (const KernelId id : ids) {
+        modules.insert(sources_[id]->begin(), sources_[id]->end());
+        const Kernel& kernel = graph_.kernels[id];
+        contents.insert(DigestOf(ContentOf(id, Toolchain::kNvrtc, kernel.repeated),
+                                 absl::StrCat(kernel.on_host, kernel.on_device)));
+      }
+      const std::string digest =
+          Digest(std::vector<std::string_view>(contents.begin(), contents.end()));
+      for (const KernelId id : ids) {
+        sources_[id] = Sources(modules.begin(), modules.end());
+        group_digests_[id] = digest;
+        result_.facts[id].variable_group = GroupNumber(digest);
+      }
+    }
+  }
+
+  // The tasks of one for_each share its body's static variables, and so run in order too.
+  void GroupByStaticVariables() {
+    for (KernelId id{}; id < sources_.NextId(); id = KernelId{Number(id) + 1}) {
+      const auto* for_each = std::get_if<ForEachKernel>(&graph_.kernels[id].code);
+      if (for_each == nullptr || !for_each->body.contains("static") ||
+          result_.facts[id].variable_group != 0) {
+        continue;
+      }
+      const std::string function = absl::StrCat("{", CleanText(for_each->body), "\n}");
+      if (!OutlineOf({&function, 1}).has_mutable_variables) continue;
+      group_digests_[id] = ContentOf(id, Toolchain::kNvrtc, /*tabled=*/false);
+      result_.facts[id].variable_group = GroupNumber(group_digests_[id]);
+    }
+  }
+
+  // A digest of the source that is compiled for a kernel. Where its text stands in a file counts
+  // only if the code can tell.
+  std::string ContentOf(KernelId id, Toolchain toolchain, bool tabled) const {
+    const Kernel& kernel = graph_.kernels[id];
+    UnitText text(toolchain, /*with_locations=*/mentions_[id].knows_its_location);
+    GenerateKernel(kernel, {"key"}, tabled, 1, text);
+    std::vector<std::string_view> parts = PreludesOf(kernel, mentions_[id], toolchain);
+    parts.insert(parts.end(), {text.source(), tabled ? "tabled" : "plain"});
+    for (const SourceModule* module : *sources_[id]) parts.push_back(module->digest);
+    return Digest(parts);
+  }
+
+  absl::StatusOr<std::string> KeyOf(KernelId id, Toolchain toolchain, bool tabled) const {
+    WEFT_ASSIGN_OR_RETURN(const std::string identity, runner_.Identity(toolchain));
+    const auto group = group_digests_.find(id);
+    return DigestOf(kRecordFormat, identity, ContentOf(id, toolchain, tabled),
+                    absl::StrCat(toolchain == Toolchain::kHost ? 0 : cuda_architecture_),
+                    group == group_digests_.end() ? "" : group->second);
+  }
+
+  absl::Status MakeRequests() {
+    for (KernelId id{}; id < sources_.NextId(); id = KernelId{Number(id) + 1}) {
+      if (!sources_[id]) continue;
+      const Kernel& kernel = graph_.kernels[id];
+      const bool needs_nvcc = std::ranges::any_of(*sources_[id], &SourceModule::needs_nvcc);
+      if (NeedsCpu(kernel)) {
+        if (needs_nvcc) return RefuseOnCpu(kernel, "a module with `compiler: nvcc`");
+        WEFT_RETURN_IF_ERROR(AddRequest(id, Toolchain::kHost));
+      }
+      if (NeedsCuda(kernel)) {
+        WEFT_RETURN_IF_ERROR(AddRequest(id, needs_nvcc ? Toolchain::kNvcc : Toolchain::kNvrtc));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddRequest(KernelId id, Toolchain toolchain) {
+    const Kernel& kernel = graph_.kernels[id];
+    const uint32_t group = result_.facts[id].variable_group;
+    const bool is_fold = std::holds_alternative<FoldKernel>(kernel.code);
+    // Only a __global__ function's PTX is searched for uses of its group's variables.
+    const bool may_be_tabled =
+        is_fold || group == 0 ||
+        (toolchain != Toolchain::kHost && std::holds_alternative<GlobalKernel>(kernel.code));
+    // On the CPU a tabled entry costs nothing.
+    bool tabled = may_be_tabled && (is_fold || kernel.repeated || toolchain == Toolchain::kHost);
+    WEFT_ASSIGN_OR_RETURN(std::string key, KeyOf(id, toolchain, tabled));
+    if (!Recall(key) && !tabled && group == 0) {
+      WEFT_ASSIGN_OR_RETURN(std::string tabled_key, KeyOf(id, toolchain, true));
+      if (Recall(tabled_key)) key = std::move(tabled_key);
+    }
+    requests_.push_back(
+        {id, toolchain, *sources_[id], group, {&kernel, &mentions_[id], std::move(key), tabled}});
+    return absl::OkStatus();
+  }
+
+  bool Hold(const std::string& name) {
+    if (name.empty() || files_.contains(name)) return true;
+    FileCache::File file = cache_.Find(name);
+    return file != nullptr && files_.emplace(name, std::move(file)).second;
+  }
+
+  // Whether the cache has a kernel and all its files.
+  bool Recall(const std::string& key) {
+    if (records_.contains(key)) return true;
+    std::optional<KernelRecord> record = FindRecord(cache_, key);
+    if (!record || !Hold(record->code.plain.path) || !Hold(record->code.tabled.path)) return false;
+    records_[key] = *std::move(record);
+    return true;
+  }
+
+  std::vector<Unit> UnitsForMissingKernels() {
+    // A group comes from one file or is compiled again, whole.
+    std::map<std::pair<Toolchain, uint32_t>, absl::flat_hash_set<std::string>> group_files;
+    for (const Request& request : requests_) {
+      if (request.variable_group == 0) continue;
+      const auto record = records_.find(request.member.key);
+      group_files[{request.toolchain, request.variable_group}].insert(
+          record == records_.end() ? "" : record->second.unit_file());
+    }
+    std::vector<Unit> units;
+    std::map<std::tuple<Toolchain, Sources, uint32_t, bool>, size_t> open_units;
+    absl::flat_hash_set<std::string_view> keys;
+    absl::flat_hash_set<KernelId> compiled;
+    for (const Request& request : requests_) {
+      const bool in_group = request.variable_group != 0;
+      if (records_.contains(request.member.key) &&
+          (!in_group || group_files[{request.toolchain, request.variable_group}].size() == 1)) {
+        continue;
+      }
+      compiled.insert(request.id);
+      if (!keys.insert(request.member.key).second) continue;
+      // The host's compiler contracts no floats in any kernel.
+      const bool uncontracted =
+          request.toolchain != Toolchain::kHost && request.member.kernel->simple;
+      const auto kind =
+          std::tuple(request.toolchain, request.modules, request.variable_group, uncontracted);
+      const auto [open, is_new] = open_units.emplace(kind, units.size());
+      if (is_new)
+        units.push_back({request.toolchain, cuda_architecture_, request.modules, {}, in_group});
+      std::vector<Unit::Member>& members = units[open->second].members;
+      members.push_back(request.member);
+      if (!in_group &&
+          (request.member.mentions->has_directives || members.size() == kMaxUnitKernels)) {
+        open_units.erase(open);
+      }
+    }
+    result_.kernels_compiled = compiled.size();
+    return units;
+  }
+
+  absl::Status BuildAll(const std::vector<Unit>& units) {
+    std::vector<absl::StatusOr<BuiltUnit>> built(units.size(), BuiltUnit());
+    std::atomic<size_t> next = 0;
+    const auto build = [&] {
+      for (size_t at = next++; at < units.size(); at = next++) {
+        built[at] = BuildUnit(units[at], runner_, cache_);
+        if (!built[at].ok()) next = units.size();
+      }
+    };
+    {
+      std::vector<std::jthread> helpers;
+      while (helpers.size() + 1 <
+             std::min<size_t>(units.size(), std::thread::hardware_concurrency())) {
+        helpers.emplace_back(build);
+      }
+      build();
+    }
+    for (size_t at = 0; at < units.size(); ++at) {
+      WEFT_RETURN_IF_ERROR(built[at].status());
+      for (size_t member = 0; member < built[at]->records.size(); ++member) {
+        const std::string& key = units[at].members[member].key;
+        const KernelRecord& record = records_[key] = std::move(built[at]->records[member]);
+        if (!Hold(record.code.plain.path) || !Hold(record.code.tabled.path)) {
+          return absl::UnavailableError("another process emptied the compile cache; try again");
+        }
+        WEFT_RETURN_IF_ERROR(PutRecord(cache_, key, record));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Deliver(const Request& request) {
+    const Kernel& kernel = graph_.kernels[request.id];
+    const KernelRecord& record = records_.at(request.member.key);
+    if (std::holds_alternative<GlobalKernel>(kernel.code)) {
+      WEFT_RETURN_IF_ERROR(CheckSignature(kernel, record.signature));
+    }
+    KernelCode& both = result_.code[request.id];
+    TargetCode& code = request.toolchain == Toolchain::kHost ? both.cpu : both.cuda;
+    code = record.code;
+    const bool wants_table = kernel.repeated || std::holds_alternative<FoldKernel>(kernel.code);
+    if (!wants_table) code.tabled = {};
+    for (EntryPoint* entry : {&code.plain, &code.tabled}) {
+      if (!entry->path.empty()) entry->path = *files_.at(entry->path);
+    }
+    // A table must work wherever the kernel runs, and the CPU's request comes first.
+    const uint32_t threads = wants_table ? record.max_tabled_threads : 0;
+    uint32_t& limit = result_.facts[request.id].max_tabled_threads;
+    limit = &code == &both.cuda && NeedsCpu(kernel) ? std::min(limit, threads) : threads;
+    return absl::OkStatus();
+  }
+
+  std::vector<Linkable> Linkables() const {
+    std::vector<Linkable> linkables;
+    for (const Request& request : requests_) {
+      const std::optional<LinkCode>& link = records_.at(request.member.key).link;
+      if (link) linkables.push_back({request.id, request.member.key, &*link});
+    }
+    return linkables;
+  }
+
+  const Graph& graph_;
+  const int cuda_architecture_;
+  CompileRunner& runner_;
+  FileCache& cache_;
+
+  IdVector<KernelId, Mentions> mentions_;
+  IdVector<KernelId, std::optional<Sources>> sources_;  // Unset for what comes compiled.
+  absl::flat_hash_map<KernelId, std::string> group_digests_;
+  std::vector<Request> requests_;
+  absl::flat_hash_map<std::string, KernelRecord> records_;   // By key.
+  absl::flat_hash_map<std::string, FileCache::File> files_;  // By name.
+  CompiledGraph result_;
+};
+
+}  // namespace
+
+struct Compiler::State {
+  explicit State(const CompilerOptions& options)
+      : cuda_architecture(options.cuda_architecture),
+        cache(options.cache_directory, options.cache_bytes),
+        runner(options.program, options.time_limit, cache) {}
+
+  const int cuda_architecture;
+  FileCache cache;
+  CompileRunner runner;
+};
+
+Compiler::Compiler(CompilerOptions options) : state_(std::make_unique<State>(options)) {}
+
+Compiler::~Compiler() = default;
+
+absl::StatusOr<CompiledGraph> Compiler::Compile(const Graph& graph, absl::Time deadline) {
+  WEFT_RETURN_IF_ERROR(state_->runner.CheckNotStopped());
+  return Compilation(graph, state_->cuda_architecture, state_->runner, state_->cache).Run(deadline);
+}
+
+uint64_t Compiler::ShrinkCache(uint64_t bytes) { return state_->cache.Shrink(bytes); }
+
+void Compiler::Stop() { state_->runner.Stop(); }
+
+}  // namespace weft

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "core/graph/graph.h"
+#include "server/protocol/code.h"
+
+namespace weft {
+
+struct CompilerOptions {
+  std::filesystem::path program;  // weft-compile
+  std::filesystem::path cache_directory;
+  int cuda_architecture = 0;  // 90 for an H100; 0 when the devices are cpus.
+  uint64_t cache_bytes = uint64_t{1} << 30;
+  absl::Duration time_limit = absl::Minutes(5);  // For each process.
+};
+
+// Compiles graphs' kernels in short-lived processes, behind a cache keyed by content. Thread-safe.
+class Compiler {
+ public:
+  explicit Compiler(CompilerOptions options);
+  ~Compiler();
+
+  // Blocks until done. Errors point at the user's own file and line; DEADLINE_EXCEEDED means that
+  // there was still something to compile at `deadline`.
+  absl::StatusOr<CompiledGraph> Compile(const Graph& graph,
+                                        absl::Time deadline = absl::InfiniteFuture());
+
+  // As FileCache::Shrink.
+  uint64_t ShrinkCache(uint64_t bytes);
+
+  // Ends the running processes, and refuses from now on.
+  void Stop();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft

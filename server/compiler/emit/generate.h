@@ -1,0 +1,34 @@
+// Writes the source of kernels' entry points.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/graph/kernel.h"
+#include "server/compiler/emit/unit_text.h"
+
+namespace weft {
+
+// The symbols that a kernel's source defines.
+struct EntryNames {
+  std::string id;
+
+  std::string plain() const { return "weft_" + id; }
+  std::string tabled() const { return "weft_" + id + "_tabled"; }
+  std::string signature() const { return "weft_" + id + "_signature"; }
+  std::string variable(size_t number) const { return plain() + "_" + std::to_string(number); }
+};
+
+// What a log calls the lines that name a GlobalKernel.
+constexpr std::string_view kKernelNameFile = "weft_kernel_name";
+
+// On the CPU the plain entry serves for tables too. On a GPU a GlobalKernel is its own plain entry.
+// `line` tells the kernel from the unit's others in a log.
+void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool tabled, uint32_t line,
+                    UnitText& text);
+
+// For a unit whose modules were compiled as device functions.
+void GenerateTabledGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text);
+
+}  // namespace weft

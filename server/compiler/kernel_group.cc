@@ -1,0 +1,266 @@
+#include "server/compiler/kernel_group.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "core/plan/chain_table.h"
+#include "base/digest.h"
+#include "server/compiler/files.h"
+#include "server/compiler/prelude.h"
+#include "server/compiler/ptx/ptx.h"
+#include "server/compiler/record.h"
+#include "server/compiler/ptx/rounding.h"
+
+namespace weft {
+namespace {
+
+constexpr char kEntry[] = "weft_chained";
+
+// A chain saves under a microsecond a launch, and its entry takes a tenth of a second to compile.
+constexpr uint64_t kLeastSmallTasks = 8;
+constexpr uint64_t kPassesOfALoop = 4;  // For that count.
+// A thread of a for_each may have several indices.
+constexpr int64_t kMaxSmallIndices = 4 * kMaxSmallLaunchBlocks * kGeneratedBlockThreads;
+
+// These bound the time that a graph's families take to compile.
+constexpr size_t kMaxKernels = 64;
+constexpr size_t kMaxMembers = 32;
+constexpr size_t kMaxFamilyTextBytes = 256 << 10;
+constexpr size_t kMaxUnrolledTextBytes = 12 << 10;  // See RunChain.
+// With its rows and the dynamic part, an entry stays within the 48 KiB that every GPU gives it.
+constexpr uint32_t kMaxFamilySharedBytes = 26 << 10;
+
+constexpr int kFirstWithClusters = 90;
+constexpr uint32_t kClusterBlocks = 8;  // The most that every GPU with clusters has.
+
+// How often each kernel is launched with few blocks.
+IdVector<KernelId, uint64_t> SmallUses(const Graph& graph) {
+  IdVector<KernelId, uint64_t> uses(graph.kernels.size());
+  std::vector<bool> in_loop(graph.tasks.size());
+  const auto small_weight = [&](TaskId id) -> uint64_t {
+    const auto& work = graph.tasks[id].work;
+    const auto* loop = std::get_if<ForEachTask>(&work);
+    const auto* kernel = std::get_if<KernelTask>(&work);
+    const bool small = (loop == nullptr || loop->count <= kMaxSmallIndices) &&
+                       (kernel == nullptr || kernel->shape.grid.Volume() <= kMaxSmallLaunchBlocks);
+    return !small ? 0 : in_loop[Number(id)] ? kPassesOfALoop : 1;
+  };
+  for (TaskId id{}; id < graph.tasks.NextId(); id = TaskId{Number(id) + 1}) {
+    const auto mark = [&](const std::vector<TaskId>& body, bool repeats) {
+      for (const TaskId inner : body) in_loop[Number(inner)] = repeats;
+    };
+    std::visit(Overloaded{[&](const ForEachTask& task) { uses[task.kernel] += small_weight(id); },
+                          [&](const KernelTask& task) { uses[task.kernel] += small_weight(id); },
+                          [&](const RepeatTask& loop) { mark(loop.body, true); },
+                          [&](const WhileTask& loop) { mark(loop.body, true); },
+                          [&](const IfTask& branch) {
+                            mark(branch.then_body, in_loop[Number(id)]);
+                            mark(branch.else_body, in_loop[Number(id)]);
+                          },
+                          [](const auto&) {}},
+               graph.tasks[id].work);
+  }
+  for (const Fusion& fusion : graph.fusions) uses[fusion.kernel] += small_weight(fusion.first);
+  return uses;
+}
+
+std::string Literal(std::string_view ptx) {
+  return absl::StrCat("\"", absl::CEscape(absl::StrReplaceAll(ptx, {{"%", "%%"}})), "\"");
+}
+
+bool LoopsOrCalls(std::string_view ptx) {
+  const std::vector<std::string_view> words = PtxWords(ptx);
+  std::set<std::string_view> labels;
+  for (size_t at = 0; at + 1 < words.size(); ++at) {
+    if (words[at + 1] == ":") labels.insert(words[at]);
+    const bool jumps_back = words[at].starts_with("bra") && labels.contains(words[at + 1]);
+    if (jumps_back || words[at].starts_with("brx") || words[at].starts_with("call")) return true;
+  }
+  return false;
+}
+
+// Whether a small launch of it is sure to end about as soon as it has started, whatever its
+// arguments. A simple body has no loop, but a reduction ends in a tree and a fold.
+bool IsQuick(const Kernel& kernel, const LinkCode& code) {
+  if (!kernel.simple) return !LoopsOrCalls(code.body);
+  const auto reduces = [](const ForEachKernel& loop) {
+    return std::ranges::contains(loop.names, BodyName::Kind::kReduce, &BodyName::kind);
+  };
+  if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
+    return std::ranges::none_of(fused->loops, reduces, &FusedKernel::Member::code);
+  }
+  const auto* loop = std::get_if<ForEachKernel>(&kernel.code);
+  return loop != nullptr && !reduces(*loop);
+}
+
+// Kernels with the same code.
+struct Member {
+  const LinkCode* code = nullptr;
+  bool is_quick = false;
+  std::vector<KernelId> ids;
+};
+
+class Family {
+ public:
+  bool HasRoomFor(const LinkCode& code) const {
+    return members_.size() < kMaxMembers &&
+           shared_bytes_ + code.shared_bytes <= kMaxFamilySharedBytes &&
+           text_bytes_ + code.body.size() + code.declarations.size() <= kMaxFamilyTextBytes;
+  }
+
+  void Add(const Member& member) {
+    members_.push_back(&member);
+    shared_bytes_ += member.code->shared_bytes;
+    text_bytes_ += member.code->body.size() + member.code->declarations.size();
+  }
+
+  const std::vector<const Member*>& members() const { return members_; }
+
+  std::string Source() const {
+    std::set<std::string_view> externals;
+    std::string declarations;
+    std::string cases;
+    for (size_t number = 0; number < members_.size(); ++number) {
+      const LinkCode& code = *members_[number]->code;
+      externals.insert(code.externals.begin(), code.externals.end());
+      declarations += code.declarations;
+      absl::StrAppend(&cases, number == 0 ? "default" : absl::StrCat("case ", number),
+                      ": WEFT_RUN_PIECE(link, ", Literal(code.body), "); break;\n");
+    }
+    for (const std::string_view external : externals)
+      declarations.insert(0, absl::StrCat(external, "\n"));
+    return absl::StrCat("#include \"server/compiler/prelude/cuda/chained.h\"\n",
+                        "WEFT_DECLARE_FOR_PIECES(", Literal(declarations), ")\n",
+                        "extern \"C\" __global__ void ", kEntry,
+                        "(const ulonglong2* table, unsigned row_units, unsigned links, "
+                        "const unsigned long long* gate) {\n"
+                        "::weft::RunChain<",
+                        text_bytes_ <= kMaxUnrolledTextBytes ? "true" : "false", ", ",
+                        std::ranges::all_of(members_, &Member::is_quick) ? "true" : "false",
+                        ">(table, row_units, links, gate, [](const ::weft::Link& link) {\n"
+                        "switch (link.member()) {\n",
+                        cases, "}});}\n");
+  }
+
+ private:
+  std::vector<const Member*> members_;
+  uint32_t shared_bytes_ = 0;
+  size_t text_bytes_ = 0;
+};
+
+struct Entry {
+  FileCache::File file;  // Null if the assembler refused it.
+  uint32_t max_threads = 0;
+};
+
+absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
+                                  const FamilyTools& tools) {
+  const auto& [gpu_architecture, runner, cache, deadline] = tools;
+  WEFT_ASSIGN_OR_RETURN(const std::string identity, runner.Identity(Toolchain::kNvrtc));
+  const std::string flag = absl::StrCat("-arch=sm_", target.architecture);
+  const std::string key = DigestOf(kRecordFormat, identity, absl::StrCat(gpu_architecture), source);
+  if (const std::optional<KernelRecord> record = FindRecord(cache, key)) {
+    if (record->max_tabled_threads == 0) return Entry{};
+    if (FileCache::File file = cache.Find(record->code.chained.path)) {
+      return Entry{std::move(file), record->max_tabled_threads};
+    }
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto scratch, cache.MakeScratch());
+  const std::filesystem::path& directory = scratch->path();
+  for (const EmbeddedFile& file : PreludeFiles()) {
+    if (!file.name.ends_with("/chained.h")) continue;
+    WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
+  }
+  WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitSource, source));
+  WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitExpressions, ""));
+  WEFT_ASSIGN_OR_RETURN(const auto outcome,
+                        runner.Build(Toolchain::kNvrtc, directory, {"-std=c++17", flag}, deadline));
+  Entry entry;
+  KernelRecord record;
+  if (outcome.succeeded) {
+    WEFT_ASSIGN_OR_RETURN(std::string binary,
+                          ReadWholeFile(directory / (target.as_ptx ? kUnitPtx : kUnitBinary)));
+    if (target.as_ptx) binary = PinRounding(binary);
+    record.code.chained = {DigestOf(binary) + (target.as_ptx ? ".ptx" : ".cubin"), kEntry};
+    record.max_tabled_threads = entry.max_threads = MaxThreadsOf(kEntry, outcome.log);
+    WEFT_ASSIGN_OR_RETURN(entry.file, cache.Put(record.code.chained.path, binary));
+  }
+  WEFT_RETURN_IF_ERROR(PutRecord(cache, key, record));
+  return entry;
+}
+
+// By key, so that graphs with the same kernels have the same families.
+std::map<std::string_view, Member> MostUsed(const Graph& graph, std::span<const Linkable> linkables,
+                                            const IdVector<KernelId, uint64_t>& uses) {
+  std::vector<Linkable> sorted(linkables.begin(), linkables.end());
+  std::ranges::stable_sort(sorted, std::greater(),
+                           [&](const Linkable& one) { return uses[one.id]; });
+  std::map<std::string_view, Member> members;
+  for (const auto& [id, key, code] : sorted) {
+    if (uses[id] == 0 || members.size() == kMaxKernels) break;
+    if (!Family().HasRoomFor(*code)) continue;
+    members.try_emplace(key, code, IsQuick(graph.kernels[id], *code))
+        .first->second.ids.push_back(id);
+  }
+  return members;
+}
+
+void AddCpuFamily(const Graph& graph, CompiledGraph& compiled) {
+  for (KernelId id{}; id < compiled.facts.NextId(); id = KernelId{Number(id) + 1}) {
+    KernelFacts& facts = compiled.facts[id];
+    if (facts.variable_group != 0 || std::holds_alternative<FoldKernel>(graph.kernels[id].code))
+      continue;
+    facts.chain_family = 1;
+    facts.max_chained_threads = UINT32_MAX;
+    facts.may_loop = true;
+    facts.max_looping_blocks = kClusterBlocks;
+  }
+}
+
+}  // namespace
+
+absl::Status AddFamilies(const Graph& graph, std::span<const Linkable> linkables,
+                         const FamilyTools& tools, CompiledGraph& compiled) {
+  if (tools.cuda_architecture == 0) {
+    AddCpuFamily(graph, compiled);
+    return absl::OkStatus();
+  }
+  const IdVector<KernelId, uint64_t> uses = SmallUses(graph);
+  uint64_t small_tasks = 0;
+  for (const Linkable& linkable : linkables) small_tasks += uses[linkable.id];
+  if (small_tasks < kLeastSmallTasks) return absl::OkStatus();
+
+  WEFT_ASSIGN_OR_RETURN(const CudaTarget target, tools.runner.NvrtcTarget(tools.cuda_architecture));
+  const std::map<std::string_view, Member> members = MostUsed(graph, linkables, uses);
+  std::vector<Family> families;
+  for (const auto& [key, member] : members) {
+    const auto has_room = [&](const Family& family) { return family.HasRoomFor(*member.code); };
+    const auto found = std::ranges::find_if(families, has_room);
+    (found == families.end() ? families.emplace_back() : *found).Add(member);
+  }
+  for (uint32_t family = 0; family < families.size(); ++family) {
+    WEFT_ASSIGN_OR_RETURN(const Entry entry, FindOrBuild(families[family].Source(), target, tools));
+    if (entry.file == nullptr) continue;
+    compiled.files.push_back(entry.file);
+    for (uint32_t number = 0; number < families[family].members().size(); ++number) {
+      const Member& member = *families[family].members()[number];
+      for (const KernelId id : member.ids) {
+        compiled.code[id].cuda.chained = {*entry.file, kEntry};
+        KernelFacts& facts = compiled.facts[id];
+        facts.chain_family = family + 1;
+        facts.chain_member = number;
+        facts.max_chained_threads = std::min(entry.max_threads, member.code->max_threads);
+        facts.may_loop = member.code->may_loop;
+        facts.max_looping_blocks = target.architecture >= kFirstWithClusters ? kClusterBlocks : 1;
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft

@@ -1,0 +1,191 @@
+// for_each and fold on the CPU. A block is a run of the indices, and has no threads.
+#pragma once
+
+#include "server/compiler/prelude/cpu/atomics.h"
+#include "server/compiler/prelude/cpu/launch.h"
+#include "server/compiler/prelude/operands.h"
+
+namespace weft {
+
+// The blocks to run, and how many their launch has.
+struct Blocks {
+  Word first;
+  Word end;
+  Word count;
+};
+
+template <void (*kLoop)(const Word*, Blocks)>
+void RunLoop(const cpu::Work& work) {
+  cpu::services = work.services;
+  threadIdx = blockIdx = {};
+  blockDim = gridDim = dim3();
+  kLoop(reinterpret_cast<const Word*>(work.arguments),
+        {work.first_block, work.end_block, Word{work.grid.x} * work.grid.y});
+}
+
+template <typename Op>
+class ScalarReducer {
+ public:
+  using T = typename Op::Type;
+
+  explicit ScalarReducer(const Word* words)
+      : partial_(Address<T>(words[0])), value_(Op::Identity()) {}
+
+  void combine(T value) { value_ = Op::Combine(value_, value); }
+
+  void Start(Word) {}
+  void EndBlock(Word block) {
+    partial_[block] = value_;
+    value_ = Op::Identity();
+  }
+  void Finish() {}
+
+ private:
+  T* partial_;
+  T value_;
+};
+
+inline bool bin_locks[4096];
+
+template <typename Op, int kRank, int kNumber, int kArrays>
+class ArrayReducer
+    : public Bins<ArrayReducer<Op, kRank, kNumber, kArrays>, typename Op::Type, kRank> {
+ public:
+  using T = typename Op::Type;
+
+  explicit ArrayReducer(const Word* words)
+      : Bins<ArrayReducer, T, kRank>(words + 1), partial_(Address<T>(words[0])) {}
+
+  __forceinline__ void Put(Index flat, T value) {
+    if (own_ != nullptr) {
+      own_[flat] = Op::Combine(own_[flat], value);
+    } else {
+      Share(partial_ + flat, value);
+    }
+  }
+
+  // This thread has bins of its own if they fit, unless there are too many to pay for themselves.
+  void Start(Word indices) {
+    alignas(64) static thread_local char bins[256 * 1024];
+    if (this->size() > sizeof bins / sizeof(T) || this->size() > indices) return;
+    own_ = reinterpret_cast<T*>(bins);
+    for (Index at = 0; at < this->size(); ++at) own_[at] = Op::Identity();
+  }
+  void EndBlock(Word) {}
+  void Finish() {
+    if (own_ == nullptr) return;
+    for (Index at = 0; at < this->size(); ++at) {
+      if constexpr (kArithmetic<T>) {
+        if (own_[at] == Op::Identity()) continue;
+      }
+      Share(partial_ + at, own_[at]);
+    }
+  }
+
+ private:
+  static void Share(T* bin, T value) {
+    if constexpr (sizeof(T) <= 8 && (sizeof(T) & (sizeof(T) - 1)) == 0) {
+      cpu::Update(bin, [&](T earlier) { return Op::Combine(earlier, value); });
+    } else {
+      bool* const lock = bin_locks + reinterpret_cast<Word>(bin) / sizeof(T) % sizeof bin_locks;
+      while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) {
+      }
+      *bin = Op::Combine(*bin, value);
+      __atomic_clear(lock, __ATOMIC_RELEASE);
+    }
+  }
+
+  T* partial_;
+  T* own_ = nullptr;
+};
+
+// Calls row(first index, length) for stretches of indices that differ only in the last.
+template <int kRank, typename Row>
+__forceinline__ void Walk(const Range<kRank>& range, Word begin, Word end, Index longest,
+                          Row& row) {
+  Index index[kRank + 1];
+  if constexpr (kRank == 0) {
+    if (begin < end) row(index, 1);
+  } else {
+    range.Locate(begin, index);
+    for (Index left = end - begin; left > 0;) {
+      constexpr int kLast = kRank - 1;
+      const Index length =
+          min(min(left, longest), range.begin[kLast] + range.extent[kLast] - index[kLast]);
+      row(index, length);
+      left -= length;
+      index[kLast] += length;
+      for (int d = kLast; d > 0 && index[d] == range.begin[d] + range.extent[d]; --d) {
+        index[d] = range.begin[d];
+        ++index[d - 1];
+      }
+    }
+  }
+}
+
+template <int kRank, typename Row, typename... Reducers>
+__forceinline__ void ForEachRow(const Word* words, Blocks blocks, Index longest, Row& row,
+                                Reducers&... reducers) {
+  const Range<kRank> range(words);
+  const auto begin_of = [&](Word block) { return ShareBegin(range.count, blocks.count, block); };
+  if constexpr (sizeof...(Reducers) == 0) {
+    Walk(range, begin_of(blocks.first), begin_of(blocks.end), longest, row);
+  } else {
+    (reducers.Start(begin_of(blocks.end) - begin_of(blocks.first)), ...);
+    for (Word block = blocks.first; block < blocks.end; ++block) {
+      Walk(range, begin_of(block), begin_of(block + 1), longest, row);
+      (reducers.EndBlock(block), ...);
+    }
+    (reducers.Finish(), ...);
+  }
+}
+
+template <int kRank, Order, typename Body, typename... Reducers>
+__forceinline__ void ForEach(const Word* words, Blocks blocks, Body body, Reducers&... reducers) {
+  const auto row = [&](const Index* first, Index length) __attribute__((always_inline)) {
+    constexpr int kLast = kRank == 0 ? 0 : kRank - 1;
+    Index index[kRank + 1] = {};
+    for (int d = 0; d < kRank; ++d) index[d] = first[d];
+    for (const Index end = index[kLast] + length; index[kLast] < end; ++index[kLast]) body(index);
+  };
+  ForEachRow<kRank>(words, blocks, Extreme<Index>(/*highest=*/true), row, reducers...);
+}
+
+// Runs [first, first + width) of a partial's parts, paired as a GPU's block pairs them.
+template <typename Op, typename T>
+T CombineRuns(const T* parts, Word count, Word length, Word first, Word width) {
+  if (width == 1) return CombineRun<Op>(parts, count, length, first);
+  const Word middle = first + width / 2;
+  const T earlier = CombineRuns<Op>(parts, count, length, first, width / 2);
+  if (middle * length >= count) return earlier;
+  return Op::Combine(earlier, CombineRuns<Op>(parts, count, length, middle, width / 2));
+}
+
+template <typename Op>
+void Fold(const Word* words, Blocks blocks) {
+  using T = typename Op::Type;
+  const FoldArguments<T> fold(words);
+  const Word begin = ShareBegin(fold.count(), blocks.count, blocks.first);
+  const Word end = ShareBegin(fold.count(), blocks.count, blocks.end);
+  T* const target = fold.target();
+  bool has_value = fold.keep();
+  for (Word number = 0; number < fold.partials(); ++number) {
+    const T* const partial = fold.partial(number);
+    const Word parts = fold.parts(number);
+    if (parts == 0) continue;
+    if (parts > 1) {
+      const Word length = (parts + kBlockThreads - 1) / kBlockThreads;
+      const T later = CombineRuns<Op>(partial, parts, length, 0, kBlockThreads);
+      *target = has_value ? Op::Combine(*target, later) : later;
+    } else if (has_value) {
+      for (Word at = begin; at < end; ++at) target[at] = Op::Combine(target[at], partial[at]);
+    } else {
+      for (Word at = begin; at < end; ++at) target[at] = partial[at];
+    }
+    has_value = true;
+  }
+  if (has_value) return;
+  for (Word at = begin; at < end; ++at) target[at] = Op::Identity();
+}
+
+}  // namespace weft

@@ -1,0 +1,264 @@
+// What a for_each body sees of its data, and the built-in operators.
+#pragma once
+
+#include "server/compiler/prelude/traits.h"
+
+namespace weft {
+
+template <int kRank>
+class Shape {
+ public:
+  __device__ explicit Shape(const Word* words) {
+    for (int d = 0; d < kRank; ++d) extents_[d] = words[d];
+  }
+
+  __device__ Index extent(int dimension) const { return extents_[dimension]; }
+  __device__ Index size() const {
+    Index count = 1;
+    for (int d = 0; d < kRank; ++d) count *= extents_[d];
+    return count;
+  }
+
+ protected:
+  template <typename... Indices>
+  __device__ Index Flatten(Indices... indices) const {
+    static_assert(sizeof...(Indices) == kRank,
+                  "an array takes one index for each of its dimensions");
+    static_assert(!(kOneOf<Indices, float, double> || ...), "an array's indices are integers");
+    Index flat = 0;
+    int d = 0;
+    ((flat = flat * extents_[d++] + Index(indices)), ...);
+    return flat;
+  }
+
+ private:
+  Index extents_[kRank];
+};
+
+template <typename T, int kRank>
+class Array : public Shape<kRank> {
+ public:
+  __device__ explicit Array(const Word* words)
+      : Shape<kRank>(words + 1), data_(Address<T>(words[0])) {}
+  // With `is_one_element`, the body is known to touch only the element at `data`.
+  __device__ Array(const Shape<kRank>& shape, T* data, bool is_one_element)
+      : Shape<kRank>(shape), data_(data), is_one_element_(is_one_element) {}
+
+  template <typename... Indices>
+  __device__ T& operator()(Indices... indices) const {
+    return data_[is_one_element_ ? 0 : this->Flatten(indices...)];
+  }
+  __device__ T* data() const { return data_; }
+
+  __device__ Index PositionOf(const Index* index) const {
+    Index flat = index[0];
+    for (int d = 1; d < kRank; ++d) flat = flat * this->extent(d) + index[d];
+    return flat;
+  }
+
+ private:
+  T* data_;
+  bool is_one_element_ = false;
+};
+
+// Between two tasks of one kernel: the optimiser carries nothing across it through memory.
+__device__ __forceinline__ void EndTask() { asm volatile("" : : : "memory"); }
+
+__device__ inline Index LoopIndex(const Word* words) {
+  return words[0] != 0 ? *Address<const Index>(words[0]) : Index(words[1]);
+}
+
+// The indices of a for_each.
+template <int kRank>
+struct Range {
+  __device__ explicit Range(const Word* words) {
+    for (int d = 0; d < kRank; ++d) {
+      begin[d] = words[2 * d];
+      extent[d] = words[2 * d + 1];
+      count *= extent[d];
+    }
+  }
+
+  // `Number` is wide enough for `count`.
+  template <typename Number>
+  __device__ void Locate(Number flat, Index* index) const {
+    for (int d = kRank - 1; d > 0; --d) {
+      index[d] = begin[d] + flat % Number(extent[d]);
+      flat /= Number(extent[d]);
+    }
+    if constexpr (kRank > 0) index[0] = begin[0] + flat;
+  }
+
+  Index begin[kRank + 1];
+  Index extent[kRank + 1];
+  Word count = 1;
+};
+
+// Where share `part` begins when `count` things are dealt out in `parts` runs.
+__device__ inline Word ShareBegin(Word count, Word parts, Word part) {
+  const Word extra = count % parts;
+  return count / parts * part + (part < extra ? part : extra);
+}
+
+// What a for_each's reductions need of the order of its indices.
+enum class Order {
+  kAny,
+  kRuns,        // Each thread has a run of them, and the runs are in order.
+  kSequential,  // One thread has them all.
+};
+
+// An operator has a Type, an Identity() and a Combine(earlier, later).
+template <typename T>
+struct Sum {
+  using Type = T;
+  __device__ static T Identity() { return T{}; }
+  __device__ static T Combine(T a, T b) { return T(a + b); }
+};
+
+template <typename T>
+struct Product {
+  using Type = T;
+  __device__ static T Identity() { return T(1); }
+  __device__ static T Combine(T a, T b) {
+    if constexpr (kInteger<T>) {
+      return T(Word(a) * Word(b));
+    } else {
+      return T(a * b);
+    }
+  }
+};
+
+template <typename T>
+__device__ T Extreme(bool highest) {
+  if constexpr (kSame<T, bool>) {
+    return highest;
+  } else if constexpr (kInteger<T>) {
+    const T lowest = T(-1) < T(0) ? T(Word{1} << (8 * sizeof(T) - 1)) : T(0);
+    return highest ? T(~lowest) : lowest;
+  } else {
+    return T(BitCast<float>(highest ? 0x7F800000U : 0xFF800000U));
+  }
+}
+
+// Like fmin and fmax, these pass over a NaN.
+template <typename T>
+struct Min {
+  using Type = T;
+  __device__ static T Identity() { return Extreme<T>(true); }
+  __device__ static T Combine(T a, T b) { return b < a || !(a == a) ? b : a; }
+};
+
+template <typename T>
+struct Max {
+  using Type = T;
+  __device__ static T Identity() { return Extreme<T>(false); }
+  __device__ static T Combine(T a, T b) { return a < b || !(a == a) ? b : a; }
+};
+
+template <typename T>
+struct And {
+  using Type = T;
+  __device__ static T Identity() { return T(-1); }
+  __device__ static T Combine(T a, T b) { return T(a & b); }
+};
+
+template <typename T>
+struct Or {
+  using Type = T;
+  __device__ static T Identity() { return T(0); }
+  __device__ static T Combine(T a, T b) { return T(a | b); }
+};
+
+template <typename T>
+struct Xor {
+  using Type = T;
+  __device__ static T Identity() { return T(0); }
+  __device__ static T Combine(T a, T b) { return T(a ^ b); }
+};
+
+__device__ inline void FailTask(const char* problem) {
+#ifdef WEFT_CPU
+  cpu::Fail(problem, nullptr, 0);
+#elif defined(__CUDACC_RTC__)
+  __assertfail(problem, "for_each", 0, "", 1);
+#else
+  __assert_fail(problem, "for_each", 0, "");
+#endif
+}
+
+// The combine(index..., value) of an array. `Self` has Put(flat index, value).
+template <typename Self, typename T, int kRank>
+class Bins : public Shape<kRank> {
+ public:
+  using Shape<kRank>::Shape;
+
+  __device__ void combine(Index flat, T value) {
+    if (Word(flat) >= Word(this->size()))
+      FailTask("combine() was given an index outside its array");
+    static_cast<Self*>(this)->Put(flat, value);
+  }
+  __device__ void combine(Index i, Index j, T value) { CombineAt(value, i, j); }
+  __device__ void combine(Index i, Index j, Index k, T value) { CombineAt(value, i, j, k); }
+  __device__ void combine(Index i, Index j, Index k, Index l, T value) {
+    CombineAt(value, i, j, k, l);
+  }
+
+ private:
+  template <typename... Indices>
+  __device__ void CombineAt(T value, Indices... indices) {
+    int d = 0;
+    const bool inside = ((Word(indices) < Word(this->extent(d++))) && ...);
+    combine(inside ? this->Flatten(indices...) : -1, value);
+  }
+};
+
+// An array whose indices run in order, on one thread.
+template <typename Op, int kRank>
+class OrderedArrayReducer : public Bins<OrderedArrayReducer<Op, kRank>, typename Op::Type, kRank> {
+ public:
+  using T = typename Op::Type;
+
+  __device__ explicit OrderedArrayReducer(const Word* words)
+      : Bins<OrderedArrayReducer, T, kRank>(words + 1), partial_(Address<T>(words[0])) {}
+
+  __device__ void Put(Index flat, T value) { partial_[flat] = Op::Combine(partial_[flat], value); }
+  __device__ void Start(Word) {}
+  __device__ void EndBlock(Word) {}
+  __device__ void Finish() {}
+
+ private:
+  T* partial_;
+};
+
+// The arguments of a fold.
+template <typename T>
+class FoldArguments {
+ public:
+  __device__ explicit FoldArguments(const Word* words) : words_(words) {}
+
+  __device__ T* target() const { return Address<T>(words_[0]); }
+  __device__ Word count() const { return words_[1]; }
+  __device__ bool keep() const { return words_[2] != 0; }
+  __device__ Word partials() const { return words_[3]; }
+  __device__ const T* partial(Word number) const { return Address<T>(words_[4 + 2 * number]); }
+  __device__ Word parts(Word number) const { return words_[5 + 2 * number]; }
+
+ private:
+  const Word* words_;
+};
+
+// The parts of a scalar's partial are cut into at most so many equal runs, each combined from the
+// left; then neighbouring results are paired until one is left.
+inline constexpr unsigned kBlockThreads = 256;
+
+template <typename Op, typename T>
+__device__ T CombineRun(const T* parts, Word count, Word run_length, Word run) {
+  const Word begin = run * run_length;
+  T value = parts[begin];
+  for (Word at = begin + 1; at < count && at < begin + run_length; ++at) {
+    value = Op::Combine(value, parts[at]);
+  }
+  return value;
+}
+
+}  // namespace weft

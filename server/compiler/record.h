@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/compiler/cache.h"
+#include "server/protocol/code.h"
+#include "server/compiler/ptx/stage.h"
+#include "server/compiler/prelude/type_code.h"
+
+namespace weft {
+
+// Part of every key. It changes when a record's layout does, or how a unit is put together.
+constexpr std::string_view kRecordFormat = "4";
+
+// What the cache keeps for one kernel on one target. Paths are names in the cache.
+struct KernelRecord {
+  TargetCode code;
+  uint32_t max_tabled_threads = 0;
+  std::vector<TypeCode> signature;  // Of a GlobalKernel.
+  std::optional<LinkCode> link;
+
+  const std::string& unit_file() const {
+    return code.plain.path.empty() ? code.tabled.path : code.plain.path;
+  }
+};
+
+// A damaged record is as good as none.
+std::optional<KernelRecord> FindRecord(FileCache& cache, const std::string& key);
+absl::Status PutRecord(FileCache& cache, const std::string& key, const KernelRecord& record);
+
+}  // namespace weft

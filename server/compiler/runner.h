@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <filesystem>
+#include <mutex>
+#include <semaphore>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/compiler/cache.h"
+#include "server/protocol/toolchain.h"
+
+namespace weft {
+
+// What NVRTC compiles for, on behalf of a GPU.
+struct CudaTarget {
+  int architecture = 0;
+  // A cubin runs only on its own generation. For a later one the driver compiles the PTX.
+  bool as_ptx = false;
+};
+
+// Runs weft-compile, under limits, and no more of them at once than there are cores and memory
+// for. Thread-safe.
+class CompileRunner {
+ public:
+  struct Outcome {
+    bool succeeded;  // If not, the source is at fault.
+    std::string log;
+  };
+
+  CompileRunner(const std::filesystem::path& program, absl::Duration time_limit,
+                const FileCache& cache);
+
+  // A digest of all that the toolchain's output depends on, apart from the source.
+  absl::StatusOr<std::string> Identity(Toolchain toolchain);
+
+  // The GPU's own architecture or, if NVRTC is older than the GPU, the latest that it knows.
+  absl::StatusOr<CudaTarget> NvrtcTarget(int gpu_architecture);
+
+  absl::StatusOr<Outcome> Build(Toolchain toolchain, const std::filesystem::path& directory,
+                                std::vector<std::string> flags, absl::Time deadline);
+
+  void Stop() { stopped_ = true; }
+  absl::Status CheckNotStopped() const;
+
+ private:
+  absl::StatusOr<Outcome> Run(std::string_view command, Toolchain toolchain,
+                              const std::filesystem::path& directory,
+                              std::vector<std::string> flags, absl::Time deadline);
+
+  const std::filesystem::path program_;
+  const absl::Duration time_limit_;
+  const FileCache& cache_;
+  std::counting_semaphore<> slots_;
+  std::atomic<bool> stopped_ = false;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::array<std::string, std::size(kToolchainNames)> identities_;
+  std::vector<int> nvrtc_architectures_;
+};
+
+}  // namespace weft

@@ -1,0 +1,325 @@
+#include "server/compiler/unit.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "server/compiler/diagnostics.h"
+#include "base/digest.h"
+#include "server/compiler/ptx/elf.h"
+#include "server/compiler/files.h"
+#include "server/compiler/emit/generate.h"
+#include "server/compiler/prelude.h"
+#include "server/compiler/ptx/ptx.h"
+#include "server/compiler/ptx/rounding.h"
+#include "server/compiler/emit/unit_text.h"
+
+namespace weft {
+namespace {
+
+constexpr uint32_t kMaxBlockThreads = 1024;
+
+struct Output {
+  std::string log;
+  std::string binary;
+  std::string ptx;
+  std::vector<std::string> names;
+  absl::Status refusal;
+};
+
+const GlobalKernel* AsGlobal(const Unit::Member& member) {
+  return std::get_if<GlobalKernel>(&member.kernel->code);
+}
+
+// Whether a for_each's tabled entry is sure to compute what its plain one does. The optimiser fuses
+// products with sums for each entry anew, except in a simple body, where it fuses none.
+bool IsTabledLoopAlike(const Kernel& kernel, const EntryNames& names, const Ptx& ptx) {
+  return ptx.IsBlindToLaunch(names.tabled()) &&
+         (kernel.simple || DescribeRounding(ptx, names.tabled(), /*is_tabled=*/true) ==
+                               DescribeRounding(ptx, names.plain(), /*is_tabled=*/false));
+}
+
+class UnitBuilder {
+ public:
+  UnitBuilder(Unit unit, CudaTarget target, CompileRunner& runner, FileCache& cache)
+      : unit_(std::move(unit)), target_(target), runner_(runner), cache_(cache) {}
+
+  absl::StatusOr<BuiltUnit> Build() && {
+    WEFT_ASSIGN_OR_RETURN(Output output, CompilePlainEntries());
+    if (!output.refusal.ok() && RenameAmbiguousKernels(output.log)) {
+      WEFT_ASSIGN_OR_RETURN(Output renamed, CompilePlainEntries());
+      if (renamed.refusal.ok()) output = std::move(renamed);
+    }
+    WEFT_RETURN_IF_ERROR(output.refusal);
+    const Ptx ptx(output.ptx);
+    WEFT_RETURN_IF_ERROR(MakeRecords(output, ptx));
+    if (unit_.toolchain == Toolchain::kNvrtc) AddLinks(output.ptx, ptx);
+
+    std::vector<size_t> wanted;
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      const std::string& entry = built_.records[at].code.plain.symbol;
+      if (unit_.toolchain == Toolchain::kNvrtc && unit_.members[at].tabled &&
+          AsGlobal(unit_.members[at]) && MayBeTabled(ptx, entry)) {
+        wanted.push_back(at);
+      }
+    }
+    if (!wanted.empty()) WEFT_RETURN_IF_ERROR(AddTabledGlobals(wanted, ptx));
+    return std::move(built_);
+  }
+
+ private:
+  bool on_cpu() const { return unit_.toolchain == Toolchain::kHost; }
+
+  absl::StatusOr<Output> CompilePlainEntries() const {
+    WEFT_ASSIGN_OR_RETURN(UnitText text, StartText(/*as_device_functions=*/false));
+    std::vector<std::string> expressions;
+    uint32_t line = 0;
+    for (const Unit::Member& member : unit_.members) {
+      GenerateKernel(*member.kernel, {member.key}, member.tabled, ++line, text);
+      if (const GlobalKernel* global = AsGlobal(member); global != nullptr && !on_cpu()) {
+        expressions.push_back("&" + global->name);
+        for (const SymbolUse& symbol : global->symbols) expressions.push_back("&" + symbol.name);
+      }
+    }
+    WEFT_ASSIGN_OR_RETURN(Output output, Compile(text, expressions));
+    if (output.binary.empty()) output.refusal = ExplainFailure(unit_, text, output.log);
+    return output;
+  }
+
+  // A kernel such as `max` or `all` overloads a function of CUDA's, so its name alone gives no
+  // address. Returns whether the log objects to the name of any.
+  bool RenameAmbiguousKernels(std::string_view log) {
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      Unit::Member& member = unit_.members[at];
+      if (AsGlobal(member) == nullptr ||
+          !(log.contains(absl::StrCat(kKernelNameFile, "(", at + 1, ")")) ||
+            log.contains(absl::StrCat(kKernelNameFile, ":", at + 1, ":")))) {
+        continue;
+      }
+      Kernel& kernel = renamed_kernels_.emplace_back(*member.kernel);
+      member.kernel = &kernel;
+      std::string& name = std::get<GlobalKernel>(kernel.code).name;
+      const size_t end = name.find_last_not_of(' ', name.find('<') - 1) + 1;
+      const size_t begin = name.find_last_of(": ", end - 1) + 1;
+      ambiguous_names_.push_back(name.substr(begin, end - begin));
+      name.insert(end, UnitText::kRenamedSuffix);
+    }
+    return !ambiguous_names_.empty();
+  }
+
+  absl::StatusOr<UnitText> StartText(bool as_device_functions) const {
+    std::vector<std::string_view> preludes;
+    if (on_cpu()) preludes.emplace_back("cpu/cuda.h");
+    if (unit_.toolchain == Toolchain::kNvrtc) preludes.emplace_back("cuda/promotions.h");
+    // Code written for NVRTC often has its own.
+    if (std::ranges::none_of(unit_.modules, [](const SourceModule* module) {
+          const auto& names = module->outline.names;
+          return names.contains("int64_t") || names.contains("uint64_t") ||
+                 names.contains("int8_t");
+        })) {
+      preludes.emplace_back("standard.h");
+    }
+    for (const Unit::Member& member : unit_.members) {
+      for (std::string_view name : PreludesOf(*member.kernel, *member.mentions, unit_.toolchain)) {
+        if (!std::ranges::contains(preludes, name)) preludes.push_back(name);
+      }
+    }
+    if (as_device_functions) preludes.emplace_back("cuda/as_device_functions.h");
+
+    UnitText text(unit_.toolchain);
+    text.RenameKernels(ambiguous_names_);
+    for (const std::string_view name : preludes) {
+      text.Append(name.starts_with('<')
+                      ? absl::StrCat("#include ", name, "\n")
+                      : absl::StrCat("#include \"server/compiler/prelude/", name, "\"\n"));
+    }
+    for (const SourceModule* module : unit_.modules) {
+      WEFT_RETURN_IF_ERROR(text.AppendModule(*module));
+    }
+    return text;
+  }
+
+  std::vector<std::string> Flags() const {
+    int standard = unit_.modules.empty() ? ModuleOptions().standard : 0;
+    std::vector<std::string> flags;
+    for (const SourceModule* module : unit_.modules) {
+      standard = std::max(standard, module->options.standard);
+      for (const std::string& flag : module->options.cuda_flags) {
+        const auto sets_the_same = [&](const std::string& earlier) {
+          return earlier.starts_with(flag.substr(0, flag.find('=')));
+        };
+        if (!on_cpu() && std::ranges::none_of(flags, sets_the_same)) flags.push_back(flag);
+      }
+    }
+    // A unit's kernels are all simple or none is, and then its modules have no flags.
+    if (!on_cpu() && unit_.members[0].kernel->simple) flags.emplace_back("--fmad=false");
+    flags.push_back(absl::StrCat("-std=c++", standard));
+    if (!on_cpu()) flags.push_back(absl::StrCat("-arch=sm_", target_.architecture));
+    return flags;
+  }
+
+  // If the source has errors there is only a log.
+  absl::StatusOr<Output> Compile(const UnitText& text,
+                                 const std::vector<std::string>& expressions) const {
+    WEFT_ASSIGN_OR_RETURN(const auto scratch, cache_.MakeScratch());
+    const std::filesystem::path& directory = scratch->path();
+    for (const EmbeddedFile& file : PreludeFiles()) {
+      WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
+    }
+    for (const auto& [name, content] : text.headers()) {
+      WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / name, content));
+    }
+    WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitSource, text.source()));
+    WEFT_RETURN_IF_ERROR(
+        WriteWholeFile(directory / kUnitExpressions, absl::StrJoin(expressions, "\n")));
+
+    WEFT_ASSIGN_OR_RETURN(auto outcome,
+                          runner_.Build(unit_.toolchain, directory, Flags(), unit_.deadline));
+    Output output{.log = std::move(outcome.log)};
+    if (!outcome.succeeded) return output;
+    WEFT_ASSIGN_OR_RETURN(output.binary, ReadWholeFile(directory / kUnitBinary));
+    if (on_cpu()) return output;
+    WEFT_ASSIGN_OR_RETURN(output.ptx, ReadWholeFile(directory / kUnitPtx));
+    WEFT_ASSIGN_OR_RETURN(const std::string names, ReadWholeFile(directory / kUnitNames));
+    output.names = absl::StrSplit(names, '\n');
+    output.names.resize(expressions.size());
+    return output;
+  }
+
+  // Returns its name in the cache.
+  absl::StatusOr<std::string> Keep(const Output& output) {
+    const std::string code = target_.as_ptx ? PinRounding(output.ptx) : output.binary;
+    std::string name = DigestOf(code) + (on_cpu() ? ".so" : target_.as_ptx ? ".ptx" : ".cubin");
+    WEFT_ASSIGN_OR_RETURN(built_.files.emplace_back(), cache_.Put(name, code));
+    return name;
+  }
+
+  absl::Status MakeRecords(const Output& output, const Ptx& ptx) {
+    WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
+    WEFT_ASSIGN_OR_RETURN(
+        const auto symbols,
+        ReadElfSymbols(output.binary, on_cpu() ? ElfKind::kSharedLibrary : ElfKind::kCubin));
+    absl::flat_hash_map<std::string_view, std::string_view> contents;
+    for (const ElfSymbol& symbol : symbols) contents[symbol.name] = symbol.content;
+
+    auto linker_name = output.names.begin();
+    for (const Unit::Member& member : unit_.members) {
+      const EntryNames names{member.key};
+      KernelRecord& record = built_.records.emplace_back();
+      const bool is_fold = std::holds_alternative<FoldKernel>(member.kernel->code);
+      if (!is_fold) record.code.plain = {file, names.plain()};
+      const GlobalKernel* global = AsGlobal(member);
+      if (on_cpu() ? member.tabled
+                   : global == nullptr && member.tabled &&
+                         (is_fold || IsTabledLoopAlike(*member.kernel, names, ptx))) {
+        record.code.tabled = {file, on_cpu() ? names.plain() : names.tabled()};
+        record.max_tabled_threads = global == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
+      }
+      if (global == nullptr) continue;
+
+      if (!on_cpu()) record.code.plain.symbol = *linker_name++;
+      for (size_t number = 0; number < global->symbols.size(); ++number) {
+        record.code.symbols.push_back(on_cpu() ? names.variable(number) : *linker_name++);
+      }
+      // A signature that is all zeros takes no room in the file.
+      const std::string_view signature = contents[names.signature()];
+      record.signature.resize(std::max<size_t>(1, signature.size() / sizeof(TypeCode)));
+      signature.copy(reinterpret_cast<char*>(record.signature.data()),
+                     record.signature.size() * sizeof(TypeCode));
+    }
+    return absl::OkStatus();
+  }
+
+  // A tabled or chained entry is in another file, with other copies of the variables.
+  bool MayBeTabled(const Ptx& ptx, std::string_view entry) const {
+    using enum Ptx::Definition::Kind;
+    return !ptx.Has(entry, ".explicitcluster") && !ptx.Has(entry, ".reqnctapercluster") &&
+           !ptx.Uses(entry, kGlobalVariable) &&
+           !(unit_.has_shared_variables && ptx.Uses(entry, kConstantVariable));
+  }
+
+  void AddLinks(std::string_view text, const Ptx& ptx) {
+    const Linker linker(text);
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      KernelRecord& record = built_.records[at];
+      const std::string& entry = record.code.plain.symbol;
+      if (MayBeTabled(ptx, entry))
+        record.link = linker.Link(entry, EntryNames{unit_.members[at].key}.plain() + "_");
+    }
+  }
+
+  absl::Status AddTabledGlobals(std::span<const size_t> wanted, const Ptx& plain_ptx) {
+    WEFT_ASSIGN_OR_RETURN(UnitText text, StartText(/*as_device_functions=*/true));
+    text.Append("\n#undef __global__\n#define __global__ __attribute__((global))\n");
+    for (const size_t at : wanted) {
+      GenerateTabledGlobal(*AsGlobal(unit_.members[at]), {unit_.members[at].key}, text);
+    }
+    WEFT_ASSIGN_OR_RETURN(const Output output, Compile(text, {}));
+    if (output.binary.empty()) {
+      // The assembler refuses single kernels; any other error is the whole module's.
+      if (wanted.size() == 1 || !output.log.contains("ptxas")) return absl::OkStatus();
+      WEFT_RETURN_IF_ERROR(AddTabledGlobals(wanted.first(wanted.size() / 2), plain_ptx));
+      return AddTabledGlobals(wanted.subspan(wanted.size() / 2), plain_ptx);
+    }
+    WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
+    const Ptx ptx(output.ptx);
+    for (const size_t at : wanted) {
+      KernelRecord& record = built_.records[at];
+      const std::string entry = EntryNames{unit_.members[at].key}.tabled();
+      if (!ptx.IsBlindToLaunch(entry) ||
+          DescribeRounding(ptx, entry, /*is_tabled=*/true) !=
+              DescribeRounding(plain_ptx, record.code.plain.symbol, /*is_tabled=*/false)) {
+        continue;
+      }
+      record.max_tabled_threads = MaxThreadsOf(entry, output.log);
+      if (record.max_tabled_threads != 0) record.code.tabled = {file, entry};
+    }
+    return absl::OkStatus();
+  }
+
+  Unit unit_;
+  std::deque<Kernel> renamed_kernels_;
+  std::vector<std::string> ambiguous_names_;
+  const CudaTarget target_;
+  CompileRunner& runner_;
+  FileCache& cache_;
+  BuiltUnit built_;
+};
+
+}  // namespace
+
+std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
+                                         Toolchain toolchain) {
+  const bool on_cpu = toolchain == Toolchain::kHost;
+  if (std::holds_alternative<GlobalKernel>(kernel.code)) return {"min_max.h", "signature.h"};
+  std::vector<std::string_view> preludes = {"min_max.h", on_cpu ? "cpu/loops.h" : "cuda/loops.h"};
+  if (kernel.simple) preludes.emplace_back(on_cpu ? "cpu/tiles.h" : "cuda/tiles.h");
+  const auto mentions_type = [&](std::string_view part) {
+    return std::ranges::any_of(mentions.names, [&](std::string_view name) {
+      return name.contains(part) && (name.starts_with("__") || name == part);
+    });
+  };
+  const bool has_half = mentions_type("half");
+  const bool has_bfloat = mentions_type("bfloat16");
+  if (has_half) preludes.emplace_back(on_cpu ? "cpu/half.h" : "<cuda_fp16.h>");
+  if (has_bfloat) preludes.emplace_back(on_cpu ? "cpu/half.h" : "<cuda_bf16.h>");
+  if (has_half || has_bfloat) preludes.emplace_back("mixed_half.h");
+  if (mentions.names.contains("weft")) preludes.insert(preludes.end(), {"complex.h", "random.h"});
+  return preludes;
+}
+
+absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, CompileRunner& runner, FileCache& cache) {
+  CudaTarget target = {unit.cuda_architecture};
+  if (unit.toolchain == Toolchain::kNvrtc) {
+    WEFT_ASSIGN_OR_RETURN(target, runner.NvrtcTarget(unit.cuda_architecture));
+  }
+  return UnitBuilder(unit, target, runner, cache).Build();
+}
+
+}  // namespace weft

@@ -1,0 +1,45 @@
+// Kernels that are compiled together.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/graph/kernel.h"
+#include "server/compiler/source/mentions.h"
+#include "server/compiler/record.h"
+#include "server/compiler/runner.h"
+#include "server/compiler/source/source_module.h"
+
+namespace weft {
+
+struct Unit {
+  struct Member {
+    const Kernel* kernel;
+    const Mentions* mentions;
+    std::string key;  // In the cache.
+    bool tabled;      // Whether to try for a tabled entry.
+  };
+
+  Toolchain toolchain;
+  int cuda_architecture = 0;
+  std::vector<const SourceModule*> modules;
+  std::vector<Member> members;
+  bool has_shared_variables = false;
+  absl::Time deadline = absl::InfiniteFuture();
+};
+
+struct BuiltUnit {
+  std::vector<KernelRecord> records;  // One for each member.
+  std::vector<FileCache::File> files;
+};
+
+// The preludes that a unit's source starts with for the sake of one kernel.
+std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
+                                         Toolchain toolchain);
+
+// Compiles a unit and puts its files in the cache.
+absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, CompileRunner& runner, FileCache& cache);
+
+}  // namespace weft

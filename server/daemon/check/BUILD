@@ -1,0 +1,109 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//server/daemon:above_check"])
+
+cc_library(
+    name = "names",
+    srcs = ["names.cc"],
+    hdrs = ["names.h"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
+    name = "values",
+    srcs = ["values.cc"],
+    hdrs = ["values.h"],
+    deps = [
+        ":names",
+        "//core/graph",
+        "//proto:messages",
+    ],
+)
+
+cc_library(
+    name = "structure_key",
+    srcs = ["structure_key.cc"],
+    hdrs = ["structure_key.h"],
+    deps = [
+        "//core/graph",
+        "@env//:boost_headers",
+    ],
+)
+
+cc_library(
+    name = "packed_tasks",
+    srcs = ["packed_tasks.cc"],
+    hdrs = [
+        "packed_tasks.h",
+        "wire_fields.h",
+    ],
+    deps = [
+        "//core/graph",
+        "//core/memory:heap_budget",
+        "//proto:messages",
+    ],
+)
+
+cc_library(
+    name = "check",
+    srcs = [
+        "builder.cc",
+        "builder.h",
+        "call.cc",
+        "check.cc",
+        "child.cc",
+        "for_each.cc",
+        "launch.cc",
+        "like_tasks.cc",
+        "like_tasks.h",
+        "scope.cc",
+        "scope.h",
+        "slices.cc",
+        "source.cc",
+        "source.h",
+        "task_checker.cc",
+        "task_checker.h",
+    ],
+    hdrs = ["check.h"],
+    deps = [
+        ":names",
+        ":packed_tasks",
+        ":structure_key",
+        ":values",
+        "//core/memory:heap_budget",
+    ],
+)
+
+cc_test(
+    name = "packed_tasks_test",
+    size = "small",
+    srcs = [
+        "like_tasks_test.cc",
+        "packed_tasks_test.cc",
+        "testing.h",
+    ],
+    deps = [
+        ":check",
+        ":packed_tasks",
+        ":structure_key",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "check_test",
+    size = "small",
+    srcs = [
+        "check_test.cc",
+        "tasks_test.cc",
+        "testing.h",
+        "values_test.cc",
+    ],
+    deps = [
+        ":check",
+        ":names",
+        ":structure_key",
+        ":values",
+        "@env//:gtest_main",
+    ],
+)

@@ -1,0 +1,267 @@
+// Kernel and capture tasks, which share their arguments.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "absl/container/btree_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "server/daemon/check/names.h"
+#include "server/daemon/check/task_checker.h"
+#include "server/daemon/check/values.h"
+
+namespace weft::check {
+namespace {
+
+constexpr uint32_t kPointerBytes = 8;
+constexpr uint32_t kMaxBlockThreads = 1024;
+constexpr uint32_t kMaxClusterBlocks = 16;
+constexpr uint32_t kMaxSharedBytes = 227 * 1024;
+constexpr uint32_t kMaxStructDepth = 16;
+
+// One argument, or one field of a struct, laid out from offset 0.
+struct Field {
+  DraftArguments content;  // Empty for a token.
+  size_t alignment = 1;
+  ArgumentType::Kind kind = ArgumentType::Kind::kStruct;
+  ElementType type = {.dtype = DType::kStruct};
+  Extents shape;
+
+  bool IsData() const {
+    return kind == ArgumentType::Kind::kReadPointer || kind == ArgumentType::Kind::kWritePointer;
+  }
+};
+
+// Returns its offset.
+uint32_t AppendField(DraftArguments& whole, const Field& field, size_t alignment) {
+  Align(whole, alignment);
+  const uint32_t at = whole.bytes.size();
+  whole.bytes += field.content.bytes;
+  for (const Blank& blank : field.content.blanks) {
+    whole.blanks.push_back({at + blank.at, blank.kind, blank.index});
+  }
+  return at;
+}
+
+Field ValueField(const NamedValue& value) {
+  Field field{.alignment = DTypeBytes(value.dtype),
+              .kind = ArgumentType::Kind::kValue,
+              .type = {.dtype = value.dtype}};
+  AppendValue(field.content, value);
+  return field;
+}
+
+absl::StatusOr<Field> LiteralField(const TaskChecker& checker, const v1::Argument::Value& value) {
+  if (const std::string& raw = value.value().raw(); value.dtype() == v1::STRUCT && !raw.empty()) {
+    // Its members are unknown, so it is aligned as strictly as its size allows.
+    return Field{.content = {.bytes = raw},
+                 .alignment = size_t{1} << std::countr_zero(raw.size() | kPointerBytes)};
+  }
+  WEFT_ASSIGN_OR_RETURN(const DType dtype,
+                        checker.Explain("argument", ToScalarType(value.dtype())));
+  WEFT_ASSIGN_OR_RETURN(std::string bytes,
+                        checker.Explain("argument", ToElement(value.value(), {.dtype = dtype})));
+  return ValueField({dtype, std::move(bytes)});
+}
+
+// Appends its addresses to `content`, which may be the field's own.
+absl::Status AddOperand(TaskChecker& checker, const v1::Operand& operand, bool with_shape,
+                        Field& field, DraftArguments& content) {
+  field.alignment = kPointerBytes;
+  return checker.AddOperands(operand, [&](std::string_view member, const DenseArray& array) {
+    AppendBlank(content, Blank::Kind::kOperand, array.operand, kPointerBytes);
+    if (member.empty()) {
+      field.kind = operand.access() == v1::Operand::READ ? ArgumentType::Kind::kReadPointer
+                                                         : ArgumentType::Kind::kWritePointer;
+      field.type = *array.type;
+      if (with_shape) field.shape = array.shape;
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Field> ToField(TaskChecker& checker, const v1::Argument& argument, uint32_t depth);
+
+absl::StatusOr<Field> StructField(TaskChecker& checker, const v1::Argument::Struct& message,
+                                  uint32_t depth) {
+  if (depth > kMaxStructDepth) {
+    return checker.Refuse(absl::StrCat("nests structs over ", kMaxStructDepth, " deep"));
+  }
+  Field whole;
+  for (const v1::Argument& member : message.fields()) {
+    WEFT_ASSIGN_OR_RETURN(const Field field, ToField(checker, member, depth));
+    if (field.content.bytes.empty()) continue;
+    AppendField(whole.content, field, field.alignment);
+    whole.alignment = std::max(whole.alignment, field.alignment);
+  }
+  if (whole.content.bytes.empty()) whole.content.bytes.resize(1);  // As in C++.
+  Align(whole.content, whole.alignment);
+  return whole;
+}
+
+absl::StatusOr<Field> ToField(TaskChecker& checker, const v1::Argument& argument, uint32_t depth) {
+  switch (argument.kind_case()) {
+    case v1::Argument::kOperand: {
+      Field field;
+      WEFT_RETURN_IF_ERROR(
+          AddOperand(checker, argument.operand(), /*with_shape=*/false, field, field.content));
+      return field;
+    }
+    case v1::Argument::kValue:
+      return LiteralField(checker, argument.value());
+    case v1::Argument::kStructValue:
+      return StructField(checker, argument.struct_value(), depth + 1);
+    case v1::Argument::kParameter: {
+      WEFT_ASSIGN_OR_RETURN(const NamedValue value, checker.FindValue(argument.parameter()));
+      return ValueField(value);
+    }
+    case v1::Argument::kNull:
+      return Field{.content = {.bytes = std::string(kPointerBytes, '\0')},
+                   .alignment = kPointerBytes,
+                   .kind = ArgumentType::Kind::kNull};
+    case v1::Argument::KIND_NOT_SET:
+      break;
+  }
+  return checker.Refuse("has an empty argument",
+                        "give data, a parameter, a value, a struct or null");
+}
+
+absl::StatusOr<TaskArguments> LayOut(
+    TaskChecker& checker, const google::protobuf::RepeatedPtrField<v1::Argument>& messages,
+    absl::FunctionRef<void(Field&, uint32_t at, uint32_t bytes)> describe) {
+  DraftArguments arguments;
+  const size_t operands = std::ranges::count_if(messages, &v1::Argument::has_operand);
+  checker.task().operands.reserve(operands);
+  arguments.blanks.reserve(operands);
+  arguments.bytes.reserve(size_t{kArgumentAlignment} * messages.size());
+  for (const v1::Argument& message : messages) {
+    // Most arguments are these, so they go straight to their place.
+    if (message.has_operand()) {
+      Align(arguments, kArgumentAlignment);
+      const uint32_t at = arguments.bytes.size();
+      Field field;
+      WEFT_RETURN_IF_ERROR(AddOperand(checker, message.operand(), checker.message().has_capture(),
+                                      field, arguments));
+      if (arguments.bytes.size() > at) describe(field, at, arguments.bytes.size() - at);
+      continue;
+    }
+    WEFT_ASSIGN_OR_RETURN(Field field, ToField(checker, message, 0));
+    if (field.content.bytes.empty()) continue;
+    describe(field, AppendField(arguments, field, kArgumentAlignment), field.content.bytes.size());
+  }
+  return FinishArguments(checker, arguments);
+}
+
+absl::StatusOr<Dim3> ToDim3(const TaskChecker& checker, std::string_view part,
+                            const google::protobuf::RepeatedField<int64_t>& extents, int64_t least,
+                            const std::array<int64_t, 3>& most) {
+  if (extents.empty() || extents.size() > 3) {
+    return checker.Refuse(absl::StrCat("has a ", part, " of ", extents.size(), " extents"),
+                          "give it 1 to 3");
+  }
+  std::array<uint32_t, 3> result = {1, 1, 1};
+  for (int d = 0; d < extents.size(); ++d) {
+    if (extents[d] < least || extents[d] > most[d]) {
+      return checker.Refuse(absl::StrCat("has the ", part, " [", absl::StrJoin(extents, ", "), "]"),
+                            absl::StrCat("CUDA allows extents from ", least, " to [",
+                                         absl::StrJoin(most, ", "), "]"));
+    }
+    result[d] = extents[d];
+  }
+  return Dim3{result[0], result[1], result[2]};
+}
+
+absl::StatusOr<LaunchShape> ToLaunchShape(const TaskChecker& checker, const v1::Kernel& message) {
+  LaunchShape shape{.shared_bytes = message.shared_bytes(), .cooperative = message.cooperative()};
+  WEFT_ASSIGN_OR_RETURN(shape.grid, ToDim3(checker, "grid", message.grid(), 0,
+                                           {std::numeric_limits<int32_t>::max(), 65535, 65535}));
+  WEFT_ASSIGN_OR_RETURN(shape.block,
+                        ToDim3(checker, "block", message.block(), 1, {1024, 1024, 64}));
+  if (shape.block.Volume() > kMaxBlockThreads) {
+    return checker.Refuse(absl::StrCat("has a block of ", shape.block.Volume(), " threads"),
+                          absl::StrCat("CUDA allows up to ", kMaxBlockThreads));
+  }
+  if (shape.shared_bytes > kMaxSharedBytes) {
+    return checker.Refuse(absl::StrCat("asks for ", shape.shared_bytes, " bytes of shared memory"),
+                          absl::StrCat("CUDA allows up to ", kMaxSharedBytes));
+  }
+  if (message.cluster().empty()) return shape;
+  WEFT_ASSIGN_OR_RETURN(shape.cluster,
+                        ToDim3(checker, "cluster", message.cluster(), 1,
+                               {kMaxClusterBlocks, kMaxClusterBlocks, kMaxClusterBlocks}));
+  if (shape.cluster.Volume() > kMaxClusterBlocks) {
+    return checker.Refuse(absl::StrCat("has a cluster of ", shape.cluster.Volume(), " blocks"),
+                          absl::StrCat("CUDA allows up to ", kMaxClusterBlocks));
+  }
+  if (shape.grid.x % shape.cluster.x != 0 || shape.grid.y % shape.cluster.y != 0 ||
+      shape.grid.z % shape.cluster.z != 0) {
+    return checker.Refuse("has a grid that is not a whole number of clusters",
+                          "make each extent of the grid a multiple of the cluster's");
+  }
+  return shape;
+}
+
+absl::Status AddSymbols(TaskChecker& checker, const v1::Kernel& message, GlobalKernel& kernel,
+                        KernelTask& work) {
+  if (message.symbols().empty()) return absl::OkStatus();
+  absl::btree_map<std::string_view, const v1::DataRef*> sorted;
+  for (const auto& [name, ref] : message.symbols()) sorted[name] = &ref;
+  for (const auto& [name, ref] : sorted) {
+    if (!IsCppName(name)) {
+      return checker.Refuse(absl::StrCat("sets the symbol ", Quote(name), ", which is no C++ name"),
+                            "name a __constant__ or __device__ variable of the kernel's module");
+    }
+    WEFT_ASSIGN_OR_RETURN(const NamedData data, checker.Find(*ref));
+    WEFT_ASSIGN_OR_RETURN(const DenseArray array, checker.AddOperand(data, Access::kRead));
+    kernel.symbols.push_back({std::string(name), static_cast<uint64_t>(ElementCount(array.shape)) *
+                                                     array.type->bytes()});
+    work.symbol_operands.push_back(array.operand);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckKernel(TaskChecker& checker, const v1::Kernel& message) {
+  if (!IsCppName(message.name())) {
+    return checker.Refuse(
+        absl::StrCat("launches ", Quote(message.name()), ", which is no C++ name"),
+        "name a __global__ function, such as blur or scale<float>");
+  }
+  GlobalKernel kernel{.name = message.name()};
+  kernel.arguments.reserve(message.arguments_size());
+  KernelTask work;
+  WEFT_ASSIGN_OR_RETURN(work.shape, ToLaunchShape(checker, message));
+  const auto describe = [&](Field& field, uint32_t, uint32_t bytes) {
+    kernel.arguments.push_back({field.kind, std::move(field.type), bytes});
+  };
+  WEFT_ASSIGN_OR_RETURN(work.arguments, LayOut(checker, message.arguments(), describe));
+  WEFT_RETURN_IF_ERROR(AddSymbols(checker, message, kernel, work));
+  work.kernel = checker.UseKernel(std::move(kernel), checker.task().line);
+  checker.task().work = std::move(work);
+  return absl::OkStatus();
+}
+
+absl::Status CheckCapture(TaskChecker& checker, const v1::Capture& message) {
+  if (!IsIdentifier(message.function())) {
+    return checker.Refuse(
+        absl::StrCat("captures ", Quote(message.function()), ", which is not an identifier"),
+        "name an extern \"C\" function of a library module");
+  }
+  if (checker.task().place == Place::kHost) {
+    return checker.Refuse("is placed at the host, where there is no stream to capture",
+                          "place it on a device");
+  }
+  CaptureTask work;
+  const auto describe = [&](Field& field, uint32_t at, uint32_t bytes) {
+    work.signature.push_back({at, bytes, field.IsData(), field.type.dtype, std::move(field.shape)});
+  };
+  WEFT_ASSIGN_OR_RETURN(work.arguments, LayOut(checker, message.arguments(), describe));
+  work.function = checker.UseKernel(CaptureFunction{message.function()}, checker.task().line);
+  checker.task().work = std::move(work);
+  return absl::OkStatus();
+}
+
+}  // namespace weft::check

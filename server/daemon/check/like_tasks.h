@@ -1,0 +1,60 @@
+// Most tasks of a long graph do what an earlier one does, on other arrays or tiles of the same type
+// and shape. Such a task needn't be parsed or checked whole: it takes the work of its *model*.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/daemon/check/task_checker.h"
+
+namespace weft::check {
+
+// For the packed tasks of one scope, whose bytes must outlive it.
+class LikeTasks {
+ public:
+  LikeTasks(GraphBuilder& builder, Scope& scope) : builder_(builder), scope_(scope) {}
+
+  // Takes the next task in hand. If it has a model, returns its message without its work.
+  const v1::Task* Match(std::string_view wire);
+  // Gives the task in hand its model's work, on its own operands.
+  void CopyWork(Task& task) const;
+  // The task in hand had no model, and has passed as this one.
+  void Learn(TaskId checked);
+
+ private:
+  struct KnownOperand {
+    PieceRef piece;
+    uint32_t form = 0;  // Equal for operands that checking treats alike; 0 if it is like no other.
+  };
+
+  bool Read(std::string_view wire);
+  bool ReadWork(std::string_view wire, bool for_each);
+  KnownOperand Examine(std::string_view wire, bool for_each);
+
+  GraphBuilder& builder_;
+  Scope& scope_;
+  // By their bytes: those of kernels, and those of for_each tasks.
+  std::array<absl::flat_hash_map<std::string_view, KnownOperand>, 2> operands_;
+  absl::flat_hash_map<std::string, uint32_t> forms_;
+  absl::flat_hash_map<std::string, TaskId> models_;  // By key.
+
+  // Of the task in hand.
+  std::string
+      key_;  // Its work's bytes, with a form for each operand. Empty if it can have no model.
+  std::vector<PieceRef> pieces_;
+  std::string heading_bytes_;  // All but its work.
+  TaskId model_{};
+
+  // Kept so that a task costs no allocation.
+  v1::Task heading_;
+  std::string parsed_bytes_;  // What `heading_` was parsed from.
+  v1::Operand operand_;
+  std::string form_;
+};
+
+}  // namespace weft::check

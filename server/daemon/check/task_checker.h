@@ -1,0 +1,107 @@
+// What every kind of task needs in order to be checked, and the check of each kind that has no
+// tasks within it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "server/daemon/check/builder.h"
+#include "server/daemon/check/scope.h"
+
+namespace weft::check {
+
+// CUDA's limit on a launch's arguments, rounded down to their alignment.
+constexpr size_t kMaxArgumentBytes = 32760;
+
+// An array or a tile, which a task can be given a pointer to.
+struct DenseArray {
+  std::string_view name;
+  PieceRef piece;
+  const ElementType* type = nullptr;
+  Extents shape;
+  uint32_t operand = 0;  // Its index in Task::operands, once it is one.
+
+  std::string Describe() const;  // `"x", which is f32[4]`
+};
+
+class TaskChecker {
+ public:
+  // `position` counts from 1 in the task's own list.
+  TaskChecker(GraphBuilder& builder, Scope& scope, const v1::Task& message, int position);
+
+  GraphBuilder& builder() const { return builder_; }
+  Scope& scope() const { return scope_; }
+  const v1::Task& message() const { return message_; }
+  Task& task() { return task_; }
+
+  // `problem` goes on from the task's label, as in `reads "x", which is not declared`.
+  absl::Status Refuse(std::string_view problem, std::string_view advice = "",
+                      std::string_view data = "") const;
+  // Says which task, and which part of it, an error from values.h is about.
+  template <typename T>
+  absl::StatusOr<T> Explain(std::string_view part, absl::StatusOr<T> result) const {
+    if (result.ok()) return result;
+    return RefusePart(part, result.status());
+  }
+
+  absl::StatusOr<NamedData> Find(const v1::DataRef& ref) const;
+  absl::StatusOr<NamedValue> FindValue(std::string_view name) const;
+  absl::Status CheckIsArray(const NamedData& data) const;
+  absl::Status CheckMayChange(const NamedData& data) const;
+  absl::StatusOr<DenseArray> Dense(const NamedData& data) const;
+
+  absl::StatusOr<DenseArray> AddOperand(const NamedData& data, Access access);
+  // Adds an array, each member of a bundle, or a token. `visit` sees all but a token, with the
+  // member's name if it is one.
+  absl::Status AddOperands(
+      const v1::Operand& operand,
+      absl::FunctionRef<absl::Status(std::string_view member, const DenseArray&)> visit);
+
+  KernelId UseKernel(decltype(Kernel::code) code, uint32_t line);
+
+  // Puts the tokens last, and refuses data that is named twice and changed.
+  absl::Status FinishOperands();
+
+ private:
+  absl::Status RefusePart(std::string_view part, const absl::Status& cause) const;
+  absl::StatusOr<ReductionId> FindReduction(std::string_view op, const DenseArray& array);
+
+  GraphBuilder& builder_;
+  Scope& scope_;
+  const v1::Task& message_;
+  int position_;
+  Task task_;
+  std::vector<Operand> tokens_;
+};
+
+// A task's arguments while they are being laid out.
+struct DraftArguments {
+  std::string bytes;
+  std::vector<Blank> blanks;
+};
+
+// Pads the bytes to a multiple of `alignment`.
+void Align(DraftArguments& arguments, size_t alignment);
+void AppendBlank(DraftArguments& arguments, Blank::Kind kind, uint32_t index, size_t bytes);
+// In its own size. A loop index is a plain i64.
+void AppendValue(DraftArguments& arguments, const NamedValue& value);
+absl::StatusOr<TaskArguments> FinishArguments(const TaskChecker& checker,
+                                              DraftArguments& arguments);
+
+absl::Status CheckForEach(TaskChecker& checker, const v1::ForEach& message);
+absl::Status CheckKernel(TaskChecker& checker, const v1::Kernel& message);
+absl::Status CheckCapture(TaskChecker& checker, const v1::Capture& message);
+absl::Status CheckCall(TaskChecker& checker, const v1::Call& message);
+absl::Status CheckCopy(TaskChecker& checker, const v1::Copy& message);
+absl::Status CheckFill(TaskChecker& checker, const v1::Fill& message);
+absl::Status CheckEmit(TaskChecker& checker, const v1::DataRef& message);
+absl::Status CheckSave(TaskChecker& checker, const v1::DataRef& message);
+
+// What a task gives to `child`.
+absl::StatusOr<Scope::Given> CheckGiven(const TaskChecker& checker, const v1::ChildGraph& message,
+                                        const v1::Graph& child);
+
+}  // namespace weft::check

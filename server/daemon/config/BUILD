@@ -1,0 +1,24 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//server/daemon:above_config"])
+
+cc_library(
+    name = "config",
+    srcs = [
+        "address.cc",
+        "config.cc",
+    ],
+    hdrs = [
+        "address.h",
+        "config.h",
+    ],
+    deps = [
+        "//core/graph",
+        "//server/daemon/check:names",
+        ":policy",
+        "@env//:yaml_cpp",
+    ],
+)
+
+cc_library(name = "policy", hdrs = ["policy.h"], deps = ["@env//:absl"])
+

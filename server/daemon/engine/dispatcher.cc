@@ -1,0 +1,399 @@
+#include "server/daemon/engine/dispatcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/clock.h"
+#include "server/daemon/engine/blame.h"
+#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/transfers.h"
+
+namespace weft {
+namespace {
+
+constexpr size_t kMaxMovingFlights = 512;
+constexpr uint64_t kMaxMovingTransferBytes = 256 << 20;
+// Then a job's tenant may no longer take the room that is being made for it.
+constexpr absl::Duration kLongestOvertaking = absl::Seconds(1);
+
+std::vector<Ticket> Conflicts(const std::vector<DataUse>& uses, const Flights& flights) {
+  std::vector<Ticket> tickets;
+  for (const DataUse& use : uses) use.data->claims.AppendConflicts(use.exclusive, flights, tickets);
+  return tickets;
+}
+
+std::vector<DataUse> UsesOf(const PreparedRun& run, const std::vector<Fetch>& fetches) {
+  std::vector<DataUse> uses;
+  absl::flat_hash_set<uint32_t> arrays;
+  for (const Fetch& fetch : fetches) {
+    const uint32_t array = run.pieces[fetch.piece].array;
+    if (arrays.insert(array).second) uses.push_back({run.uses[array].data, /*exclusive=*/true});
+  }
+  return uses;
+}
+
+// The flight that brings the job's data to where its plan counts on it, with the copies' sources.
+Flight FetchFlight(const Flight& flight, const Outfit& outfit,
+                   std::vector<const Allocation*>& sources) {
+  const PreparedRun& run = flight.job->run();
+  const PlannedJob& planned = flight.plan->planned;
+  Flight fetch{.job = flight.job, .set_aside = flight.set_aside};
+  absl::flat_hash_map<const StoredPiece*, const SetAside::Piece*> old;
+  if (flight.set_aside) {
+    for (const SetAside::Piece& piece : flight.set_aside->pieces) old[piece.stored] = &piece;
+  }
+  for (const bool replaced : {false, true}) {
+    for (const auto& [id, place, region, valid_at_entry] : planned.instances) {
+      const StoredPiece& piece = *run.pieces[id].stored;
+      if (!valid_at_entry || outfit.Replaces(id) != replaced) continue;
+      if (!replaced && piece.planned.valid.Has(place)) continue;
+      const Place from = piece.planned.CheapestSource(place);
+      fetch.fetches.push_back({id, from, place, planned.plan.regions[region].bytes});
+      sources.push_back(
+          (replaced ? old.at(&piece)->instances : piece.instances)[Number(from)].get());
+    }
+    if (!replaced) fetch.coherence_fetches = fetch.fetches.size();
+    if (!flight.set_aside) break;
+  }
+  return fetch;
+}
+
+// Whether a job that has come back from the worker, or is being kept from it, has to stay queued.
+bool IsPaused(const Job& job) {
+  return job.suspending || job.copying || job.saving || job.result || job.awaiting ||
+         job.unacknowledged_bytes > kEmitWindow;
+}
+
+// The disk hears of an atomic job's changes only once it has succeeded, and before anybody else.
+bool RunsAlone(const Job& job) {
+  return job.request.before_end ||
+         (job.request.atomic && std::ranges::any_of(job.run().uses, [](const DataUse& use) {
+            return use.exclusive && use.data->backing;
+          }));
+}
+
+}  // namespace
+
+bool Dispatcher::IsFull() const {
+  // Two, so that one job's transfers can overlap with another's work however large they are.
+  return flights.moving() >= kMaxMovingFlights ||
+         (flights.moving() >= 2 && flights.moving_transfer_bytes() >= kMaxMovingTransferBytes);
+}
+
+absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
+  job->obstacle = job->held ? Obstacle::kStart : Obstacle::kNone;
+  if (worker.is_ending()) job->obstacle = Obstacle::kWorker;
+  if (IsPaused(*job)) job->obstacle = Obstacle::kPause;
+  if (job->obstacle != Obstacle::kNone) return false;
+  WEFT_RETURN_IF_ERROR(worker.Ensure());
+  if (const int pid = job->request.progress.worker_pid; pid != 0 && pid != worker.pid()) {
+    return absl::AbortedError(
+        "the tenant's worker ended while the job was waiting, and its modules' variables with it");
+  }
+  const PreparedRun& run = job->run();
+  std::shared_ptr<CachedPlan> plan = run.steady_plan.lock();
+  const bool steady = plan && run.steady_claim && run.steady_claim->intact() &&
+                      run.steady_epoch == evictor_.epoch() && !job->request.atomic &&
+                      !job->request.before_start && !job->request.before_end &&
+                      !evictor_.reserved();
+  return steady ? DispatchAgain({job, std::move(plan), nullptr, run.steady_claim})
+                : DispatchAfresh(job);
+}
+
+// Nothing here takes time in proportion to the job's data.
+absl::StatusOr<bool> Dispatcher::DispatchAgain(Flight&& flight) {
+  flight.after = flight.claim->Predecessors(flights);
+  if (flights.AnyHoldsBack(flight.after)) return false;
+  if (!Outfit(*this, flight).TakeOwnMemory().ok()) return DispatchAfresh(flight.job);
+  flight.changes_no_state = flight.plan->planned.stages.size() == 1;
+  evictor_.NoteRerun(flight.job->request.run, absl::Now());
+  Launch(std::move(flight));
+  return true;
+}
+
+absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job) {
+  PreparedRun& run = job->run();
+  const absl::Time now = absl::Now();
+  for (const DataUse& use : run.uses) {
+    if (use.data->held()) return false;
+    WEFT_RETURN_IF_ERROR(use.data->Admit(use.exclusive));
+    use.data->last_used = now;
+    if (job->request.atomic && use.exclusive && !use.data->claims.IsIdle(flights)) return false;
+  }
+  Flight flight{.job = job, .after = Conflicts(run.uses, flights)};
+  if (flights.AnyHoldsBack(flight.after)) return false;
+  WEFT_ASSIGN_OR_RETURN(const bool loaded, loader_.Load(*job));
+  if (!loaded) {
+    job->obstacle = Obstacle::kLoad;
+    return false;
+  }
+  if (const std::optional<Place> place = evictor_.reserved()) {
+    job->obstacle = Obstacle::kMemory;
+    job->lacks_memory_at = *place;
+    return false;
+  }
+  WEFT_ASSIGN_OR_RETURN(const bool admitted, auditor_.Admit(*run.family));
+  absl::StatusOr<std::shared_ptr<CachedPlan>> found;
+  if (admitted) found = job->by_host ? PlanForTransfer(run) : PlanFor(*job);
+  if (!admitted ||
+      (absl::IsResourceExhausted(found.status()) && auditor_.ShedOtherModules(*run.family))) {
+    job->obstacle = Obstacle::kWorker;
+    return false;
+  }
+  WEFT_ASSIGN_OR_RETURN(flight.plan, std::move(found));
+  const std::shared_ptr<CachedPlan> plan = flight.plan;
+  if (!MayStart(job, *plan)) return false;
+
+  const EngineParts& parts = *this;
+  std::optional<Outfit> outfit;
+  for (absl::Status taken; !(taken = outfit.emplace(parts, flight).TakeAll()).ok();) {
+    WEFT_ASSIGN_OR_RETURN(const bool made_room, MakeRoom(*job, *plan, *outfit, taken));
+    if (!made_room) return false;
+  }
+
+  std::vector<const Allocation*> sources;
+  if (Flight fetch = FetchFlight(flight, *outfit, sources); !fetch.fetches.empty()) {
+    const std::vector<DataUse> uses = UsesOf(run, fetch.fetches);
+    fetch.plan = plans.ForFetches(fetch.fetches, job->stats);
+    fetch.after = Conflicts(uses, flights);
+    if (const absl::Status taken = Outfit(*this, fetch).TakeOwnMemory(); !taken.ok()) {
+      if (flight.set_aside) flight.set_aside->Swap();
+      return taken;
+    }
+    ClaimData(fetch, uses);
+    Launch(std::move(fetch), sources);
+  }
+  flight.runs_alone = RunsAlone(*job);
+  job->pin = nullptr;
+  ClaimData(flight, run.uses);
+  const std::shared_ptr<Claim> claim = flight.claim;
+  Launch(std::move(flight));
+  // Its tenant's next job goes to the back of the line.
+  if (std::exchange(job->in_line, false)) memory.account().StopAsking();
+
+  const IdVector<PieceId, PieceState> states = run.PlannedStates();
+  const IdVector<PieceId, EntryState> exit = EntryStates(states, run.family->placement_is_open);
+  if (plan->exit.empty()) plan->exit = exit;
+  const bool steady = !job->request.atomic && plan->Serves(states, exit) &&
+                      MissingInstances(plan->planned, states).empty() &&
+                      (job->budget_caps.empty() || plan->Suits(memory.DeviceBudgets()));
+  run.steady_claim = steady ? claim : nullptr;
+  run.steady_plan = plan;
+  run.steady_epoch = evictor_.epoch();
+  return true;
+}
+
+bool Dispatcher::MayStart(const std::shared_ptr<Job>& job, const CachedPlan& plan) {
+  const PreparedRun& run = job->run();
+  for (const StoredInstance& instance : plan.planned.instances) {
+    const PreparedRun::Piece& piece = run.pieces[instance.piece];
+    const bool fetched =
+        instance.valid_at_entry && !piece.stored->planned.valid.Has(instance.place);
+    // An instance that a download still reads is replaced before it is written.
+    const bool replaced = WritesDownloadedInstance(run, instance);
+    if (!fetched && !replaced) continue;
+    std::vector<Ticket> users;
+    run.uses[piece.array].data->claims.AppendConflicts(/*exclusive=*/true, flights, users);
+    if (replaced ? !users.empty() : flights.AnyHoldsBack(users)) return false;
+  }
+
+  // The start is recorded first, so that a crash never leaves a queued job with failed data.
+  if (!job->request.before_start) {
+    return job->request.atomic || !WarnBackings(ArraysToGuard(run, plan.planned, 0), agenda);
+  }
+  job->held = true;
+  job->obstacle = Obstacle::kStart;
+  agenda.Later(
+      [hold = std::exchange(job->request.before_start, nullptr), go = agenda.IfAlive([this, job] {
+        job->held = false;
+        agenda.LookAgain();
+      })]() mutable { std::move(hold)(std::move(go)); });
+  return false;
+}
+
+// True if there is more room now, and false if the job has to wait for some.
+absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const CachedPlan& plan, const Outfit& outfit,
+                                          const absl::Status& refusal) {
+  if (!outfit.lack() || job.by_host) return refusal;
+  const Lack lack = *outfit.lack();
+  const bool shared = lack.place != Place::kHost && lack.kind != Lack::Kind::kOwn;
+  const auto wait = [&] {
+    job.obstacle = Obstacle::kMemory;
+    job.lacks_memory_at = lack.place;
+    const absl::Time now = absl::Now();
+    job.lacks_memory_since = job.lacks_memory_since.value_or(now);
+    if (evictor_.room_is_coming() && now - *job.lacks_memory_since > kLongestOvertaking)
+      evictor_.Reserve(lack.place);
+    evictor_.RetrySoon();
+    return false;
+  };
+  if (evictor_.room_is_coming()) return wait();
+  if (outfit.was_surprised() && !std::exchange(job.surprised, true)) {
+    // Empty slabs of the wrong sizes may be in the way, or an outside program has grown.
+    evictor_.DropEmptySlabs(lack.place, /*awaited=*/true);
+    machine.Status();
+    return wait();
+  }
+
+  job.in_line |= shared;
+  const absl::StatusOr<Evictor::Relief> relief =
+      evictor_.MakeRoom(lack, job.compacted ? Evictor::Spared() : outfit.Needs());
+  if (relief.ok() && *relief == Evictor::Relief::kFreed) return true;
+  if (relief.ok() && *relief == Evictor::Relief::kNone && lack.place != Place::kHost)
+    AskForLess(job, plan, lack);
+  // What holds the memory will let go of it.
+  if (evictor_.room_is_coming() || !flights.empty()) return wait();
+  WEFT_RETURN_IF_ERROR(relief.status());
+  if (lack.place == Place::kHost) return refusal;
+  if (worker.DroppingBytes(lack.place) > 0 || catalogue.AnyHeld(lack.place) ||
+      (shared && memory.account().OthersHoldMemory(lack.place))) {
+    return wait();
+  }
+  // All that is left is the job's own data, which may be spread over more slabs than it needs.
+  if (std::exchange(job.compacted, true)) return refusal;
+  job.surprised = false;
+  return wait();
+}
+
+// A plan may take a whole budget and yet not need it. A smaller one is slower, so the less room
+// there is, the longer the job first waits for more.
+void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Lack& lack) {
+  const absl::Time now = absl::Now();
+  const absl::Duration waited = now - job.lacks_memory_since.value_or(now);
+  if (waited < job.patience) return;
+  const uint64_t movable = lack.kind == Lack::Kind::kOwn ? 0 : memory.account().Movable(lack);
+  const uint64_t taken = plan.device_bytes[DeviceIndex(lack.place)];
+  if (movable >= lack.bytes || lack.bytes - movable >= taken) return;
+  const uint64_t room = taken - (lack.bytes - movable);
+  if (absl::ToInt64Seconds(waited) + 1 < (taken + room - 1) / room) return;
+  job.patience = 2 * waited;
+  job.budget_caps.resize(plan.device_bytes.size(), UINT64_MAX);
+  job.budget_caps[DeviceIndex(lack.place)] = room;
+}
+
+absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace,
+                                                  std::span<const uint64_t> caps) {
+  const PlanFamily& family = *run.family;
+  const IdVector<PieceId, PieceState> states = run.PlannedStates();
+  const IdVector<PieceId, EntryState> entry = EntryStates(states, family.placement_is_open);
+  PlanRequest request{family.program->graph, family.program->compiled.facts, family.shape, entry,
+                      memory.DeviceBudgets(caps)};
+  request.trace = trace;
+  for (uint32_t number = 0; number < states.size(); ++number) {
+    const PieceId piece{number};
+    if (states[piece].failed)
+      request.failures[piece] = run.uses[run.pieces[piece].array].data->failure;
+  }
+  const auto plan = [&] {
+    return Metered(*memory.usage().work, "the job's plan", [&] { return PlanJob(request); });
+  };
+  absl::StatusOr<PlannedJob> planned = plan();
+  if (QuotaOf(planned.status())) return planned;
+  if (!absl::IsResourceExhausted(planned.status()) || !caps.empty()) return planned;
+
+  // An outside program may have ended since the keeper last looked.
+  machine.Status();
+  if (std::exchange(request.device_budgets, memory.DeviceBudgets()) != request.device_budgets)
+    planned = plan();
+  const std::optional<QuotaUse> quota = memory.account().BindingQuota(Device(0));
+  if (!absl::IsResourceExhausted(planned.status()) || !quota) return planned;
+  const std::string_view message = planned.status().message();
+  return WithDetails(QuotaExceeded(*quota, message.substr(0, message.find('\n')),
+                                   "split the data into tiles, or ask an admin to raise the quota"),
+                     DetailsOf(planned.status()));
+}
+
+absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanFor(Job& job) {
+  const PreparedRun& run = job.run();
+  const IdVector<PieceId, PieceState> states = run.PlannedStates();
+  IdVector<PieceId, EntryState> entry = EntryStates(states, run.family->placement_is_open);
+  const auto budgets = [&] { return memory.DeviceBudgets(job.budget_caps); };
+  if (auto plan = PlanCache::Find(*run.family, states, entry, budgets())) return plan;
+  absl::StatusOr<PlannedJob> planned = PlanAfresh(run, /*trace=*/false, job.budget_caps);
+  if (!planned.ok() && !std::exchange(job.budget_caps, {}).empty()) return PlanFor(job);
+  WEFT_RETURN_IF_ERROR(planned.status());
+  ++job.stats.plans_built;
+  return plans.Add(run.family, *std::move(planned), std::move(entry), budgets());
+}
+
+absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanForTransfer(const PreparedRun& run) {
+  const StoredPiece& piece = *run.pieces.front().stored;
+  PlaceSet devices = piece.planned.valid;
+  devices.Remove(Place::kHost);
+  if (devices.empty() && run.family->shape.inputs.empty())
+    return absl::FailedPreconditionError("no device has the value");
+  const Place device = devices.empty() ? Device(0) : devices.First();
+  for (const std::weak_ptr<CachedPlan>& weak : run.family->plans) {
+    if (auto plan = weak.lock(); plan && plan->planned.instances.front().place == device)
+      return plan;
+  }
+  return plans.Add(run.family, PlanTransfer(*run.family, device), {EntryState()},
+                   memory.DeviceBudgets());
+}
+
+void Dispatcher::ClaimData(Flight& flight, const std::vector<DataUse>& uses) {
+  flight.claim = std::make_shared<Claim>();
+  for (const DataUse& use : uses) use.data->claims.Add(flight.claim, use.exclusive, flights);
+  flight.after = flight.claim->Predecessors(flights);
+}
+
+void Dispatcher::Launch(Flight&& flight, std::span<const Allocation* const> fetch_sources) {
+  const CachedPlan& plan = *flight.plan;
+  const PlannedJob& planned = plan.planned;
+  Job& job = *flight.job;
+  Lane& lane = *flight.lane;
+  plans.Use(*flight.plan);
+
+  flight.progress_base = lane.commits;
+  if (lane.progress.lock() != flight.progress) {
+    lane.progress = flight.progress;
+    ResetProgress(flight);
+  }
+  const Ticket ticket = flights.NextTicket();
+  to_worker::Start start{.ticket = ticket,
+                         .plan = plan.id,
+                         .lane = lane.id,
+                         .after = flight.after,
+                         .oldest = flights.Oldest(ticket),
+                         .parameters = job.request.parameters,
+                         .progress = worker.Share(*flight.progress),
+                         .progress_base = flight.progress_base,
+                         .trace = job.request.trace,
+                         .counters = job.request.progress.counters,
+                         .unacknowledged_bytes = job.unacknowledged_bytes};
+  const auto bind = [&](RegionId region, const Allocation& allocation) {
+    if (lane.addresses[region] == allocation.address()) return;
+    lane.addresses[region] = worker.Share(allocation);
+    start.regions.push_back({region, allocation.address()});
+  };
+  const auto bind_instance = [&](RegionId region, PieceId piece, Place place) {
+    bind(region, *job.run().pieces[piece].stored->instances[Number(place)]);
+  };
+  if (lane.addresses_of.lock() != flight.claim) {
+    lane.addresses_of = flight.claim;
+    for (const StoredInstance& instance : planned.instances)
+      bind_instance(instance.region, instance.piece, instance.place);
+    for (size_t index = 0; index < lane.scratch.size(); ++index)
+      bind(planned.scratch[index], *lane.scratch[index]);
+  }
+  for (uint32_t index = 0; index < flight.fetches.size(); ++index) {
+    bind(RegionId{2 * index}, *fetch_sources[index]);
+    bind_instance(RegionId{2 * index + 1}, flight.fetches[index].piece, flight.fetches[index].to);
+  }
+  for (size_t index = 0; index < flight.transfers.size(); ++index)
+    bind(plan.transfers[index], *flight.transfers[index]);
+  if (plan.marker) bind(*plan.marker, *flight.progress);
+  worker.Send(std::move(start));
+  auditor_.AuditSoon();
+
+  if (flight.fetches.empty()) {
+    job.stats.launches = plan.launches;
+    job.stats.segments = planned.plan.segments.size();
+  }
+  if (lane.jobs > 0) flight.after.push_back(lane.last);
+  flights.Add(ticket, std::move(flight));
+}
+
+}  // namespace weft

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/schedule/events.h"
+#include "server/daemon/engine/deferred_work.h"
+
+namespace weft {
+
+// A tenant's events, and the callbacks of the jobs and clients that await them.
+class EventWaits {
+ public:
+  explicit EventWaits(Agenda& agenda) : agenda_(agenda) {}
+
+  void Signal(const std::string& event);
+  WaitId Await(const std::string& event, EventLoop::Work done);
+  // A signal that it was about to get goes to the next.
+  void Abandon(WaitId wait);
+  bool empty() const { return waits_.empty(); }
+  const Events& events() const { return events_; }
+
+ private:
+  struct Wait {
+    std::string event;
+    EventLoop::Work done;
+    bool granted = false;
+  };
+
+  void Grant(WaitId wait);
+
+  Agenda& agenda_;
+  Events events_;
+  absl::flat_hash_map<WaitId, Wait> waits_;
+  uint64_t count_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,191 @@
+#include "server/daemon/engine/memory.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "core/graph/error.h"
+#include "core/memory/range_allocator.h"
+#include "core/plan/plan.h"
+#include "base/mapping.h"
+
+namespace weft {
+namespace {
+
+// Each slab is as large as all before it, within these bounds: a worker pins the whole of a host
+// slab.
+constexpr uint64_t kSmallestSlab = 4 << 20;
+constexpr uint64_t kLargestSharedSlab = 256 << 20;
+constexpr uint64_t kHostGranularity = 64 << 10;
+
+void GiveBack(Account& account, Place place, uint64_t bytes, bool own) {
+  own ? account.GiveBackLent(place, bytes) : account.GiveBack(place, bytes);
+}
+
+}  // namespace
+
+struct Memory::Shared {
+  std::shared_ptr<Account> account;
+  absl::Mutex mutex;  // Guards the rest, and each slab's ranges.
+  absl::AnyInvocable<void()> on_empty_slab;
+  bool reported = false;
+};
+
+struct Slab {
+  ~Slab() {
+    fd = UniqueFd();
+    shared->account->GiveBackSlab(place, bytes);
+  }
+
+  std::shared_ptr<Memory::Shared> shared;
+  SlabId id{};
+  Place place = Place::kHost;
+  uint64_t bytes = 0;
+  bool own = false;  // A client may have its descriptor.
+  RangeAllocator ranges;
+  UniqueFd fd;
+  Mapping mapping;
+  Charge descriptors;
+};
+
+Allocation::Allocation(std::shared_ptr<Slab> slab, uint64_t offset, uint64_t bytes)
+    : slab_(std::move(slab)), offset_(offset), owned_bytes_(bytes) {}
+
+Allocation::Allocation(std::shared_ptr<Allocation> whole, uint64_t offset)
+    : slab_(whole->slab_), offset_(whole->offset_ + offset), whole_(std::move(whole)) {}
+
+Allocation::~Allocation() {
+  if (whole_) return;
+  Memory::Shared& shared = *slab_->shared;
+  GiveBack(*shared.account, slab_->place, owned_bytes_, slab_->own);
+  const absl::MutexLock lock(shared.mutex);
+  slab_->ranges.GiveBack(offset_, owned_bytes_);
+  const bool worth_closing = slab_->own || slab_->bytes > kSmallestSlab;
+  if (slab_->ranges.used() == 0 && worth_closing && shared.on_empty_slab &&
+      !std::exchange(shared.reported, true)) {
+    shared.on_empty_slab();
+  }
+}
+
+SlabAddress Allocation::address() const { return {slab_->id, offset_}; }
+
+Keeper::Side Allocation::side() const {
+  return {slab_->fd.get(), slab_->place, slab_->bytes, offset_};
+}
+
+char* Allocation::data() const { return slab_->mapping.data() + offset_; }
+
+bool Allocation::has_own_slab() const { return slab_->own; }
+
+Memory::Memory(Keeper& keeper, std::shared_ptr<Account> account,
+               absl::AnyInvocable<void()> on_empty_slab)
+    : keeper_(keeper), shared_(std::make_shared<Shared>()), slabs_(keeper.devices().size() + 1) {
+  shared_->account = std::move(account);
+  shared_->on_empty_slab = std::move(on_empty_slab);
+}
+
+Memory::~Memory() {
+  account().Close();
+  const absl::MutexLock lock(shared_->mutex);
+  shared_->on_empty_slab = nullptr;
+}
+
+Account& Memory::account() const { return *shared_->account; }
+
+std::vector<uint64_t> Memory::DeviceBudgets(std::span<const uint64_t> caps) const {
+  std::vector<uint64_t> budgets(place_count() - 1);
+  for (size_t index = 0; index < budgets.size(); ++index)
+    budgets[index] =
+        std::min(account().Budget(Device(index)), caps.empty() ? UINT64_MAX : caps[index]);
+  return budgets;
+}
+
+absl::StatusOr<std::shared_ptr<Allocation>> Memory::Allocate(Place place, uint64_t bytes,
+                                                             Terms terms,
+                                                             std::optional<Lack>* lack) {
+  std::optional<Lack> unasked;
+  std::optional<Lack>& lacking = lack != nullptr ? *lack : unasked;
+  const bool own = terms == Terms::kOwnSlab;
+  // No more than any budget, and no overflow.
+  const uint64_t padded = RoundUp(std::clamp<uint64_t>(bytes, 1, uint64_t{1} << 62),
+                                  own ? kHostGranularity : kBufferAlignment);
+  lacking = own ? account().TakeForLoan(place, padded)
+                : account().Take(place, padded, terms == Terms::kOverdraft);
+  if (lacking)
+    return own ? account().LoanRefusal(*lacking, bytes) : account().Refusal(*lacking, bytes);
+
+  const auto take = [&](const std::shared_ptr<Slab>& slab) -> std::shared_ptr<Allocation> {
+    // Jobs that follow each other then get the same addresses, and have nothing to update.
+    slab->ranges.Rewind();
+    const std::optional<uint64_t> offset = slab->ranges.Take(padded);
+    return offset ? std::make_shared<Allocation>(slab, *offset, padded) : nullptr;
+  };
+  if (!own) {
+    const absl::MutexLock lock(shared_->mutex);
+    for (const std::shared_ptr<Slab>& slab : slabs_[Number(place)]) {
+      // A small range would keep a large slab from ever being closed.
+      if (slab->own || (slab->bytes > kLargestSharedSlab && padded < slab->bytes / 2)) continue;
+      if (std::shared_ptr<Allocation> allocation = take(slab)) return allocation;
+    }
+  }
+  const absl::StatusOr<std::shared_ptr<Slab>> slab = MakeSlab(place, padded, own, lacking);
+  if (!slab.ok()) {
+    GiveBack(account(), place, padded, own);
+    return slab.status();
+  }
+  const absl::MutexLock lock(shared_->mutex);
+  return take(*slab);
+}
+
+absl::StatusOr<std::shared_ptr<Slab>> Memory::MakeSlab(Place place, uint64_t at_least, bool own,
+                                                       std::optional<Lack>& lack) {
+  // The quotas of memory bound how many other slabs there are. One that a client may map has a
+  // second descriptor until the client claims it.
+  Charge descriptors = usage().descriptors->Take(own ? 0 : 1);
+  if (own && !descriptors.TryAdd(2)) {
+    return usage().descriptors->Refusal("another loan or piece of shared memory");
+  }
+  uint64_t held = 0;
+  for (const std::shared_ptr<Slab>& slab : slabs_[Number(place)])
+    held += slab->own ? 0 : slab->bytes;
+  const uint64_t budget = account().Budget(place);
+  const uint64_t generous = own ? 0
+                                : std::min(std::clamp(held, kSmallestSlab, kLargestSharedSlab),
+                                           budget - std::min(held, budget));
+  const uint64_t granularity =
+      place == Place::kHost ? kHostGranularity : keeper_.devices()[DeviceIndex(place)].granularity;
+  uint64_t bytes = RoundUp(std::max(at_least, generous), granularity);
+  if (account().TakeSlab(place, bytes)) {
+    bytes = RoundUp(at_least, granularity);
+    lack = account().TakeSlab(place, bytes);
+    if (lack) return account().Refusal(*lack, at_least);
+  }
+
+  auto slab = std::make_shared<Slab>(shared_, SlabId{next_slab_++}, place, bytes, own,
+                                     RangeAllocator(bytes));
+  slab->descriptors = std::move(descriptors);
+  absl::StatusOr<UniqueFd> fd = keeper_.MakeSlab(place, bytes);
+  if (absl::IsResourceExhausted(fd.status())) lack = {place, Lack::Kind::kSlabs, bytes};
+  WEFT_ASSIGN_OR_RETURN(slab->fd, std::move(fd));
+  if (place == Place::kHost) {
+    WEFT_ASSIGN_OR_RETURN(slab->mapping, Mapping::Map(slab->fd.get(), bytes));
+  }
+  return slabs_[Number(place)].emplace_back(std::move(slab));
+}
+
+std::vector<ClosedSlab> Memory::Trim(std::optional<Place> full) {
+  std::vector<ClosedSlab> closed;
+  const absl::MutexLock lock(shared_->mutex);
+  if (!full) shared_->reported = false;
+  for (std::vector<std::shared_ptr<Slab>>& slabs : slabs_) {
+    std::erase_if(slabs, [&](const std::shared_ptr<Slab>& slab) {
+      const bool goes = full ? slab->place == full : slab->own || slab->bytes > kSmallestSlab;
+      if (!goes || slab->ranges.used() > 0) return false;
+      closed.push_back({slab->id, slab->place, slab->bytes, slab});
+      return true;
+    });
+  }
+  return closed;
+}
+
+}  // namespace weft

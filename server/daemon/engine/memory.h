@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "core/graph/place.h"
+#include "core/memory/slab.h"
+#include "server/devices/device_manager.h"
+#include "server/daemon/machine/ledger.h"
+
+namespace weft {
+
+struct Slab;
+
+// A range of a slab, given back when this goes, on whichever thread.
+class Allocation {
+ public:
+  Allocation(std::shared_ptr<Slab> slab, uint64_t offset, uint64_t bytes);
+  // A part of another, which it keeps alive.
+  Allocation(std::shared_ptr<Allocation> whole, uint64_t offset);
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  SlabAddress address() const;
+  Keeper::Side side() const;
+  char* data() const;  // Only at the host.
+  bool has_own_slab() const;
+
+ private:
+  std::shared_ptr<Slab> slab_;
+  uint64_t offset_;
+  uint64_t owned_bytes_ = 0;
+  std::shared_ptr<Allocation> whole_;
+};
+
+// A slab that is no longer used. It counts in the ledger until this goes, since its memory is free
+// only once the worker has let go of it too.
+struct ClosedSlab {
+  SlabId id{};
+  Place place = Place::kHost;
+  uint64_t bytes = 0;
+  std::shared_ptr<Slab> slab;
+};
+
+// One tenant's slabs, and what is used in them.
+class Memory {
+ public:
+  enum class Terms : uint8_t {
+    kPlain,
+    kOverdraft,  // Whatever the budget.
+    kOwnSlab,    // For a client to map: in a new slab, which never holds anything else.
+  };
+
+  // `on_empty_slab` is called, on any thread, at most once between Trims.
+  Memory(Keeper& keeper, std::shared_ptr<Account> account,
+         absl::AnyInvocable<void()> on_empty_slab);
+  ~Memory();
+
+  // RESOURCE_EXHAUSTED past the budget, or when the device is full; `lack` then says which.
+  absl::StatusOr<std::shared_ptr<Allocation>> Allocate(Place place, uint64_t bytes,
+                                                       Terms terms = Terms::kPlain,
+                                                       std::optional<Lack>* lack = nullptr);
+  // Closes the slabs that hold nothing. Every job needs a little, so the smallest stay, but for
+  // those at a place that is full.
+  std::vector<ClosedSlab> Trim(std::optional<Place> full = std::nullopt);
+
+  Account& account() const;
+  const Usage& usage() const { return account().usage(); }
+  size_t place_count() const { return slabs_.size(); }
+  // Each is no more than its cap, if there are any.
+  std::vector<uint64_t> DeviceBudgets(std::span<const uint64_t> caps = {}) const;
+
+  struct Shared;
+
+ private:
+  absl::StatusOr<std::shared_ptr<Slab>> MakeSlab(Place place, uint64_t at_least, bool own,
+                                                 std::optional<Lack>& lack);
+
+  Keeper& keeper_;
+  const std::shared_ptr<Shared> shared_;
+  std::vector<std::vector<std::shared_ptr<Slab>>> slabs_;  // By Number(place).
+  uint64_t next_slab_ = 1;
+};
+
+}  // namespace weft

@@ -1,0 +1,208 @@
+#include "server/daemon/engine/snapshots.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/daemon/engine/guards.h"
+
+namespace weft {
+namespace {
+
+using Value = EntryState::Value;
+
+bool CanReuseBacking(const StoredData& data) { return data.IsBacked() && data.backing->reusable(); }
+
+// All but the value and its backing.
+Snapshot Describe(const StoredData& data) {
+  Snapshot snapshot{.frozen = data.frozen};
+  const auto has_value = [](const StoredPiece& piece) { return piece.committed.HasValue(); };
+  if (std::ranges::all_of(data.pieces, has_value)) return snapshot;
+  for (const StoredPiece& piece : data.pieces) {
+    snapshot.pieces.push_back(has_value(piece) ? Value::kSome : Value::kNone);
+    if (!piece.committed.failed) continue;
+    snapshot.pieces.back() = Value::kFailed;
+    snapshot.failure = data.failure;
+  }
+  return snapshot;
+}
+
+// The arrays that the flight may yet write, or has written since its last commit.
+absl::flat_hash_set<uint32_t> ArraysInFlux(const Flight& flight) {
+  absl::flat_hash_set<uint32_t> arrays;
+  const auto& stages = flight.plan->planned.stages;
+  for (size_t stage = flight.stages_committed; stage < stages.size(); ++stage) {
+    for (const StateChange& change : stages[stage]) {
+      if (change.written) arrays.insert(flight.job->run().pieces[change.piece].array);
+    }
+  }
+  return arrays;
+}
+
+}  // namespace
+
+DataOperation Snapshots::Replace(DataRef data, Engine::Source source, Done<absl::Status> done) {
+  auto replace = [this, data, source = std::move(source),
+                  done = std::move(done)](StoredData& target) mutable {
+    if (const absl::Status admitted = target.Admit(/*change=*/true); !admitted.ok())
+      return agenda.Reply(std::move(done), admitted);
+    ++target.pending;
+    agenda.Reply(
+        std::move(source),
+        Done<absl::StatusOr<Snapshot>>(
+            [this, data, done = std::move(done)](const absl::StatusOr<Snapshot>& snapshot) mutable {
+              --data->pending;
+              if (snapshot.ok()) Catalogue::Adopt(*data, *snapshot);
+              agenda.LookAgain();
+              agenda.Reply(std::move(done), snapshot.status());
+            }));
+  };
+  return {.data = std::move(data), .apply = std::move(replace)};
+}
+
+DataOperation Snapshots::Save(DataRef data, Done<absl::StatusOr<Snapshot>> done) {
+  auto save = [this, data, done = std::move(done)](const StoredData& source) mutable {
+    if (const absl::Status admitted = source.AdmitReader(); !admitted.ok())
+      return agenda.Reply(std::move(done), admitted);
+    Take(data, Memory::Terms::kPlain, std::move(done));
+  };
+  return {.data = std::move(data), .apply = std::move(save), .reads_value = true};
+}
+
+void Snapshots::SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done,
+                        std::shared_ptr<void> pin) {
+  if (IsBeingChanged(*data, flights))
+    return agenda.Reply(std::move(done), absl::AbortedError("a job is changing it"));
+  // What a suspended job was behind, such as its own fetches, ends soon.
+  std::vector<Ticket> awaited;
+  data->claims.AppendConflicts(/*exclusive=*/false, flights, awaited);
+  absl::StatusOr<bool> ready = awaited.empty();
+  if (*ready && !CanReuseBacking(*data))
+    ready = loader_.Load(data, pin, Loader::Purpose::kKeepingWork);
+  if (!ready.ok()) return agenda.Reply(std::move(done), ready.status());
+  if (*ready) return Take(data, Memory::Terms::kOverdraft, std::move(done));
+  retries_.emplace_back(
+      [this, data, done = std::move(done), pin]() mutable { SaveNow(data, std::move(done), pin); });
+  if (retries_.size() > 1) return;
+  retry_timer_ = agenda.loop().After(absl::Milliseconds(2), [this] {
+    for (EventLoop::Work& retry : std::exchange(retries_, {})) std::move(retry)();
+  });
+}
+
+void Snapshots::Take(const DataRef& data, Memory::Terms terms,
+                     Done<absl::StatusOr<Snapshot>> done) {
+  Snapshot snapshot = Describe(*data);
+  if (CanReuseBacking(*data)) {
+    CallOffWarning(*data, flights, agenda);
+    snapshot.backing = data->backing;
+    return agenda.Reply(std::move(done), std::move(snapshot));
+  }
+  ++data->pending;
+  auto release = [this, data] {
+    --data->pending;
+    agenda.LookAgain();
+  };
+  uint64_t bytes = 0;
+  for (const StoredPiece& piece : data->pieces)
+    bytes += piece.committed.valid.Has(Place::kHost) ? 0 : piece.bytes;
+  if (bytes > 0) evictor_.MakeHostRoom(bytes);
+
+  Copies copies;
+  std::vector<std::shared_ptr<Allocation>> pieces;
+  for (const StoredPiece& piece : data->pieces) {
+    // Whoever writes a host instance that is shared gets a new one first.
+    absl::StatusOr<std::shared_ptr<Allocation>> value =
+        piece.committed.valid.Has(Place::kHost) ? piece.instances[0] : nullptr;
+    if (piece.committed.HasValue() && !piece.committed.valid.Has(Place::kHost))
+      value = AddCopy(piece, piece.committed.valid.First(), terms, copies);
+    if (!value.ok()) {
+      release();
+      return agenda.Reply(std::move(done), value.status());
+    }
+    pieces.push_back(*std::move(value));
+  }
+  data->claims.Unsettle();
+  snapshot.value = HostArray(data->layout, std::move(pieces));
+  Run(std::move(copies), [this, data, release, snapshot = std::move(snapshot),
+                          done = std::move(done)](const absl::Status& status) mutable {
+    release();
+    if (!status.ok()) return std::move(done)(status);
+    Attach(data, snapshot);
+    std::move(done)(std::move(snapshot));
+  });
+}
+
+void Snapshots::Attach(const DataRef& data, Snapshot& snapshot) {
+  WarnBackings({&data, 1}, agenda);
+  snapshot.backing = make_backing_(data->layout);
+  data->SetBacking(snapshot.backing);
+  data->claims.Unsettle();
+}
+
+void Snapshots::SaveFrom(const Flight& flight, const std::vector<SavedArray>& arrays,
+                         Done<absl::StatusOr<Arrays>> done) {
+  const PreparedRun& run = flight.job->run();
+  const absl::flat_hash_set<uint32_t> in_flux = ArraysInFlux(flight);
+  Copies copies;
+  Arrays taken;
+  std::vector<bool> settled;
+  for (const SavedArray& array : arrays) {
+    const auto binding = std::ranges::find_if(run.family->shape.bindings, [&](const auto& bound) {
+      return bound.variable == array.variable && !bound.carried && !bound.initial_value;
+    });
+    if (binding == run.family->shape.bindings.end() || !has_backings())
+      return agenda.Reply(std::move(done),
+                          absl::FailedPreconditionError("only named data can be saved"));
+    const DataRef& data = run.uses[binding->array].data;
+    std::vector<std::shared_ptr<Allocation>> pieces(data->pieces.size());
+    for (const auto& [id, place] : array.pieces) {
+      const StoredPiece* piece = run.pieces[id].stored;
+      // A job has one save under way at most, which bounds the overdraft.
+      auto copy = AddCopy(*piece, place, Memory::Terms::kOverdraft, copies);
+      if (!copy.ok()) return agenda.Reply(std::move(done), copy.status());
+      pieces[piece - data->pieces.data()] = *std::move(copy);
+    }
+    taken.emplace_back(data, Snapshot{.value = HostArray(data->layout, std::move(pieces)),
+                                      .frozen = data->frozen});
+    settled.push_back(!in_flux.contains(binding->array));
+  }
+  Run(std::move(copies), [this, taken = std::move(taken), settled = std::move(settled),
+                          done = std::move(done)](const absl::Status& status) mutable {
+    if (!status.ok()) return std::move(done)(status);
+    for (size_t index = 0; index < taken.size(); ++index) {
+      auto& [data, snapshot] = taken[index];
+      if (settled[index] && CanReuseBacking(*data)) {
+        snapshot.backing = data->backing;
+        snapshot.value.reset();
+      } else if (settled[index]) {
+        Attach(data, snapshot);
+      } else {
+        snapshot.backing = make_backing_(data->layout);
+        snapshot.backing->BeforeChange([] {});
+      }
+    }
+    std::move(done)(std::move(taken));
+  });
+}
+
+absl::StatusOr<std::shared_ptr<Allocation>> Snapshots::AddCopy(const StoredPiece& piece, Place from,
+                                                               Memory::Terms terms,
+                                                               Copies& copies) {
+  const std::shared_ptr<Allocation> source = piece.instances[Number(from)];
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> target,
+                        memory.Allocate(Place::kHost, piece.bytes, terms));
+  copies.transfers.push_back({source->side(), target->side(), piece.bytes});
+  copies.memory.insert(copies.memory.end(), {source, target});
+  return target;
+}
+
+void Snapshots::Run(Copies copies, Done<absl::Status> done) {
+  if (copies.transfers.empty()) return agenda.Reply(std::move(done), absl::OkStatus());
+  agenda.InBackground(
+      [&keeper = machine.keeper(), copies = std::move(copies)]() mutable {
+        return keeper.Copy(std::exchange(copies, {}).transfers);
+      },
+      std::move(done));
+}
+
+}  // namespace weft

@@ -1,0 +1,129 @@
+#include "server/daemon/engine/stopped_values.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace weft {
+namespace {
+
+// Null if the buffer is an instance of stored data.
+std::shared_ptr<Allocation> InScratch(const Flight& flight, const Buffer& buffer) {
+  const std::vector<RegionId>& regions = flight.plan->planned.scratch;
+  const auto region = std::ranges::find(regions, buffer.region);
+  if (region == regions.end()) return nullptr;
+  return std::make_shared<Allocation>(flight.lane->scratch[region - regions.begin()],
+                                      buffer.offset);
+}
+
+}  // namespace
+
+absl::StatusOr<StoppedValues> StoppedValues::Find(const EngineParts& parts, const Flight& flight,
+                                                  const Stop& stop, uint32_t reached) {
+  const CachedPlan& plan = *flight.plan;
+  const Program& program = *plan.family->program;
+  WEFT_ASSIGN_OR_RETURN(
+      const std::vector<PieceAtStop> pieces,
+      PiecesAtStop({program.graph, program.compiled.facts, plan.family->shape, plan.entry},
+                   plan.planned, stop.instruction));
+  absl::flat_hash_set<PieceId> touched;
+  for (const StateChange& change : plan.planned.stages[flight.stages_committed]) {
+    if (change.written && change.first_write < reached) touched.insert(change.piece);
+  }
+  StoppedValues values(parts);
+  for (const PieceAtStop& piece : pieces) {
+    if (!piece.stored || flight.job->request.atomic) {
+      WEFT_RETURN_IF_ERROR(values.AddCarried(flight, piece));
+    } else if (touched.contains(piece.piece)) {
+      WEFT_RETURN_IF_ERROR(values.AddStored(flight, piece));
+    }
+  }
+  return values;
+}
+
+absl::Status StoppedValues::AddStored(const Flight& flight, const PieceAtStop& piece) {
+  const PreparedRun& run = flight.job->run();
+  const Plan& plan = flight.plan->planned.plan;
+  Change& change =
+      changes_.emplace_back(run.uses[run.pieces[piece.piece].array].data, piece.ref.piece);
+  if (!piece.value) return absl::OkStatus();
+  change.valid_at = plan.PlaceOf(*piece.value);
+  if (InScratch(flight, plan.buffers[*piece.value]) == nullptr) return absl::OkStatus();
+  change.valid_at = Place::kHost;
+  WEFT_ASSIGN_OR_RETURN(change.at_host, AddCopy(flight, piece, *piece.value));
+  return absl::OkStatus();
+}
+
+absl::Status StoppedValues::AddCarried(const Flight& flight, const PieceAtStop& piece) {
+  if (!piece.value && !piece.carried) return absl::OkStatus();
+  DataRef& data = carried_[piece.ref.variable];
+  if (!data) {
+    const Variable& variable = flight.plan->family->program->graph.variables[piece.ref.variable];
+    data = parts_->catalogue.Declare(variable.name, variable.layout);
+  }
+  Change& change = changes_.emplace_back(data, piece.ref.piece, Place::kHost);
+  change.carried = true;
+  if (piece.value) {
+    WEFT_ASSIGN_OR_RETURN(change.at_host, AddCopy(flight, piece, *piece.value));
+    return absl::OkStatus();
+  }
+  const StoredPiece& old =
+      flight.job->request.progress.carried.at(piece.ref.variable)->pieces[piece.ref.piece];
+  if (old.committed.valid.Has(Place::kHost)) {
+    change.at_host = old.instances[0];
+    return absl::OkStatus();
+  }
+  WEFT_ASSIGN_OR_RETURN(change.at_host,
+                        AddCopy(old.instances[Number(old.committed.valid.First())], old.bytes));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(const Flight& flight,
+                                                                   const PieceAtStop& piece,
+                                                                   BufferId buffer) {
+  const Plan& plan = flight.plan->planned.plan;
+  std::shared_ptr<Allocation> source = InScratch(flight, plan.buffers[buffer]);
+  if (!source)
+    source = flight.job->run().pieces[piece.piece].stored->instances[Number(plan.PlaceOf(buffer))];
+  return AddCopy(std::move(source), plan.buffers[buffer].bytes);
+}
+
+absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(
+    std::shared_ptr<Allocation> source, uint64_t bytes) {
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> target,
+                        parts_->memory.Allocate(Place::kHost, bytes, Memory::Terms::kOverdraft));
+  copies_.push_back({source->side(), target->side(), bytes});
+  memory_.insert(memory_.end(), {std::move(source), target});
+  return target;
+}
+
+void StoppedValues::Commit(JobProgress& progress) {
+  for (Change& change : changes_) {
+    StoredPiece& piece = change.data->pieces[change.piece];
+    PieceState state = piece.committed;
+    change.valid_at ? state.WrittenAt(*change.valid_at) : state.LoseValue();
+    piece.Settle(state);
+    if (change.at_host) piece.instances[0] = std::move(change.at_host);
+    change.data->NoteChange();
+    ++change.data->pending;
+    if (!change.carried) progress.half_written[change.data].insert(change.piece);
+  }
+  progress.carried = std::move(carried_);
+}
+
+void StoppedValues::Copy(Engine::Done<absl::Status> done) && {
+  parts_->agenda.InBackground(
+      [&keeper = parts_->machine.keeper(), copies = std::move(copies_),
+       memory = std::move(memory_)]() mutable {
+        const absl::Status status = copies.empty() ? absl::OkStatus() : keeper.Copy(copies);
+        memory.clear();
+        return status;
+      },
+      [changes = std::move(changes_), done = std::move(done)](const absl::Status& status) mutable {
+        for (const Change& change : changes) --change.data->pending;
+        std::move(done)(status);
+      });
+}
+
+}  // namespace weft

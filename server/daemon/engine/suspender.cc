@@ -1,0 +1,142 @@
+#include "server/daemon/engine/suspender.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/stopped_values.h"
+#include "server/protocol/turn_page.h"
+
+namespace weft {
+namespace {
+
+// Suspending costs a new plan, so jobs that only hand work to each other are left alone.
+constexpr std::chrono::milliseconds kShortestStall{200};
+
+bool IsStalled(const Job& job, std::chrono::nanoseconds now) {
+  if (job.awaiting) return now - job.awaits_since > kShortestStall;
+  return job.unacknowledged_bytes > kEmitWindow && now - job.acknowledged_at > kShortestStall;
+}
+
+// Whether the job's next plan would find its modules' variables as this one leaves them. Each
+// device has its own, and so does each plan that sets any by `symbols`.
+bool CanKeepVariables(const PlanFamily& family) {
+  return !family.placement_is_open &&
+         std::ranges::none_of(family.program->graph.tasks, [](const Task& task) {
+           const auto* kernel = std::get_if<KernelTask>(&task.work);
+           return kernel != nullptr && !kernel->symbol_operands.empty();
+         });
+}
+
+}  // namespace
+
+void Suspender::Suspend(const std::shared_ptr<Job>& job) {
+  if (job->result || std::exchange(job->suspending, true)) return;
+  job->ticket ? AskWorker(*job, /*keeps_variables=*/false) : OnRequeued(job);
+}
+
+void Suspender::Resume(const std::shared_ptr<Job>& job, Hold before_start) {
+  job->suspending = job->suspended = false;
+  if (before_start) job->request.before_start = std::move(before_start);
+  AwaitInQueue(job);
+  agenda.LookAgain();
+}
+
+void Suspender::TakeUp(const std::shared_ptr<Job>& job) {
+  const JobProgress& progress = job->request.progress;
+  job->suspending = job->suspended = job->request.suspended;
+  if (!progress.point) return;
+  job->request.run = preparer_.PrepareRest(job->run(), progress);
+  job->stats = progress.stats;
+  job->run_time = progress.run_time;
+  AwaitInQueue(job);
+}
+
+bool Suspender::Unpin(Place place) {
+  if (place == Place::kHost) return false;
+  bool coming = false;
+  const std::chrono::nanoseconds now = SteadyNow();
+  for (const std::shared_ptr<Job>& job : flights.StartedJobs()) {
+    if (!job->ticket || !IsStalled(*job, now)) continue;
+    const Flight& flight = *flights.Find(*job->ticket);
+    if (flight.plan->device_bytes[DeviceIndex(place)] == 0) continue;
+    const bool stays = CanKeepVariables(*job->run().family);
+    if (!stays && std::ranges::any_of(flight.plan->planned.plan.stops, &Stop::needs_variables))
+      continue;
+    if (!flight.stopping) AskWorker(*job, /*keeps_variables=*/stays);
+    coming = true;
+  }
+  return coming;
+}
+
+void Suspender::AskWorker(const Job& job, bool keeps_variables) {
+  const Ticket ticket = job.ticket.value_or(Ticket{});
+  flights.Find(ticket)->stopping = true;
+  worker.Send(to_worker::Suspend{ticket, keeps_variables});
+}
+
+absl::Status Suspender::OnStopped(Flight& flight, const from_worker::Finished& finished) {
+  const std::shared_ptr<Job> job = flight.job;
+  const from_worker::Stopped stopped = finished.stopped.value_or(from_worker::Stopped());
+  const Stop* stop = flight.plan->planned.plan.StopAt(stopped.instruction);
+  if (stop == nullptr || stopped.counters.size() < stop->point.loops)
+    return absl::AbortedError("the worker suspended the job where it has no stop");
+  WEFT_ASSIGN_OR_RETURN(StoppedValues values,
+                        StoppedValues::Find(*this, flight, *stop, finished.reached));
+
+  JobProgress& progress = job->request.progress;
+  values.Commit(progress);
+  progress.point = stop->point;
+  progress.counters.assign(stopped.counters.begin(), stopped.counters.begin() + stop->point.loops);
+  progress.worker_pid = stop->needs_variables ? worker.pid() : 0;
+  if (stop->needs_variables && !job->variables) job->variables = KeepModules(flight);
+  job->request.run = preparer_.PrepareRest(job->run(), progress);
+  if (stopped.awaiting && flight.taken_signal) job->signal_in_hand = flight.taken_signal;
+  job->copying = true;
+  std::move(values).Copy([this, job](const absl::Status& status) {
+    job->copying = false;
+    if (!status.ok()) stopper_.Cancel(job->id, status);
+    OnRequeued(job);
+    agenda.LookAgain();
+  });
+  return absl::OkStatus();
+}
+
+// A worker unloads a module with the last lane that uses it. This lane's memory can go all the
+// same.
+std::shared_ptr<void> Suspender::KeepModules(const Flight& flight) {
+  flight.lane->lingers = true;
+  return std::make_shared<AtEnd>(agenda.IfAlive([this, plan = flight.plan, lane = flight.lane->id] {
+    worker.Send(to_worker::DropLane{lane});
+  }));
+}
+
+void Suspender::OnRequeued(const std::shared_ptr<Job>& job) {
+  if (job->saving) return job->AfterSave([this, job] { OnRequeued(job); });
+  if (!job->suspending || job->copying || job->ticket || !job->WhyStopped().ok() ||
+      std::exchange(job->suspended, true)) {
+    return;
+  }
+  // Signals are for those who can use them.
+  stopper_.StopAwaiting(*job);
+  if (const std::optional<std::string> event = std::exchange(job->signal_in_hand, std::nullopt))
+    waits_.Signal(*event);
+  job->pin = nullptr;
+  // Data that it was only about to change would otherwise be failed by a crash.
+  for (const DataUse& use : job->run().uses) CallOffWarning(*use.data, flights, agenda);
+  agenda.Later([job] {
+    if (job->suspended && job->request.on_suspended) job->request.on_suspended();
+  });
+}
+
+// A job that goes on with an await needs no memory, and no worker, until it has its signal.
+void Suspender::AwaitInQueue(const std::shared_ptr<Job>& job) {
+  const std::optional<ResumePoint>& point = job->request.progress.point;
+  if (!point || job->suspending || job->ticket || job->awaiting || job->signal_in_hand) return;
+  const Graph& graph = job->run().family->program->graph;
+  if (const auto* await = std::get_if<AwaitTask>(&graph.tasks[point->task].work))
+    reports_.Await(job, await->event);
+}
+
+}  // namespace weft

@@ -1,0 +1,26 @@
+// A job's inputs and outputs, in host memory of its own or in its client's.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/daemon/engine/in_flight_jobs.h"
+
+namespace weft {
+
+// Whether a plan can use the shared bytes as they lie.
+bool IsDirect(const Layout& layout, const SharedBytes& bytes);
+
+// Gives each input and output that has bytes a region of its own, in place of the plan's one for
+// all, so that each can be anywhere. Returns those regions.
+std::vector<RegionId> SplitTransfers(const PlanFamily& family, PlannedJob& planned);
+
+// The plan that copies the one input or output of a graph with no tasks to or from a device.
+PlannedJob PlanTransfer(const PlanFamily& family, Place device);
+
+// Finds the flight its `transfers`, with the inputs in them.
+absl::Status PlaceTransfers(Flight& flight, Memory& memory, std::optional<Lack>& lack);
+// For a flight that has succeeded.
+std::vector<HostArray> TakeOutputs(const Flight& flight);
+
+}  // namespace weft

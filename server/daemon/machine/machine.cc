@@ -1,0 +1,208 @@
+#include "server/daemon/machine/machine.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "core/graph/error.h"
+#include "server/daemon/machine/heap.h"
+#include "base/memory_limit.h"
+#include "server/protocol/survey.h"
+#include "server/daemon/machine/ledger.h"
+#include "server/daemon/machine/spare_workers.h"
+#include "server/daemon/machine/turns.h"
+
+namespace weft {
+namespace {
+
+constexpr absl::Duration kQuietRound = absl::Seconds(5);
+// Also the wait before a taken spare is replaced: making a context holds up the first job of the
+// worker that was taken.
+constexpr absl::Duration kAlertRound = absl::Milliseconds(500);
+constexpr absl::Duration kAnswerTime = absl::Milliseconds(20);
+
+std::vector<Ledger::Space> Spaces(const std::vector<DeviceFacts>& devices,
+                                  std::optional<uint64_t> limit) {
+  const HostMemory& host = HostMemory::Get();
+  std::vector<Ledger::Space> spaces = {
+      {.pool = -1, .capacity = devices.front().cuda ? host.data : host.cpu_data}};
+  for (const DeviceFacts& device : devices) {
+    spaces.push_back(device.cuda ? Ledger::Space{device.ordinal, device.free_bytes, limit}
+                                 : Ledger::Space{0, host.cpu_data, limit});
+  }
+  return spaces;
+}
+
+std::vector<std::string> WorkerCommand(const MachineOptions& options, const Keeper& keeper) {
+  std::vector<std::string> command = {options.worker_program, "--devices",
+                                      DeviceList(keeper.devices())};
+  command.insert(command.end(), options.worker_arguments.begin(), options.worker_arguments.end());
+  return command;
+}
+
+}  // namespace
+
+// Its thread keeps spares ready, follows what is free, and watches the devices' health.
+struct Machine::State {
+  State(MachineOptions given, std::unique_ptr<Keeper> started, std::unique_ptr<Turns> arbiter)
+      : options(std::move(given)),
+        keeper(std::move(started)),
+        turns(std::move(arbiter)),
+        ledger(std::make_shared<Ledger>(Spaces(keeper->devices(), options.device_memory))),
+        faults(keeper->devices().size()),
+        spares(WorkerCommand(options, *keeper), options.spare_workers, [this] {
+          const absl::MutexLock lock(mutex);
+          alerted = true;
+        }) {
+    spares.Tend();
+    thread = std::thread([this] { Watch(); });
+  }
+
+  ~State() {
+    {
+      const absl::MutexLock lock(mutex);
+      stopping = true;
+    }
+    thread.join();
+  }
+
+  void Watch() {
+    for (bool alert = true, suspicious = false;;) {
+      {
+        const absl::MutexLock lock(mutex);
+        const auto woken = [this] { return stopping || alerted; };
+        if (!alert) mutex.AwaitWithTimeout(absl::Condition(&woken), kQuietRound);
+        if (mutex.AwaitWithTimeout(absl::Condition(&stopping), kAlertRound)) return;
+        // A worker is taken after each fault.
+        suspicious |= std::exchange(alerted, false);
+      }
+      TrimHeapIfDue();
+      alert = spares.Tend();
+      suspicious = !CheckHealth(/*exercise=*/suspicious);
+      alert |= suspicious;
+      for (size_t index = 0; index < keeper->devices().size(); ++index) {
+        if (!ledger->Relieve(Device(index))) continue;
+        // The first call may only have asked the tenants what they have.
+        absl::SleepFor(kAnswerTime);
+        ledger->Relieve(Device(index));
+        alert = true;
+      }
+    }
+  }
+
+  // The allocator would keep for good what each burst of work has taken.
+  void TrimHeapIfDue() {
+    if (absl::Now() - trimmed < kQuietRound) return;
+    TrimHeap();
+    trimmed = absl::Now();
+  }
+
+  absl::StatusOr<std::vector<DeviceSurvey>> Survey(const SurveyRequest& request) const {
+    std::vector<uint64_t> slabs(keeper->devices().size());
+    for (size_t index = 0; index < slabs.size(); ++index)
+      slabs[index] = ledger->TotalsAt(Device(index)).pool_slabs;
+    WEFT_ASSIGN_OR_RETURN(std::vector<DeviceSurvey> surveys, keeper->Survey(request));
+    for (size_t index = 0; index < slabs.size(); ++index) {
+      if (!keeper->devices()[index].cuda || !surveys[index].fault.empty()) continue;
+      // With slabs coming or going, what is free says nothing of what there is in all.
+      if (ledger->TotalsAt(Device(index)).pool_slabs != slabs[index]) continue;
+      ledger->SetCapacity(Device(index), std::min(surveys[index].free_bytes + slabs[index],
+                                                  surveys[index].total_bytes));
+    }
+    return surveys;
+  }
+
+  bool CheckHealth(bool exercise) {
+    const absl::StatusOr<std::vector<DeviceSurvey>> surveys = Survey({.exercise = exercise});
+    std::vector<std::string> found(keeper->devices().size(), spares.fault());
+    for (size_t index = 0; index < found.size(); ++index) {
+      const std::string fault(surveys.ok() ? (*surveys)[index].fault : surveys.status().message());
+      if (!fault.empty()) found[index] = fault;
+    }
+    const auto fault = std::ranges::find_if_not(found, &std::string::empty);
+    const bool is_well = fault == found.end();
+    {
+      const absl::MutexLock lock(mutex);
+      faults = found;
+    }
+    const absl::MutexLock lock(health_mutex);
+    if (std::exchange(well, is_well) == is_well) return is_well;
+    if (is_well) {
+      spdlog::info("all devices are well again");
+    } else {
+      spdlog::error("{} is unusable: {}", PlaceName(Device(fault - found.begin())), *fault);
+    }
+    if (on_health) on_health(is_well);
+    return is_well;
+  }
+
+  const MachineOptions options;
+  const std::unique_ptr<Keeper> keeper;
+  const std::unique_ptr<Turns> turns;
+  const std::shared_ptr<Ledger> ledger;
+
+  absl::Mutex mutex;  // Guards these three.
+  bool alerted = false;
+  bool stopping = false;
+  std::vector<std::string> faults;
+
+  absl::Mutex health_mutex;  // Guards these two.
+  bool well = true;
+  absl::AnyInvocable<void(bool)> on_health;
+
+  absl::Time trimmed = absl::Now();
+  SpareWorkers spares;
+  std::thread thread;
+};
+
+absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(MachineOptions options) {
+  WEFT_ASSIGN_OR_RETURN(auto keeper, Keeper::Start(options.keeper_program, options.devices));
+  WEFT_ASSIGN_OR_RETURN(auto turns, Turns::Start());
+  return std::unique_ptr<Machine>(new Machine(
+      std::make_unique<State>(std::move(options), std::move(keeper), std::move(turns))));
+}
+
+Machine::Machine(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Machine::~Machine() = default;
+
+const MachineOptions& Machine::options() const { return state_->options; }
+Keeper& Machine::keeper() const { return *state_->keeper; }
+Ledger& Machine::ledger() const { return *state_->ledger; }
+SpareWorkers& Machine::spares() const { return state_->spares; }
+Turns& Machine::turns() const { return *state_->turns; }
+
+MachineStatus Machine::Status() const {
+  const auto surveys = state_->Survey({.workers = spares().Pids()});
+  MachineStatus status{.spare_workers = spares().count()};
+  for (size_t index = 0; index < devices().size(); ++index) {
+    const Ledger::Totals totals = ledger().TotalsAt(Device(index));
+    MachineStatus::Device& device = status.devices.emplace_back();
+    device.budget_bytes = totals.budget;
+    device.tenant_bytes = totals.used;
+    if (!surveys.ok()) continue;
+    const DeviceSurvey& survey = (*surveys)[index];
+    device.total_bytes = survey.total_bytes;
+    uint64_t known = survey.free_bytes + totals.pool_slabs + survey.context_bytes;
+    for (const std::optional<uint64_t> bytes : survey.worker_bytes)
+      known += survey.context_bytes + bytes.value_or(0);
+    device.outside_bytes = survey.total_bytes - std::min(known, survey.total_bytes);
+  }
+  for (Ledger::TenantUse& tenant : ledger().Tenants())
+    status.tenants.push_back({std::move(tenant.name), std::move(tenant.used)});
+  const absl::MutexLock lock(state_->mutex);
+  for (size_t index = 0; index < devices().size(); ++index)
+    status.devices[index].fault = state_->faults[index];
+  return status;
+}
+
+void Machine::WatchHealth(absl::AnyInvocable<void(bool)> changed) {
+  const absl::MutexLock lock(state_->health_mutex);
+  state_->on_health = std::move(changed);
+  if (!state_->well && state_->on_health) state_->on_health(false);
+}
+
+}  // namespace weft

@@ -1,0 +1,76 @@
+// What all tenants share. A daemon has one, which outlives its engines, and any thread may use it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/devices/device_manager.h"
+
+namespace weft {
+
+class Ledger;
+class SpareWorkers;
+class Turns;
+
+struct MachineOptions {
+  std::filesystem::path keeper_program;
+  std::filesystem::path worker_program;
+  std::vector<std::string> worker_arguments;  // For every worker, whoever its tenant will be.
+  std::string devices;                        // As Keeper::Start takes them.
+  // What all tenants together may have on each device; by default whatever is free.
+  std::optional<uint64_t> device_memory;
+  int spare_workers = 1;
+  absl::Duration idle_worker_life = absl::Minutes(5);
+};
+
+struct MachineStatus {
+  struct Device {
+    uint64_t total_bytes = 0;
+    uint64_t budget_bytes = 0;   // What all tenants' data may take just now.
+    uint64_t tenant_bytes = 0;   // Their slabs, and what their modules take by themselves.
+    uint64_t outside_bytes = 0;  // By programs outside Weft.
+    std::string fault;           // Why it is unusable; empty if it is well.
+  };
+  struct Tenant {
+    std::string name;
+    std::vector<uint64_t> used_bytes;  // By Number(place).
+  };
+
+  std::vector<Device> devices;
+  std::vector<Tenant> tenants;  // Those that have an engine.
+  int spare_workers = 0;        // That are ready.
+};
+
+class Machine {
+ public:
+  static absl::StatusOr<std::unique_ptr<Machine>> Start(MachineOptions options);
+  ~Machine();
+
+  const MachineOptions& options() const;
+  const std::vector<DeviceFacts>& devices() const { return keeper().devices(); }
+  Keeper& keeper() const;
+  Ledger& ledger() const;
+  SpareWorkers& spares() const;
+  Turns& turns() const;
+
+  // It asks the keeper what is free, so it may take a moment.
+  MachineStatus Status() const;
+  // Calls `changed`, on some other thread, whenever a device becomes unusable or all are well
+  // again. It replaces any earlier watcher, whose last call has then returned.
+  void WatchHealth(absl::AnyInvocable<void(bool well)> changed);
+
+ private:
+  struct State;
+  explicit Machine(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft

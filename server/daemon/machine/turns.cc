@@ -1,0 +1,279 @@
+#include "server/daemon/machine/turns.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "core/graph/error.h"
+#include "base/mapping.h"
+#include "server/protocol/turn_page.h"
+
+namespace weft {
+namespace {
+
+using Time = Rota::Time;
+using Standing = Rota::Standing;
+using State = TurnPage::State;
+
+// Waking a thread can take as long as a slice. So, given cores to spare, the arbiter stays awake
+// for a while after a turn has changed hands under contention, or has been recalled.
+constexpr unsigned kCoresToSpin = 8;
+constexpr std::chrono::milliseconds kSpinForNewcomers{25};
+constexpr std::chrono::milliseconds kSpinForRecall{3};
+
+Share ShareOf(const TenantPolicy& policy) {
+  return {policy.weight, static_cast<int>(policy.priority)};
+}
+
+bool HasTurn(Standing standing) {
+  return standing != Standing::kIdle && standing != Standing::kWaiting;
+}
+
+// A seated worker.
+struct Sitter {
+  TurnPage& page() const { return *reinterpret_cast<TurnPage*>(mapping.data()); }
+
+  // What it says that it has used, within what weftd knows.
+  Time Used(Time now, Time charged) const {
+    const Time life = now - seated;
+    const Time before = std::clamp(Time(page().busy_before), Time(0), life);
+    const Time since(page().busy_since);
+    const Time running = since == Time(0) ? Time(0) : now - std::clamp(since, seated, now);
+    return std::max(std::min(before + running, life), charged - charged_before);
+  }
+
+  Mapping mapping;
+  UniqueFd bell;
+  Time seated{};
+  Time charged_before{};
+  State told = State::kNone;
+};
+
+}  // namespace
+
+class Arbiter {
+ public:
+  Arbiter(const RotaTimes& times, UniqueFd wake)
+      : times_(times),
+        wake_(std::move(wake)),
+        rota_(times),
+        thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
+
+  ~Arbiter() {
+    thread_.request_stop();
+    Wake();
+  }
+
+  MemberId Add(Share share) {
+    const std::lock_guard lock(mutex_);
+    const MemberId id = rota_.Add(share);
+    accounts_[id];
+    return id;
+  }
+
+  void Remove(MemberId id) {
+    const std::lock_guard lock(mutex_);
+    accounts_.erase(id);
+    rota_.Remove(id);
+    Wake();
+  }
+
+  void SetShare(MemberId id, Share share) {
+    const std::lock_guard lock(mutex_);
+    rota_.SetShare(id, share);
+    Wake();
+  }
+
+  void Admit(MemberId id, Mapping page, UniqueFd bell) {
+    const std::lock_guard lock(mutex_);
+    const Time now = SteadyNow();
+    rota_.AdvanceTo(now);
+    Unseat(id, now);
+    accounts_.at(id).sitter =
+        std::make_shared<Sitter>(std::move(page), std::move(bell), now, rota_.Charged(id));
+    Wake();
+  }
+
+  Time Used(MemberId id) {
+    const std::lock_guard lock(mutex_);
+    return CountUse(id, SteadyNow());
+  }
+
+  bool Waits(MemberId id) {
+    const std::lock_guard lock(mutex_);
+    return rota_.StandingOf(id) == Standing::kWaiting;
+  }
+
+ private:
+  struct Account {
+    std::shared_ptr<Sitter> sitter;
+    Time used_by_earlier_workers{};
+    Time used{};  // It never falls.
+  };
+  using Watched = std::vector<std::pair<MemberId, std::shared_ptr<Sitter>>>;
+
+  void Wake() const { eventfd_write(wake_.get(), 1); }
+
+  void Serve(const std::stop_token& stop) {
+    prctl(PR_SET_TIMERSLACK, 1000);
+    Watched watched;
+    std::vector<pollfd> bells;
+    while (!stop.stop_requested()) {
+      std::optional<Time> wait;
+      {
+        const std::lock_guard lock(mutex_);
+        const Time now = SteadyNow();
+        rota_.AdvanceTo(now);
+        for (size_t i = 0; i < watched.size(); ++i) {
+          const auto account = accounts_.find(watched[i].first);
+          if (account == accounts_.end() || account->second.sitter != watched[i].second) continue;
+          if ((bells[i].revents & ~POLLIN) != 0) Unseat(account->first, now);
+        }
+        watched.clear();
+        for (const auto& [id, account] : accounts_) {
+          if (account.sitter != nullptr) watched.emplace_back(id, account.sitter);
+        }
+        wait = Arbitrate(watched, now);
+      }
+      Sleep(watched, wait, bells);
+    }
+  }
+
+  void Sleep(const Watched& watched, std::optional<Time> wait, std::vector<pollfd>& bells) const {
+    bells.clear();
+    for (const auto& [id, sitter] : watched)
+      bells.push_back({sitter->bell.get(), POLLIN | POLLRDHUP});
+    bells.push_back({wake_.get(), POLLIN});
+    const timespec timeout = absl::ToTimespec(absl::FromChrono(wait.value_or(Time(0))));
+    if (ppoll(bells.data(), bells.size(), wait ? &timeout : nullptr, nullptr) <= 0) return;
+    for (size_t i = 0; i < watched.size(); ++i) {
+      if (bells[i].revents != 0) SilenceBell(bells[i].fd);
+    }
+    if (eventfd_t count = 0; bells.back().revents != 0) eventfd_read(wake_.get(), &count);
+  }
+
+  // Returns how long it may sleep.
+  std::optional<Time> Arbitrate(const Watched& watched, Time now) {
+    for (const auto& [id, sitter] : watched) Hear(id, *sitter, now);
+    for (const auto& [id, sitter] : watched) TakeBackIfUnused(id, *sitter);
+    const std::optional<Time> next = rota_.Decide();
+    for (const auto& [id, sitter] : watched) Tell(id, *sitter, now);
+    if (spins_ && now < spin_until_) return Time(0);
+    return next ? std::optional(*next - now) : std::nullopt;
+  }
+
+  void Hear(MemberId id, Sitter& sitter, Time now) {
+    const Standing standing = rota_.StandingOf(id);
+    if (HasTurn(standing) && sitter.page().state != State::kNone) return;
+    sitter.told = State::kNone;
+    if (sitter.page().wanted != 0) {
+      rota_.Ask(id);
+    } else if (standing != Standing::kIdle) {
+      rota_.Leave(id, now);
+    }
+  }
+
+  void TakeBackIfUnused(MemberId id, Sitter& sitter) {
+    State open = State::kOpen;
+    if (!HasTurn(rota_.StandingOf(id)) || !rota_.IsContested(id) ||
+        !sitter.page().state.compare_exchange_strong(open, State::kNone)) {
+      return;
+    }
+    sitter.told = State::kNone;
+    rota_.Leave(id, std::max(Time(sitter.page().idle_since), sitter.seated));
+  }
+
+  void Tell(MemberId id, Sitter& sitter, Time now) {
+    const Standing standing = rota_.StandingOf(id);
+    if (!HasTurn(standing)) return;
+    TurnPage& page = sitter.page();
+    const Time slice = rota_.SliceFor(id);
+    if (page.slice != slice.count()) page.slice = slice.count();
+    State state = rota_.IsContested(id) ? State::kContested : State::kHeld;
+    if (standing != Standing::kHolding) state = State::kRecalled;
+    if (state == sitter.told) return;
+    // If the worker has just given the turn back it has rung; if it has just left it open, the next
+    // tick takes it back.
+    State told = sitter.told;
+    if (sitter.told == State::kNone) {
+      page.state = state;
+    } else if (!page.state.compare_exchange_strong(told, state)) {
+      return;
+    }
+    sitter.told = state;
+    RingBell(sitter.bell.get());
+    if (state == State::kRecalled) spin_until_ = std::max(spin_until_, now + kSpinForRecall);
+    if (slice == times_.fine_slice) spin_until_ = now + kSpinForNewcomers;
+  }
+
+  Time CountUse(MemberId id, Time now) {
+    Account& account = accounts_.at(id);
+    if (account.sitter == nullptr) return account.used;
+    const Time used = account.sitter->Used(now, rota_.Charged(id));
+    return account.used = std::max(account.used, account.used_by_earlier_workers + used);
+  }
+
+  void Unseat(MemberId id, Time now) {
+    Account& account = accounts_.at(id);
+    if (account.sitter == nullptr) return;
+    account.used_by_earlier_workers = CountUse(id, now);
+    const bool was_idle = account.sitter->page().state == State::kOpen;
+    if (rota_.StandingOf(id) != Standing::kIdle) {
+      rota_.Leave(id, was_idle ? std::max(Time(account.sitter->page().idle_since), Time(0)) : now);
+    }
+    account.sitter = nullptr;
+  }
+
+  const RotaTimes times_;
+  const UniqueFd wake_;
+  const bool spins_ = std::thread::hardware_concurrency() >= kCoresToSpin;
+
+  std::mutex mutex_;  // Guards the next three, and each Sitter's own fields.
+  Rota rota_;
+  std::map<MemberId, Account> accounts_;
+  Time spin_until_{};
+
+  std::jthread thread_;
+};
+
+Seat::Seat(std::shared_ptr<Arbiter> arbiter, const TenantPolicy& policy)
+    : arbiter_(std::move(arbiter)), member_(arbiter_->Add(ShareOf(policy))) {}
+
+Seat::~Seat() { arbiter_->Remove(member_); }
+
+void Seat::SetPolicy(const TenantPolicy& policy) { arbiter_->SetShare(member_, ShareOf(policy)); }
+
+absl::StatusOr<Seat::Descriptors> Seat::Admit() {
+  WEFT_ASSIGN_OR_RETURN(UniqueFd page, MakeSealedMemfd("weft-turn", sizeof(TurnPage)));
+  WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(page.get(), sizeof(TurnPage)));
+  int bell[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, bell) != 0) {
+    return absl::ErrnoToStatus(errno, "can't make a socket for a worker's turns");
+  }
+  arbiter_->Admit(member_, std::move(mapping), UniqueFd(bell[0]));
+  return Descriptors{std::move(page), UniqueFd(bell[1])};
+}
+
+double Seat::device_seconds() const {
+  return std::chrono::duration<double>(arbiter_->Used(member_)).count();
+}
+
+bool Seat::waits_for_turn() const { return arbiter_->Waits(member_); }
+
+absl::StatusOr<std::unique_ptr<Turns>> Turns::Start(const RotaTimes& times) {
+  UniqueFd wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!wake.valid()) return absl::ErrnoToStatus(errno, "can't make an eventfd");
+  return std::make_unique<Turns>(std::make_shared<Arbiter>(times, std::move(wake)));
+}
+
+}  // namespace weft

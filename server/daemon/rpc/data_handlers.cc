@@ -1,0 +1,412 @@
+// Declaring, uploading, downloading, inspecting, saving, restoring, naming, freezing and freeing
+// data.
+
+#include <limits>
+#include <optional>
+
+#include "server/daemon/rpc/handlers.h"
+#include "server/daemon/tenant/response_limits.h"
+#include "server/daemon/rpc/shared_memory.h"
+#include "server/daemon/check/names.h"
+#include "server/daemon/check/values.h"
+#include "server/daemon/engine/memory.h"
+
+namespace weft::api {
+namespace {
+
+struct Target {
+  DataCatalog::Entry entry;
+  std::shared_ptr<void> operation;  // DataCatalog::BeginOperation's.
+};
+
+// The bytes as they lie, without the layout's tiles.
+HostArray ArrayIn(const SharedBytes& bytes, const Layout& layout) {
+  return {{.type = layout.type, .shape = layout.shape},
+          {std::make_shared<Allocation>(bytes.memory, bytes.offset)}};
+}
+
+// Responds with the data's info, once the engine has done something to it.
+Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
+                                        std::shared_ptr<Responder<v1::DataInfo>> call) {
+  return [&tenant, target = std::move(target), call = std::move(call)](const absl::Status& status) {
+    if (!status.ok()) return call->Finish(status);
+    call->Respond(tenant.data().Describe(*target.entry));
+  };
+}
+
+// Likewise for a call that may make the data.
+Engine::Done<absl::StatusOr<DataCatalog::Entry>> ThenDescribe(
+    Tenant& tenant, std::shared_ptr<void> operation,
+    std::shared_ptr<Responder<v1::DataInfo>> call) {
+  return [&tenant, operation = std::move(operation),
+          call = std::move(call)](const absl::StatusOr<DataCatalog::Entry>& entry) {
+    if (!entry.ok()) return call->Finish(entry.status());
+    call->Respond(tenant.data().Describe(**entry));
+  };
+}
+
+// The bytes gather in memory of their own, which becomes the data's only once they are all there.
+class Upload final : public Handler {
+ public:
+  Upload(Tenant& tenant, CallPtr<v1::UploadRequest, v1::DataInfo> call)
+      : tenant_(tenant), call_(std::move(call)) {}
+
+  void Advance() override {
+    if (committed_) return;
+    if (const absl::Status status = Receive(); !status.ok()) call_->Finish(status);
+  }
+
+ private:
+  absl::Status Receive() {
+    // One chunk a turn, so that a fast sender holds up nothing else on the loop.
+    if (std::optional<v1::UploadRequest> request = call_->Read()) {
+      call_->Wake();
+      return Take(*std::move(request));
+    }
+    return call_->ReadAll() ? Commit() : absl::OkStatus();
+  }
+
+  const std::string& Name() const {
+    return first_.has_create() ? first_.create().name() : first_.data().name();
+  }
+
+  absl::Status Refuse(std::string_view problem, std::string_view advice) const {
+    const std::string& name = Name();
+    return MakeError(
+        absl::StatusCode::kInvalidArgument, {.data = name},
+        absl::StrCat("the upload ", name.empty() ? "" : "of " + check::Quote(name) + " ", problem),
+        advice);
+  }
+
+  absl::Status RefuseSize(std::string_view how_many, uint64_t bytes) const {
+    return Refuse(absl::StrCat("has ", how_many, bytes, " bytes, but ", layout_->Name(), " takes ",
+                               layout_->bytes()),
+                  "nothing was changed; send all of it, in its own dtype");
+  }
+
+  absl::Status RefuseTarget() const {
+    return Refuse("must name its target in its first message, and only there",
+                  "give either data or create");
+  }
+
+  absl::StatusOr<Layout> TargetLayout() const {
+    if (first_.has_create()) return tenant_.data().Check(first_.create());
+    WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant_.data().Find(first_.data()));
+    return entry->layout;
+  }
+
+  absl::Status Take(v1::UploadRequest request) {
+    const std::string chunk = std::move(*request.mutable_chunk());
+    const bool has_target = request.target_case() != v1::UploadRequest::TARGET_NOT_SET;
+    if (has_target == layout_.has_value()) return RefuseTarget();
+    if ((request.has_shared() && !has_target) ||
+        ((request.has_shared() || first_.has_shared()) && !chunk.empty())) {
+      return Refuse("mixes a shared range with chunks",
+                    "give the range alone, in the first message");
+    }
+    if (has_target) {
+      first_ = std::move(request);
+      WEFT_ASSIGN_OR_RETURN(layout_, TargetLayout());
+    }
+    if (first_.has_shared()) return absl::OkStatus();
+    if (has_target) {
+      WEFT_ASSIGN_OR_RETURN(value_, tenant_.engine().Allocate(*layout_));
+    }
+    if (chunk.size() > layout_->bytes() - received_) {
+      return RefuseSize("at least ", received_ + chunk.size());
+    }
+    value_.Write(received_, chunk);
+    received_ += chunk.size();
+    return absl::OkStatus();
+  }
+
+  absl::Status Commit() {
+    if (!layout_) return RefuseTarget();
+    SharedBytes shared;
+    if (first_.has_shared()) {
+      const std::string label = Name().empty() ? "the upload" : Name();
+      WEFT_ASSIGN_OR_RETURN(
+          shared, tenant_.Attachment<SharedCatalog>().Find(first_.shared(), label, *layout_));
+    } else if (received_ != layout_->bytes()) {
+      return RefuseSize("", received_);
+    }
+    DataCatalog& data = tenant_.data();
+    WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, data.BeginOperation());
+    DataCatalog::Entry entry;
+    if (first_.has_create()) {
+      WEFT_RETURN_IF_ERROR(data.Check(first_.create()).status());
+    } else {
+      WEFT_ASSIGN_OR_RETURN(entry, data.Find(first_.data()));
+    }
+    if (entry && entry->layout != *layout_) {
+      return Refuse(absl::StrCat("found its target replaced by ", entry->layout.Name()),
+                    "nothing was changed; upload it again");
+    }
+    committed_ = true;
+    SavedData* const saved = tenant_.saved();
+    if (saved != nullptr && (entry ? entry->IsNamed() : !Name().empty())) {
+      saved->Upload(entry, entry ? entry->name : Name(), *layout_,
+                    first_.has_shared() ? ArrayIn(shared, *layout_) : std::move(value_),
+                    /*keep=*/!first_.has_shared(),
+                    ThenDescribe(tenant_, std::move(operation), call_));
+      return absl::OkStatus();
+    }
+    // Data that it replaces has to stay if there is no room for this.
+    if (!entry && first_.has_shared() && data.FindName(Name()))
+      return Replace(shared, std::move(operation));
+    if (!entry) {
+      WEFT_ASSIGN_OR_RETURN(entry, data.Declare(first_.create(), /*replace=*/true));
+    }
+    auto done = ThenDescribe(tenant_, Target{entry, std::move(operation)}, call_);
+    if (first_.has_shared()) {
+      tenant_.engine().UploadFrom(entry->data, std::move(shared), std::move(done));
+    } else {
+      tenant_.engine().Upload(entry->data, std::move(value_), std::move(done));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Replace(const SharedBytes& shared, std::shared_ptr<void> operation) {
+    DataRef fresh = tenant_.engine().Declare(Name(), *layout_);
+    tenant_.engine().UploadFrom(
+        fresh, shared,
+        [&data = tenant_.data(),
+         fields = DataEntry{.name = Name(), .layout = *layout_, .data = fresh},
+         done = ThenDescribe(tenant_, std::move(operation), call_)](
+            const absl::Status& status) mutable {
+          if (!status.ok()) return std::move(done)(status);
+          fields.id = data.NewId();
+          std::move(done)(data.Insert(std::move(fields)));
+        });
+    return absl::OkStatus();
+  }
+
+  Tenant& tenant_;
+  const CallPtr<v1::UploadRequest, v1::DataInfo> call_;
+  v1::UploadRequest first_;  // Without its chunk.
+  std::optional<Layout> layout_;
+  HostArray value_;
+  uint64_t received_ = 0;
+  bool committed_ = false;
+};
+
+class Download final : public Handler {
+ public:
+  static constexpr uint64_t kAll = std::numeric_limits<uint64_t>::max();
+
+  Download(std::string name, CallPtr<v1::DownloadRequest, v1::ValueChunk> call, Charge charge)
+      : name_(std::move(name)), call_(std::move(call)), charge_(std::move(charge)) {}
+
+  void Take(absl::StatusOr<HostArray> value, uint64_t arrived) {
+    if (!value.ok()) return call_->Finish(value.status());
+    value_ = *std::move(value);
+    arrived_ = arrived;
+    Advance();
+  }
+
+  void Advance() override {
+    if (!Prepare() || !call_->Written()) return;
+    const bool last = next_->last();
+    call_->Write(*std::exchange(next_, std::nullopt));
+    if (last) return call_->Finish(absl::OkStatus());
+    Prepare();  // While the chunk before it is on its way.
+  }
+
+  bool HasUnsent() const override { return value_.has_value(); }
+
+ private:
+  // Whether there is a next chunk.
+  bool Prepare() {
+    if (next_) return true;
+    if (!value_ || call_->Ended() || prepared_ + kChunkBytes > arrived_) return false;
+    next_.emplace().set_name(name_);
+    ReadChunk(*value_, prepared_, *next_);
+    prepared_ += next_->data().size();
+    return true;
+  }
+
+  const std::string name_;
+  const CallPtr<v1::DownloadRequest, v1::ValueChunk> call_;
+  const Charge charge_;
+  std::optional<HostArray> value_;
+  uint64_t arrived_ = 0;
+  uint64_t prepared_ = 0;
+  std::optional<v1::ValueChunk> next_;
+};
+
+absl::StatusOr<HandlerPtr> StartDownload(Tenant& tenant,
+                                         const CallPtr<v1::DownloadRequest, v1::ValueChunk>& call) {
+  const v1::DownloadRequest request = *call->Read();
+  Target target;
+  WEFT_ASSIGN_OR_RETURN(target.entry, tenant.data().Find(request.data()));
+  WEFT_ASSIGN_OR_RETURN(target.operation, tenant.data().BeginOperation());
+  const DataEntry& entry = *target.entry;
+  if (request.has_shared()) {
+    WEFT_ASSIGN_OR_RETURN(SharedBytes to, tenant.Attachment<SharedCatalog>().Find(
+                                              request.shared(), entry.Label(), entry.layout));
+    tenant.engine().DownloadInto(entry.data, std::move(to),
+                                 [target, call](const absl::Status& status) {
+                                   if (!status.ok()) return call->Finish(status);
+                                   v1::ValueChunk chunk;
+                                   chunk.set_name(target.entry->name);
+                                   check::FromLayout(target.entry->layout, *chunk.mutable_layout());
+                                   chunk.set_last(true);
+                                   call->Respond(std::move(chunk));
+                                 });
+    return nullptr;
+  }
+  WEFT_ASSIGN_OR_RETURN(Charge charge, tenant.allowance().ChargeForValue(entry.layout));
+  auto download = std::make_shared<Download>(entry.name, call, std::move(charge));
+  const auto take = [weak = std::weak_ptr(download), target](absl::StatusOr<HostArray> value,
+                                                             uint64_t arrived = Download::kAll) {
+    if (const auto wanted = weak.lock()) wanted->Take(std::move(value), arrived);
+  };
+  tenant.engine().Download(entry.data, take, take);
+  return download;
+}
+
+absl::Status StartRestore(Tenant& tenant,
+                          const CallPtr<v1::RestoreDataRequest, v1::DataInfo>& call) {
+  const v1::DataHandle handle = call->Read()->data();
+  if (tenant.saved() == nullptr) return NeedsStateDirectory(handle.name());
+  DataCatalog& data = tenant.data();
+  // The name may have nothing left but its saved value.
+  v1::DataHandle view;
+  view.set_name(absl::StrCat(handle.name(), kSavedSuffix));
+  std::string name = handle.name();
+  if (const absl::StatusOr<DataCatalog::Entry> entry = data.Find(handle); entry.ok()) {
+    WEFT_RETURN_IF_ERROR(CheckSaveable(**entry, /*has_disk=*/true));
+    name = (*entry)->name;
+  } else if (!data.Find(view).ok()) {
+    return entry.status();
+  }
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, data.BeginOperation());
+  tenant.saved()->Restore(name, ThenDescribe(tenant, std::move(operation), call));
+  return absl::OkStatus();
+}
+
+absl::Status StartNaming(Tenant& tenant, const CallPtr<v1::NameDataRequest, v1::DataInfo>& call) {
+  const v1::NameDataRequest request = *call->Read();
+  Target target;
+  WEFT_ASSIGN_OR_RETURN(target.entry, tenant.data().Find(request.data()));
+  WEFT_RETURN_IF_ERROR(tenant.data().CheckNaming(*target.entry, request.name()));
+  WEFT_ASSIGN_OR_RETURN(target.operation, tenant.data().BeginOperation());
+  tenant.engine().Relabel(target.entry->data, request.name(),
+                          [&data = tenant.data(), entry = target.entry, name = request.name(),
+                           done = ThenDescribe(tenant, target, call)](absl::Status status) mutable {
+                            // Much may have happened while it waited for the jobs before it.
+                            status.Update(data.CheckNaming(*entry, name));
+                            if (!status.ok()) return std::move(done)(status);
+                            data.Name(entry->id, name, [done = std::move(done)]() mutable {
+                              std::move(done)(absl::OkStatus());
+                            });
+                          });
+  return absl::OkStatus();
+}
+
+// The data that the call's request names. Without any, it fails the call and returns null.
+template <typename Request, typename Response>
+DataCatalog::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
+  absl::StatusOr<DataCatalog::Entry> entry = tenant.data().Find(call.Read()->data());
+  if (!entry.ok()) call.Finish(entry.status());
+  return std::move(entry).value_or(nullptr);
+}
+
+// Likewise, for what takes its place in the order of jobs.
+template <typename Request, typename Response>
+std::optional<Target> NamedTarget(Tenant& tenant, Call<Request, Response>& call) {
+  DataCatalog::Entry entry = NamedData(tenant, call);
+  if (!entry) return std::nullopt;
+  absl::StatusOr<std::shared_ptr<void>> operation = tenant.data().BeginOperation();
+  if (operation.ok()) return Target{std::move(entry), *std::move(operation)};
+  call.Finish(operation.status());
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::DeclareDataRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry,
+                        tenant.data().Declare(request, /*replace=*/false));
+  return tenant.data().Describe(*entry);
+}
+
+absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::InspectDataRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant.data().Find(request.data()));
+  return tenant.data().Inspect(*entry, request.first_piece());
+}
+
+absl::StatusOr<v1::ListDataResponse> Answer(Tenant& tenant, const v1::ListDataRequest& request) {
+  return tenant.data().List(request.after_id());
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::UploadRequest, v1::DataInfo> call) {
+  return std::make_shared<Upload>(tenant, std::move(call));
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::DownloadRequest, v1::ValueChunk> call) {
+  absl::StatusOr<HandlerPtr> handler = StartDownload(tenant, call);
+  if (!handler.ok()) call->Finish(handler.status());
+  return std::move(handler).value_or(nullptr);
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SaveDataRequest, v1::DataInfo> call) {
+  const std::optional<Target> target = NamedTarget(tenant, *call);
+  if (!target) return nullptr;
+  const DataEntry& entry = *target->entry;
+  if (const absl::Status status = CheckSaveable(entry, tenant.saved() != nullptr); !status.ok()) {
+    call->Finish(status);
+    return nullptr;
+  }
+  tenant.saved()->Save(target->entry, ThenDescribe(tenant, *target, std::move(call)));
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RestoreDataRequest, v1::DataInfo> call) {
+  if (const absl::Status status = StartRestore(tenant, call); !status.ok()) call->Finish(status);
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::NameDataRequest, v1::DataInfo> call) {
+  if (const absl::Status status = StartNaming(tenant, call); !status.ok()) call->Finish(status);
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreezeDataRequest, v1::DataInfo> call) {
+  const std::optional<Target> target = NamedTarget(tenant, *call);
+  if (!target) return nullptr;
+  tenant.engine().Freeze(
+      target->entry->data,
+      [&tenant, entry = target->entry,
+       done = ThenDescribe(tenant, *target, std::move(call))](const absl::Status& status) mutable {
+        if (!status.ok() || tenant.saved() == nullptr) return std::move(done)(status);
+        tenant.saved()->NoteFrozen(*entry, std::move(done));
+      });
+  return nullptr;
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse> call) {
+  const DataCatalog::Entry entry = NamedData(tenant, *call);
+  if (!entry) return nullptr;
+  SavedData* const saved = entry->name.empty() ? nullptr : tenant.saved();
+  if (saved == nullptr) {
+    tenant.data().Remove(entry->id, [call = std::move(call)](const absl::Status& status) {
+      status.ok() ? call->Respond(v1::FreeDataResponse()) : call->Finish(status);
+    });
+    return nullptr;
+  }
+  // It leaves memory and the disk, in either order.
+  const auto gone = [saved, call = std::move(call),
+                     first = std::make_shared<std::optional<absl::Status>>()](absl::Status status) {
+    if (!first->has_value()) return static_cast<void>(*first = std::move(status));
+    status.Update(**first);
+    if (!status.ok()) return call->Finish(status);
+    saved->AfterRemovals([call] { call->Respond(v1::FreeDataResponse()); });
+  };
+  const bool failed = !tenant.engine().Inspect(*entry->data).failure.ok();
+  tenant.data().Remove(entry->id, gone);
+  saved->Forget(entry, failed, gone);
+  return nullptr;
+}
+
+}  // namespace weft::api

@@ -1,0 +1,49 @@
+// What each RPC of weft.proto does, picked by its request's type. These run on the tenant's loop.
+// One that needs to know who calls takes `const Caller&` in place of `Tenant&`.
+#pragma once
+
+#include <memory>
+
+#include "server/daemon/tenant/call.h"
+#include "server/daemon/rpc/caller.h"
+#include "server/daemon/tenant/tenant.h"
+#include "weft/v1/weft.pb.h"
+
+namespace weft::api {
+
+// Those that are answered at once.
+absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::DeclareDataRequest&);
+absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::InspectDataRequest&);
+absl::StatusOr<v1::ListDataResponse> Answer(Tenant&, const v1::ListDataRequest&);
+absl::StatusOr<v1::ListGraphsResponse> Answer(Tenant&, const v1::ListGraphsRequest&);
+absl::StatusOr<v1::JobInfo> Answer(Tenant&, const v1::GetJobRequest&);
+absl::StatusOr<v1::ListJobsResponse> Answer(Tenant&, const v1::ListJobsRequest&);
+absl::StatusOr<v1::SignalResponse> Answer(Tenant&, const v1::SignalRequest&);
+absl::StatusOr<v1::Token> Answer(const Caller&, const v1::CreateTokenRequest&);
+absl::StatusOr<v1::ListTokensResponse> Answer(const Caller&, const v1::ListTokensRequest&);
+absl::StatusOr<v1::RevokeTokenResponse> Answer(const Caller&, const v1::RevokeTokenRequest&);
+
+// The rest. Each returns the call's handler, or null if it needs none.
+HandlerPtr Serve(const Caller&, CallPtr<v1::GetStatusRequest, v1::DaemonStatus>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::OpenSessionRequest, v1::Session>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::UploadRequest, v1::DataInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::DownloadRequest, v1::ValueChunk>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::FreezeDataRequest, v1::DataInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::SaveDataRequest, v1::DataInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::RestoreDataRequest, v1::DataInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::NameDataRequest, v1::DataInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::AddModuleRequest, v1::ModuleInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::ExplainRequest, v1::Explanation>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::RunRequest, v1::JobEvents>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::SubmitRequest, v1::JobEvents>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::WatchJobRequest, v1::JobEvents>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::SuspendJobRequest, v1::JobInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::ResumeJobRequest, v1::JobInfo>);
+HandlerPtr Serve(Tenant&, CallPtr<v1::AwaitRequest, v1::AwaitResponse>);
+
+}  // namespace weft::api

@@ -1,0 +1,28 @@
+// The standard health service, which answers anybody. gRPC's own has no limit on its calls.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/daemon/rpc/reactor.h"
+
+namespace weft::api {
+
+// Thread-safe. It must outlast its calls.
+class Health {
+ public:
+  void SetServing(bool serving);
+  // Starts a call of Check, or of Watch.
+  ByteStream* Start(bool watches, bool by_stranger);
+
+ private:
+  class Call;
+
+  std::mutex mutex_;  // Guards the rest, and each call's state.
+  bool serving_ = true;
+  absl::flat_hash_set<Call*> calls_;
+  int open_[2][2] = {};  // By whether they watch, and whether they are strangers'.
+};
+
+}  // namespace weft::api

@@ -1,0 +1,171 @@
+#include "server/daemon/rpc/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/generic/callback_generic_service.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <chrono>
+#include <limits>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "core/graph/error.h"
+#include "server/daemon/rpc/service.h"
+#include "server/daemon/rpc/socket.h"
+
+namespace weft::api {
+namespace {
+
+using Kind = ListenAddress::Kind;
+
+// A client queues the calls past this, so the tenant's limit, which is a refusal, comes first.
+constexpr int kMaxStreamsOfAConnection = 32768;
+constexpr int kMaxReflectionThreads = 32;
+constexpr int kHandshakeMilliseconds = 20'000;
+// A TCP connection with no call is closed after this. Its client connects again when it has one.
+constexpr int kIdleMilliseconds = 300'000;
+// So that a remote client that vanishes loses its session.
+constexpr int kKeepaliveMilliseconds = 60'000;
+constexpr std::chrono::milliseconds kBetweenLooksForRoom(2);
+
+// Connections bound the bytes on their way in, and reactors inflate those that are compressed.
+void SetLimits(grpc::ServerBuilder& builder, Kind kind) {
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxStreamsOfAConnection);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+  // Reflection takes a thread for each call.
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxReflectionThreads));
+  if (kind == Kind::kHealth) {
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  } else {
+    builder.SetMaxReceiveMessageSize(std::numeric_limits<int>::max());
+  }
+  if (kind != Kind::kUnix) {
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
+  }
+  // By default it hangs up on a client that pings more than once in five quiet minutes.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+}
+
+// The gRPC server behind all addresses of one kind. Thread-safe.
+class Door {
+ public:
+  Door(Services& services, Kind kind)
+      : weft_(kind == Kind::kHealth ? nullptr : services.MakeWeft()),
+        health_(services.MakeHealth()) {
+    grpc::ServerBuilder builder;
+    SetLimits(builder, kind);
+    if (weft_) builder.RegisterService(weft_.get());
+    builder.RegisterService(health_.get());
+    builder.RegisterCallbackGenericService(&unknown_methods_);
+    // A connection has done its own TLS.
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), listener_);
+    server_ = builder.BuildAndStart();
+  }
+
+  const std::shared_ptr<Strangers>& strangers() const { return strangers_; }
+
+  void Serve(std::unique_ptr<Connections::Endpoint> endpoint) {
+    const std::scoped_lock lock(mutex_);
+    if (server_) listener_->AcceptConnectedEndpoint(std::move(endpoint)).IgnoreError();
+  }
+
+  void Close() {
+    std::unique_lock lock(mutex_);
+    std::unique_ptr<grpc::Server> server = std::move(server_);
+    lock.unlock();
+    // Sessions never end by themselves, so there is nothing to gain by waiting.
+    if (server) server->Shutdown(std::chrono::system_clock::now());
+    server = nullptr;
+    listener_ = nullptr;
+  }
+
+ private:
+  const std::unique_ptr<grpc::Service> weft_;
+  const std::unique_ptr<grpc::Service> health_;
+  grpc::CallbackGenericService unknown_methods_;
+  const std::shared_ptr<Strangers> strangers_ = std::make_shared<Strangers>();
+  std::unique_ptr<grpc::experimental::PassiveListener> listener_;
+
+  std::mutex mutex_;  // Guards server_.
+  std::unique_ptr<grpc::Server> server_;
+};
+
+class GrpcServer final : public Server {
+ public:
+  explicit GrpcServer(Gate& gate) : connections_(gate), services_(gate, connections_) {}
+
+  ~GrpcServer() override {
+    listeners_.clear();
+    for (const auto& [kind, door] : doors_) door->Close();
+  }
+
+  absl::Status Listen(const ServerOptions& options) {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    addresses_ = options.addresses;
+    std::vector<std::filesystem::path> paths;
+    for (const ListenAddress& address : addresses_) {
+      if (address.kind == Kind::kUnix) paths.emplace_back(address.path);
+    }
+    WEFT_ASSIGN_OR_RETURN(const std::vector<UniqueFd> claim, ClaimSockets(paths));
+    std::shared_ptr<TlsSource> tls;
+    if (options.tls) {
+      WEFT_ASSIGN_OR_RETURN(tls, TlsSource::Open(*options.tls, /*for_grpc=*/true));
+    }
+    for (ListenAddress& address : addresses_) {
+      if (address.kind == Kind::kUnix) continue;
+      WEFT_ASSIGN_OR_RETURN(std::vector<UniqueFd> sockets, ListenOnTcp(address));
+      for (UniqueFd& socket : sockets) {
+        listeners_.push_back(std::make_unique<Listener>(
+            std::move(socket), Acceptor(address.kind, address.kind == Kind::kTcp ? tls : nullptr)));
+      }
+    }
+    for (const std::filesystem::path& path : paths) {
+      WEFT_ASSIGN_OR_RETURN(listeners_.emplace_back(),
+                            Listener::OnPath(path, options.socket_mode, Acceptor(Kind::kUnix, {})));
+    }
+    return absl::OkStatus();
+  }
+
+  const std::vector<ListenAddress>& addresses() const override { return addresses_; }
+
+  void SetServing(bool serving) override { services_.health().SetServing(serving); }
+
+ private:
+  Listener::Accepted Acceptor(Kind kind, std::shared_ptr<TlsSource> tls) {
+    std::shared_ptr<Door>& door = doors_[kind];
+    if (door == nullptr) door = std::make_shared<Door>(services_, kind);
+    return [this, door, tls = std::move(tls)](UniqueFd socket, std::optional<uid_t> uid) {
+      // On TCP everybody starts as a stranger, so the rest wait in the kernel's queue. On a Unix
+      // socket that would hold up the users who are known.
+      while (!uid && !door->strangers()->MakeRoom()) {
+        std::this_thread::sleep_for(kBetweenLooksForRoom);
+      }
+      connections_.Add({std::move(socket), uid, tls ? tls->Current() : nullptr, door->strangers(),
+                        [door](std::unique_ptr<Connections::Endpoint> endpoint) {
+                          door->Serve(std::move(endpoint));
+                        }});
+    };
+  }
+
+  Connections connections_;
+  Services services_;
+  std::vector<ListenAddress> addresses_;
+  std::map<Kind, std::shared_ptr<Door>> doors_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Gate& gate, const ServerOptions& options) {
+  auto server = std::make_unique<GrpcServer>(gate);
+  WEFT_RETURN_IF_ERROR(server->Listen(options));
+  return server;
+}
+
+}  // namespace weft::api

@@ -1,0 +1,295 @@
+#include "server/daemon/rpc/shared_memory.h"
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "server/daemon/rpc/claims.h"
+#include "server/daemon/rpc/authenticator.h"
+#include "server/daemon/check/names.h"
+#include "server/daemon/check/values.h"
+#include "server/protocol/survey.h"
+
+namespace weft::api {
+namespace {
+
+using check::Quote;
+using Ranges = google::protobuf::Map<std::string, v1::SharedRange>;
+
+// Each costs a descriptor in the daemon, and a mapping in the worker.
+constexpr size_t kMaxShared = 4096;
+
+absl::Status CheckLocal(const Caller& caller) {
+  if (caller.local) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kFailedPrecondition, {},
+                   "memory can be shared only with a client on the daemon's machine",
+                   "connect to its Unix socket");
+}
+
+absl::Status Refuse(std::string_view data, std::string_view problem, std::string_view advice) {
+  return MakeError(absl::StatusCode::kInvalidArgument, {.data = std::string(data)},
+                   absl::StrCat("the shared range of ", Quote(data), " ", problem), advice);
+}
+
+absl::Status CheckApart(const Ranges& outputs) {
+  std::vector<const Ranges::value_type*> sorted;
+  for (const auto& output : outputs) {
+    if (output.second.bytes() > 0) sorted.push_back(&output);
+  }
+  std::ranges::sort(sorted, {}, [](const Ranges::value_type* output) {
+    return std::tuple(output->second.memory_id(), output->second.offset());
+  });
+  const auto overlap = std::ranges::adjacent_find(sorted, [](const auto* first, const auto* next) {
+    return first->second.memory_id() == next->second.memory_id() &&
+           first->second.offset() + first->second.bytes() > next->second.offset();
+  });
+  if (overlap == sorted.end()) return absl::OkStatus();
+  return Refuse(overlap[0]->first, absl::StrCat("overlaps that of ", Quote(overlap[1]->first)),
+                "give each output bytes of its own");
+}
+
+// An entry for each of `variables`, or none if there are no ranges.
+absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedCatalog& catalog, const Graph& graph,
+                                                 const std::vector<VariableId>& variables,
+                                                 const Ranges& ranges) {
+  std::vector<SharedBytes> all(ranges.empty() ? 0 : variables.size());
+  absl::flat_hash_set<std::string_view> found;
+  for (size_t index = 0; index < all.size(); ++index) {
+    const Variable& variable = graph.variables[variables[index]];
+    const auto range = ranges.find(variable.name);
+    if (range == ranges.end()) continue;
+    WEFT_ASSIGN_OR_RETURN(all[index], catalog.Find(range->second, variable.name, variable.layout));
+    found.insert(variable.name);
+  }
+  for (const auto& [name, range] : ranges) {
+    if (!found.contains(name)) {
+      return Refuse(name, "is for data that the run doesn't return", "list it under outputs too");
+    }
+  }
+  return all;
+}
+
+class Sharing final : public Handler {
+ public:
+  Sharing(SharedCatalog& catalog, uint64_t id, std::shared_ptr<void> claim)
+      : catalog_(catalog), id_(id), claim_(std::move(claim)) {}
+  ~Sharing() override { catalog_.Remove(id_); }
+
+  void Advance() override {}
+
+ private:
+  SharedCatalog& catalog_;
+  const uint64_t id_;
+  const std::shared_ptr<void> claim_;
+};
+
+absl::StatusOr<HandlerPtr> Share(const Caller& caller,
+                                 Call<v1::ShareMemoryRequest, v1::SharedMemory>& call) {
+  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
+  Tenant& tenant = *caller.tenant;
+  auto& catalog = tenant.Attachment<SharedCatalog>();
+  if (catalog.size() >= kMaxShared) {
+    return MakeError(absl::StatusCode::kResourceExhausted, {},
+                     absl::StrCat("the tenant already shares ", kMaxShared, " pieces of memory"),
+                     "put several arrays in each");
+  }
+  v1::SharedMemory response;
+  response.set_bytes(call.Read()->bytes());
+  WEFT_ASSIGN_OR_RETURN(SharedSlab slab, tenant.engine().ShareMemory(response.bytes()));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> claim,
+                        Claims::OfThisProcess().Offer(slab.fd, *response.mutable_memory()));
+  slab.bytes = response.bytes();
+  response.set_id(catalog.Add(std::move(slab)));
+  auto handler = std::make_shared<Sharing>(catalog, response.id(), std::move(claim));
+  call.Write(std::move(response));
+  return handler;
+}
+
+class Lending;
+
+// A tenant's attachment: its open loans.
+struct OpenLoans {
+  explicit OpenLoans(Tenant& /*tenant*/) {}
+
+  absl::flat_hash_map<uint64_t, Lending*> by_id;
+};
+
+class Lending final : public Handler {
+ public:
+  Lending(Caller caller, CallPtr<v1::LendDataRequest, v1::Loan> call, v1::Loan terms,
+          std::shared_ptr<void> operation)
+      : caller_(std::move(caller)),
+        call_(std::move(call)),
+        terms_(std::move(terms)),
+        operation_(std::move(operation)) {}
+
+  // The data is failed only if its client has gone. A loan that the daemon breaks off, as it stops
+  // or because the caller has lost access, leaves the old value.
+  ~Lending() override {
+    if (terms_.id() == 0) return;
+    caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
+    if (loan_.abandon && !caller_.tenant->draining() && caller_.gate->Recheck(caller_).ok())
+      std::move(loan_.abandon)();
+  }
+
+  void Advance() override {}
+
+  absl::Status Take(absl::StatusOr<Loan> loan) {
+    WEFT_RETURN_IF_ERROR(loan.status());
+    if (call_->Ended()) return absl::OkStatus();
+    WEFT_ASSIGN_OR_RETURN(claim_, Claims::OfThisProcess().Offer(loan->fd, *terms_.mutable_slab()));
+    loan_ = *std::move(loan);
+    check::FromLayout(loan_.layout, *terms_.mutable_layout());
+    terms_.set_slab_bytes(loan_.slab_bytes);
+    // Like any id, it means nothing else after a restart.
+    terms_.set_id(caller_.tenant->data().NewId());
+    caller_.tenant->Attachment<OpenLoans>().by_id[terms_.id()] = this;
+    call_->Write(terms_);
+    return absl::OkStatus();
+  }
+
+  void End(std::shared_ptr<Responder<v1::EndLoanResponse>> answer) {
+    caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
+    Loan loan = std::exchange(loan_, {});
+    claim_ = nullptr;
+    const absl::Status allowed = caller_.gate->Recheck(caller_);
+    auto ended = [call = call_, answer = std::move(answer),
+                  operation = std::move(operation_)](const absl::Status& status) {
+      call->Finish(status);
+      status.ok() ? answer->Respond(v1::EndLoanResponse()) : answer->Finish(status);
+    };
+    loan.give_back&& allowed.ok() ? std::move(loan.give_back)(std::move(ended)) : ended(allowed);
+  }
+
+ private:
+  Caller caller_;
+  const CallPtr<v1::LendDataRequest, v1::Loan> call_;
+  v1::Loan terms_;
+  std::shared_ptr<void> operation_;
+  Loan loan_;
+  std::shared_ptr<void> claim_;
+};
+
+absl::StatusOr<HandlerPtr> Lend(const Caller& caller,
+                                const CallPtr<v1::LendDataRequest, v1::Loan>& call) {
+  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
+  Tenant& tenant = *caller.tenant;
+  const v1::LendDataRequest request = *call->Read();
+  const auto& devices = tenant.machine().devices();
+  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant.data().Find(request.data()));
+  const std::optional<Place> named =
+      request.place().empty() ? Device(0) : ParsePlace(absl::AsciiStrToLower(request.place()));
+  if (!named || DeviceIndex(*named) >= static_cast<int>(devices.size())) {
+    return MakeError(
+        absl::StatusCode::kInvalidArgument, {},
+        absl::StrCat("the daemon has no place ", Quote(request.place()), " to lend data at"),
+        absl::StrCat("write host, or device:N with N below ", devices.size()));
+  }
+  const Place place = *named;
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, tenant.data().BeginOperation());
+  v1::Loan terms;
+  if (place != Place::kHost && devices[DeviceIndex(place)].cuda) {
+    terms.set_cuda(true);
+    terms.set_ordinal(devices[DeviceIndex(place)].ordinal);
+    WEFT_ASSIGN_OR_RETURN(const std::vector<DeviceSurvey> surveys,
+                          tenant.machine().keeper().Survey({}));
+    terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
+  }
+  auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));
+  tenant.engine().Lend(entry->data, place, request.writable(),
+                       [weak = std::weak_ptr(handler), call](absl::StatusOr<Loan> loan) {
+                         const std::shared_ptr<Lending> lending = weak.lock();
+                         if (lending == nullptr) return;
+                         const absl::Status status = lending->Take(std::move(loan));
+                         if (!status.ok()) call->Finish(status);
+                       });
+  return handler;
+}
+
+template <typename Response>
+HandlerPtr OrFail(absl::StatusOr<HandlerPtr> handler, Responder<Response>& call) {
+  if (!handler.ok()) call.Finish(handler.status());
+  return std::move(handler).value_or(nullptr);
+}
+
+}  // namespace
+
+uint64_t SharedCatalog::Add(SharedSlab slab) {
+  return slabs_.emplace(++last_id_, std::move(slab)).first->first;
+}
+
+absl::StatusOr<SharedBytes> SharedCatalog::Find(const v1::SharedRange& range, std::string_view data,
+                                                const Layout& layout) const {
+  const auto found = slabs_.find(range.memory_id());
+  if (found == slabs_.end()) {
+    return MakeError(absl::StatusCode::kNotFound, {.data = std::string(data)},
+                     absl::StrCat("there is no shared memory ", range.memory_id()),
+                     "it lasts only as long as its ShareMemory call");
+  }
+  const SharedSlab& slab = found->second;
+  if (range.bytes() != layout.bytes()) {
+    return Refuse(data,
+                  absl::StrCat("has ", range.bytes(), " bytes, but ", layout.Name(), " takes ",
+                               layout.bytes()),
+                  "give exactly its size, in its own dtype");
+  }
+  if (range.offset() > slab.bytes || range.bytes() > slab.bytes - range.offset()) {
+    return Refuse(data,
+                  absl::StrCat("has ", range.bytes(), " bytes from ", range.offset(),
+                               " on, but the memory has ", slab.bytes),
+                  "share more memory, or give a smaller offset");
+  }
+  return SharedBytes{slab.memory, range.offset()};
+}
+
+absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunOptions&& options) {
+  if (options.shared_inputs().empty() && options.shared_outputs().empty()) {
+    return graph.Order(std::move(options));
+  }
+  if (options.detached() || !options.idempotency_key().empty()) {
+    return MakeError(absl::StatusCode::kInvalidArgument, {},
+                     "a job that is detached or has an idempotency key outlasts its client, so it "
+                     "can't use shared memory",
+                     "send its inputs and outputs as bytes, or keep them as named data");
+  }
+  const Ranges inputs = options.shared_inputs();
+  const Ranges outputs = std::move(*options.mutable_shared_outputs());
+  for (const auto& [name, range] : inputs) {
+    if (!options.mutable_inputs()->try_emplace(name).second) {
+      return Refuse(name, "comes with an input of bytes too", "give one or the other");
+    }
+  }
+  WEFT_ASSIGN_OR_RETURN(JobOrder order, graph.Order(std::move(options)));
+  const SharedCatalog& catalog = tenant.Attachment<SharedCatalog>();
+  const ResolvedRun& run = *order.run;
+  WEFT_ASSIGN_OR_RETURN(order.request.shared_inputs,
+                        FindAll(catalog, run.program->graph, run.inputs, inputs));
+  WEFT_ASSIGN_OR_RETURN(order.request.shared_outputs,
+                        FindAll(catalog, run.program->graph, run.outputs, outputs));
+  WEFT_RETURN_IF_ERROR(CheckApart(outputs));
+  return order;
+}
+
+HandlerPtr Serve(const Caller& caller, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory> call) {
+  return OrFail(Share(caller, *call), *call);
+}
+
+HandlerPtr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> call) {
+  return OrFail(Lend(caller, call), *call);
+}
+
+HandlerPtr Serve(Tenant& tenant, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse> call) {
+  const uint64_t id = call->Read()->id();
+  const auto& loans = tenant.Attachment<OpenLoans>().by_id;
+  if (const auto found = loans.find(id); found != loans.end()) {
+    found->second->End(std::move(call));
+  } else {
+    call->Finish(MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no loan ", id),
+                           "it has ended, and whatever was written to it since is lost"));
+  }
+  return nullptr;
+}
+
+}  // namespace weft::api

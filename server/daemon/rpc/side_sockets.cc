@@ -1,0 +1,172 @@
+#include "server/daemon/rpc/side_sockets.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include "base/side_socket.h"
+#include "base/socket_io.h"
+#include "server/daemon/rpc/claims.h"
+#include "server/daemon/rpc/authenticator.h"
+#include "server/daemon/rpc/socket.h"
+#include "server/daemon/rpc/ring_calls.h"
+#include "base/log.h"
+
+namespace weft::local {
+namespace {
+
+constexpr absl::Duration kTimeToGreet = absl::Seconds(5);
+constexpr int kMaxVisitorsOfAUser = 256;
+constexpr int kMaxStrangers = 32;
+// A connection and the copy that a loop watches.
+constexpr uint64_t kDescriptorsOfASocket = 2;
+// Beyond these, a tenant's clients use gRPC.
+constexpr size_t kMaxLinksOfATenant = 256;
+constexpr uint64_t kMaxRequestBytes = std::numeric_limits<int>::max();
+
+// A tenant's attachment.
+class Links {
+ public:
+  explicit Links(api::Tenant& /*tenant*/) {}
+
+  void Add(api::Caller caller, UniqueFd socket) {
+    if (links_.size() >= kMaxLinksOfATenant) return;
+    const Usage& usage = caller.tenant->allowance().usage();
+    Link added{.descriptors = Charge(usage.descriptors), .rings = Charge(usage.work)};
+    if (!added.descriptors.TryAdd(kDescriptorsOfASocket) || !added.rings.TryAdd(sizeof(Rings)))
+      return;
+    absl::StatusOr<std::unique_ptr<RingLink>> link =
+        RingLink::Make(std::move(socket), kMaxRequestBytes);
+    if (!link.ok()) return;
+    const auto at = links_.insert(links_.end(), std::move(added));
+    at->calls = std::make_unique<RingCalls>(std::move(caller), *std::move(link),
+                                            [this, at] { links_.erase(at); });
+  }
+
+  void CloseAll() { links_.clear(); }
+
+ private:
+  struct Link {
+    Charge descriptors;
+    Charge rings;
+    std::unique_ptr<RingCalls> calls;
+  };
+
+  std::list<Link> links_;
+};
+
+GreetingHeader HeaderOf(std::string_view greeting) {
+  GreetingHeader header;
+  if (greeting.size() >= sizeof header) std::memcpy(&header, greeting.data(), sizeof header);
+  return header;
+}
+
+}  // namespace
+
+SideSockets::SideSockets(api::Gate& gate) : gate_(gate) {}
+
+absl::StatusOr<std::unique_ptr<SideSockets>> SideSockets::Start(
+    api::Gate& gate, const std::vector<std::string>& grpc_sockets, mode_t mode) {
+  std::vector<std::filesystem::path> paths;
+  for (const std::string& socket : grpc_sockets) {
+    const std::string path = SideSocketPath(socket);
+    if (const absl::Status fits = SocketAddress(path).status(); !fits.ok()) {
+      Log(LogLevel::kWarning, "no_side_socket", {{"why", fits.message()}});
+    } else {
+      paths.emplace_back(path);
+    }
+  }
+  WEFT_ASSIGN_OR_RETURN(const std::vector<UniqueFd> claimed, api::ClaimSockets(paths));
+  std::unique_ptr<SideSockets> sockets(new SideSockets(gate));
+  for (const std::filesystem::path& path : paths) {
+    const auto accepted = [self = sockets.get()](UniqueFd socket, std::optional<uid_t> uid) {
+      if (uid) self->loop_.Call([&] { self->Receive(std::move(socket), *uid); });
+    };
+    WEFT_ASSIGN_OR_RETURN(sockets->listeners_.emplace_back(),
+                          api::Listener::OnPath(path, mode, accepted));
+  }
+  if (std::error_code ignored; !paths.empty()) {
+    api::Claims::OfThisProcess().SetSocket(std::filesystem::absolute(paths.front(), ignored));
+  }
+  return sockets;
+}
+
+SideSockets::~SideSockets() {
+  listeners_.clear();
+  loop_.Call([this] { visitors_.clear(); });
+  loop_.Stop();
+  for (api::Tenant* tenant : gate_.tenants()) {
+    tenant->loop().Call([tenant] { tenant->Attachment<Links>().CloseAll(); });
+  }
+}
+
+void SideSockets::Receive(UniqueFd socket, uid_t uid) {
+  const auto visitor = visitors_.emplace(visitors_.end(), std::move(socket), uid);
+  bool fits = ++visitors_by_user_[uid] <= kMaxVisitorsOfAUser;
+  if (const std::shared_ptr<const Usage> usage = gate_.UsageOfUser(uid)) {
+    visitor->descriptors = Charge(usage->connections);
+    fits &= visitor->descriptors.TryAdd(kDescriptorsOfASocket);
+  } else {
+    visitor->is_stranger = true;
+    fits &= ++strangers_ <= kMaxStrangers;
+  }
+  if (!fits) return Dismiss(visitor);
+  visitor->patience = loop_.After(kTimeToGreet, [this, visitor] { Dismiss(visitor); });
+  Listen(visitor);
+}
+
+void SideSockets::Listen(Visitors::iterator visitor) {
+  std::string& greeting = visitor->greeting;
+  while (HeaderOf(greeting).bytes <= GreetingHeader::kMaxBytes) {
+    const size_t missing = sizeof(GreetingHeader) + HeaderOf(greeting).bytes - greeting.size();
+    if (missing == 0) {
+      Answer(*visitor);
+      break;
+    }
+    char bytes[GreetingHeader::kMaxBytes];
+    const ssize_t count = recv(visitor->socket.get(), bytes, missing, MSG_DONTWAIT);
+    if (count < 0 && errno == EAGAIN) {
+      visitor->reading = loop_.WhenReady(visitor->socket.get(), /*for_writing=*/false,
+                                         [this, visitor] { Listen(visitor); });
+      return;
+    }
+    if (count <= 0) break;
+    greeting.append(bytes, count);
+  }
+  Dismiss(visitor);
+}
+
+// One who is refused hears nothing here, and learns the reason from gRPC.
+void SideSockets::Answer(Visitor& visitor) {
+  std::string payload = visitor.greeting.substr(sizeof(GreetingHeader));
+  switch (HeaderOf(visitor.greeting).purpose) {
+    case GreetingHeader::Purpose::kClaim:
+      if (const UniqueFd claimed = api::Claims::OfThisProcess().Redeem(payload); claimed.valid()) {
+        SendByte(visitor.socket.get(), claimed.get()).IgnoreError();
+      }
+      return;
+    case GreetingHeader::Purpose::kRings:
+      absl::StatusOr<api::Caller> caller =
+          gate_.Admit({.uid = visitor.uid, .token = std::move(payload)});
+      UniqueFd socket(fcntl(visitor.socket.get(), F_DUPFD_CLOEXEC, 0));
+      if (!caller.ok() || !socket.valid()) return;
+      api::Tenant& tenant = *caller->tenant;
+      tenant.loop().Post(
+          [&tenant, caller = *std::move(caller), socket = std::move(socket)]() mutable {
+            tenant.Attachment<Links>().Add(std::move(caller), std::move(socket));
+          });
+      return;
+  }
+}
+
+void SideSockets::Dismiss(Visitors::iterator visitor) {
+  if (--visitors_by_user_[visitor->uid] == 0) visitors_by_user_.erase(visitor->uid);
+  if (visitor->is_stranger) --strangers_;
+  visitors_.erase(visitor);
+}
+
+}  // namespace weft::local

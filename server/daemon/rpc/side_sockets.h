@@ -1,0 +1,60 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "base/unique_fd.h"
+#include "server/daemon/engine/event_loop.h"
+#include "server/daemon/machine/meter.h"
+
+namespace weft::api {
+class Gate;
+class Listener;
+}  // namespace weft::api
+
+namespace weft::local {
+
+// Listens beside each of the daemon's Unix sockets, to hand out descriptors and rings. Destroying
+// it breaks the calls that are on rings.
+class SideSockets {
+ public:
+  static absl::StatusOr<std::unique_ptr<SideSockets>> Start(
+      api::Gate& gate, const std::vector<std::string>& grpc_sockets, mode_t mode);
+  ~SideSockets();
+
+ private:
+  // A connection whose greeting has not all come.
+  struct Visitor {
+    UniqueFd socket;
+    uid_t uid = 0;
+    bool is_stranger = false;
+    Charge descriptors;  // Unless it is a stranger.
+    std::string greeting;
+    EventLoop::Handle reading;
+    EventLoop::Handle patience;
+  };
+  using Visitors = std::list<Visitor>;
+
+  explicit SideSockets(api::Gate& gate);
+
+  void Receive(UniqueFd socket, uid_t uid);
+  void Listen(Visitors::iterator visitor);
+  void Answer(Visitor& visitor);
+  void Dismiss(Visitors::iterator visitor);
+
+  api::Gate& gate_;
+  // The loop's.
+  Visitors visitors_;
+  absl::flat_hash_map<uid_t, int> visitors_by_user_;
+  int strangers_ = 0;
+  EventLoop loop_;
+  std::vector<std::unique_ptr<api::Listener>> listeners_;
+};
+
+}  // namespace weft::local

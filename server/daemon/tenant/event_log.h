@@ -1,0 +1,99 @@
+// Jobs' events on their way to a client. A value becomes chunks only as they are written.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "server/daemon/engine/engine.h"
+#include "weft/v1/job.pb.h"
+
+namespace weft::api {
+
+struct Outcome {
+  JobState state = JobState::kRefused;
+  absl::Status error;
+  JobStats stats;
+  uint64_t kernels_compiled = 0;
+
+  std::string name;
+  bool detached = false;
+  absl::Time submitted;
+  absl::Time finished;
+};
+
+// Only what is known from the start.
+void FromSubmission(uint64_t job, const Outcome& outcome, v1::JobInfo& info);
+void FromOutcome(uint64_t job, const Outcome& outcome, v1::JobInfo& info);
+
+void FromStats(const JobStats& stats, v1::JobStats& message);
+JobStats ToStats(const v1::JobStats& message);
+
+// The chunk of `value` from `offset` on, without its name.
+void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk);
+
+struct Event {
+  struct Accepted {};
+  struct Emit {
+    std::shared_ptr<const Program> program;
+    TaskId task{};
+    std::string bytes;
+    std::shared_ptr<void> charge;
+  };
+  struct Output {
+    std::string name;
+    HostArray value;
+  };
+  struct Printed {
+    std::string text;
+  };
+  struct Traced {
+    v1::Trace trace;
+  };
+  // One message of a job that an earlier daemon suspended.
+  struct Stored {
+    v1::JobEvent message;
+  };
+  struct Finished {
+    Outcome outcome;
+    uint64_t run_bytes = 0;  // ResolvedRun::bytes
+  };
+
+  JobId job{};
+  uint64_t tag = 0;
+  std::variant<Accepted, Emit, Output, Printed, Traced, Stored, Finished> what;
+  uint64_t sequence = 0;  // Of its first message, in a kept job's log.
+
+  // A value takes one for each chunk.
+  uint64_t MessageCount() const;
+};
+
+// A queue whose events keep their numbers.
+class EventLog {
+ public:
+  struct Cursor {
+    uint64_t event = 0;
+    uint64_t offset = 0;  // In its value.
+  };
+
+  uint64_t begin() const { return begin_; }
+  uint64_t end() const { return begin_ + events_.size(); }
+  const Event& operator[](uint64_t number) const { return events_[number - begin_]; }
+
+  void Push(Event&& event) { events_.push_back(std::move(event)); }
+  void Pop();
+  Event& back() { return events_.back(); }
+
+  // One response's worth from `cursor`, which it moves on, of the events before `until`.
+  v1::JobEvents Pack(Cursor& cursor, uint64_t until) const;
+  // The first message with a later sequence.
+  Cursor After(uint64_t sequence) const;
+
+ private:
+  std::deque<Event> events_;
+  uint64_t begin_ = 0;
+};
+
+}  // namespace weft::api

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <typeindex>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "server/daemon/tenant/quota_checks.h"
+#include "server/daemon/tenant/name_table.h"
+#include "server/daemon/tenant/graph_catalog.h"
+#include "server/daemon/tenant/job_registry.h"
+#include "server/daemon/tenant/saved_data.h"
+#include "server/daemon/tenant/sessions.h"
+#include "server/compiler/compiler.h"
+#include "server/daemon/engine/engine.h"
+#include "server/daemon/engine/event_loop.h"
+#include "server/daemon/machine/machine.h"
+
+namespace weft::api {
+
+struct TenantOptions {
+  TenantPolicy policy;
+  CompilerOptions compiler;
+  std::filesystem::path directory;  // For its state; empty if the daemon keeps none.
+  Allowance::Shares shares;
+};
+
+struct TenantFigures {
+  TenantPolicy policy;
+  EngineStatus engine;  // Its lists are empty until the tenant has started.
+  uint64_t handles = 0;
+  uint64_t daemon_bytes = 0;
+  uint64_t disk_bytes = 0;
+  uint64_t descriptors = 0;
+  uint64_t unfinished_jobs = 0;
+  uint64_t recent_requests = 0;
+  JobCounts finished_jobs{};
+};
+
+// A call in progress.
+class OpenCall : public Handler {
+ public:
+  // Ends it if its caller may no longer be here.
+  virtual void Recheck() = 0;
+};
+
+// All that one tenant has.
+class Tenant {
+ public:
+  // For any thread, and none of these waits, but for Stop.
+
+  // Its loop starts by reading back its state, and calls wait behind that.
+  Tenant(Machine& machine, TenantOptions options);
+  ~Tenant();
+
+  const std::string& name() const { return name_; }
+  EventLoop& loop() { return loop_; }
+  Machine& machine() { return machine_; }
+  const Keeper& keeper() const { return machine_.keeper(); }
+  TenantFigures last_figures() const;
+
+  void SetPolicy(TenantPolicy policy);
+  void RecheckCalls();
+
+  // Takes no new jobs. It has drained once none is running, and clients have their results.
+  void Drain();
+  bool drained() const { return drained_; }
+  // Suspends the jobs that are on disk, or past `suspend_limit` interrupts them like the rest, and
+  // saves named data. Its calls must have ended.
+  void Close(absl::Duration suspend_limit);
+  bool closed() const { return closed_; }
+  // Once it has closed: whether it has kept all named data, and all jobs that were on disk.
+  bool kept_all() const { return kept_all_; }
+  // Ends its worker and its loop. Its calls must have ended.
+  void Stop();
+
+  // For its loop.
+
+  Engine& engine() { return *state_->engine; }
+  Allowance& allowance() { return state_->allowance; }
+  Sessions& sessions() { return state_->sessions; }
+  DataCatalog& data() { return state_->data; }
+  SavedData* saved() { return state_->saved.get(); }  // Null without a state directory.
+  GraphCatalog& graphs() { return state_->graphs; }
+  JobTable& jobs() { return state_->jobs; }
+  bool draining() const { return state_ == nullptr || state_->jobs.draining(); }
+  absl::flat_hash_set<OpenCall*>& open_calls() { return open_calls_; }
+
+  // State of a part of the daemon that this doesn't know. It is made by T(Tenant&) on first use.
+  template <typename T>
+  T& Attachment() {
+    const std::type_index type = typeid(T);
+    if (!attachments_.contains(type)) attachments_.emplace(type, std::make_shared<T>(*this));
+    return *static_cast<T*>(attachments_.at(type).get());
+  }
+
+  // Its figures now, which also become last_figures().
+  TenantFigures Count();
+  void EndSession(SessionId session);
+
+ private:
+  struct State {
+    State(Tenant& tenant, const TenantOptions& options, std::unique_ptr<Disk> store,
+          uint64_t first_id);
+
+    std::unique_ptr<Engine> engine;
+    Allowance allowance;
+    std::unique_ptr<Disk> disk;
+    std::unique_ptr<CommitQueue> commits;
+    Sessions sessions;
+    DataCatalog data;
+    std::unique_ptr<SavedData> saved;
+    GraphCatalog graphs;
+    JobTable jobs;
+    EventLoop::Handle id_timer;
+    EventLoop::Handle stop_timer;
+  };
+
+  void Start(const TenantOptions& options);
+  uint64_t NextId();
+  void WatchIds(uint64_t reserved_until);
+  void TryToPark();
+  void PollDrain(bool was_still);
+  void PollClose(absl::Time limit);
+
+  Machine& machine_;
+  const std::string name_;
+  Compiler compiler_;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> drained_ = false;
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> kept_all_ = true;
+  bool stopped_ = false;
+  bool recovered_ = false;  // All that an earlier daemon left has been taken up.
+
+  mutable std::mutex mutex_;  // Guards figures_.
+  TenantFigures figures_;
+
+  absl::flat_hash_set<OpenCall*> open_calls_;
+  absl::flat_hash_map<std::type_index, std::shared_ptr<void>> attachments_;
+  std::unique_ptr<State> state_;
+  EventLoop loop_;
+};
+
+}  // namespace weft::api

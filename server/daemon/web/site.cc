@@ -1,0 +1,127 @@
+#include "server/daemon/web/site.h"
+
+#include <chrono>
+#include <future>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "core/explain/explain.h"
+#include "server/daemon/rpc/figures.h"
+#include "server/daemon/web/overview.h"
+
+namespace weft::web {
+namespace {
+
+constexpr auto kPatience = std::chrono::seconds(2);
+constexpr size_t kJobsShown = 25;
+
+// Starts `look` on the tenant's loop. It may run after its caller has given up.
+template <typename Look>
+auto Ask(api::Tenant& tenant, Look look) {
+  std::packaged_task task([&tenant, look = std::move(look)] { return look(tenant); });
+  auto answer = task.get_future();
+  tenant.loop().Post([task = std::move(task)]() mutable { task(); });
+  return answer;
+}
+
+template <typename T>
+bool Comes(const std::future<T>& answer) {
+  return answer.wait_for(kPatience) == std::future_status::ready;
+}
+
+Response Refusal(int status, std::string_view why) {
+  return {.status = status, .body = absl::StrCat(why, "\n")};
+}
+
+Response Page(std::string html) {
+  return {.content_type = "text/html; charset=utf-8", .body = std::move(html)};
+}
+
+Overview Survey(const api::Caller& caller) {
+  const api::Gate& gate = *caller.gate;
+  Overview overview{caller.tenant->name(), caller.admin, gate.draining()};
+  const MachineStatus machine = gate.machine().Status();
+  for (size_t index = 0; index < machine.devices.size(); ++index) {
+    v1::DaemonStatus::Device& device = overview.devices.emplace_back();
+    device.set_place(PlaceName(Device(index)));
+    device.set_name(gate.machine().devices()[index].name);
+    api::DescribeDevice(machine.devices[index], device);
+  }
+  for (const api::TenantFigures& figures : gate.Survey()) {
+    if (!caller.admin && figures.policy.name != overview.caller) continue;
+    TenantView& view = overview.tenants.emplace_back();
+    api::DescribeTenant(figures, view.status);
+    view.workers_replaced = figures.engine.workers_replaced;
+    view.bytes_evicted = figures.engine.bytes_evicted;
+    view.finished_jobs = figures.finished_jobs;
+  }
+  return overview;
+}
+
+// As in the API, even an admin sees only its own jobs.
+Response ShowOverview(const api::Caller& caller) {
+  Overview overview = Survey(caller);
+  auto jobs =
+      Ask(*caller.tenant, [](api::Tenant& tenant) { return tenant.jobs().Glance(kJobsShown); });
+  if (Comes(jobs)) overview.jobs = jobs.get();
+  return Page(OverviewPage(overview));
+}
+
+Response ShowJob(const api::Caller& caller, uint64_t id) {
+  struct Found {
+    JobView view;
+    std::shared_ptr<const Program> program;
+  };
+  auto answer = Ask(*caller.tenant, [id](api::Tenant& tenant) -> absl::StatusOr<Found> {
+    Found found{.program = tenant.jobs().ProgramOf(id)};
+    WEFT_ASSIGN_OR_RETURN(found.view.info, tenant.jobs().Describe(id));
+    if (const v1::Trace* trace = tenant.jobs().TraceOf(id)) found.view.trace = *trace;
+    return found;
+  });
+  if (!Comes(answer)) return Refusal(503, "the tenant is busy; try again");
+  absl::StatusOr<Found> found = answer.get();
+  if (!found.ok()) return Refusal(404, found.status().message());
+  if (found->program) found->view.graph_svg = GraphSvg(found->program->graph);
+  return Page(JobPage(found->view));
+}
+
+Response Route(api::Gate& gate, const Request& request) {
+  if (request.token.empty()) {
+    return Refusal(401, "give a token from `weft token create`, as the password or a bearer token");
+  }
+  const absl::StatusOr<api::Caller> caller = gate.Admit({.token = request.token});
+  if (!caller.ok()) {
+    return Refusal(absl::IsUnauthenticated(caller.status()) ? 401 : 403, caller.status().message());
+  }
+  auto rate =
+      Ask(*caller->tenant, [](api::Tenant& tenant) { return tenant.allowance().TakeRequest(); });
+  if (const absl::Status taken = Comes(rate) ? rate.get() : absl::OkStatus(); !taken.ok()) {
+    return Refusal(429, taken.message());
+  }
+
+  std::string_view path = request.path;
+  if (path == "/") return ShowOverview(*caller);
+  if (path == "/metrics") {
+    return {.content_type = "text/plain; version=0.0.4", .body = MetricsText(Survey(*caller))};
+  }
+  if (uint64_t id = 0; absl::ConsumePrefix(&path, "/jobs/") && absl::SimpleAtoi(path, &id)) {
+    return ShowJob(*caller, id);
+  }
+  return Refusal(404, "there is no such page");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Gate& gate, const HostPort& address,
+                                                      const std::optional<TlsConfig>& tls) {
+  if (!tls && !address.IsLoopback()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("web: on ", address.ToText(),
+                     " tokens would cross the network in the clear\n"
+                     "  give the config `tls`, or listen on a loopback address"));
+  }
+  return HttpServer::Start(address, tls,
+                           [&gate](const Request& request) { return Route(gate, request); });
+}
+
+}  // namespace weft::web

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/protocol/device_manager.h"
+
+namespace weft {
+
+// The keeper's work, for one kind of device.
+class DeviceMemories {
+ public:
+  struct LentSlab {
+    Place place;
+    uint64_t bytes;
+    UniqueFd fd;
+  };
+
+  virtual ~DeviceMemories() = default;
+
+  virtual std::vector<DeviceFacts> Facts() const = 0;
+  virtual absl::StatusOr<UniqueFd> MakeSlab(Place device, uint64_t bytes) = 0;
+  // The ranges lie within their slabs.
+  virtual absl::Status Copy(std::span<const LentSlab> slabs,
+                            std::span<const to_keeper::Copy::Range> ranges) = 0;
+  virtual std::vector<DeviceSurvey> Survey(const SurveyRequest& request) = 0;
+};
+
+std::unique_ptr<DeviceMemories> OpenCpuMemories(int count);
+// With no ordinals, every GPU. NOT_FOUND if the machine has none.
+absl::StatusOr<std::unique_ptr<DeviceMemories>> OpenGpuMemories(std::vector<int> ordinals);
+
+}  // namespace weft

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "server/devices/cuda/gpu.h"
+
+namespace weft {
+
+// The device memory of each process on the GPU, by pid. It is empty without the driver's management
+// library, or where that keeps such figures to itself.
+std::map<int, uint64_t> MemoryByProcess(const cuda::Gpu& gpu);
+// Its 16 bytes; likewise.
+std::string UuidOf(const cuda::Gpu& gpu);
+
+}  // namespace weft

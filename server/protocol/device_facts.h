@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace weft {
+
+struct DeviceFacts {
+  bool cuda = false;
+  int ordinal = 0;  // Among the GPUs.
+  std::string name;
+  int architecture = 0;      // 90 for an H100.
+  uint64_t free_bytes = 0;   // When the keeper started. For a cpu device, the machine's memory.
+  uint64_t granularity = 0;  // A slab's size is a multiple of this.
+};
+
+}  // namespace weft

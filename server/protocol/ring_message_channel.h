@@ -1,0 +1,111 @@
+#pragma once
+
+#include <poll.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/graph/error.h"
+#include "base/ring_channel.h"
+#include "base/socket_io.h"
+#include "base/unique_fd.h"
+#include "server/protocol/codec.h"
+
+namespace weft {
+
+// The end that makes the rings is the one that may send descriptors.
+enum class RingEnd : uint8_t { kMaker, kJoiner };
+
+// A Channel whose messages go by shared memory, so that two busy processes make no system call. One
+// thread at a time may use it. UNAVAILABLE means that the other end has closed; after any error it
+// is of no more use.
+template <typename Out, typename In, RingEnd kEnd>
+class RingChannel {
+ public:
+  struct Received {
+    In message;
+    UniqueFd fd;
+  };
+
+  // A joiner waits here for the maker.
+  explicit RingChannel(UniqueFd socket, uint64_t max_incoming_bytes = uint64_t{1} << 40)
+      : link_(Open(std::move(socket), max_incoming_bytes)) {}
+
+  // Unless this is OK, there is no link().
+  const absl::Status& status() const { return link_.status(); }
+  local::RingLink& link() const { return **link_; }
+  int fd() const { return link_.ok() ? link().fd() : -1; }
+  uint64_t queued_bytes() const { return link_.ok() ? link().queued_bytes() : 0; }
+
+  // These never block. The descriptor is duplicated.
+  void Queue(const Out& message, int fd = -1) {
+    if (!link_.ok()) return;
+    link().Queue(0, [&](std::string& bytes) { Codec<Out>::Append(message, bytes); }, fd);
+  }
+  // Whether bytes remain, in which case call it again when fd() can be read.
+  absl::StatusOr<bool> Flush() { return link_.ok() ? link().Flush() : link_.status(); }
+  // The next message, if all of it has come. It doesn't notice that the other end has closed.
+  absl::StatusOr<std::optional<Received>> Next() {
+    WEFT_RETURN_IF_ERROR(link_.status());
+    WEFT_ASSIGN_OR_RETURN(std::optional<local::RingLink::Frame> frame, link().Next());
+    if (!frame) return std::nullopt;
+    absl::StatusOr<In> message = Codec<In>::Parse(frame->bytes);
+    WEFT_RETURN_IF_ERROR(message.status());
+    return absl::StatusOr<std::optional<Received>>(
+        std::in_place, std::in_place, *std::move(message), std::move(frame->descriptor));
+  }
+  // The messages that have come, perhaps none. Call it again while fd() can be read.
+  absl::StatusOr<std::vector<Received>> Receive() {
+    WEFT_RETURN_IF_ERROR(link_.status());
+    const absl::Status socket = link().ReadSocket();
+    link().Sleep();
+    std::vector<Received> all;
+    while (true) {
+      WEFT_ASSIGN_OR_RETURN(std::optional<Received> next, Next());
+      if (!next) break;
+      all.push_back(*std::move(next));
+    }
+    if (all.empty() && !socket.ok()) return socket;
+    return all;
+  }
+
+  // These two block.
+  absl::Status Send(const Out& message, int fd = -1) {
+    Queue(message, fd);
+    while (true) {
+      WEFT_ASSIGN_OR_RETURN(const bool remain, Flush());
+      if (!remain) return absl::OkStatus();
+      WEFT_RETURN_IF_ERROR(Wait());
+    }
+  }
+  absl::StatusOr<Received> ReceiveOne() {
+    WEFT_RETURN_IF_ERROR(link_.status());
+    for (absl::Status socket;; socket = Wait()) {
+      link().Sleep();
+      WEFT_ASSIGN_OR_RETURN(std::optional<Received> next, Next());
+      if (next) return *std::move(next);
+      WEFT_RETURN_IF_ERROR(socket);
+    }
+  }
+
+ private:
+  static absl::StatusOr<std::unique_ptr<local::RingLink>> Open(UniqueFd socket,
+                                                               uint64_t max_incoming_bytes) {
+    if (kEnd == RingEnd::kMaker)
+      return local::RingLink::Make(std::move(socket), max_incoming_bytes);
+    WEFT_ASSIGN_OR_RETURN(const local::Arrival memory,
+                          local::ReceiveBytes(socket.get(), /*wait=*/true));
+    return local::RingLink::Join(std::move(socket), memory.descriptor, max_incoming_bytes);
+  }
+
+  absl::Status Wait() {
+    pollfd ready = {.fd = fd(), .events = POLLIN};
+    TEMP_FAILURE_RETRY(poll(&ready, 1, -1));
+    return link().ReadSocket();
+  }
+
+  absl::StatusOr<std::unique_ptr<local::RingLink>> link_;
+};
+
+}  // namespace weft

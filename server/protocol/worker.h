@@ -1,0 +1,229 @@
+// What weftd and a worker say to each other. The worker is distrusted: weftd checks every id.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/memory/slab.h"
+#include "core/plan/plan.h"
+#include "core/schedule/ticket.h"
+#include "server/protocol/code.h"
+#include "server/protocol/trace_span.h"
+
+namespace weft {
+
+enum class PlanId : uint64_t {};
+
+// A lane runs one plan's jobs, one after another, with executable graphs and tables of its own.
+// Lanes overlap.
+enum class LaneId : uint64_t {};
+
+// A worker sends at most so many bytes of a job's emits, and one more emit, beyond those that
+// weftd has acknowledged. Each emit counts as its bytes and kEmitOverhead.
+constexpr uint64_t kEmitWindow = 4 << 20;
+constexpr uint64_t kEmitOverhead = 256;
+
+// The most that the emits which a device is holding can count as.
+constexpr uint64_t kEmitsHeldByADevice = 16 << 20;
+// A job that is being suspended first sends the emits that it was holding back.
+constexpr uint64_t EmitWindowWhileStopping(uint64_t largest_emit_bytes) {
+  return kEmitWindow + 3 * (largest_emit_bytes + kEmitsHeldByADevice);
+}
+
+// Of a message from a worker, beside the value of an emit.
+constexpr uint64_t kMaxReportBytes = 16 << 20;
+
+// What a job may print, and how many of its spans are traced. weftd drops any more.
+constexpr uint64_t kMaxPrintedBytes = 1 << 20;
+constexpr uint64_t kMaxTraceSpans = 100'000;
+
+namespace to_worker {
+
+// These two come with the descriptors of Seat::Admit. A worker without them takes no turns.
+struct TakePage {};
+struct TakeBell {};
+
+// Comes with the slab's descriptor.
+struct AddSlab {
+  SlabId id{};
+  Place place = Place::kHost;
+  uint64_t bytes = 0;
+};
+
+// Nothing is dropped while an unfinished job uses it. An idle lane may still have addresses in a
+// dropped slab; its next Start replaces them.
+struct DropSlab {
+  SlabId id{};
+};
+
+struct AddPlan {
+  PlanId id{};
+  Plan plan;
+  IdVector<KernelId, KernelCode> code;
+};
+
+// Drops its lanes too.
+struct DropPlan {
+  PlanId id{};
+};
+
+struct DropLane {
+  LaneId id{};
+};
+
+struct RegionAddress {
+  RegionId region{};
+  SlabAddress address;
+};
+
+struct Start {
+  Ticket ticket{};
+  PlanId plan{};
+  LaneId lane{};  // A new id makes a lane.
+  // The job starts after these and the job before it in its lane. If any of them fails, or is
+  // dropped, the job is dropped: nothing of it runs and nothing is said of it. weftd drops a lane,
+  // and starts nothing more on it, once it hears that one of its jobs has failed or been dropped.
+  std::vector<Ticket> after;
+  Ticket oldest{};                     // No later Start names a ticket below this.
+  std::vector<RegionAddress> regions;  // Those that differ from the lane's last Start.
+  std::string parameters;
+  // A ProgressWord in a host slab, which the jobs of a lane may share. Each Commit is counted there
+  // before anything after it starts, in this job or one that comes after it, and before Finished is
+  // sent. So when a worker dies, weftd knows what can have been touched.
+  SlabAddress progress;
+  uint32_t progress_base = 0;
+  bool trace = false;  // Its steps run one at a time, and are timed.
+  // For a job that goes on from a stop: the counters of the loops that are under way, and the bytes
+  // of its earlier emits that weftd has yet to acknowledge.
+  std::vector<int64_t> counters;
+  uint64_t unacknowledged_bytes = 0;
+};
+
+// The job ends as soon as it can, with Finished, which says success if it got to its end first.
+// Like the three below, it is ignored if the job is gone.
+struct Cancel {
+  Ticket ticket{};
+  bool unless_started = false;
+};
+
+// The job ends at its next Stop, with a Finished that says where, or at once if it hasn't started.
+// On its way it sends the emits that it was holding back.
+struct Suspend {
+  Ticket ticket{};
+  bool keeps_variables = false;  // It will go on in this worker, so any Stop will do.
+};
+
+struct AcknowledgeEmits {
+  Ticket ticket{};
+  uint64_t bytes = 0;
+};
+
+// Answers Awaiting and Saving.
+struct Wake {
+  Ticket ticket{};
+};
+
+}  // namespace to_worker
+
+using ToWorker = std::variant<to_worker::AddSlab, to_worker::DropSlab, to_worker::AddPlan,
+                              to_worker::DropPlan, to_worker::DropLane, to_worker::Start,
+                              to_worker::Cancel, to_worker::TakePage, to_worker::TakeBell,
+                              to_worker::AcknowledgeEmits, to_worker::Wake, to_worker::Suspend>;
+
+namespace from_worker {
+
+// Answers DropSlab.
+struct SlabDropped {
+  SlabId id{};
+};
+
+// Until the next one without a ticket, it is loading this job's code and building its graphs. That
+// can take seconds, in which it reads no message.
+struct Loading {
+  std::optional<Ticket> ticket;
+};
+
+// The job has passed a Commit other than its last.
+struct Committed {
+  Ticket ticket{};
+};
+
+struct Emitted {
+  Ticket ticket{};
+  TaskId task{};
+  std::string bytes;
+};
+
+struct Signalled {
+  Ticket ticket{};
+  std::string event;
+};
+
+struct Awaiting {
+  Ticket ticket{};
+  std::string event;
+  uint32_t reached = UINT32_MAX;  // As Finished has it.
+};
+
+// The job is idle at a Save instruction.
+struct Saving {
+  Ticket ticket{};
+  uint32_t index = 0;
+};
+
+// By the job's kernels.
+struct Printed {
+  Ticket ticket{};
+  std::string text;
+};
+
+struct Traced {
+  Ticket ticket{};
+  std::vector<TraceSpan> spans;
+};
+
+struct RunStats {
+  uint64_t bytes_copied = 0;  // Block::bytes_copied, for each time that a block ran.
+  uint64_t graphs_built = 0;
+  uint64_t nodes_updated = 0;
+  uint64_t updates_refused = 0;
+  uint64_t pauses = 0;
+};
+
+// Where a job has been suspended.
+struct Stopped {
+  uint32_t instruction = 0;
+  std::vector<int64_t> counters;
+  bool awaiting = false;  // It had said Awaiting there, and heard no Wake.
+};
+
+// Nothing of the job is running any more. It is sent after the Finished of the jobs that it came
+// after, unless it never started.
+struct Finished {
+  Ticket ticket{};
+  int32_t code = 0;  // An absl::StatusCode; kInvalidArgument before it started counts as a refusal.
+  std::string message;
+  ErrorDetails details;
+  bool started = false;  // Whether anything after its last Commit, or its start, may have run.
+  RunStats stats;
+  uint32_t reached = UINT32_MAX;   // No instruction from this one on has run.
+  std::optional<Stopped> stopped;  // With kCancelled, in answer to Suspend.
+};
+
+// The worker's last words, when a fault has poisoned it.
+struct Dying {
+  std::string cause;
+};
+
+}  // namespace from_worker
+
+using FromWorker =
+    std::variant<from_worker::Committed, from_worker::Emitted, from_worker::Signalled,
+                 from_worker::Awaiting, from_worker::Finished, from_worker::Dying,
+                 from_worker::SlabDropped, from_worker::Printed, from_worker::Traced,
+                 from_worker::Loading, from_worker::Saving>;
+
+}  // namespace weft

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "server/protocol/frame_socket.h"
+#include "server/protocol/ring_message_channel.h"
+#include "server/protocol/worker.h"
+
+namespace weft {
+
+using ChannelToWorker = RingChannel<ToWorker, FromWorker, RingEnd::kMaker>;
+using ChannelToDaemon = RingChannel<FromWorker, ToWorker, RingEnd::kJoiner>;
+
+}  // namespace weft

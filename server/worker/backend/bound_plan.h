@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/plan/plan.h"
+#include "server/worker/backend/backend.h"
+#include "server/worker/backend/call_addresses.h"
+
+namespace weft {
+
+// Numbers the steps of all Run instructions, in the program's order.
+enum class BoundStepId : uint32_t {};
+
+// A plan with one lane's addresses, parameters and loop indices filled in. Changing one of those
+// costs in proportion to its uses, but for the first two changes of address, which look at all.
+class BoundPlan {
+ public:
+  struct Change {
+    BoundStepId step{};
+    // The argument bytes that may differ.
+    uint32_t begin = UINT32_MAX;
+    uint32_t end = 0;
+  };
+
+  explicit BoundPlan(const Plan& plan);
+
+  const Plan& plan() const { return plan_; }
+  std::string_view parameters() const { return parameters_; }
+  uint32_t step_count() const { return steps_.size(); }
+
+  // The steps of instructions [a, b) are [FirstStep(a), FirstStep(b)).
+  uint32_t FirstStep(uint32_t instruction) const { return first_steps_[instruction]; }
+  const Step& step(BoundStepId id) const { return *steps_[id].step; }
+  // Of a launch or a capture, or a fill's value. They never move.
+  std::string_view arguments(BoundStepId id) const { return steps_[id].arguments; }
+
+  char* AddressOf(BufferId buffer) const;
+  char* AddressOf(const Address& address) const {
+    return AddressOf(address.buffer) + address.offset;
+  }
+  CallAddresses AddressesOf(const CallStep& call) const;
+
+  void Bind(std::span<const RegionBinding> changed, std::string_view parameters);
+  // For the steps of one Run instruction. With `live`, kernels read their loop indices from there.
+  void BindCounters(uint32_t instruction, std::span<const int64_t> counters,
+                    const int64_t* live = nullptr);
+
+  // The steps that have changed since the last call.
+  std::vector<Change> TakeChanges();
+
+ private:
+  static constexpr uint32_t kUnchanged = UINT32_MAX;
+
+  struct BoundStep {
+    const Step* step;
+    std::string arguments;
+    uint32_t change = kUnchanged;  // In changes_.
+  };
+  struct Use {
+    BoundStepId step;
+    const Patch* patch;  // Null if the step itself names a buffer.
+  };
+
+  void AddStep(uint32_t instruction, const Step& step);
+  template <typename Visit>
+  void ForEachRegionUse(const Visit& visit) const;
+  void BindFirst(std::span<const RegionBinding> bindings);
+  void IndexRegionUses();
+  void WriteAddress(const Use& use);
+  Change& ChangeOf(BoundStepId id);
+  void Write(const Use& use, const void* value, uint32_t bytes);
+
+  const Plan& plan_;
+  IdVector<BoundStepId, BoundStep> steps_;
+  std::vector<uint32_t> first_steps_;
+  bool bound_ = false;
+  // The uses of each region in turn, and where each region's start. A plan that runs once has none.
+  std::vector<Use> region_uses_;
+  std::vector<size_t> region_starts_;
+  std::vector<std::vector<Use>> parameter_uses_;
+  std::vector<std::vector<Use>> counter_uses_;  // By instruction.
+
+  IdVector<RegionId, char*> regions_;
+  std::string parameters_;
+  std::vector<Change> changes_;
+};
+
+}  // namespace weft

@@ -1,0 +1,24 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+
+cc_library(
+    name = "calls",
+    srcs = [
+        "calls.cc",
+        "dense.cc",
+        "fft.cc",
+        "routines.h",
+        "sequences.cc",
+        "sparse.cc",
+    ],
+    hdrs = ["calls.h"],
+    deps = [
+        "//core/plan",
+        "//server/worker/backend:call_addresses",
+        "//server/worker/backend/calls:common",
+        "@env//:eigen",
+        "@env//:openblas",
+        "@env//:tbb",
+    ],
+)

@@ -1,0 +1,50 @@
+#include "server/worker/backend/cpu/cpu_backend.h"
+
+#include <sys/eventfd.h>
+
+#include <cerrno>
+
+#include "server/worker/backend/cpu/queue.h"
+#include "base/mapping.h"
+
+namespace weft::cpu {
+namespace {
+
+class CpuSlab final : public MappedSlab {
+ public:
+  explicit CpuSlab(Mapping mapping) : mapping_(std::move(mapping)) {}
+  char* address() const override { return mapping_.data(); }
+
+ private:
+  Mapping mapping_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(UniqueFd progress) : progress_(std::move(progress)) {}
+
+  absl::StatusOr<std::unique_ptr<MappedSlab>> Map(int slab, Place, uint64_t bytes) override {
+    WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(slab, bytes));
+    return std::make_unique<CpuSlab>(std::move(mapping));
+  }
+
+  absl::StatusOr<std::unique_ptr<Lane>> MakeLane(
+      std::shared_ptr<const Executable> executable) override {
+    return cpu::MakeLane(std::move(executable), progress_.get());
+  }
+
+  int progress_fd() const override { return progress_.get(); }
+
+ private:
+  UniqueFd progress_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend() {
+  UniqueFd progress(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!progress.valid()) return absl::ErrnoToStatus(errno, "can't make an eventfd");
+  return std::make_unique<CpuBackend>(std::move(progress));
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,25 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+
+
+# Tested with compiled kernels, in //server/compile.
+cc_library(
+    name = "grid",
+    srcs = [
+        "block.cc",
+        "block.h",
+        "grid.cc",
+        "lockstep.cc",
+        "lockstep.h",
+    ],
+    hdrs = ["grid.h"],
+    visibility = ["//server/compiler:__pkg__", "//server/worker:__subpackages__"],
+    deps = [
+        "//core/graph",
+        "//server/protocol:cpu_abi",
+        "@env//:absl",
+        "@env//:boost_context",
+        "@env//:tbb",
+    ],
+)

@@ -1,0 +1,265 @@
+#include "server/worker/backend/cpu/grid/block.h"
+
+#include <sys/mman.h>
+
+#include <bit>
+#include <cerrno>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace weft::cpu {
+namespace {
+
+// A GPU thread has at most 512 KiB of local memory. Only touched pages cost anything, and the odd
+// size spreads the stacks' tops over the cache. Guard pages would use up a process's mappings.
+constexpr size_t kStackBytes = 640 * 1024 + 320;
+
+thread_local BlockRunner* running = nullptr;
+
+template <typename Visit>
+void ForEachLane(uint32_t mask, Visit visit) {
+  for (; mask != 0; mask &= mask - 1) visit(static_cast<uint32_t>(std::countr_zero(mask)));
+}
+
+}  // namespace
+
+const Services BlockRunner::kServices = {
+    .sync_block = [](unsigned thread,
+                     bool vote) { return running->SyncBlock(thread, vote, /*whole_grid=*/false); },
+    .sync_grid = [](unsigned thread) { running->SyncBlock(thread, false, /*whole_grid=*/true); },
+    .sync_warp = [](unsigned thread, unsigned mask, WarpOperation operation,
+                    unsigned long long value, unsigned operand) -> unsigned long long {
+      return running->SyncWarp(thread, mask, operation, {.value = value, .operand = operand});
+    },
+    .converge = [](unsigned thread, unsigned site) { return running->Converge(thread, site); },
+    .finish_block = [] { running->FinishBlock(); },
+    .dynamic_shared = []() -> void* {
+      if (!running->shared_) running->shared_ = std::make_unique_for_overwrite<SharedMemory>();
+      return running->shared_.get();
+    },
+    .fail =
+        [](const char* problem, const char* file, unsigned line) {
+          // Fail never returns, so the text must be gone by then.
+          absl::Status status = absl::AbortedError(
+              file == nullptr ? problem : absl::StrCat(file, ":", line, ": ", problem));
+          running->Fail(std::move(status));
+        },
+    .breaks_lockstep = [](const Touch& touch) { return running->BreaksLockstep(touch); },
+};
+
+BlockRunner& BlockRunner::OfThisThread() {
+  thread_local const auto runner = std::make_unique<BlockRunner>();
+  return *runner;
+}
+
+BlockRunner::~BlockRunner() {
+  if (!stacks_.empty()) munmap(stacks_.data(), stacks_.size());
+}
+
+absl::Status BlockRunner::Run(const Entry& entry, const Work& work, std::barrier<>* grid_barrier) {
+  running = this;
+  entry_ = &entry;
+  work_ = work;
+  work_.services = &kServices;
+  grid_barrier_ = grid_barrier;
+  has_waited_ = false;
+  static_shared_.reset();
+  lockstep_.Forget();
+  // Device code owns nothing, so a failure simply abandons its frames.
+  if (setjmp(escape_) == 0) entry_->run(work_);
+  return std::exchange(failure_, absl::OkStatus());
+}
+
+void BlockRunner::Fail(absl::Status status) {
+  failure_ = std::exchange(status, absl::OkStatus());
+  if (has_waited_) SwitchTo(first_);
+  std::longjmp(escape_, 1);
+}
+
+void BlockRunner::ReserveStacks() {
+  const size_t bytes = threads_ * kStackBytes;
+  if (stacks_.size() >= bytes) return;
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (memory == MAP_FAILED) Fail(absl::ErrnoToStatus(errno, "making stacks for a block's threads"));
+  madvise(memory, bytes, MADV_NOHUGEPAGE);
+  if (!stacks_.empty()) munmap(stacks_.data(), stacks_.size());
+  stacks_ = {static_cast<std::byte*>(memory), bytes};
+}
+
+void BlockRunner::BeginWaiting(uint32_t thread) {
+  if (has_waited_) return;
+  threads_ = work_.block.x * work_.block.y * work_.block.z;
+  ReserveStacks();
+  has_waited_ = true;
+  first_ = current_ = thread;
+  started_ = thread + 1;
+  alive_ = threads_ - thread;
+  ready_begin_ = ready_end_ = 0;
+  tally_ = {};
+  barrier_spans_grid_ = false;
+  at_barrier_.fill(false);
+  for (Warp& warp : warps_) warp.alive = warp.waiting = warp.converging = 0;
+  for (uint32_t other = thread; other < threads_; ++other) {
+    warps_[other / kWarpLanes].alive |= 1U << other % kWarpLanes;
+  }
+}
+
+Tally BlockRunner::SyncBlock(uint32_t thread, bool vote, bool whole_grid) {
+  if (whole_grid && grid_barrier_ == nullptr) {
+    Fail(absl::FailedPreconditionError(
+        "the kernel synchronises its grid; give its task `cooperative: true`"));
+  }
+  BeginWaiting(thread);
+  barrier_spans_grid_ |= whole_grid;
+  at_barrier_[thread] = true;
+  ++tally_.arrived;
+  tally_.in_favour += vote;
+  ReleaseBarrierIfComplete();
+  RunOthers();
+  return last_tally_;
+}
+
+void BlockRunner::ReleaseBarrierIfComplete() {
+  if (tally_.arrived != alive_ || alive_ == 0) return;
+  if (std::exchange(barrier_spans_grid_, false)) grid_barrier_->arrive_and_wait();
+  last_tally_ = std::exchange(tally_, {});
+  for (uint32_t thread = first_; thread < threads_; ++thread) {
+    if (std::exchange(at_barrier_[thread], false)) MakeReady(thread);
+  }
+}
+
+uint64_t BlockRunner::SyncWarp(uint32_t thread, uint32_t mask, WarpOperation operation, Lane lane) {
+  BeginWaiting(thread);
+  Warp& warp = warps_[thread / kWarpLanes];
+  const uint32_t own = thread % kWarpLanes;
+  warp.lanes[own] = lane;
+  warp.masks[own] = mask | 1U << own;
+  warp.operations[own] = operation;
+  warp.waiting |= 1U << own;
+  ReleaseLanesIfComplete(thread / kWarpLanes, own);
+  RunOthers();
+  return warp.lanes[own].result;
+}
+
+void BlockRunner::ReleaseLanesIfComplete(uint32_t warp_number, uint32_t lane) {
+  Warp& warp = warps_[warp_number];
+  const uint32_t members = warp.masks[lane] & warp.alive;
+  if ((warp.waiting & members) != members) return;
+  bool agree = true;
+  ForEachLane(members, [&](uint32_t other) {
+    agree &= (warp.masks[other] & warp.alive) == members &&
+             warp.operations[other] == warp.operations[lane];
+  });
+  if (!agree) return;
+  if (warp.operations[lane] != nullptr) warp.operations[lane](warp.lanes.data(), members);
+  warp.waiting &= ~members;
+  ForEachLane(members, [&](uint32_t other) { MakeReady(warp_number * kWarpLanes + other); });
+}
+
+uint32_t BlockRunner::Converge(uint32_t thread, uint32_t site) {
+  BeginWaiting(thread);
+  Warp& warp = warps_[thread / kWarpLanes];
+  const uint32_t own = thread % kWarpLanes;
+  warp.masks[own] = site;
+  warp.converging |= 1U << own;
+  RunOthers();
+  return warp.lanes[own].result;
+}
+
+// Only each warp's earliest site is released, so that lanes in a branch can catch up with those
+// that wait after it.
+void BlockRunner::ReleaseConvergingLanes() {
+  for (uint32_t number = 0; number < warps_.size(); ++number) {
+    Warp& warp = warps_[number];
+    uint32_t site = UINT32_MAX;
+    uint32_t members = 0;
+    ForEachLane(warp.converging, [&](uint32_t lane) {
+      if (warp.masks[lane] < site) {
+        site = warp.masks[lane];
+        members = 0;
+      }
+      if (warp.masks[lane] == site) members |= 1U << lane;
+    });
+    warp.converging &= ~members;
+    ForEachLane(members, [&](uint32_t lane) {
+      warp.lanes[lane].result = members;
+      MakeReady(number * kWarpLanes + lane);
+    });
+  }
+}
+
+// Races in global memory are left alone: many are meant, and harmless.
+bool BlockRunner::BreaksLockstep(const Touch& touch) {
+  if (!static_shared_) static_shared_ = StaticSharedMemory(*entry_);
+  const auto is_in = [&](std::span<const std::byte> memory) {
+    return reinterpret_cast<uintptr_t>(touch.address) - reinterpret_cast<uintptr_t>(memory.data()) <
+           memory.size();
+  };
+  return (is_in(*static_shared_) || (shared_ && is_in(shared_->bytes))) &&
+         lockstep_.IsBrokenBy(touch);
+}
+
+void BlockRunner::Exit(uint32_t thread) {
+  --alive_;
+  Warp& warp = warps_[thread / kWarpLanes];
+  warp.alive &= ~(1U << thread % kWarpLanes);
+  ForEachLane(warp.waiting, [&](uint32_t lane) {
+    if (warp.waiting >> lane & 1) ReleaseLanesIfComplete(thread / kWarpLanes, lane);
+  });
+  ReleaseBarrierIfComplete();
+  if (alive_ == 0) MakeReady(first_);
+  RunOthers();
+}
+
+void BlockRunner::FinishBlock() {
+  Exit(first_);
+  has_waited_ = false;
+}
+
+void BlockRunner::MakeReady(uint32_t thread) {
+  lockstep_.Forget();
+  ready_[ready_end_++ % kMaxBlockThreads] = thread;
+}
+
+// Returns when the current thread has been made ready and its turn has come.
+void BlockRunner::RunOthers() {
+  if (ready_begin_ == ready_end_) {
+    if (started_ < threads_) {
+      const uint32_t thread = started_++;
+      contexts_[thread] = boost::context::detail::make_fcontext(
+          stacks_.data() + (thread + 1) * kStackBytes, kStackBytes, FiberMain);
+      return SwitchTo(thread);
+    }
+    ReleaseConvergingLanes();
+    if (ready_begin_ == ready_end_) {
+      Fail(absl::AbortedError(
+          "a block's threads wait for each other at different barriers; every thread that a "
+          "warp operation's mask names must reach that operation"));
+    }
+  }
+  SwitchTo(ready_[ready_begin_++ % kMaxBlockThreads]);
+}
+
+void BlockRunner::SwitchTo(uint32_t thread) {
+  if (thread == current_) return;
+  previous_ = std::exchange(current_, thread);
+  const Context suspended = boost::context::detail::jump_fcontext(contexts_[thread], this).fctx;
+  contexts_[previous_] = suspended;
+  if (!failure_.ok()) std::longjmp(escape_, 1);
+}
+
+void BlockRunner::FiberMain(boost::context::detail::transfer_t from) {
+  BlockRunner& self = *static_cast<BlockRunner*>(from.data);
+  self.contexts_[self.previous_] = from.fctx;
+  const uint32_t thread = self.current_;
+  Work work = self.work_;
+  const uint32_t row = thread / work.block.x;
+  const Index3 index = {thread % work.block.x, row % work.block.y, row / work.block.y};
+  work.only_thread = &index;
+  self.entry_->run(work);
+  self.Exit(thread);
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,63 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+
+
+
+cc_library(
+    name = "cuda",
+    srcs = ["cuda_backend.cc"],
+    hdrs = ["cuda_backend.h"],
+    deps = [
+        ":queue",
+        "//server/devices/cuda:slabs",
+        "//server/worker/backend",
+        "//base:mapping",
+    ],
+)
+
+cc_library(
+    name = "queue",
+    srcs = [
+        "controller.cc",
+        "controller.h",
+        "kernels.cc",
+        "kernels.h",
+        "queue.cc",
+        "queue_stream.cc",
+        "queue_stream.h",
+        "machine.cc",
+        "memory_nodes.cc",
+        "node.cc",
+        "node.h",
+        "recorded_node.cc",
+        "repeater.cc",
+        "repeater.h",
+        "segment_graph.cc",
+        "segment_graph.h",
+        "slice_graph.cc",
+        "slice_graph.h",
+        "tables.cc",
+        "tables.h",
+        "completion_counter.cc",
+        "completion_counter.h",
+    ],
+    hdrs = [
+        "queue.h",
+        "machine.h",
+    ],
+    deps = [
+        "//server/devices/cuda:gpu",
+        "//core/plan/passes:cost",
+        "//core/plan/passes:simple_loop",
+        "//core/schedule:slice_cache",
+        "//server/worker/backend",
+        "//server/worker/backend:block_parts",
+        "//server/worker/backend:bound_plan",
+        "//server/worker/backend:program",
+        "//server/worker/backend/cpu:step_runner",
+        "//server/worker/backend/cuda/calls",
+        "//server/worker/backend/cuda/device:abi",
+        "//server/worker/backend/cuda/device:ptx",
+    ],
+)

@@ -1,0 +1,72 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools:embed.bzl", "embed_files")
+
+package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+
+COMPILER = "//server/worker/backend/cuda/device:compile_to_ptx"
+
+MODULES = [
+    "batches",
+    "matrices",
+    "scan",
+    "sort",
+]
+
+[genrule(
+    name = module + "_ptx",
+    srcs = [
+        module + ".cu",
+        "batch_arguments.h",
+        "kernel.cuh",
+        "kernel_arguments.h",
+    ],
+    outs = [module + ".ptx"],
+    cmd = "$(execpath {}) $(execpath {}.cu) $@".format(COMPILER, module),
+    tools = [COMPILER],
+) for module in MODULES]
+
+embed_files(
+    name = "ptx",
+    srcs = [module + ".ptx" for module in MODULES],
+    function = "CallPtx",
+)
+
+cc_library(
+    name = "calls",
+    srcs = [
+        "batch_arguments.h",
+        "batches.cc",
+        "blas.cc",
+        "calls.cc",
+        "capture.cc",
+        "fft.cc",
+        "kernel_arguments.h",
+        "kernels.cc",
+        "kernels.h",
+        "library.cc",
+        "library.h",
+        "potrf.cc",
+        "recorders.h",
+        "sequences.cc",
+        "spmv.cc",
+    ],
+    hdrs = ["calls.h"],
+    deps = [
+        ":ptx",
+        "//core/plan",
+        "//server/worker/backend:call_addresses",
+        "//server/worker/backend/calls:common",
+        "//server/devices/cuda:gpu",
+        "//server/worker/backend/cuda/include:capture",
+        "//server/protocol:code",
+    ],
+)
+
+cc_test(
+    name = "library_test",
+    srcs = ["library_test.cc"],
+    deps = [
+        ":calls",
+        "@env//:gtest_main",
+    ],
+)

@@ -1,0 +1,197 @@
+// What the back end's own kernels and the host know of each other. NVRTC reads it too, so it
+// includes nothing.
+#pragma once
+
+namespace weft::cuda::device {
+
+using U32 = unsigned;
+using U64 = unsigned long long;
+
+// A lane has one word, in host memory, for the first step to fail: 0, or a value in the high half
+// and one more than the step's number in the low.
+struct FailureSite {
+  U64* word;
+  U32 step;
+};
+constexpr U32 kDeviceLaunchStep = 0xFFFFFFFE;
+
+struct StridedRows {
+  char* first;
+  U64 strides[3];
+};
+
+struct RowShape {
+  U64 width;
+  U64 counts[3];
+  U32 unit;  // A power of two, at most 16, that divides every address and size.
+};
+
+struct CopyArguments {
+  RowShape shape;
+  StridedRows from;
+  StridedRows to;
+};
+
+struct FillArguments {
+  RowShape shape;
+  StridedRows to;
+  const char* element;
+  U64 element_bytes;
+};
+
+// One of many copies and fills, which has the blocks of one y.
+struct MoveRow {
+  CopyArguments copy;
+  U64 period;  // If it isn't 0, each row is the source's first so many bytes, repeated.
+};
+
+struct VerifyArguments {
+  enum Test : U32 { kEqual, kIntact, kWritten } test;
+  unsigned char first_poison;
+  unsigned char second_poison;
+  const unsigned char* a;
+  const unsigned char* b;
+  U64 elements;
+  U64 element_bytes;
+  FailureSite failure;
+};
+
+struct ReportArguments {
+  const int* value;
+  FailureSite failure;
+};
+
+// In device memory: what WeftTally stores next.
+struct TallyState {
+  U32* word;
+  U32 value;
+};
+
+struct DeviceLaunchArguments {
+  void* graph;
+  FailureSite failure;
+};
+
+// An instruction of a driven segment, with its addresses and parameters resolved.
+struct Operation {
+  enum Kind : U32 {
+    kRun,  // `index` is its case, `value` the bytes that it copies, `handle` that of its own loop.
+    kRunThatMayFail,
+    kResetCounter,
+    kJumpIfCounted,  // `value` is the count.
+    kJumpIfClear,    // `value` is the mask.
+    kJump,
+    kNextPass,
+    kEmit,  // `value` is the size.
+    kStop,
+  } kind;
+  U32 index;  // Unless said, a counter.
+  U32 target;
+  bool has_own_loop;
+  U64 value;
+  union {
+    const char* address;
+    U64 handle;
+  };
+};
+
+// An emit in the ring is one cell that starts with its instruction's number, and then its bytes.
+constexpr U64 kRingCell = 16;
+constexpr U64 kRingBytes = 1 << 20;
+
+// In device memory. The host sets it before each launch.
+struct ControlState {
+  U32 next;
+  bool stopped;
+  bool may_have_failed;
+  U64 bytes_copied;
+  U64 ring_written;
+  U64 ring_read;  // As last seen.
+  U64 lease;      // The same.
+  U64 lease_changed_at;
+  U64 lease_seen_at;
+  // Of the simple loop that is running.
+  U64 turn_began_at;
+  U32 short_passes;  // The latest ones, in a row.
+  // If it isn't 0, the next Run is to be this case, whose loop has that handle.
+  U32 rounds_case;
+  U64 rounds_handle;
+};
+
+// In host memory.
+struct Mailbox {
+  // The host keeps changing this while it wants the segment to go on, and makes it 0 to stop it.
+  // Some driver calls wait for the whole device, and would otherwise wait for a loop to end.
+  U64 lease;
+  U64 ring_read;
+  alignas(64) U64 ring_written;
+  // Where it stopped.
+  U32 next;
+  U64 bytes_copied;
+};
+
+constexpr U32 kControlThreads = 128;
+constexpr U32 kNoCase = 0xFFFFFFFF;
+
+struct ControlArguments {
+  ControlState* state;
+  long long* counters;
+  const Operation* operations;
+  U32 begin;
+  U32 end;
+  U32 counter_count;
+  U32 case_count;
+  Mailbox* mailbox;
+  long long* reported_counters;
+  char* ring;
+  const U64* failure;
+  U64 loop;      // The handle of the loop that this kernel is directly in.
+  U64 choice;    // Of the switch.
+  U32 own_case;  // The block whose own loop that is, if any.
+};
+
+// See repeater.h. Loops that end early shouldn't pay for a round's idle launches.
+constexpr U32 kRoundPasses = 12;
+constexpr U32 kPassesBeforeRounds = 4;
+
+// A chained launch runs if the word has a bit of the mask set.
+// server/compiler/prelude/cuda/chained.h reads it.
+struct Gate {
+  const U64* word;
+  U64 mask;
+  U64* verdict;  // Unless null, it gets 1 or 0.
+};
+
+// A simple loop, in device memory. The host sets it before each launch.
+struct Loop {
+  Gate by_flag;  // Its word is null if the loop is only counted.
+  Gate by_verdict;
+  long long limit;
+  // Whether the pass in hand runs, since the flag may change in the middle of one. It has a cache
+  // line to itself: a chain reads tables ahead of time, by loads that are not coherent.
+  char before[128];
+  U64 verdict;
+  char after[128];
+};
+
+struct OpenArguments {
+  Loop* loop;
+  long long* counter;
+};
+
+struct RepeatArguments {
+  ControlState* state;
+  long long* counters;
+  const Mailbox* mailbox;
+  U64 handle;       // Of the loop that this kernel is directly in.
+  U32 rounds_case;  // Of the same loop in rounds, or 0.
+  U64 rounds_handle;
+  const Loop* loop;
+  U32 counter;
+  U32 head;
+  U32 uncounted_passes;
+  bool ends_round;
+  U64 bytes_copied;  // By a pass; 0 if it has rounds.
+};
+
+}  // namespace weft::cuda::device

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/graph/place.h"
+#include "core/schedule/slice_cache.h"
+#include "server/devices/cuda/gpu.h"
+
+namespace weft::cuda {
+
+// A worker's GPUs, and what its lanes share on them.
+class Machine {
+ public:
+  using Module = std::shared_ptr<CUmod_st>;
+
+  // `ordinals` has the GPU of each device.
+  static absl::StatusOr<std::unique_ptr<Machine>> Open(std::span<const int> ordinals);
+
+  // For the host, the first device's.
+  const Gpu& At(Place place) const;
+  // The other GPUs that can reach a GPU's memory.
+  absl::StatusOr<std::vector<const Gpu*>> PeersOf(const Gpu& gpu) const;
+
+  // With `own_variables` it is loaded anew.
+  absl::StatusOr<Module> Load(const Gpu& gpu, const std::string& path, bool own_variables);
+  // A kernel of device/MODULE.cu.
+  absl::StatusOr<CUfunction> BuiltIn(const Gpu& gpu, std::string_view module, const char* name);
+  absl::StatusOr<CUstream> CaptureStream(const Gpu& gpu);
+  SliceCache& slice_cache() { return slice_cache_; }
+
+  // Counts the times that any lane has queued work that somebody will wait for.
+  uint64_t CountSubmission() { return ++submissions_; }
+  uint64_t submissions() const { return submissions_; }
+
+ private:
+  std::map<int, std::unique_ptr<Gpu>> gpus_;
+  std::vector<const Gpu*> devices_;
+  std::map<std::pair<const Gpu*, std::string>, std::weak_ptr<CUmod_st>> modules_;
+  std::map<std::pair<const Gpu*, std::string>, Module> built_in_;
+  std::map<const Gpu*, Owned<CUstream>> capture_streams_;
+  SliceCache slice_cache_;
+  uint64_t submissions_ = 0;
+};
+
+// For a driver's error that a tenant's code or launch is the cause of.
+absl::Status AsRefusal(const absl::Status& status, std::string_view what);
+
+}  // namespace weft::cuda

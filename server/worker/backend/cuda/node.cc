@@ -1,0 +1,247 @@
+#include "server/worker/backend/cuda/node.h"
+
+#include <atomic>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "core/plan/chain_table.h"
+#include "core/plan/steps.h"
+#include "server/worker/backend/program.h"
+
+namespace weft::cuda {
+namespace {
+
+class KernelNode : public Node {
+ public:
+  KernelNode(CUfunction function, const LaunchShape& shape) : function_(function), shape_(shape) {}
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    parameters = KernelParameters(function_, shape_, arguments_.data());
+    return absl::OkStatus();
+  }
+
+  void SetPriority(int priority) override { priority_ = priority; }
+
+  absl::Status SetAttributes(CUgraphNode node) override {
+    WEFT_RETURN_IF_ERROR(SetNodePriority(node, priority_));
+    if (shape_.cooperative) {
+      const CUlaunchAttributeValue value = {.cooperative = 1};
+      WEFT_RETURN_IF_ERROR(
+          WEFT_CU(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &value));
+    }
+    if (shape_.cluster == Dim3{}) return absl::OkStatus();
+    const CUlaunchAttributeValue value = {
+        .clusterDim = {shape_.cluster.x, shape_.cluster.y, shape_.cluster.z}};
+    return WEFT_CU(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                   &value);
+  }
+
+  // It must stay where it is.
+  void AddArgument(const void* argument) { arguments_.push_back(const_cast<void*>(argument)); }
+
+ private:
+  CUfunction function_;
+  LaunchShape shape_;
+  int priority_ = 0;
+  std::vector<void*> arguments_;
+};
+
+// A launch whose arguments are rows in the lane's tables, so that changing them leaves it as it is.
+class NodeWithRows : public KernelNode {
+ public:
+  bool Absorb(const BoundPlan::Change& change) final {
+    if (change.begin < change.end) {
+      tables_.Write(offset_ + change.begin, table_.substr(change.begin, change.end - change.begin));
+    }
+    return false;
+  }
+
+ protected:
+  NodeWithRows(CUfunction function, const LaunchShape& shape, std::string_view table,
+               Tables& tables)
+      : KernelNode(function, shape),
+        table_(table),
+        tables_(tables),
+        offset_(tables.Reserve(table.size())) {
+    tables_.Write(offset_, table_);
+    AddArgument(&address_);
+  }
+
+  absl::Status DescribeFrom(uint64_t first_byte, CUgraphNodeParams& parameters) {
+    address_ = tables_.AddressOf(offset_ + first_byte);
+    return KernelNode::Describe(parameters);
+  }
+
+ private:
+  std::string_view table_;
+  Tables& tables_;
+  uint64_t offset_;
+  const char* address_ = nullptr;
+};
+
+class TabledNode final : public NodeWithRows {
+ public:
+  TabledNode(CUfunction function, const LaunchStep& launch, std::string_view table, Tables& tables)
+      : NodeWithRows(function, launch.shape, table, tables),
+        row_bytes_(table.size() / launch.rows) {
+    AddArgument(&row_bytes_);
+  }
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    return DescribeFrom(0, parameters);
+  }
+
+ private:
+  uint32_t row_bytes_;
+};
+
+class ChainNode final : public NodeWithRows {
+ public:
+  ChainNode(CUfunction function, const LaunchStep& launch, std::string_view table, Tables& tables,
+            bool may_start_early)
+      : NodeWithRows(function, ShapeOf(launch), table, tables),
+        all_links_(launch.links),
+        link_bytes_(table.size() / launch.links),
+        row_units_(table.size() / launch.rows / kChainUnitBytes),
+        may_start_early_(may_start_early) {
+    AddArgument(&row_units_);
+    AddArgument(&links_);
+    AddArgument(&gate_);
+  }
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    return DescribePart(parameters, 0, all_links_);
+  }
+  absl::Status DescribePart(CUgraphNodeParams& parameters, uint32_t first, uint32_t end) override {
+    links_ = end - first;
+    gate_ = nullptr;
+    return DescribeFrom(first * link_bytes_, parameters);
+  }
+  absl::Status DescribeGated(CUgraphNodeParams& parameters, const device::Gate* gate) override {
+    links_ = all_links_;
+    gate_ = gate;
+    return DescribeFrom(0, parameters);
+  }
+  bool MayStartEarly() const override { return may_start_early_; }
+
+ private:
+  static LaunchShape ShapeOf(const LaunchStep& launch) {
+    LaunchShape shape = launch.shape;
+    if (launch.links > 1) shape.cluster = shape.grid;
+    return shape;
+  }
+
+  uint32_t all_links_;
+  uint64_t link_bytes_;
+  uint32_t row_units_;
+  uint32_t links_ = 0;
+  const device::Gate* gate_ = nullptr;
+  bool may_start_early_;
+};
+
+// It reads the bound plan as it runs, which is one reason why its lane doesn't pipeline.
+class HostNode final : public Node {
+ public:
+  HostNode(LaneContext& lane, BoundStepId id) : lane_(lane), id_(id) {}
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    parameters.type = CU_GRAPH_NODE_TYPE_HOST;
+    parameters.host = {[](void* node) { static_cast<HostNode*>(node)->Run(); }, this};
+    return absl::OkStatus();
+  }
+  bool Absorb(const BoundPlan::Change&) override { return false; }
+  bool RunsOnHost() const override { return true; }
+  bool MayFail() const override { return true; }
+  absl::Status Explain(int32_t) const override { return failure_; }
+
+ private:
+  void Run() {
+    const std::atomic_ref word(*lane_.failure_word);
+    if (word != 0) return;
+    failure_ = lane_.host_runner.Run(id_);
+    device::U64 none = 0;
+    if (!failure_.ok()) word.compare_exchange_strong(none, Number(id_) + 1);
+  }
+
+  LaneContext& lane_;
+  BoundStepId id_;
+  absl::Status failure_;
+};
+
+absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(LaneContext& lane, BoundStepId id) {
+  const Step& step = lane.bound.step(id);
+  const auto& launch = std::get<LaunchStep>(step.action);
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function, lane.kernels.FunctionFor(launch, step.place));
+  if (launch.shape.grid.Volume() == 0) return nullptr;
+  const std::string_view arguments = lane.bound.arguments(id);
+  const Gpu& gpu = lane.machine.At(step.place);
+  if (launch.links > 0) {
+    // It is the code that must wait for earlier launches, and that may be older than the GPU.
+    constexpr int kFirstWithDependentLaunch = 90;
+    int architecture = 0;
+    WEFT_RETURN_IF_ERROR(
+        WEFT_CU(cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function));
+    return std::make_unique<ChainNode>(function, launch, arguments, lane.TablesOn(gpu),
+                                       architecture >= kFirstWithDependentLaunch);
+  }
+  if (launch.rows > 0) {
+    return std::make_unique<TabledNode>(function, launch, arguments, lane.TablesOn(gpu));
+  }
+  auto node = std::make_unique<KernelNode>(function, launch.shape);
+  size_t at = 0;
+  for (const uint32_t bytes : lane.executable.code[launch.kernel].parameter_bytes) {
+    if (at + bytes > arguments.size()) {
+      return absl::InvalidArgumentError("its arguments are shorter than its kernel's parameters");
+    }
+    node->AddArgument(arguments.data() + at);
+    at += (bytes + kArgumentAlignment - 1) / kArgumentAlignment * kArgumentAlignment;
+  }
+  return node;
+}
+
+absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(LaneContext& lane, BoundStepId id) {
+  const auto& action = lane.bound.step(id).action;
+  if (std::holds_alternative<JoinStep>(action)) return nullptr;
+  if (std::holds_alternative<LaunchStep>(action)) return MakeKernelNode(lane, id);
+  if (std::holds_alternative<CallStep>(action) || std::holds_alternative<CaptureStep>(action)) {
+    return MakeRecordedNode(lane, id);
+  }
+  return MakeMemoryNode(lane, id);
+}
+
+}  // namespace
+
+CUgraphNodeParams KernelParameters(CUfunction function, const LaunchShape& shape,
+                                   void** arguments) {
+  CUgraphNodeParams parameters = {};
+  parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
+  parameters.kernel = {function,      shape.grid.x,       shape.grid.y,
+                       shape.grid.z,  shape.block.x,      shape.block.y,
+                       shape.block.z, shape.shared_bytes, arguments};
+  return parameters;
+}
+
+absl::Status SetNodePriority(CUgraphNode node, int priority) {
+  if (priority == 0) return absl::OkStatus();
+  const CUlaunchAttributeValue value = {.priority = priority};
+  return WEFT_CU(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &value);
+}
+
+void Tidy(std::vector<CUgraphNode>& nodes) {
+  if (nodes.size() == 1 && nodes.front() != nullptr) return;
+  absl::flat_hash_set<CUgraphNode> seen = {nullptr};
+  std::erase_if(nodes, [&](CUgraphNode node) { return !seen.insert(node).second; });
+}
+
+absl::StatusOr<std::unique_ptr<Node>> MakeNode(LaneContext& lane, BoundStepId id) {
+  const Step& step = lane.bound.step(id);
+  if (NeedsTheCpu(step)) {
+    WEFT_RETURN_IF_ERROR(lane.host_runner.Prepare(id));
+    return std::make_unique<HostNode>(lane, id);
+  }
+  absl::StatusOr<std::unique_ptr<Node>> node = MakeDeviceNode(lane, id);
+  if (!node.ok()) return Blame(lane.bound.plan(), step, node.status());
+  return node;
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,341 @@
+#include "server/worker/backend/cuda/queue.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/worker/backend/cuda/segment_graph.h"
+#include "server/worker/backend/cuda/slice_graph.h"
+
+namespace weft::cuda {
+namespace {
+
+// In pinned memory.
+struct Words {
+  device::U64 failure;
+  uint32_t mark;
+};
+
+class CudaLane final : public Lane {
+ public:
+  CudaLane(Machine& machine, std::shared_ptr<const Executable> executable, PinnedMemory words)
+      : executable_(std::move(executable)),
+        plan_(executable_->plan),
+        words_(std::move(words)),
+        lane_(machine, *executable_, &this->words().failure),
+        controllers_(plan_.segments.size()),
+        graphs_(plan_.program.size()),
+        graph_of_step_(lane_.bound.step_count()),
+        step_versions_(lane_.bound.step_count()),
+        stream_(machine.At(Place::kHost)) {}
+
+  absl::Status Load() {
+    for (uint32_t id = 0; id < lane_.bound.step_count(); ++id) {
+      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Node> node, MakeNode(lane_, BoundStepId{id}));
+      nodes_.push_back(std::move(node));
+    }
+    // The device's copy of a graph is not updated in stream order.
+    pipelines_ = !plan_.device_launch && !MayFail(0, plan_.program.size());
+    for (size_t i = 0; i < plan_.segments.size(); ++i) {
+      if (!FitsConditionalNodes(plan_.segments[i])) continue;
+      controllers_[i] = std::make_unique<Controller>(
+          lane_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
+    }
+    if (pipelines_ && Tally::Suits(plan_) && !executable_->prints) {
+      WEFT_ASSIGN_OR_RETURN(tally_, Tally::Make(lane_, *nodes_.front()));
+    }
+    for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
+    return stream_.Anywhere().status();
+  }
+
+  bool Pipelines() const override { return pipelines_; }
+
+  absl::Status Bind(std::span<const RegionBinding> changed, std::string_view parameters) override {
+    lane_.bound.Bind(changed, parameters);
+    WEFT_RETURN_IF_ERROR(ApplyChanges());
+    if (std::exchange(built_, true)) return absl::OkStatus();
+    for (size_t i = 0; i < plan_.segments.size(); ++i) WEFT_RETURN_IF_ERROR(BuildSegment(i));
+    return tally_ != nullptr ? tally_->RefreshRound(version_) : absl::OkStatus();
+  }
+
+  absl::Status Run(const Position& at) override {
+    clock_.Break();
+    lane_.bound.BindCounters(at.next, at.counters);
+    if (HasOwnGraph(at.next) && tally_ == nullptr) return Launch(at.next);
+    WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, PartsAt(at.next).All()));
+    return graph->Launch(stream_);
+  }
+
+  absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) override {
+    if (tally_ == nullptr) return Lane::RunAndStore(at, word, value);
+    WEFT_RETURN_IF_ERROR(ReadyTally(word, value, 1));
+    return graphs_[at.next]->Launch(stream_);
+  }
+
+  absl::Status RunRound(uint32_t* word, uint32_t first_value) override {
+    if (tally_ == nullptr) return Lane::RunRound(word, first_value);
+    WEFT_RETURN_IF_ERROR(ReadyTally(word, first_value, kRoundJobs));
+    WEFT_RETURN_IF_ERROR(tally_->RefreshRound(version_));
+    return tally_->LaunchRound(stream_);
+  }
+
+  absl::Status RunSlice(const Position& at, TimeSlice slice) override {
+    lane_.bound.BindCounters(at.next, at.counters);
+    WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, slice));
+    const Gpu& gpu = graph->gpu() != nullptr ? *graph->gpu() : lane_.machine.At(Place::kHost);
+    WEFT_RETURN_IF_ERROR(clock_.Begin(gpu, stream_));
+    WEFT_RETURN_IF_ERROR(graph->Launch(stream_));
+    lane_.machine.CountSubmission();
+    return clock_.End(stream_);
+  }
+
+  std::optional<std::chrono::nanoseconds> TakeSliceTime() override { return clock_.Take(); }
+  std::chrono::nanoseconds ShortestSlice() const override { return {}; }
+
+  absl::Status Fetch(BufferId buffer) override {
+    const Gpu& gpu = lane_.machine.At(plan_.PlaceOf(buffer));
+    fetched_bytes_ = plan_.buffers[buffer].bytes;
+    if (fetched_bytes_ > fetch_capacity_) {
+      WEFT_ASSIGN_OR_RETURN(fetched_, AllocatePinned(gpu, fetched_bytes_));
+      fetch_capacity_ = fetched_bytes_;
+    }
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.On(gpu));
+    return WEFT_CU(cuMemcpyAsync, DevicePointer(fetched_.get()),
+                   DevicePointer(lane_.bound.AddressOf(buffer)), fetched_bytes_, stream);
+  }
+
+  absl::Status Store(uint32_t* word, uint32_t value) override {
+    last_submission_ = lane_.machine.CountSubmission();
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.Anywhere());
+    const CUresult result = driver().cuStreamWriteValue32(stream, DevicePointer(word), value, 0);
+    if (result != CUDA_ERROR_NOT_SUPPORTED) return ToStatus(result, "cuStreamWriteValue32");
+    // A GPU without stream memory operations takes a little longer.
+    return WEFT_CU(cuMemsetD32Async, DevicePointer(word), value, 1, stream);
+  }
+
+  absl::Status WaitFor(Lane& other) override {
+    clock_.Break();
+    return stream_.WaitFor(static_cast<CudaLane&>(other).stream_);
+  }
+
+  absl::Status Mark() override { return Store(&words().mark, ++last_mark_); }
+
+  bool ReachedMark() override {
+    // Streams share the GPU's few queues, so later work of another lane may be stuck behind a loop.
+    // Left without a lease, the loop soon stops and is queued again.
+    if (driver_ != nullptr && last_submission_ == lane_.machine.submissions())
+      driver_->RenewLease();
+    return std::atomic_ref(words().mark) == last_mark_;
+  }
+
+  absl::Status Check() override { return stream_.Check(); }
+
+  std::string_view Fetched() const override { return {fetched_.get(), fetched_bytes_}; }
+
+  absl::Status Failure() override {
+    const uint64_t word = std::atomic_ref(words().failure);
+    if (word == 0) return absl::OkStatus();
+    const uint32_t step = word - 1;
+    const int32_t value = word >> 32;
+    if (step == device::kDeviceLaunchStep) {
+      return absl::InternalError(
+          absl::StrCat("the device couldn't launch the graph: CUDA error ", value));
+    }
+    return nodes_.at(step)->Explain(value);
+  }
+
+  // The driver hands over what kernels have printed when a stream is waited for.
+  void FlushPrinted() override {
+    const absl::StatusOr<CUstream> stream = stream_.Anywhere();
+    LogIfFailed(stream.ok() ? WEFT_CU(cuStreamSynchronize, *stream) : stream.status());
+  }
+
+  bool CanDrive(uint32_t segment) const override { return controllers_[segment] != nullptr; }
+
+  absl::Status Drive(uint32_t index, const Position& from) override {
+    clock_.Break();
+    const Segment& segment = plan_.segments[index];
+    driver_ = controllers_[index].get();
+    WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *driver_, from.counters));
+    // Only now, since building the graph again changes its handles.
+    driver_->Prepare(from);
+    return Launch(segment.begin);
+  }
+
+  void AskToYield() override { driver_->AskToYield(); }
+  std::optional<EmittedValue> TakeEmit() override { return driver_->TakeEmit(); }
+  DriveResult Driven() const override { return driver_->Result(); }
+
+  LaneStats TakeStats() override { return std::exchange(stats_, {}); }
+
+ private:
+  Words& words() const { return *reinterpret_cast<Words*>(words_.get()); }
+
+  template <typename Test>
+  bool AnyNode(uint32_t begin, uint32_t end, const Test& test) const {
+    for (uint32_t i = lane_.bound.FirstStep(begin); i < lane_.bound.FirstStep(end); ++i) {
+      const BoundStepId id{i};
+      if (nodes_[id] != nullptr && test(*nodes_[id], lane_.bound.step(id))) return true;
+    }
+    return false;
+  }
+
+  bool MayFail(uint32_t begin, uint32_t end) const {
+    return AnyNode(begin, end, [](const Node& node, const Step&) { return node.MayFail(); });
+  }
+
+  bool FitsConditionalNodes(const Segment& segment) const {
+    return segment.driver && !plan_.device_launch &&
+           !AnyNode(segment.begin, segment.end, [&](const Node& node, const Step& step) {
+             return node.RunsOnHost() ||
+                    &lane_.machine.At(step.place) != &lane_.machine.At(*segment.driver);
+           });
+  }
+
+  // Rather than being part of a segment's, which a device drives, or being run as a slice.
+  bool HasOwnGraph(uint32_t run) const {
+    const auto segment = std::ranges::upper_bound(plan_.segments, run, {}, &Segment::end);
+    return controllers_[segment - plan_.segments.begin()] == nullptr && graphs_[run] != nullptr;
+  }
+
+  const BlockParts& PartsAt(uint32_t run) {
+    const BlockId block = std::get<instruction::Run>(plan_.program[run]).block;
+    return parts_.try_emplace(block, plan_.blocks[block]).first->second;
+  }
+
+  absl::StatusOr<SliceGraph*> ReadySlice(uint32_t run, TimeSlice slice) {
+    WEFT_RETURN_IF_ERROR(UploadChanges());
+    std::unique_ptr<SliceGraph>& graph = slices_[{run, slice}];
+    if (graph == nullptr) {
+      graph = std::make_unique<SliceGraph>(lane_, nodes_, lane_.bound.FirstStep(run),
+                                           PartsAt(run).In(slice));
+    }
+    WEFT_RETURN_IF_ERROR(graph->Refresh(step_versions_, version_, stats_));
+    return graph.get();
+  }
+
+  absl::Status BuildSegment(size_t index) {
+    const Segment& segment = plan_.segments[index];
+    if (std::unique_ptr<Controller>& controller = controllers_[index]) {
+      const std::vector<int64_t> zeros(lane_.counter_count);
+      WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *controller, zeros));
+      const absl::Status status = BuildGraph(segment.begin, segment.end, controller.get());
+      if (status.ok() || absl::IsAborted(status)) return status;
+      spdlog::info("the worker follows a segment that the device can't: {}", status.message());
+      std::fill(graph_of_step_.begin() + lane_.bound.FirstStep(segment.begin),
+                graph_of_step_.begin() + lane_.bound.FirstStep(segment.end), nullptr);
+      graphs_[segment.begin].reset();
+      controller.reset();
+    }
+    for (uint32_t at = segment.begin; at < segment.end; ++at) {
+      if (!std::holds_alternative<instruction::Run>(plan_.program[at])) continue;
+      if (++undriven_runs_ <= kMaxUndrivenGraphs || plan_.device_launch) {
+        WEFT_RETURN_IF_ERROR(BuildGraph(at, at + 1, nullptr));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BuildGraph(uint32_t begin, uint32_t end, Controller* controller) {
+    graphs_[begin] =
+        std::make_unique<SegmentGraph>(lane_, nodes_, begin, end, controller, tally_.get());
+    std::fill(graph_of_step_.begin() + lane_.bound.FirstStep(begin),
+              graph_of_step_.begin() + lane_.bound.FirstStep(end), graphs_[begin].get());
+    return graphs_[begin]->BuildIfNeeded(stats_);
+  }
+
+  absl::Status BindLiveCounters(const Segment& segment, const Controller& controller,
+                                std::span<const int64_t> counters) {
+    for (uint32_t at = segment.begin; at < segment.end; ++at) {
+      lane_.bound.BindCounters(at, counters, controller.live_counters());
+    }
+    return ApplyChanges();
+  }
+
+  // Brings nodes and the host's image of the tables up to date with the bound plan.
+  absl::Status ApplyChanges() {
+    const std::vector<BoundPlan::Change> changes = lane_.bound.TakeChanges();
+    std::vector<BoundStepId> described;
+    for (const BoundPlan::Change& change : changes) {
+      Node* node = nodes_[change.step].get();
+      if (node == nullptr) continue;
+      const bool differs = node->Absorb(change);
+      if (differs) step_versions_[change.step] = ++version_;
+      if (graph_of_step_[change.step] == nullptr) continue;
+      if (differs) {
+        described.push_back(change.step);
+      } else {
+        ++stats_.nodes_updated;
+      }
+    }
+    for (const BoundStepId id : described) {
+      WEFT_RETURN_IF_ERROR(graph_of_step_[id]->Update(id, stats_));
+    }
+    for (const BoundStepId id : described) {
+      WEFT_RETURN_IF_ERROR(graph_of_step_[id]->BuildIfNeeded(stats_));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status UploadChanges() {
+    WEFT_RETURN_IF_ERROR(ApplyChanges());
+    for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Upload(stream_));
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadyTally(uint32_t* word, uint32_t value, uint32_t count) {
+    clock_.Break();
+    last_submission_ = lane_.machine.CountSubmission();
+    WEFT_RETURN_IF_ERROR(UploadChanges());
+    return tally_->Aim(word, value, count, stream_);
+  }
+
+  absl::Status Launch(uint32_t instruction) {
+    WEFT_RETURN_IF_ERROR(UploadChanges());
+    return graphs_[instruction]->Launch(stream_);
+  }
+
+  const std::shared_ptr<const Executable> executable_;
+  const Plan& plan_;
+  PinnedMemory words_;
+  LaneContext lane_;
+  Nodes nodes_;
+  std::vector<std::unique_ptr<Controller>> controllers_;  // By segment.
+  std::unique_ptr<Tally> tally_;
+  std::vector<std::unique_ptr<SegmentGraph>> graphs_;  // By their first instruction.
+  IdVector<BoundStepId, SegmentGraph*> graph_of_step_;
+  std::map<BlockId, BlockParts> parts_;
+  std::map<std::pair<uint32_t, TimeSlice>, std::unique_ptr<SliceGraph>> slices_;  // By instruction.
+  IdVector<BoundStepId, uint64_t> step_versions_;  // See SliceGraph::Refresh.
+  uint64_t version_ = 0;
+  SliceClock clock_;
+  LaneStream stream_;
+
+  bool pipelines_ = false;
+  bool built_ = false;
+  uint32_t undriven_runs_ = 0;
+  Controller* driver_ = nullptr;  // That of the last Drive.
+  uint32_t last_mark_ = 0;
+  uint64_t last_submission_ = 0;
+  PinnedMemory fetched_;
+  uint64_t fetched_bytes_ = 0;
+  uint64_t fetch_capacity_ = 0;
+  LaneStats stats_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Lane>> MakeLane(Machine& machine,
+                                               std::shared_ptr<const Executable> executable) {
+  WEFT_ASSIGN_OR_RETURN(PinnedMemory words,
+                        AllocatePinned(machine.At(Place::kHost), sizeof(Words)));
+  auto lane = std::make_unique<CudaLane>(machine, std::move(executable), std::move(words));
+  WEFT_RETURN_IF_ERROR(lane->Load());
+  return lane;
+}
+
+}  // namespace weft::cuda

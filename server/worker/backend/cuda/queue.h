@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "server/worker/backend/backend.h"
+#include "server/worker/backend/cuda/machine.h"
+
+namespace weft::cuda {
+
+// A lane is a stream, with CUDA graphs and tables of its own.
+absl::StatusOr<std::unique_ptr<Lane>> MakeLane(Machine& machine,
+                                               std::shared_ptr<const Executable> executable);
+
+}  // namespace weft::cuda

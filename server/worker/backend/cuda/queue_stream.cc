@@ -1,0 +1,47 @@
+#include "server/worker/backend/cuda/queue_stream.h"
+
+#include "core/graph/error.h"
+
+namespace weft::cuda {
+
+absl::StatusOr<CUstream> LaneStream::On(const Gpu& gpu) {
+  CUevent earlier = nullptr;
+  if (&gpu != current_ && !legs_.empty()) {
+    WEFT_ASSIGN_OR_RETURN(earlier, RecordEnd());
+  }
+  WEFT_RETURN_IF_ERROR(gpu.MakeCurrent());
+  Leg& leg = legs_[&gpu];
+  if (leg.stream == nullptr) {
+    WEFT_ASSIGN_OR_RETURN(leg.event, MakeEvent(gpu));
+    WEFT_ASSIGN_OR_RETURN(leg.stream, MakeStream(gpu));
+  }
+  if (earlier != nullptr) {
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamWaitEvent, leg.stream.get(), earlier, 0));
+  }
+  current_ = &gpu;
+  return leg.stream.get();
+}
+
+absl::StatusOr<CUevent> LaneStream::RecordEnd() {
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, Anywhere());
+  const CUevent event = legs_[current_].event.get();
+  WEFT_RETURN_IF_ERROR(WEFT_CU(cuEventRecord, event, stream));
+  return event;
+}
+
+absl::Status LaneStream::WaitFor(LaneStream& other) {
+  WEFT_ASSIGN_OR_RETURN(const CUevent event, other.RecordEnd());
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, Anywhere());
+  return WEFT_CU(cuStreamWaitEvent, stream, event, 0);
+}
+
+absl::Status LaneStream::Check() {
+  for (const auto& [gpu, leg] : legs_) {
+    if (leg.stream == nullptr) continue;
+    const CUresult result = driver().cuStreamQuery(leg.stream.get());
+    if (result != CUDA_ERROR_NOT_READY) WEFT_RETURN_IF_ERROR(ToStatus(result, "cuStreamQuery"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,134 @@
+#include "server/worker/backend/cuda/repeater.h"
+
+#include <algorithm>
+
+#include "server/worker/backend/program.h"
+
+namespace weft::cuda {
+namespace {
+
+// More of them would take too long for a round anyway.
+constexpr size_t kMaxStepsOfRound = 12;
+
+bool MayHaveRounds(const SimpleLoop& loop) {
+  const auto* count = std::get_if<int64_t>(&loop.count.count);
+  if (count != nullptr && *count < device::kPassesBeforeRounds + device::kRoundPasses) return false;
+  return !loop.body.steps.empty() && loop.body.steps.size() <= kMaxStepsOfRound &&
+         loop.body.bytes_copied == 0 && std::ranges::all_of(loop.body.steps, [&](const Step& step) {
+           const auto* launch = std::get_if<LaunchStep>(&step.action);
+           // Only a chain has a gate.
+           return launch != nullptr && launch->shape.grid.Volume() > 0 &&
+                  (loop.test == nullptr || launch->links > 0);
+         });
+}
+
+// Whether a kernel must stand between two passes of a round, to count or to test the flag.
+// Otherwise the first step tests it, in each of its blocks, and tells the others.
+bool NeedsOpener(const SimpleLoop& loop) {
+  const auto& steps = loop.body.steps;
+  if (std::ranges::any_of(steps, [&](const Step& step) { return loop.ReadsIndex(step); })) {
+    return true;
+  }
+  const auto roots = std::ranges::count_if(steps, [](const Step& s) { return s.after.empty(); });
+  return loop.test != nullptr && (roots > 1 || loop.ChangesFlag(steps.front()));
+}
+
+// The steps after which the next pass is decided: all but the last ones, so that the decision takes
+// no time, and a pause comes little later. Empty if it must wait for all.
+std::vector<StepId> StepsBeforeDecision(const SimpleLoop& loop) {
+  const auto& steps = loop.body.steps;
+  IdVector<StepId, char> needed(steps.size());
+  for (const Step& step : steps) {
+    for (const StepId earlier : step.after) needed[earlier] = 1;
+  }
+  IdVector<StepId, char> implied(steps.size());
+  std::vector<StepId> before;
+  for (uint32_t number = steps.size(); number-- > 0;) {
+    const StepId id{number};
+    if (needed[id] == 0 && !loop.ChangesFlag(steps[id]) && !loop.ReadsIndex(steps[id])) continue;
+    if (implied[id] == 0) before.push_back(id);
+    for (const StepId earlier : steps[id].after) implied[earlier] = 1;
+  }
+  return before;
+}
+
+}  // namespace
+
+Repeater::Repeater(LaneContext& lane, const Gpu& gpu, const SimpleLoop& loop, uint32_t run)
+    : lane_(lane),
+      gpu_(gpu),
+      loop_(loop),
+      run_(run),
+      has_rounds_(MayHaveRounds(loop)),
+      offset_(lane.TablesOn(gpu).Reserve(sizeof(device::Loop))) {}
+
+device::Loop* Repeater::OnDevice() const {
+  return reinterpret_cast<device::Loop*>(lane_.TablesOn(gpu_).AddressOf(offset_));
+}
+
+absl::Status Repeater::AddPass(CUgraph body, device::RepeatArguments repeat,
+                               AddBlock add_block) const {
+  WEFT_ASSIGN_OR_RETURN(const AddedBlock pass, add_block(body, run_, {}));
+  repeat.uncounted_passes = 1;
+  return AddRepeat(body, pass, repeat);
+}
+
+absl::Status Repeater::AddRound(CUgraph body, device::RepeatArguments repeat,
+                                AddBlock add_block) const {
+  const bool has_opener = NeedsOpener(loop_);
+  device::OpenArguments open = {OnDevice(), repeat.counters + loop_.count.counter};
+  WEFT_ASSIGN_OR_RETURN(AddedBlock pass, add_block(body, run_, {.in_round = true}));
+  for (uint32_t number = 1; number < device::kRoundPasses; ++number) {
+    BlockOptions options = {.after = pass.ends, .follows_itself = !has_opener, .in_round = true};
+    if (has_opener) {
+      WEFT_ASSIGN_OR_RETURN(const CUgraphNode opener,
+                            AddControlKernel(lane_, gpu_, body, pass.ends, "WeftOpenPass", &open));
+      options.after = {opener};
+    }
+    if (loop_.test != nullptr) {
+      options.later_gate = &OnDevice()->by_verdict;
+      options.first_gate = has_opener ? options.later_gate : &OnDevice()->by_flag;
+    }
+    WEFT_ASSIGN_OR_RETURN(pass, add_block(body, run_, options));
+  }
+  repeat.uncounted_passes = has_opener ? 1 : device::kRoundPasses;
+  repeat.ends_round = true;
+  return AddRepeat(body, pass, repeat);
+}
+
+absl::Status Repeater::AddRepeat(CUgraph body, const AddedBlock& last,
+                                 device::RepeatArguments repeat) const {
+  repeat.loop = OnDevice();
+  repeat.counter = loop_.count.counter;
+  repeat.head = loop_.head;
+  repeat.bytes_copied = loop_.body.bytes_copied;
+  std::vector<CUgraphNode> after;
+  for (const StepId step : StepsBeforeDecision(loop_)) after.push_back(last.steps[Number(step)]);
+  Tidy(after);
+  return AddControlKernel(lane_, gpu_, body, after.empty() ? last.ends : after, "WeftRepeat",
+                          &repeat)
+      .status();
+}
+
+void Repeater::Prepare(const device::Operation& at_head) {
+  device::U64* const verdict = &OnDevice()->verdict;
+  device::Loop loop = {.by_verdict = {verdict, 1, nullptr},
+                       .limit = PassCount(loop_.count, lane_.bound.parameters())};
+  if (loop_.test != nullptr) {
+    loop.by_flag = {reinterpret_cast<const device::U64*>(at_head.address), at_head.value, verdict};
+  }
+  lane_.TablesOn(gpu_).Write(offset_, {reinterpret_cast<const char*>(&loop), sizeof loop});
+}
+
+absl::StatusOr<CUgraphNode> AddControlKernel(LaneContext& lane, const Gpu& gpu, CUgraph graph,
+                                             std::span<const CUgraphNode> after, const char* name,
+                                             void* arguments, uint32_t threads) {
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function, lane.machine.BuiltIn(gpu, "control", name));
+  CUgraphNodeParams parameters = KernelParameters(function, {.block = {threads}}, &arguments);
+  CUgraphNode node = nullptr;
+  WEFT_RETURN_IF_ERROR(
+      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), nullptr, after.size(), &parameters));
+  return node;
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,70 @@
+// Runs a simple loop in a `while` node of its own, which WeftRepeat steers; see device/control.cu.
+//
+// A turn of such a node costs about 4 µs. So a loop of a few short launches has a second node,
+// whose body is a *round* of several passes. If the flag clears in the middle of a round, the
+// launches that remain find their gates shut, and return.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/plan/passes/simple_loop.h"
+#include "server/worker/backend/cuda/node.h"
+
+namespace weft::cuda {
+
+// Where and how a block is added to a graph.
+struct BlockOptions {
+  std::vector<CUgraphNode> after;
+  bool follows_itself = false;  // Those nodes end an earlier copy of it.
+  bool in_round = false;
+  const device::Gate* first_gate = nullptr;  // For its first step,
+  const device::Gate* later_gate = nullptr;  // and for the others.
+};
+
+struct AddedBlock {
+  std::vector<CUgraphNode> steps;  // The node of each, or the one that stands for it, or null.
+  std::vector<CUgraphNode> ends;
+};
+
+// Adds the block of a Run instruction to a graph.
+using AddBlock =
+    absl::FunctionRef<absl::StatusOr<AddedBlock>(CUgraph, uint32_t run, const BlockOptions&)>;
+
+// Adds a kernel of device/control.cu, which takes one struct.
+absl::StatusOr<CUgraphNode> AddControlKernel(LaneContext& lane, const Gpu& gpu, CUgraph graph,
+                                             std::span<const CUgraphNode> after, const char* name,
+                                             void* arguments, uint32_t threads = 1);
+
+class Repeater {
+ public:
+  // None of the body's steps may fail.
+  Repeater(LaneContext& lane, const Gpu& gpu, const SimpleLoop& loop, uint32_t run);
+
+  uint32_t head() const { return loop_.head; }
+  bool has_rounds() const { return has_rounds_; }
+
+  // Each fills the body of a `while` node. `repeat` has what only the controller knows.
+  absl::Status AddPass(CUgraph body, device::RepeatArguments repeat, AddBlock add_block) const;
+  absl::Status AddRound(CUgraph body, device::RepeatArguments repeat, AddBlock add_block) const;
+
+  // Writes to the lane's tables all that the next launch needs.
+  void Prepare(const device::Operation& at_head);
+
+ private:
+  device::Loop* OnDevice() const;
+  absl::Status AddRepeat(CUgraph body, const AddedBlock& last,
+                         device::RepeatArguments repeat) const;
+
+  LaneContext& lane_;
+  const Gpu& gpu_;
+  const SimpleLoop loop_;
+  const uint32_t run_;
+  const bool has_rounds_;
+  const uint64_t offset_;
+};
+
+}  // namespace weft::cuda

@@ -1,0 +1,231 @@
+#include "server/worker/backend/cuda/segment_graph.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "core/plan/passes/cost.h"
+#include "server/worker/backend/program.h"
+
+namespace weft::cuda {
+namespace {
+
+absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> after,
+                                    CUgraphNodeParams parameters,
+                                    const CUgraphEdgeData* edges = nullptr) {
+  CUgraphNode node = nullptr;
+  WEFT_RETURN_IF_ERROR(
+      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), edges, after.size(), &parameters));
+  return node;
+}
+
+}  // namespace
+
+SegmentGraph::SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
+                           Controller* controller, Tally* tally)
+    : lane_(lane),
+      nodes_(nodes),
+      begin_(begin),
+      first_step_(lane.bound.FirstStep(begin)),
+      controller_(controller),
+      tally_(tally),
+      from_device_(lane.bound.plan().device_launch),
+      handles_(lane.bound.FirstStep(end) - first_step_) {
+  if (controller != nullptr) gpu_ = &controller->gpu();
+  for (uint32_t i = 0; i < handles_.size() && gpu_ == nullptr; ++i) {
+    const BoundStepId id{first_step_ + i};
+    if (nodes[id] != nullptr) gpu_ = &lane.machine.At(lane.bound.step(id).place);
+  }
+}
+
+absl::Status SegmentGraph::BuildIfNeeded(LaneStats& stats) {
+  if (executable_ != nullptr || gpu_ == nullptr) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(graph_, MakeGraph(*gpu_));
+  in_rounds_.clear();
+  if (controller_ != nullptr) {
+    WEFT_RETURN_IF_ERROR(
+        controller_->BuildInto(graph_.get(), std::bind_front(&SegmentGraph::AddBlock, this)));
+  } else {
+    WEFT_ASSIGN_OR_RETURN(const AddedBlock block, AddBlock(graph_.get(), begin_, {}));
+    if (tally_ != nullptr)
+      WEFT_RETURN_IF_ERROR(AddNode(graph_.get(), block.ends, tally_->Describe()).status());
+  }
+  WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
+  auto executable = Instantiate(
+      graph_.get(), (from_device_ ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : 0) |
+                        (has_priorities_ ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0));
+  if (!executable.ok()) {
+    return AsRefusal(executable.status(), from_device_
+                                              ? "CUDA can't launch this graph from the device"
+                                              : "CUDA can't run this graph");
+  }
+  executable_ = *std::move(executable);
+  ++stats.graphs_built;
+  return from_device_ ? BuildLauncher() : absl::OkStatus();
+}
+
+absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
+                                                  const BlockOptions& options) {
+  if (!options.in_round && !from_device_) WEFT_RETURN_IF_ERROR(SetPriorities(run));
+  const uint32_t first = lane_.bound.FirstStep(run);
+  const uint32_t count = lane_.bound.FirstStep(run + 1) - first;
+  std::vector<CUgraphNode> handles(count);
+  std::vector<bool> followed(count);
+  std::vector<CUgraphNode> after;
+  for (uint32_t i = 0; i < count; ++i) {
+    const BoundStepId id{first + i};
+    const auto& earlier_steps = lane_.bound.step(id).after;
+    after.clear();
+    for (const StepId earlier : earlier_steps) {
+      after.push_back(handles[Number(earlier)]);
+      followed[Number(earlier)] = true;
+    }
+    bool early = earlier_steps.size() == 1 &&
+                 MayOverlap(BoundStepId{first + Number(earlier_steps.front())}, id);
+    if (earlier_steps.empty()) {
+      after = options.after;
+      // A block with one end ends in its last step.
+      early = options.follows_itself && after.size() == 1 &&
+              MayOverlap(BoundStepId{first + count - 1}, id);
+    }
+    // While other processes use the GPU, a graph with branches that is launched right behind a
+    // cuGraphUpload can hang (driver 580). One that the device launches needs that call, so it is a
+    // chain, and its launch waits for the upload.
+    if (from_device_ && i > 0) {
+      after = {handles[i - 1]};
+      followed[i - 1] = true;
+    }
+    Tidy(after);
+    const device::Gate* gate = i == 0 ? options.first_gate : options.later_gate;
+    WEFT_ASSIGN_OR_RETURN(handles[i], AddStep(graph, id, after, early, gate));
+    if (options.in_round) {
+      in_rounds_.emplace(id, handles[i]);
+    } else {
+      handles_[Number(id) - first_step_] = handles[i];
+    }
+  }
+  std::vector<CUgraphNode> ends;
+  for (uint32_t i = 0; i < count; ++i) {
+    if (!followed[i]) ends.push_back(handles[i]);
+  }
+  Tidy(ends);
+  if (ends.empty()) {
+    WEFT_ASSIGN_OR_RETURN(const CUgraphNode nothing, AddJoin(graph, {}, /*as_kernel=*/true));
+    ends.push_back(nothing);
+  }
+  return AddedBlock{std::move(handles), std::move(ends)};
+}
+
+absl::Status SegmentGraph::SetPriorities(uint32_t run) {
+  const Plan& plan = lane_.bound.plan();
+  const IdVector<StepId, uint8_t> urgencies =
+      Urgencies(plan, plan.blocks[std::get<instruction::Run>(plan.program[run]).block]);
+  if (urgencies.empty()) return absl::OkStatus();
+  int last = 0;
+  int first = 0;
+  WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
+  WEFT_RETURN_IF_ERROR(WEFT_CU(cuCtxGetStreamPriorityRange, &last, &first));
+  for (uint32_t i = 0; i < urgencies.size(); ++i) {
+    if (Node* node = nodes_[BoundStepId{lane_.bound.FirstStep(run) + i}].get()) {
+      node->SetPriority(last + (first - last) * urgencies[StepId{i}] / kMostUrgent);
+    }
+  }
+  has_priorities_ = true;
+  return absl::OkStatus();
+}
+
+// Only a chain lets the next launch start before it ends itself.
+bool SegmentGraph::MayOverlap(BoundStepId earlier, BoundStepId later) const {
+  const auto is_chain = [&](BoundStepId at) {
+    return nodes_[at] != nullptr && nodes_[at]->MayStartEarly();
+  };
+  return !from_device_ && is_chain(earlier) && is_chain(later) &&
+         lane_.bound.step(earlier).place == lane_.bound.step(later).place;
+}
+
+absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
+                                                  std::span<const CUgraphNode> after, bool early,
+                                                  const device::Gate* gate) {
+  if (nodes_[id] == nullptr) {
+    if (after.size() > 1) return AddJoin(graph, after, /*as_kernel=*/false);
+    return after.empty() ? nullptr : after.front();
+  }
+  CUgraphNodeParams parameters = {};
+  WEFT_RETURN_IF_ERROR(gate == nullptr ? Describe(id, parameters)
+                                       : nodes_[id]->DescribeGated(parameters, gate));
+  static constexpr CUgraphEdgeData kEarly = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                             .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  const absl::StatusOr<CUgraphNode> node =
+      AddNode(graph, after, parameters, early ? &kEarly : nullptr);
+  const absl::Status status = node.ok() ? nodes_[id]->SetAttributes(*node) : node.status();
+  WEFT_RETURN_IF_ERROR(
+      Blame(lane_.bound.plan(), lane_.bound.step(id), AsRefusal(status, "CUDA refuses it")));
+  return node;
+}
+
+absl::StatusOr<CUgraphNode> SegmentGraph::AddJoin(CUgraph graph, std::span<const CUgraphNode> after,
+                                                  bool as_kernel) {
+  CUgraphNodeParams parameters = {};
+  parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
+  if (as_kernel) {
+    WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
+                          lane_.machine.BuiltIn(*gpu_, "steps", "WeftNothing"));
+    parameters = KernelParameters(nothing, {}, nullptr);
+  }
+  return AddNode(graph, after, parameters);
+}
+
+absl::Status SegmentGraph::Describe(BoundStepId id, CUgraphNodeParams& parameters) {
+  const Step& step = lane_.bound.step(id);
+  WEFT_RETURN_IF_ERROR(lane_.machine.At(step.place).MakeCurrent());
+  return Blame(lane_.bound.plan(), step, nodes_[id]->Describe(parameters));
+}
+
+absl::Status SegmentGraph::BuildLauncher() {
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function,
+                        lane_.machine.BuiltIn(*gpu_, "launch", "WeftLaunch"));
+  device::DeviceLaunchArguments arguments = {executable_.get(),
+                                             {lane_.failure_word, device::kDeviceLaunchStep}};
+  void* pointer = &arguments;
+  WEFT_ASSIGN_OR_RETURN(const Owned<CUgraph> graph, MakeGraph(*gpu_));
+  WEFT_RETURN_IF_ERROR(AddNode(graph.get(), {}, KernelParameters(function, {}, &pointer)).status());
+  WEFT_ASSIGN_OR_RETURN(launcher_, Instantiate(graph.get()));
+  uploaded_ = false;
+  return absl::OkStatus();
+}
+
+absl::Status SegmentGraph::Update(BoundStepId id, LaneStats& stats) {
+  if (executable_ == nullptr) return absl::OkStatus();
+  CUgraphNodeParams parameters = {};
+  WEFT_RETURN_IF_ERROR(Describe(id, parameters));
+  const auto set = [&](CUgraphNode node) {
+    return WEFT_CU(cuGraphExecNodeSetParams, executable_.get(), node, &parameters);
+  };
+  absl::Status status = set(handles_[Number(id) - first_step_]);
+  // None of these has a gate, since a chain's description never changes.
+  for (auto [copy, end] = in_rounds_.equal_range(id); copy != end; ++copy) {
+    status.Update(set(copy->second));
+  }
+  if (absl::IsAborted(status)) return status;
+  if (status.ok()) {
+    ++stats.nodes_updated;
+    uploaded_ = false;
+  } else {
+    ++stats.updates_refused;
+    executable_.reset();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SegmentGraph::Launch(LaneStream& lane_stream) {
+  if (gpu_ == nullptr) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(*gpu_));
+  if (!from_device_) return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
+  if (!std::exchange(uploaded_, true)) {
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphUpload, executable_.get(), stream));
+    // The lane is idle, so this waits only for the upload; see AddBlock.
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamSynchronize, stream));
+  }
+  return WEFT_CU(cuGraphLaunch, launcher_.get(), stream);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,151 @@
+#include "server/worker/backend/cuda/slice_graph.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/worker/backend/program.h"
+
+namespace weft::cuda {
+
+SliceGraph::SliceGraph(LaneContext& lane, const Nodes& nodes, uint32_t first_step,
+                       std::vector<StepParts> steps)
+    : lane_(lane),
+      nodes_(nodes),
+      first_step_(first_step),
+      steps_(std::move(steps)),
+      cache_entry_(lane.machine.slice_cache(), CountBranches(), [this] { Drop(); }) {
+  for (const StepParts& parts : steps_) {
+    if (gpu_ == nullptr && nodes_[IdOf(parts)] != nullptr) {
+      gpu_ = &lane_.machine.At(lane_.bound.step(IdOf(parts)).place);
+    }
+  }
+}
+
+absl::Status SliceGraph::Refresh(std::span<const uint64_t> versions, uint64_t version,
+                                 LaneStats& stats) {
+  if (gpu_ == nullptr) return absl::OkStatus();
+  cache_entry_.Use();
+  for (size_t i = 0; version != version_ && executable_ != nullptr && i < steps_.size(); ++i) {
+    if (versions[Number(IdOf(steps_[i]))] <= version_) continue;
+    CUgraphNodeParams parameters = {};
+    WEFT_RETURN_IF_ERROR(Describe(steps_[i], parameters));
+    const absl::Status status =
+        WEFT_CU(cuGraphExecNodeSetParams, executable_.get(), handles_[i], &parameters);
+    if (absl::IsAborted(status)) return status;
+    if (!status.ok()) executable_.reset();
+  }
+  version_ = version;
+  if (executable_ != nullptr) return absl::OkStatus();
+  WEFT_RETURN_IF_ERROR(Build());
+  ++stats.graphs_built;
+  return absl::OkStatus();
+}
+
+// The first launch uploads the graph, and so is timed a little long. cuGraphUpload would spare
+// that, but can hang; see SegmentGraph::AddBlock.
+absl::Status SliceGraph::Launch(LaneStream& lane_stream) {
+  if (gpu_ == nullptr) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(*gpu_));
+  return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
+}
+
+absl::Status SliceGraph::Describe(const StepParts& parts, CUgraphNodeParams& parameters) {
+  const Step& step = lane_.bound.step(IdOf(parts));
+  WEFT_RETURN_IF_ERROR(lane_.machine.At(step.place).MakeCurrent());
+  return Blame(lane_.bound.plan(), step,
+               nodes_[IdOf(parts)]->DescribePart(parameters, parts.begin, parts.end));
+}
+
+absl::Status SliceGraph::Build() {
+  WEFT_ASSIGN_OR_RETURN(graph_, MakeGraph(*gpu_));
+  handles_.clear();
+  const uint32_t first = steps_.front().step;
+  std::vector<CUgraphNode> after;
+  for (const StepParts& parts : steps_) {
+    after.clear();
+    for (const StepId earlier : lane_.bound.step(IdOf(parts)).after) {
+      if (Number(earlier) >= first) after.push_back(handles_[Number(earlier) - first]);
+    }
+    Node* node = nodes_[IdOf(parts)].get();
+    CUgraphNodeParams parameters = {};
+    parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
+    if (node != nullptr) WEFT_RETURN_IF_ERROR(Describe(parts, parameters));
+    absl::Status status = WEFT_CU(cuGraphAddNode, &handles_.emplace_back(), graph_.get(),
+                                  after.data(), nullptr, after.size(), &parameters);
+    if (status.ok() && node != nullptr) status = node->SetAttributes(handles_.back());
+    WEFT_RETURN_IF_ERROR(Blame(lane_.bound.plan(), lane_.bound.step(IdOf(parts)),
+                               AsRefusal(status, "CUDA refuses it")));
+  }
+  WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
+  WEFT_ASSIGN_OR_RETURN(executable_, Instantiate(graph_.get()));
+  return absl::OkStatus();
+}
+
+// Each step goes on with the branch of one that it follows, unless others have taken them all.
+uint32_t SliceGraph::CountBranches() const {
+  std::vector<bool> taken(steps_.size());
+  return std::ranges::count_if(steps_, [&](const StepParts& parts) {
+    for (const StepId earlier : lane_.bound.step(IdOf(parts)).after) {
+      if (Number(earlier) < steps_.front().step) continue;
+      const size_t index = Number(earlier) - steps_.front().step;
+      if (taken[index]) continue;
+      taken[index] = true;
+      return false;
+    }
+    return true;
+  });
+}
+
+// The driver lets a launch that is under way finish.
+void SliceGraph::Drop() {
+  executable_.reset();
+  graph_.reset();
+}
+
+absl::Status SliceClock::Begin(const Gpu& gpu, LaneStream& stream) {
+  if (joined_ && stamps_.back().gpu == &gpu &&
+      driver().cuEventQuery(stamps_.back().event.get()) == CUDA_ERROR_NOT_READY) {
+    return absl::OkStatus();
+  }
+  return Record(gpu, stream, /*ends_slice=*/false);
+}
+
+absl::Status SliceClock::End(LaneStream& stream) {
+  WEFT_RETURN_IF_ERROR(Record(*stamps_.back().gpu, stream, /*ends_slice=*/true));
+  joined_ = true;
+  return absl::OkStatus();
+}
+
+std::optional<std::chrono::nanoseconds> SliceClock::Take() {
+  while (stamps_.size() > 1 && !stamps_[1].ends_slice) RetireFirst();
+  float milliseconds = 0;
+  // A fault is for Lane::Check to report.
+  if (stamps_.size() < 2 || driver().cuEventQuery(stamps_[1].event.get()) != CUDA_SUCCESS) {
+    return std::nullopt;
+  }
+  LogIfFailed(
+      WEFT_CU(cuEventElapsedTime, &milliseconds, stamps_[0].event.get(), stamps_[1].event.get()));
+  RetireFirst();
+  return std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
+}
+
+absl::Status SliceClock::Record(const Gpu& gpu, LaneStream& lane_stream, bool ends_slice) {
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(gpu));
+  std::vector<Owned<CUevent>>& spare = spare_[&gpu];
+  if (spare.empty()) {
+    CUevent event = nullptr;
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuEventCreate, &event, CU_EVENT_DEFAULT));
+    spare.emplace_back(event);
+  }
+  WEFT_RETURN_IF_ERROR(WEFT_CU(cuEventRecord, spare.back().get(), stream));
+  stamps_.push_back({&gpu, std::move(spare.back()), ends_slice});
+  spare.pop_back();
+  return absl::OkStatus();
+}
+
+void SliceClock::RetireFirst() {
+  spare_[stamps_.front().gpu].push_back(std::move(stamps_.front().event));
+  stamps_.pop_front();
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,20 @@
+// What kernels print. Both back ends send it to the worker's standard output.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "server/worker/backend/backend.h"
+
+namespace weft {
+
+// Whether any of the code can call printf.
+bool MayPrint(const Executable& executable);
+
+// From now on, standard output is kept in memory. What would pass `capacity` is lost.
+absl::Status KeepPrintedText(uint64_t capacity);
+// All since the last call.
+std::string TakePrintedText();
+
+}  // namespace weft

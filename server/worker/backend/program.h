@@ -1,0 +1,27 @@
+// What everything that follows a plan's program on the host has in common.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "core/plan/plan.h"
+#include "server/worker/backend/backend.h"
+
+namespace weft {
+
+Position StartOf(const Plan& plan);
+
+int64_t PassCount(const instruction::JumpIfCounted& jump, std::string_view parameters);
+
+// Carries out the next instruction if it touches nothing but the position, and says whether it did.
+bool FollowJump(const Plan& plan, std::string_view parameters, Position& position);
+// Carries out a JumpIfClear, given its flag's bytes.
+void FollowFlag(const instruction::JumpIfClear& jump, std::string_view flag, Position& position);
+
+// The error of a Fail or a VerifyStep.
+absl::Status Problem(const Plan& plan, LabelId label);
+// Makes an error name the step's task.
+absl::Status Blame(const Plan& plan, const Step& step, const absl::Status& status);
+
+}  // namespace weft

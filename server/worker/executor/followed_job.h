@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "server/protocol/progress_word.h"
+#include "server/worker/executor/paced_queue.h"
+#include "server/protocol/worker_channels.h"
+
+namespace weft {
+
+// A running job that may stop or fail, so that the worker follows its program, leaving to a device
+// the segments that it can drive. The job has its lane to itself.
+class FollowedJob {
+ public:
+  // All that is passed outlives it. The lane has been bound.
+  FollowedJob(const to_worker::Start& start, const Plan& plan, PacedLane& lane,
+              ProgressWord progress, ChannelToDaemon& channel);
+
+  // Does what it can without waiting. Once there is a result, the lane is idle or poisoned.
+  std::optional<absl::Status> Advance();
+
+  void Cancel();
+  void Suspend(const to_worker::Suspend& request);
+  void AcknowledgeEmits(uint64_t bytes);
+  void Wake() { awaiting_ = saving_ = false; }
+
+  // Of the last Advance. With neither, only a message can move it.
+  bool waits_for_lane() const { return marked_; }
+  bool moved() const { return moved_; }
+
+  bool started() const { return lane_.issued() != issued_at_commit_; }
+  uint32_t reached() const { return reached_; }
+  const std::optional<from_worker::Stopped>& stopped() const { return stopped_; }
+  uint64_t bytes_copied() const { return bytes_copied_; }
+  uint64_t pauses() const { return pauses_; }
+
+ private:
+  void SendEmits();
+  absl::Status Settle();
+  bool Suits(const Stop& stop) const;
+  bool MustStop() const;
+  bool DrivesTowardsAStop() const;
+  absl::Status StopHere();
+  bool MayCarryOut(const Instruction& next) const;
+  std::optional<uint32_t> SegmentToDrive() const;
+  absl::Status CarryOut(const Instruction& next);
+  absl::Status CarryOutWithValue(const Instruction& next, std::string_view value);
+  absl::Status CarryOutOnIdleLane(const Instruction& next);
+  void Mark();
+  void CountPause();
+
+  const to_worker::Start& start_;
+  const Plan& plan_;
+  PacedLane& lane_;
+  ProgressWord progress_;
+  ChannelToDaemon& channel_;
+
+  Position position_;
+  uint32_t reached_ = 0;  // No instruction from this one on has run.
+  uint32_t commits_ = 0;
+  absl::Status failure_;
+
+  bool queued_ = false;  // The lane has work that no Mark follows.
+  bool marked_ = false;
+  const Segment* driving_ = nullptr;
+  bool fetched_ = false;  // The value that the next instruction needs.
+
+  std::deque<EmittedValue> unsent_;
+  uint64_t unacknowledged_ = 0;
+  uint64_t window_ = kEmitWindow;
+
+  bool cancelled_ = false;
+  std::optional<to_worker::Suspend> suspension_;
+  std::optional<from_worker::Stopped> stopped_;
+  bool awaiting_ = false;
+  bool saving_ = false;
+  bool moved_ = false;
+  bool pause_counted_ = false;
+
+  uint64_t issued_at_commit_;
+  uint64_t bytes_copied_ = 0;
+  uint64_t pauses_ = 0;
+};
+
+}  // namespace weft

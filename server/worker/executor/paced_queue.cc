@@ -1,0 +1,273 @@
+#include "server/worker/executor/paced_queue.h"
+
+#include <algorithm>
+
+#include "server/worker/backend/printed.h"
+#include "server/protocol/progress_word.h"
+#include "server/worker/executor/profiler_range.h"
+
+namespace weft {
+namespace {
+
+constexpr uint32_t kShortBlocksToDriveAgain = 256;
+// A loop may take so many slices' time to yield.
+constexpr int kSlicesToYield = 3;
+// What a loop prints is seen only once it stops.
+constexpr std::chrono::milliseconds kLongestDriveThatPrints{50};
+
+}  // namespace
+
+void PacedLane::Drive(uint32_t segment, const Position& from) {
+  undriven_ = from;
+  Submit(DriveWork{segment, from});
+}
+
+void PacedLane::RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
+  if (!stopped_.ok()) return;
+  if (deferred_.empty()) pacer_.backlog_.push_back(this);
+  deferred_.emplace_back(RunWork{at});
+  deferred_.emplace_back(StoreWork{word, value});
+  pacer_.Pump();
+}
+
+absl::StatusOr<bool> PacedLane::TryRound(uint32_t* word, uint32_t first_value) {
+  if (holds_back() || !pacer_.backlog_.empty() || pacer_.turn().slice() > Time(0) ||
+      !pacer_.MayIssue(*this)) {
+    return false;
+  }
+  ++issued_;
+  const ProfilerRange range(NameOfInstructions(0, 1).c_str());
+  WEFT_RETURN_IF_ERROR(lane_->RunRound(word, first_value));
+  AwaitFence(StoreWork{word, first_value + Lane::kRoundJobs - 1});
+  return true;
+}
+
+bool PacedLane::ReachedMark() {
+  if (!deferred_.empty() || !lane_->ReachedMark()) return false;
+  Collect();
+  return true;
+}
+
+bool PacedLane::CanDrive(uint32_t segment) const {
+  return lane_->CanDrive(segment) && !traced_ &&
+         (blocks_to_follow_ == 0 || pacer_.slice_ == Time(0));
+}
+
+void PacedLane::Interrupt(const absl::Status& why) {
+  if (!deferred_.empty()) {
+    std::erase(pacer_.backlog_, this);
+    Stop(why);
+  } else {
+    AskToYield();
+  }
+}
+
+void PacedLane::AskToYield() {
+  if (driving_since_) lane_->AskToYield();
+}
+
+void PacedLane::Trace(uint64_t steps) {
+  steps_to_trace_ = steps;
+  traced_ = steps > 0;
+}
+
+void PacedLane::Submit(Work work) {
+  if (!stopped_.ok()) return;
+  if (!deferred_.empty()) {
+    deferred_.push_back(std::move(work));
+  } else if (std::holds_alternative<RunWork>(work) || std::holds_alternative<DriveWork>(work)) {
+    deferred_.push_back(std::move(work));
+    pacer_.backlog_.push_back(this);
+    pacer_.Pump();
+  } else {
+    IssueWithoutTurn(work);
+  }
+}
+
+void PacedLane::IssueNext(Time slice_length) {
+  ++issued_;
+  printing_ = prints_;
+  absl::StatusOr<bool> done = true;
+  auto* run = std::get_if<RunWork>(&deferred_.front());
+  if (run != nullptr && (slice_length > Time(0) || traced_ || run->next_part > 0)) {
+    done = IssueSlice(*run, slice_length);
+  } else {
+    untimed_ = true;
+    fence_.reset();
+    const auto* drive = std::get_if<DriveWork>(&deferred_.front());
+    const Segment whole =
+        run ? Segment{run->at.next, run->at.next + 1} : plan_.segments[drive->segment];
+    const ProfilerRange range(NameOfInstructions(whole.begin, whole.end).c_str());
+    const absl::Status status = run ? IssueWhole(*run) : lane_->Drive(drive->segment, drive->from);
+    if (!status.ok()) {
+      done = status;
+    } else if (drive != nullptr) {
+      undriven_.reset();
+      driving_since_ = SteadyNow();
+    }
+  }
+  if (!done.ok()) return Stop(done.status());
+  if (!*done) return;
+  deferred_.pop_front();
+  while (!deferred_.empty() && !std::holds_alternative<RunWork>(deferred_.front()) &&
+         !std::holds_alternative<DriveWork>(deferred_.front())) {
+    const Work work = std::move(deferred_.front());
+    deferred_.pop_front();
+    IssueWithoutTurn(work);
+  }
+}
+
+// With the Store behind it, if there is one.
+absl::Status PacedLane::IssueWhole(const RunWork& run) {
+  const auto* store = deferred_.size() > 1 ? std::get_if<StoreWork>(&deferred_[1]) : nullptr;
+  if (store == nullptr) return lane_->Run(run.at);
+  WEFT_RETURN_IF_ERROR(lane_->RunAndStore(run.at, store->word, store->value));
+  AwaitFence(*store);
+  deferred_.erase(deferred_.begin() + 1);
+  return absl::OkStatus();
+}
+
+// Returns whether that was the block's last.
+absl::StatusOr<bool> PacedLane::IssueSlice(RunWork& run, Time length) {
+  const BlockId id = std::get<instruction::Run>(plan_.program[run.at.next]).block;
+  if (plan_.blocks[id].steps.empty()) return true;
+  SlicedBlock& block = blocks_.try_emplace(id, plan_.blocks[id]).first->second;
+  const TimeSlice all = block.parts.All();
+  const Slicer::Time longest = length > Time(0)
+                                   ? Slicer::Time(std::max(length, lane_->ShortestSlice()))
+                                   : Slicer::Time::max();
+  const TimeSlice slice = traced_ ? block.parts.OfStep(block.parts.StepAt(run.next_part))
+                                  : block.slicer.Next(run.next_part, longest);
+  std::string& name = block.names[slice];
+  if (name.empty()) {
+    const uint32_t first = block.parts.StepAt(slice.begin);
+    const uint32_t count = block.parts.StepAt(slice.end - 1) + 1 - first;
+    name = NameOf(plan_, std::span(plan_.blocks[id].steps).subspan(first, count));
+  }
+  const ProfilerRange range(name.c_str());
+  WEFT_RETURN_IF_ERROR(lane_->RunSlice(run.at, slice));
+  const Slicer::Time estimate = traced_ ? Slicer::Time(0) : block.slicer.Estimate(slice);
+  running_.push_back({id, slice, estimate, SteadyNow(), traced_});
+  run.next_part = slice.end;
+
+  if (traced_) traced_ = --steps_to_trace_ > 0;
+  if (blocks_to_follow_ > 0) {
+    blocks_to_follow_ = slice == all ? blocks_to_follow_ - 1 : kShortBlocksToDriveAgain;
+  }
+  return slice.end == all.end;
+}
+
+// By the first block among them.
+const std::string& PacedLane::NameOfInstructions(uint32_t begin, uint32_t end) {
+  std::string& name = names_[{begin, end}];
+  for (uint32_t at = begin; name.empty() && at < end; ++at) {
+    if (const auto* run = std::get_if<instruction::Run>(&plan_.program[at])) {
+      name = NameOf(plan_, plan_.blocks[run->block].steps);
+      if (end - begin > 1) name = "loops and branches from " + name;
+    }
+  }
+  return name;
+}
+
+void PacedLane::IssueWithoutTurn(const Work& work) {
+  absl::Status status;
+  if (const auto* fetch = std::get_if<FetchWork>(&work)) {
+    status = lane_->Fetch(fetch->buffer);
+  } else {
+    const auto* store = std::get_if<StoreWork>(&work);
+    status = store != nullptr ? lane_->Store(store->word, store->value) : lane_->Mark();
+    AwaitFence(work);
+  }
+  if (!status.ok()) Stop(status);
+}
+
+// The job's next work may hang on it, so the turn is kept until then.
+void PacedLane::AwaitFence(const Work& fence) {
+  untimed_ = true;
+  fence_ = fence;
+  pacer_.NoteBusy(*this);
+}
+
+void PacedLane::Stop(const absl::Status& why) {
+  deferred_.clear();
+  stopped_.Update(why);
+  AwaitFence(MarkWork{});
+  // Work that is queued and can't be waited for would outlast its job.
+  if (const absl::Status marked = lane_->Mark(); !marked.ok() && !absl::IsAborted(stopped_)) {
+    stopped_ = absl::AbortedError(marked.message());
+  }
+}
+
+bool PacedLane::Collect() {
+  const bool slices = CollectSlices();
+  if (!CollectUntimed() && !slices) return false;
+  if (!busy()) GatherPrinted();
+  return true;
+}
+
+void PacedLane::GatherPrinted() {
+  if (!std::exchange(printing_, false)) return;
+  lane_->FlushPrinted();
+  printed_ += TakePrintedText();
+}
+
+std::string PacedLane::TakeLastPrinted() {
+  GatherPrinted();
+  return TakePrinted();
+}
+
+bool PacedLane::CollectSlices() {
+  const size_t before = running_.size();
+  while (!running_.empty()) {
+    const std::optional<Time> took = lane_->TakeSliceTime();
+    if (!took) break;
+    const RunningSlice& done = running_.front();
+    SlicedBlock& block = blocks_.at(done.block);
+    last_slice_ended_ = SteadyNow();
+    if (done.traced) {
+      const Time end = std::min(done.issued + *took, last_slice_ended_);
+      timings_.push_back(
+          {done.block, StepId{block.parts.StepAt(done.slice.begin)}, end - *took, end});
+    } else {
+      block.slicer.Record(done.slice, *took);
+    }
+    running_.pop_front();
+  }
+  return running_.size() != before;
+}
+
+bool PacedLane::CollectUntimed() {
+  if (!untimed_ || !fence_) return false;
+  const auto* store = std::get_if<StoreWork>(&*fence_);
+  const bool reached = store != nullptr ? ProgressWord{store->word, store->value - 1}.Passed() > 0
+                                        : lane_->ReachedMark();
+  if (!reached) return false;
+  if (recalled_at_ && SteadyNow() - *recalled_at_ >
+                          kSlicesToYield * std::max(pacer_.slice_, lane_->ShortestSlice())) {
+    blocks_to_follow_ = kShortBlocksToDriveAgain;
+  }
+  untimed_ = false;
+  fence_.reset();
+  driving_since_.reset();
+  recalled_at_.reset();
+  return true;
+}
+
+void PacedLane::YieldIfDue(bool recalled) {
+  if (!driving_since_) return;
+  if (recalled && !recalled_at_) recalled_at_ = SteadyNow();
+  if (recalled || (prints_ && SteadyNow() - *driving_since_ > kLongestDriveThatPrints)) {
+    lane_->AskToYield();
+  }
+}
+
+Slicer::Time PacedLane::TimeAhead() const {
+  Slicer::Time ahead{};
+  for (const RunningSlice& slice : running_) ahead += slice.estimate;
+  if (running_.empty()) return ahead;
+  const RunningSlice& first = running_.front();
+  const Slicer::Time spent = SteadyNow() - std::max(first.issued, last_slice_ended_);
+  return ahead - std::min(spent, first.estimate);
+}
+
+}  // namespace weft

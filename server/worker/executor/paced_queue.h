@@ -1,0 +1,155 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "core/schedule/slicer.h"
+#include "server/worker/backend/backend.h"
+#include "server/worker/backend/block_parts.h"
+#include "server/worker/backend/step_spans.h"
+#include "server/worker/executor/pacer.h"
+
+namespace weft {
+
+// A Lane that puts its work off until the pacer lets it through, and runs blocks in slices where it
+// must. Its calls mean what Lane's do. What goes wrong in queueing *stops* it, for good.
+class PacedLane {
+ public:
+  // With `prints`, it gathers what its kernels print.
+  PacedLane(Pacer& pacer, std::unique_ptr<Lane> lane, const Plan& plan, bool prints)
+      : pacer_(pacer), lane_(std::move(lane)), plan_(plan), prints_(prints) {}
+  PacedLane(const PacedLane&) = delete;
+  PacedLane& operator=(const PacedLane&) = delete;
+  ~PacedLane() { pacer_.Forget(*this); }
+
+  // For the calls that take no turn. Bind and WaitFor are for lanes that hold nothing back.
+  Lane& lane() const { return *lane_; }
+  bool holds_back() const { return !deferred_.empty() || !stopped_.ok(); }
+
+  void Run(const Position& at) { Submit(RunWork{at}); }
+  void Drive(uint32_t segment, const Position& from);
+  void Fetch(BufferId buffer) { Submit(FetchWork{buffer}); }
+  void Store(uint32_t* word, uint32_t value) { Submit(StoreWork{word, value}); }
+  void RunAndStore(const Position& at, uint32_t* word, uint32_t value);
+  // A round is never put off: this is false unless it can go at once. An error doesn't stop the
+  // lane.
+  absl::StatusOr<bool> TryRound(uint32_t* word, uint32_t first_value);
+  void Mark() { Submit(MarkWork{}); }
+
+  bool ReachedMark();
+  absl::Status Failure() { return stopped_.ok() ? lane_->Failure() : stopped_; }
+  bool CanDrive(uint32_t segment) const;
+  std::optional<EmittedValue> TakeEmit() { return undriven_ ? std::nullopt : lane_->TakeEmit(); }
+  DriveResult Driven() const { return undriven_ ? DriveResult{*undriven_} : lane_->Driven(); }
+
+  // Makes a Drive that has been issued end with the pass that it is in.
+  void AskToYield();
+  // Makes a Drive yield, or stops the lane if it has work put off. A Mark follows a stop.
+  void Interrupt(const absl::Status& why);
+  const absl::Status& stopped() const { return stopped_; }
+  // Takes in what has finished, and says whether anything has. It must be called between a Store's
+  // arrival and the end of its word's life.
+  bool Collect();
+
+  // Until so many have been timed, steps run one at a time and the worker follows every loop.
+  void Trace(uint64_t steps);
+  std::vector<TraceSpan> TakeSpans() { return StepSpans(plan_, std::exchange(timings_, {})); }
+  std::string TakePrinted() { return std::exchange(printed_, {}); }
+  std::string TakeLastPrinted();  // After a fault.
+  uint64_t TakePauses() { return std::exchange(pauses_, 0); }
+  // Counts the times that work has gone to a device.
+  uint64_t issued() const { return issued_; }
+
+ private:
+  friend class Pacer;
+  using Time = std::chrono::nanoseconds;
+
+  struct RunWork {
+    Position at;
+    uint32_t next_part = 0;
+  };
+  struct DriveWork {
+    uint32_t segment;
+    Position from;
+  };
+  struct FetchWork {
+    BufferId buffer;
+  };
+  struct StoreWork {
+    uint32_t* word;
+    uint32_t value;
+  };
+  struct MarkWork {};
+  using Work = std::variant<RunWork, DriveWork, FetchWork, StoreWork, MarkWork>;
+
+  struct SlicedBlock {
+    explicit SlicedBlock(const Block& block) : parts(block), slicer(parts.Follows()) {}
+    BlockParts parts;
+    Slicer slicer;
+    std::map<TimeSlice, std::string> names;
+  };
+  struct RunningSlice {
+    BlockId block;
+    TimeSlice slice;
+    Slicer::Time estimate;
+    Time issued;
+    bool traced;
+  };
+
+  void Submit(Work work);
+  // Issues the first Run's next slice or the first Drive, and what follows it and takes no turn.
+  void IssueNext(Time slice_length);
+  absl::Status IssueWhole(const RunWork& run);
+  absl::StatusOr<bool> IssueSlice(RunWork& run, Time length);
+  const std::string& NameOfInstructions(uint32_t begin, uint32_t end);
+  void IssueWithoutTurn(const Work& work);
+  void AwaitFence(const Work& fence);
+  void Stop(const absl::Status& why);
+  bool CollectSlices();
+  bool CollectUntimed();
+  void GatherPrinted();
+  void YieldIfDue(bool recalled);
+  Slicer::Time TimeAhead() const;
+  bool busy() const { return untimed_ || !running_.empty(); }
+
+  Pacer& pacer_;
+  const std::unique_ptr<Lane> lane_;
+  const Plan& plan_;
+  const bool prints_;
+
+  std::deque<Work> deferred_;  // It starts with a Run or a Drive.
+  absl::Status stopped_;
+  std::map<BlockId, SlicedBlock> blocks_;
+  std::map<std::pair<uint32_t, uint32_t>, std::string> names_;
+  std::deque<RunningSlice> running_;
+  Time last_slice_ended_{};
+
+  // Whether anything but slices may be running, and the Store or Mark that says when it is done.
+  bool untimed_ = false;
+  std::optional<Work> fence_;
+
+  std::optional<Position> undriven_;  // Of the last Drive, until it is issued.
+  std::optional<Time> driving_since_;
+  std::optional<Time> recalled_at_;
+  // A loop that was slow to yield is followed by the worker, in slices, until so many more blocks
+  // in a row have been short.
+  uint32_t blocks_to_follow_ = 0;
+
+  bool traced_ = false;
+  uint64_t steps_to_trace_ = 0;
+  std::vector<StepTiming> timings_;
+  bool printing_ = false;  // Whether standard output is now this lane's.
+  std::string printed_;
+  uint64_t pauses_ = 0;
+  uint64_t issued_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,131 @@
+#include "server/worker/executor/serve.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <optional>
+
+#include "absl/time/time.h"
+#include "base/spinner.h"
+#include "server/worker/backend/cpu/crash.h"
+#include "server/worker/executor/heap.h"
+
+namespace weft {
+namespace {
+
+using Clock = local::Spinner::Clock;
+using std::chrono::microseconds;
+using std::chrono::nanoseconds;
+
+// A GPU can't wake the loop, which therefore polls its lanes: without a pause at first, and then
+// with naps that grow with the wait, so that they add a small share to it.
+constexpr microseconds kSpinForLanes{2000};
+constexpr microseconds kLongestNap{500};
+constexpr microseconds kBetweenFaultChecks{1000};
+constexpr microseconds kBetweenLooks{200};
+// Then the jobs that have come get their start.
+constexpr int kMessagesAtOnce = 8;
+
+class Loop {
+ public:
+  Loop(JobTable& jobs, ChannelToDaemon& channel, int progress_fd, int crash_fd)
+      : jobs_(jobs), channel_(channel), progress_fd_(progress_fd), crash_fd_(crash_fd) {}
+
+  absl::Status Run() {
+    while (true) WEFT_RETURN_IF_ERROR(GoRound());
+  }
+
+ private:
+  absl::Status GoRound() {
+    WEFT_ASSIGN_OR_RETURN(bool worked, HandleMessages());
+    WEFT_ASSIGN_OR_RETURN(const JobTable::Waiting waiting, jobs_.Advance());
+    const uint64_t queued = channel_.queued_bytes();
+    WEFT_RETURN_IF_ERROR(channel_.Flush().status());
+    worked |= waiting == JobTable::Waiting::kForNothing || channel_.queued_bytes() < queued;
+
+    const Clock::time_point now = Clock::now();
+    if (worked) spinner_.NoteWork(last_work_ = now);
+    if (progress_fd_ >= 0 || now - last_check_ > kBetweenFaultChecks) {
+      last_check_ = now;
+      WEFT_RETURN_IF_ERROR(jobs_.CheckForFaults());
+    }
+
+    const std::optional<nanoseconds> nap = worked ? nanoseconds(0) : Nap(waiting, now);
+    if (!nap) heap_.TrimIfDue(now);
+    if (nap != nanoseconds(0)) return Sleep(nap);
+    if (now - last_look_ > kBetweenLooks) {
+      last_look_ = now;
+      WEFT_RETURN_IF_ERROR(Look(nap));
+    }
+    if (!worked) spinner_.Pause(now);
+    return absl::OkStatus();
+  }
+
+  // Returns whether there were any.
+  absl::StatusOr<bool> HandleMessages() {
+    for (int count = 0; count < kMessagesAtOnce; ++count) {
+      WEFT_ASSIGN_OR_RETURN(std::optional<ChannelToDaemon::Received> next, channel_.Next());
+      if (!next) return count > 0;
+      WEFT_RETURN_IF_ERROR(jobs_.Handle(std::move(next->message), std::move(next->fd)));
+    }
+    return true;
+  }
+
+  // Nothing means until woken.
+  std::optional<nanoseconds> Nap(JobTable::Waiting waiting, Clock::time_point now) const {
+    if (waiting == JobTable::Waiting::kForMessages) return spinner_.Nap(now);
+    // Spinning would take a processor from the CPU's tasks.
+    if (progress_fd_ >= 0) return std::nullopt;
+    const nanoseconds quiet = now - last_work_;
+    return quiet < kSpinForLanes ? nanoseconds(0) : std::min<nanoseconds>(quiet / 256, kLongestNap);
+  }
+
+  absl::Status Sleep(std::optional<nanoseconds> nap) {
+    local::RingLink& link = channel_.link();
+    link.Sleep();
+    const absl::Status status = link.Arrived() ? absl::OkStatus() : Look(nap);
+    link.Wake();
+    return status;
+  }
+
+  absl::Status Look(std::optional<nanoseconds> nap) {
+    const timespec timeout = absl::ToTimespec(absl::FromChrono(nap.value_or(nanoseconds(0))));
+    pollfd watched[] = {{channel_.fd(), POLLIN},
+                        {progress_fd_, POLLIN},
+                        {crash_fd_, POLLIN},
+                        {jobs_.bell_fd(), POLLIN}};
+    if (ppoll(watched, std::size(watched), nap ? &timeout : nullptr, nullptr) < 0 &&
+        errno != EINTR) {
+      return absl::ErrnoToStatus(errno, "ppoll failed");
+    }
+    if (watched[2].revents != 0) return absl::AbortedError(cpu::DescribeCrash());
+    if (eventfd_t count = 0; watched[1].revents != 0) eventfd_read(progress_fd_, &count);
+    if (watched[3].revents != 0) jobs_.AnswerBell();
+    return watched[0].revents != 0 ? channel_.link().ReadSocket() : absl::OkStatus();
+  }
+
+  JobTable& jobs_;
+  ChannelToDaemon& channel_;
+  const int progress_fd_;
+  const int crash_fd_;
+  local::Spinner spinner_;
+  HeapTrimmer heap_;
+  Clock::time_point last_work_;
+  Clock::time_point last_check_;
+  Clock::time_point last_look_;
+};
+
+}  // namespace
+
+absl::Status Serve(JobTable& jobs, ChannelToDaemon& channel, int progress_fd) {
+  prctl(PR_SET_TIMERSLACK, 1000);
+  WEFT_ASSIGN_OR_RETURN(const int crash_fd, cpu::WatchForCrashes());
+  const absl::Status status = Loop(jobs, channel, progress_fd, crash_fd).Run();
+  return absl::IsUnavailable(status) ? absl::OkStatus() : status;
+}
+
+}  // namespace weft

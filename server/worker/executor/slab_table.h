@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "server/worker/backend/backend.h"
+#include "server/protocol/worker.h"
+
+namespace weft {
+
+// A slab is mapped at its first use, since pinning one touches all of its pages.
+class SlabTable {
+ public:
+  explicit SlabTable(Backend& backend) : backend_(backend) {}
+
+  void Add(const to_worker::AddSlab& slab, UniqueFd fd);
+  void Drop(SlabId id) { slabs_.erase(id); }
+  absl::StatusOr<char*> Resolve(const SlabAddress& address, uint64_t bytes);
+
+ private:
+  struct Slab {
+    Place place;
+    uint64_t bytes;
+    UniqueFd fd;  // Until it is mapped.
+    std::unique_ptr<MappedSlab> mapped;
+  };
+
+  Backend& backend_;
+  absl::flat_hash_map<SlabId, Slab> slabs_;
+};
+
+}  // namespace weft

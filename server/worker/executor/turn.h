@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+
+#include "absl/status/status.h"
+#include "base/unique_fd.h"
+#include "base/mapping.h"
+#include "server/protocol/turn_page.h"
+
+namespace weft {
+
+// A worker's side of taking turns. Until it is given a page, it always has the turn.
+class Turn {
+ public:
+  absl::Status SetPage(int fd);
+  void SetBell(UniqueFd bell) { bell_ = std::move(bell); }
+
+  // Readable when the turn may have changed; -1 for none.
+  int bell_fd() const { return bell_.get(); }
+  void AnswerBell();
+
+  // Whether work may be queued now. If not, the turn has been asked for.
+  bool Take();
+  // For whenever nothing is running. Returns whether it gave the turn back.
+  bool Rest(bool has_more);
+
+  bool recalled() const { return page_ != nullptr && page_->state == TurnPage::State::kRecalled; }
+  // How long work may run between chances to give way; zero for as long as it likes.
+  std::chrono::nanoseconds slice() const {
+    return std::chrono::nanoseconds(page_ != nullptr ? page_->slice.load() : 0);
+  }
+
+ private:
+  void StopClock();
+
+  Mapping mapping_;
+  TurnPage* page_ = nullptr;
+  UniqueFd bell_;
+  bool used_ = false;  // Whether anything has been queued in this turn.
+};
+
+}  // namespace weft
