@@ -19,11 +19,41 @@ program_directory(
 # The arrows of the architecture. A package's default_visibility names those that may use it, and
 # docs/contributors/architecture.md draws them. client/cli sees only the public C++ library and base/.
 
-package_group(name = "proto_users", includes = [":client_users"], packages = ["//proto", "//server/daemon/...", "//tools/precompiled"])
+package_group(
+    name = "proto_users",
+    includes = [":client_users"],
+    packages = [
+        "//proto",
+        "//server/daemon/...",
+        "//tools/precompiled",
+    ],
+)
 
-package_group(name = "core_users", includes = [":tests"], packages = ["//core/...", "//server/..."])
+package_group(
+    name = "core_users",
+    includes = [":tests"],
+    packages = [
+        "//core/...",
+        "//server/...",
+    ],
+)
 
-package_group(name = "client_users", includes = [":tests"], packages = ["-//client/cli", "//client/..."])
+package_group(
+    name = "client_users",
+    includes = [":tests"],
+    packages = [
+        "-//client/cli",
+        "//client/...",
+    ],
+)
 
 # These see everything.
-package_group(name = "tests", packages = ["//", "//bench/...", "//examples/...", "//tests/..."])
+package_group(
+    name = "tests",
+    packages = [
+        "//",
+        "//bench/...",
+        "//examples/...",
+        "//tests/...",
+    ],
+)

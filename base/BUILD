@@ -2,24 +2,104 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//visibility:public"])
 
-cc_library(name = "version", hdrs = ["version.h"], )
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+)
 
-cc_library(name = "unique_fd", hdrs = ["unique_fd.h"], )
+cc_library(
+    name = "unique_fd",
+    hdrs = ["unique_fd.h"],
+)
 
 # The wire format between processes on one machine. docs/users/local.md describes it.
-cc_library(name = "channels", srcs = ["ring_channel.cc", "side_socket.cc", "socket_io.cc", "spinner.cc",], hdrs = ["ring_calls.h", "ring_channel.h", "side_socket.h", "socket_io.h", "spinner.h",], deps = [":unique_fd", "@env//:absl",])
+cc_library(
+    name = "channels",
+    srcs = [
+        "ring_channel.cc",
+        "side_socket.cc",
+        "socket_io.cc",
+        "spinner.cc",
+    ],
+    hdrs = [
+        "ring_calls.h",
+        "ring_channel.h",
+        "side_socket.h",
+        "socket_io.h",
+        "spinner.h",
+    ],
+    deps = [
+        ":unique_fd",
+        "@env//:absl",
+    ],
+)
 
-cc_library(name = "mapping", srcs = ["mapping.cc"], hdrs = ["mapping.h"], deps = [":unique_fd", "@env//:absl",])
+cc_library(
+    name = "mapping",
+    srcs = ["mapping.cc"],
+    hdrs = ["mapping.h"],
+    deps = [
+        ":unique_fd",
+        "@env//:absl",
+    ],
+)
 
-cc_library(name = "subprocess", srcs = ["subprocess.cc"], hdrs = ["subprocess.h"], deps = [":unique_fd", "@env//:absl",])
+cc_library(
+    name = "subprocess",
+    srcs = ["subprocess.cc"],
+    hdrs = ["subprocess.h"],
+    deps = [
+        ":unique_fd",
+        "@env//:absl",
+    ],
+)
 
-cc_library(name = "memory_limit", srcs = ["memory_limit.cc"], hdrs = ["memory_limit.h"], deps = ["@env//:absl"])
+cc_library(
+    name = "memory_limit",
+    srcs = ["memory_limit.cc"],
+    hdrs = ["memory_limit.h"],
+    deps = ["@env//:absl"],
+)
 
-cc_library(name = "digest", srcs = ["digest.cc"], hdrs = ["digest.h"], deps = ["@env//:boost_headers"])
+cc_library(
+    name = "digest",
+    srcs = ["digest.cc"],
+    hdrs = ["digest.h"],
+    deps = ["@env//:boost_headers"],
+)
 
-cc_library(name = "log", srcs = ["log.cc"], hdrs = ["log.h"], deps = ["@env//:absl", "@env//:spdlog",])
+cc_library(
+    name = "log",
+    srcs = ["log.cc"],
+    hdrs = ["log.h"],
+    deps = [
+        "@env//:absl",
+        "@env//:spdlog",
+    ],
+)
 
-cc_library(name = "text", srcs = ["text.cc"], hdrs = ["text.h"], deps = ["@env//:absl", "@env//:json", "@env//:protobuf",])
+cc_library(
+    name = "text",
+    srcs = ["text.cc"],
+    hdrs = ["text.h"],
+    deps = [
+        "@env//:absl",
+        "@env//:json",
+        "@env//:protobuf",
+    ],
+)
 
-cc_test(name = "base_test", srcs = ["channels_test.cc", "memory_limit_test.cc", "subprocess_test.cc",], deps = [":channels", ":memory_limit", ":subprocess", "@env//:gtest_main",])
-
+cc_test(
+    name = "base_test",
+    srcs = [
+        "channels_test.cc",
+        "memory_limit_test.cc",
+        "subprocess_test.cc",
+    ],
+    deps = [
+        ":channels",
+        ":memory_limit",
+        ":subprocess",
+        "@env//:gtest_main",
+    ],
+)

@@ -18,35 +18,35 @@ using std::chrono::milliseconds;
 
 constexpr uint64_t kLimit = 1 << 20;
 
-class Link : public ::testing::Test {
+class Channel : public ::testing::Test {
  protected:
-  Link() {
+  Channel() {
     int ends[2];
     socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
-    maker = *RingLink::Make(UniqueFd(ends[0]), kLimit);
+    maker = *RingChannel::Make(UniqueFd(ends[0]), kLimit);
     memory = std::move(ReceiveBytes(ends[1], /*wait=*/true)->descriptor);
-    joiner = *RingLink::Join(UniqueFd(ends[1]), memory, kLimit);
+    joiner = *RingChannel::Join(UniqueFd(ends[1]), memory, kLimit);
     rings = static_cast<Rings*>(
         mmap(nullptr, sizeof(Rings), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0));
   }
-  ~Link() override { munmap(rings, sizeof(Rings)); }
+  ~Channel() override { munmap(rings, sizeof(Rings)); }
 
-  static void Send(RingLink& link, std::string_view text, int fd = -1) {
-    link.Queue(7, [&](std::string& bytes) { bytes += text; }, fd);
-    link.Flush().IgnoreError();
+  static void Send(RingChannel& channel, std::string_view text, int fd = -1) {
+    channel.Queue(7, [&](std::string& bytes) { bytes += text; }, fd);
+    channel.Flush().IgnoreError();
   }
-  static bool IsRung(const RingLink& link, int patience_ms = 0) {
-    pollfd ready = {link.fd(), POLLIN};
+  static bool IsRung(const RingChannel& channel, int patience_ms = 0) {
+    pollfd ready = {channel.fd(), POLLIN};
     return poll(&ready, 1, patience_ms) == 1;
   }
 
-  std::unique_ptr<RingLink> maker;
-  std::unique_ptr<RingLink> joiner;
+  std::unique_ptr<RingChannel> maker;
+  std::unique_ptr<RingChannel> joiner;
   UniqueFd memory;
   Rings* rings = nullptr;
 };
 
-TEST_F(Link, FramesAndDescriptorsArriveWholeWhileBothSidesSleep) {
+TEST_F(Channel, FramesAndDescriptorsArriveWholeWhileBothSidesSleep) {
   constexpr int kFrames = 3000;
   const auto text = [](int number) {
     std::minstd_rand dice(number + 1);
@@ -64,7 +64,7 @@ TEST_F(Link, FramesAndDescriptorsArriveWholeWhileBothSidesSleep) {
   });
   for (int number = 0; number < kFrames;) {
     joiner->Sleep();
-    if (const std::optional<RingLink::Frame> frame = joiner->Next().value()) {
+    if (const std::optional<RingChannel::Frame> frame = joiner->Next().value()) {
       ASSERT_EQ(frame->kind, 7);
       ASSERT_TRUE(frame->bytes == text(number)) << number;
       ASSERT_EQ(frame->descriptor.valid(), number++ % 5 == 0);
@@ -75,7 +75,7 @@ TEST_F(Link, FramesAndDescriptorsArriveWholeWhileBothSidesSleep) {
   }
 }
 
-TEST_F(Link, OnlyASideThatSleepsIsRung) {
+TEST_F(Channel, OnlyASideThatSleepsIsRung) {
   maker->Wake();
   Send(*joiner, "one");
   EXPECT_FALSE(IsRung(*maker));
@@ -84,14 +84,14 @@ TEST_F(Link, OnlyASideThatSleepsIsRung) {
   EXPECT_TRUE(IsRung(*maker));
 }
 
-TEST_F(Link, AFrameIsCopiedOutBeforeItIsSeen) {
+TEST_F(Channel, AFrameIsCopiedOutBeforeItIsSeen) {
   Send(*joiner, "honest");
   const std::string_view bytes = maker->Next().value()->bytes;
   std::ranges::fill(rings->to_maker.bytes, 'x');
   EXPECT_EQ(bytes, "honest");
 }
 
-TEST_F(Link, PositionsOutOfRangeBreakIt) {
+TEST_F(Channel, PositionsOutOfRangeBreakIt) {
   rings->to_maker.written = Ring::kBytes + 1;
   EXPECT_TRUE(absl::IsDataLoss(maker->Next().status()));
   rings->from_maker.read = uint64_t{1} << 40;
@@ -99,19 +99,19 @@ TEST_F(Link, PositionsOutOfRangeBreakIt) {
   EXPECT_TRUE(absl::IsDataLoss(maker->Flush().status()));
 }
 
-TEST_F(Link, AFrameOverTheLimitIsRefusedAtItsHeader) {
+TEST_F(Channel, AFrameOverTheLimitIsRefusedAtItsHeader) {
   Send(*joiner, std::string(kLimit + 1, 'x'));
   EXPECT_TRUE(absl::IsResourceExhausted(maker->Next().status()));
 }
 
-TEST_F(Link, TheMakerTakesNoDescriptorsAndItsMemoryCannotShrink) {
+TEST_F(Channel, TheMakerTakesNoDescriptorsAndItsMemoryCannotShrink) {
   Send(*joiner, "", memory.get());
   EXPECT_TRUE(absl::IsDataLoss(maker->ReadSocket()));
   EXPECT_TRUE(absl::IsDataLoss(maker->Next().status()));
   EXPECT_NE(ftruncate(memory.get(), 0), 0);
 }
 
-TEST_F(Link, LastWordsOutliveTheirSender) {
+TEST_F(Channel, LastWordsOutliveTheirSender) {
   maker->Wake();
   Send(*joiner, "bye");
   joiner = nullptr;

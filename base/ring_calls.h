@@ -1,4 +1,4 @@
-// How the RPCs of weft.proto travel on a RingLink. A link carries one call at a time.
+// How the RPCs of weft.proto travel on a RingChannel. A channel carries one call at a time.
 #pragma once
 
 #include <cstdint>

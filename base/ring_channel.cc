@@ -44,8 +44,8 @@ absl::StatusOr<Rings*> Map(const UniqueFd& memory) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RingLink>> RingLink::Make(UniqueFd socket,
-                                                         uint64_t max_incoming_bytes) {
+absl::StatusOr<std::unique_ptr<RingChannel>> RingChannel::Make(UniqueFd socket,
+                                                               uint64_t max_incoming_bytes) {
   // Were the other side able to shrink it, this one would die of SIGBUS.
   const UniqueFd memory(memfd_create("weft-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!memory.valid() || ftruncate(memory.get(), sizeof(Rings)) != 0 ||
@@ -56,26 +56,27 @@ absl::StatusOr<std::unique_ptr<RingLink>> RingLink::Make(UniqueFd socket,
   if (!rings.ok()) return rings.status();
   (*rings)->from_maker.reader_sleeps = 1;
   (*rings)->to_maker.reader_sleeps = 1;
-  std::unique_ptr<RingLink> link(
-      new RingLink(std::move(socket), **rings, /*maker=*/true, max_incoming_bytes));
-  const absl::StatusOr<size_t> sent = SendByte(link->fd(), memory.get());
+  std::unique_ptr<RingChannel> channel(
+      new RingChannel(std::move(socket), **rings, /*maker=*/true, max_incoming_bytes));
+  const absl::StatusOr<size_t> sent = SendByte(channel->fd(), memory.get());
   if (!sent.ok()) return sent.status();
   if (*sent == 0) return absl::ResourceExhaustedError("the socket has no room for the rings");
-  return link;
+  return channel;
 }
 
-absl::StatusOr<std::unique_ptr<RingLink>> RingLink::Join(UniqueFd socket, const UniqueFd& memory,
-                                                         uint64_t max_incoming_bytes) {
+absl::StatusOr<std::unique_ptr<RingChannel>> RingChannel::Join(UniqueFd socket,
+                                                               const UniqueFd& memory,
+                                                               uint64_t max_incoming_bytes) {
   if (struct stat file; fstat(memory.get(), &file) != 0 || file.st_size != sizeof(Rings)) {
     return absl::DataLossError("the rings' memory has the wrong size");
   }
   const absl::StatusOr<Rings*> rings = Map(memory);
   if (!rings.ok()) return rings.status();
-  return std::unique_ptr<RingLink>(
-      new RingLink(std::move(socket), **rings, /*maker=*/false, max_incoming_bytes));
+  return std::unique_ptr<RingChannel>(
+      new RingChannel(std::move(socket), **rings, /*maker=*/false, max_incoming_bytes));
 }
 
-RingLink::RingLink(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incoming_bytes)
+RingChannel::RingChannel(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incoming_bytes)
     : socket_(std::move(socket)),
       rings_(rings),
       maker_(maker),
@@ -83,9 +84,9 @@ RingLink::RingLink(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incom
       out_ring_(maker ? rings.from_maker : rings.to_maker),
       in_ring_(maker ? rings.to_maker : rings.from_maker) {}
 
-RingLink::~RingLink() { munmap(&rings_, sizeof rings_); }
+RingChannel::~RingChannel() { munmap(&rings_, sizeof rings_); }
 
-void RingLink::WakeOther(std::atomic<uint32_t>& sleeps) const {
+void RingChannel::WakeOther(std::atomic<uint32_t>& sleeps) const {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   // A socket too full to take the byte is readable already, and one that is closed wakes nobody.
   if (sleeps.load(std::memory_order_relaxed) != 0 && sleeps.exchange(0) != 0) {
@@ -93,7 +94,7 @@ void RingLink::WakeOther(std::atomic<uint32_t>& sleeps) const {
   }
 }
 
-void RingLink::Queue(uint8_t kind, absl::FunctionRef<void(std::string&)> append, int fd) {
+void RingChannel::Queue(uint8_t kind, absl::FunctionRef<void(std::string&)> append, int fd) {
   if (fd >= 0) {
     UniqueFd copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
     if (!copy.valid()) queue_error_ = absl::ErrnoToStatus(errno, "can't pass on a descriptor");
@@ -107,7 +108,7 @@ void RingLink::Queue(uint8_t kind, absl::FunctionRef<void(std::string&)> append,
   std::memcpy(out_.data() + start, &header, sizeof header);
 }
 
-absl::Status RingLink::WriteSome() {
+absl::Status RingChannel::WriteSome() {
   uint64_t count = queued_bytes();
   if (count > Ring::kBytes - (written_ - known_read_)) {
     const uint64_t read = out_ring_.read.load(std::memory_order_acquire);
@@ -138,7 +139,7 @@ absl::Status RingLink::WriteSome() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> RingLink::Flush() {
+absl::StatusOr<bool> RingChannel::Flush() {
   if (!queue_error_.ok()) return queue_error_;
   if (queued_bytes() == 0) return false;
   if (absl::Status status = WriteSome(); !status.ok()) return status;
@@ -149,7 +150,7 @@ absl::StatusOr<bool> RingLink::Flush() {
   return queued_bytes() > 0;
 }
 
-absl::Status RingLink::TakeIn() {
+absl::Status RingChannel::TakeIn() {
   if (taken_ > 0) DropFront(in_, std::exchange(taken_, 0));
   const uint64_t count = in_ring_.written.load(std::memory_order_acquire) - read_;
   if (count == 0) return absl::OkStatus();
@@ -164,7 +165,7 @@ absl::Status RingLink::TakeIn() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<RingLink::Frame>> RingLink::Next() {
+absl::StatusOr<std::optional<RingChannel::Frame>> RingChannel::Next() {
   FrameHeader header = {};
   for (bool looked = false;; looked = true) {
     if (in_.size() - taken_ >= sizeof header) std::memcpy(&header, &in_[taken_], sizeof header);
@@ -191,20 +192,20 @@ absl::StatusOr<std::optional<RingLink::Frame>> RingLink::Next() {
   return frame;
 }
 
-uint64_t RingLink::incoming_bytes() const {
+uint64_t RingChannel::incoming_bytes() const {
   FrameHeader next = {};
   if (in_.size() - taken_ >= sizeof next) std::memcpy(&next, &in_[taken_], sizeof next);
   return std::max<uint64_t>(TouchedBytes(in_), std::min<uint64_t>(next.bytes, max_incoming_bytes_));
 }
 
-uint64_t RingLink::outgoing_bytes() const { return TouchedBytes(out_); }
+uint64_t RingChannel::outgoing_bytes() const { return TouchedBytes(out_); }
 
-void RingLink::Sleep() {
+void RingChannel::Sleep() {
   in_ring_.reader_sleeps.store(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-absl::StatusOr<bool> RingLink::ReceiveFromSocket() {
+absl::StatusOr<bool> RingChannel::ReceiveFromSocket() {
   absl::StatusOr<Arrival> arrival = ReceiveBytes(fd(), /*wait=*/false);
   if (!arrival.ok()) return arrival.status();
   if (arrival->descriptor.valid()) {
@@ -216,6 +217,6 @@ absl::StatusOr<bool> RingLink::ReceiveFromSocket() {
   return arrival->bytes > 0;
 }
 
-absl::Status RingLink::ReadSocket() { return ReceiveFromSocket().status(); }
+absl::Status RingChannel::ReadSocket() { return ReceiveFromSocket().status(); }
 
 }  // namespace weft::local

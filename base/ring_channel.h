@@ -46,8 +46,8 @@ struct FrameHeader {
 };
 
 // Nothing here blocks. One thread may send while another receives. UNAVAILABLE means that the other
-// side has gone; after any error the link is of no more use.
-class RingLink {
+// side has gone; after any error the channel is of no more use.
+class RingChannel {
  public:
   struct Frame {
     uint8_t kind = 0;
@@ -56,11 +56,11 @@ class RingLink {
   };
 
   // Makes the memory and sends it down the socket. Only this side can send descriptors.
-  static absl::StatusOr<std::unique_ptr<RingLink>> Make(UniqueFd socket,
-                                                        uint64_t max_incoming_bytes);
-  static absl::StatusOr<std::unique_ptr<RingLink>> Join(UniqueFd socket, const UniqueFd& memory,
-                                                        uint64_t max_incoming_bytes);
-  ~RingLink();
+  static absl::StatusOr<std::unique_ptr<RingChannel>> Make(UniqueFd socket,
+                                                           uint64_t max_incoming_bytes);
+  static absl::StatusOr<std::unique_ptr<RingChannel>> Join(UniqueFd socket, const UniqueFd& memory,
+                                                           uint64_t max_incoming_bytes);
+  ~RingChannel();
 
   int fd() const { return socket_.get(); }
 
@@ -93,7 +93,7 @@ class RingLink {
     UniqueFd descriptor;
   };
 
-  RingLink(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incoming_bytes);
+  RingChannel(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incoming_bytes);
 
   absl::Status WriteSome();
   absl::Status TakeIn();

@@ -19,7 +19,8 @@ absl::StatusOr<sockaddr_un> SocketAddress(std::string_view path);
 // `bytes` more follow it.
 struct GreetingHeader {
   enum class Purpose : uint32_t {
-    kRings = 0x31524657,  // "WFR1". A token follows, or nothing. The answer is a RingLink's memory.
+    kRings =
+        0x31524657,  // "WFR1". A token follows, or nothing. The answer is a RingChannel's memory.
     kClaim = 0x31434657,  // "WFC1". A secret follows. The answer is the descriptor that it claims.
   };
   static constexpr uint32_t kMaxBytes = 1024;

@@ -67,9 +67,9 @@ cc_library(
     deps = [
         ":kernel_source",
         ":problem",
+        "//base:subprocess",
         "//client/transport:connection",
         "//core/graph",
-        "//base:subprocess",
         "@env//:absl",
     ],
 )
@@ -107,8 +107,8 @@ cc_binary(
         ":problem",
         ":runner_main",
         ":weft_runner",
-        "//client/transport:local_daemon",
         "//client/library",
+        "//client/transport:local_daemon",
         "//core/graph",
         "@env//:absl",
     ],

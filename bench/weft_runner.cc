@@ -14,9 +14,9 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "base/subprocess.h"
 #include "bench/kernel_source.h"
 #include "core/graph/error.h"
-#include "base/subprocess.h"
 
 namespace weft::bench {
 namespace {

@@ -15,4 +15,3 @@ proto_service(
     imports = PROTOS,
     messages = ":messages",
 )
-

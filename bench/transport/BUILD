@@ -37,9 +37,9 @@ cc_library(
     ],
     textual_hdrs = ["frame_kernels.cu"],
     deps = [
+        "//base:subprocess",
         "//client/transport:connection",
         "//client/transport:local_daemon",
-        "//base:subprocess",
     ],
 )
 

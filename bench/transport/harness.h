@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/subprocess.h"
 #include "bench/transport/work.h"
 #include "client/transport/connection.h"
 #include "client/transport/local_daemon.h"
-#include "base/subprocess.h"
 
 namespace weft::bench {
 

@@ -10,9 +10,9 @@ cc_binary(
     linkopts = ["-Wl,-rpath,$$ORIGIN"],
     visibility = ["//:top"],
     deps = [
-        "//client/library:weft",
         "//base:text",
         "//base:version",
+        "//client/library:weft",
         "@env//:absl",
         "@env//:cli11",
     ],

@@ -10,10 +10,10 @@
 #include "absl/log/initialize.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/version.h"
 #include "client/cli/commands.h"
 #include "client/cli/completion.h"
 #include "client/cli/print.h"
-#include "base/version.h"
 
 namespace weft::client {
 namespace {

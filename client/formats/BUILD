@@ -17,8 +17,8 @@ cc_library(
         "npy.h",
     ],
     deps = [
-        "//client/transport:values",
         "//base:text",
+        "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
         "@env//:protobuf",

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/transport/array.h"
 #include "client/formats/file.h"
+#include "client/transport/array.h"
 
 namespace weft::client {
 

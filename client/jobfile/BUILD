@@ -14,9 +14,9 @@ cc_library(
         "expression.h",
     ],
     deps = [
-        "//client/transport:values",
-        "//client/formats",
         "//base:text",
+        "//client/formats",
+        "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
         "@env//:yaml_cpp",
@@ -44,8 +44,8 @@ cc_library(
     hdrs = ["job_file.h"],
     deps = [
         ":syntax",
-        "//client/transport:values",
         "//client/formats",
+        "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
     ],
@@ -67,9 +67,9 @@ cc_test(
     deps = [
         ":jobfile",
         ":syntax",
+        "//client/formats",
         "//client/transport:local_daemon",
         "//client/transport:values",
-        "//client/formats",
         "@env//:absl",
         "@env//:gtest_main",
         "@env//:protobuf",

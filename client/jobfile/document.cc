@@ -16,8 +16,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/transport/error.h"
 #include "client/formats/file.h"
+#include "client/transport/error.h"
 
 namespace weft::client {
 namespace {

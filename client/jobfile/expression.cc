@@ -10,9 +10,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "client/transport/array.h"
 #include "client/formats/element.h"
 #include "client/formats/file.h"
+#include "client/transport/array.h"
 
 namespace weft::client {
 namespace {

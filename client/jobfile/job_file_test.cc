@@ -8,9 +8,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "client/formats/npy.h"
 #include "client/transport/error.h"
 #include "client/transport/temp_directory.h"
-#include "client/formats/npy.h"
 
 namespace weft::client {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "client/transport/array.h"
 #include "client/jobfile/document.h"
 #include "client/jobfile/expression.h"
+#include "client/transport/array.h"
 
 namespace weft::client {
 

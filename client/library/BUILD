@@ -42,12 +42,12 @@ cc_library(
     includes = ["include"],
     linkopts = ["-ldl"],
     deps = [
-        "//client/transport:connection",
-        "//client/transport:local_daemon",
+        "//base:text",
         "//client/formats",
         "//client/jobfile",
         "//client/jobfile:schema",
-        "//base:text",
+        "//client/transport:connection",
+        "//client/transport:local_daemon",
         "@env//:absl",
         "@env//:json",
     ],
@@ -76,8 +76,8 @@ cc_test(
     ],
     deps = [
         ":library",
-        "//client/transport:local_daemon",
         "//base:text",
+        "//client/transport:local_daemon",
         "@env//:gtest_main",
     ],
 )

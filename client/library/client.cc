@@ -6,9 +6,9 @@
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "client/transport/error.h"
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"
+#include "client/transport/error.h"
 
 namespace weft::inline library {
 namespace detail {

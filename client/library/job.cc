@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/transport/error.h"
 #include "client/library/graph_state.h"
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"
+#include "client/transport/error.h"
 
 namespace weft::inline library {
 namespace detail {

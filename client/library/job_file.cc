@@ -4,10 +4,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "client/jobfile/schema.h"
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"
-#include "base/text.h"
 
 namespace weft::inline library {
 namespace detail {

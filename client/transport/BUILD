@@ -40,8 +40,8 @@ cc_library(
     linkopts = ["-lcrypto"],
     deps = [
         ":values",
-        "//proto:messages",
         "//base:channels",
+        "//proto:messages",
         "@env//:absl",
         "@env//:grpc",
     ],

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/unique_fd.h"
 #include "client/transport/connection.h"
 #include "client/transport/transport.h"
-#include "base/unique_fd.h"
 
 #define WEFT_RPC(name) "/weft.v1.Weft/" #name
 

@@ -11,31 +11,31 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "client/transport/error.h"
-#include "client/transport/transport.h"
 #include "base/ring_calls.h"
 #include "base/ring_channel.h"
 #include "base/side_socket.h"
 #include "base/spinner.h"
+#include "client/transport/error.h"
+#include "client/transport/transport.h"
 
 namespace weft::client {
 namespace {
 
-using local::RingLink;
+using local::RingChannel;
 using local::Spinner;
 
 constexpr int kGreetingSeconds = 2;
-constexpr size_t kMaxIdleLinks = 4;
+constexpr size_t kMaxIdleChannels = 4;
 constexpr size_t kMaxMessageBytes = std::numeric_limits<int>::max();
 
 #define WEFT_METHOD_NAME(method, response) #method,
 constexpr std::string_view kRingMethods[] = {WEFT_RING_METHODS(WEFT_METHOD_NAME)};
 
-// Lets a writing and a reading thread both sleep on a link's one socket: one of them polls it, and
-// wakes the other.
+// Lets a writing and a reading thread both sleep on a channel's one socket: one of them polls it,
+// and wakes the other.
 class Doorbell {
  public:
-  explicit Doorbell(RingLink& link) : link_(link) {}
+  explicit Doorbell(RingChannel& channel) : channel_(channel) {}
 
   // Take this before the last look at the ring.
   uint64_t rings() const { return rings_.load(); }
@@ -47,9 +47,9 @@ class Doorbell {
     if (rings_ != rings || closed_) return;
     polled_ = true;
     lock.unlock();
-    pollfd socket = {link_.fd(), POLLIN};
+    pollfd socket = {channel_.fd(), POLLIN};
     poll(&socket, 1, -1);
-    if (!link_.ReadSocket().ok()) closed_ = true;
+    if (!channel_.ReadSocket().ok()) closed_ = true;
     lock.lock();
     polled_ = false;
     ++rings_;
@@ -57,7 +57,7 @@ class Doorbell {
   }
 
  private:
-  RingLink& link_;
+  RingChannel& channel_;
   std::atomic<uint64_t> rings_ = 0;
   std::atomic<bool> closed_ = false;
   std::mutex mutex_;
@@ -65,7 +65,8 @@ class Doorbell {
   bool polled_ = false;  // Guarded by mutex_.
 };
 
-// Each call has a link to itself, so none holds up another, and breaking one is closing its socket.
+// Each call has a channel to itself, so none holds up another, and breaking one is closing its
+// socket.
 class RingTransport final : public Transport {
  public:
   RingTransport(std::string side_socket, std::string_view token)
@@ -75,11 +76,11 @@ class RingTransport final : public Transport {
   std::unique_ptr<Call> Start(const Method& method, absl::Duration timeout) override {
     if (timeout != absl::InfiniteDuration()) return nullptr;
     if (!std::ranges::contains(kRingMethods, method.name())) return nullptr;
-    std::unique_ptr<RingLink> link = TakeIdleLink();
-    if (link == nullptr) link = Connect();
+    std::unique_ptr<RingChannel> channel = TakeIdleChannel();
+    if (channel == nullptr) channel = Connect();
     const std::lock_guard lock(mutex_);
-    if (link == nullptr || closed_) return nullptr;
-    auto call = std::make_unique<RingCall>(*this, std::move(link), method);
+    if (channel == nullptr || closed_) return nullptr;
+    auto call = std::make_unique<RingCall>(*this, std::move(channel), method);
     calls_.insert(call.get());
     return call;
   }
@@ -94,35 +95,38 @@ class RingTransport final : public Transport {
  private:
   class RingCall final : public Call {
    public:
-    RingCall(RingTransport& transport, std::unique_ptr<RingLink> link, const Method& method)
-        : transport_(transport), link_(std::move(link)), method_(method), doorbell_(*link_) {
-      link_->Queue(local::kOpen, [&](std::string& bytes) { bytes += method.name(); });
-      if (method.streams_requests) link_->Flush().IgnoreError();
+    RingCall(RingTransport& transport, std::unique_ptr<RingChannel> channel, const Method& method)
+        : transport_(transport),
+          channel_(std::move(channel)),
+          method_(method),
+          doorbell_(*channel_) {
+      channel_->Queue(local::kOpen, [&](std::string& bytes) { bytes += method.name(); });
+      if (method.streams_requests) channel_->Flush().IgnoreError();
     }
 
     ~RingCall() override {
       const std::lock_guard lock(transport_.mutex_);
       transport_.calls_.erase(this);
-      if (ended_cleanly_ && !cancelled_ && link_->queued_bytes() == 0 &&
-          transport_.idle_.size() < kMaxIdleLinks) {
-        transport_.idle_.push_back(std::move(link_));
+      if (ended_cleanly_ && !cancelled_ && channel_->queued_bytes() == 0 &&
+          transport_.idle_.size() < kMaxIdleChannels) {
+        transport_.idle_.push_back(std::move(channel_));
       } else {
         // Closing alone would not do while a forked child has the descriptor.
-        shutdown(link_->fd(), SHUT_RDWR);
+        shutdown(channel_->fd(), SHUT_RDWR);
       }
     }
 
     bool Write(const Message& request, Then then) override {
       // Where there is only one response, anything from the daemon is the call's end.
-      if (ended_ || cancelled_ || (!method_.streams_responses && link_->Arrived())) return false;
-      link_->Queue(then == Then::kClose ? local::kLastRequest : local::kRequest,
-                   [&](std::string& bytes) { too_large_ = !request.AppendToString(&bytes); });
+      if (ended_ || cancelled_ || (!method_.streams_responses && channel_->Arrived())) return false;
+      channel_->Queue(then == Then::kClose ? local::kLastRequest : local::kRequest,
+                      [&](std::string& bytes) { too_large_ = !request.AppendToString(&bytes); });
       if (too_large_) Cancel();
       return Flush();
     }
 
     void CloseWrites() override {
-      link_->Queue(local::kNoMoreRequests, [](std::string&) {});
+      channel_->Queue(local::kNoMoreRequests, [](std::string&) {});
       Flush();
     }
 
@@ -142,14 +146,14 @@ class RingTransport final : public Transport {
 
     void Cancel() override {
       cancelled_ = true;
-      shutdown(link_->fd(), SHUT_RDWR);
+      shutdown(channel_->fd(), SHUT_RDWR);
     }
 
    private:
     bool Flush() {
       while (!cancelled_ && !doorbell_.closed()) {
         const uint64_t rings = doorbell_.rings();
-        const absl::StatusOr<bool> remain = link_->Flush();
+        const absl::StatusOr<bool> remain = channel_->Flush();
         if (!remain.ok() || !*remain) return remain.ok();
         doorbell_.WaitPast(rings);
       }
@@ -164,7 +168,7 @@ class RingTransport final : public Transport {
     std::optional<std::string_view> NextResponse() {
       while (!ended_) {
         const bool closed = doorbell_.closed();
-        const absl::StatusOr<std::optional<RingLink::Frame>> frame = link_->Next();
+        const absl::StatusOr<std::optional<RingChannel::Frame>> frame = channel_->Next();
         if (too_large_) {
           End(absl::ResourceExhaustedError("a request can't be over 2 GiB"));
         } else if (cancelled_) {
@@ -191,18 +195,18 @@ class RingTransport final : public Transport {
     void WaitForBytes() {
       Spinner spinner;
       Spinner::Clock::time_point now = Spinner::Clock::now();
-      link_->Wake();
+      channel_->Wake();
       for (spinner.NoteWork(now); spinner.Spins(now); now = Spinner::Clock::now()) {
-        if (link_->Arrived()) return;
+        if (channel_->Arrived()) return;
         spinner.Pause(now);
       }
       const uint64_t rings = doorbell_.rings();
-      link_->Sleep();
-      if (!link_->Arrived()) doorbell_.WaitPast(rings);
+      channel_->Sleep();
+      if (!channel_->Arrived()) doorbell_.WaitPast(rings);
     }
 
     RingTransport& transport_;
-    std::unique_ptr<RingLink> link_;
+    std::unique_ptr<RingChannel> channel_;
     const Method method_;
     Doorbell doorbell_;
     std::atomic<bool> cancelled_ = false;
@@ -210,33 +214,33 @@ class RingTransport final : public Transport {
     std::atomic<bool> ended_ = false;
     // The reader's.
     absl::Status status_;
-    bool ended_cleanly_ = false;  // So the link can carry another call.
+    bool ended_cleanly_ = false;  // So the channel can carry another call.
   };
 
-  std::unique_ptr<RingLink> TakeIdleLink() {
+  std::unique_ptr<RingChannel> TakeIdleChannel() {
     const std::lock_guard lock(mutex_);
     while (!idle_.empty()) {
-      std::unique_ptr<RingLink> link = std::move(idle_.back());
+      std::unique_ptr<RingChannel> channel = std::move(idle_.back());
       idle_.pop_back();
-      pollfd hung_up = {link->fd(), POLLRDHUP};
-      if (poll(&hung_up, 1, 0) == 0) return link;
+      pollfd hung_up = {channel->fd(), POLLRDHUP};
+      if (poll(&hung_up, 1, 0) == 0) return channel;
     }
     return nullptr;
   }
 
   // Whatever the reason for a failure, gRPC either does without rings or says what is wrong.
-  std::unique_ptr<RingLink> Connect() const {
+  std::unique_ptr<RingChannel> Connect() const {
     absl::StatusOr<local::Greeted> greeted =
         local::Greet(side_socket_, greeting_, kGreetingSeconds);
     if (!greeted.ok()) return nullptr;
-    return RingLink::Join(std::move(greeted->socket), greeted->answer, kMaxMessageBytes)
+    return RingChannel::Join(std::move(greeted->socket), greeted->answer, kMaxMessageBytes)
         .value_or(nullptr);
   }
 
   const std::string side_socket_;
   const std::string greeting_;
   std::mutex mutex_;  // Guards the rest.
-  std::vector<std::unique_ptr<RingLink>> idle_;
+  std::vector<std::unique_ptr<RingChannel>> idle_;
   std::unordered_set<Call*> calls_;
   bool closed_ = false;
 };

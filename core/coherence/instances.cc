@@ -171,7 +171,7 @@ void Instances::EvictAll() {
   }
 }
 
-absl::StatusOr<std::vector<StateChange>> Instances::EndStage() {
+absl::StatusOr<std::vector<StateChange>> Instances::EndPhase() {
   std::vector<StateChange> changes;
   for (const PieceId piece : changed_) {
     Record& record = records_[piece];

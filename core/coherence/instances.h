@@ -79,7 +79,7 @@ class Instances {
   void EvictAll();
 
   // Leaves each stored piece that has changed valid in an instance of its own, and says how.
-  absl::StatusOr<std::vector<StateChange>> EndStage();
+  absl::StatusOr<std::vector<StateChange>> EndPhase();
   void Describe(PlannedJob& job) const;
   // What a job that stopped here would have to keep. No piece may have partials.
   std::vector<PieceAtStop> AtStop() const;
@@ -99,12 +99,12 @@ class Instances {
     PieceState state;
     Origin origin = Origin::kNone;
     Value lack = Value::kNone;       // Why it has no value, if it has none.
-    bool changed = false;            // In this stage,
+    bool changed = false;            // In this phase,
     bool written = false;            // as is this.
     bool replaced = false;           // Its value at entry is gone.
     mutable bool consulted = false;  // ValueOf was asked before that.
     uint32_t last_use = 0;
-    uint32_t first_write = kUnwritten;  // The instruction, in this stage.
+    uint32_t first_write = kUnwritten;  // The instruction, in this phase.
     Place written_at = Place::kHost;
   };
   // The pieces in a staged device's scratch memory that may be evicted, by their next use.

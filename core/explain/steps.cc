@@ -182,13 +182,13 @@ class PlanDescriber {
   Diagram::Node NodeOf(const LaunchStep& launch) const {
     const auto* fused = std::get_if<FusedKernel>(&graph_.kernels[launch.kernel].code);
     std::vector<std::string> ways;
-    if (launch.links > 1) {
-      ways.push_back(absl::StrCat("a chain of ", launch.links, " links"));
+    if (launch.stages > 1) {
+      ways.push_back(absl::StrCat("a chain of ", launch.stages, " links"));
     } else if (launch.rows > 1) {
       ways.push_back(absl::StrCat("a batch of ", launch.rows));
     }
-    // A chain's kernel is only the first of its family.
-    if (fused != nullptr && launch.links == 0) {
+    // A chain's kernel is only the first of its kernel group.
+    if (fused != nullptr && launch.stages == 0) {
       const size_t tasks = fused->loops.size() + fused->tail.size();
       ways.push_back(tasks == 1 ? "fused with its fold" : absl::StrCat(tasks, " tasks fused"));
     }

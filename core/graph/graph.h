@@ -184,9 +184,9 @@ struct Fusion {
 };
 
 // Why a for_each task is not in one fusion with the for_each in front of it.
-struct Seam {
+struct FusionBarrier {
   TaskId task{};
-  uint32_t reason = 0;  // In Graph::seam_reasons.
+  uint32_t reason = 0;  // In Graph::fusion_barrier_reasons.
 };
 
 struct Graph {
@@ -200,9 +200,9 @@ struct Graph {
   std::vector<TaskId> body;      // Those at the top level.
   std::vector<std::string> files = {""};
   bool device_launch = false;
-  std::vector<Fusion> fusions;  // In the order of their tasks,
-  std::vector<Seam> seams;      // as are these.
-  std::vector<std::string> seam_reasons;
+  std::vector<Fusion> fusions;                 // In the order of their tasks,
+  std::vector<FusionBarrier> fusion_barriers;  // as are these.
+  std::vector<std::string> fusion_barrier_reasons;
   ArgumentPool argument_pool;
 
   // For errors: `task "diffuse"`, or `the for_each task` if it has no name.

@@ -3,10 +3,10 @@
 // A launch's arguments are one string of bytes. Each top-level argument starts at the next multiple
 // of 8, and the whole is padded to one.
 //
-// A kernel has up to two entry points. The *plain* one takes those arguments. The *tabled* one runs
-// many launches as one: it takes (const char* table, unsigned row_bytes), and each row of the table
-// is a RowHeader and then one launch's arguments. Its grid is (rows, the most blocks of any row,
-// 1), and a block beyond its row's own grid returns at once.
+// A kernel has up to two entry points. The *plain* one takes those arguments. The *batched* one
+// runs many launches as one: it takes (const char* table, unsigned row_bytes), and each row of the
+// table is a RowHeader and then one launch's arguments. Its grid is (rows, the most blocks of any
+// row, 1), and a block beyond its row's own grid returns at once.
 #pragma once
 
 #include <cstdint>
@@ -107,7 +107,7 @@ struct ForEachKernel {
 // Combines partials into a value, element by element and in order:
 //   target = ((keep ? target : identity) op first) op second ...
 // except that without `keep` the first partial, if any, stands in for (identity op first).
-// Only the tabled entry exists. Arguments, all of 8 bytes: target, element count, keep, the number
+// Only the batched entry exists. Arguments, all of 8 bytes: target, element count, keep, the number
 // of partials, and for each a pointer and its number of parts. That is 1 unless the count is 1; the
 // parts of one partial are first combined by an order-keeping tree that is the same on every back
 // end. The grid is (any number of blocks, 1, 1), and is 1 when the count is.
@@ -164,7 +164,7 @@ struct Kernel {
   uint32_t scope = 0;     // Which of Graph::scopes it can see.
   bool on_host = false;   // Whether it may run at the host,
   bool on_device = true;  // and on a device.
-  bool repeated = false;  // Several tasks use it, so a tabled entry is worth compiling.
+  bool repeated = false;  // Several tasks use it, so a batched entry is worth compiling.
   // It is straight-line code that is proved to do nothing but compute with its operands. Such code
   // is compiled with no contraction of floats, so it gives the same bits fused as alone.
   bool simple = false;
@@ -172,15 +172,15 @@ struct Kernel {
 
 // What compiling a kernel found out.
 struct KernelFacts {
-  // The largest block with which the tabled entry can run; 0 when there is no such entry.
-  uint32_t max_tabled_threads = 0;
+  // The largest block with which the batched entry can run; 0 when there is no such entry.
+  uint32_t max_batched_threads = 0;
   // Set if it can see a module's __device__ or __constant__ variables. Kernels that share any have
   // the same number.
   uint32_t variable_group = 0;
-  // Kernels of one family share a chained entry, which runs any of them; 0 is no family. See
-  // core/plan/chain_table.h.
-  uint32_t chain_family = 0;
-  uint32_t chain_member = 0;         // Its number in the family.
+  // Kernels of one kernel group share a chained entry, which runs any of them; 0 is no kernel
+  // group. See core/plan/chain_table.h.
+  uint32_t kernel_group = 0;
+  uint32_t chain_member = 0;         // Its number in the kernel group.
   uint32_t max_chained_threads = 0;  // The largest block with which that entry can run it.
   // Whether a block can go on to other work after it. If a thread may end early while others
   // still synchronise, they count on its being gone.

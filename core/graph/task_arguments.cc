@@ -14,10 +14,11 @@ struct ArgumentPool::Memory : std::pmr::monotonic_buffer_resource {
   }
 };
 
-TaskArguments ArgumentPool::Keep(std::string_view bytes, std::span<const Blank> blanks) {
+TaskArguments ArgumentPool::Keep(std::string_view bytes, std::span<const Relocation> relocations) {
   if (memory_ == nullptr) memory_ = std::make_shared<Memory>();
-  bytes_ += bytes.size() + blanks.size_bytes();
-  return {{memory_->Copy(std::span(bytes)), bytes.size()}, {memory_->Copy(blanks), blanks.size()}};
+  bytes_ += bytes.size() + relocations.size_bytes();
+  return {{memory_->Copy(std::span(bytes)), bytes.size()},
+          {memory_->Copy(relocations), relocations.size()}};
 }
 
 }  // namespace weft

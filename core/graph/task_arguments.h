@@ -8,7 +8,7 @@
 namespace weft {
 
 // A spot in a task's argument bytes that is filled in later.
-struct Blank {
+struct Relocation {
   enum class Kind : uint8_t {
     kOperand,    // The address of the task's operands[index], or of its partial. Null if empty.
     kParameter,  // The parameter with this index, in its own size.
@@ -24,13 +24,13 @@ struct Blank {
 // They lie in the graph's pool, where tasks that differ only in their operands can share them.
 struct TaskArguments {
   std::string_view bytes;  // Laid out as kernel.h says.
-  std::span<const Blank> blanks;
+  std::span<const Relocation> relocations;
 };
 
 // What it keeps lasts as long as it, or any copy of it, does.
 class ArgumentPool {
  public:
-  TaskArguments Keep(std::string_view bytes, std::span<const Blank> blanks = {});
+  TaskArguments Keep(std::string_view bytes, std::span<const Relocation> relocations = {});
   size_t bytes() const { return bytes_; }
 
  private:

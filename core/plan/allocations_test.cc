@@ -38,8 +38,8 @@ uint64_t AllocationsToPlan(int width, int tasks) {
   }
   // The sketch's own plans are traced.
   const IdVector<KernelId, KernelFacts> facts(sketch.graph.kernels.size(),
-                                              {.max_tabled_threads = 1024,
-                                               .chain_family = 1,
+                                              {.max_batched_threads = 1024,
+                                               .kernel_group = 1,
                                                .max_chained_threads = 1024,
                                                .may_loop = true,
                                                .max_looping_blocks = 8});

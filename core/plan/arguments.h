@@ -16,7 +16,7 @@ struct Patch {
     kReadAddress,   // The address of buffer `index`,
     kWriteAddress,  // which the step may change.
     kParameter,     // The first `bytes` of parameter `index`.
-    kLoopIndex,     // As Blank::Kind has them, for counter `index`.
+    kLoopIndex,     // As Relocation::Kind has them, for counter `index`.
     kLoopValue,
   };
 

@@ -1,13 +1,13 @@
-// The table of a chain: a LaunchStep with links.
+// The table of a chain: a LaunchStep with stages.
 //
-// Each row is one launch of a kernel of the step's family, with the step's block and shared memory:
-// a ChainHeader, and then that launch's arguments, padded to the size that all rows have. The rows
-// come link by link, and every link has equally many. The rows of a link are independent, and none
-// starts until all of the link before it is done.
+// Each row is one launch of a kernel of the step's kernel group, with the step's block and shared
+// memory: a ChainHeader, and then that launch's arguments, padded to the size that all rows have.
+// The rows come stage by stage, and every stage has equally many. The rows of a stage are
+// independent, and none starts until all of the stage before it is done.
 //
-// The chained entry takes (const void* table, unsigned row_units, unsigned links), where a unit is
-// kChainUnitBytes. Its grid is (the rows of a link, the most blocks of any row, 1). If it has
-// several links and several blocks, those are one cluster.
+// The chained entry takes (const void* table, unsigned row_units, unsigned stages), where a unit is
+// kChainUnitBytes. Its grid is (the rows of a stage, the most blocks of any row, 1). If it has
+// several stages and several blocks, those are one cluster.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ namespace weft {
 constexpr LabelId kUnknownTask{UINT32_MAX};
 
 struct ChainHeader {
-  uint16_t blocks = 0;  // 0 for a row that only pads its link.
+  uint16_t blocks = 0;  // 0 for a row that only pads its stage.
   uint16_t member = 0;  // KernelFacts::chain_member.
   uint16_t grid_x = 0;
   uint16_t grid_y = 0;
@@ -45,10 +45,12 @@ constexpr uint64_t kMaxSmallLaunchBlocks = 256;
 class ChainTable {
  public:
   ChainTable(const LaunchStep& launch, std::string_view bytes)
-      : bytes_(bytes), row_bytes_(bytes.size() / launch.rows), width_(launch.rows / launch.links) {}
+      : bytes_(bytes),
+        row_bytes_(bytes.size() / launch.rows),
+        width_(launch.rows / launch.stages) {}
 
   uint32_t row_bytes() const { return row_bytes_; }
-  uint32_t width() const { return width_; }  // The rows of a link.
+  uint32_t width() const { return width_; }  // The rows of a stage.
 
   ChainHeader header(uint32_t row) const {
     ChainHeader header;

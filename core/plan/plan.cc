@@ -18,9 +18,9 @@ std::string ActionText(const Plan& plan, const Step& step) {
           [](const LaunchStep& launch) {
             static constexpr std::array<std::string_view, 3> kVerbs = {"launch", "initialise",
                                                                        "fold"};
-            if (launch.links > 0) {
-              return absl::StrCat("launch a chain of ", launch.links, " x",
-                                  launch.rows / launch.links);
+            if (launch.stages > 0) {
+              return absl::StrCat("launch a chain of ", launch.stages, " x",
+                                  launch.rows / launch.stages);
             }
             return absl::StrCat(kVerbs[Number(launch.purpose)], " kernel ", Number(launch.kernel),
                                 launch.rows > 1 ? absl::StrCat(" x", launch.rows) : "");

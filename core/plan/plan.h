@@ -55,13 +55,13 @@ struct LaunchStep {
   KernelId kernel{};
   Purpose purpose = Purpose::kTask;
   LaunchShape shape;
-  // With rows, this launches the tabled entry: the arguments are the table, and the shape's grid is
-  // that entry's. See core/graph/kernel.h.
+  // With rows, this launches the batched entry: the arguments are the table, and the shape's grid
+  // is that entry's. See core/graph/kernel.h.
   uint32_t rows = 0;
   Arguments arguments;
-  // With links, it launches the chained entry of the kernel's family instead, which runs the rows
-  // in so many rounds. See core/plan/chain_table.h.
-  uint32_t links = 0;
+  // With stages, it launches the chained entry of the kernel's kernel group instead, which runs the
+  // rows in so many rounds. See core/plan/chain_table.h.
+  uint32_t stages = 0;
 };
 
 // Rows of `width` contiguous bytes, in three more dimensions, the outermost first.
@@ -223,7 +223,7 @@ struct Signal {
 struct Await {
   std::string event;
 };
-// Ends a stage: what has run so far stands, whatever happens later. It is never inside a loop or
+// Ends a phase: what has run so far stands, whatever happens later. It is never inside a loop or
 // a branch, and the program's last instruction is one.
 struct Commit {};
 

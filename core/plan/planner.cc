@@ -179,7 +179,7 @@ Plan PlanFetches(std::span<const Fetch> fetches) {
   }
   const BlockId only = plan.blocks.Add(std::move(block));
   plan = std::ranges::find(Passes(), "batch", &Pass::name)->apply(std::move(plan), {Facts()});
-  // Copies in one direction share a link, and a graph that is a few chains starts faster than a
+  // Copies in one direction share a stage, and a graph that is a few chains starts faster than a
   // wide one.
   absl::flat_hash_map<std::pair<Place, Place>, StepId> latest;
   IdVector<StepId, Step>& steps = plan.blocks[only].steps;

@@ -33,12 +33,13 @@ void AddStencil(Sketch& sketch, int width, int steps,
 }
 
 // Of each launch.
-std::vector<uint32_t> Links(const Plan& plan) {
-  std::vector<uint32_t> links;
+std::vector<uint32_t> Stages(const Plan& plan) {
+  std::vector<uint32_t> stages;
   for (const Step& step : plan.blocks[BlockId{0}].steps) {
-    if (const auto* launch = std::get_if<LaunchStep>(&step.action)) links.push_back(launch->links);
+    if (const auto* launch = std::get_if<LaunchStep>(&step.action))
+      stages.push_back(launch->stages);
   }
-  return links;
+  return stages;
 }
 
 size_t CountSteps(const Plan& plan) { return plan.blocks[BlockId{0}].steps.size(); }
@@ -47,16 +48,16 @@ TEST(Chain, ANarrowStencilIsOneLaunchUnlessThePassIsOff) {
   Sketch sketch(/*devices=*/1);
   AddStencil(sketch, 4, 3, {Sketch::kChainable});
 
-  EXPECT_THAT(Links(sketch.Plan()), ElementsAre(3));
+  EXPECT_THAT(Stages(sketch.Plan()), ElementsAre(3));
   sketch.shape.disabled_passes = {"chain"};
-  EXPECT_THAT(Links(sketch.Plan()), ElementsAre(0, 0, 0));
+  EXPECT_THAT(Stages(sketch.Plan()), ElementsAre(0, 0, 0));
 }
 
 TEST(Chain, ALevelWithMoreBlocksThanAClusterIsALaunchOfItsOwnWhateverItsKernels) {
   Sketch sketch(/*devices=*/1);
   AddStencil(sketch, 9, 3, {Sketch::kChainable, Sketch::kRelative});
 
-  EXPECT_THAT(Links(sketch.Plan()), ElementsAre(1, 1, 1));
+  EXPECT_THAT(Stages(sketch.Plan()), ElementsAre(1, 1, 1));
 }
 
 TEST(Chain, BreaksAtAKernelThatMayNotLoopAndAtALargeOne) {
@@ -73,21 +74,21 @@ TEST(Chain, BreaksAtAKernelThatMayNotLoopAndAtALargeOne) {
   add_two();
   sketch.Task("much data").Code(Sketch::kChainable).Updates(x).Reads(sketch.HostData("y", 1 << 24));
 
-  EXPECT_THAT(Links(sketch.Plan()), ElementsAre(2, 1, 2, 0, 2, 0));
+  EXPECT_THAT(Stages(sketch.Plan()), ElementsAre(2, 1, 2, 0, 2, 0));
 }
 
 TEST(Chain, LeavesTwoWideLaunchesAloneSinceOverlappingThemGainsNothing) {
   Sketch sketch(/*devices=*/1);
   AddStencil(sketch, 9, 2, {Sketch::kChainable});
 
-  EXPECT_THAT(Links(sketch.Plan()), ElementsAre(0, 0));
+  EXPECT_THAT(Stages(sketch.Plan()), ElementsAre(0, 0));
 }
 
 TEST(Chain, IsCutIntoLaunchesOfBoundedLength) {
   Sketch sketch(/*devices=*/1);
   AddStencil(sketch, 1, 2050, {Sketch::kChainable});
 
-  EXPECT_THAT(Links(sketch.Plan()), ElementsAre(1024, 1024, 2));
+  EXPECT_THAT(Stages(sketch.Plan()), ElementsAre(1024, 1024, 2));
 }
 
 TEST(Passes, ASmallLaunchIsNotHeldUpByAnotherThatWaitsForALargeOne) {
@@ -154,7 +155,7 @@ TEST(Passes, BatchCanBeSwitchedOff) {
   EXPECT_EQ(CountLaunches(sketch.Plan()), 160);
 }
 
-TEST(Passes, BatchLeavesLargeTasksAndThoseWithNoTabledEntry) {
+TEST(Passes, BatchLeavesLargeTasksAndThoseWithNoBatchedEntry) {
   Sketch sketch(/*devices=*/1);
   for (int twice = 0; twice < 2; ++twice) {
     sketch.Task("large").Over(1 << 20).Writes(sketch.Temporary("x"));
@@ -238,7 +239,7 @@ TEST(Segments, TheWorkerFollowsALoopWithAHostTaskAndADeviceTheLoopInsideIt) {
   EXPECT_THAT(drivers, ElementsAre(std::nullopt, Device(0)));
 }
 
-TEST(Segments, WhatIsWrittenOnlyAfterAnAwaitIsInALaterStage) {
+TEST(Segments, WhatIsWrittenOnlyAfterAnAwaitIsInALaterPhase) {
   Sketch sketch(/*devices=*/1);
   sketch.Task("before").Updates(sketch.HostData("x"));
   sketch.Await("go");
@@ -246,7 +247,7 @@ TEST(Segments, WhatIsWrittenOnlyAfterAnAwaitIsInALaterStage) {
 
   sketch.Plan();
 
-  EXPECT_THAT(sketch.planned.stages,
+  EXPECT_THAT(sketch.planned.phases,
               ElementsAre(ElementsAre(testing::Field(&StateChange::piece, PieceId{0})),
                           ElementsAre(testing::Field(&StateChange::piece, PieceId{1}))));
 }

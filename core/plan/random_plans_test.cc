@@ -85,9 +85,10 @@ class RandomSketch {
   void AddComputation() {
     Sketch::TaskBuilder task = sketch.Task(absl::StrCat("t", sketch.graph.tasks.size()));
     if (Below(mobility_) == 0) task.On(AnyPlace());
-    constexpr KernelId kKernels[] = {
-        Sketch::kBatchable, Sketch::kUnbatchable, Sketch::kChainable,     Sketch::kChainable,
-        Sketch::kChainable, Sketch::kRelative,    Sketch::kSynchronising, Sketch::kOfAnotherFamily};
+    constexpr KernelId kKernels[] = {Sketch::kBatchable,     Sketch::kUnbatchable,
+                                     Sketch::kChainable,     Sketch::kChainable,
+                                     Sketch::kChainable,     Sketch::kRelative,
+                                     Sketch::kSynchronising, Sketch::kOfAnotherKernelGroup};
     task.Code(kKernels[Below(std::size(kKernels))]);
     if (Below(4) == 0) task.Over(1 << Below(20));
     if (Below(8) == 0 && !computations_.empty())
@@ -262,23 +263,23 @@ TEST(RandomPlans, PutEachRunInOneSegmentThatNoJumpEntersOrLeavesHalfWay) {
   });
 }
 
-TEST(RandomPlans, LoopInOneLaunchOnlyWithFewBlocksOfOneFamilyThatEndTogether) {
+TEST(RandomPlans, LoopInOneLaunchOnlyWithFewBlocksOfOneKernelGroupThatEndTogether) {
   ForEachPlannedSketch([](RandomSketch& random) {
     for (const Block& block : random.sketch.planned.plan.blocks) {
       for (const Step& step : block.steps) {
         const auto* chain = std::get_if<LaunchStep>(&step.action);
-        if (chain == nullptr || chain->links == 0) continue;
+        if (chain == nullptr || chain->stages == 0) continue;
         const ChainTable table(*chain, chain->arguments.bytes);
         EXPECT_EQ(chain->shape.grid.x, table.width());
-        EXPECT_TRUE(chain->links == 1 || chain->shape.grid.Volume() <= Sketch::kMaxLoopingBlocks);
+        EXPECT_TRUE(chain->stages == 1 || chain->shape.grid.Volume() <= Sketch::kMaxLoopingBlocks);
         for (uint32_t row = 0; row < chain->rows; ++row) {
           const ChainHeader header = table.header(row);
           if (header.blocks == 0) continue;
           EXPECT_LE(header.blocks, chain->shape.grid.y);
           EXPECT_GE(header.kernel, Sketch::kChainable);
-          EXPECT_EQ(header.kernel == Sketch::kOfAnotherFamily,
-                    chain->kernel == Sketch::kOfAnotherFamily);
-          EXPECT_TRUE(chain->links == 1 || header.kernel != Sketch::kSynchronising);
+          EXPECT_EQ(header.kernel == Sketch::kOfAnotherKernelGroup,
+                    chain->kernel == Sketch::kOfAnotherKernelGroup);
+          EXPECT_TRUE(chain->stages == 1 || header.kernel != Sketch::kSynchronising);
         }
       }
     }
@@ -314,7 +315,7 @@ TEST(RandomPlans, HaveNotesWhoseWordsAgreeWithTheirNumbers) {
 }
 
 // The checks above can fail.
-TEST(RandomPlans, AreCaughtWhenAChainRunsTwoLinksAsOne) {
+TEST(RandomPlans, AreCaughtWhenAChainRunsTwoStagesAsOne) {
   Sketch sketch(/*devices=*/1);
   const VariableId x = sketch.HostData("x");
   sketch.Task("first").Code(Sketch::kChainable).Updates(x);
@@ -327,9 +328,9 @@ TEST(RandomPlans, AreCaughtWhenAChainRunsTwoLinksAsOne) {
   };
   ASSERT_TRUE(always_right());
   auto& chain = std::get<LaunchStep>(sketch.planned.plan.blocks.at(0).steps.at(0).action);
-  ASSERT_EQ(chain.links, 2);
+  ASSERT_EQ(chain.stages, 2);
 
-  chain.links = 1;
+  chain.stages = 1;
 
   EXPECT_FALSE(always_right());
   EXPECT_TRUE(RunConcurrently(sketch.planned.plan, "first", "second"));

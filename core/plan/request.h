@@ -90,7 +90,7 @@ struct StateChange {
   bool written = false;
   PlaceSet valid;
   bool modified = false;
-  // Until this instruction starts, the piece's instances hold what they did when the stage began.
+  // Until this instruction starts, the piece's instances hold what they did when the phase began.
   uint32_t first_write = 0;
 
   void ApplyTo(PieceState& state) const {
@@ -133,8 +133,8 @@ struct PlannedJob {
   std::vector<StoredInstance> instances;
   std::vector<RegionId> scratch;     // The job's own memory, at most one region at a place.
   std::optional<RegionId> transfer;  // Its inputs and then its outputs; see TransferOffsets.
-  std::vector<std::vector<StateChange>> stages;  // One for each Commit.
-  std::vector<uint32_t> awaiting_stages;         // Those that begin with an Await, ascending.
+  std::vector<std::vector<StateChange>> phases;  // One for each Commit.
+  std::vector<uint32_t> awaiting_phases;         // Those that begin with an Await, ascending.
   std::vector<std::vector<SavedArray>> saves;    // One for each Save.
   std::vector<uint64_t> device_budgets;          // As its request had them.
   bool staged = false;                           // See Instances.

@@ -23,7 +23,7 @@ bool NeedsTheCpu(const Step& step) {
 
 uint32_t PartsOf(const Step& step) {
   const auto* launch = std::get_if<LaunchStep>(&step.action);
-  return launch == nullptr ? 1 : std::max(launch->links, 1U);
+  return launch == nullptr ? 1 : std::max(launch->stages, 1U);
 }
 
 Step WholeCopy(const Plan& plan, CopyStep::Purpose purpose, BufferId from, BufferId to) {

@@ -49,7 +49,7 @@ void ForEachBuffer(const Step& step, const Visit& visit) {
 bool NeedsTheCpu(const Step& step);
 
 // A step's parts can run one after another, each range of them by itself, with any pause between.
-// A chain has one for each link, and any other step just one.
+// A chain has one for each stage, and any other step just one.
 uint32_t PartsOf(const Step& step);
 
 // Copies contiguous bytes from the start of one buffer to the start of another.
@@ -61,7 +61,7 @@ void AppendWord(Arguments& arguments, uint64_t word);
 void AppendAddress(Arguments& arguments, BufferId buffer, bool write);
 Arguments ParameterValue(ParameterId parameter, uint32_t bytes);
 
-// Adds a row to a launch of a tabled entry.
+// Adds a row to a launch of a batched entry.
 void AppendRow(LaunchStep& launch, Dim3 grid, const Arguments& arguments);
 
 // The launches of tasks, once for each that is written in the plan however often it runs.

@@ -6,27 +6,27 @@
 namespace weft {
 namespace {
 
-using enum Rota::Standing;
+using enum FairShareScheduler::Standing;
 
 // A class takes at most so much time for each part that it leaves to those below.
 constexpr int kPartsKept = 9;
 
 }  // namespace
 
-MemberId Rota::Add(Share share) {
+MemberId FairShareScheduler::Add(Share share) {
   const MemberId id{++added_};
   members_[id] = {.share = share, .progress = classes_.at(share.rank).floor};
   return id;
 }
 
-void Rota::SetShare(MemberId id, Share share) {
+void FairShareScheduler::SetShare(MemberId id, Share share) {
   Member& member = members_.at(id);
   if (member.share.weight == share.weight && member.share.rank == share.rank) return;
   member.share = share;
   member.progress = classes_.at(share.rank).floor;
 }
 
-void Rota::AdvanceTo(Time now) {
+void FairShareScheduler::AdvanceTo(Time now) {
   const Time elapsed = now - now_;
   now_ = now;
   std::array<double, Share::kRanks> least{};
@@ -46,7 +46,7 @@ void Rota::AdvanceTo(Time now) {
   if (const Member* holder = Holder()) SettleWithLowerClasses(*holder, elapsed);
 }
 
-void Rota::SettleWithLowerClasses(const Member& holder, Time elapsed) {
+void FairShareScheduler::SettleWithLowerClasses(const Member& holder, Time elapsed) {
   bool lower_waits = false;
   for (int rank = 0; rank < Share::kRanks; ++rank) {
     Class& group = classes_[rank];
@@ -61,7 +61,7 @@ void Rota::SettleWithLowerClasses(const Member& holder, Time elapsed) {
   }
 }
 
-void Rota::Ask(MemberId id) {
+void FairShareScheduler::Ask(MemberId id) {
   Member& member = members_.at(id);
   if (member.standing == kWaiting) return;
   if (member.standing == kIdle) {
@@ -74,13 +74,13 @@ void Rota::Ask(MemberId id) {
   Become(member, kWaiting);
 }
 
-void Rota::Leave(MemberId id, Time since) {
+void FairShareScheduler::Leave(MemberId id, Time since) {
   Member& member = members_.at(id);
   member.standing = kIdle;
   member.since = std::min(since, now_);
 }
 
-std::optional<Rota::Time> Rota::Decide() {
+std::optional<FairShareScheduler::Time> FairShareScheduler::Decide() {
   Member* holder = Holder();
   const std::optional<int> rank = RankToServe();
   Member* next = rank ? FirstWaiting(*rank) : nullptr;
@@ -112,13 +112,13 @@ std::optional<Rota::Time> Rota::Decide() {
   return working > 1 ? now_ + wait : forgotten;
 }
 
-bool Rota::IsContested(MemberId id) const {
+bool FairShareScheduler::IsContested(MemberId id) const {
   return std::ranges::any_of(members_, [&](const auto& other) {
     return other.first != id && other.second.standing != kIdle;
   });
 }
 
-Rota::Time Rota::SliceFor(MemberId id) const {
+FairShareScheduler::Time FairShareScheduler::SliceFor(MemberId id) const {
   const int rank = members_.at(id).share.rank;
   Time slice{};
   for (const auto& [other_id, other] : members_) {
@@ -131,19 +131,19 @@ Rota::Time Rota::SliceFor(MemberId id) const {
   return slice;
 }
 
-void Rota::Become(Member& member, Standing standing) {
+void FairShareScheduler::Become(Member& member, Standing standing) {
   member.standing = standing;
   member.since = now_;
 }
 
-Rota::Member* Rota::Holder() {
+FairShareScheduler::Member* FairShareScheduler::Holder() {
   for (auto& [id, member] : members_) {
     if (member.standing == kHolding || member.standing == kRecalled) return &member;
   }
   return nullptr;
 }
 
-Rota::Member* Rota::FirstWaiting(int rank) {
+FairShareScheduler::Member* FairShareScheduler::FirstWaiting(int rank) {
   Member* first = nullptr;
   for (auto& [id, member] : members_) {
     if (member.standing != kWaiting || member.share.rank != rank) continue;
@@ -152,7 +152,7 @@ Rota::Member* Rota::FirstWaiting(int rank) {
   return first;
 }
 
-std::optional<int> Rota::RankToServe() const {
+std::optional<int> FairShareScheduler::RankToServe() const {
   std::array<bool, Share::kRanks> has_work{};
   for (const auto& [id, member] : members_) {
     has_work[member.share.rank] |= member.standing == kWaiting || member.standing == kHolding;
@@ -164,13 +164,13 @@ std::optional<int> Rota::RankToServe() const {
   return served;
 }
 
-bool Rota::ShouldRecall(const Member& holder, const Member& next) const {
+bool FairShareScheduler::ShouldRecall(const Member& holder, const Member& next) const {
   if (next.share.rank != holder.share.rank) return true;
   return next.progress <= holder.progress &&
          (next.back_from_idle || now_ - *holder.since >= times_.quantum);
 }
 
-bool Rota::IsExpectedBack(const Member& member) const {
+bool FairShareScheduler::IsExpectedBack(const Member& member) const {
   return member.since && now_ < *member.since + times_.memory;
 }
 

@@ -21,7 +21,7 @@ struct Share {
   int rank = 0;  // Its class; a higher one goes first.
 };
 
-struct RotaTimes {
+struct FairShareTimes {
   using Time = std::chrono::nanoseconds;
 
   // The shortest turn among busy equals. Changing tenant costs a GPU about 100 µs.
@@ -40,9 +40,9 @@ struct RotaTimes {
 };
 
 // Its owner calls AdvanceTo, then says what has happened, and then calls Decide.
-class Rota {
+class FairShareScheduler {
  public:
-  using Time = RotaTimes::Time;
+  using Time = FairShareTimes::Time;
 
   enum class Standing : uint8_t {
     kIdle,
@@ -52,7 +52,7 @@ class Rota {
     kOverrunning,  // It didn't in time. It is still charged, but nobody waits for it.
   };
 
-  explicit Rota(const RotaTimes& times = {}) : times_(times) {}
+  explicit FairShareScheduler(const FairShareTimes& times = {}) : times_(times) {}
 
   MemberId Add(Share share);
   void SetShare(MemberId id, Share share);
@@ -97,7 +97,7 @@ class Rota {
   bool ShouldRecall(const Member& holder, const Member& next) const;
   bool IsExpectedBack(const Member& member) const;
 
-  RotaTimes times_;
+  FairShareTimes times_;
   Time now_{};
   std::map<MemberId, Member> members_;
   std::array<Class, Share::kRanks> classes_;

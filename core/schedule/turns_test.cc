@@ -13,8 +13,8 @@ namespace weft {
 namespace {
 
 using namespace std::chrono_literals;
-using enum Rota::Standing;
-using Time = Rota::Time;
+using enum FairShareScheduler::Standing;
+using Time = FairShareScheduler::Time;
 
 constexpr int kLow = 0;
 constexpr int kNormal = 1;
@@ -36,35 +36,35 @@ class Simulation {
   };
 
   Tenant& Add(Share share, Time kernel, Time period = 0s) {
-    return tenants_.emplace_back(rota.Add(share), kernel, period, now_);
+    return tenants_.emplace_back(scheduler.Add(share), kernel, period, now_);
   }
 
   void Run(Time length) {
     for (const Time end = now_ + length; now_ < end; now_ += kStep) {
-      rota.AdvanceTo(now_);
+      scheduler.AdvanceTo(now_);
       for (Tenant& tenant : tenants_) Report(tenant);
-      rota.Decide();
+      scheduler.Decide();
       for (Tenant& tenant : tenants_) Work(tenant);
     }
   }
 
-  Rota rota;
+  FairShareScheduler scheduler;
 
  private:
   static constexpr Time kStep = 50us;
 
   void Report(Tenant& tenant) {
-    const Rota::Standing standing = rota.StandingOf(tenant.id);
+    const FairShareScheduler::Standing standing = scheduler.StandingOf(tenant.id);
     if (tenant.left > 0s || standing == kWaiting) return;
     if (tenant.next_job > now_) {
-      if (standing != kIdle) rota.Leave(tenant.id, now_);
+      if (standing != kIdle) scheduler.Leave(tenant.id, now_);
     } else if (standing != kHolding) {
-      rota.Ask(tenant.id);
+      scheduler.Ask(tenant.id);
     }
   }
 
   void Work(Tenant& tenant) {
-    const Rota::Standing standing = rota.StandingOf(tenant.id);
+    const FairShareScheduler::Standing standing = scheduler.StandingOf(tenant.id);
     if (standing == kWaiting) tenant.waiting += kStep;
     if (standing == kHolding && tenant.left == 0s) {
       tenant.left = tenant.kernel;
@@ -83,7 +83,7 @@ class Simulation {
 
 double Seconds(Time time) { return std::chrono::duration<double>(time).count(); }
 
-TEST(Rota, SharesFollowWeightsWhateverTheKernelsLengths) {
+TEST(FairShareScheduler, SharesFollowWeightsWhateverTheKernelsLengths) {
   std::vector<Time> kernels = {50us, 500us, 5ms};
   do {
     Simulation machine;
@@ -97,17 +97,17 @@ TEST(Rota, SharesFollowWeightsWhateverTheKernelsLengths) {
   } while (std::ranges::next_permutation(kernels).found);
 }
 
-TEST(Rota, BusyEqualsTakeLongTurns) {
+TEST(FairShareScheduler, BusyEqualsTakeLongTurns) {
   Simulation machine;
   const auto& first = machine.Add({}, 100us);
   machine.Add({}, 100us);
   machine.Run(1s);
 
-  EXPECT_LE(first.turns, 500ms / RotaTimes().quantum + 1);
-  EXPECT_LE(first.longest_wait, 3 * RotaTimes().quantum);
+  EXPECT_LE(first.turns, 500ms / FairShareTimes().quantum + 1);
+  EXPECT_LE(first.longest_wait, 3 * FairShareTimes().quantum);
 }
 
-TEST(Rota, LightWorkWaitsForOneKernelOfAnEqualOrALowerClass) {
+TEST(FairShareScheduler, LightWorkWaitsForOneKernelOfAnEqualOrALowerClass) {
   for (const int rank : {kNormal, kUrgent}) {
     Simulation machine;
     const auto& busy = machine.Add({.rank = kNormal}, 200us);
@@ -122,7 +122,7 @@ TEST(Rota, LightWorkWaitsForOneKernelOfAnEqualOrALowerClass) {
   }
 }
 
-TEST(Rota, EachClassLeavesATenthToThoseBelow) {
+TEST(FairShareScheduler, EachClassLeavesATenthToThoseBelow) {
   Simulation machine;
   const auto &low = machine.Add({.weight = 100, .rank = kLow}, 100us),
              &normal = machine.Add({.rank = kNormal}, 100us),
@@ -135,7 +135,7 @@ TEST(Rota, EachClassLeavesATenthToThoseBelow) {
   EXPECT_LT(low.longest_wait, 1s);
 }
 
-TEST(Rota, NeitherTimeAloneNorTimeAwayCountsLater) {
+TEST(FairShareScheduler, NeitherTimeAloneNorTimeAwayCountsLater) {
   Simulation machine;
   auto &early = machine.Add({}, 100us), &partner = machine.Add({}, 100us),
        &late = machine.Add({}, 100us);
@@ -150,51 +150,52 @@ TEST(Rota, NeitherTimeAloneNorTimeAwayCountsLater) {
   EXPECT_NEAR(Seconds(late.ran), 0.5, 0.03);
 }
 
-TEST(Rota, AHolderThatDoesNotYieldIsOverriddenAndCharged) {
+TEST(FairShareScheduler, AHolderThatDoesNotYieldIsOverriddenAndCharged) {
   Simulation machine;
   const auto &stubborn = machine.Add({}, 1h), &other = machine.Add({}, 100us);
   machine.Run(1s);
 
-  EXPECT_EQ(machine.rota.StandingOf(stubborn.id), kOverrunning);
-  EXPECT_LE(other.longest_wait, RotaTimes().quantum + RotaTimes().grace + 1ms);
-  EXPECT_NEAR(Seconds(machine.rota.Charged(stubborn.id)), 1, 0.001);
+  EXPECT_EQ(machine.scheduler.StandingOf(stubborn.id), kOverrunning);
+  EXPECT_LE(other.longest_wait, FairShareTimes().quantum + FairShareTimes().grace + 1ms);
+  EXPECT_NEAR(Seconds(machine.scheduler.Charged(stubborn.id)), 1, 0.001);
 }
 
-TEST(Rota, ANewShareTakesEffectAtOnce) {
+TEST(FairShareScheduler, ANewShareTakesEffectAtOnce) {
   Simulation machine;
   auto& raised = machine.Add({.weight = 0.001}, 100us);
   machine.Add({}, 100us);
   machine.Run(1s);
-  machine.rota.SetShare(raised.id, {.weight = 3});
+  machine.scheduler.SetShare(raised.id, {.weight = 3});
   raised.ran = 0s;
   machine.Run(1s);
 
   EXPECT_NEAR(Seconds(raised.ran), 0.75, 0.03);
 }
 
-TEST(Rota, SlicesAreOnlyAsShortAsOthersNeed) {
-  const RotaTimes times;
-  Rota rota;
-  const MemberId busy = rota.Add({}), equal = rota.Add({}), urgent = rota.Add({.rank = kUrgent});
-  rota.AdvanceTo(100s);
-  rota.Ask(busy);
-  EXPECT_EQ(rota.Decide(), std::nullopt);
-  EXPECT_EQ(rota.SliceFor(busy), 0s);
+TEST(FairShareScheduler, SlicesAreOnlyAsShortAsOthersNeed) {
+  const FairShareTimes times;
+  FairShareScheduler scheduler;
+  const MemberId busy = scheduler.Add({}), equal = scheduler.Add({}),
+                 urgent = scheduler.Add({.rank = kUrgent});
+  scheduler.AdvanceTo(100s);
+  scheduler.Ask(busy);
+  EXPECT_EQ(scheduler.Decide(), std::nullopt);
+  EXPECT_EQ(scheduler.SliceFor(busy), 0s);
 
-  rota.Ask(equal);
-  EXPECT_EQ(rota.SliceFor(busy), times.coarse_slice);
-  rota.Ask(urgent);
-  EXPECT_EQ(rota.SliceFor(busy), times.fine_slice);
-  EXPECT_EQ(rota.SliceFor(urgent), times.coarse_slice);
+  scheduler.Ask(equal);
+  EXPECT_EQ(scheduler.SliceFor(busy), times.coarse_slice);
+  scheduler.Ask(urgent);
+  EXPECT_EQ(scheduler.SliceFor(busy), times.fine_slice);
+  EXPECT_EQ(scheduler.SliceFor(urgent), times.coarse_slice);
 
-  rota.Leave(equal, 100s);
-  rota.Leave(urgent, 100s);
-  EXPECT_EQ(rota.SliceFor(busy), times.fine_slice);
-  EXPECT_EQ(rota.Decide(), 100s + times.memory);
-  rota.AdvanceTo(100s + times.memory);
-  EXPECT_EQ(rota.Decide(), std::nullopt);
-  EXPECT_EQ(rota.SliceFor(busy), 0s);
-  EXPECT_EQ(rota.Charged(busy), 0s);
+  scheduler.Leave(equal, 100s);
+  scheduler.Leave(urgent, 100s);
+  EXPECT_EQ(scheduler.SliceFor(busy), times.fine_slice);
+  EXPECT_EQ(scheduler.Decide(), 100s + times.memory);
+  scheduler.AdvanceTo(100s + times.memory);
+  EXPECT_EQ(scheduler.Decide(), std::nullopt);
+  EXPECT_EQ(scheduler.SliceFor(busy), 0s);
+  EXPECT_EQ(scheduler.Charged(busy), 0s);
 }
 
 // A block whose parts take these times, of which `side_by_side` can run at once if it isn't a

@@ -19,8 +19,8 @@ std::string Word(uint64_t value) {
 }
 
 // A task's arguments start with its number, and its line is one more than that.
-uint32_t LinkOf(const Plan& plan, const LaunchStep& launch, const std::string& task) {
-  if (launch.links == 0) return 0;
+uint32_t StageOf(const Plan& plan, const LaunchStep& launch, const std::string& task) {
+  if (launch.stages == 0) return 0;
   const auto label =
       std::ranges::find(plan.labels, task, [](const Label& one) { return one.details.task; });
   const ChainTable table(launch, launch.arguments.bytes);
@@ -57,19 +57,19 @@ Sketch::TaskBuilder& Sketch::TaskBuilder::Code(KernelId kernel) {
 Sketch::TaskBuilder& Sketch::TaskBuilder::Uses(Operand operand) {
   weft::Task& task = sketch_.graph.tasks[id_];
   TaskArguments& arguments = std::get<ForEachTask>(task.work).arguments;
-  std::vector<Blank> blanks(arguments.blanks.begin(), arguments.blanks.end());
-  blanks.push_back({static_cast<uint32_t>(arguments.bytes.size()), Blank::Kind::kOperand,
-                    static_cast<uint32_t>(task.operands.size())});
-  arguments = sketch_.graph.argument_pool.Keep(std::string(arguments.bytes) + Word(0), blanks);
+  std::vector<Relocation> relocations(arguments.relocations.begin(), arguments.relocations.end());
+  relocations.push_back({static_cast<uint32_t>(arguments.bytes.size()), Relocation::Kind::kOperand,
+                         static_cast<uint32_t>(task.operands.size())});
+  arguments = sketch_.graph.argument_pool.Keep(std::string(arguments.bytes) + Word(0), relocations);
   task.operands.push_back(operand);
   return *this;
 }
 
 Sketch::Sketch(int devices, uint64_t device_bytes)
-    : facts_({{.max_tabled_threads = 1024}, {}, {}, {}}), budgets_(devices, device_bytes) {
-  for (const KernelId kernel : {kChainable, kRelative, kSynchronising, kOfAnotherFamily}) {
-    facts_.push_back({.max_tabled_threads = kernel == kChainable ? 1024U : 0U,
-                      .chain_family = kernel == kOfAnotherFamily ? 2U : 1U,
+    : facts_({{.max_batched_threads = 1024}, {}, {}, {}}), budgets_(devices, device_bytes) {
+  for (const KernelId kernel : {kChainable, kRelative, kSynchronising, kOfAnotherKernelGroup}) {
+    facts_.push_back({.max_batched_threads = kernel == kChainable ? 1024U : 0U,
+                      .kernel_group = kernel == kOfAnotherKernelGroup ? 2U : 1U,
                       .chain_member = Number(kernel),
                       .max_chained_threads = 1024,
                       .may_loop = kernel != kSynchronising,
@@ -167,8 +167,8 @@ std::string Sketch::States(VariableId data) const {
   for (const Fetch& fetch : MissingInstances(planned, entry)) {
     if (fetch.piece == piece) state.CopiedTo(fetch.to);
   }
-  for (const std::vector<StateChange>& stage : planned.stages) {
-    for (const StateChange& change : stage) {
+  for (const std::vector<StateChange>& phase : planned.phases) {
+    for (const StateChange& change : phase) {
       if (change.piece == piece) change.ApplyTo(state);
     }
   }
@@ -234,7 +234,7 @@ bool RunConcurrently(const Plan& plan, const std::string& first, const std::stri
     if (later == block.steps.size()) continue;
     if (earlier != later) return !Reachability(block)[later][earlier];
     const auto& both = std::get<LaunchStep>(block.steps.at(later).action);
-    return LinkOf(plan, both, first) == LinkOf(plan, both, second);
+    return StageOf(plan, both, first) == StageOf(plan, both, second);
   }
   return false;
 }

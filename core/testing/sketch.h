@@ -39,11 +39,11 @@ class Sketch {
 
   static constexpr KernelId kBatchable{0};
   static constexpr KernelId kUnbatchable{1};
-  // These three are one family, and only the first has a tabled entry.
+  // These three are one kernel group, and only the first has a batched entry.
   static constexpr KernelId kChainable{4};
   static constexpr KernelId kRelative{5};
   static constexpr KernelId kSynchronising{6};  // It may not loop.
-  static constexpr KernelId kOfAnotherFamily{7};
+  static constexpr KernelId kOfAnotherKernelGroup{7};
   static constexpr uint32_t kMaxLoopingBlocks = 8;
   static constexpr ReductionId kSum{0};
   static constexpr ReductionId kMax{1};
@@ -94,7 +94,7 @@ class Sketch {
 // The copies between places within a plan, other than of outputs: "x: device:0 -> device:1".
 std::vector<std::string> Copies(const Plan& plan);
 // Whether the launches of the two named tasks are in one block, with no path between them, nor in
-// different links of a chain.
+// different stages of a chain.
 bool RunConcurrently(const Plan& plan, const std::string& first, const std::string& second);
 // For each step, the earlier ones from which a path leads to it.
 std::vector<std::vector<bool>> Reachability(const Block& block);

@@ -182,7 +182,7 @@ class Simulator {
         rest.entry.push_back(state);
         progress.values.push_back(value);
       } else if (piece.stored &&
-                 std::ranges::any_of(job_.stages.at(stage_), [&](const StateChange& change) {
+                 std::ranges::any_of(job_.phases.at(phase_), [&](const StateChange& change) {
                    return change.piece == piece.piece && change.written &&
                           change.first_write < reached_;
                  })) {
@@ -278,7 +278,7 @@ class Simulator {
   }
   void Follow(const instruction::Emit& emit) { outcome_.emits.push_back(Load(emit.value.value())); }
   void Follow(const instruction::Commit& /*commit*/) {
-    for (const StateChange& change : job_.stages.at(stage_++))
+    for (const StateChange& change : job_.phases.at(phase_++))
       change.ApplyTo(states_[change.piece]);
   }
   void Follow(const auto& /*other*/) {}
@@ -306,9 +306,9 @@ class Simulator {
   void Do(const LaunchStep& launch) {
     const uint32_t rows = std::max(launch.rows, 1U);
     const size_t row_bytes = launch.arguments.bytes.size() / rows;
-    for (const uint32_t row : Shuffled(rows, rows / std::max(launch.links, 1U))) {
+    for (const uint32_t row : Shuffled(rows, rows / std::max(launch.stages, 1U))) {
       size_t begin = row * row_bytes + (launch.rows > 0 ? sizeof(RowHeader) : 0);
-      if (launch.links > 0) {
+      if (launch.stages > 0) {
         const ChainHeader header = ChainTable(launch, launch.arguments.bytes).header(row);
         if (header.blocks == 0) continue;
         begin = row * row_bytes + sizeof header;
@@ -359,7 +359,7 @@ class Simulator {
   std::array<int64_t, kMaxNesting> counters_;
   uint32_t next_ = 0;
   uint32_t reached_ = 0;
-  size_t stage_ = 0;
+  size_t phase_ = 0;
   Outcome outcome_;
 };
 

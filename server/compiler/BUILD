@@ -1,30 +1,152 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load("//tools:embed.bzl", "embed_files")
 
-package(default_visibility = ["//server/daemon:__subpackages__", "//:tests",])
+package(default_visibility = [
+    "//:tests",
+    "//server/daemon:__subpackages__",
+])
 
-embed_files(name = "prelude", srcs = glob(["prelude/**/*.h"]) + ["//server/protocol:cpu_abi.h"], function = "PreludeFiles", strip_prefix = "")
+embed_files(
+    name = "prelude",
+    srcs = glob(["prelude/**/*.h"]) + ["//server/protocol:cpu_abi.h"],
+    function = "PreludeFiles",
+    strip_prefix = "",
+)
 
 # Reads modules' and bodies' C++ source.
-cc_library(name = "source", srcs = glob(["source/*.cc"], exclude = ["source/*_test.cc"]), hdrs = glob(["source/*.h"]),  deps = ["//base:digest", "//core/plan", "@env//:absl",])
+cc_library(
+    name = "source",
+    srcs = glob(
+        ["source/*.cc"],
+        exclude = ["source/*_test.cc"],
+    ),
+    hdrs = glob(["source/*.h"]),
+    deps = [
+        "//base:digest",
+        "//core/plan",
+        "@env//:absl",
+    ],
+)
 
 # Reads and rewrites PTX and cubins.
-cc_library(name = "ptx", srcs = glob(["ptx/*.cc"], exclude = ["ptx/*_test.cc"]), hdrs = glob(["ptx/*.h"]),  deps = ["//core/plan", "@env//:absl",])
+cc_library(
+    name = "ptx",
+    srcs = glob(
+        ["ptx/*.cc"],
+        exclude = ["ptx/*_test.cc"],
+    ),
+    hdrs = glob(["ptx/*.h"]),
+    deps = [
+        "//core/plan",
+        "@env//:absl",
+    ],
+)
 
 # Writes the source that is compiled.
-cc_library(name = "emit", srcs = glob(["emit/*.cc"]), hdrs = glob(["emit/*.h"]),  deps = [":source", "//base:digest", "//server/protocol:toolchain",])
+cc_library(
+    name = "emit",
+    srcs = glob(["emit/*.cc"]),
+    hdrs = glob(["emit/*.h"]),
+    deps = [
+        ":source",
+        "//base:digest",
+        "//server/protocol:toolchain",
+    ],
+)
 
-cc_library(name = "files", srcs = ["files.cc"], hdrs = ["files.h"], deps = ["@env//:absl"])
+cc_library(
+    name = "files",
+    srcs = ["files.cc"],
+    hdrs = ["files.h"],
+    deps = ["@env//:absl"],
+)
 
 # The driver and its cache, which run in weftd.
-cc_library(name = "compiler", srcs = glob(["*.cc"], exclude = ["*_test.cc", "files.*", "main.cc", "nvrtc.*", "testing.*",]), hdrs = glob(["*.h"], exclude = ["files.*", "nvrtc.*", "testing.*",]),  deps = [":emit", ":files", ":prelude", ":ptx", ":source", ":type_code", "//base:digest", "//base:memory_limit", "//base:subprocess", "//core/plan", "//server/protocol:archive", "//server/protocol:code", "//server/protocol:toolchain", "//server/sandbox", "@env//:boost_headers",])
+cc_library(
+    name = "compiler",
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "files.*",
+            "main.cc",
+            "nvrtc.*",
+            "testing.*",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = [
+            "files.*",
+            "nvrtc.*",
+            "testing.*",
+        ],
+    ),
+    deps = [
+        ":emit",
+        ":files",
+        ":prelude",
+        ":ptx",
+        ":source",
+        ":type_code",
+        "//base:digest",
+        "//base:memory_limit",
+        "//base:subprocess",
+        "//core/plan",
+        "//server/protocol:archive",
+        "//server/protocol:code",
+        "//server/protocol:toolchain",
+        "//server/sandbox",
+        "@env//:boost_headers",
+    ],
+)
 
-cc_library(name = "type_code", hdrs = ["prelude/type_code.h"])
+cc_library(
+    name = "type_code",
+    hdrs = ["prelude/type_code.h"],
+)
 
-cc_binary(name = "weft-compile", srcs = ["main.cc", "nvrtc.cc", "nvrtc.h"], deps = [":files", "//core/graph", "//server/protocol:toolchain", "//server/sandbox:enter", "@env//:cuda_headers",])
+cc_binary(
+    name = "weft-compile",
+    srcs = [
+        "main.cc",
+        "nvrtc.cc",
+        "nvrtc.h",
+    ],
+    deps = [
+        ":files",
+        "//core/graph",
+        "//server/protocol:toolchain",
+        "//server/sandbox:enter",
+        "@env//:cuda_headers",
+    ],
+)
 
-cc_library(name = "testing", srcs = ["testing.cc"], hdrs = ["testing.h"], testonly = True, data = glob(["testdata/*"]) + [":weft-compile"], visibility = ["//visibility:private"], deps = [":compiler", "//server/worker/backend/cpu/grid", "@env//:gtest",])
+cc_library(
+    name = "testing",
+    testonly = True,
+    srcs = ["testing.cc"],
+    hdrs = ["testing.h"],
+    data = glob(["testdata/*"]) + [":weft-compile"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":compiler",
+        "//server/worker/backend/cpu/grid",
+        "@env//:gtest",
+    ],
+)
 
-[cc_test(name = source.removesuffix(".cc").split("/")[-1], srcs = [source], deps = [":testing", "@env//:gtest_main"]) for source in glob(["**/*_test.cc"])]
+[cc_test(
+    name = source.removesuffix(".cc").split("/")[-1],
+    srcs = [source],
+    deps = [
+        ":testing",
+        "@env//:gtest_main",
+    ],
+) for source in glob(["**/*_test.cc"])]
 
-filegroup(name = "test_kernels", testonly = True, srcs = glob(["testdata/*.cu"]))
+filegroup(
+    name = "test_kernels",
+    testonly = True,
+    srcs = glob(["testdata/*.cu"]),
+)

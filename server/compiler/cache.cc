@@ -11,8 +11,8 @@
 #include <system_error>
 #include <vector>
 
-#include "core/graph/error.h"
 #include "base/unique_fd.h"
+#include "core/graph/error.h"
 #include "server/compiler/files.h"
 
 namespace weft {

@@ -11,13 +11,13 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/digest.h"
 #include "core/graph/fusion.h"
 #include "server/compiler/arguments.h"
 #include "server/compiler/cache.h"
-#include "base/digest.h"
-#include "server/compiler/kernel_group.h"
-#include "server/compiler/files.h"
 #include "server/compiler/emit/generate.h"
+#include "server/compiler/files.h"
+#include "server/compiler/kernel_group.h"
 #include "server/compiler/module_set.h"
 #include "server/compiler/record.h"
 #include "server/compiler/runner.h"
@@ -102,8 +102,8 @@ class Compilation {
     for (Unit& unit : units) unit.deadline = deadline;
     WEFT_RETURN_IF_ERROR(BuildAll(units));
     for (const Request& request : requests_) WEFT_RETURN_IF_ERROR(Deliver(request));
-    WEFT_RETURN_IF_ERROR(
-        AddFamilies(graph_, Linkables(), {cuda_architecture_, runner_, cache_, deadline}, result_));
+    WEFT_RETURN_IF_ERROR(AddKernelGroups(graph_, Linkables(),
+                                         {cuda_architecture_, runner_, cache_, deadline}, result_));
     for (auto& [name, file] : files_) result_.files.push_back(std::move(file));
     return std::move(result_);
   }
@@ -208,27 +208,27 @@ class Compilation {
       }
       const std::string function = absl::StrCat("{", CleanText(for_each->body), "\n}");
       if (!OutlineOf({&function, 1}).has_mutable_variables) continue;
-      group_digests_[id] = ContentOf(id, Toolchain::kNvrtc, /*tabled=*/false);
+      group_digests_[id] = ContentOf(id, Toolchain::kNvrtc, /*batched=*/false);
       result_.facts[id].variable_group = GroupNumber(group_digests_[id]);
     }
   }
 
   // A digest of the source that is compiled for a kernel. Where its text stands in a file counts
   // only if the code can tell.
-  std::string ContentOf(KernelId id, Toolchain toolchain, bool tabled) const {
+  std::string ContentOf(KernelId id, Toolchain toolchain, bool batched) const {
     const Kernel& kernel = graph_.kernels[id];
     UnitText text(toolchain, /*with_locations=*/mentions_[id].knows_its_location);
-    GenerateKernel(kernel, {"key"}, tabled, 1, text);
+    GenerateKernel(kernel, {"key"}, batched, 1, text);
     std::vector<std::string_view> parts = PreludesOf(kernel, mentions_[id], toolchain);
-    parts.insert(parts.end(), {text.source(), tabled ? "tabled" : "plain"});
+    parts.insert(parts.end(), {text.source(), batched ? "batched" : "plain"});
     for (const SourceModule* module : *sources_[id]) parts.push_back(module->digest);
     return Digest(parts);
   }
 
-  absl::StatusOr<std::string> KeyOf(KernelId id, Toolchain toolchain, bool tabled) const {
+  absl::StatusOr<std::string> KeyOf(KernelId id, Toolchain toolchain, bool batched) const {
     WEFT_ASSIGN_OR_RETURN(const std::string identity, runner_.Identity(toolchain));
     const auto group = group_digests_.find(id);
-    return DigestOf(kRecordFormat, identity, ContentOf(id, toolchain, tabled),
+    return DigestOf(kRecordFormat, identity, ContentOf(id, toolchain, batched),
                     absl::StrCat(toolchain == Toolchain::kHost ? 0 : cuda_architecture_),
                     group == group_digests_.end() ? "" : group->second);
   }
@@ -254,18 +254,18 @@ class Compilation {
     const uint32_t group = result_.facts[id].variable_group;
     const bool is_fold = std::holds_alternative<FoldKernel>(kernel.code);
     // Only a __global__ function's PTX is searched for uses of its group's variables.
-    const bool may_be_tabled =
+    const bool may_be_batched =
         is_fold || group == 0 ||
         (toolchain != Toolchain::kHost && std::holds_alternative<GlobalKernel>(kernel.code));
-    // On the CPU a tabled entry costs nothing.
-    bool tabled = may_be_tabled && (is_fold || kernel.repeated || toolchain == Toolchain::kHost);
-    WEFT_ASSIGN_OR_RETURN(std::string key, KeyOf(id, toolchain, tabled));
-    if (!Recall(key) && !tabled && group == 0) {
-      WEFT_ASSIGN_OR_RETURN(std::string tabled_key, KeyOf(id, toolchain, true));
-      if (Recall(tabled_key)) key = std::move(tabled_key);
+    // On the CPU a batched entry costs nothing.
+    bool batched = may_be_batched && (is_fold || kernel.repeated || toolchain == Toolchain::kHost);
+    WEFT_ASSIGN_OR_RETURN(std::string key, KeyOf(id, toolchain, batched));
+    if (!Recall(key) && !batched && group == 0) {
+      WEFT_ASSIGN_OR_RETURN(std::string batched_key, KeyOf(id, toolchain, true));
+      if (Recall(batched_key)) key = std::move(batched_key);
     }
     requests_.push_back(
-        {id, toolchain, *sources_[id], group, {&kernel, &mentions_[id], std::move(key), tabled}});
+        {id, toolchain, *sources_[id], group, {&kernel, &mentions_[id], std::move(key), batched}});
     return absl::OkStatus();
   }
 
@@ -279,7 +279,7 @@ class Compilation {
   bool Recall(const std::string& key) {
     if (records_.contains(key)) return true;
     std::optional<KernelRecord> record = FindRecord(cache_, key);
-    if (!record || !Hold(record->code.plain.path) || !Hold(record->code.tabled.path)) return false;
+    if (!record || !Hold(record->code.plain.path) || !Hold(record->code.batched.path)) return false;
     records_[key] = *std::move(record);
     return true;
   }
@@ -346,7 +346,7 @@ class Compilation {
       for (size_t member = 0; member < built[at]->records.size(); ++member) {
         const std::string& key = units[at].members[member].key;
         const KernelRecord& record = records_[key] = std::move(built[at]->records[member]);
-        if (!Hold(record.code.plain.path) || !Hold(record.code.tabled.path)) {
+        if (!Hold(record.code.plain.path) || !Hold(record.code.batched.path)) {
           return absl::UnavailableError("another process emptied the compile cache; try again");
         }
         WEFT_RETURN_IF_ERROR(PutRecord(cache_, key, record));
@@ -365,13 +365,13 @@ class Compilation {
     TargetCode& code = request.toolchain == Toolchain::kHost ? both.cpu : both.cuda;
     code = record.code;
     const bool wants_table = kernel.repeated || std::holds_alternative<FoldKernel>(kernel.code);
-    if (!wants_table) code.tabled = {};
-    for (EntryPoint* entry : {&code.plain, &code.tabled}) {
+    if (!wants_table) code.batched = {};
+    for (EntryPoint* entry : {&code.plain, &code.batched}) {
       if (!entry->path.empty()) entry->path = *files_.at(entry->path);
     }
     // A table must work wherever the kernel runs, and the CPU's request comes first.
-    const uint32_t threads = wants_table ? record.max_tabled_threads : 0;
-    uint32_t& limit = result_.facts[request.id].max_tabled_threads;
+    const uint32_t threads = wants_table ? record.max_batched_threads : 0;
+    uint32_t& limit = result_.facts[request.id].max_batched_threads;
     limit = &code == &both.cuda && NeedsCpu(kernel) ? std::min(limit, threads) : threads;
     return absl::OkStatus();
   }
@@ -379,8 +379,8 @@ class Compilation {
   std::vector<Linkable> Linkables() const {
     std::vector<Linkable> linkables;
     for (const Request& request : requests_) {
-      const std::optional<LinkCode>& link = records_.at(request.member.key).link;
-      if (link) linkables.push_back({request.id, request.member.key, &*link});
+      const std::optional<StageCode>& stage = records_.at(request.member.key).stage;
+      if (stage) linkables.push_back({request.id, request.member.key, &*stage});
     }
     return linkables;
   }

@@ -3,8 +3,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "server/compiler/unit.h"
 #include "server/compiler/emit/unit_text.h"
+#include "server/compiler/unit.h"
 
 namespace weft {
 

@@ -95,10 +95,10 @@ const KernelCode& Code(Case which) {
 TEST(ForEach, CompilesForAGpuToo) {
   const CompiledGraph compiled = MustCompile(Kernels(), kH100);
   for (const Case which : {kAxpy, kOrdered, kHistogram, kSumFold}) {
-    EXPECT_EQ(compiled.facts[KernelId{which}].max_tabled_threads, kGeneratedBlockThreads);
-    EXPECT_TRUE(std::filesystem::exists(compiled.code[KernelId{which}].cuda.tabled.path));
+    EXPECT_EQ(compiled.facts[KernelId{which}].max_batched_threads, kGeneratedBlockThreads);
+    EXPECT_TRUE(std::filesystem::exists(compiled.code[KernelId{which}].cuda.batched.path));
   }
-  EXPECT_EQ(compiled.facts[KernelId{kBox}].max_tabled_threads, 0);
+  EXPECT_EQ(compiled.facts[KernelId{kBox}].max_batched_threads, 0);
   EXPECT_EQ(compiled.code[KernelId{kBox}].cpu.plain.path, "");
   EXPECT_THAT(compiled.code[KernelId{kBox}].parameter_bytes, ElementsAre(80));
 }

@@ -11,8 +11,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/graph/fusion.h"
-#include "server/compiler/source/mentions.h"
 #include "server/compiler/module_set.h"
+#include "server/compiler/source/mentions.h"
 #include "server/compiler/source/simple_code.h"
 
 namespace weft {
@@ -28,7 +28,7 @@ constexpr size_t kMaxBodyBytes = 16 << 10;
 // and this the time to compile a graph.
 constexpr size_t kMaxFusedKernels = 32;
 // Nobody reads more explanations.
-constexpr size_t kMaxSeams = 4096;
+constexpr size_t kMaxFusionBarriers = 4096;
 
 // What is known of one of the graph's kernels.
 struct Verdict {
@@ -99,7 +99,7 @@ class Finder {
 
   void Run() && {
     Walk(graph_.body, /*repeats=*/false);
-    std::ranges::sort(graph_.seams, {}, &Seam::task);
+    std::ranges::sort(graph_.fusion_barriers, {}, &FusionBarrier::task);
     for (Kernel& kernel : fused_) graph_.kernels.push_back(std::move(kernel));
   }
 
@@ -140,7 +140,8 @@ class Finder {
     const auto* work = std::get_if<ForEachTask>(&task.work);
     if (work == nullptr) return std::nullopt;
     if (!graph_.kernels[work->kernel].simple) {
-      if (graph_.seams.size() < kMaxSeams) AddSeam(id, {"it " + verdicts_[work->kernel].objection});
+      if (graph_.fusion_barriers.size() < kMaxFusionBarriers)
+        AddFusionBarrier(id, {"it " + verdicts_[work->kernel].objection});
       return std::nullopt;
     }
     const uint32_t rank = CodeOf(*work).rank;
@@ -148,7 +149,7 @@ class Finder {
       if (operand.access != Access::kReduce) continue;
       const std::optional<KernelId> fold = graph_.reductions[operand.reduction].fold;
       if (rank > 0 && fold && graph_.kernels[*fold].simple) continue;
-      AddSeam(id, {"it needs a fold of its own for ", operand.data});
+      AddFusionBarrier(id, {"it needs a fold of its own for ", operand.data});
       return std::nullopt;
     }
     return Member{id, &task, work, rank};
@@ -175,7 +176,7 @@ class Finder {
   void Admit(const Member& member, bool repeats) {
     FindUses(member, new_uses_);
     if (const std::optional<Obstacle> obstacle = ObstacleTo(member)) {
-      if (member.work != nullptr) AddSeam(member.id, *obstacle);
+      if (member.work != nullptr) AddFusionBarrier(member.id, *obstacle);
       EndRun(repeats);
     }
     for (Use use : new_uses_) {
@@ -274,7 +275,7 @@ class Finder {
       if (cut < run_.size()) {
         if ((repeats && run_[cut].rank == 0) || DataCrosses(cut)) continue;
         if (run_[cut].work != nullptr) {
-          AddSeam(run_[cut].id, {"it shares no array with the tasks before it"});
+          AddFusionBarrier(run_[cut].id, {"it shares no array with the tasks before it"});
         }
       }
       Propose(std::span(run_).subspan(begin, cut - begin), repeats);
@@ -302,16 +303,16 @@ class Finder {
       const auto* work = std::get_if<ForEachTask>(&task.work);
       if (work == nullptr) continue;
       FindUses({.task = &task, .work = work}, member_uses_);
-      std::optional<VariableId> family;
+      std::optional<VariableId> kernel_group;
       for (const Use& use : member_uses_) {
         if (!use.own_element) continue;
-        const VariableId own = FamilyOf(use.piece.variable);
-        family = kin_[own] = family.value_or(own);
+        const VariableId own = KernelGroupOf(use.piece.variable);
+        kernel_group = kin_[own] = kernel_group.value_or(own);
       }
     }
   }
 
-  VariableId FamilyOf(VariableId variable) {
+  VariableId KernelGroupOf(VariableId variable) {
     for (; kin_[variable] != variable; variable = kin_[variable]) {
       kin_[variable] = kin_[kin_[variable]];
     }
@@ -320,12 +321,12 @@ class Finder {
 
   bool HaveKindredArrays(uint32_t first, uint32_t second) {
     if (kin_.empty()) FindKin();
-    const auto family = [&](uint32_t member) {
+    const auto kernel_group = [&](uint32_t member) {
       const auto own = std::ranges::find_if(
           uses_, [&](const Use& use) { return use.member == member && use.own_element; });
-      return own == uses_.end() ? std::nullopt : std::optional(FamilyOf(own->piece.variable));
+      return own == uses_.end() ? std::nullopt : std::optional(KernelGroupOf(own->piece.variable));
     };
-    return family(first).has_value() && family(first) == family(second);
+    return kernel_group(first).has_value() && kernel_group(first) == kernel_group(second);
   }
 
   void Propose(std::span<const Member> members, bool repeats) {
@@ -351,7 +352,8 @@ class Finder {
                         .on_device = false,
                         .simple = true});
     } else {
-      return AddSeam(with_code->id, {"the graph already has as many fused kernels as it may"});
+      return AddFusionBarrier(with_code->id,
+                              {"the graph already has as many fused kernels as it may"});
     }
     (on_host ? fused_[known->second].on_host : fused_[known->second].on_device) = true;
     graph_.fusions.push_back({members[0].id, static_cast<uint32_t>(members.size()),
@@ -402,13 +404,13 @@ class Finder {
     return fused;
   }
 
-  void AddSeam(TaskId task, const Obstacle& obstacle) {
-    if (graph_.seams.size() == kMaxSeams) return;
+  void AddFusionBarrier(TaskId task, const Obstacle& obstacle) {
+    if (graph_.fusion_barriers.size() == kMaxFusionBarriers) return;
     std::string reason(obstacle.text);
     if (obstacle.data) absl::StrAppend(&reason, "\"", graph_.PieceName(*obstacle.data), "\"");
-    const auto [entry, fresh] = reasons_.try_emplace(reason, graph_.seam_reasons.size());
-    if (fresh) graph_.seam_reasons.push_back(std::move(reason));
-    graph_.seams.push_back({task, entry->second});
+    const auto [entry, fresh] = reasons_.try_emplace(reason, graph_.fusion_barrier_reasons.size());
+    if (fresh) graph_.fusion_barrier_reasons.push_back(std::move(reason));
+    graph_.fusion_barriers.push_back({task, entry->second});
   }
 
   Graph& graph_;

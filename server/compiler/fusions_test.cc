@@ -47,14 +47,14 @@ Kernel OfXAndY(std::string body) {
 
 std::vector<Reach> Reaches(std::string body, std::vector<Module> modules = {}) {
   const Graph graph = Found({OfXAndY(body)}, std::move(modules));
-  EXPECT_THAT(graph.seam_reasons, IsEmpty()) << body;
+  EXPECT_THAT(graph.fusion_barrier_reasons, IsEmpty()) << body;
   const auto& names = std::get<ForEachKernel>(graph.kernels.front().code).names;
   return {names[0].reach, names[1].reach};
 }
 
 std::string Objection(std::string body, std::vector<Module> modules = {}) {
   const Graph graph = Found({OfXAndY(std::move(body))}, std::move(modules));
-  return graph.kernels.front().simple ? "" : graph.seam_reasons.at(0);
+  return graph.kernels.front().simple ? "" : graph.fusion_barrier_reasons.at(0);
 }
 
 TEST(SimpleCode, AnArrayIsAssignedOnlyIfThatSurelyHappensBeforeAnyUse) {
@@ -124,7 +124,8 @@ TEST(Fusions, TasksThatMayMeetAtAnotherIndexStayApart) {
         {OfXAndY("y(i) = x(i + 1);"),
          ForEach(std::move(body), 1, {Writes("x", DType::kF32, 1), Reads("y", DType::kF32, 1)})});
   };
-  EXPECT_THAT(then("x(i) = y(i);").seam_reasons, ElementsAre(HasSubstr("another index of \"x\"")));
+  EXPECT_THAT(then("x(i) = y(i);").fusion_barrier_reasons,
+              ElementsAre(HasSubstr("another index of \"x\"")));
   EXPECT_THAT(then("x(i) = y(i);").fusions, IsEmpty());
 }
 
@@ -139,7 +140,7 @@ TEST(Fusions, AKernelIsBounded) {
   EXPECT_THAT(counts, ElementsAre(16, 16, 8));
 }
 
-TEST(Fusions, EveryKindOfMemberCompilesForAGpuWithATabledEntry) {
+TEST(Fusions, EveryKindOfMemberCompilesForAGpuWithABatchedEntry) {
   const Operator sum = {"sum"};
   Graph graph = Found(
       {ForEach("h(i, j) = b(i, j); z(i, j) = weft::c128(i, j) * double(n(j, i));", 2,
@@ -156,7 +157,7 @@ TEST(Fusions, EveryKindOfMemberCompilesForAGpuWithATabledEntry) {
   for (const Fusion& fusion : graph.fusions) graph.kernels[fusion.kernel].repeated = true;
   const CompiledGraph compiled = MustCompile(graph, kH100);
   for (const Fusion& fusion : graph.fusions) {
-    EXPECT_EQ(compiled.facts[fusion.kernel].max_tabled_threads, kGeneratedBlockThreads);
+    EXPECT_EQ(compiled.facts[fusion.kernel].max_batched_threads, kGeneratedBlockThreads);
   }
 }
 

@@ -8,13 +8,13 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "core/plan/chain_table.h"
 #include "base/digest.h"
+#include "core/plan/chain_table.h"
 #include "server/compiler/files.h"
 #include "server/compiler/prelude.h"
 #include "server/compiler/ptx/ptx.h"
-#include "server/compiler/record.h"
 #include "server/compiler/ptx/rounding.h"
+#include "server/compiler/record.h"
 
 namespace weft {
 namespace {
@@ -27,13 +27,13 @@ constexpr uint64_t kPassesOfALoop = 4;  // For that count.
 // A thread of a for_each may have several indices.
 constexpr int64_t kMaxSmallIndices = 4 * kMaxSmallLaunchBlocks * kGeneratedBlockThreads;
 
-// These bound the time that a graph's families take to compile.
+// These bound the time that a graph's kernel groups take to compile.
 constexpr size_t kMaxKernels = 64;
 constexpr size_t kMaxMembers = 32;
-constexpr size_t kMaxFamilyTextBytes = 256 << 10;
+constexpr size_t kMaxKernelGroupTextBytes = 256 << 10;
 constexpr size_t kMaxUnrolledTextBytes = 12 << 10;  // See RunChain.
 // With its rows and the dynamic part, an entry stays within the 48 KiB that every GPU gives it.
-constexpr uint32_t kMaxFamilySharedBytes = 26 << 10;
+constexpr uint32_t kMaxKernelGroupSharedBytes = 26 << 10;
 
 constexpr int kFirstWithClusters = 90;
 constexpr uint32_t kClusterBlocks = 8;  // The most that every GPU with clusters has.
@@ -86,7 +86,7 @@ bool LoopsOrCalls(std::string_view ptx) {
 
 // Whether a small launch of it is sure to end about as soon as it has started, whatever its
 // arguments. A simple body has no loop, but a reduction ends in a tree and a fold.
-bool IsQuick(const Kernel& kernel, const LinkCode& code) {
+bool IsQuick(const Kernel& kernel, const StageCode& code) {
   if (!kernel.simple) return !LoopsOrCalls(code.body);
   const auto reduces = [](const ForEachKernel& loop) {
     return std::ranges::contains(loop.names, BodyName::Kind::kReduce, &BodyName::kind);
@@ -100,17 +100,17 @@ bool IsQuick(const Kernel& kernel, const LinkCode& code) {
 
 // Kernels with the same code.
 struct Member {
-  const LinkCode* code = nullptr;
+  const StageCode* code = nullptr;
   bool is_quick = false;
   std::vector<KernelId> ids;
 };
 
-class Family {
+class KernelGroup {
  public:
-  bool HasRoomFor(const LinkCode& code) const {
+  bool HasRoomFor(const StageCode& code) const {
     return members_.size() < kMaxMembers &&
-           shared_bytes_ + code.shared_bytes <= kMaxFamilySharedBytes &&
-           text_bytes_ + code.body.size() + code.declarations.size() <= kMaxFamilyTextBytes;
+           shared_bytes_ + code.shared_bytes <= kMaxKernelGroupSharedBytes &&
+           text_bytes_ + code.body.size() + code.declarations.size() <= kMaxKernelGroupTextBytes;
   }
 
   void Add(const Member& member) {
@@ -126,24 +126,24 @@ class Family {
     std::string declarations;
     std::string cases;
     for (size_t number = 0; number < members_.size(); ++number) {
-      const LinkCode& code = *members_[number]->code;
+      const StageCode& code = *members_[number]->code;
       externals.insert(code.externals.begin(), code.externals.end());
       declarations += code.declarations;
       absl::StrAppend(&cases, number == 0 ? "default" : absl::StrCat("case ", number),
-                      ": WEFT_RUN_PIECE(link, ", Literal(code.body), "); break;\n");
+                      ": WEFT_RUN_PIECE(stage, ", Literal(code.body), "); break;\n");
     }
     for (const std::string_view external : externals)
       declarations.insert(0, absl::StrCat(external, "\n"));
     return absl::StrCat("#include \"server/compiler/prelude/cuda/chained.h\"\n",
                         "WEFT_DECLARE_FOR_PIECES(", Literal(declarations), ")\n",
                         "extern \"C\" __global__ void ", kEntry,
-                        "(const ulonglong2* table, unsigned row_units, unsigned links, "
-                        "const unsigned long long* gate) {\n"
+                        "(const ulonglong2* table, unsigned row_units, unsigned stages, "
+                        "const unsigned long long* predicate) {\n"
                         "::weft::RunChain<",
                         text_bytes_ <= kMaxUnrolledTextBytes ? "true" : "false", ", ",
                         std::ranges::all_of(members_, &Member::is_quick) ? "true" : "false",
-                        ">(table, row_units, links, gate, [](const ::weft::Link& link) {\n"
-                        "switch (link.member()) {\n",
+                        ">(table, row_units, stages, predicate, [](const ::weft::Stage& stage) {\n"
+                        "switch (stage.member()) {\n",
                         cases, "}});}\n");
   }
 
@@ -159,15 +159,15 @@ struct Entry {
 };
 
 absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
-                                  const FamilyTools& tools) {
+                                  const KernelGroupTools& tools) {
   const auto& [gpu_architecture, runner, cache, deadline] = tools;
   WEFT_ASSIGN_OR_RETURN(const std::string identity, runner.Identity(Toolchain::kNvrtc));
   const std::string flag = absl::StrCat("-arch=sm_", target.architecture);
   const std::string key = DigestOf(kRecordFormat, identity, absl::StrCat(gpu_architecture), source);
   if (const std::optional<KernelRecord> record = FindRecord(cache, key)) {
-    if (record->max_tabled_threads == 0) return Entry{};
+    if (record->max_batched_threads == 0) return Entry{};
     if (FileCache::File file = cache.Find(record->code.chained.path)) {
-      return Entry{std::move(file), record->max_tabled_threads};
+      return Entry{std::move(file), record->max_batched_threads};
     }
   }
   WEFT_ASSIGN_OR_RETURN(const auto scratch, cache.MakeScratch());
@@ -187,14 +187,14 @@ absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
                           ReadWholeFile(directory / (target.as_ptx ? kUnitPtx : kUnitBinary)));
     if (target.as_ptx) binary = PinRounding(binary);
     record.code.chained = {DigestOf(binary) + (target.as_ptx ? ".ptx" : ".cubin"), kEntry};
-    record.max_tabled_threads = entry.max_threads = MaxThreadsOf(kEntry, outcome.log);
+    record.max_batched_threads = entry.max_threads = MaxThreadsOf(kEntry, outcome.log);
     WEFT_ASSIGN_OR_RETURN(entry.file, cache.Put(record.code.chained.path, binary));
   }
   WEFT_RETURN_IF_ERROR(PutRecord(cache, key, record));
   return entry;
 }
 
-// By key, so that graphs with the same kernels have the same families.
+// By key, so that graphs with the same kernels have the same kernel groups.
 std::map<std::string_view, Member> MostUsed(const Graph& graph, std::span<const Linkable> linkables,
                                             const IdVector<KernelId, uint64_t>& uses) {
   std::vector<Linkable> sorted(linkables.begin(), linkables.end());
@@ -203,19 +203,19 @@ std::map<std::string_view, Member> MostUsed(const Graph& graph, std::span<const 
   std::map<std::string_view, Member> members;
   for (const auto& [id, key, code] : sorted) {
     if (uses[id] == 0 || members.size() == kMaxKernels) break;
-    if (!Family().HasRoomFor(*code)) continue;
+    if (!KernelGroup().HasRoomFor(*code)) continue;
     members.try_emplace(key, code, IsQuick(graph.kernels[id], *code))
         .first->second.ids.push_back(id);
   }
   return members;
 }
 
-void AddCpuFamily(const Graph& graph, CompiledGraph& compiled) {
+void AddCpuKernelGroup(const Graph& graph, CompiledGraph& compiled) {
   for (KernelId id{}; id < compiled.facts.NextId(); id = KernelId{Number(id) + 1}) {
     KernelFacts& facts = compiled.facts[id];
     if (facts.variable_group != 0 || std::holds_alternative<FoldKernel>(graph.kernels[id].code))
       continue;
-    facts.chain_family = 1;
+    facts.kernel_group = 1;
     facts.max_chained_threads = UINT32_MAX;
     facts.may_loop = true;
     facts.max_looping_blocks = kClusterBlocks;
@@ -224,10 +224,10 @@ void AddCpuFamily(const Graph& graph, CompiledGraph& compiled) {
 
 }  // namespace
 
-absl::Status AddFamilies(const Graph& graph, std::span<const Linkable> linkables,
-                         const FamilyTools& tools, CompiledGraph& compiled) {
+absl::Status AddKernelGroups(const Graph& graph, std::span<const Linkable> linkables,
+                             const KernelGroupTools& tools, CompiledGraph& compiled) {
   if (tools.cuda_architecture == 0) {
-    AddCpuFamily(graph, compiled);
+    AddCpuKernelGroup(graph, compiled);
     return absl::OkStatus();
   }
   const IdVector<KernelId, uint64_t> uses = SmallUses(graph);
@@ -237,22 +237,25 @@ absl::Status AddFamilies(const Graph& graph, std::span<const Linkable> linkables
 
   WEFT_ASSIGN_OR_RETURN(const CudaTarget target, tools.runner.NvrtcTarget(tools.cuda_architecture));
   const std::map<std::string_view, Member> members = MostUsed(graph, linkables, uses);
-  std::vector<Family> families;
+  std::vector<KernelGroup> kernel_groups;
   for (const auto& [key, member] : members) {
-    const auto has_room = [&](const Family& family) { return family.HasRoomFor(*member.code); };
-    const auto found = std::ranges::find_if(families, has_room);
-    (found == families.end() ? families.emplace_back() : *found).Add(member);
+    const auto has_room = [&](const KernelGroup& kernel_group) {
+      return kernel_group.HasRoomFor(*member.code);
+    };
+    const auto found = std::ranges::find_if(kernel_groups, has_room);
+    (found == kernel_groups.end() ? kernel_groups.emplace_back() : *found).Add(member);
   }
-  for (uint32_t family = 0; family < families.size(); ++family) {
-    WEFT_ASSIGN_OR_RETURN(const Entry entry, FindOrBuild(families[family].Source(), target, tools));
+  for (uint32_t kernel_group = 0; kernel_group < kernel_groups.size(); ++kernel_group) {
+    WEFT_ASSIGN_OR_RETURN(const Entry entry,
+                          FindOrBuild(kernel_groups[kernel_group].Source(), target, tools));
     if (entry.file == nullptr) continue;
     compiled.files.push_back(entry.file);
-    for (uint32_t number = 0; number < families[family].members().size(); ++number) {
-      const Member& member = *families[family].members()[number];
+    for (uint32_t number = 0; number < kernel_groups[kernel_group].members().size(); ++number) {
+      const Member& member = *kernel_groups[kernel_group].members()[number];
       for (const KernelId id : member.ids) {
         compiled.code[id].cuda.chained = {*entry.file, kEntry};
         KernelFacts& facts = compiled.facts[id];
-        facts.chain_family = family + 1;
+        facts.kernel_group = kernel_group + 1;
         facts.chain_member = number;
         facts.max_chained_threads = std::min(entry.max_threads, member.code->max_threads);
         facts.may_loop = member.code->may_loop;

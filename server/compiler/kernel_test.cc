@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "server/worker/backend/cpu/grid/grid.h"
 #include "server/compiler/testing.h"
+#include "server/worker/backend/cpu/grid/grid.h"
 
 namespace weft::test {
 namespace {
@@ -181,23 +181,23 @@ TEST(CpuKernel, KernelsShareTheirModulesVariables) {
   EXPECT_EQ(compiled.facts.at(3).variable_group, 0);
 }
 
-std::vector<uint32_t> TabledThreads(const Graph& graph) {
+std::vector<uint32_t> BatchedThreads(const Graph& graph) {
   std::vector<uint32_t> threads;
   const CompiledGraph compiled = MustCompile(graph, kH100);
   for (size_t at = 0; at < compiled.code.size(); ++at) {
-    threads.push_back(compiled.facts.at(at).max_tabled_threads);
-    EXPECT_EQ(std::filesystem::exists(compiled.code.at(at).cuda.tabled.path), threads.back() != 0);
+    threads.push_back(compiled.facts.at(at).max_batched_threads);
+    EXPECT_EQ(std::filesystem::exists(compiled.code.at(at).cuda.batched.path), threads.back() != 0);
   }
   return threads;
 }
 
-TEST(TabledEntry, IsMadeForKernelsWhoseHelpersUseTheBlockIndex) {
-  EXPECT_THAT(TabledThreads(ThreadKernels()),
+TEST(BatchedEntry, IsMadeForKernelsWhoseHelpersUseTheBlockIndex) {
+  EXPECT_THAT(BatchedThreads(ThreadKernels()),
               ElementsAre(1024, 1024, 1024, 1024, 1024, 1024, 1024, 1024, 1024, 0));
-  EXPECT_THAT(TabledThreads(AssortedKernels()), ElementsAre(1024, 1024, 1024));
+  EXPECT_THAT(BatchedThreads(AssortedKernels()), ElementsAre(1024, 1024, 1024));
 }
 
-TEST(TabledEntry, IsMadeForEverydayArithmetic) {
+TEST(BatchedEntry, IsMadeForEverydayArithmetic) {
   const Module module = Source(R"(
       struct Step { float dt; double h; };
       __global__ void blend(float* y, const float* x, float a, float b) {
@@ -219,7 +219,7 @@ TEST(TabledEntry, IsMadeForEverydayArithmetic) {
       })");
   const ArgumentType step = {ArgumentType::Kind::kStruct, {}, 16};
   EXPECT_THAT(
-      TabledThreads(GraphOf(
+      BatchedThreads(GraphOf(
           {module}, {Repeated(Global("blend", {Out(kF32), In(kF32), Value(kF32), Value(kF32)})),
                      Repeated(Global("advance", {Out(kF64), step, Value(kI32)})),
                      Repeated(Global("product", {Out(kF32), In(kF32), In(kF32), Value(kI32)})),
@@ -227,11 +227,11 @@ TEST(TabledEntry, IsMadeForEverydayArithmetic) {
       ElementsAre(1024, 1024, 1024, 1024));
 }
 
-TEST(TabledEntry, IsNotMadeForAKernelThatUsesChangingVariables) {
-  EXPECT_THAT(TabledThreads(KernelsWithVariables()), ElementsAre(0, 0, 1024, 0));
+TEST(BatchedEntry, IsNotMadeForAKernelThatUsesChangingVariables) {
+  EXPECT_THAT(BatchedThreads(KernelsWithVariables()), ElementsAre(0, 0, 1024, 0));
 }
 
-TEST(TabledEntry, IsNotMadeForAKernelThatCouldTellItsLaunchIsShared) {
+TEST(BatchedEntry, IsNotMadeForAKernelThatCouldTellItsLaunchIsShared) {
   const Module module = Source(R"(
       __constant__ float weights[3] = {0.25f, 0.5f, 0.25f};
       __global__ void stencil(float* __restrict__ y, const float* __restrict__ x, int n) {
@@ -250,7 +250,7 @@ TEST(TabledEntry, IsNotMadeForAKernelThatCouldTellItsLaunchIsShared) {
         _Pragma("unroll") for (int i = 0; i < 60; ++i) x[threadIdx.x + i] = kept[i];
       })");
   EXPECT_THAT(
-      TabledThreads(GraphOf(
+      BatchedThreads(GraphOf(
           {module},
           {Repeated(Global("stencil", {Out(kF32), In(kF32), Value(kI32)})),
            Repeated(Global("by_register", {Out(kU32)})), Repeated(Global("recursive", {Out(kI32)})),

@@ -1,7 +1,7 @@
 #include "server/compiler/record.h"
 
-#include "server/protocol/archive.h"
 #include "server/compiler/files.h"
+#include "server/protocol/archive.h"
 
 namespace weft {
 

@@ -8,9 +8,9 @@
 
 #include "absl/status/status.h"
 #include "server/compiler/cache.h"
-#include "server/protocol/code.h"
-#include "server/compiler/ptx/stage.h"
 #include "server/compiler/prelude/type_code.h"
+#include "server/compiler/ptx/stage.h"
+#include "server/protocol/code.h"
 
 namespace weft {
 
@@ -20,12 +20,12 @@ constexpr std::string_view kRecordFormat = "4";
 // What the cache keeps for one kernel on one target. Paths are names in the cache.
 struct KernelRecord {
   TargetCode code;
-  uint32_t max_tabled_threads = 0;
+  uint32_t max_batched_threads = 0;
   std::vector<TypeCode> signature;  // Of a GlobalKernel.
-  std::optional<LinkCode> link;
+  std::optional<StageCode> stage;
 
   const std::string& unit_file() const {
-    return code.plain.path.empty() ? code.tabled.path : code.plain.path;
+    return code.plain.path.empty() ? code.batched.path : code.plain.path;
   }
 };
 

@@ -5,9 +5,9 @@
 
 #include "absl/log/absl_check.h"
 #include "absl/strings/str_cat.h"
-#include "server/worker/backend/cpu/grid/grid.h"
 #include "server/compiler/cache.h"
 #include "server/compiler/files.h"
+#include "server/worker/backend/cpu/grid/grid.h"
 
 namespace weft::test {
 
@@ -93,7 +93,7 @@ absl::Status LaunchTable(const KernelCode& code, Dim3 block,
   for (const auto& [grid, arguments] : rows) {
     table += Pack(RowHeader{grid, static_cast<uint32_t>(grid.Volume())}) + arguments;
   }
-  return RunGrid(Load(code.cpu.tabled), {.block = block}, rows.size(), table);
+  return RunGrid(Load(code.cpu.batched), {.block = block}, rows.size(), table);
 }
 
 }  // namespace weft::test

@@ -10,15 +10,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "server/compiler/diagnostics.h"
 #include "base/digest.h"
-#include "server/compiler/ptx/elf.h"
-#include "server/compiler/files.h"
+#include "server/compiler/diagnostics.h"
 #include "server/compiler/emit/generate.h"
+#include "server/compiler/emit/unit_text.h"
+#include "server/compiler/files.h"
 #include "server/compiler/prelude.h"
+#include "server/compiler/ptx/elf.h"
 #include "server/compiler/ptx/ptx.h"
 #include "server/compiler/ptx/rounding.h"
-#include "server/compiler/emit/unit_text.h"
 
 namespace weft {
 namespace {
@@ -37,12 +37,12 @@ const GlobalKernel* AsGlobal(const Unit::Member& member) {
   return std::get_if<GlobalKernel>(&member.kernel->code);
 }
 
-// Whether a for_each's tabled entry is sure to compute what its plain one does. The optimiser fuses
-// products with sums for each entry anew, except in a simple body, where it fuses none.
-bool IsTabledLoopAlike(const Kernel& kernel, const EntryNames& names, const Ptx& ptx) {
-  return ptx.IsBlindToLaunch(names.tabled()) &&
-         (kernel.simple || DescribeRounding(ptx, names.tabled(), /*is_tabled=*/true) ==
-                               DescribeRounding(ptx, names.plain(), /*is_tabled=*/false));
+// Whether a for_each's batched entry is sure to compute what its plain one does. The optimiser
+// fuses products with sums for each entry anew, except in a simple body, where it fuses none.
+bool IsBatchedLoopAlike(const Kernel& kernel, const EntryNames& names, const Ptx& ptx) {
+  return ptx.IsBlindToLaunch(names.batched()) &&
+         (kernel.simple || DescribeRounding(ptx, names.batched(), /*is_batched=*/true) ==
+                               DescribeRounding(ptx, names.plain(), /*is_batched=*/false));
 }
 
 class UnitBuilder {
@@ -59,17 +59,17 @@ class UnitBuilder {
     WEFT_RETURN_IF_ERROR(output.refusal);
     const Ptx ptx(output.ptx);
     WEFT_RETURN_IF_ERROR(MakeRecords(output, ptx));
-    if (unit_.toolchain == Toolchain::kNvrtc) AddLinks(output.ptx, ptx);
+    if (unit_.toolchain == Toolchain::kNvrtc) AddStages(output.ptx, ptx);
 
     std::vector<size_t> wanted;
     for (size_t at = 0; at < unit_.members.size(); ++at) {
       const std::string& entry = built_.records[at].code.plain.symbol;
-      if (unit_.toolchain == Toolchain::kNvrtc && unit_.members[at].tabled &&
-          AsGlobal(unit_.members[at]) && MayBeTabled(ptx, entry)) {
+      if (unit_.toolchain == Toolchain::kNvrtc && unit_.members[at].batched &&
+          AsGlobal(unit_.members[at]) && MayBeBatched(ptx, entry)) {
         wanted.push_back(at);
       }
     }
-    if (!wanted.empty()) WEFT_RETURN_IF_ERROR(AddTabledGlobals(wanted, ptx));
+    if (!wanted.empty()) WEFT_RETURN_IF_ERROR(AddBatchedGlobals(wanted, ptx));
     return std::move(built_);
   }
 
@@ -81,7 +81,7 @@ class UnitBuilder {
     std::vector<std::string> expressions;
     uint32_t line = 0;
     for (const Unit::Member& member : unit_.members) {
-      GenerateKernel(*member.kernel, {member.key}, member.tabled, ++line, text);
+      GenerateKernel(*member.kernel, {member.key}, member.batched, ++line, text);
       if (const GlobalKernel* global = AsGlobal(member); global != nullptr && !on_cpu()) {
         expressions.push_back("&" + global->name);
         for (const SymbolUse& symbol : global->symbols) expressions.push_back("&" + symbol.name);
@@ -215,11 +215,11 @@ class UnitBuilder {
       const bool is_fold = std::holds_alternative<FoldKernel>(member.kernel->code);
       if (!is_fold) record.code.plain = {file, names.plain()};
       const GlobalKernel* global = AsGlobal(member);
-      if (on_cpu() ? member.tabled
-                   : global == nullptr && member.tabled &&
-                         (is_fold || IsTabledLoopAlike(*member.kernel, names, ptx))) {
-        record.code.tabled = {file, on_cpu() ? names.plain() : names.tabled()};
-        record.max_tabled_threads = global == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
+      if (on_cpu() ? member.batched
+                   : global == nullptr && member.batched &&
+                         (is_fold || IsBatchedLoopAlike(*member.kernel, names, ptx))) {
+        record.code.batched = {file, on_cpu() ? names.plain() : names.batched()};
+        record.max_batched_threads = global == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
       }
       if (global == nullptr) continue;
 
@@ -236,49 +236,49 @@ class UnitBuilder {
     return absl::OkStatus();
   }
 
-  // A tabled or chained entry is in another file, with other copies of the variables.
-  bool MayBeTabled(const Ptx& ptx, std::string_view entry) const {
+  // A batched or chained entry is in another file, with other copies of the variables.
+  bool MayBeBatched(const Ptx& ptx, std::string_view entry) const {
     using enum Ptx::Definition::Kind;
     return !ptx.Has(entry, ".explicitcluster") && !ptx.Has(entry, ".reqnctapercluster") &&
            !ptx.Uses(entry, kGlobalVariable) &&
            !(unit_.has_shared_variables && ptx.Uses(entry, kConstantVariable));
   }
 
-  void AddLinks(std::string_view text, const Ptx& ptx) {
+  void AddStages(std::string_view text, const Ptx& ptx) {
     const Linker linker(text);
     for (size_t at = 0; at < unit_.members.size(); ++at) {
       KernelRecord& record = built_.records[at];
       const std::string& entry = record.code.plain.symbol;
-      if (MayBeTabled(ptx, entry))
-        record.link = linker.Link(entry, EntryNames{unit_.members[at].key}.plain() + "_");
+      if (MayBeBatched(ptx, entry))
+        record.stage = linker.Stage(entry, EntryNames{unit_.members[at].key}.plain() + "_");
     }
   }
 
-  absl::Status AddTabledGlobals(std::span<const size_t> wanted, const Ptx& plain_ptx) {
+  absl::Status AddBatchedGlobals(std::span<const size_t> wanted, const Ptx& plain_ptx) {
     WEFT_ASSIGN_OR_RETURN(UnitText text, StartText(/*as_device_functions=*/true));
     text.Append("\n#undef __global__\n#define __global__ __attribute__((global))\n");
     for (const size_t at : wanted) {
-      GenerateTabledGlobal(*AsGlobal(unit_.members[at]), {unit_.members[at].key}, text);
+      GenerateBatchedGlobal(*AsGlobal(unit_.members[at]), {unit_.members[at].key}, text);
     }
     WEFT_ASSIGN_OR_RETURN(const Output output, Compile(text, {}));
     if (output.binary.empty()) {
       // The assembler refuses single kernels; any other error is the whole module's.
       if (wanted.size() == 1 || !output.log.contains("ptxas")) return absl::OkStatus();
-      WEFT_RETURN_IF_ERROR(AddTabledGlobals(wanted.first(wanted.size() / 2), plain_ptx));
-      return AddTabledGlobals(wanted.subspan(wanted.size() / 2), plain_ptx);
+      WEFT_RETURN_IF_ERROR(AddBatchedGlobals(wanted.first(wanted.size() / 2), plain_ptx));
+      return AddBatchedGlobals(wanted.subspan(wanted.size() / 2), plain_ptx);
     }
     WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
     const Ptx ptx(output.ptx);
     for (const size_t at : wanted) {
       KernelRecord& record = built_.records[at];
-      const std::string entry = EntryNames{unit_.members[at].key}.tabled();
+      const std::string entry = EntryNames{unit_.members[at].key}.batched();
       if (!ptx.IsBlindToLaunch(entry) ||
-          DescribeRounding(ptx, entry, /*is_tabled=*/true) !=
-              DescribeRounding(plain_ptx, record.code.plain.symbol, /*is_tabled=*/false)) {
+          DescribeRounding(ptx, entry, /*is_batched=*/true) !=
+              DescribeRounding(plain_ptx, record.code.plain.symbol, /*is_batched=*/false)) {
         continue;
       }
-      record.max_tabled_threads = MaxThreadsOf(entry, output.log);
-      if (record.max_tabled_threads != 0) record.code.tabled = {file, entry};
+      record.max_batched_threads = MaxThreadsOf(entry, output.log);
+      if (record.max_batched_threads != 0) record.code.batched = {file, entry};
     }
     return absl::OkStatus();
   }

@@ -7,9 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "core/graph/kernel.h"
-#include "server/compiler/source/mentions.h"
 #include "server/compiler/record.h"
 #include "server/compiler/runner.h"
+#include "server/compiler/source/mentions.h"
 #include "server/compiler/source/source_module.h"
 
 namespace weft {
@@ -19,7 +19,7 @@ struct Unit {
     const Kernel* kernel;
     const Mentions* mentions;
     std::string key;  // In the cache.
-    bool tabled;      // Whether to try for a tabled entry.
+    bool batched;     // Whether to try for a batched entry.
   };
 
   Toolchain toolchain;

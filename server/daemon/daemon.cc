@@ -14,16 +14,16 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/time/clock.h"
+#include "base/log.h"
 #include "server/daemon/access/tls.h"
 #include "server/daemon/rpc/authenticator.h"
 #include "server/daemon/rpc/server.h"
+#include "server/daemon/rpc/side_sockets.h"
 #include "server/daemon/rpc/socket.h"
 #include "server/daemon/start_machine.h"
 #include "server/daemon/supervisor.h"
-#include "server/daemon/rpc/side_sockets.h"
-#include "base/log.h"
-#include "server/sandbox/sandbox.h"
 #include "server/daemon/web/site.h"
+#include "server/sandbox/sandbox.h"
 
 namespace weft {
 namespace {
@@ -82,7 +82,7 @@ absl::StatusOr<std::optional<Config>> LoadConfig(const DaemonFlags& flags) {
 absl::StatusOr<api::ServerOptions> ToServerOptions(const DaemonFlags& flags,
                                                    const std::optional<Config>& config) {
   api::ServerOptions options;
-  // With a config any user may connect, and the gate decides who gets in.
+  // With a config any user may connect, and the authenticator decides who gets in.
   if (config) options = {config->listen, config->tls, 0666};
   for (const std::string& text : flags.listen) {
     WEFT_ASSIGN_OR_RETURN(const ListenAddress address, ParseListenAddress(text));
@@ -154,48 +154,48 @@ class Daemon {
       WEFT_ASSIGN_OR_RETURN(state_, store::StateDirectory::Open(flags_.state_directory));
     }
     WEFT_ASSIGN_OR_RETURN(const fs::path cache, MakeCacheDirectory(flags_));
-    WEFT_ASSIGN_OR_RETURN(const fs::path keeper_program, FindProgram("weft-keeper"));
+    WEFT_ASSIGN_OR_RETURN(const fs::path device_manager_program, FindProgram("weft-keeper"));
     WEFT_ASSIGN_OR_RETURN(const fs::path compile_program, FindProgram("weft-compile"));
     WEFT_ASSIGN_OR_RETURN(const fs::path worker_program, FindProgram("weft-worker"));
     sandbox_ = StartSandbox(cache, PrivateFiles());
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const Roster> roster, MakeRoster(config_));
 
     WEFT_ASSIGN_OR_RETURN(
-        machine_, StartMachine({.keeper_program = keeper_program,
+        machine_, StartMachine({.device_manager_program = device_manager_program,
                                 .worker_program = worker_program,
                                 .devices = flags_.devices,
                                 .device_memory = flags_.device_memory,
                                 .spare_workers = flags_.spare_workers,
                                 .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)},
                                GpuPatience(flags_), supervisor_));
-    gate_ = std::make_unique<api::Gate>(
+    authenticator_ = std::make_unique<api::Authenticator>(
         *machine_,
-        api::GateOptions{
+        api::AuthenticatorOptions{
             .compiler = {.program = compile_program,
                          .cache_directory = cache / "kernels",
                          .cuda_architecture = machine_->devices().front().architecture},
             .state = state_.get(),
             .sandbox_fault = std::string(sandbox_.message())},
         std::move(roster));
-    WEFT_ASSIGN_OR_RETURN(server_, api::Server::Start(*gate_, server_options));
+    WEFT_ASSIGN_OR_RETURN(server_, api::Server::Start(*authenticator_, server_options));
     std::vector<std::string> sockets;
     for (const ListenAddress& address : server_->addresses()) {
       if (address.kind == ListenAddress::Kind::kUnix) sockets.push_back(address.path);
     }
-    WEFT_ASSIGN_OR_RETURN(side_sockets_,
-                          local::SideSockets::Start(*gate_, sockets, server_options.socket_mode));
+    WEFT_ASSIGN_OR_RETURN(side_sockets_, local::SideSockets::Start(*authenticator_, sockets,
+                                                                   server_options.socket_mode));
     if (config_ && config_->web) {
-      WEFT_ASSIGN_OR_RETURN(site_, web::StartSite(*gate_, *config_->web, config_->tls));
+      WEFT_ASSIGN_OR_RETURN(site_, web::StartSite(*authenticator_, *config_->web, config_->tls));
     }
     machine_->WatchHealth([this](bool well) {
       Log(well ? LogLevel::kInfo : LogLevel::kError, well ? "devices_well" : "device_unusable");
       UpdateHealth(well);
     });
     // Last, since their queued jobs start at once, and a failure to start would cut those off.
-    gate_->OpenStoredTenants();
+    authenticator_->OpenStoredTenants();
 
     if (!sandbox_.ok()) Log(LogLevel::kInfo, "no_sandbox", {{"why", sandbox_.message()}});
-    LogWarnings(*gate_->roster());
+    LogWarnings(*authenticator_->roster());
     for (const ListenAddress& address : server_->addresses()) {
       Log(LogLevel::kInfo, "serving",
           {{"address", address.ToText()}, {"devices", DeviceList(machine_->devices())}});
@@ -209,23 +209,23 @@ class Daemon {
     Order order = Order::kNone;
     while (order != Order::kDrain && order != Order::kStop) {
       if (order == Order::kReload) Reload();
-      gate_->DropExpiredTokens();
+      authenticator_->DropExpiredTokens();
       order = supervisor_.Wait(kTick);
     }
     Log(LogLevel::kInfo, "stopping");
     supervisor_.Notify("STOPPING=1");
-    gate_->Drain();
+    authenticator_->Drain();
     UpdateHealth(std::nullopt);
     if (order == Order::kDrain)
       WaitForAll(&api::Tenant::drained, absl::Seconds(flags_.drain_seconds));
     StopServing();
-    for (api::Tenant* tenant : gate_->tenants())
+    for (api::Tenant* tenant : authenticator_->tenants())
       tenant->Close(absl::Seconds(flags_.suspend_seconds));
     // A signal that was meant to end the drain mustn't cost data, so only SIGKILL ends this.
     while (!WaitForAll(&api::Tenant::closed, kTick))
       supervisor_.Notify("EXTEND_TIMEOUT_USEC=10000000");
     Log(LogLevel::kInfo, "stopped");
-    return std::ranges::all_of(gate_->tenants(), &api::Tenant::kept_all);
+    return std::ranges::all_of(authenticator_->tenants(), &api::Tenant::kept_all);
   }
 
  private:
@@ -257,7 +257,7 @@ class Daemon {
     WEFT_ASSIGN_OR_RETURN(const std::optional<Config> config, LoadConfig(flags_));
     WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<const Roster> roster, MakeRoster(config));
     // Without a sandbox, one tenant's worker must not meet the next one's.
-    for (const api::Tenant* tenant : gate_->tenants()) {
+    for (const api::Tenant* tenant : authenticator_->tenants()) {
       if (!sandbox_.ok() && !roster->OfTenant(tenant->name()).ok()) {
         return absl::FailedPreconditionError("without a sandbox, another tenant needs a restart");
       }
@@ -268,7 +268,7 @@ class Daemon {
       Log(LogLevel::kWarning, "config_warning",
           {{"warning", "changes to listen, tls and web need a restart"}});
     }
-    gate_->Reconfigure(roster);
+    authenticator_->Reconfigure(roster);
     return absl::OkStatus();
   }
 
@@ -281,13 +281,13 @@ class Daemon {
   void UpdateHealth(std::optional<bool> well) {
     const std::scoped_lock lock(health_mutex_);
     well_ = well.value_or(well_);
-    server_->SetServing(well_ && !gate_->draining());
+    server_->SetServing(well_ && !authenticator_->draining());
   }
 
   // False if time runs out, or an order to stop comes, first.
   bool WaitForAll(bool (api::Tenant::*done)() const, absl::Duration patience) {
     const absl::Time deadline = absl::Now() + patience;
-    while (!std::ranges::all_of(gate_->tenants(), done)) {
+    while (!std::ranges::all_of(authenticator_->tenants(), done)) {
       const Order order = supervisor_.Wait(kStopPoll);
       if (order == Order::kDrain || order == Order::kStop || absl::Now() >= deadline) return false;
     }
@@ -312,7 +312,7 @@ class Daemon {
 
   std::unique_ptr<store::StateDirectory> state_;
   std::unique_ptr<Machine> machine_;
-  std::unique_ptr<api::Gate> gate_;
+  std::unique_ptr<api::Authenticator> authenticator_;
   std::unique_ptr<api::Server> server_;
   std::unique_ptr<web::HttpServer> site_;
   std::unique_ptr<local::SideSockets> side_sockets_;

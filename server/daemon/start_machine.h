@@ -4,8 +4,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/daemon/supervisor.h"
 #include "server/daemon/machine/machine.h"
+#include "server/daemon/supervisor.h"
 
 namespace weft {
 

@@ -35,7 +35,7 @@ class CpuMemories final : public DeviceMemories {
   }
 
   absl::Status Copy(std::span<const LentSlab> slabs,
-                    std::span<const to_keeper::Copy::Range> ranges) override {
+                    std::span<const to_device_manager::Copy::Range> ranges) override {
     std::vector<Mapping> mappings(slabs.size());
     for (size_t i = 0; i < slabs.size(); ++i) {
       WEFT_ASSIGN_OR_RETURN(mappings[i], Mapping::Map(slabs[i].fd.get(), slabs[i].bytes));

@@ -23,25 +23,25 @@ namespace {
 constexpr size_t kMaxLentSlabs = 128;
 constexpr uint64_t kBytesAtOnce = 128 << 20;
 constexpr uint64_t kPrefaultBytes = 1 << 20;
-// A keeper that takes longer is stuck in the driver.
+// A device manager that takes longer is stuck in the driver.
 constexpr int kAnswerMilliseconds = 60'000;
 
-bool Answers(const ChannelToKeeper& channel) {
+bool Answers(const ChannelToDeviceManager& channel) {
   pollfd ready = {.fd = channel.fd(), .events = POLLIN};
   return TEMP_FAILURE_RETRY(poll(&ready, 1, kAnswerMilliseconds)) > 0;
 }
 
-absl::Status StatusOf(const KeeperAnswer& answer) {
+absl::Status StatusOf(const DeviceManagerAnswer& answer) {
   return {static_cast<absl::StatusCode>(answer.code), answer.message};
 }
 
-struct KeeperProcess {
+struct DeviceManagerProcess {
   Subprocess process;
-  ChannelToKeeper channel;
+  ChannelToDeviceManager channel;
   std::vector<DeviceFacts> devices;
 };
 
-absl::StatusOr<KeeperProcess> Spawn(const std::string& program, const std::string& devices) {
+absl::StatusOr<DeviceManagerProcess> Spawn(const std::string& program, const std::string& devices) {
   WEFT_ASSIGN_OR_RETURN(auto ends, MakeSocketPair());
   Subprocess::Options options = {
       .argv = {program, "--channel", absl::StrCat(Subprocess::kFirstInherited)},
@@ -49,7 +49,7 @@ absl::StatusOr<KeeperProcess> Spawn(const std::string& program, const std::strin
   if (!devices.empty()) options.argv.push_back("--devices=" + devices);
   WEFT_ASSIGN_OR_RETURN(Subprocess process, Subprocess::Spawn(options));
   ends.second = UniqueFd();
-  ChannelToKeeper channel(std::move(ends.first));
+  ChannelToDeviceManager channel(std::move(ends.first));
   if (!Answers(channel)) {
     return absl::UnavailableError("the GPU is not ready: its driver gave no answer in a minute");
   }
@@ -57,27 +57,28 @@ absl::StatusOr<KeeperProcess> Spawn(const std::string& program, const std::strin
   if (!first.ok()) {
     process.Kill();
     return absl::InternalError(
-        absl::StrCat("the keeper couldn't start: ", process.Wait().Describe()));
+        absl::StrCat("the device manager couldn't start: ", process.Wait().Describe()));
   }
   WEFT_RETURN_IF_ERROR(StatusOf(first->message));
-  return KeeperProcess{std::move(process), std::move(channel), std::move(first->message.devices)};
+  return DeviceManagerProcess{std::move(process), std::move(channel),
+                              std::move(first->message.devices)};
 }
 
-class KeeperClient final : public Keeper {
+class DeviceManagerClient final : public DeviceManager {
  public:
-  KeeperClient(std::string program, KeeperProcess keeper)
+  DeviceManagerClient(std::string program, DeviceManagerProcess device_manager)
       : program_(std::move(program)),
-        devices_(keeper.devices),
-        pid_(keeper.process.pid()),
-        keeper_(std::move(keeper)) {}
+        devices_(device_manager.devices),
+        pid_(device_manager.process.pid()),
+        device_manager_(std::move(device_manager)) {}
 
   const std::vector<DeviceFacts>& devices() const override { return devices_; }
   int pid() const override { return pid_; }
 
   absl::StatusOr<UniqueFd> MakeSlab(Place place, uint64_t bytes) override {
     if (place == Place::kHost || !devices_.front().cuda) return MakeSealedMemfd("weft-slab", bytes);
-    WEFT_ASSIGN_OR_RETURN(Answer answer, Ask([&](ChannelToKeeper& channel) {
-                            return channel.Send(to_keeper::MakeSlab{place, bytes});
+    WEFT_ASSIGN_OR_RETURN(Answer answer, Ask([&](ChannelToDeviceManager& channel) {
+                            return channel.Send(to_device_manager::MakeSlab{place, bytes});
                           }));
     return std::move(answer.fd);
   }
@@ -92,7 +93,7 @@ class KeeperClient final : public Keeper {
         if (added) slabs.push_back(side);
         return entry->second;
       };
-      to_keeper::Copy copy;
+      to_device_manager::Copy copy;
       for (uint64_t room = kBytesAtOnce;
            !transfers.empty() && slabs.size() < kMaxLentSlabs && room > 0;) {
         const auto& [from, to, whole] = transfers.front();
@@ -100,7 +101,7 @@ class KeeperClient final : public Keeper {
         if (bytes > 0) {
           copy.ranges.push_back(
               {lend(from), lend(to), from.offset + copied, to.offset + copied, bytes});
-          // Finding the pages takes longer than the copy, and needn't hold up the keeper.
+          // Finding the pages takes longer than the copy, and needn't hold up the device manager.
           if (to.place == Place::kHost && bytes >= kPrefaultBytes)
             fallocate(to.slab, 0, static_cast<off_t>(to.offset + copied),
                       static_cast<off_t>(bytes));
@@ -111,28 +112,28 @@ class KeeperClient final : public Keeper {
         copied = 0;
         transfers = transfers.subspan(1);
       }
-      WEFT_RETURN_IF_ERROR(Ask([&](ChannelToKeeper& channel) {
-                             for (const Side& slab : slabs) {
-                               channel.Queue(to_keeper::LendSlab{slab.place, slab.slab_bytes},
-                                             slab.slab);
-                             }
-                             return channel.Send(copy);
-                           }).status());
+      WEFT_RETURN_IF_ERROR(
+          Ask([&](ChannelToDeviceManager& channel) {
+            for (const Side& slab : slabs) {
+              channel.Queue(to_device_manager::LendSlab{slab.place, slab.slab_bytes}, slab.slab);
+            }
+            return channel.Send(copy);
+          }).status());
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<DeviceSurvey>> Survey(const SurveyRequest& request) override {
-    WEFT_ASSIGN_OR_RETURN(Answer answer,
-                          Ask([&](ChannelToKeeper& channel) { return channel.Send(request); }));
+    WEFT_ASSIGN_OR_RETURN(
+        Answer answer, Ask([&](ChannelToDeviceManager& channel) { return channel.Send(request); }));
     return std::move(answer.message.surveys);
   }
 
  private:
-  using Answer = ChannelToKeeper::Received;
+  using Answer = ChannelToDeviceManager::Received;
 
-  // Every request can be repeated, so one that meets a dead keeper goes to its successor.
-  absl::StatusOr<Answer> Ask(absl::FunctionRef<absl::Status(ChannelToKeeper&)> send) {
+  // Every request can be repeated, so one that meets a dead device manager goes to its successor.
+  absl::StatusOr<Answer> Ask(absl::FunctionRef<absl::Status(ChannelToDeviceManager&)> send) {
     // In order of arrival, which a mutex doesn't promise.
     const uint64_t ticket = tickets_++;
     for (uint64_t served = served_; served != ticket; served = served_) served_.wait(served);
@@ -142,30 +143,30 @@ class KeeperClient final : public Keeper {
     };
     std::string ending;
     for (int attempt = 0; attempt < 2; ++attempt) {
-      if (!keeper_) {
-        WEFT_ASSIGN_OR_RETURN(keeper_, Spawn(program_, DeviceList(devices_)));
-        pid_ = keeper_->process.pid();
+      if (!device_manager_) {
+        WEFT_ASSIGN_OR_RETURN(device_manager_, Spawn(program_, DeviceList(devices_)));
+        pid_ = device_manager_->process.pid();
       }
-      if (send(keeper_->channel).ok() && Answers(keeper_->channel)) {
-        if (auto answer = keeper_->channel.ReceiveOne(); answer.ok()) {
+      if (send(device_manager_->channel).ok() && Answers(device_manager_->channel)) {
+        if (auto answer = device_manager_->channel.ReceiveOne(); answer.ok()) {
           WEFT_RETURN_IF_ERROR(StatusOf(answer->message));
           return answer;
         }
       }
-      keeper_->process.Kill();
-      ending = keeper_->process.Wait().Describe();
-      spdlog::warn("the keeper is gone ({}), and will be replaced", ending);
-      keeper_.reset();
+      device_manager_->process.Kill();
+      ending = device_manager_->process.Wait().Describe();
+      spdlog::warn("the device manager is gone ({}), and will be replaced", ending);
+      device_manager_.reset();
     }
-    return absl::InternalError(absl::StrCat("the keeper died twice: ", ending));
+    return absl::InternalError(absl::StrCat("the device manager died twice: ", ending));
   }
 
   const std::string program_;
   const std::vector<DeviceFacts> devices_;
   std::atomic<int> pid_;
   std::atomic<uint64_t> tickets_ = 0;
-  std::atomic<uint64_t> served_ = 0;  // The ticket that has keeper_.
-  std::optional<KeeperProcess> keeper_;
+  std::atomic<uint64_t> served_ = 0;  // The ticket that has device_manager_.
+  std::optional<DeviceManagerProcess> device_manager_;
 };
 
 }  // namespace
@@ -176,10 +177,10 @@ std::string DeviceList(std::span<const DeviceFacts> devices) {
   });
 }
 
-absl::StatusOr<std::unique_ptr<Keeper>> Keeper::Start(const std::filesystem::path& program,
-                                                      const std::string& devices) {
-  WEFT_ASSIGN_OR_RETURN(KeeperProcess keeper, Spawn(program, devices));
-  return std::make_unique<KeeperClient>(program, std::move(keeper));
+absl::StatusOr<std::unique_ptr<DeviceManager>> DeviceManager::Start(
+    const std::filesystem::path& program, const std::string& devices) {
+  WEFT_ASSIGN_OR_RETURN(DeviceManagerProcess device_manager, Spawn(program, devices));
+  return std::make_unique<DeviceManagerClient>(program, std::move(device_manager));
 }
 
 }  // namespace weft

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <map>
 
-#include "server/devices/cuda/slabs.h"
 #include "base/mapping.h"
+#include "server/devices/cuda/slabs.h"
 #include "server/devices/gpu_choice.h"
 #include "server/devices/memory.h"
 #include "server/devices/nvml.h"
@@ -170,7 +170,7 @@ class GpuMemories final : public DeviceMemories {
   }
 
   absl::Status Copy(std::span<const LentSlab> slabs,
-                    std::span<const to_keeper::Copy::Range> ranges) override {
+                    std::span<const to_device_manager::Copy::Range> ranges) override {
     std::vector<Mapping> on_host(slabs.size());
     std::vector<std::unique_ptr<cuda::DeviceMapping>> on_device(slabs.size());
     for (size_t i = 0; i < slabs.size(); ++i) {

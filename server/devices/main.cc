@@ -34,7 +34,7 @@ absl::StatusOr<std::unique_ptr<DeviceMemories>> Open(const std::string& devices)
 }
 
 absl::Status Copy(DeviceMemories& memories, const std::vector<LentSlab>& slabs,
-                  const to_keeper::Copy& copy) {
+                  const to_device_manager::Copy& copy) {
   for (const auto& range : copy.ranges) {
     const LentSlab& from = slabs.at(range.from_slab);
     const LentSlab& to = slabs.at(range.to_slab);
@@ -45,11 +45,11 @@ absl::Status Copy(DeviceMemories& memories, const std::vector<LentSlab>& slabs,
   return memories.Copy(slabs, copy.ranges);
 }
 
-KeeperAnswer AnswerOf(const absl::Status& status) {
+DeviceManagerAnswer AnswerOf(const absl::Status& status) {
   return {.code = static_cast<int32_t>(status.code()), .message = std::string(status.message())};
 }
 
-absl::Status Serve(const std::string& devices, KeeperChannel& channel) {
+absl::Status Serve(const std::string& devices, DeviceManagerChannel& channel) {
   const auto opened = Open(devices);
   if (!opened.ok()) return channel.Send(AnswerOf(opened.status()));
   DeviceMemories& memories = **opened;
@@ -57,9 +57,9 @@ absl::Status Serve(const std::string& devices, KeeperChannel& channel) {
 
   std::vector<LentSlab> lent;
   while (true) {
-    WEFT_ASSIGN_OR_RETURN(KeeperChannel::Received request, channel.ReceiveOne());
+    WEFT_ASSIGN_OR_RETURN(DeviceManagerChannel::Received request, channel.ReceiveOne());
     absl::StatusOr<UniqueFd> result = UniqueFd();
-    if (const auto* slab = std::get_if<to_keeper::LendSlab>(&request.message)) {
+    if (const auto* slab = std::get_if<to_device_manager::LendSlab>(&request.message)) {
       lent.push_back({slab->place, slab->bytes, std::move(request.fd)});
       continue;
     }
@@ -72,14 +72,14 @@ absl::Status Serve(const std::string& devices, KeeperChannel& channel) {
       }
       continue;
     }
-    if (const auto* make = std::get_if<to_keeper::MakeSlab>(&request.message)) {
+    if (const auto* make = std::get_if<to_device_manager::MakeSlab>(&request.message)) {
       result = memories.MakeSlab(make->place, make->bytes);
     } else if (const absl::Status status = Copy(memories, std::exchange(lent, {}),
-                                                std::get<to_keeper::Copy>(request.message));
+                                                std::get<to_device_manager::Copy>(request.message));
                !status.ok()) {
       result = status;
     }
-    // A poisoned keeper ends, so that weftd starts another.
+    // A poisoned device manager ends, so that weftd starts another.
     if (absl::IsAborted(result.status())) return result.status();
     WEFT_RETURN_IF_ERROR(channel.Send(AnswerOf(result.status()), result.ok() ? result->get() : -1));
   }
@@ -96,9 +96,9 @@ int main(int argc, char** argv) {
   app.add_option("--devices", devices, "Such as cuda:0,cuda:1 or cpu; by default every GPU");
   app.add_option("--channel", socket, "The descriptor of the socket to weftd")->required();
   CLI11_PARSE(app, argc, argv);
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("keeper"));
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("device manager"));
 
-  weft::KeeperChannel channel{weft::UniqueFd(socket)};
+  weft::DeviceManagerChannel channel{weft::UniqueFd(socket)};
   const absl::Status status = weft::Serve(devices, channel);
   if (status.ok() || absl::IsUnavailable(status)) return 0;
   spdlog::error("{}", status.message());

@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// The keeper's work, for one kind of device.
+// The device manager's work, for one kind of device.
 class DeviceMemories {
  public:
   struct LentSlab {
@@ -25,7 +25,7 @@ class DeviceMemories {
   virtual absl::StatusOr<UniqueFd> MakeSlab(Place device, uint64_t bytes) = 0;
   // The ranges lie within their slabs.
   virtual absl::Status Copy(std::span<const LentSlab> slabs,
-                            std::span<const to_keeper::Copy::Range> ranges) = 0;
+                            std::span<const to_device_manager::Copy::Range> ranges) = 0;
   virtual std::vector<DeviceSurvey> Survey(const SurveyRequest& request) = 0;
 };
 

@@ -19,10 +19,10 @@ struct EntryPoint {
 // A kernel, compiled for one kind of place.
 struct TargetCode {
   EntryPoint plain;
-  EntryPoint tabled;
+  EntryPoint batched;
   // The linker's names for GlobalKernel::symbols, which are in the plain entry's file.
   std::vector<std::string> symbols;
-  EntryPoint chained;  // Its family's. On the CPU the plain entry serves.
+  EntryPoint chained;  // Its kernel group's. On the CPU the plain entry serves.
 };
 
 struct KernelCode {

@@ -4,23 +4,23 @@
 
 namespace weft::cpu {
 
-inline constexpr unsigned kWarpLanes = 32;
+inline constexpr unsigned kWarpPlanInstances = 32;
 
 struct Index3 {
   unsigned x, y, z;
 };
 
 // One thread's part in an operation of its warp.
-struct Lane {
+struct PlanInstance {
   unsigned long long value;
   unsigned long long result;
   unsigned operand;
 };
 
-// Sets the result of each lane in `members`.
-using WarpOperation = void (*)(Lane* lanes, unsigned members);
+// Sets the result of each plan instance in `members`.
+using WarpOperation = void (*)(PlanInstance* plan_instances, unsigned members);
 
-struct Tally {
+struct VoteCount {
   unsigned arrived;
   unsigned in_favour;
 };
@@ -39,11 +39,11 @@ struct Touch {
 // Each concerns the block that the calling OS thread runs. Those that take a thread's number may
 // run the block's other threads before they return.
 struct Services {
-  Tally (*sync_block)(unsigned thread, bool vote);
+  VoteCount (*sync_block)(unsigned thread, bool vote);
   void (*sync_grid)(unsigned thread);
   unsigned long long (*sync_warp)(unsigned thread, unsigned mask, WarpOperation operation,
                                   unsigned long long value, unsigned operand);
-  // The lanes of the thread's warp that come to the same `site`.
+  // The plan instances of the thread's warp that come to the same `site`.
   unsigned (*converge)(unsigned thread, unsigned site);
   // The first thread to use one of the above has returned: runs the block to its end.
   void (*finish_block)();

@@ -4,7 +4,7 @@
 
 namespace weft {
 
-template struct Codec<ToKeeper>;
-template struct Codec<KeeperAnswer>;
+template struct Codec<ToDeviceManager>;
+template struct Codec<DeviceManagerAnswer>;
 
 }  // namespace weft

@@ -1,4 +1,5 @@
-// What weftd and the keeper say to each other. The keeper's first Answer is unasked.
+// What weftd and the device manager say to each other. The device manager's first Answer is
+// unasked.
 #pragma once
 
 #include <cstdint>
@@ -6,13 +7,13 @@
 #include <variant>
 #include <vector>
 
-#include "server/protocol/message_channel.h"
 #include "core/graph/place.h"
 #include "server/protocol/device_facts.h"
+#include "server/protocol/message_channel.h"
 #include "server/protocol/survey.h"
 
 namespace weft {
-namespace to_keeper {
+namespace to_device_manager {
 
 // On a GPU. The answer comes with its descriptor.
 struct MakeSlab {
@@ -37,19 +38,19 @@ struct Copy {
   std::vector<Range> ranges;
 };
 
-}  // namespace to_keeper
+}  // namespace to_device_manager
 
-using ToKeeper =
-    std::variant<to_keeper::MakeSlab, to_keeper::LendSlab, to_keeper::Copy, SurveyRequest>;
+using ToDeviceManager = std::variant<to_device_manager::MakeSlab, to_device_manager::LendSlab,
+                                     to_device_manager::Copy, SurveyRequest>;
 
-struct KeeperAnswer {
+struct DeviceManagerAnswer {
   int32_t code = 0;  // An absl::StatusCode.
   std::string message;
   std::vector<DeviceFacts> devices;  // In the first.
   std::vector<DeviceSurvey> surveys;
 };
 
-using ChannelToKeeper = Channel<ToKeeper, KeeperAnswer>;
-using KeeperChannel = Channel<KeeperAnswer, ToKeeper>;
+using ChannelToDeviceManager = Channel<ToDeviceManager, DeviceManagerAnswer>;
+using DeviceManagerChannel = Channel<DeviceManagerAnswer, ToDeviceManager>;
 
 }  // namespace weft

@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "core/graph/error.h"
 #include "base/socket_io.h"
+#include "core/graph/error.h"
 
 namespace weft {
 namespace {

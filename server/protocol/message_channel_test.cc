@@ -4,8 +4,8 @@
 
 #include <variant>
 
-#include "server/protocol/archive.h"
 #include "base/mapping.h"
+#include "server/protocol/archive.h"
 
 namespace weft {
 namespace {

@@ -6,9 +6,10 @@
 
 namespace weft {
 
-// One job's view of a word that counts the Commits of its lane, modulo 2^32.
+// One job's view of a word that counts the Commits of its plan instance, modulo 2^32.
 struct ProgressWord {
-  // Near the end, so that every test meets the wrap, and not only a lane that has run for hours.
+  // Near the end, so that every test meets the wrap, and not only a plan instance that has run for
+  // hours.
   static constexpr uint32_t kFirstCount = UINT32_MAX - 1;
 
   uint32_t* word = nullptr;

@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "core/graph/error.h"
 #include "base/ring_channel.h"
 #include "base/socket_io.h"
 #include "base/unique_fd.h"
+#include "core/graph/error.h"
 #include "server/protocol/codec.h"
 
 namespace weft {
@@ -21,7 +21,7 @@ enum class RingEnd : uint8_t { kMaker, kJoiner };
 // thread at a time may use it. UNAVAILABLE means that the other end has closed; after any error it
 // is of no more use.
 template <typename Out, typename In, RingEnd kEnd>
-class RingChannel {
+class RingMessageChannel {
  public:
   struct Received {
     In message;
@@ -29,26 +29,26 @@ class RingChannel {
   };
 
   // A joiner waits here for the maker.
-  explicit RingChannel(UniqueFd socket, uint64_t max_incoming_bytes = uint64_t{1} << 40)
-      : link_(Open(std::move(socket), max_incoming_bytes)) {}
+  explicit RingMessageChannel(UniqueFd socket, uint64_t max_incoming_bytes = uint64_t{1} << 40)
+      : rings_(Open(std::move(socket), max_incoming_bytes)) {}
 
-  // Unless this is OK, there is no link().
-  const absl::Status& status() const { return link_.status(); }
-  local::RingLink& link() const { return **link_; }
-  int fd() const { return link_.ok() ? link().fd() : -1; }
-  uint64_t queued_bytes() const { return link_.ok() ? link().queued_bytes() : 0; }
+  // Unless this is OK, there is no channel().
+  const absl::Status& status() const { return rings_.status(); }
+  local::RingChannel& rings() const { return **rings_; }
+  int fd() const { return rings_.ok() ? rings().fd() : -1; }
+  uint64_t queued_bytes() const { return rings_.ok() ? rings().queued_bytes() : 0; }
 
   // These never block. The descriptor is duplicated.
   void Queue(const Out& message, int fd = -1) {
-    if (!link_.ok()) return;
-    link().Queue(0, [&](std::string& bytes) { Codec<Out>::Append(message, bytes); }, fd);
+    if (!rings_.ok()) return;
+    rings().Queue(0, [&](std::string& bytes) { Codec<Out>::Append(message, bytes); }, fd);
   }
   // Whether bytes remain, in which case call it again when fd() can be read.
-  absl::StatusOr<bool> Flush() { return link_.ok() ? link().Flush() : link_.status(); }
+  absl::StatusOr<bool> Flush() { return rings_.ok() ? rings().Flush() : rings_.status(); }
   // The next message, if all of it has come. It doesn't notice that the other end has closed.
   absl::StatusOr<std::optional<Received>> Next() {
-    WEFT_RETURN_IF_ERROR(link_.status());
-    WEFT_ASSIGN_OR_RETURN(std::optional<local::RingLink::Frame> frame, link().Next());
+    WEFT_RETURN_IF_ERROR(rings_.status());
+    WEFT_ASSIGN_OR_RETURN(std::optional<local::RingChannel::Frame> frame, rings().Next());
     if (!frame) return std::nullopt;
     absl::StatusOr<In> message = Codec<In>::Parse(frame->bytes);
     WEFT_RETURN_IF_ERROR(message.status());
@@ -57,9 +57,9 @@ class RingChannel {
   }
   // The messages that have come, perhaps none. Call it again while fd() can be read.
   absl::StatusOr<std::vector<Received>> Receive() {
-    WEFT_RETURN_IF_ERROR(link_.status());
-    const absl::Status socket = link().ReadSocket();
-    link().Sleep();
+    WEFT_RETURN_IF_ERROR(rings_.status());
+    const absl::Status socket = rings().ReadSocket();
+    rings().Sleep();
     std::vector<Received> all;
     while (true) {
       WEFT_ASSIGN_OR_RETURN(std::optional<Received> next, Next());
@@ -80,9 +80,9 @@ class RingChannel {
     }
   }
   absl::StatusOr<Received> ReceiveOne() {
-    WEFT_RETURN_IF_ERROR(link_.status());
+    WEFT_RETURN_IF_ERROR(rings_.status());
     for (absl::Status socket;; socket = Wait()) {
-      link().Sleep();
+      rings().Sleep();
       WEFT_ASSIGN_OR_RETURN(std::optional<Received> next, Next());
       if (next) return *std::move(next);
       WEFT_RETURN_IF_ERROR(socket);
@@ -90,22 +90,22 @@ class RingChannel {
   }
 
  private:
-  static absl::StatusOr<std::unique_ptr<local::RingLink>> Open(UniqueFd socket,
-                                                               uint64_t max_incoming_bytes) {
+  static absl::StatusOr<std::unique_ptr<local::RingChannel>> Open(UniqueFd socket,
+                                                                  uint64_t max_incoming_bytes) {
     if (kEnd == RingEnd::kMaker)
-      return local::RingLink::Make(std::move(socket), max_incoming_bytes);
+      return local::RingChannel::Make(std::move(socket), max_incoming_bytes);
     WEFT_ASSIGN_OR_RETURN(const local::Arrival memory,
                           local::ReceiveBytes(socket.get(), /*wait=*/true));
-    return local::RingLink::Join(std::move(socket), memory.descriptor, max_incoming_bytes);
+    return local::RingChannel::Join(std::move(socket), memory.descriptor, max_incoming_bytes);
   }
 
   absl::Status Wait() {
     pollfd ready = {.fd = fd(), .events = POLLIN};
     TEMP_FAILURE_RETRY(poll(&ready, 1, -1));
-    return link().ReadSocket();
+    return rings().ReadSocket();
   }
 
-  absl::StatusOr<std::unique_ptr<local::RingLink>> link_;
+  absl::StatusOr<std::unique_ptr<local::RingChannel>> rings_;
 };
 
 }  // namespace weft

@@ -25,7 +25,7 @@ struct TurnPage {
   std::atomic<State> state;
 
   // weftd writes this.
-  std::atomic<int64_t> slice;  // As Rota::SliceFor.
+  std::atomic<int64_t> slice;  // As FairShareScheduler::SliceFor.
 
   // The worker writes these.
   std::atomic<uint32_t> wanted;

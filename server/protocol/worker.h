@@ -17,9 +17,9 @@ namespace weft {
 
 enum class PlanId : uint64_t {};
 
-// A lane runs one plan's jobs, one after another, with executable graphs and tables of its own.
-// Lanes overlap.
-enum class LaneId : uint64_t {};
+// A plan instance runs one plan's jobs, one after another, with executable graphs and tables of its
+// own. Plan instances overlap.
+enum class PlanInstanceId : uint64_t {};
 
 // A worker sends at most so many bytes of a job's emits, and one more emit, beyond those that
 // weftd has acknowledged. Each emit counts as its bytes and kEmitOverhead.
@@ -42,7 +42,8 @@ constexpr uint64_t kMaxTraceSpans = 100'000;
 
 namespace to_worker {
 
-// These two come with the descriptors of Seat::Admit. A worker without them takes no turns.
+// These two come with the descriptors of SchedulerClient::Admit. A worker without them takes no
+// turns.
 struct TakePage {};
 struct TakeBell {};
 
@@ -53,8 +54,8 @@ struct AddSlab {
   uint64_t bytes = 0;
 };
 
-// Nothing is dropped while an unfinished job uses it. An idle lane may still have addresses in a
-// dropped slab; its next Start replaces them.
+// Nothing is dropped while an unfinished job uses it. An idle plan instance may still have
+// addresses in a dropped slab; its next Start replaces them.
 struct DropSlab {
   SlabId id{};
 };
@@ -65,13 +66,13 @@ struct AddPlan {
   IdVector<KernelId, KernelCode> code;
 };
 
-// Drops its lanes too.
+// Drops its plan instances too.
 struct DropPlan {
   PlanId id{};
 };
 
-struct DropLane {
-  LaneId id{};
+struct DropPlanInstance {
+  PlanInstanceId id{};
 };
 
 struct RegionAddress {
@@ -82,17 +83,18 @@ struct RegionAddress {
 struct Start {
   Ticket ticket{};
   PlanId plan{};
-  LaneId lane{};  // A new id makes a lane.
-  // The job starts after these and the job before it in its lane. If any of them fails, or is
-  // dropped, the job is dropped: nothing of it runs and nothing is said of it. weftd drops a lane,
-  // and starts nothing more on it, once it hears that one of its jobs has failed or been dropped.
+  PlanInstanceId plan_instance{};  // A new id makes a plan instance.
+  // The job starts after these and the job before it in its plan instance. If any of them fails, or
+  // is dropped, the job is dropped: nothing of it runs and nothing is said of it. weftd drops a
+  // plan instance, and starts nothing more on it, once it hears that one of its jobs has failed or
+  // been dropped.
   std::vector<Ticket> after;
   Ticket oldest{};                     // No later Start names a ticket below this.
-  std::vector<RegionAddress> regions;  // Those that differ from the lane's last Start.
+  std::vector<RegionAddress> regions;  // Those that differ from the plan instance's last Start.
   std::string parameters;
-  // A ProgressWord in a host slab, which the jobs of a lane may share. Each Commit is counted there
-  // before anything after it starts, in this job or one that comes after it, and before Finished is
-  // sent. So when a worker dies, weftd knows what can have been touched.
+  // A ProgressWord in a host slab, which the jobs of a plan instance may share. Each Commit is
+  // counted there before anything after it starts, in this job or one that comes after it, and
+  // before Finished is sent. So when a worker dies, weftd knows what can have been touched.
   SlabAddress progress;
   uint32_t progress_base = 0;
   bool trace = false;  // Its steps run one at a time, and are timed.
@@ -129,7 +131,7 @@ struct Wake {
 }  // namespace to_worker
 
 using ToWorker = std::variant<to_worker::AddSlab, to_worker::DropSlab, to_worker::AddPlan,
-                              to_worker::DropPlan, to_worker::DropLane, to_worker::Start,
+                              to_worker::DropPlan, to_worker::DropPlanInstance, to_worker::Start,
                               to_worker::Cancel, to_worker::TakePage, to_worker::TakeBell,
                               to_worker::AcknowledgeEmits, to_worker::Wake, to_worker::Suspend>;
 

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-using ChannelToWorker = RingChannel<ToWorker, FromWorker, RingEnd::kMaker>;
-using ChannelToDaemon = RingChannel<FromWorker, ToWorker, RingEnd::kJoiner>;
+using ChannelToWorker = RingMessageChannel<ToWorker, FromWorker, RingEnd::kMaker>;
+using ChannelToDaemon = RingMessageChannel<FromWorker, ToWorker, RingEnd::kJoiner>;
 
 }  // namespace weft

@@ -1,6 +1,11 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//server/compiler:__pkg__", "//server/daemon:__subpackages__", "//server/worker:__pkg__", "//:tests",])
+package(default_visibility = [
+    "//:tests",
+    "//server/compiler:__pkg__",
+    "//server/daemon:__subpackages__",
+    "//server/worker:__pkg__",
+])
 
 # What a worker or a compiler does to itself.
 cc_library(
@@ -16,8 +21,8 @@ cc_library(
         "system_calls.h",
     ],
     deps = [
-        "//core/graph",
         "//base:unique_fd",
+        "//core/graph",
         "@env//:absl",
         "@env//:seccomp",
     ],
@@ -38,10 +43,10 @@ cc_library(
     ],
     deps = [
         ":enter",
+        "//base:log",
         "//base:memory_limit",
         "//base:subprocess",
         "//server/protocol:code",
-        "//base:log",
         "@env//:absl",
     ],
 )

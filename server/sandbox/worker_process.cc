@@ -20,9 +20,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "core/graph/error.h"
-#include "base/memory_limit.h"
 #include "base/log.h"
+#include "base/memory_limit.h"
+#include "core/graph/error.h"
 #include "server/sandbox/enter.h"
 #include "server/sandbox/sandbox.h"
 #include "server/sandbox/worker_directory.h"
@@ -42,7 +42,7 @@ uint64_t Setting(const char* variable, uint64_t otherwise) {
   return text != nullptr && absl::SimpleAtoi(text, &chosen) ? chosen : otherwise;
 }
 
-// On the CPU each lane is a thread, and each job that awaits an event has a lane.
+// On the CPU each plan instance is a thread, and each job that awaits an event has a plan instance.
 uint64_t MostThreads() { return Setting("WEFT_WORKER_THREADS", 16384); }
 
 // Of its own: the slabs that it maps are counted in its tenant's quotas.
@@ -221,8 +221,8 @@ void WorkerProcess::Admit(IdVector<KernelId, KernelCode>& code) {
   for (KernelCode& kernel : code) {
     for (TargetCode* target : {&kernel.cpu, &kernel.cuda}) {
       // Every member is named, so that a new kind of entry can't be forgotten here.
-      auto& [plain, tabled, symbols, chained] = *target;
-      for (EntryPoint* entry : {&plain, &tabled, &chained}) directory_->Admit(entry->path);
+      auto& [plain, batched, symbols, chained] = *target;
+      for (EntryPoint* entry : {&plain, &batched, &chained}) directory_->Admit(entry->path);
     }
   }
 }

@@ -1,20 +1,19 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_test")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
-
-
-
-
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 cc_binary(
     name = "weft-worker",
     srcs = ["main.cc"],
     deps = [
-        "//server/worker/executor",
         "//server/devices:device_list",
+        "//server/sandbox:enter",
         "//server/worker/backend/cpu",
         "//server/worker/backend/cuda",
-        "//server/sandbox:enter",
+        "//server/worker/executor",
         "@env//:cli11",
         "@env//:spdlog",
     ],

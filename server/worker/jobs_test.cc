@@ -13,13 +13,13 @@ constexpr ParameterId kFirst{0};
 class Jobs : public WorkerTest {
  protected:
   // Its jobs add their parameter to `from`.
-  LaneId Adder(const Instance& to, const Instance& from) {
+  PlanInstanceId Adder(const Instance& to, const Instance& from) {
     Sketch s;
     s.Run({s.LaunchRows("Add", {{s.Buffer(to), s.Buffer(from), kFirst}})});
     return Load(s);
   }
 
-  LaneId Awaiter(std::optional<std::string> then_fail = std::nullopt) {
+  PlanInstanceId Awaiter(std::optional<std::string> then_fail = std::nullopt) {
     Sketch s;
     s.Add(instruction::Await{"go"});
     if (then_fail) s.Add(instruction::Fail{s.Problem(*then_fail)});
@@ -30,11 +30,11 @@ WEFT_ON_CPU_AND_CUDA(Jobs);
 
 TEST_P(Jobs, PipelinedJobsKeepTheirOwnParametersAndTheirOrder) {
   const Instance x = Allocate(Device(0)), y = Allocate(Device(0));
-  const LaneId lanes[] = {Adder(y, x), Adder(x, y)};
+  const PlanInstanceId plan_instances[] = {Adder(y, x), Adder(x, y)};
   constexpr int kJobs = 1000;
-  std::vector<Ticket> tickets = {Start(lanes[0], {{0}})};
+  std::vector<Ticket> tickets = {Start(plan_instances[0], {{0}})};
   for (int i = 1; i < kJobs; ++i) {
-    tickets.push_back(Start(lanes[i % 2], {{i}, {}, {tickets.back()}}));
+    tickets.push_back(Start(plan_instances[i % 2], {{i}, {}, {tickets.back()}}));
   }
 
   for (const Ticket ticket : tickets) {
@@ -46,14 +46,14 @@ TEST_P(Jobs, PipelinedJobsKeepTheirOwnParametersAndTheirOrder) {
 }
 
 // A traced job is counted in another way than those around it.
-TEST_P(Jobs, ALaneCountsOnThroughTheWrapANewWordAndATracedJob) {
+TEST_P(Jobs, APlanInstanceCountsOnThroughTheWrapANewWordAndATracedJob) {
   const Instance x = Allocate(Device(0));
-  const LaneId lane = Adder(x, x);
+  const PlanInstanceId plan_instance = Adder(x, x);
   constexpr int kJobs = 200;
   std::vector<Ticket> tickets;
   for (int i = 0; i < kJobs; ++i) {
-    tickets.push_back(
-        Start(lane, {.parameters = {i}, .new_progress_word = i == 50, .trace = i % 30 == 29}));
+    tickets.push_back(Start(
+        plan_instance, {.parameters = {i}, .new_progress_word = i == 50, .trace = i % 30 == 29}));
   }
 
   for (const Ticket ticket : tickets) {
@@ -67,12 +67,12 @@ TEST_P(Jobs, ALaneCountsOnThroughTheWrapANewWordAndATracedJob) {
 }
 
 TEST_P(Jobs, RunsOfLikeJobsEachKeepTheirOwnParameterAndRegions) {
-  for (const bool tabled : {false, true}) {
+  for (const bool batched : {false, true}) {
     const Instance counters[] = {Allocate(Device(0)), Allocate(Device(0))};
     Sketch s;
     const BufferId x = s.Buffer(counters[0]);
-    s.Run({tabled ? s.LaunchRows("Add", {{x, x, kFirst}}) : s.Launch("Add", {x, x, kFirst})});
-    const LaneId lane = Load(s);
+    s.Run({batched ? s.LaunchRows("Add", {{x, x, kFirst}}) : s.Launch("Add", {x, x, kFirst})});
+    const PlanInstanceId plan_instance = Load(s);
     int64_t sums[2] = {};
     int jobs = 0;
     for (int length = 1; length <= 60; ++length) {
@@ -81,7 +81,7 @@ TEST_P(Jobs, RunsOfLikeJobsEachKeepTheirOwnParameterAndRegions) {
       for (int i = 0; i < length; ++i, ++jobs) {
         JobOptions options = {.parameters = {addend}, .new_progress_word = jobs % 333 == 0};
         if (i == 0 && length % 3 == 0) options.rebind = {{x, counters[which]}};
-        Start(lane, options);
+        Start(plan_instance, options);
         sums[which] += addend;
       }
     }
@@ -92,14 +92,14 @@ TEST_P(Jobs, RunsOfLikeJobsEachKeepTheirOwnParameterAndRegions) {
   }
 }
 
-TEST_P(Jobs, LanesOverlapAndQueuedJobsCannotBeCancelled) {
+TEST_P(Jobs, PlanInstancesOverlapAndQueuedJobsCannotBeCancelled) {
   const Instance gate = Allocate(kHost), x = Allocate(Device(0)), y = Allocate(Device(0));
   Sketch s;
   s.Run({s.Launch("Wait", {0, s.Buffer(gate), cuda() ? 3'000'000 : INT64_MAX})});
-  const LaneId waiter = Load(s), behind = Adder(x, x), beside = Adder(y, y);
-  // Making a lane may wait for the device.
+  const PlanInstanceId waiter = Load(s), behind = Adder(x, x), beside = Adder(y, y);
+  // Making a plan instance may wait for the device.
   Set(gate, 1);
-  for (const LaneId lane : {waiter, behind, beside}) Run(lane, {{0}});
+  for (const PlanInstanceId plan_instance : {waiter, behind, beside}) Run(plan_instance, {{0}});
   Set(gate, 0);
 
   const Ticket waiting = Start(waiter);
@@ -117,32 +117,33 @@ TEST_P(Jobs, LanesOverlapAndQueuedJobsCannotBeCancelled) {
 
 TEST_P(Jobs, ThoseBehindAFailureAreDroppedInSilence) {
   const Instance x = Allocate(Device(0));
-  const LaneId lane = Adder(x, x);
+  const PlanInstanceId plan_instance = Adder(x, x);
   const Ticket failing = Start(Awaiter("it went wrong"));
-  Start(lane, {{1}, {}, {failing}});
-  const Ticket in_its_lane = Start(lane, {{10}});
-  const Ticket indirect = Start(AnotherLane(lane), {{100}, {}, {in_its_lane}});
+  Start(plan_instance, {{1}, {}, {failing}});
+  const Ticket in_its_plan_instance = Start(plan_instance, {{10}});
+  const Ticket indirect =
+      Start(AnotherPlanInstance(plan_instance), {{100}, {}, {in_its_plan_instance}});
   Next<from_worker::Awaiting>();
   Send(to_worker::Wake{failing});
   EXPECT_THAT(Finish(), FailedWith(kFailedPrecondition, "it went wrong"));
-  Start(AnotherLane(lane), {{1000}, {}, {indirect}});
-  Start(lane, {{10'000}});
+  Start(AnotherPlanInstance(plan_instance), {{1000}, {}, {indirect}});
+  Start(plan_instance, {{10'000}});
 
-  EXPECT_THAT(Run(AnotherLane(lane), {{100'000}}), Succeeded());
+  EXPECT_THAT(Run(AnotherPlanInstance(plan_instance), {{100'000}}), Succeeded());
   RoundTrip();
   EXPECT_THAT(unread(), testing::IsEmpty());
   EXPECT_EQ(Value(x), 100'000);
 }
 
 TEST_P(Jobs, CancellingAWaitingJobLeavesTheOneBeforeIt) {
-  const LaneId lane = Awaiter();
-  const Ticket first = Start(lane), second = Start(lane);
-  Start(lane);
+  const PlanInstanceId plan_instance = Awaiter();
+  const Ticket first = Start(plan_instance), second = Start(plan_instance);
+  Start(plan_instance);
   Next<from_worker::Awaiting>();
 
   Send(to_worker::Cancel{second});
   const auto cancelled = Finish();
-  Send(to_worker::DropLane{lane});
+  Send(to_worker::DropPlanInstance{plan_instance});
   Send(to_worker::Wake{first});
 
   EXPECT_THAT(cancelled, FailedWith(kCancelled, "cancelled"));
@@ -153,7 +154,7 @@ TEST_P(Jobs, CancellingAWaitingJobLeavesTheOneBeforeIt) {
   EXPECT_THAT(unread(), testing::IsEmpty());
 }
 
-TEST_P(Jobs, EachStageIsCommittedInMemoryAndByMessage) {
+TEST_P(Jobs, EachPhaseIsCommittedInMemoryAndByMessage) {
   for (const bool stops : {false, true}) {
     const Instance x = Allocate(Device(0));
     Sketch s;
@@ -177,7 +178,7 @@ TEST_P(Jobs, EachStageIsCommittedInMemoryAndByMessage) {
 
 TEST_P(Jobs, DataOutlivesAWorkerThatAnAssertKills) {
   const Instance x = Allocate(Device(0));
-  const LaneId adder = Adder(x, x);
+  const PlanInstanceId adder = Adder(x, x);
   EXPECT_THAT(Run(adder, {{42}}), Succeeded());
   Sketch s;
   s.Run({s.Launch("Assert", {})});

@@ -17,7 +17,7 @@ constexpr std::optional<Place> kDrivers[] = {Device(0), std::nullopt};
 class Loops : public WorkerTest {
  protected:
   // Its jobs count, and emit the count at each pass.
-  LaneId Counter(std::optional<Place> driver, const Instance& count) {
+  PlanInstanceId Counter(std::optional<Place> driver, const Instance& count) {
     Sketch s;
     const BufferId x = s.Buffer(count);
     s.DrivenBy(driver, [&] {
@@ -53,22 +53,22 @@ WEFT_ON_CPU_AND_CUDA(Loops);
 TEST_P(Loops, NestedLoopsSeeTheirIndicesAndTakeNewCounts) {
   for (const auto driver : kDrivers) {
     Sketch s;
-    const BufferId plain = s.Buffer(Allocate(Device(0))), tabled = s.Buffer(Allocate(Device(0)));
+    const BufferId plain = s.Buffer(Allocate(Device(0))), batched = s.Buffer(Allocate(Device(0)));
     const Word outer_value(Patch::Kind::kLoopValue, 0), inner(Patch::Kind::kLoopIndex, 1);
     s.Repeat(2, [&] {
       s.DrivenBy(driver, [&] {
         s.Repeat(kFirst, [&] {
           s.Run({s.Launch("AppendIndex", {plain, inner, 0, outer_value}),
-                 s.LaunchRows("AppendIndex", {{tabled, inner, 0, kSecond}})})
+                 s.LaunchRows("AppendIndex", {{batched, inner, 0, kSecond}})})
               .bytes_copied = 5;
         });
       });
     });
-    const LaneId lane = Load(s);
+    const PlanInstanceId plan_instance = Load(s);
 
     const auto expect = [&](int64_t count, int64_t by_plain, int64_t by_table, int built) {
       const Instance a = Allocate(Device(0)), b = Allocate(Device(0));
-      const auto finished = Run(lane, {{count, count}, {{plain, a}, {tabled, b}}});
+      const auto finished = Run(plan_instance, {{count, count}, {{plain, a}, {batched, b}}});
       EXPECT_THAT(finished, Succeeded());
       EXPECT_EQ(Value(a), by_plain);
       EXPECT_EQ(Value(b), by_table);
@@ -102,16 +102,16 @@ TEST_P(Loops, BranchesAndLoopsFollowTheirFlags) {
         s.Run({s.Launch("Add", {i, i, 1}), test, s.Copy(sum, s.Buffer(out))});
       });
     });
-    const LaneId lane = Load(s);
+    const PlanInstanceId plan_instance = Load(s);
 
-    const auto finished = Run(lane, {{5}});
+    const auto finished = Run(plan_instance, {{5}});
     EXPECT_THAT(finished, Succeeded());
     EXPECT_EQ(Value(out), 603);
     if (driver) {
       EXPECT_EQ(finished.stats.graphs_built, 1);
     }
 
-    const auto failed = Run(lane, {{50}});
+    const auto failed = Run(plan_instance, {{50}});
     EXPECT_THAT(failed, FailedWith(kFailedPrecondition, "too many passes"));
     EXPECT_TRUE(failed.started);
     EXPECT_EQ(Value(total), 603 + 1505);
@@ -126,11 +126,11 @@ TEST_P(Loops, OneWhoseUpdateIsRefusedIsBuiltAgain) {
   s.DrivenBy(Device(0), [&] {
     s.Repeat(3, [&] { s.Run({s.Copy(source, x), s.Launch("Add", {source, x, 1})}); });
   });
-  const LaneId lane = Load(s);
-  ASSERT_THAT(Run(lane), Succeeded());
+  const PlanInstanceId plan_instance = Load(s);
+  ASSERT_THAT(Run(plan_instance), Succeeded());
 
   // A memcpy node can't change the kind of memory that it reads.
-  const auto finished = Run(lane, {.rebind = {{source, on_host}}});
+  const auto finished = Run(plan_instance, {.rebind = {{source, on_host}}});
 
   EXPECT_THAT(finished, Succeeded());
   EXPECT_EQ(Value(total), 9);
@@ -235,16 +235,16 @@ TEST_P(Loops, OtherPlansComeAndGoBesideASilentEndlessOne) {
       });
       const Ticket endless = Start(Load(s));
 
-      // More lanes than a GPU has queues.
-      std::vector<LaneId> others;
+      // More plan instances than a GPU has queues.
+      std::vector<PlanInstanceId> others;
       for (int i = 0; i < 12; ++i) others.push_back(Counter(driver, Allocate(Device(0))));
       for (const int count : {1, 2}) {
-        for (const LaneId other : others) {
+        for (const PlanInstanceId other : others) {
           EXPECT_THAT(Run(other, {{1}}), Succeeded());
           EXPECT_EQ(ReadEmit(), count);
         }
       }
-      for (const LaneId other : others) Send(to_worker::DropLane{other});
+      for (const PlanInstanceId other : others) Send(to_worker::DropPlanInstance{other});
       Send(to_worker::Cancel{endless});
       EXPECT_THAT(Finish(), FailedWith(kCancelled, "cancelled"));
     }

@@ -7,10 +7,10 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
-#include "server/worker/backend/cpu/cpu_backend.h"
-#include "server/worker/backend/cuda/cuda_backend.h"
 #include "server/devices/device_list.h"
 #include "server/sandbox/enter.h"
+#include "server/worker/backend/cpu/cpu_backend.h"
+#include "server/worker/backend/cuda/cuda_backend.h"
 #include "server/worker/executor/heap.h"
 #include "server/worker/executor/serve.h"
 
@@ -51,7 +51,7 @@ int main(int argc, char** argv) {
   weft::ChannelToDaemon channel{weft::UniqueFd(socket)};
   const auto backend = weft::MakeBackend(devices);
   if (!backend.ok()) weft::Exit(channel, backend.status());
-  weft::JobTable jobs(**backend, channel);
+  weft::Executor jobs(**backend, channel);
   const absl::Status status = weft::Serve(jobs, channel, (*backend)->progress_fd());
   if (absl::IsAborted(status)) jobs.SendLastPrinted();
   weft::Exit(channel, status);

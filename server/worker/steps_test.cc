@@ -59,20 +59,20 @@ TEST_P(Steps, NewParametersAndAddressesBuildNothing) {
          s.LaunchRows("Add", {{z, y, kSecond}, {x, y, 0}}),
          s.Copy(z, host),
          s.Copy(host, out)});
-  const LaneId lane = Load(s);
-  EXPECT_EQ(Run(lane, {{0, 0}}).stats.graphs_built, 1);
-  EXPECT_EQ(Run(lane, {{0, 0}}).stats.nodes_updated, 0);
+  const PlanInstanceId plan_instance = Load(s);
+  EXPECT_EQ(Run(plan_instance, {{0, 0}}).stats.graphs_built, 1);
+  EXPECT_EQ(Run(plan_instance, {{0, 0}}).stats.nodes_updated, 0);
 
   for (int64_t round = 1; round < 4; ++round) {
     const SlabId old = AddSlab(Device(0));
     AddSlab(kHost);
     const Instance result = Allocate(kHost);
-    const auto finished = Run(lane, {{round, 100 * round},
-                                     {{x, Allocate(Device(0))},
-                                      {y, Allocate(Device(0))},
-                                      {z, Allocate(Device(0))},
-                                      {host, Allocate(kHost)},
-                                      {out, result}}});
+    const auto finished = Run(plan_instance, {{round, 100 * round},
+                                              {{x, Allocate(Device(0))},
+                                               {y, Allocate(Device(0))},
+                                               {z, Allocate(Device(0))},
+                                               {host, Allocate(kHost)},
+                                               {out, result}}});
     EXPECT_THAT(finished, Succeeded());
     EXPECT_EQ(Value(result), 201 * round);
     EXPECT_EQ(finished.stats.graphs_built, 0);
@@ -131,9 +131,9 @@ TEST_P(Steps, ALargeFillFollowsItsWideParameter) {
   Sketch s;
   const Arguments word = {std::string(8, '\0'), {{0, Patch::Kind::kParameter, 8, 0}}};
   s.Run({{FillStep{.to = {s.Buffer(target)}, .rows = {target.bytes}, .value = word}, Device(0)}});
-  const LaneId lane = Load(s);
+  const PlanInstanceId plan_instance = Load(s);
   for (const int64_t value : {0x0102030405060708, 0x1122334455667788}) {
-    ASSERT_THAT(Run(lane, {{value}}), Succeeded());
+    ASSERT_THAT(Run(plan_instance, {{value}}), Succeeded());
     const std::vector<int64_t> expected(target.bytes / 8, value);
     EXPECT_EQ(std::memcmp(Read(target).data(), expected.data(), target.bytes), 0);
   }
@@ -157,7 +157,7 @@ TEST_P(Steps, StepsThatDoNothingStillOrderOthers) {
   EXPECT_EQ(Value(result), 6);
 }
 
-TEST_P(Steps, LanesHaveTheirOwnModuleVariables) {
+TEST_P(Steps, PlanInstancesHaveTheirOwnModuleVariables) {
   const Instance one = Allocate(kHost), two = Allocate(kHost);
   const Instance first = Allocate(Device(0)), second = Allocate(Device(0));
   Set(one, 1);
@@ -168,11 +168,12 @@ TEST_P(Steps, LanesHaveTheirOwnModuleVariables) {
   s.Run({{SymbolStep{std::get<LaunchStep>(use.action).kernel, 0, value}, Device(0)}});
   s.Add(instruction::Await{"go"});
   s.Run({use});
-  const LaneId lane = Load(s);
+  const PlanInstanceId plan_instance = Load(s);
 
-  const Ticket a = Start(lane);
+  const Ticket a = Start(plan_instance);
   Next<from_worker::Awaiting>();
-  const Ticket b = Start(AnotherLane(lane), {.rebind = {{value, two}, {out, second}}});
+  const Ticket b =
+      Start(AnotherPlanInstance(plan_instance), {.rebind = {{value, two}, {out, second}}});
   Next<from_worker::Awaiting>();
   for (const Ticket ticket : {a, b}) {
     Send(to_worker::Wake{ticket});
@@ -235,7 +236,7 @@ TEST_P(Steps, ABadLaunchIsRefusedBeforeAnythingRuns) {
 }
 
 TEST_P(Steps, SpecialLaunchesStaySoWhenUpdated) {
-  if (!cuda() || keeper().devices()[0].architecture < 90) GTEST_SKIP() << "needs clusters";
+  if (!cuda() || device_manager().devices()[0].architecture < 90) GTEST_SKIP() << "needs clusters";
   const Instance shared = Allocate(Device(0)), clustered = Allocate(Device(0));
   const Instance cooperative = Allocate(Device(0));
   Sketch s;
@@ -248,10 +249,10 @@ TEST_P(Steps, SpecialLaunchesStaySoWhenUpdated) {
   ShapeOf(steps[1]) = {.grid = {8}, .cluster = {4}};
   ShapeOf(steps[2]) = {.grid = {8}, .cooperative = true};
   s.Run(steps);
-  const LaneId lane = Load(s);
+  const PlanInstanceId plan_instance = Load(s);
 
   for (const int64_t base : {1000, 2000}) {
-    const auto finished = Run(lane, {{base}});
+    const auto finished = Run(plan_instance, {{base}});
     EXPECT_THAT(finished, Succeeded());
     EXPECT_EQ(finished.stats.updates_refused, 0);
     EXPECT_EQ(Value(shared), base);
@@ -269,12 +270,12 @@ TEST_P(Steps, AGraphLaunchedFromTheDeviceCanBeUpdated) {
          s.Launch("Add", {y, y, 1}),
          {JoinStep{}, kHost, {StepId{0}, StepId{1}}},
          s.Copy(x, out)});
-  const LaneId lane = Load(s);
+  const PlanInstanceId plan_instance = Load(s);
 
   int64_t sum = 0;
   for (const int64_t amount : {1, 20, 300}) {
     const Instance result = Allocate(kHost);
-    const auto finished = Run(lane, {{amount}, {{out, result}}});
+    const auto finished = Run(plan_instance, {{amount}, {{out, result}}});
     EXPECT_THAT(finished, Succeeded());
     EXPECT_EQ(finished.stats.graphs_built, sum == 0 ? 1 : 0);
     EXPECT_EQ(Value(result), sum += amount);

@@ -22,10 +22,10 @@ cc_test(
         "//examples",
     ],
     deps = [
-        "//client/transport:local_daemon",
         "//client/jobfile",
-        "//server/daemon/check",
+        "//client/transport:local_daemon",
         "//server/compiler",
+        "//server/daemon/check",
         "@env//:gtest_main",
     ],
 )

@@ -125,7 +125,7 @@ tasks: [{for_each: "spoilt(0) = 7; assert(kept(0) < 0);", read: [kept], update: 
   EXPECT_THAT(Get("spoilt"), Each(5));
 }
 
-TEST_P(Engine, AKilledWorkerAndAKilledKeeperAreReplaced) {
+TEST_P(Engine, AKilledWorkerAndAKilledDeviceManagerAreReplaced) {
   StartDaemon(1);
   PutInts("x", 1);
   const uint64_t add = Register(R"(

@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "client/transport/local_daemon.h"
 #include "client/jobfile/job_file.h"
-#include "server/daemon/check/check.h"
+#include "client/transport/local_daemon.h"
 #include "server/compiler/compiler.h"
+#include "server/daemon/check/check.h"
 
 namespace weft {
 namespace {

@@ -2,13 +2,13 @@
 
 #include "absl/log/absl_check.h"
 #include "core/plan/planner.h"
+#include "server/compiler/emit/generate.h"
+#include "server/compiler/fusions.h"
+#include "server/compiler/module_set.h"
+#include "server/compiler/source/mentions.h"
 #include "server/daemon/check/check.h"
 #include "server/daemon/check/packed_tasks.h"
 #include "server/daemon/check/structure_key.h"
-#include "server/compiler/fusions.h"
-#include "server/compiler/emit/generate.h"
-#include "server/compiler/source/mentions.h"
-#include "server/compiler/module_set.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/mutate_message.h"
 
@@ -35,7 +35,7 @@ absl::Status GenerateSources(const Graph& graph) {
     WEFT_ASSIGN_OR_RETURN(const ModuleSet::Origin origin, modules.OriginOf(kernel, mentions));
     if (std::holds_alternative<ModuleSet::Precompiled>(origin)) continue;
     UnitText text(Toolchain::kNvrtc);
-    GenerateKernel(kernel, {"k"}, /*tabled=*/true, 1, text);
+    GenerateKernel(kernel, {"k"}, /*batched=*/true, 1, text);
   }
   return absl::OkStatus();
 }
@@ -47,8 +47,8 @@ void PlanWithAndWithoutRoom(const check::CheckedGraph& checked) {
 
   IdVector<KernelId, KernelFacts> facts;
   while (facts.size() < checked.graph.kernels.size()) {
-    facts.Add({.max_tabled_threads = 1024,
-               .chain_family = 1,
+    facts.Add({.max_batched_threads = 1024,
+               .kernel_group = 1,
                .chain_member = static_cast<uint32_t>(facts.size()),
                .max_chained_threads = 1024,
                .may_loop = true,

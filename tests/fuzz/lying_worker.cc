@@ -38,7 +38,7 @@ class Liar {
                  },
                  received->message);
       // Jobs that come together end in any order.
-      while (!open_.empty() && !channel_.link().Arrived()) SaySomething();
+      while (!open_.empty() && !channel_.rings().Arrived()) SaySomething();
     }
   }
 

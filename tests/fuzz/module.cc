@@ -1,11 +1,11 @@
 // What weftd reads of a tenant's modules itself, outside the compiler's sandbox.
 
+#include "server/compiler/emit/unit_text.h"
 #include "server/compiler/ptx/elf.h"
 #include "server/compiler/ptx/ptx.h"
 #include "server/compiler/ptx/rounding.h"
 #include "server/compiler/source/simple_code.h"
 #include "server/compiler/source/source_module.h"
-#include "server/compiler/emit/unit_text.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace weft::fuzz {
@@ -27,7 +27,7 @@ void ReadAsPtx(std::string_view input) {
   for (const auto& [name, definition] : ptx.definitions()) {
     if (definition.kind != Ptx::Definition::Kind::kKernel) continue;
     ptx.IsBlindToLaunch(name);
-    for (const bool tabled : {false, true}) DescribeRounding(ptx, name, tabled);
+    for (const bool batched : {false, true}) DescribeRounding(ptx, name, batched);
   }
 }
 

@@ -40,8 +40,8 @@ void Write(Ring& ring, local::FrameHeader header) {
   }
 }
 
-// Whether the link is still of use.
-bool Act(Script& script, local::Rings& rings, int socket, local::RingLink& link) {
+// Whether the channel is still of use.
+bool Act(Script& script, local::Rings& rings, int socket, local::RingChannel& channel) {
   switch (script.Take<uint8_t>() % 10) {
     case 0:
       Write(rings.to_maker, script.Take<local::FrameHeader>());
@@ -63,14 +63,14 @@ bool Act(Script& script, local::Rings& rings, int socket, local::RingLink& link)
     }
     case 5:
       local::SendByte(socket, script.Take<uint8_t>() % 2 ? socket : -1).IgnoreError();
-      return link.ReadSocket().ok();
+      return channel.ReadSocket().ok();
     case 6:
-      link.Queue(0, [&](std::string& bytes) { bytes.append(script.TakeLength(), 'x'); });
+      channel.Queue(0, [&](std::string& bytes) { bytes.append(script.TakeLength(), 'x'); });
       [[fallthrough]];
     case 7:
-      return link.Flush().ok();
+      return channel.Flush().ok();
     default:
-      const auto frame = link.Next();
+      const auto frame = channel.Next();
       if (!frame.ok() || !*frame) return frame.ok();
       ABSL_CHECK_LE(std::string((*frame)->bytes).size(), kMostFrameBytes);
       return true;
@@ -83,13 +83,14 @@ void Try(std::string_view input) {
   int ends[2];
   ABSL_CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
   const UniqueFd socket(ends[1]);
-  const auto link = local::RingLink::Make(UniqueFd(ends[0]), kMostFrameBytes).value();
+  const auto channel = local::RingChannel::Make(UniqueFd(ends[0]), kMostFrameBytes).value();
   const UniqueFd memory = local::ReceiveBytes(socket.get(), /*wait=*/true).value().descriptor;
   void* rings =
       mmap(nullptr, sizeof(local::Rings), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
   ABSL_CHECK_NE(rings, MAP_FAILED);
   Script script(input);
-  while (!script.ended() && Act(script, *static_cast<local::Rings*>(rings), socket.get(), *link)) {
+  while (!script.ended() &&
+         Act(script, *static_cast<local::Rings*>(rings), socket.get(), *channel)) {
   }
   munmap(rings, sizeof(local::Rings));
 }

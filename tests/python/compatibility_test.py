@@ -110,7 +110,9 @@ def test_the_stored_messages_are_those_of_its_formats_sample(own_sample):
 
 @needs_buf
 def test_the_checks_notice_one_more_column_or_field(own_sample, tmp_path):
-    store = edited(ROOT / "server/daemon/store", "state.proto", "= 6;", "= 6; bool a = 7;", tmp_path / "p")
+    store = edited(
+        ROOT / "server/daemon/store", "state.proto", "= 6;", "= 6; bool a = 7;", tmp_path / "p"
+    )
     assert state_sample.stored_messages(store) != (own_sample / "state.binpb").read_bytes()
     copy = shutil.copytree(own_sample, tmp_path / "state")
     with closing(sqlite3.connect(copy / DATABASES[1])) as database:

@@ -55,7 +55,9 @@ def prefix(tmp_path_factory):
 def built(prefix, tmp_path_factory):
     """The example's project, with the manual's program, and one made of its other snippets."""
     project = shutil.copytree(ROOT / "examples/cpp", tmp_path_factory.mktemp("outside") / "project")
-    first, *snippets = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/users/cpp.md").read_text(), re.S)
+    first, *snippets = re.findall(
+        r"```cpp\n(.*?)```", (ROOT / "docs/users/cpp.md").read_text(), re.S
+    )
     (project / "manual.cc").write_text(first)
     (project / "snippets.cc").write_text(AROUND_SNIPPETS.replace("SNIPPETS", "".join(snippets)))
     with (project / "CMakeLists.txt").open("a") as lists:

@@ -178,7 +178,7 @@ class Player {
   void Settle() {
     for (const std::function<void()>& check : std::exchange(unchecked_, {})) check();
     for (const Variable& data : scenario_.stored) Check(model_.Inspected(Inspect(data)));
-    // A status keeps the keeper from its copies, which other clients would wait for.
+    // A status keeps the device manager from its copies, which other clients would wait for.
     if (is_alone_) CheckBudgets(Must(connection_.GetStatus()));
   }
 

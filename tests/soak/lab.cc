@@ -98,7 +98,7 @@ void Lab::Connect() {
   const v1::DaemonStatus status = Must(connection(0).GetStatus());
   devices_ = status.devices_size();
   on_cuda_ = status.devices(0).backend() == "cuda";
-  keeper_ = status.keeper_pid();
+  device_manager_ = status.keeper_pid();
 }
 
 int Lab::AwaitExit() {
@@ -139,17 +139,17 @@ void Lab::WarmUp(absl::FunctionRef<void(int tenant)> first) {
 
 void Lab::Sample(std::span<const int> spared) {
   const ProcessUse daemon = UseOf(daemon_->pid());
-  const ProcessUse keeper = UseOf(keeper_);
+  const ProcessUse device_manager = UseOf(device_manager_);
   gauges_.Add("weftd's count of descriptors", daemon.descriptors, /*slack=*/8);
   gauges_.Add("weftd's count of threads", daemon.threads, /*slack=*/4);
-  gauges_.Add("the keeper's count of descriptors", keeper.descriptors, /*slack=*/4);
+  gauges_.Add("the device manager's count of descriptors", device_manager.descriptors, /*slack=*/4);
   if (on_cuda_) gauges_.Add("the GPU's memory (MiB)", UsedGpuMib(), /*slack=*/128);
   CheckBudgets(Must(connections_[samples_++ % connections_.size()].GetStatus()));
   if (sanitized_) return;
   gauges_.Add("weftd's memory (MiB)", daemon.private_mib, /*slack=*/4);
   gauges_.Add("weftd's shared memory (MiB)", daemon.shared_mib, /*slack=*/16);
   gauges_.Add("weftd's count of mappings", daemon.mappings, /*slack=*/16);
-  gauges_.Add("the keeper's memory (MiB)", keeper.private_mib, /*slack=*/2);
+  gauges_.Add("the device manager's memory (MiB)", device_manager.private_mib, /*slack=*/2);
   if (spared.empty()) return;
   double workers_mib = 0;
   for (const int tenant : spared)
@@ -199,7 +199,8 @@ void Lab::Close(std::span<const WorkerKills> kills, Report& report) {
   report.figures["workers killed"] = static_cast<double>(killed);
   report.Judge("only the workers that were killed die", deaths == killed,
                absl::StrCat(deaths, " died"));
-  report.Judge("the keeper lives", Must(connection(0).GetStatus()).keeper_pid() == keeper_);
+  report.Judge("the device manager lives",
+               Must(connection(0).GetStatus()).keeper_pid() == device_manager_);
 
   std::string left;
   const bool clean = Eventually([&] { return (left = Leftovers()).empty(); });

@@ -57,7 +57,7 @@ class Lab {
   std::unique_ptr<client::LocalDaemon> daemon_;
   int devices_ = 0;
   bool on_cuda_ = false;
-  pid_t keeper_ = 0;
+  pid_t device_manager_ = 0;
   std::vector<std::string> tokens_;
   std::deque<client::Connection> connections_;
   Gauges gauges_;

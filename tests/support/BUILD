@@ -15,10 +15,10 @@ cc_library(
     ],
     data = ["//:programs"],
     deps = [
+        "//client/jobfile",
         "//client/transport:connection",
         "//client/transport:local_daemon",
         "//client/transport:values",
-        "//client/jobfile",
         "@env//:absl",
         "@env//:gtest",
     ],

@@ -40,8 +40,8 @@ std::string TasksOf(const Graph& graph, const Fusion& fusion) {
 
 std::vector<uint32_t> NamedOperands(const ForEachTask& task) {
   std::vector<uint32_t> operands;
-  for (const Blank& blank : task.arguments.blanks) {
-    if (blank.kind == Blank::Kind::kOperand) operands.push_back(blank.index);
+  for (const Relocation& relocation : task.arguments.relocations) {
+    if (relocation.kind == Relocation::Kind::kOperand) operands.push_back(relocation.index);
   }
   return operands;
 }
@@ -51,9 +51,9 @@ absl::Status Fuser::Decide() {
   const PieceTable& pieces = planning_.pieces;
   const JobShape& shape = planning_.request.shape;
   if (std::ranges::contains(shape.disabled_passes, kPassName)) return absl::OkStatus();
-  for (size_t at = 0; planning_.request.trace && at < graph.seams.size(); ++at) {
-    Note(absl::StrCat(Numbered(graph, graph.seams[at].task),
-                      " joins no earlier task: ", graph.seam_reasons[graph.seams[at].reason]));
+  for (size_t at = 0; planning_.request.trace && at < graph.fusion_barriers.size(); ++at) {
+    Note(absl::StrCat(Numbered(graph, graph.fusion_barriers[at].task), " joins no earlier task: ",
+                      graph.fusion_barrier_reasons[graph.fusion_barriers[at].reason]));
   }
   if (graph.fusions.empty()) return absl::OkStatus();
   if (shape.check || planning_.instances.staged()) {

@@ -88,7 +88,7 @@ class FusedLowering {
         buffers[index] = planning_.instances.BufferAt(piece, place_);
       }
     }
-    return FillBlanks(planning_, work.arguments, buffers);
+    return FillRelocations(planning_, work.arguments, buffers);
   }
 
   absl::StatusOr<BufferId> NewPartial(const Operand& operand, PieceId piece) {

@@ -128,13 +128,13 @@ absl::Status WithOperands(Planning& planning, Needs needs, Work work) {
 
 }  // namespace
 
-Arguments FillBlanks(const Planning& planning, const TaskArguments& arguments,
-                     const OperandBuffers& buffers) {
+Arguments FillRelocations(const Planning& planning, const TaskArguments& arguments,
+                          const OperandBuffers& buffers) {
   Arguments filled{arguments.bytes};
-  filled.patches.reserve(arguments.blanks.size());
-  for (const auto& [at, kind, index] : arguments.blanks) {
+  filled.patches.reserve(arguments.relocations.size());
+  for (const auto& [at, kind, index] : arguments.relocations) {
     switch (kind) {
-      case Blank::Kind::kOperand:
+      case Relocation::Kind::kOperand:
         if (const std::optional<BufferId> buffer = buffers[index]) {
           const bool reads = planning.task().operands[index].access == Access::kRead;
           filled.patches.push_back({at,
@@ -142,16 +142,16 @@ Arguments FillBlanks(const Planning& planning, const TaskArguments& arguments,
                                     8, Number(*buffer)});
         }
         break;
-      case Blank::Kind::kParameter: {
+      case Relocation::Kind::kParameter: {
         const uint32_t bytes = DTypeBytes(planning.graph.parameters[ParameterId{index}].dtype);
         filled.patches.push_back(
             {at, Patch::Kind::kParameter, static_cast<uint16_t>(bytes), index});
         break;
       }
-      case Blank::Kind::kLoopIndex:
+      case Relocation::Kind::kLoopIndex:
         filled.patches.push_back({at, Patch::Kind::kLoopIndex, 16, index});
         break;
-      case Blank::Kind::kLoopValue:
+      case Relocation::Kind::kLoopValue:
         filled.patches.push_back({at, Patch::Kind::kLoopValue, 8, index});
         break;
     }
@@ -194,7 +194,7 @@ absl::Status Lower(Planning& planning, const ForEachTask& task) {
     planning.builder.AddWork(
         {LaunchStep{.kernel = task.kernel,
                     .shape = {.grid = {blocks}, .block = {kGeneratedBlockThreads}},
-                    .arguments = FillBlanks(planning, task.arguments, buffers)},
+                    .arguments = FillRelocations(planning, task.arguments, buffers)},
          planning.place()});
   });
 }
@@ -210,7 +210,7 @@ absl::Status Lower(Planning& planning, const KernelTask& task) {
     planning.builder.AddWork(
         {LaunchStep{.kernel = task.kernel,
                     .shape = task.shape,
-                    .arguments = FillBlanks(planning, task.arguments, buffers)},
+                    .arguments = FillRelocations(planning, task.arguments, buffers)},
          planning.place()});
   });
 }
@@ -218,7 +218,8 @@ absl::Status Lower(Planning& planning, const KernelTask& task) {
 absl::Status Lower(Planning& planning, const CaptureTask& task) {
   return WithOperands(planning, {}, [&](const OperandBuffers& buffers, auto) {
     planning.builder.AddWork(
-        {CaptureStep{task.function, FillBlanks(planning, task.arguments, buffers), task.signature},
+        {CaptureStep{task.function, FillRelocations(planning, task.arguments, buffers),
+                     task.signature},
          planning.place()});
   });
 }

@@ -9,8 +9,8 @@
 namespace weft {
 
 // The current task's arguments, on these buffers.
-Arguments FillBlanks(const Planning& planning, const TaskArguments& arguments,
-                     const OperandBuffers& buffers);
+Arguments FillRelocations(const Planning& planning, const TaskArguments& arguments,
+                          const OperandBuffers& buffers);
 
 // It shapes the task's reductions, so it depends on nothing but the graph.
 uint32_t ForEachBlocks(const Graph& graph, const Task& task);

@@ -80,8 +80,8 @@ absl::StatusOr<BufferId> Planning::Read(PieceId piece, Place place) {
 
 absl::Status Planning::Commit() {
   WEFT_RETURN_IF_ERROR(partials.FoldAll());
-  WEFT_ASSIGN_OR_RETURN(std::vector<StateChange> changes, instances.EndStage());
-  job.stages.push_back(std::move(changes));
+  WEFT_ASSIGN_OR_RETURN(std::vector<StateChange> changes, instances.EndPhase());
+  job.phases.push_back(std::move(changes));
   builder.Append(instruction::Commit{});
   return absl::OkStatus();
 }
@@ -173,7 +173,7 @@ absl::Status Lower(Planning& planning, const SignalTask& task) {
 absl::Status Lower(Planning& planning, const AwaitTask& task) {
   WEFT_RETURN_IF_ERROR(CommitUnlessNested(planning));
   if (planning.control_depth == 0)
-    planning.job.awaiting_stages.push_back(planning.job.stages.size());
+    planning.job.awaiting_phases.push_back(planning.job.phases.size());
   WEFT_RETURN_IF_ERROR(planning.stops.AddBefore(planning.task_id()));
   planning.builder.Append(instruction::Await{task.event});
   return absl::OkStatus();

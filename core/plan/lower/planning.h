@@ -1,4 +1,4 @@
-// Turning tasks into steps. Each kind of task has a Lower, in the file of its family.
+// Turning tasks into steps. Each kind of task has a Lower, in the file of its kernel group.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +32,7 @@ struct Planning {
       Place place, std::span<const PieceUse> uses,
       std::span<const Instances::Temporary> temporaries = {});
   absl::StatusOr<BufferId> Read(PieceId piece, Place place);
-  // Ends the stage.
+  // Ends the phase.
   absl::Status Commit();
 
   const PlanRequest& request;

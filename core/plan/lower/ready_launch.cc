@@ -28,7 +28,7 @@ bool LowerIfReady(Planning& planning, const Task& task) {
                                ? LaunchShape{.grid = {ForEachBlocks(planning.graph, task)},
                                              .block = {kGeneratedBlockThreads}}
                                : kernel->shape,
-                  .arguments = FillBlanks(
+                  .arguments = FillRelocations(
                       planning, loop != nullptr ? loop->arguments : kernel->arguments, buffers)},
        place});
   for (const Operand& operand : task.operands) {

@@ -80,7 +80,7 @@ class Batcher {
       return "left $0 [launch|launches] alone that [is|are] cooperative or [has|have] clusters";
     }
     if (launch.rows == 1 || (launch.rows == 0 && launch.shape.block.Volume() <=
-                                                     facts_[launch.kernel].max_tabled_threads)) {
+                                                     facts_[launch.kernel].max_batched_threads)) {
       return nullptr;
     }
     return "left $0 [launch|launches] alone whose kernel has only one task, has no source, uses a "

@@ -1,7 +1,7 @@
-// First the small launches of each level that have one family and shape become a *link*. Then links
-// that wait only for each other become one launch, if their blocks are few enough to wait for each
-// other there. Any other link in a run of links is a chain by itself, which a GPU starts while the
-// one in front of it still runs.
+// First the small launches of each level that have one kernel group and shape become a *stage*.
+// Then stages that wait only for each other become one launch, if their blocks are few enough to
+// wait for each other there. Any other stage in a run of stages is a chain by itself, which a GPU
+// starts while the one in front of it still runs.
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -21,18 +21,18 @@ namespace weft {
 namespace {
 
 // Starting a launch is a thousandth of a chain this long, and a job can pause between any two.
-constexpr uint32_t kMaxLinks = 1024;
-// The most launches or batches in a link, which keeps offsets into its table within 32 bits.
-constexpr uint32_t kMaxLinkMembers = 256;
+constexpr uint32_t kMaxStages = 1024;
+// The most launches or batches in a stage, which keeps offsets into its table within 32 bits.
+constexpr uint32_t kMaxStageMembers = 256;
 // With more blocks than run at once, each wave of them would wait for its rows.
 constexpr uint64_t kMaxBatchBlocks = 2048;
 
 // What a table must have room for.
 struct Extent {
-  uint32_t rows = 0;    // Of a link,
+  uint32_t rows = 0;    // Of a stage,
   uint32_t blocks = 0;  // of a row,
   uint32_t row_bytes = 0;
-  uint32_t looping_blocks = UINT32_MAX;  // and in all, if there are several links.
+  uint32_t looping_blocks = UINT32_MAX;  // and in all, if there are several stages.
 
   Extent Covering(const Extent& other) const {
     return {std::max(rows, other.rows), std::max(blocks, other.blocks),
@@ -55,7 +55,7 @@ uint32_t ChainRowBytes(const LaunchStep& launch) {
   return RoundUp(sizeof(ChainHeader) + ArgumentBytesOfRow(launch), kChainUnitBytes);
 }
 
-// Why a launch is no link, as a note; null if it can be one.
+// Why a launch is no stage, as a note; null if it can be one.
 const char* Obstacle(const Plan& plan, const Facts& facts, const Step& step) {
   const auto& launch = std::get<LaunchStep>(step.action);
   const LaunchShape& shape = launch.shape;
@@ -69,7 +69,7 @@ const char* Obstacle(const Plan& plan, const Facts& facts, const Step& step) {
   if (shape.cooperative || shape.cluster != Dim3{}) {
     return "left $0 [launch|launches] alone that [is|are] cooperative or [has|have] clusters";
   }
-  if (kernel.chain_family == 0) {
+  if (kernel.kernel_group == 0) {
     return "left $0 [launch|launches] alone whose kernel has no chained entry, as the graph has "
            "few small "
            "tasks, or the code is long, has no source or uses a module's variables";
@@ -85,7 +85,8 @@ const char* Obstacle(const Plan& plan, const Facts& facts, const Step& step) {
 
 class BlockChainer {
  public:
-  // With `repeats`, the block is a loop's body and has only links, so its passes are a row of them.
+  // With `repeats`, the block is a loop's body and has only stages, so its passes are a row of
+  // them.
   BlockChainer(const Plan& plan, const Facts& facts, Block& block, bool repeats, Notes& notes)
       : facts_(facts),
         block_(block),
@@ -94,9 +95,9 @@ class BlockChainer {
                 {IsLaunch,
                  [&](const Step& step) -> std::optional<MergeKey> {
                    if (Obstacle(plan, facts, step) != nullptr) return std::nullopt;
-                   return ShapeKey(step, FamilyOf(step), 0);
+                   return ShapeKey(step, KernelGroupOf(step), 0);
                  },
-                 kMaxLinkMembers}),
+                 kMaxStageMembers}),
         outline_(groups_.Outline(block)) {
     DropImpliedEdges(outline_);
     const IdVector<StepId, uint32_t> ready = ReadyTimes(plan, block);
@@ -105,10 +106,10 @@ class BlockChainer {
       Node& node = nodes_[id];
       const Step& first = FirstOf(id);
       node.ready = ready[groups_.members(id).front()];
-      if (IsLaunch(first) && Obstacle(plan, facts, first) == nullptr) node.link = ExtentOf(id);
-      node.overlaps = repeats && node.link;
+      if (IsLaunch(first) && Obstacle(plan, facts, first) == nullptr) node.stage = ExtentOf(id);
+      node.overlaps = repeats && node.stage;
       const StepIds& after = outline_[id].after;
-      if (node.link && after.size() == 1 && nodes_[after[0]].link) node.before = after[0];
+      if (node.stage && after.size() == 1 && nodes_[after[0]].stage) node.before = after[0];
       if (node.before && nodes_[*node.before].before) {
         Node& middle = nodes_[*node.before];
         node.overlaps = middle.overlaps = nodes_[middle.before.value_or(id)].overlaps = true;
@@ -132,13 +133,13 @@ class BlockChainer {
  private:
   // A step of the outline.
   struct Node {
-    std::optional<Extent> link;  // Set if it can be one.
+    std::optional<Extent> stage;  // Set if it can be one.
     uint32_t ready = 0;
     // Without small copies that lead to nothing else, such as of outputs: those can wait.
     uint32_t successors = 0;
-    std::optional<StepId> before;  // If it is a link, and waits for only this one.
-    // It is one of three links in a row. The first has to wait for its rows, which costs as much as
-    // the next two gain.
+    std::optional<StepId> before;  // If it is a stage, and waits for only this one.
+    // It is one of three stages in a row. The first has to wait for its rows, which costs as much
+    // as the next two gain.
     bool overlaps = false;
     StepId stretch{};
     StepId next{};  // In its stretch.
@@ -152,8 +153,8 @@ class BlockChainer {
   };
 
   const Step& FirstOf(StepId node) const { return block_.steps[groups_.members(node).front()]; }
-  uint32_t FamilyOf(const Step& step) const {
-    return facts_[std::get<LaunchStep>(step.action).kernel].chain_family;
+  uint32_t KernelGroupOf(const Step& step) const {
+    return facts_[std::get<LaunchStep>(step.action).kernel].kernel_group;
   }
 
   Extent ExtentOf(StepId node) const {
@@ -168,24 +169,24 @@ class BlockChainer {
     return extent;
   }
 
-  // The stretch whose next link it can be.
+  // The stretch whose next stage it can be.
   std::optional<StepId> StretchFor(StepId id) const {
     const Node& node = nodes_[id];
     const StepIds& after = outline_[id].after;
-    if (!node.link || after.empty()) return std::nullopt;
+    if (!node.stage || after.empty()) return std::nullopt;
     const StepId last = std::ranges::max(after, {}, [&](StepId at) { return nodes_[at].stretch; });
     const Node& before = nodes_[last];
     // Whatever else it waits for, the whole chain will, so that must be no slower.
-    if (!before.link || before.successors != 1 || before.ready != node.ready) return std::nullopt;
+    if (!before.stage || before.successors != 1 || before.ready != node.ready) return std::nullopt;
     const Step& theirs = FirstOf(last);
     const Step& ours = FirstOf(id);
     const LaunchShape& their_shape = std::get<LaunchStep>(theirs.action).shape;
     const LaunchShape& our_shape = std::get<LaunchStep>(ours.action).shape;
     const Stretch& stretch = stretches_[before.stretch];
-    if (theirs.place != ours.place || FamilyOf(theirs) != FamilyOf(ours) ||
+    if (theirs.place != ours.place || KernelGroupOf(theirs) != KernelGroupOf(ours) ||
         their_shape.block != our_shape.block ||
-        their_shape.shared_bytes != our_shape.shared_bytes || stretch.length == kMaxLinks ||
-        !stretch.extent.Covering(*node.link).MayLoop()) {
+        their_shape.shared_bytes != our_shape.shared_bytes || stretch.length == kMaxStages ||
+        !stretch.extent.Covering(*node.stage).MayLoop()) {
       return std::nullopt;
     }
     return last;
@@ -195,13 +196,13 @@ class BlockChainer {
     Node& node = nodes_[id];
     const std::optional<StepId> last = StretchFor(id);
     if (!last) {
-      node.stretch = stretches_.Add({id, 1, node.link.value_or(Extent{})});
+      node.stretch = stretches_.Add({id, 1, node.stage.value_or(Extent{})});
       return;
     }
     nodes_[*last].next = id;
     node.stretch = nodes_[*last].stretch;
     Stretch& stretch = stretches_[node.stretch];
-    stretch.extent = stretch.extent.Covering(node.link.value_or(Extent{}));
+    stretch.extent = stretch.extent.Covering(node.stage.value_or(Extent{}));
     ++stretch.length;
   }
 
@@ -209,7 +210,7 @@ class BlockChainer {
     Step step = {JoinStep{}, outline_[stretch.first].place};
     const Node& head = nodes_[stretch.first];
     StepId id = stretch.first;
-    for (uint32_t link = 0; link < stretch.length; ++link, id = nodes_[id].next) {
+    for (uint32_t stage = 0; stage < stretch.length; ++stage, id = nodes_[id].next) {
       for (const StepId earlier : outline_[id].after) {
         if (nodes_[earlier].stretch != head.stretch) step.after.push_back(nodes_[earlier].stretch);
       }
@@ -248,13 +249,13 @@ class BlockChainer {
                         .purpose = first.purpose,
                         .shape = first.shape,
                         .rows = stretch.length * extent.rows,
-                        .links = stretch.length};
+                        .stages = stretch.length};
     chain.shape.grid = {extent.rows, extent.blocks};
     chain.arguments.bytes.resize(size_t{chain.rows} * extent.row_bytes);
     chain.arguments.patches.reserve(stretch.length * first.arguments.patches.size());
     StepId id = stretch.first;
-    for (uint32_t link = 0; link < stretch.length; ++link, id = nodes_[id].next) {
-      uint32_t row = link * extent.rows;
+    for (uint32_t stage = 0; stage < stretch.length; ++stage, id = nodes_[id].next) {
+      uint32_t row = stage * extent.rows;
       for (const StepId member : groups_.members(id)) {
         row += MoveRows(block_.steps[member], row, extent.row_bytes, chain);
       }

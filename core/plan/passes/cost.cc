@@ -19,7 +19,7 @@ constexpr double kMicrosecondsASolvedRow = 0.25;
 // Shorter steps hold each other up too little to be worth an order.
 constexpr double kLeastMicrosecondsToRank = 50;
 
-// A copy or memset node takes a microsecond or two, in which the link moves about this much.
+// A copy or memset node takes a microsecond or two, in which the stage moves about this much.
 constexpr uint64_t kMaxSmallMoveBytes = 64 << 10;
 // Up to these extents a call keeps only a few multiprocessors busy.
 constexpr int64_t kMaxSmallProductExtent = 256;

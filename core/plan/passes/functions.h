@@ -8,7 +8,7 @@ namespace weft {
 // Independent small steps of a kind become one: launches of the same code, block and shared memory;
 // library calls of the same routine, extents and factors; copies and fills.
 void Batch(Plan& plan, const PassContext& context);
-// Small launches of a family's kernels become links of chains; see core/plan/chain_table.h.
+// Small launches of a kernel group's kernels become stages of chains; see core/plan/chain_table.h.
 void Chain(Plan& plan, const PassContext& context);
 // Copies, fills and library calls whose results nobody reads go.
 void PruneSteps(Plan& plan, const PassContext& context);

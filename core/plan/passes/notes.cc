@@ -29,11 +29,11 @@ std::string Phrase(std::string_view format, uint64_t calls, uint64_t amount) {
 }  // namespace
 
 Notes::~Notes() {
-  for (const auto& [format, tally] : tallies_) {
-    std::string text = Phrase(format, tally.calls, tally.amount);
-    for (size_t at = 0; at < tally.tasks.size(); ++at) {
+  for (const auto& [format, total] : totals_) {
+    std::string text = Phrase(format, total.calls, total.amount);
+    for (size_t at = 0; at < total.tasks.size(); ++at) {
       absl::StrAppend(&text, at == 0 ? ": " : ", ",
-                      at < kMaxTasksNamed ? plan_.labels[tally.tasks[at]].text : "and more");
+                      at < kMaxTasksNamed ? plan_.labels[total.tasks[at]].text : "and more");
     }
     notes_->push_back({std::string(pass_), std::move(text)});
   }
@@ -41,15 +41,15 @@ Notes::~Notes() {
 
 void Notes::Add(std::string_view format, const Step& step, uint64_t amount) {
   if (!wanted()) return;
-  Tally& tally = tallies_[format];
-  ++tally.calls;
-  tally.amount += amount;
+  Total& total = totals_[format];
+  ++total.calls;
+  total.amount += amount;
   for (const LabelId task : step.tasks) {
-    if (tally.tasks.size() > kMaxTasksNamed) break;
+    if (total.tasks.size() > kMaxTasksNamed) break;
     const auto reads_alike = [&](LabelId named) {
       return plan_.labels[named].text == plan_.labels[task].text;
     };
-    if (std::ranges::none_of(tally.tasks, reads_alike)) tally.tasks.push_back(task);
+    if (std::ranges::none_of(total.tasks, reads_alike)) total.tasks.push_back(task);
   }
 }
 

@@ -29,7 +29,7 @@ class Notes {
   void Add(std::string_view format, const Step& step, uint64_t amount = 1);
 
  private:
-  struct Tally {
+  struct Total {
     uint64_t calls = 0;
     uint64_t amount = 0;
     std::vector<LabelId> tasks;
@@ -38,7 +38,7 @@ class Notes {
   std::string_view pass_;
   const Plan& plan_;
   std::vector<PassNote>* notes_;
-  std::map<std::string_view, Tally> tallies_;
+  std::map<std::string_view, Total> totals_;
 };
 
 }  // namespace weft

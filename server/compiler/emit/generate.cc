@@ -45,8 +45,8 @@ std::string CppType(const ElementType& type) {
 // Generated code stays on one line, so that errors in it point at the line of the task.
 class LoopWriter {
  public:
-  LoopWriter(const Kernel& kernel, const EntryNames& names, bool tabled, UnitText& text)
-      : location_(LocationOf(kernel)), names_(names), tabled_(tabled), text_(text) {
+  LoopWriter(const Kernel& kernel, const EntryNames& names, bool batched, UnitText& text)
+      : location_(LocationOf(kernel)), names_(names), batched_(batched), text_(text) {
     text_.MoveTo(location_);
     Write("namespace $0_code { ", names_.plain());
   }
@@ -55,7 +55,7 @@ class LoopWriter {
     CheckSize(fold.type);
     const std::string op = DefineOperator(fold.op, fold.type, 0);
     Write("$0 { ::weft::Fold<$1>(weft_words, weft_blocks); } } ", kRunFunction, op);
-    on_cpu() ? WriteCpuEntry(1) : WriteTabledEntry(0, "weft_row.start + 2");
+    on_cpu() ? WriteCpuEntry(1) : WriteBatchedEntry(0, "weft_row.start + 2");
   }
 
   void WriteForEach(const ForEachKernel& kernel, bool simple) {
@@ -345,7 +345,7 @@ class LoopWriter {
           kGeneratedBlockThreads, names_.plain(),
           words == 0 ? "" : absl::StrCat("const ::weft::Words<", words, "> weft_arguments"),
           words == 0 ? "nullptr" : "weft_arguments.words");
-    if (tabled_) WriteTabledEntry(words, "weft_row.words");
+    if (batched_) WriteBatchedEntry(words, "weft_row.words");
   }
 
   void WriteCpuEntry(int pieces) {
@@ -353,18 +353,18 @@ class LoopWriter {
           names_.plain(), pieces);
   }
 
-  void WriteTabledEntry(uint32_t words, std::string_view arguments) {
+  void WriteBatchedEntry(uint32_t words, std::string_view arguments) {
     Write(R"(extern "C" __global__ void __launch_bounds__($0) $1)"
           "(const char* weft_table, unsigned weft_bytes) { "
           "const ::weft::Row<$2> weft_row(weft_table, weft_bytes); "
           "if (weft_row.block < weft_row.blocks) "
           "$3_code::weft_run($4, {weft_row.block, weft_row.blocks}); }",
-          kGeneratedBlockThreads, names_.tabled(), words, names_.plain(), arguments);
+          kGeneratedBlockThreads, names_.batched(), words, names_.plain(), arguments);
   }
 
   const Location location_;
   const EntryNames& names_;
-  const bool tabled_;
+  const bool batched_;
   UnitText& text_;
 
   int bodies_ = 0;
@@ -395,26 +395,26 @@ void WriteGlobal(const GlobalKernel& kernel, const EntryNames& names, uint32_t l
 
 }  // namespace
 
-void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool tabled, uint32_t line,
+void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool batched, uint32_t line,
                     UnitText& text) {
   if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {
     WriteGlobal(*global, names, line, text);
   } else if (const auto* fold = std::get_if<FoldKernel>(&kernel.code)) {
-    LoopWriter(kernel, names, tabled, text).WriteFold(*fold);
+    LoopWriter(kernel, names, batched, text).WriteFold(*fold);
   } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
-    LoopWriter(kernel, names, tabled, text).WriteFused(*fused);
+    LoopWriter(kernel, names, batched, text).WriteFused(*fused);
   } else {
-    LoopWriter(kernel, names, tabled, text)
+    LoopWriter(kernel, names, batched, text)
         .WriteForEach(std::get<ForEachKernel>(kernel.code), kernel.simple);
   }
   text.Append("\n");
 }
 
-void GenerateTabledGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text) {
+void GenerateBatchedGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text) {
   text.Append(absl::Substitute(
       R"(extern "C" __global__ void $0(const char* weft_table, unsigned weft_bytes) )"
       "{ ::weft::RunRow<&$1>(weft_table, weft_bytes, &$1); }\n",
-      names.tabled(), kernel.name));
+      names.batched(), kernel.name));
 }
 
 }  // namespace weft

@@ -15,7 +15,7 @@ struct EntryNames {
   std::string id;
 
   std::string plain() const { return "weft_" + id; }
-  std::string tabled() const { return "weft_" + id + "_tabled"; }
+  std::string batched() const { return "weft_" + id + "_batched"; }
   std::string signature() const { return "weft_" + id + "_signature"; }
   std::string variable(size_t number) const { return plain() + "_" + std::to_string(number); }
 };
@@ -25,10 +25,10 @@ constexpr std::string_view kKernelNameFile = "weft_kernel_name";
 
 // On the CPU the plain entry serves for tables too. On a GPU a GlobalKernel is its own plain entry.
 // `line` tells the kernel from the unit's others in a log.
-void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool tabled, uint32_t line,
+void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool batched, uint32_t line,
                     UnitText& text);
 
 // For a unit whose modules were compiled as device functions.
-void GenerateTabledGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text);
+void GenerateBatchedGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text);
 
 }  // namespace weft

@@ -24,7 +24,7 @@ class Ptx {
 
   const absl::btree_map<std::string_view, Definition>& definitions() const { return definitions_; }
 
-  // Whether a tabled entry, and all that it calls, can't tell that it shares its launch.
+  // Whether a batched entry, and all that it calls, can't tell that it shares its launch.
   bool IsBlindToLaunch(std::string_view entry) const;
 
   // Whether an entry, or anything that it calls, uses a variable of this kind.

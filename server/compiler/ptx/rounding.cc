@@ -149,12 +149,12 @@ class FunctionReader {
 
 }  // namespace
 
-std::vector<std::string> DescribeRounding(const Ptx& ptx, std::string_view entry, bool is_tabled) {
+std::vector<std::string> DescribeRounding(const Ptx& ptx, std::string_view entry, bool is_batched) {
   std::vector<std::string> description;
   bool is_entry = true;
   for (const Ptx::Definition* definition : ptx.Reachable(entry)) {
-    FunctionReader(description, is_entry && is_tabled)
-        .Read(definition->words, is_entry && !is_tabled);
+    FunctionReader(description, is_entry && is_batched)
+        .Read(definition->words, is_entry && !is_batched);
     is_entry = false;
   }
   std::ranges::sort(description);

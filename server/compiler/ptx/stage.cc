@@ -18,8 +18,8 @@ namespace {
 
 using Words = std::span<const std::string_view>;
 
-// About 2,000 instructions. Longer code would slow the compilation of its family, and runs for too
-// long to gain much.
+// About 2,000 instructions. Longer code would slow the compilation of its kernel group, and runs
+// for too long to gain much.
 constexpr size_t kMaxWords = 16'000;
 constexpr uint32_t kMaxBlockThreads = 1024;
 constexpr uint64_t kWordsInRegisters = 8;
@@ -63,8 +63,8 @@ bool HasPredicate(Words words, size_t opcode) {
 bool IsEnd(std::string_view word) { return word == "ret" || word == "ret.uni" || word == "exit"; }
 
 // A thread that has ended counts as having come to every barrier and shuffle, and one that goes on
-// to the next link doesn't. That makes no difference if there is a barrier that all threads come to
-// before any ends, and they all come to whatever synchronises after it too.
+// to the next stage doesn't. That makes no difference if there is a barrier that all threads come
+// to before any ends, and they all come to whatever synchronises after it too.
 bool EndsTogether(Words body) {
   absl::flat_hash_map<std::string_view, size_t> labels;
   for (size_t at = 0; at + 1 < body.size(); ++at) {
@@ -121,7 +121,7 @@ class Linker::Rewriter {
 
   // A shuffle waits for every lane that hasn't ended, so a lane that returned before it must not
   // stand waiting at the barrier behind the piece.
-  LinkCode Finish() && {
+  StageCode Finish() && {
     code_.body += code_.may_loop ? "weft_end:\n}\n" : "weft_end: exit;\n}\n";
     return std::move(code_);
   }
@@ -245,7 +245,7 @@ class Linker::Rewriter {
   const Linker& linker_;
   std::string_view prefix_;
   absl::flat_hash_map<std::string_view, uint64_t> parameters_;  // Each with its offset.
-  LinkCode code_ = {.max_threads = kMaxBlockThreads, .may_loop = true};
+  StageCode code_ = {.max_threads = kMaxBlockThreads, .may_loop = true};
 };
 
 Linker::Linker(std::string_view ptx) : words_(PtxWords(ptx)) {
@@ -287,7 +287,7 @@ std::optional<std::vector<uint32_t>> Linker::Needed(std::string_view entry) cons
   return needed;
 }
 
-std::optional<LinkCode> Linker::Link(std::string_view entry, std::string_view prefix) const {
+std::optional<StageCode> Linker::Stage(std::string_view entry, std::string_view prefix) const {
   const std::optional<std::vector<uint32_t>> needed = Needed(entry);
   if (!needed || !by_name_.contains(entry) || by_name_.at(entry).size() != 1) return std::nullopt;
   Rewriter rewriter(*this, prefix);

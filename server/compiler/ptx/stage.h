@@ -4,8 +4,8 @@
 // - Its block's index and its grid come from registers, and its arguments from those or from shared
 //   memory.
 // - Where it would end, it goes on to whatever follows the piece, unless other threads may count on
-//   its being gone. Such a piece is the only link of its launch.
-// - Its non-coherent loads are plain ones, since an earlier link may have written what they read.
+//   its being gone. Such a piece is the only stage of its launch.
+// - Its non-coherent loads are plain ones, since an earlier stage may have written what they read.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@
 
 namespace weft {
 
-struct LinkCode {
+struct StageCode {
   // PTX for a function's body, where these registers are set: weft_block_x to _z and weft_grid_x to
   // _z; weft_arguments, their address; and weft_word0 to 7, their first 64 bytes.
   std::string body;
@@ -37,7 +37,7 @@ class Linker {
 
   // None if the kernel is long, or does something that a piece can't. The piece has copies of the
   // variables that it uses, and all that it declares starts with the prefix.
-  std::optional<LinkCode> Link(std::string_view entry, std::string_view prefix) const;
+  std::optional<StageCode> Stage(std::string_view entry, std::string_view prefix) const;
 
  private:
   using Words = std::span<const std::string_view>;

@@ -59,7 +59,7 @@ CompiledGraph CompileWithTasks(const std::vector<std::string>& names, int tasks_
   return MustCompile(graph, kH100);
 }
 
-TEST(Families, HoldWhatCanBeALinkAndLoopOnlyWhereThreadsEndTogether) {
+TEST(KernelGroups, HoldWhatCanBeAStageAndLoopOnlyWhereThreadsEndTogether) {
   const CompiledGraph compiled =
       CompileWithTasks({"returns_early", "uses_everything", "all_synchronise", "leaves_a_barrier",
                         "leaves_a_shuffle", "asks_in_a_helper"},
@@ -67,7 +67,7 @@ TEST(Families, HoldWhatCanBeALinkAndLoopOnlyWhereThreadsEndTogether) {
 
   std::vector<std::string> summary;
   for (const KernelFacts& facts : compiled.facts) {
-    summary.push_back(facts.chain_family == 0
+    summary.push_back(facts.kernel_group == 0
                           ? "alone"
                           : absl::StrCat(facts.may_loop ? "loops " : "overlaps ",
                                          facts.max_chained_threads == 64));
@@ -78,51 +78,51 @@ TEST(Families, HoldWhatCanBeALinkAndLoopOnlyWhereThreadsEndTogether) {
             compiled.code[KernelId{4}].cuda.chained.path);
 }
 
-TEST(Families, AreNotCompiledForAFewTasksOrForLargeOnes) {
-  EXPECT_EQ(CompileWithTasks({"returns_early"}, 2).facts.front().chain_family, 0);
-  EXPECT_EQ(CompileWithTasks({"returns_early"}, 100, /*blocks=*/1000).facts.front().chain_family,
+TEST(KernelGroups, AreNotCompiledForAFewTasksOrForLargeOnes) {
+  EXPECT_EQ(CompileWithTasks({"returns_early"}, 2).facts.front().kernel_group, 0);
+  EXPECT_EQ(CompileWithTasks({"returns_early"}, 100, /*blocks=*/1000).facts.front().kernel_group,
             0);
-  EXPECT_EQ(CompileWithTasks({"returns_early"}, 100).facts.front().chain_family, 1);
+  EXPECT_EQ(CompileWithTasks({"returns_early"}, 100).facts.front().kernel_group, 1);
 }
 
-std::optional<LinkCode> LinkOf(std::string_view parameters, std::string_view body) {
+std::optional<StageCode> StageOf(std::string_view parameters, std::string_view body) {
   const std::string ptx = absl::StrCat(".version 9.0\n.target sm_90\n.address_size 64\n",
                                        ".visible .entry k(", parameters, ")\n{\n", body, "\n}\n");
-  return Linker(ptx).Link("k", "own_");
+  return Linker(ptx).Stage("k", "own_");
 }
 
-TEST(Links, ReadTheirArgumentsFromTheRowAndNothingByANonCoherentLoad) {
-  const LinkCode link = LinkOf(".param .u8 a, .param .align 4 .b8 b[60], .param .u64 c",
-                               "ld.param.u64 %rd2, [b+8]; ld.param.u64 %rd1, [c]; "
-                               "ld.global.nc.v2.f32 {%f1, %f2}, [%rd1]; ret;")
-                            .value();
+TEST(Stages, ReadTheirArgumentsFromTheRowAndNothingByANonCoherentLoad) {
+  const StageCode stage = StageOf(".param .u8 a, .param .align 4 .b8 b[60], .param .u64 c",
+                                  "ld.param.u64 %rd2, [b+8]; ld.param.u64 %rd1, [c]; "
+                                  "ld.global.nc.v2.f32 {%f1, %f2}, [%rd1]; ret;")
+                              .value();
 
-  EXPECT_THAT(link.body, testing::HasSubstr("add.u64 c, weft_arguments, 72;"));
-  EXPECT_THAT(link.body, testing::HasSubstr("mov.b64 %rd2, weft_word2; ld.shared.u64 %rd1, [c]; "
-                                            "ld.global.v2.f32 {%f1, %f2}, [%rd1]; bra weft_end;"));
+  EXPECT_THAT(stage.body, testing::HasSubstr("add.u64 c, weft_arguments, 72;"));
+  EXPECT_THAT(stage.body, testing::HasSubstr("mov.b64 %rd2, weft_word2; ld.shared.u64 %rd1, [c]; "
+                                             "ld.global.v2.f32 {%f1, %f2}, [%rd1]; bra weft_end;"));
 }
 
-TEST(Links, EndTheirThreadsIfOthersMayBeWaitingForThem) {
+TEST(Stages, EndTheirThreadsIfOthersMayBeWaitingForThem) {
   for (const char* wait : {"shfl.sync.idx.b32 %r1, %r2, 0, 31, -1;", "bar.warp.sync -1;",
                            "vote.sync.ballot.b32 %r1, %p2, -1;", "match.any.sync.b32 %r1, %r2, -1;",
                            "redux.sync.add.s32 %r1, %r2, -1;", "bar.sync 0;"}) {
-    const LinkCode leaves =
-        LinkOf("", absl::StrCat("@%p1 bra done; ", wait, " done: ret;")).value();
+    const StageCode leaves =
+        StageOf("", absl::StrCat("@%p1 bra done; ", wait, " done: ret;")).value();
     EXPECT_FALSE(leaves.may_loop) << wait;
     EXPECT_THAT(leaves.body, testing::HasSubstr("weft_end: exit;"));
 
-    const LinkCode stays = LinkOf("", absl::StrCat(wait, " @%p1 bra done; done: ret;")).value();
+    const StageCode stays = StageOf("", absl::StrCat(wait, " @%p1 bra done; done: ret;")).value();
     EXPECT_TRUE(stays.may_loop) << wait;
     EXPECT_THAT(stays.body, testing::Not(testing::HasSubstr("exit")));
   }
 }
 
-TEST(Links, AreNotMadeOfCodeThatWouldBehaveDifferently) {
-  EXPECT_TRUE(LinkOf("", "mul.f32 %f1, %f2, %f3;"));
-  EXPECT_FALSE(LinkOf("", "mov.u64 %rd1, %gridid;"));
-  EXPECT_FALSE(LinkOf("", "barrier.cluster.arrive;"));
-  EXPECT_FALSE(LinkOf("", "tex.1d.v4.f32.s32 {%f1, %f2, %f3, %f4}, [%rd1, {%r1}];"));
-  EXPECT_FALSE(LinkOf(".param .align 16 .b8 a[16]", ""));
+TEST(Stages, AreNotMadeOfCodeThatWouldBehaveDifferently) {
+  EXPECT_TRUE(StageOf("", "mul.f32 %f1, %f2, %f3;"));
+  EXPECT_FALSE(StageOf("", "mov.u64 %rd1, %gridid;"));
+  EXPECT_FALSE(StageOf("", "barrier.cluster.arrive;"));
+  EXPECT_FALSE(StageOf("", "tex.1d.v4.f32.s32 {%f1, %f2, %f3, %f4}, [%rd1, {%r1}];"));
+  EXPECT_FALSE(StageOf(".param .align 16 .b8 a[16]", ""));
 }
 
 }  // namespace

@@ -154,8 +154,8 @@ TEST(ChildGraphs, AreInlinedBetweenJoinsAndRestartInLoops) {
                                                "  8: fill update(A)\n"));
   EXPECT_EQ(WorkOf<FillTask>(graph, 3).target.box, (Box{{3}, {1}}));
   EXPECT_EQ(At<int64_t>(WorkOf<ForEachTask>(graph, 2).arguments.bytes, 8), 3);
-  EXPECT_THAT(WorkOf<ForEachTask>(graph, 7).arguments.blanks.back(),
-              FieldsAre(8, Blank::Kind::kLoopIndex, 0));
+  EXPECT_THAT(WorkOf<ForEachTask>(graph, 7).arguments.relocations.back(),
+              FieldsAre(8, Relocation::Kind::kLoopIndex, 0));
   ASSERT_EQ(checked.values.size(), 2);
   EXPECT_EQ(WorkOf<RestartTask>(graph, 6).variable, checked.values[1].variable);
   EXPECT_NE(checked.values[0].variable, checked.values[1].variable);

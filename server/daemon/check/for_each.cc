@@ -133,7 +133,7 @@ class ForEachChecker {
       name.kind = BodyName::Kind::kReduce;
       name.op = *op;
     }
-    AppendBlank(arguments_, Blank::Kind::kOperand, array.operand, sizeof(uint64_t));
+    AppendRelocation(arguments_, Relocation::Kind::kOperand, array.operand, sizeof(uint64_t));
     for (const int64_t extent : array.shape) arguments_.bytes += BytesOf(extent);
     return absl::OkStatus();
   }
@@ -160,7 +160,8 @@ class ForEachChecker {
       BodyName::Kind kind = BodyName::Kind::kValue;
       if (const auto* index = std::get_if<NamedValue::LoopIndex>(&value->source)) {
         kind = BodyName::Kind::kLoopIndex;
-        AppendBlank(arguments_, Blank::Kind::kLoopIndex, index->depth, 2 * sizeof(uint64_t));
+        AppendRelocation(arguments_, Relocation::Kind::kLoopIndex, index->depth,
+                         2 * sizeof(uint64_t));
       } else {
         AppendValue(arguments_, *value);
         Align(arguments_, kArgumentAlignment);

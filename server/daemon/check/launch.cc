@@ -39,8 +39,8 @@ uint32_t AppendField(DraftArguments& whole, const Field& field, size_t alignment
   Align(whole, alignment);
   const uint32_t at = whole.bytes.size();
   whole.bytes += field.content.bytes;
-  for (const Blank& blank : field.content.blanks) {
-    whole.blanks.push_back({at + blank.at, blank.kind, blank.index});
+  for (const Relocation& relocation : field.content.relocations) {
+    whole.relocations.push_back({at + relocation.at, relocation.kind, relocation.index});
   }
   return at;
 }
@@ -71,7 +71,7 @@ absl::Status AddOperand(TaskChecker& checker, const v1::Operand& operand, bool w
                         Field& field, DraftArguments& content) {
   field.alignment = kPointerBytes;
   return checker.AddOperands(operand, [&](std::string_view member, const DenseArray& array) {
-    AppendBlank(content, Blank::Kind::kOperand, array.operand, kPointerBytes);
+    AppendRelocation(content, Relocation::Kind::kOperand, array.operand, kPointerBytes);
     if (member.empty()) {
       field.kind = operand.access() == v1::Operand::READ ? ArgumentType::Kind::kReadPointer
                                                          : ArgumentType::Kind::kWritePointer;
@@ -134,7 +134,7 @@ absl::StatusOr<TaskArguments> LayOut(
   DraftArguments arguments;
   const size_t operands = std::ranges::count_if(messages, &v1::Argument::has_operand);
   checker.task().operands.reserve(operands);
-  arguments.blanks.reserve(operands);
+  arguments.relocations.reserve(operands);
   arguments.bytes.reserve(size_t{kArgumentAlignment} * messages.size());
   for (const v1::Argument& message : messages) {
     // Most arguments are these, so they go straight to their place.

@@ -144,8 +144,8 @@ void LikeTasks::Learn(TaskId checked) {
   if (!std::ranges::equal(task.operands, pieces_, {}, &Operand::data)) return;
   // A body may give two operands one name, but only if they are the same data.
   if (const auto* loop = std::get_if<ForEachTask>(&task.work);
-      loop != nullptr && std::ranges::count(loop->arguments.blanks, Blank::Kind::kOperand,
-                                            &Blank::kind) != std::ssize(pieces_)) {
+      loop != nullptr && std::ranges::count(loop->arguments.relocations, Relocation::Kind::kOperand,
+                                            &Relocation::kind) != std::ssize(pieces_)) {
     return;
   }
   models_.emplace(key_, checked);

@@ -276,28 +276,30 @@ void Align(DraftArguments& arguments, size_t alignment) {
   arguments.bytes.resize((arguments.bytes.size() + alignment - 1) / alignment * alignment);
 }
 
-void AppendBlank(DraftArguments& arguments, Blank::Kind kind, uint32_t index, size_t bytes) {
-  arguments.blanks.push_back({static_cast<uint32_t>(arguments.bytes.size()), kind, index});
+void AppendRelocation(DraftArguments& arguments, Relocation::Kind kind, uint32_t index,
+                      size_t bytes) {
+  arguments.relocations.push_back({static_cast<uint32_t>(arguments.bytes.size()), kind, index});
   arguments.bytes.append(bytes, '\0');
 }
 
 void AppendValue(DraftArguments& arguments, const NamedValue& value) {
   const size_t bytes = DTypeBytes(value.dtype);
-  std::visit(Overloaded{[&](const std::string& constant) { arguments.bytes += constant; },
-                        [&](ParameterId id) {
-                          AppendBlank(arguments, Blank::Kind::kParameter, Number(id), bytes);
-                        },
-                        [&](NamedValue::LoopIndex index) {
-                          AppendBlank(arguments, Blank::Kind::kLoopValue, index.depth, bytes);
-                        }},
-             value.source);
+  std::visit(
+      Overloaded{[&](const std::string& constant) { arguments.bytes += constant; },
+                 [&](ParameterId id) {
+                   AppendRelocation(arguments, Relocation::Kind::kParameter, Number(id), bytes);
+                 },
+                 [&](NamedValue::LoopIndex index) {
+                   AppendRelocation(arguments, Relocation::Kind::kLoopValue, index.depth, bytes);
+                 }},
+      value.source);
 }
 
 absl::StatusOr<TaskArguments> FinishArguments(const TaskChecker& checker,
                                               DraftArguments& arguments) {
   Align(arguments, kArgumentAlignment);
   if (arguments.bytes.size() <= kMaxArgumentBytes) {
-    return checker.builder().graph().argument_pool.Keep(arguments.bytes, arguments.blanks);
+    return checker.builder().graph().argument_pool.Keep(arguments.bytes, arguments.relocations);
   }
   return checker.Refuse(absl::StrCat("has ", arguments.bytes.size(),
                                      " bytes of arguments, and the most is ", kMaxArgumentBytes),

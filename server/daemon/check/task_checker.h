@@ -80,12 +80,13 @@ class TaskChecker {
 // A task's arguments while they are being laid out.
 struct DraftArguments {
   std::string bytes;
-  std::vector<Blank> blanks;
+  std::vector<Relocation> relocations;
 };
 
 // Pads the bytes to a multiple of `alignment`.
 void Align(DraftArguments& arguments, size_t alignment);
-void AppendBlank(DraftArguments& arguments, Blank::Kind kind, uint32_t index, size_t bytes);
+void AppendRelocation(DraftArguments& arguments, Relocation::Kind kind, uint32_t index,
+                      size_t bytes);
 // In its own size. A loop index is a plain i64.
 void AppendValue(DraftArguments& arguments, const NamedValue& value);
 absl::StatusOr<TaskArguments> FinishArguments(const TaskChecker& checker,

@@ -68,9 +68,10 @@ TEST(ForEach, PassesRangesThenArraysThenMentionedValues) {
   EXPECT_EQ(task.count, 3);
   EXPECT_THAT(BodyNames(graph, 0), ElementsAre("M", "y", "a", "n"));
   EXPECT_EQ(task.arguments.bytes, BytesOf(std::array<int64_t, 9>{1, 3, 0, 3, 4, 0, 4, 0, 7}));
-  EXPECT_THAT(task.arguments.blanks, ElementsAre(FieldsAre(16, Blank::Kind::kOperand, 1),
-                                                 FieldsAre(40, Blank::Kind::kOperand, 0),
-                                                 FieldsAre(56, Blank::Kind::kParameter, 0)));
+  EXPECT_THAT(task.arguments.relocations,
+              ElementsAre(FieldsAre(16, Relocation::Kind::kOperand, 1),
+                          FieldsAre(40, Relocation::Kind::kOperand, 0),
+                          FieldsAre(56, Relocation::Kind::kParameter, 0)));
 }
 
 TEST(ForEach, EqualCodeIsOneKernelWhateverItsDataValuesAndPlace) {
@@ -94,11 +95,11 @@ TEST(ForEach, TheInnermostMeaningOfANameWins) {
       tasks {for_each {body: 'f(n);'}}
       tasks {for_each {body: 'f(n);' constants {name: 'n' value: 5}}}
       tasks {for_each {body: 'f(n);' operands {data {name: 't'} access: READ name: 'n'}}}}}}}}})");
-  EXPECT_THAT(WorkOf<ForEachTask>(graph, 3).arguments.blanks,
-              ElementsAre(FieldsAre(0, Blank::Kind::kLoopIndex, 1)));
+  EXPECT_THAT(WorkOf<ForEachTask>(graph, 3).arguments.relocations,
+              ElementsAre(FieldsAre(0, Relocation::Kind::kLoopIndex, 1)));
   EXPECT_EQ(WorkOf<ForEachTask>(graph, 4).arguments.bytes, BytesOf(int64_t{5}));
-  EXPECT_THAT(WorkOf<ForEachTask>(graph, 5).arguments.blanks,
-              ElementsAre(FieldsAre(0, Blank::Kind::kOperand, 0)));
+  EXPECT_THAT(WorkOf<ForEachTask>(graph, 5).arguments.relocations,
+              ElementsAre(FieldsAre(0, Relocation::Kind::kOperand, 0)));
 }
 
 TEST(ForEach, BundlesExpandAndTokensGoLast) {
@@ -191,9 +192,10 @@ TEST(Kernels, AlignArgumentsTo8AndFieldsNaturally) {
   const auto& task = WorkOf<KernelTask>(graph, 0);
   EXPECT_EQ(task.shape.grid, (Dim3{2, 3, 1}));
   EXPECT_EQ(task.arguments.bytes, BytesOf(std::array<int64_t, 6>{9, 5, 0, 1, 0, 0}));
-  EXPECT_THAT(task.arguments.blanks, ElementsAre(FieldsAre(12, Blank::Kind::kParameter, 0),
-                                                 FieldsAre(16, Blank::Kind::kOperand, 0),
-                                                 FieldsAre(40, Blank::Kind::kOperand, 1)));
+  EXPECT_THAT(task.arguments.relocations,
+              ElementsAre(FieldsAre(12, Relocation::Kind::kParameter, 0),
+                          FieldsAre(16, Relocation::Kind::kOperand, 0),
+                          FieldsAre(40, Relocation::Kind::kOperand, 1)));
   EXPECT_EQ(Uses(graph, 0), "r:x +:t r:z r:go");
   EXPECT_THAT(task.symbol_operands, ElementsAre(2));
   const auto& kernel = std::get<GlobalKernel>(graph.kernels[task.kernel].code);

@@ -13,12 +13,15 @@ cc_library(
         "config.h",
     ],
     deps = [
+        ":policy",
         "//core/graph",
         "//server/daemon/check:names",
-        ":policy",
         "@env//:yaml_cpp",
     ],
 )
 
-cc_library(name = "policy", hdrs = ["policy.h"], deps = ["@env//:absl"])
-
+cc_library(
+    name = "policy",
+    hdrs = ["policy.h"],
+    deps = ["@env//:absl"],
+)

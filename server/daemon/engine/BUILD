@@ -2,7 +2,39 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = ["//server/daemon:above_engine"])
 
-cc_library(name = "event_loop", srcs = ["event_loop.cc"], hdrs = ["event_loop.h"], deps = ["//base:channels", "@env//:absl", "@env//:boost_headers",])
+cc_library(
+    name = "event_loop",
+    srcs = ["event_loop.cc"],
+    hdrs = ["event_loop.h"],
+    deps = [
+        "//base:channels",
+        "@env//:absl",
+        "@env//:boost_headers",
+    ],
+)
 
-cc_library(name = "engine", srcs = glob(["*.cc"], exclude = ["*_test.cc", "event_loop.*",]), hdrs = glob(["*.h"], exclude = ["event_loop.*"]),  deps = [":event_loop", "//base:mapping", "//core/plan:planner", "//core/schedule", "//server/daemon/machine", "//server/protocol:code", "//server/protocol:progress_word", "@env//:absl", "@env//:spdlog",])
-
+cc_library(
+    name = "engine",
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "event_loop.*",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["event_loop.*"],
+    ),
+    deps = [
+        ":event_loop",
+        "//base:mapping",
+        "//core/plan:planner",
+        "//core/schedule",
+        "//server/daemon/machine",
+        "//server/protocol:code",
+        "//server/protocol:progress_word",
+        "@env//:absl",
+        "@env//:spdlog",
+    ],
+)

@@ -47,10 +47,10 @@ uint64_t VariableBytes(const std::string& path) {
   return bytes;
 }
 
-const PlanFamily::ModuleSizes& ModulesOf(PlanFamily& family, bool cuda) {
-  if (family.modules) return *family.modules;
-  PlanFamily::ModuleSizes& modules = family.modules.emplace();
-  for (const KernelCode& kernel : family.program->compiled.code) {
+const PlanSet::ModuleSizes& ModulesOf(PlanSet& plan_set, bool cuda) {
+  if (plan_set.modules) return *plan_set.modules;
+  PlanSet::ModuleSizes& modules = plan_set.modules.emplace();
+  for (const KernelCode& kernel : plan_set.program->compiled.code) {
     const std::string& path = (cuda ? kernel.cuda : kernel.cpu).plain.path;
     if (!path.empty() && !modules.contains(path)) modules[path] = VariableBytes(path);
   }
@@ -65,9 +65,9 @@ void Auditor::OnQuotaChange() {
   if (worker.pid() != 0) AuditSoon();
 }
 
-absl::StatusOr<bool> Auditor::Admit(PlanFamily& family) {
+absl::StatusOr<bool> Auditor::Admit(PlanSet& plan_set) {
   if (!quota_) return true;
-  const PlanFamily::ModuleSizes& modules = ModulesOf(family, machine.devices().front().cuda);
+  const PlanSet::ModuleSizes& modules = ModulesOf(plan_set, machine.devices().front().cuda);
   uint64_t own = 0;
   uint64_t more = 0;
   for (const auto& [path, bytes] : modules) {
@@ -76,24 +76,24 @@ absl::StatusOr<bool> Auditor::Admit(PlanFamily& family) {
   }
   if (own > *quota_) return Excess(own, "the variables of the job's modules");
   if (more == 0) return true;
-  if (loaded_bytes_ + more > *quota_) return !ShedOtherModules(family);
+  if (loaded_bytes_ + more > *quota_) return !ShedOtherModules(plan_set);
   loaded_.insert(modules.begin(), modules.end());
   loaded_bytes_ += more;
   Charge();
   return true;
 }
 
-bool Auditor::ShedOtherModules(const PlanFamily& family) {
+bool Auditor::ShedOtherModules(const PlanSet& plan_set) {
   const bool others = std::ranges::any_of(loaded_, [&](const auto& module) {
-    return !family.modules || !family.modules->contains(module.first);
+    return !plan_set.modules || !plan_set.modules->contains(module.first);
   });
-  if (others && flights.empty()) worker.Retire();
+  if (others && in_flight.empty()) worker.Retire();
   return others;
 }
 
 void Auditor::AuditSoon() {
   if (!quota_ || std::exchange(audit_is_due_, true)) return;
-  timer_ = agenda.loop().After(kAuditPeriod, [this] { Audit(); });
+  timer_ = deferred_work.loop().After(kAuditPeriod, [this] { Audit(); });
 }
 
 void Auditor::ForgetWorker() {
@@ -107,14 +107,14 @@ void Auditor::ForgetWorker() {
 void Auditor::Audit() {
   auto surveys = std::make_shared<std::vector<DeviceSurvey>>();
   const int pid = worker.pid();
-  agenda.InBackground(
-      [&keeper = machine.keeper(), surveys, pid]() -> absl::Status {
-        WEFT_ASSIGN_OR_RETURN(*surveys, keeper.Survey({.workers = {pid}}));
+  deferred_work.InBackground(
+      [&device_manager = machine.device_manager(), surveys, pid]() -> absl::Status {
+        WEFT_ASSIGN_OR_RETURN(*surveys, device_manager.Survey({.workers = {pid}}));
         return absl::OkStatus();
       },
-      [this, surveys, pid, busy = !flights.empty()](const absl::Status& status) {
+      [this, surveys, pid, busy = !in_flight.empty()](const absl::Status& status) {
         audit_is_due_ = false;
-        if (busy || !flights.empty()) AuditSoon();
+        if (busy || !in_flight.empty()) AuditSoon();
         if (!status.ok() || pid == 0 || pid != worker.pid()) return;
         std::vector<uint64_t> seen;
         uint64_t largest = 0;

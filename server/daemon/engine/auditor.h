@@ -15,16 +15,16 @@ namespace weft {
 
 // Charges a tenant that has a quota on device memory for what its code takes by itself. Modules'
 // variables are known from their files, before anything is loaded. The rest, such as stacks, heaps
-// and a capture's own allocations, is what the keeper sees the worker take.
+// and a capture's own allocations, is what the device manager sees the worker take.
 class Auditor : private EngineParts {
  public:
   Auditor(const EngineParts& parts, Evictor& evictor) : EngineParts(parts), evictor_(evictor) {}
 
   void OnQuotaChange();
   // False if the job has to wait for a new worker, without the modules of earlier jobs.
-  absl::StatusOr<bool> Admit(PlanFamily& family);
+  absl::StatusOr<bool> Admit(PlanSet& plan_set);
   // Whether a new worker would leave more room for the job. If so, one will come.
-  bool ShedOtherModules(const PlanFamily& family);
+  bool ShedOtherModules(const PlanSet& plan_set);
   // For when the worker is given a job.
   void AuditSoon();
   void ForgetWorker();

@@ -22,10 +22,10 @@ bool RunsCode(const Step& step) {
 }
 
 // The worker wrote the marker, so it may be anything.
-const Label* MarkedTask(const Flight& flight) {
-  const auto& labels = flight.plan->planned.plan.labels;
+const Label* MarkedTask(const InFlightJob& sent) {
+  const auto& labels = sent.plan->planned.plan.labels;
   const uint32_t word =
-      std::atomic_ref(*reinterpret_cast<uint32_t*>(flight.progress->data() + kMarkerOffset));
+      std::atomic_ref(*reinterpret_cast<uint32_t*>(sent.progress->data() + kMarkerOffset));
   return word == 0 || word > labels.size() ? nullptr : &labels[LabelId{word - 1}];
 }
 
@@ -48,9 +48,9 @@ const Label* OnlyTask(const Plan& plan, absl::FunctionRef<bool(const Label&)> te
 
 }  // namespace
 
-void ResetProgress(const Flight& flight) {
-  std::memset(flight.progress->data(), 0, kProgressBytes);
-  std::memcpy(flight.progress->data(), &flight.progress_base, sizeof flight.progress_base);
+void ResetProgress(const InFlightJob& sent) {
+  std::memset(sent.progress->data(), 0, kProgressBytes);
+  std::memcpy(sent.progress->data(), &sent.progress_base, sizeof sent.progress_base);
 }
 
 RegionId MarkTasks(Plan& plan) {
@@ -77,11 +77,11 @@ RegionId MarkTasks(Plan& plan) {
   return region;
 }
 
-absl::Status Blame(const Flight& flight, const absl::Status& death, bool ran_alone) {
+absl::Status Blame(const InFlightJob& sent, const absl::Status& death, bool ran_alone) {
   if (!absl::IsAborted(death)) return death;
   const std::string_view cause = death.message();
   const std::string problem = absl::StrCat("the worker died: ", cause);
-  const Plan& plan = flight.plan->planned.plan;
+  const Plan& plan = sent.plan->planned.plan;
 
   // On the CPU the worker knows what each thread was running.
   if (!absl::StrContains(cause, "a kernel faulted")) {
@@ -93,7 +93,7 @@ absl::Status Blame(const Flight& flight, const absl::Status& death, bool ran_alo
   }
 
   const Label* task =
-      flight.plan->marker ? MarkedTask(flight) : OnlyTask(plan, [](const Label&) { return true; });
+      sent.plan->marker ? MarkedTask(sent) : OnlyTask(plan, [](const Label&) { return true; });
   if (task == nullptr) {
     return MakeError(absl::StatusCode::kAborted, {}, problem,
                      ran_alone

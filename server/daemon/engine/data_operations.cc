@@ -20,10 +20,10 @@ constexpr uint64_t kPartGrowth = 3;
 bool DataOperations::Start(DataOperation& operation) {
   StoredData& data = *operation.data;
   if (!operation.joins_read_loan || data.read_loan.expired()) {
-    if (data.held() || !data.claims.IsIdle(flights)) return false;
+    if (data.held() || !data.claims.IsIdle(in_flight)) return false;
     data.claims.Disturb();
   }
-  if (operation.changes_value && !data.frozen && WarnBackings({&operation.data, 1}, agenda))
+  if (operation.changes_value && !data.frozen && WarnBackings({&operation.data, 1}, deferred_work))
     return false;
   if (operation.reads_value) {
     const absl::StatusOr<bool> loaded =
@@ -34,7 +34,7 @@ bool DataOperations::Start(DataOperation& operation) {
   const bool starts = !operation.reserve || operation.reserve();
   if (starts) std::move(operation.apply)(data);
   if (operation.reads_value) data.load_failure = absl::OkStatus();
-  if (starts && operation.changes_value) CallOffWarning(data, flights, agenda);
+  if (starts && operation.changes_value) CallOffWarning(data, in_flight, deferred_work);
   return starts;
 }
 
@@ -45,7 +45,7 @@ DataOperation DataOperations::Change(DataRef data, bool changes_value, Done<absl
            change = std::move(change)](StoredData& target) mutable {
             const absl::Status admitted = target.Admit(changes_value);
             if (admitted.ok()) change(target);
-            agenda.Reply(std::move(done), admitted);
+            deferred_work.Reply(std::move(done), admitted);
           },
           changes_value};
 }
@@ -56,23 +56,23 @@ DataOperation DataOperations::Download(DataRef data, Done<absl::StatusOr<HostArr
       data,
       [this, data, done = std::move(done),
        on_arrival = std::move(on_arrival)](StoredData& source) mutable {
-        auto transfers = catalogue.BeginDownload(source);
+        auto transfers = data_store.BeginDownload(source);
         if (absl::IsResourceExhausted(transfers.status())) {
           evictor_.MakeHostRoom(2 * source.layout.bytes());
-          transfers = catalogue.BeginDownload(source);
+          transfers = data_store.BeginDownload(source);
         }
-        if (!transfers.ok()) return agenda.Reply(std::move(done), transfers.status());
+        if (!transfers.ok()) return deferred_work.Reply(std::move(done), transfers.status());
         if (transfers->empty())
-          return agenda.Reply(std::move(done), Catalogue::EndDownload(source));
+          return deferred_work.Reply(std::move(done), DataStore::EndDownload(source));
         auto end = [data, done = std::move(done)](const absl::Status& status) mutable {
-          status.ok() ? std::move(done)(Catalogue::EndDownload(*data)) : std::move(done)(status);
+          status.ok() ? std::move(done)(DataStore::EndDownload(*data)) : std::move(done)(status);
         };
         if (on_arrival && source.pieces.size() == 1)
           return CopyInParts(data, transfers->front(), 0, std::move(on_arrival), std::move(end));
         Copy(
             data,
-            [&keeper = machine.keeper(), copies = *std::move(transfers)] {
-              return keeper.Copy(copies);
+            [&device_manager = machine.device_manager(), copies = *std::move(transfers)] {
+              return device_manager.Copy(copies);
             },
             std::move(end));
       },
@@ -83,22 +83,22 @@ DataOperation DataOperations::UploadFrom(DataRef data, SharedBytes from, Done<ab
   return {data,
           [this, data, from = std::move(from), done = std::move(done)](StoredData& target) mutable {
             if (const absl::Status admitted = target.Admit(/*change=*/true); !admitted.ok())
-              return agenda.Reply(std::move(done), admitted);
+              return deferred_work.Reply(std::move(done), admitted);
             evictor_.MakeHostRoom(target.layout.bytes());
-            absl::StatusOr<HostArray> value = catalogue.Allocate(target.layout);
-            if (!value.ok()) return agenda.Reply(std::move(done), value.status());
+            absl::StatusOr<HostArray> value = data_store.Allocate(target.layout);
+            if (!value.ok()) return deferred_work.Reply(std::move(done), value.status());
             auto fill = [value = *value, from]() mutable {
               value.Write(0, {from.memory->data() + from.offset, value.layout().bytes()});
               return absl::OkStatus();
             };
             if (target.layout.bytes() < kInlineCopyBytes) {
-              Catalogue::Overwrite(target, *value);
-              return agenda.Reply(std::move(done), fill());
+              DataStore::Overwrite(target, *value);
+              return deferred_work.Reply(std::move(done), fill());
             }
             Copy(data, std::move(fill),
                  [data, value = *std::move(value),
                   done = std::move(done)](const absl::Status& status) mutable {
-                   Catalogue::Overwrite(*data, value);
+                   DataStore::Overwrite(*data, value);
                    std::move(done)(status);
                  });
           },
@@ -115,31 +115,35 @@ DataOperation DataOperations::DownloadInto(DataRef data, SharedBytes to, Done<ab
       return absl::OkStatus();
     };
     if (bytes < kInlineCopyBytes) return std::move(done)(deliver());
-    agenda.InBackground(std::move(deliver), std::move(done));
+    deferred_work.InBackground(std::move(deliver), std::move(done));
   });
 }
 
 void DataOperations::Copy(const DataRef& data, absl::AnyInvocable<absl::Status() &&> copy,
                           Done<absl::Status> then) {
   data->holder = Holder::kCopy;
-  agenda.InBackground([data, copy = std::move(copy)]() mutable { return std::move(copy)(); },
-                      [this, data, then = std::move(then)](const absl::Status& status) mutable {
-                        data->holder = Holder::kNobody;
-                        agenda.LookAgain();
-                        std::move(then)(status);
-                      });
+  deferred_work.InBackground(
+      [data, copy = std::move(copy)]() mutable { return std::move(copy)(); },
+      [this, data, then = std::move(then)](const absl::Status& status) mutable {
+        data->holder = Holder::kNobody;
+        deferred_work.LookAgain();
+        std::move(then)(status);
+      });
 }
 
-void DataOperations::CopyInParts(const DataRef& data, const Keeper::Transfer& whole,
+void DataOperations::CopyInParts(const DataRef& data, const DeviceManager::Transfer& whole,
                                  uint64_t arrived, Engine::OnArrival on_arrival,
                                  Done<absl::Status> then) {
-  Keeper::Transfer part = whole;
+  DeviceManager::Transfer part = whole;
   part.from.offset += arrived;
   part.to.offset += arrived;
   part.bytes = std::min(whole.bytes - arrived, std::max(kFirstPartBytes, kPartGrowth * arrived));
   arrived += part.bytes;
   Copy(
-      data, [&keeper = machine.keeper(), part] { return keeper.Copy({&part, 1}); },
+      data,
+      [&device_manager = machine.device_manager(), part] {
+        return device_manager.Copy({&part, 1});
+      },
       [this, data, whole, arrived, on_arrival = std::move(on_arrival),
        then = std::move(then)](const absl::Status& status) mutable {
         if (!status.ok() || arrived == whole.bytes) return std::move(then)(status);

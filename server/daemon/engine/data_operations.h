@@ -37,7 +37,7 @@ class DataOperations : private EngineParts {
   void Copy(const DataRef& data, absl::AnyInvocable<absl::Status() &&> copy,
             Done<absl::Status> then);
   // For data of one piece, whose first `arrived` bytes are at the host.
-  void CopyInParts(const DataRef& data, const Keeper::Transfer& whole, uint64_t arrived,
+  void CopyInParts(const DataRef& data, const DeviceManager::Transfer& whole, uint64_t arrived,
                    Engine::OnArrival on_arrival, Done<absl::Status> then);
 
   Evictor& evictor_;

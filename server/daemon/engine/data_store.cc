@@ -44,7 +44,7 @@ absl::Status StoredData::AdmitReader() const {
   return absl::OkStatus();
 }
 
-DataRef Catalogue::Declare(std::string label, Layout layout) {
+DataRef DataStore::Declare(std::string label, Layout layout) {
   auto data = std::make_shared<StoredData>(std::move(label), std::move(layout));
   data->last_used = absl::Now();
   data->charge = memory_.usage().daemon_memory->Take(
@@ -65,7 +65,7 @@ DataRef Catalogue::Declare(std::string label, Layout layout) {
   return data;
 }
 
-absl::StatusOr<HostArray> Catalogue::Allocate(const Layout& layout) {
+absl::StatusOr<HostArray> DataStore::Allocate(const Layout& layout) {
   std::vector<std::shared_ptr<Allocation>> pieces(layout.PieceCount());
   for (uint32_t piece = 0; piece < pieces.size() && layout.bytes() > 0; ++piece) {
     WEFT_ASSIGN_OR_RETURN(pieces[piece], memory_.Allocate(Place::kHost, layout.PieceBytes(piece)));
@@ -73,7 +73,7 @@ absl::StatusOr<HostArray> Catalogue::Allocate(const Layout& layout) {
   return HostArray(layout, std::move(pieces));
 }
 
-void Catalogue::Overwrite(StoredData& data, const HostArray& value) {
+void DataStore::Overwrite(StoredData& data, const HostArray& value) {
   for (size_t number = 0; number < data.pieces.size(); ++number) {
     StoredPiece& piece = data.pieces[number];
     piece.instances[0] = value.pieces()[number];
@@ -84,7 +84,7 @@ void Catalogue::Overwrite(StoredData& data, const HostArray& value) {
   data.NoteChange();
 }
 
-void Catalogue::Adopt(StoredData& data, const Snapshot& snapshot) {
+void DataStore::Adopt(StoredData& data, const Snapshot& snapshot) {
   data.unloaded = nullptr;
   for (size_t number = 0; number < data.pieces.size(); ++number) {
     StoredPiece& piece = data.pieces[number];
@@ -101,7 +101,7 @@ void Catalogue::Adopt(StoredData& data, const Snapshot& snapshot) {
   data.SetBacking(snapshot.backing);
 }
 
-void Catalogue::Free(StoredData& data) {
+void DataStore::Free(StoredData& data) {
   data.freed = true;
   data.backing = data.unloaded = nullptr;
   for (StoredPiece& piece : data.pieces) {
@@ -110,14 +110,14 @@ void Catalogue::Free(StoredData& data) {
   }
 }
 
-void Catalogue::MarkFailed(StoredData& data, const std::set<uint32_t>& pieces, absl::Status why) {
+void DataStore::MarkFailed(StoredData& data, const std::set<uint32_t>& pieces, absl::Status why) {
   data.failure = std::move(why);
   for (const uint32_t piece : pieces) data.pieces[piece].Settle({.failed = true});
   data.claims.Unsettle();
   data.NoteChange();
 }
 
-DataStatus Catalogue::Inspect(const StoredData& data) {
+DataStatus DataStore::Inspect(const StoredData& data) {
   DataStatus status{data.frozen};
   for (const StoredPiece& piece : data.pieces) {
     PieceState& state = status.pieces.emplace_back(piece.committed);
@@ -129,7 +129,7 @@ DataStatus Catalogue::Inspect(const StoredData& data) {
   return status;
 }
 
-absl::Status Catalogue::EnsurePrivateHostInstance(StoredPiece& piece, Memory::Terms terms) {
+absl::Status DataStore::EnsurePrivateHostInstance(StoredPiece& piece, Memory::Terms terms) {
   if (piece.instances[0] && !IsDownloading(piece)) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> fresh,
                         memory_.Allocate(Place::kHost, piece.bytes, terms));
@@ -139,9 +139,9 @@ absl::Status Catalogue::EnsurePrivateHostInstance(StoredPiece& piece, Memory::Te
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Keeper::Transfer>> Catalogue::BeginDownload(StoredData& data) {
+absl::StatusOr<std::vector<DeviceManager::Transfer>> DataStore::BeginDownload(StoredData& data) {
   WEFT_RETURN_IF_ERROR(data.AdmitReader());
-  std::vector<Keeper::Transfer> transfers;
+  std::vector<DeviceManager::Transfer> transfers;
   for (StoredPiece& piece : data.pieces) {
     if (piece.committed.valid.Has(Place::kHost)) continue;
     WEFT_ASSIGN_OR_RETURN(transfers.emplace_back(),
@@ -150,7 +150,7 @@ absl::StatusOr<std::vector<Keeper::Transfer>> Catalogue::BeginDownload(StoredDat
   return transfers;
 }
 
-HostArray Catalogue::EndDownload(StoredData& data) {
+HostArray DataStore::EndDownload(StoredData& data) {
   std::vector<std::shared_ptr<Allocation>> pieces;
   for (StoredPiece& piece : data.pieces) {
     if (!piece.committed.valid.Has(Place::kHost)) piece.committed.CopiedTo(Place::kHost);
@@ -160,7 +160,7 @@ HostArray Catalogue::EndDownload(StoredData& data) {
   return {data.layout, std::move(pieces)};
 }
 
-std::vector<DataRef> Catalogue::Residents(Place place) {
+std::vector<DataRef> DataStore::Residents(Place place) {
   std::vector<DataRef> residents;
   const auto is_there = [&](const StoredPiece& piece) {
     return piece.instances[Number(place)] != nullptr;
@@ -174,22 +174,22 @@ std::vector<DataRef> Catalogue::Residents(Place place) {
   return residents;
 }
 
-bool Catalogue::AnyHeld(Place place) {
+bool DataStore::AnyHeld(Place place) {
   return std::ranges::any_of(Residents(place), &StoredData::held);
 }
 
-bool Catalogue::AnyHeld() const {
+bool DataStore::AnyHeld() const {
   return std::ranges::any_of(all_, [](const std::weak_ptr<StoredData>& weak) {
     const DataRef data = weak.lock();
     return data && data->held();
   });
 }
 
-absl::StatusOr<Keeper::Transfer> Catalogue::WriteBack(StoredPiece& piece, Place from,
-                                                      Memory::Terms terms) {
+absl::StatusOr<DeviceManager::Transfer> DataStore::WriteBack(StoredPiece& piece, Place from,
+                                                             Memory::Terms terms) {
   WEFT_RETURN_IF_ERROR(EnsurePrivateHostInstance(piece, terms));
-  return Keeper::Transfer{piece.instances[Number(from)]->side(), piece.instances[0]->side(),
-                          piece.bytes};
+  return DeviceManager::Transfer{piece.instances[Number(from)]->side(), piece.instances[0]->side(),
+                                 piece.bytes};
 }
 
 }  // namespace weft

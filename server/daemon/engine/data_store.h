@@ -9,9 +9,9 @@
 #include "absl/time/time.h"
 #include "core/coherence/piece_state.h"
 #include "core/schedule/claims.h"
-#include "server/devices/device_manager.h"
 #include "server/daemon/engine/engine.h"
 #include "server/daemon/engine/memory.h"
+#include "server/devices/device_manager.h"
 
 namespace weft {
 
@@ -70,9 +70,9 @@ struct StoredData {
 };
 
 // A tenant's stored data, and what happens to it outside of jobs. All of that needs the data idle.
-class Catalogue {
+class DataStore {
  public:
-  explicit Catalogue(Memory& memory) : memory_(memory) {}
+  explicit DataStore(Memory& memory) : memory_(memory) {}
 
   DataRef Declare(std::string label, Layout layout);
   absl::StatusOr<HostArray> Allocate(const Layout& layout);
@@ -87,11 +87,11 @@ class Catalogue {
   static bool IsDownloading(const StoredPiece& piece) { return piece.instances[0].use_count() > 1; }
   absl::Status EnsurePrivateHostInstance(StoredPiece& piece,
                                          Memory::Terms terms = Memory::Terms::kPlain);
-  absl::StatusOr<Keeper::Transfer> WriteBack(StoredPiece& piece, Place from,
-                                             Memory::Terms terms = Memory::Terms::kPlain);
+  absl::StatusOr<DeviceManager::Transfer> WriteBack(StoredPiece& piece, Place from,
+                                                    Memory::Terms terms = Memory::Terms::kPlain);
 
-  // A read at the host, in two halves with the keeper's copies between them.
-  absl::StatusOr<std::vector<Keeper::Transfer>> BeginDownload(StoredData& data);
+  // A read at the host, in two halves with the device manager's copies between them.
+  absl::StatusOr<std::vector<DeviceManager::Transfer>> BeginDownload(StoredData& data);
   static HostArray EndDownload(StoredData& data);
 
   // The data that has an instance at the place, least recently used first.

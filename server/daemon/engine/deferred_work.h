@@ -17,9 +17,9 @@ struct AtEnd {
 };
 
 // An engine's deferred work, which is dropped when the engine goes.
-class Agenda {
+class DeferredWork {
  public:
-  Agenda(EventLoop& loop, absl::AnyInvocable<void()> look_again)
+  DeferredWork(EventLoop& loop, absl::AnyInvocable<void()> look_again)
       : loop_(loop), look_again_(std::move(look_again)) {}
 
   EventLoop& loop() const { return loop_; }

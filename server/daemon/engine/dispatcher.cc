@@ -13,14 +13,15 @@
 namespace weft {
 namespace {
 
-constexpr size_t kMaxMovingFlights = 512;
+constexpr size_t kMaxMovingJobs = 512;
 constexpr uint64_t kMaxMovingTransferBytes = 256 << 20;
 // Then a job's tenant may no longer take the room that is being made for it.
 constexpr absl::Duration kLongestOvertaking = absl::Seconds(1);
 
-std::vector<Ticket> Conflicts(const std::vector<DataUse>& uses, const Flights& flights) {
+std::vector<Ticket> Conflicts(const std::vector<DataUse>& uses, const InFlightJobs& in_flight) {
   std::vector<Ticket> tickets;
-  for (const DataUse& use : uses) use.data->claims.AppendConflicts(use.exclusive, flights, tickets);
+  for (const DataUse& use : uses)
+    use.data->claims.AppendConflicts(use.exclusive, in_flight, tickets);
   return tickets;
 }
 
@@ -34,20 +35,21 @@ std::vector<DataUse> UsesOf(const PreparedRun& run, const std::vector<Fetch>& fe
   return uses;
 }
 
-// The flight that brings the job's data to where its plan counts on it, with the copies' sources.
-Flight FetchFlight(const Flight& flight, const Outfit& outfit,
-                   std::vector<const Allocation*>& sources) {
-  const PreparedRun& run = flight.job->run();
-  const PlannedJob& planned = flight.plan->planned;
-  Flight fetch{.job = flight.job, .set_aside = flight.set_aside};
+// The in-flight job that brings the job's data to where its plan counts on it, with the copies'
+// sources.
+InFlightJob FetchesFor(const InFlightJob& sent, const Reservation& reservation,
+                       std::vector<const Allocation*>& sources) {
+  const PreparedRun& run = sent.job->run();
+  const PlannedJob& planned = sent.plan->planned;
+  InFlightJob fetch{.job = sent.job, .set_aside = sent.set_aside};
   absl::flat_hash_map<const StoredPiece*, const SetAside::Piece*> old;
-  if (flight.set_aside) {
-    for (const SetAside::Piece& piece : flight.set_aside->pieces) old[piece.stored] = &piece;
+  if (sent.set_aside) {
+    for (const SetAside::Piece& piece : sent.set_aside->pieces) old[piece.stored] = &piece;
   }
   for (const bool replaced : {false, true}) {
     for (const auto& [id, place, region, valid_at_entry] : planned.instances) {
       const StoredPiece& piece = *run.pieces[id].stored;
-      if (!valid_at_entry || outfit.Replaces(id) != replaced) continue;
+      if (!valid_at_entry || reservation.Replaces(id) != replaced) continue;
       if (!replaced && piece.planned.valid.Has(place)) continue;
       const Place from = piece.planned.CheapestSource(place);
       fetch.fetches.push_back({id, from, place, planned.plan.regions[region].bytes});
@@ -55,7 +57,7 @@ Flight FetchFlight(const Flight& flight, const Outfit& outfit,
           (replaced ? old.at(&piece)->instances : piece.instances)[Number(from)].get());
     }
     if (!replaced) fetch.coherence_fetches = fetch.fetches.size();
-    if (!flight.set_aside) break;
+    if (!sent.set_aside) break;
   }
   return fetch;
 }
@@ -78,8 +80,8 @@ bool RunsAlone(const Job& job) {
 
 bool Dispatcher::IsFull() const {
   // Two, so that one job's transfers can overlap with another's work however large they are.
-  return flights.moving() >= kMaxMovingFlights ||
-         (flights.moving() >= 2 && flights.moving_transfer_bytes() >= kMaxMovingTransferBytes);
+  return in_flight.moving() >= kMaxMovingJobs ||
+         (in_flight.moving() >= 2 && in_flight.moving_transfer_bytes() >= kMaxMovingTransferBytes);
 }
 
 absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
@@ -103,13 +105,13 @@ absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
 }
 
 // Nothing here takes time in proportion to the job's data.
-absl::StatusOr<bool> Dispatcher::DispatchAgain(Flight&& flight) {
-  flight.after = flight.claim->Predecessors(flights);
-  if (flights.AnyHoldsBack(flight.after)) return false;
-  if (!Outfit(*this, flight).TakeOwnMemory().ok()) return DispatchAfresh(flight.job);
-  flight.changes_no_state = flight.plan->planned.stages.size() == 1;
-  evictor_.NoteRerun(flight.job->request.run, absl::Now());
-  Launch(std::move(flight));
+absl::StatusOr<bool> Dispatcher::DispatchAgain(InFlightJob&& sent) {
+  sent.after = sent.claim->Predecessors(in_flight);
+  if (in_flight.AnyHoldsBack(sent.after)) return false;
+  if (!Reservation(*this, sent).TakeOwnMemory().ok()) return DispatchAfresh(sent.job);
+  sent.changes_no_state = sent.plan->planned.phases.size() == 1;
+  evictor_.NoteRerun(sent.job->request.run, absl::Now());
+  Launch(std::move(sent));
   return true;
 }
 
@@ -120,10 +122,10 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
     if (use.data->held()) return false;
     WEFT_RETURN_IF_ERROR(use.data->Admit(use.exclusive));
     use.data->last_used = now;
-    if (job->request.atomic && use.exclusive && !use.data->claims.IsIdle(flights)) return false;
+    if (job->request.atomic && use.exclusive && !use.data->claims.IsIdle(in_flight)) return false;
   }
-  Flight flight{.job = job, .after = Conflicts(run.uses, flights)};
-  if (flights.AnyHoldsBack(flight.after)) return false;
+  InFlightJob sent{.job = job, .after = Conflicts(run.uses, in_flight)};
+  if (in_flight.AnyHoldsBack(sent.after)) return false;
   WEFT_ASSIGN_OR_RETURN(const bool loaded, loader_.Load(*job));
   if (!loaded) {
     job->obstacle = Obstacle::kLoad;
@@ -134,47 +136,47 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
     job->lacks_memory_at = *place;
     return false;
   }
-  WEFT_ASSIGN_OR_RETURN(const bool admitted, auditor_.Admit(*run.family));
+  WEFT_ASSIGN_OR_RETURN(const bool admitted, auditor_.Admit(*run.plan_set));
   absl::StatusOr<std::shared_ptr<CachedPlan>> found;
   if (admitted) found = job->by_host ? PlanForTransfer(run) : PlanFor(*job);
   if (!admitted ||
-      (absl::IsResourceExhausted(found.status()) && auditor_.ShedOtherModules(*run.family))) {
+      (absl::IsResourceExhausted(found.status()) && auditor_.ShedOtherModules(*run.plan_set))) {
     job->obstacle = Obstacle::kWorker;
     return false;
   }
-  WEFT_ASSIGN_OR_RETURN(flight.plan, std::move(found));
-  const std::shared_ptr<CachedPlan> plan = flight.plan;
+  WEFT_ASSIGN_OR_RETURN(sent.plan, std::move(found));
+  const std::shared_ptr<CachedPlan> plan = sent.plan;
   if (!MayStart(job, *plan)) return false;
 
   const EngineParts& parts = *this;
-  std::optional<Outfit> outfit;
-  for (absl::Status taken; !(taken = outfit.emplace(parts, flight).TakeAll()).ok();) {
-    WEFT_ASSIGN_OR_RETURN(const bool made_room, MakeRoom(*job, *plan, *outfit, taken));
+  std::optional<Reservation> reservation;
+  for (absl::Status taken; !(taken = reservation.emplace(parts, sent).TakeAll()).ok();) {
+    WEFT_ASSIGN_OR_RETURN(const bool made_room, MakeRoom(*job, *plan, *reservation, taken));
     if (!made_room) return false;
   }
 
   std::vector<const Allocation*> sources;
-  if (Flight fetch = FetchFlight(flight, *outfit, sources); !fetch.fetches.empty()) {
+  if (InFlightJob fetch = FetchesFor(sent, *reservation, sources); !fetch.fetches.empty()) {
     const std::vector<DataUse> uses = UsesOf(run, fetch.fetches);
     fetch.plan = plans.ForFetches(fetch.fetches, job->stats);
-    fetch.after = Conflicts(uses, flights);
-    if (const absl::Status taken = Outfit(*this, fetch).TakeOwnMemory(); !taken.ok()) {
-      if (flight.set_aside) flight.set_aside->Swap();
+    fetch.after = Conflicts(uses, in_flight);
+    if (const absl::Status taken = Reservation(*this, fetch).TakeOwnMemory(); !taken.ok()) {
+      if (sent.set_aside) sent.set_aside->Swap();
       return taken;
     }
     ClaimData(fetch, uses);
     Launch(std::move(fetch), sources);
   }
-  flight.runs_alone = RunsAlone(*job);
+  sent.runs_alone = RunsAlone(*job);
   job->pin = nullptr;
-  ClaimData(flight, run.uses);
-  const std::shared_ptr<Claim> claim = flight.claim;
-  Launch(std::move(flight));
+  ClaimData(sent, run.uses);
+  const std::shared_ptr<Claim> claim = sent.claim;
+  Launch(std::move(sent));
   // Its tenant's next job goes to the back of the line.
   if (std::exchange(job->in_line, false)) memory.account().StopAsking();
 
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
-  const IdVector<PieceId, EntryState> exit = EntryStates(states, run.family->placement_is_open);
+  const IdVector<PieceId, EntryState> exit = EntryStates(states, run.plan_set->placement_is_open);
   if (plan->exit.empty()) plan->exit = exit;
   const bool steady = !job->request.atomic && plan->Serves(states, exit) &&
                       MissingInstances(plan->planned, states).empty() &&
@@ -195,29 +197,30 @@ bool Dispatcher::MayStart(const std::shared_ptr<Job>& job, const CachedPlan& pla
     const bool replaced = WritesDownloadedInstance(run, instance);
     if (!fetched && !replaced) continue;
     std::vector<Ticket> users;
-    run.uses[piece.array].data->claims.AppendConflicts(/*exclusive=*/true, flights, users);
-    if (replaced ? !users.empty() : flights.AnyHoldsBack(users)) return false;
+    run.uses[piece.array].data->claims.AppendConflicts(/*exclusive=*/true, in_flight, users);
+    if (replaced ? !users.empty() : in_flight.AnyHoldsBack(users)) return false;
   }
 
   // The start is recorded first, so that a crash never leaves a queued job with failed data.
   if (!job->request.before_start) {
-    return job->request.atomic || !WarnBackings(ArraysToGuard(run, plan.planned, 0), agenda);
+    return job->request.atomic || !WarnBackings(ArraysToGuard(run, plan.planned, 0), deferred_work);
   }
   job->held = true;
   job->obstacle = Obstacle::kStart;
-  agenda.Later(
-      [hold = std::exchange(job->request.before_start, nullptr), go = agenda.IfAlive([this, job] {
-        job->held = false;
-        agenda.LookAgain();
-      })]() mutable { std::move(hold)(std::move(go)); });
+  deferred_work.Later([hold = std::exchange(job->request.before_start, nullptr),
+                       go = deferred_work.IfAlive([this, job] {
+                         job->held = false;
+                         deferred_work.LookAgain();
+                       })]() mutable { std::move(hold)(std::move(go)); });
   return false;
 }
 
 // True if there is more room now, and false if the job has to wait for some.
-absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const CachedPlan& plan, const Outfit& outfit,
+absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const CachedPlan& plan,
+                                          const Reservation& reservation,
                                           const absl::Status& refusal) {
-  if (!outfit.lack() || job.by_host) return refusal;
-  const Lack lack = *outfit.lack();
+  if (!reservation.lack() || job.by_host) return refusal;
+  const Lack lack = *reservation.lack();
   const bool shared = lack.place != Place::kHost && lack.kind != Lack::Kind::kOwn;
   const auto wait = [&] {
     job.obstacle = Obstacle::kMemory;
@@ -230,7 +233,7 @@ absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const CachedPlan& plan, cons
     return false;
   };
   if (evictor_.room_is_coming()) return wait();
-  if (outfit.was_surprised() && !std::exchange(job.surprised, true)) {
+  if (reservation.was_surprised() && !std::exchange(job.surprised, true)) {
     // Empty slabs of the wrong sizes may be in the way, or an outside program has grown.
     evictor_.DropEmptySlabs(lack.place, /*awaited=*/true);
     machine.Status();
@@ -239,15 +242,15 @@ absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const CachedPlan& plan, cons
 
   job.in_line |= shared;
   const absl::StatusOr<Evictor::Relief> relief =
-      evictor_.MakeRoom(lack, job.compacted ? Evictor::Spared() : outfit.Needs());
+      evictor_.MakeRoom(lack, job.compacted ? Evictor::Spared() : reservation.Needs());
   if (relief.ok() && *relief == Evictor::Relief::kFreed) return true;
   if (relief.ok() && *relief == Evictor::Relief::kNone && lack.place != Place::kHost)
     AskForLess(job, plan, lack);
   // What holds the memory will let go of it.
-  if (evictor_.room_is_coming() || !flights.empty()) return wait();
+  if (evictor_.room_is_coming() || !in_flight.empty()) return wait();
   WEFT_RETURN_IF_ERROR(relief.status());
   if (lack.place == Place::kHost) return refusal;
-  if (worker.DroppingBytes(lack.place) > 0 || catalogue.AnyHeld(lack.place) ||
+  if (worker.DroppingBytes(lack.place) > 0 || data_store.AnyHeld(lack.place) ||
       (shared && memory.account().OthersHoldMemory(lack.place))) {
     return wait();
   }
@@ -275,11 +278,11 @@ void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Lack& lack) 
 
 absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace,
                                                   std::span<const uint64_t> caps) {
-  const PlanFamily& family = *run.family;
+  const PlanSet& plan_set = *run.plan_set;
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
-  const IdVector<PieceId, EntryState> entry = EntryStates(states, family.placement_is_open);
-  PlanRequest request{family.program->graph, family.program->compiled.facts, family.shape, entry,
-                      memory.DeviceBudgets(caps)};
+  const IdVector<PieceId, EntryState> entry = EntryStates(states, plan_set.placement_is_open);
+  PlanRequest request{plan_set.program->graph, plan_set.program->compiled.facts, plan_set.shape,
+                      entry, memory.DeviceBudgets(caps)};
   request.trace = trace;
   for (uint32_t number = 0; number < states.size(); ++number) {
     const PieceId piece{number};
@@ -293,7 +296,7 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
   if (QuotaOf(planned.status())) return planned;
   if (!absl::IsResourceExhausted(planned.status()) || !caps.empty()) return planned;
 
-  // An outside program may have ended since the keeper last looked.
+  // An outside program may have ended since the device manager last looked.
   machine.Status();
   if (std::exchange(request.device_budgets, memory.DeviceBudgets()) != request.device_budgets)
     planned = plan();
@@ -308,92 +311,92 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
 absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanFor(Job& job) {
   const PreparedRun& run = job.run();
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
-  IdVector<PieceId, EntryState> entry = EntryStates(states, run.family->placement_is_open);
+  IdVector<PieceId, EntryState> entry = EntryStates(states, run.plan_set->placement_is_open);
   const auto budgets = [&] { return memory.DeviceBudgets(job.budget_caps); };
-  if (auto plan = PlanCache::Find(*run.family, states, entry, budgets())) return plan;
+  if (auto plan = PlanCache::Find(*run.plan_set, states, entry, budgets())) return plan;
   absl::StatusOr<PlannedJob> planned = PlanAfresh(run, /*trace=*/false, job.budget_caps);
   if (!planned.ok() && !std::exchange(job.budget_caps, {}).empty()) return PlanFor(job);
   WEFT_RETURN_IF_ERROR(planned.status());
   ++job.stats.plans_built;
-  return plans.Add(run.family, *std::move(planned), std::move(entry), budgets());
+  return plans.Add(run.plan_set, *std::move(planned), std::move(entry), budgets());
 }
 
 absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanForTransfer(const PreparedRun& run) {
   const StoredPiece& piece = *run.pieces.front().stored;
   PlaceSet devices = piece.planned.valid;
   devices.Remove(Place::kHost);
-  if (devices.empty() && run.family->shape.inputs.empty())
+  if (devices.empty() && run.plan_set->shape.inputs.empty())
     return absl::FailedPreconditionError("no device has the value");
   const Place device = devices.empty() ? Device(0) : devices.First();
-  for (const std::weak_ptr<CachedPlan>& weak : run.family->plans) {
+  for (const std::weak_ptr<CachedPlan>& weak : run.plan_set->plans) {
     if (auto plan = weak.lock(); plan && plan->planned.instances.front().place == device)
       return plan;
   }
-  return plans.Add(run.family, PlanTransfer(*run.family, device), {EntryState()},
+  return plans.Add(run.plan_set, PlanTransfer(*run.plan_set, device), {EntryState()},
                    memory.DeviceBudgets());
 }
 
-void Dispatcher::ClaimData(Flight& flight, const std::vector<DataUse>& uses) {
-  flight.claim = std::make_shared<Claim>();
-  for (const DataUse& use : uses) use.data->claims.Add(flight.claim, use.exclusive, flights);
-  flight.after = flight.claim->Predecessors(flights);
+void Dispatcher::ClaimData(InFlightJob& sent, const std::vector<DataUse>& uses) {
+  sent.claim = std::make_shared<Claim>();
+  for (const DataUse& use : uses) use.data->claims.Add(sent.claim, use.exclusive, in_flight);
+  sent.after = sent.claim->Predecessors(in_flight);
 }
 
-void Dispatcher::Launch(Flight&& flight, std::span<const Allocation* const> fetch_sources) {
-  const CachedPlan& plan = *flight.plan;
+void Dispatcher::Launch(InFlightJob&& sent, std::span<const Allocation* const> fetch_sources) {
+  const CachedPlan& plan = *sent.plan;
   const PlannedJob& planned = plan.planned;
-  Job& job = *flight.job;
-  Lane& lane = *flight.lane;
-  plans.Use(*flight.plan);
+  Job& job = *sent.job;
+  PlanInstance& plan_instance = *sent.plan_instance;
+  plans.Use(*sent.plan);
 
-  flight.progress_base = lane.commits;
-  if (lane.progress.lock() != flight.progress) {
-    lane.progress = flight.progress;
-    ResetProgress(flight);
+  sent.progress_base = plan_instance.commits;
+  if (plan_instance.progress.lock() != sent.progress) {
+    plan_instance.progress = sent.progress;
+    ResetProgress(sent);
   }
-  const Ticket ticket = flights.NextTicket();
+  const Ticket ticket = in_flight.NextTicket();
   to_worker::Start start{.ticket = ticket,
                          .plan = plan.id,
-                         .lane = lane.id,
-                         .after = flight.after,
-                         .oldest = flights.Oldest(ticket),
+                         .plan_instance = plan_instance.id,
+                         .after = sent.after,
+                         .oldest = in_flight.Oldest(ticket),
                          .parameters = job.request.parameters,
-                         .progress = worker.Share(*flight.progress),
-                         .progress_base = flight.progress_base,
+                         .progress = worker.Share(*sent.progress),
+                         .progress_base = sent.progress_base,
                          .trace = job.request.trace,
                          .counters = job.request.progress.counters,
                          .unacknowledged_bytes = job.unacknowledged_bytes};
   const auto bind = [&](RegionId region, const Allocation& allocation) {
-    if (lane.addresses[region] == allocation.address()) return;
-    lane.addresses[region] = worker.Share(allocation);
+    if (plan_instance.addresses[region] == allocation.address()) return;
+    plan_instance.addresses[region] = worker.Share(allocation);
     start.regions.push_back({region, allocation.address()});
   };
   const auto bind_instance = [&](RegionId region, PieceId piece, Place place) {
     bind(region, *job.run().pieces[piece].stored->instances[Number(place)]);
   };
-  if (lane.addresses_of.lock() != flight.claim) {
-    lane.addresses_of = flight.claim;
+  if (plan_instance.addresses_of.lock() != sent.claim) {
+    plan_instance.addresses_of = sent.claim;
     for (const StoredInstance& instance : planned.instances)
       bind_instance(instance.region, instance.piece, instance.place);
-    for (size_t index = 0; index < lane.scratch.size(); ++index)
-      bind(planned.scratch[index], *lane.scratch[index]);
+    for (size_t index = 0; index < plan_instance.scratch.size(); ++index)
+      bind(planned.scratch[index], *plan_instance.scratch[index]);
   }
-  for (uint32_t index = 0; index < flight.fetches.size(); ++index) {
+  for (uint32_t index = 0; index < sent.fetches.size(); ++index) {
     bind(RegionId{2 * index}, *fetch_sources[index]);
-    bind_instance(RegionId{2 * index + 1}, flight.fetches[index].piece, flight.fetches[index].to);
+    bind_instance(RegionId{2 * index + 1}, sent.fetches[index].piece, sent.fetches[index].to);
   }
-  for (size_t index = 0; index < flight.transfers.size(); ++index)
-    bind(plan.transfers[index], *flight.transfers[index]);
-  if (plan.marker) bind(*plan.marker, *flight.progress);
+  for (size_t index = 0; index < sent.transfers.size(); ++index)
+    bind(plan.transfers[index], *sent.transfers[index]);
+  if (plan.marker) bind(*plan.marker, *sent.progress);
   worker.Send(std::move(start));
   auditor_.AuditSoon();
 
-  if (flight.fetches.empty()) {
+  if (sent.fetches.empty()) {
     job.stats.launches = plan.launches;
     job.stats.segments = planned.plan.segments.size();
   }
-  if (lane.jobs > 0) flight.after.push_back(lane.last);
-  flights.Add(ticket, std::move(flight));
+  if (plan_instance.jobs > 0) sent.after.push_back(plan_instance.last);
+  in_flight.Add(ticket, std::move(sent));
 }
 
 }  // namespace weft

@@ -10,12 +10,12 @@
 #include "server/daemon/engine/evictor.h"
 #include "server/daemon/engine/job.h"
 #include "server/daemon/engine/loader.h"
-#include "server/daemon/engine/reservation.h"
 #include "server/daemon/engine/parts.h"
+#include "server/daemon/engine/reservation.h"
 
 namespace weft {
 
-// Takes a job from the queue to the worker: finds its plan, its lane and its memory.
+// Takes a job from the queue to the worker: finds its plan, its plan instance and its memory.
 class Dispatcher : private EngineParts {
  public:
   Dispatcher(const EngineParts& parts, Evictor& evictor, Auditor& auditor, Loader& loader)
@@ -30,17 +30,17 @@ class Dispatcher : private EngineParts {
                                         std::span<const uint64_t> caps = {});
 
  private:
-  absl::StatusOr<bool> DispatchAgain(Flight&& flight);
+  absl::StatusOr<bool> DispatchAgain(InFlightJob&& sent);
   absl::StatusOr<bool> DispatchAfresh(const std::shared_ptr<Job>& job);
   bool MayStart(const std::shared_ptr<Job>& job, const CachedPlan& plan);
   absl::StatusOr<std::shared_ptr<CachedPlan>> PlanFor(Job& job);
   absl::StatusOr<std::shared_ptr<CachedPlan>> PlanForTransfer(const PreparedRun& run);
-  absl::StatusOr<bool> MakeRoom(Job& job, const CachedPlan& plan, const Outfit& outfit,
+  absl::StatusOr<bool> MakeRoom(Job& job, const CachedPlan& plan, const Reservation& reservation,
                                 const absl::Status& refusal);
   void AskForLess(Job& job, const CachedPlan& plan, const Lack& lack);
 
-  void ClaimData(Flight& flight, const std::vector<DataUse>& uses);
-  void Launch(Flight&& flight, std::span<const Allocation* const> fetch_sources = {});
+  void ClaimData(InFlightJob& sent, const std::vector<DataUse>& uses);
+  void Launch(InFlightJob&& sent, std::span<const Allocation* const> fetch_sources = {});
 
   Evictor& evictor_;
   Auditor& auditor_;

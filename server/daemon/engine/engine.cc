@@ -16,8 +16,8 @@
 #include "server/daemon/engine/suspender.h"
 #include "server/daemon/engine/transfers.h"
 #include "server/daemon/engine/waits.h"
-#include "server/protocol/turn_page.h"
 #include "server/daemon/machine/turns.h"
+#include "server/protocol/turn_page.h"
 
 namespace weft {
 namespace {
@@ -33,29 +33,29 @@ class TenantEngine final : public Engine {
       : loop_(loop),
         machine_(machine),
         policy_(std::move(options.policy)),
-        agenda_(loop, [this] { ScanSoon(); }),
-        seat_(machine.turns().AddSeat(policy_)),
-        memory_(machine.keeper(), OpenAccount(std::move(options.usage)),
-                [this] { agenda_.Later([this] { TrimSoon(); }); }),
-        catalogue_(memory_),
-        worker_(loop, machine.spares(), *seat_, std::move(options.cache_directory),
+        deferred_work_(loop, [this] { ScanSoon(); }),
+        scheduler_client_(machine.turns().AddClient(policy_)),
+        memory_(machine.device_manager(), OpenAccount(std::move(options.usage)),
+                [this] { deferred_work_.Later([this] { TrimSoon(); }); }),
+        data_store_(memory_),
+        worker_(loop, machine.spares(), *scheduler_client_, std::move(options.cache_directory),
                 {[this](FromWorker& message) {
                    reports_.Hear(message);
                    evictor_.Advance();
                    ScanSoon();
                  },
                  [this](const absl::Status& cause) {
-                   flights_.OnWorkerDeath(cause);
+                   in_flight_.OnWorkerDeath(cause);
                    auditor_.ForgetWorker();
                    ScanSoon();
                  }}),
         plans_(worker_, machine.devices().size(), memory_.usage()),
-        flights_(plans_, {[this](Job& job, JobResult&& result) { End(job, std::move(result)); },
-                          [this](const std::shared_ptr<Job>& job) { Requeue(job); },
-                          [this](Flight& flight, const from_worker::Finished& finished) {
-                            return suspender_.OnStopped(flight, finished);
-                          }}),
-        parts_{machine, agenda_, memory_, catalogue_, worker_, plans_, flights_},
+        in_flight_(plans_, {[this](Job& job, JobResult&& result) { End(job, std::move(result)); },
+                            [this](const std::shared_ptr<Job>& job) { Requeue(job); },
+                            [this](InFlightJob& sent, const from_worker::Finished& finished) {
+                              return suspender_.OnStopped(sent, finished);
+                            }}),
+        parts_{machine, deferred_work_, memory_, data_store_, worker_, plans_, in_flight_},
         job_count_(options.first_job_id - 1) {
     auditor_.OnQuotaChange();
     // It makes its CUDA context while the first graph compiles. If it can't start, that job says
@@ -66,7 +66,7 @@ class TenantEngine final : public Engine {
 
   void SetPolicy(TenantPolicy policy) override {
     policy_ = std::move(policy);
-    seat_->SetPolicy(policy_);
+    scheduler_client_->SetPolicy(policy_);
     memory_.account().SetQuotas(policy_.quotas);
     auditor_.OnQuotaChange();
     evictor_.OnBudgetChange();
@@ -75,18 +75,18 @@ class TenantEngine final : public Engine {
   }
 
   DataRef Declare(std::string label, Layout layout) override {
-    return catalogue_.Declare(std::move(label), std::move(layout));
+    return data_store_.Declare(std::move(label), std::move(layout));
   }
 
   absl::StatusOr<HostArray> Allocate(const Layout& layout) override {
     evictor_.MakeHostRoom(layout.bytes());
-    return catalogue_.Allocate(layout);
+    return data_store_.Allocate(layout);
   }
 
   void Upload(DataRef data, HostArray value, Done<absl::Status> done) override {
     Enqueue(operations_.Change(
         std::move(data), /*changes_value=*/true, std::move(done),
-        [value = std::move(value)](StoredData& target) { Catalogue::Overwrite(target, value); }));
+        [value = std::move(value)](StoredData& target) { DataStore::Overwrite(target, value); }));
   }
 
   void Download(DataRef data, Done<absl::StatusOr<HostArray>> done, OnArrival on_arrival) override {
@@ -106,10 +106,10 @@ class TenantEngine final : public Engine {
 
   void Free(DataRef data, Done<absl::Status> done) override {
     Enqueue(operations_.Change(std::move(data), /*changes_value=*/false, std::move(done),
-                               Catalogue::Free));
+                               DataStore::Free));
   }
 
-  DataStatus Inspect(const StoredData& data) const override { return Catalogue::Inspect(data); }
+  DataStatus Inspect(const StoredData& data) const override { return DataStore::Inspect(data); }
 
   absl::StatusOr<SharedSlab> ShareMemory(uint64_t bytes) override {
     evictor_.MakeHostRoom(bytes);
@@ -136,8 +136,8 @@ class TenantEngine final : public Engine {
   }
 
   DataRef Declare(std::string label, Layout layout, const Snapshot& contents) override {
-    DataRef data = catalogue_.Declare(std::move(label), std::move(layout));
-    Catalogue::Adopt(*data, contents);
+    DataRef data = data_store_.Declare(std::move(label), std::move(layout));
+    DataStore::Adopt(*data, contents);
     return data;
   }
 
@@ -169,9 +169,9 @@ class TenantEngine final : public Engine {
   JobId Submit(JobRequest&& request) override {
     const JobId id = request.id ? *request.id : JobId{++job_count_};
     const auto job = std::make_shared<Job>(id, queue_.NextSequence(), std::move(request));
-    const PlanFamily& family = *job->run().family;
-    job->stats.tasks = family.program->graph.tasks.size();
-    job->signals = family.signals;
+    const PlanSet& plan_set = *job->run().plan_set;
+    job->stats.tasks = plan_set.program->graph.tasks.size();
+    job->signals = plan_set.signals;
     job->charge = memory_.usage().work->Take(job->HeapBytes());
     jobs_.emplace_hint(jobs_.end(), id, job);
     stopper_.Watch(*job);
@@ -229,7 +229,8 @@ class TenantEngine final : public Engine {
     if (job.awaiting) return JobState::kWaiting;
     if (job.suspended) return JobState::kSuspended;
     if (job.has_run() || job.result) return JobState::kRunning;
-    return job.ticket && flights_.HasStarted(*job.ticket) ? JobState::kRunning : JobState::kQueued;
+    return job.ticket && in_flight_.HasStarted(*job.ticket) ? JobState::kRunning
+                                                            : JobState::kQueued;
   }
 
   std::string WaitsFor(JobId id) const override {
@@ -237,8 +238,9 @@ class TenantEngine final : public Engine {
     if (entry == jobs_.end()) return "";
     const Job& job = *entry->second;
     if (job.awaiting) return absl::StrCat("event \"", job.awaiting->second, "\"");
-    const std::string wait = DescribeWait(job, queue_, flights_);
-    return wait.empty() && seat_->waits_for_turn() ? "its tenant's turn on the device" : wait;
+    const std::string wait = DescribeWait(job, queue_, in_flight_);
+    return wait.empty() && scheduler_client_->waits_for_turn() ? "its tenant's turn on the device"
+                                                               : wait;
   }
 
   void ForgetIdlePlans() override { plans_.ForgetIdle(); }
@@ -266,7 +268,7 @@ class TenantEngine final : public Engine {
   }
 
   bool IsQuiet() const override {
-    return flights_.empty() && !catalogue_.AnyHeld() &&
+    return in_flight_.empty() && !data_store_.AnyHeld() &&
            std::ranges::none_of(jobs_, [](const auto& entry) {
              return entry.second->copying || entry.second->saving || entry.second->result;
            });
@@ -276,7 +278,7 @@ class TenantEngine final : public Engine {
     EngineStatus status{.worker_pid = worker_.pid(),
                         .workers_replaced = worker_.deaths(),
                         .bytes_evicted = evictor_.bytes_evicted(),
-                        .device_time = absl::Seconds(seat_->device_seconds())};
+                        .device_time = absl::Seconds(scheduler_client_->device_seconds())};
     for (size_t number = 0; number < memory_.place_count(); ++number) {
       status.used_bytes.push_back(memory_.account().Used(static_cast<Place>(number)));
       status.budget_bytes.push_back(memory_.account().Budget(static_cast<Place>(number)));
@@ -291,9 +293,10 @@ class TenantEngine final : public Engine {
   std::shared_ptr<Account> OpenAccount(std::shared_ptr<const Usage> usage) {
     return std::make_shared<Account>(
         machine_.ledger().shared_from_this(), policy_.name, policy_.quotas,
-        Account::Listener{
-            [this](Demand demand) { agenda_.Later([this, demand] { evictor_.Serve(demand); }); },
-            [this] { agenda_.Later([this] { ScanSoon(); }); }},
+        Account::Listener{[this](Demand demand) {
+                            deferred_work_.Later([this, demand] { evictor_.Serve(demand); });
+                          },
+                          [this] { deferred_work_.Later([this] { ScanSoon(); }); }},
         std::move(usage));
   }
 
@@ -328,7 +331,7 @@ class TenantEngine final : public Engine {
   void ScanSoon() {
     if (queue_.entries().empty()) return evictor_.EndScan();
     if (std::exchange(scan_is_due_, true)) return;
-    agenda_.Later([this] {
+    deferred_work_.Later([this] {
       scan_is_due_ = false;
       Scan();
     });
@@ -381,7 +384,7 @@ class TenantEngine final : public Engine {
   // An idle worker lives for between one and one and a quarter of its life.
   void WatchIdleness(int idle_quarters = 0) {
     idle_timer_ = loop_.After(machine_.options().idle_worker_life / 4, [this, idle_quarters] {
-      const bool needed = !flights_.empty() || std::ranges::any_of(jobs_, [](const auto& entry) {
+      const bool needed = !in_flight_.empty() || std::ranges::any_of(jobs_, [](const auto& entry) {
         return entry.second->request.progress.worker_pid != 0;
       });
       if (std::exchange(worker_has_worked_, needed) || needed) return WatchIdleness();
@@ -398,13 +401,13 @@ class TenantEngine final : public Engine {
   EventLoop& loop_;
   Machine& machine_;
   TenantPolicy policy_;
-  Agenda agenda_;
-  const std::unique_ptr<Seat> seat_;
+  DeferredWork deferred_work_;
+  const std::unique_ptr<SchedulerClient> scheduler_client_;
   Memory memory_;
-  Catalogue catalogue_;
-  WorkerLink worker_;
+  DataStore data_store_;
+  WorkerConnection worker_;
   PlanCache plans_;
-  Flights flights_;
+  InFlightJobs in_flight_;
   const EngineParts parts_;
   Evictor evictor_{parts_, [this](Place place) { return suspender_.Unpin(place); }};
   Auditor auditor_{parts_, evictor_};
@@ -413,14 +416,17 @@ class TenantEngine final : public Engine {
   DataOperations operations_{parts_, evictor_, loader_};
   Snapshots snapshots_{parts_, evictor_, loader_};
   Loans loans_{parts_, evictor_};
-  RunPreparer preparer_{catalogue_, plans_};
-  EventWaits waits_{agenda_};
+  RunPreparer preparer_{data_store_, plans_};
+  EventWaits waits_{deferred_work_};
   JobQueue queue_;
   UnfinishedJobs jobs_;
-  Stopper stopper_{
-      parts_, policy_, *seat_, jobs_, queue_, waits_, [this](const std::shared_ptr<Job>& job) {
-        Requeue(job);
-      }};
+  Stopper stopper_{parts_,
+                   policy_,
+                   *scheduler_client_,
+                   jobs_,
+                   queue_,
+                   waits_,
+                   [this](const std::shared_ptr<Job>& job) { Requeue(job); }};
   Reports reports_{parts_, waits_, stopper_, snapshots_};
   Suspender suspender_{parts_, preparer_, waits_, stopper_, reports_};
   Finisher finisher_{parts_, jobs_, queue_, stopper_};

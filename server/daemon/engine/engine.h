@@ -17,11 +17,11 @@
 #include "absl/time/time.h"
 #include "core/coherence/piece_state.h"
 #include "core/graph/graph.h"
-#include "server/protocol/code.h"
+#include "server/daemon/config/policy.h"
 #include "server/daemon/engine/backing.h"
 #include "server/daemon/engine/event_loop.h"
 #include "server/daemon/engine/host_array.h"
-#include "server/daemon/config/policy.h"
+#include "server/protocol/code.h"
 
 namespace weft {
 

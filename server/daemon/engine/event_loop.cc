@@ -46,10 +46,10 @@ auto RunIfStillWanted(const std::shared_ptr<Wait<Source>>& wait) {
   };
 }
 
-struct WatchedLink {
+struct WatchedChannel {
   std::shared_ptr<asio::io_context> context;
   asio::posix::stream_descriptor socket;
-  local::RingLink& link;
+  local::RingChannel& rings;
   EventLoop::Poll poll;
   absl::Status status;  // Of the socket.
   Clock::time_point last_work;
@@ -61,11 +61,11 @@ struct WatchedLink {
 struct EventLoop::State {
   void Run();
   bool RunPosted();
-  bool PollLinks(Clock::time_point now);
+  bool PollChannels(Clock::time_point now);
   void LookAround(Clock::time_point now);
   bool Sleep(std::optional<Clock::duration> nap);
-  void StartPolling(const std::shared_ptr<WatchedLink>& watched);
-  void AwaitDoorbell(const std::shared_ptr<WatchedLink>& watched);
+  void StartPolling(const std::shared_ptr<WatchedChannel>& watched);
+  void AwaitDoorbell(const std::shared_ptr<WatchedChannel>& watched);
 
   std::shared_ptr<asio::io_context> context = std::make_shared<asio::io_context>(1);
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{context->get_executor()};
@@ -73,7 +73,7 @@ struct EventLoop::State {
 
   // The loop's.
   asio::steady_timer alarm{*context};
-  std::vector<std::weak_ptr<WatchedLink>> polled;  // The others ring when they have something.
+  std::vector<std::weak_ptr<WatchedChannel>> polled;  // The others ring when they have something.
   std::vector<Work> running;
 
   std::atomic<bool> stopped = false;
@@ -90,7 +90,7 @@ void EventLoop::State::Run() {
   Clock::time_point now = Clock::now();
   Clock::time_point last_look = now;
   while (!stopped) {
-    bool worked = PollLinks(now);
+    bool worked = PollChannels(now);
     worked |= RunPosted();
     now = Clock::now();
     if (!worked && !spinner.Spins(now)) {
@@ -119,11 +119,11 @@ bool EventLoop::State::RunPosted() {
   return true;
 }
 
-bool EventLoop::State::PollLinks(Clock::time_point now) {
+bool EventLoop::State::PollChannels(Clock::time_point now) {
   bool worked = false;
   // A poll may add to the list.
   for (size_t index = 0; index < polled.size(); ++index) {  // NOLINT(modernize-loop-convert)
-    const std::shared_ptr<WatchedLink> watched = polled[index].lock();
+    const std::shared_ptr<WatchedChannel> watched = polled[index].lock();
     if (watched == nullptr || !watched->poll(watched->status)) continue;
     watched->last_work = now;
     worked = true;
@@ -131,13 +131,14 @@ bool EventLoop::State::PollLinks(Clock::time_point now) {
   return worked;
 }
 
-// What a loop that never sleeps must still do: timers and descriptors, and letting quiet links be.
+// What a loop that never sleeps must still do: timers and descriptors, and letting quiet channels
+// be.
 void EventLoop::State::LookAround(Clock::time_point now) {
   context->poll();
   for (size_t index = 0; index < polled.size(); ++index) {  // NOLINT(modernize-loop-convert)
-    const std::shared_ptr<WatchedLink> watched = polled[index].lock();
+    const std::shared_ptr<WatchedChannel> watched = polled[index].lock();
     if (watched == nullptr || now - watched->last_work < kQuiet) continue;
-    watched->link.Sleep();
+    watched->rings.Sleep();
     if (watched->poll(watched->status)) {
       watched->last_work = now;
     } else {
@@ -145,15 +146,15 @@ void EventLoop::State::LookAround(Clock::time_point now) {
       polled[index].reset();
     }
   }
-  std::erase_if(polled, [](const std::weak_ptr<WatchedLink>& each) { return each.expired(); });
+  std::erase_if(polled, [](const std::weak_ptr<WatchedChannel>& each) { return each.expired(); });
 }
 
 // Returns whether it found work instead.
 bool EventLoop::State::Sleep(std::optional<Clock::duration> nap) {
-  for (const std::weak_ptr<WatchedLink>& each : polled) {
-    if (const auto watched = each.lock()) watched->link.Sleep();
+  for (const std::weak_ptr<WatchedChannel>& each : polled) {
+    if (const auto watched = each.lock()) watched->rings.Sleep();
   }
-  const bool worked = PollLinks(Clock::now());
+  const bool worked = PollChannels(Clock::now());
   std::unique_lock lock(mutex);
   sleeping = !worked && posted.empty();
   if (sleeping) {
@@ -167,24 +168,24 @@ bool EventLoop::State::Sleep(std::optional<Clock::duration> nap) {
     sleeping = false;
   }
   lock.unlock();
-  for (const std::weak_ptr<WatchedLink>& each : polled) {
-    if (const auto watched = each.lock()) watched->link.Wake();
+  for (const std::weak_ptr<WatchedChannel>& each : polled) {
+    if (const auto watched = each.lock()) watched->rings.Wake();
   }
   return worked;
 }
 
-void EventLoop::State::StartPolling(const std::shared_ptr<WatchedLink>& watched) {
+void EventLoop::State::StartPolling(const std::shared_ptr<WatchedChannel>& watched) {
   watched->last_work = Clock::now();
   if (!std::exchange(watched->polled, true)) polled.push_back(watched);
 }
 
-void EventLoop::State::AwaitDoorbell(const std::shared_ptr<WatchedLink>& watched) {
+void EventLoop::State::AwaitDoorbell(const std::shared_ptr<WatchedChannel>& watched) {
   watched->socket.async_wait(
       asio::posix::stream_descriptor::wait_read,
       [this, weak = std::weak_ptr(watched)](const boost::system::error_code&) {
-        const std::shared_ptr<WatchedLink> rung = weak.lock();
+        const std::shared_ptr<WatchedChannel> rung = weak.lock();
         if (rung == nullptr) return;
-        if (rung->status.ok()) rung->status = rung->link.ReadSocket();
+        if (rung->status.ok()) rung->status = rung->rings.ReadSocket();
         StartPolling(rung);
         if (rung->status.ok()) AwaitDoorbell(rung);
       });
@@ -253,10 +254,10 @@ EventLoop::Handle EventLoop::WhenReady(int fd, bool for_writing, Work ready) {
   return wait;
 }
 
-EventLoop::Handle EventLoop::Watch(local::RingLink& link, Poll poll) {
-  auto watched = std::make_shared<WatchedLink>(
-      state_->context, asio::posix::stream_descriptor(*state_->context), link, std::move(poll));
-  const int socket = fcntl(link.fd(), F_DUPFD_CLOEXEC, 0);
+EventLoop::Handle EventLoop::Watch(local::RingChannel& rings, Poll poll) {
+  auto watched = std::make_shared<WatchedChannel>(
+      state_->context, asio::posix::stream_descriptor(*state_->context), rings, std::move(poll));
+  const int socket = fcntl(rings.fd(), F_DUPFD_CLOEXEC, 0);
   if (boost::system::error_code error; watched->socket.assign(socket, error)) {
     close(socket);
     watched->status = absl::ResourceExhaustedError("too many open files");

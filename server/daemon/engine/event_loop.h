@@ -10,7 +10,7 @@
 namespace weft {
 
 namespace local {
-class RingLink;
+class RingChannel;
 }
 
 // The thread that owns one tenant's state. Post, Call and Stop are for any thread, the rest for
@@ -37,12 +37,12 @@ class EventLoop {
   [[nodiscard]] Handle After(absl::Duration delay, Work work);
   // Calls `ready` once, when the descriptor can be read (or written).
   [[nodiscard]] Handle WhenReady(int fd, bool for_writing, Work ready);
-  // Calls `poll` whenever frames may have come on the link, or room for more to go, until the
-  // handle is dropped, which must be before the link goes. `poll` does a bounded amount, and
+  // Calls `poll` whenever frames may have come on the channel, or room for more to go, until the
+  // handle is dropped, which must be before the channel goes. `poll` does a bounded amount, and
   // returns whether it did any. Its argument says if the other side has gone. While work keeps
-  // coming the loop polls its links in place, with no system call and no other thread.
+  // coming the loop polls its channels in place, with no system call and no other thread.
   using Poll = absl::AnyInvocable<bool(const absl::Status& socket)>;
-  [[nodiscard]] Handle Watch(local::RingLink& link, Poll poll);
+  [[nodiscard]] Handle Watch(local::RingChannel& rings, Poll poll);
 
  private:
   struct State;

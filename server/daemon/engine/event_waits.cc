@@ -25,7 +25,7 @@ void EventWaits::Abandon(WaitId wait) {
 
 void EventWaits::Grant(WaitId wait) {
   waits_.at(wait).granted = true;
-  agenda_.Later([this, wait] {
+  deferred_work_.Later([this, wait] {
     if (auto entry = waits_.extract(wait)) std::move(entry.mapped().done)();
   });
 }

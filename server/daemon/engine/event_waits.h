@@ -12,7 +12,7 @@ namespace weft {
 // A tenant's events, and the callbacks of the jobs and clients that await them.
 class EventWaits {
  public:
-  explicit EventWaits(Agenda& agenda) : agenda_(agenda) {}
+  explicit EventWaits(DeferredWork& deferred_work) : deferred_work_(deferred_work) {}
 
   void Signal(const std::string& event);
   WaitId Await(const std::string& event, EventLoop::Work done);
@@ -30,7 +30,7 @@ class EventWaits {
 
   void Grant(WaitId wait);
 
-  Agenda& agenda_;
+  DeferredWork& deferred_work_;
   Events events_;
   absl::flat_hash_map<WaitId, Wait> waits_;
   uint64_t count_ = 0;

@@ -44,7 +44,8 @@ void Evictor::EndScan() {
 }
 
 void Evictor::RetrySoon() {
-  retry_timer_ = agenda.loop().After(absl::Milliseconds(20), [this] { agenda.LookAgain(); });
+  retry_timer_ =
+      deferred_work.loop().After(absl::Milliseconds(20), [this] { deferred_work.LookAgain(); });
 }
 
 void Evictor::MakeHostRoom(uint64_t bytes) {
@@ -125,16 +126,16 @@ void Evictor::RefreshAges() {
 Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
   RefreshAges();
   Candidates candidates;
-  for (DataRef& data : catalogue.Residents(place)) {
+  for (DataRef& data : data_store.Residents(place)) {
     if (data->held()) continue;
     std::vector<Ticket> users;
-    data->claims.AppendConflicts(/*exclusive=*/true, flights, users);
-    if (flights.AnyMayStall(users) || (place == Place::kHost && !users.empty())) continue;
+    data->claims.AppendConflicts(/*exclusive=*/true, in_flight, users);
+    if (in_flight.AnyMayStall(users) || (place == Place::kHost && !users.empty())) continue;
     std::vector<StoredPiece*> pieces;
     for (StoredPiece& piece : data->pieces) {
       if (!piece.instances[Number(place)] || spared.pieces.contains(&piece)) continue;
       if (place == Place::kHost && piece.committed.valid == PlaceSet(place) &&
-          (!CanUnload(*data) || Catalogue::IsDownloading(piece))) {
+          (!CanUnload(*data) || DataStore::IsDownloading(piece))) {
         continue;
       }
       pieces.push_back(&piece);
@@ -149,9 +150,10 @@ Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
 
 absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Lack& lack, const Spared& spared,
                                                      bool forced) {
-  const std::optional<PlanCache::LaneRef> lane = plans.ColdestLane(lack.place, spared.lane);
-  if (lane && lane->idle()) {
-    plans.RetireLane(*lane);
+  const std::optional<PlanCache::PlanInstanceRef> plan_instance =
+      plans.ColdestPlanInstance(lack.place, spared.plan_instance);
+  if (plan_instance && plan_instance->idle()) {
+    plans.RetirePlanInstance(*plan_instance);
     return Relief::kFreed;
   }
   bool pending = false;
@@ -161,9 +163,9 @@ absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Lack& lack, const Spa
   }
   Candidates candidates = FindCandidates(lack.place, spared);
   if (!candidates.idle.empty()) return Begin(Choose(lack, std::move(candidates.idle), forced));
-  // A busy lane becomes idle once the room is reserved, if not before.
+  // A busy plan instance becomes idle once the room is reserved, if not before.
   if (!pending && candidates.busy.empty())
-    return lane || unpin_(lack.place) ? Relief::kComing : Relief::kNone;
+    return plan_instance || unpin_(lack.place) ? Relief::kComing : Relief::kNone;
   if (!pending) Choose(lack, std::move(candidates.busy), forced);
   return Relief::kComing;
 }
@@ -171,13 +173,15 @@ absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Lack& lack, const Spa
 void Evictor::Surrender(const Demand& demand, const Spared& spared) {
   const Lack& lack = demand.lack;
   Candidates candidates = FindCandidates(lack.place, spared);
-  const std::optional<PlanCache::LaneRef> lane = plans.ColdestLane(lack.place, spared.lane);
-  const bool lane_is_colder =
-      lane && (candidates.idle.empty()
-                   ? lane->idle() || candidates.busy.empty()
-                   : lane->idle() && lane->plan->used_at < candidates.idle.front().data->last_used);
-  if (lane_is_colder) {
-    plans.RetireLane(*lane);
+  const std::optional<PlanCache::PlanInstanceRef> plan_instance =
+      plans.ColdestPlanInstance(lack.place, spared.plan_instance);
+  const bool plan_instance_is_colder =
+      plan_instance && (candidates.idle.empty()
+                            ? plan_instance->idle() || candidates.busy.empty()
+                            : plan_instance->idle() && plan_instance->plan->used_at <
+                                                           candidates.idle.front().data->last_used);
+  if (plan_instance_is_colder) {
+    plans.RetirePlanInstance(*plan_instance);
     if (lack.kind == Lack::Kind::kSlabs) DropEmptySlabs(lack.place, /*awaited=*/true);
   } else if (!candidates.idle.empty()) {
     const absl::Status status =
@@ -212,8 +216,9 @@ Evictor::Evictions::iterator Evictor::Choose(const Lack& lack, std::vector<Victi
 }
 
 bool Evictor::IsReady(const Eviction& eviction) const {
-  return std::ranges::all_of(
-      eviction.victims, [&](const Victim& victim) { return victim.data->claims.IsIdle(flights); });
+  return std::ranges::all_of(eviction.victims, [&](const Victim& victim) {
+    return victim.data->claims.IsIdle(in_flight);
+  });
 }
 
 absl::StatusOr<Evictor::Relief> Evictor::Begin(Evictions::iterator eviction) {
@@ -234,9 +239,9 @@ absl::StatusOr<Evictor::Relief> Evictor::Begin(Evictions::iterator eviction) {
   }
 
   MakeHostRoom(host_bytes);
-  std::vector<Keeper::Transfer> transfers;
+  std::vector<DeviceManager::Transfer> transfers;
   for (StoredPiece* piece : dirty) {
-    const absl::StatusOr<Keeper::Transfer> transfer = catalogue.WriteBack(
+    const absl::StatusOr<DeviceManager::Transfer> transfer = data_store.WriteBack(
         *piece, place, eviction->forced ? Memory::Terms::kOverdraft : Memory::Terms::kPlain);
     if (!transfer.ok()) {
       Finish(eviction, /*copied=*/false);
@@ -245,15 +250,15 @@ absl::StatusOr<Evictor::Relief> Evictor::Begin(Evictions::iterator eviction) {
     transfers.push_back(*transfer);
   }
   eviction->copying = true;
-  agenda.InBackground([&keeper = machine.keeper(), victims = eviction->victims,
-                       transfers = std::move(transfers)] { return keeper.Copy(transfers); },
-                      [this, eviction](const absl::Status& status) {
-                        if (!status.ok())
-                          spdlog::warn("can't move data to the host: {}", status.message());
-                        if (!eviction->forced) failure_.Update(status);
-                        Finish(eviction, status.ok());
-                        Advance();
-                      });
+  deferred_work.InBackground(
+      [&device_manager = machine.device_manager(), victims = eviction->victims,
+       transfers = std::move(transfers)] { return device_manager.Copy(transfers); },
+      [this, eviction](const absl::Status& status) {
+        if (!status.ok()) spdlog::warn("can't move data to the host: {}", status.message());
+        if (!eviction->forced) failure_.Update(status);
+        Finish(eviction, status.ok());
+        Advance();
+      });
   return Relief::kComing;
 }
 
@@ -277,7 +282,7 @@ void Evictor::Finish(Evictions::iterator eviction, bool copied) {
   }
   if (copied && done.place != Place::kHost) bytes_evicted_ += done.bytes;
   if (done.frees_slabs) DropEmptySlabs(done.place, /*awaited=*/true);
-  agenda.LookAgain();
+  deferred_work.LookAgain();
 }
 
 uint64_t Evictor::PromisedBytes(Place place) const {
@@ -288,17 +293,18 @@ uint64_t Evictor::PromisedBytes(Place place) const {
 
 void Evictor::Report(Place place, const Spared& spared) {
   const Candidates candidates = FindCandidates(place, spared);
-  const std::optional<PlanCache::LaneRef> lane = plans.ColdestLane(place, spared.lane);
+  const std::optional<PlanCache::PlanInstanceRef> plan_instance =
+      plans.ColdestPlanInstance(place, spared.plan_instance);
   Offer offer{.promised_bytes = PromisedBytes(place)};
-  if (lane || !candidates.busy.empty()) offer.coldest = absl::Now();
-  if (lane && lane->idle()) offer.coldest = lane->plan->used_at;
+  if (plan_instance || !candidates.busy.empty()) offer.coldest = absl::Now();
+  if (plan_instance && plan_instance->idle()) offer.coldest = plan_instance->plan->used_at;
   if (!candidates.idle.empty()) {
     offer.coldest =
         std::min(offer.coldest.value_or(absl::Now()), candidates.idle.front().data->last_used);
   }
   const uint64_t used = memory.account().DataBytes(place);
   const uint64_t movable =
-      candidates.bytes + plans.Scratch(place, spared.lane).movable + offer.promised_bytes;
+      candidates.bytes + plans.Scratch(place, spared.plan_instance).movable + offer.promised_bytes;
   offer.pinned_bytes = used - std::min(used, movable);
   offer.copying = std::ranges::any_of(evictions_, [&](const Eviction& eviction) {
     return eviction.place == place && eviction.copying;

@@ -13,13 +13,13 @@
 namespace weft {
 
 // Gives up a tenant's memory, the coldest first: for the tenant's own jobs, and when the ledger
-// asks. The keeper writes data back in the background, while only that data's users wait.
+// asks. The device manager writes data back in the background, while only that data's users wait.
 class Evictor : private EngineParts {
  public:
   // What the job that needs the room would only have to fetch again.
   struct Spared {
     absl::flat_hash_set<const StoredPiece*> pieces;
-    LaneId lane{};
+    PlanInstanceId plan_instance{};
   };
   enum class Relief : uint8_t { kFreed, kComing, kNone };
 

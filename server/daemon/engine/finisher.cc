@@ -37,40 +37,41 @@ void Finisher::End(Job& job, JobResult&& result) {
   if (entry == jobs_.end()) return Report(job, std::move(result));
   job.result = std::move(result);
   queue_.Insert(job.sequence, entry->second);
-  agenda.Later([this, ended = entry->second] { Continue(ended); });
+  deferred_work.Later([this, ended = entry->second] { Continue(ended); });
 }
 
 void Finisher::MarkFailed(const PieceSets& pieces, const absl::Status& why) {
   for (const auto& [data, numbers] : pieces) {
-    Catalogue::MarkFailed(*data, numbers, why);
-    WarnBackings({&data, 1}, agenda);
+    DataStore::MarkFailed(*data, numbers, why);
+    WarnBackings({&data, 1}, deferred_work);
   }
 }
 
 void Finisher::Continue(const std::shared_ptr<Job>& job) {
   const auto again = [this, job] { Continue(job); };
   if (job->saving) return job->AfterSave(again);
-  if (WarnBackings(Unannounced(*job), agenda, again)) return;
+  if (WarnBackings(Unannounced(*job), deferred_work, again)) return;
   JobResult result = job->result.value_or(JobResult());
   if (result.error.ok() && !job->save_failure.ok()) result = {JobState::kFailed, job->save_failure};
   if (result.error.ok() && job->request.before_end) {
-    return agenda.Later([hold = std::exchange(job->request.before_end, nullptr),
-                         go = agenda.IfAlive(again)]() mutable { std::move(hold)(std::move(go)); });
+    return deferred_work.Later(
+        [hold = std::exchange(job->request.before_end, nullptr),
+         go = deferred_work.IfAlive(again)]() mutable { std::move(hold)(std::move(go)); });
   }
   queue_.Erase(job->sequence);
   Report(*job, std::move(result));
-  agenda.LookAgain();
+  deferred_work.LookAgain();
 }
 
 void Finisher::Report(Job& job, JobResult&& result) {
   if (!result.error.ok()) {
-    // The flights behind it have to be gone first.
-    agenda.Later([this, run = job.request.run] {
-      for (const DataUse& use : run->uses) CallOffWarning(*use.data, flights, agenda);
+    // The in-flight jobs behind it have to be gone first.
+    deferred_work.Later([this, run = job.request.run] {
+      for (const DataUse& use : run->uses) CallOffWarning(*use.data, in_flight, deferred_work);
     });
   }
   result.stats = job.stats;
-  agenda.Reply(std::move(job.request.on_finished), std::move(result));
+  deferred_work.Reply(std::move(job.request.on_finished), std::move(result));
   jobs_.erase(JobId{job.id});
 }
 

@@ -11,7 +11,8 @@ bool NeedsWarning(const DataRef& data) { return data->backing && !data->warned; 
 
 }  // namespace
 
-bool WarnBackings(std::span<const DataRef> arrays, Agenda& agenda, EventLoop::Work then) {
+bool WarnBackings(std::span<const DataRef> arrays, DeferredWork& deferred_work,
+                  EventLoop::Work then) {
   struct Wait {
     EventLoop::Work then;
     size_t left = 0;
@@ -23,44 +24,46 @@ bool WarnBackings(std::span<const DataRef> arrays, Agenda& agenda, EventLoop::Wo
     ++wait->left;
     ++data->pending;
     data->warned = true;
-    agenda.Later([backing = data->backing, go = agenda.IfAlive([data, wait, &agenda] {
-      --data->pending;
-      agenda.LookAgain();
-      if (--wait->left == 0 && wait->then) std::move(wait->then)();
-    })]() mutable { backing->BeforeChange(std::move(go)); });
+    deferred_work.Later(
+        [backing = data->backing, go = deferred_work.IfAlive([data, wait, &deferred_work] {
+          --data->pending;
+          deferred_work.LookAgain();
+          if (--wait->left == 0 && wait->then) std::move(wait->then)();
+        })]() mutable { backing->BeforeChange(std::move(go)); });
     if (data->outdated) data->backing = nullptr;
   }
   return true;
 }
 
-bool IsBeingChanged(const StoredData& data, const Flights& flights) {
+bool IsBeingChanged(const StoredData& data, const InFlightJobs& in_flight) {
   std::vector<Ticket> writers;
-  data.claims.AppendConflicts(/*exclusive=*/false, flights, writers);
+  data.claims.AppendConflicts(/*exclusive=*/false, in_flight, writers);
   const auto changes = [&](const DataUse& use) { return use.exclusive && use.data.get() == &data; };
   return std::ranges::any_of(writers, [&](Ticket ticket) {
-    const Flight& flight = *flights.Find(ticket);
-    return flight.fetches.empty() && std::ranges::any_of(flight.job->run().uses, changes);
+    const InFlightJob& sent = *in_flight.Find(ticket);
+    return sent.fetches.empty() && std::ranges::any_of(sent.job->run().uses, changes);
   });
 }
 
-void CallOffWarning(StoredData& data, const Flights& flights, Agenda& agenda) {
+void CallOffWarning(StoredData& data, const InFlightJobs& in_flight, DeferredWork& deferred_work) {
   if (!data.IsBacked() || !data.warned) return;
-  if (IsBeingChanged(data, flights) || data.holder == Holder::kCopy || data.holder == Holder::kLoan)
+  if (IsBeingChanged(data, in_flight) || data.holder == Holder::kCopy ||
+      data.holder == Holder::kLoan)
     return;
   data.warned = false;
   data.claims.Unsettle();
-  agenda.Later([backing = data.backing] { backing->NoChange(); });
+  deferred_work.Later([backing = data.backing] { backing->NoChange(); });
 }
 
 std::vector<DataRef> ArraysToGuard(const PreparedRun& run, const PlannedJob& planned,
-                                   uint32_t first_stage) {
+                                   uint32_t first_phase) {
   std::vector<DataRef> arrays;
   if (std::ranges::none_of(run.uses, NeedsWarning, &DataUse::data)) return arrays;
-  const auto await = std::ranges::upper_bound(planned.awaiting_stages, first_stage);
-  const size_t end = await == planned.awaiting_stages.end() ? planned.stages.size() : *await;
+  const auto await = std::ranges::upper_bound(planned.awaiting_phases, first_phase);
+  const size_t end = await == planned.awaiting_phases.end() ? planned.phases.size() : *await;
   std::vector<bool> listed(run.uses.size());
-  for (size_t stage = first_stage; stage < end; ++stage) {
-    for (const StateChange& change : planned.stages[stage]) {
+  for (size_t phase = first_phase; phase < end; ++phase) {
+    for (const StateChange& change : planned.phases[phase]) {
       const uint32_t array = run.pieces[change.piece].array;
       if (!change.written || listed[array]) continue;
       listed[array] = true;

@@ -16,47 +16,48 @@ namespace {
 // How often a job is tried again because the worker died under the fetches in front of it.
 constexpr int kMaxLostFetches = 2;
 
-size_t StageCount(const Flight& flight) { return flight.plan->planned.stages.size(); }
+size_t PhaseCount(const InFlightJob& sent) { return sent.plan->planned.phases.size(); }
 
 // The worker wrote it, so it may be anything.
-uint32_t Progress(const Flight& flight) {
-  const ProgressWord progress{reinterpret_cast<uint32_t*>(flight.progress->data()),
-                              flight.progress_base};
-  return std::min<uint32_t>(progress.Passed(), StageCount(flight));
+uint32_t Progress(const InFlightJob& sent) {
+  const ProgressWord progress{reinterpret_cast<uint32_t*>(sent.progress->data()),
+                              sent.progress_base};
+  return std::min<uint32_t>(progress.Passed(), PhaseCount(sent));
 }
 
-void ApplyStages(const Flight& flight, size_t begin, size_t end, PieceState StoredPiece::* state) {
-  const PreparedRun& run = flight.job->run();
-  for (size_t stage = begin; stage < end; ++stage) {
-    for (const Fetch& fetch : std::span(flight.fetches).first(flight.coherence_fetches))
+void ApplyPhases(const InFlightJob& sent, size_t begin, size_t end,
+                 PieceState StoredPiece::* state) {
+  const PreparedRun& run = sent.job->run();
+  for (size_t phase = begin; phase < end; ++phase) {
+    for (const Fetch& fetch : std::span(sent.fetches).first(sent.coherence_fetches))
       (run.pieces[fetch.piece].stored->*state).CopiedTo(fetch.to);
-    for (const StateChange& change : flight.plan->planned.stages[stage]) {
+    for (const StateChange& change : sent.plan->planned.phases[phase]) {
       change.ApplyTo(run.pieces[change.piece].stored->*state);
     }
   }
 }
 
-void CommitUpTo(Flight& flight, uint32_t stages) {
-  if (flight.set_aside && stages < StageCount(flight)) return;
-  const PreparedRun& run = flight.job->run();
-  if (!flight.changes_no_state) {
-    ApplyStages(flight, flight.stages_committed, stages, &StoredPiece::committed);
-    for (size_t stage = flight.stages_committed; stage < stages; ++stage) {
-      for (const StateChange& change : flight.plan->planned.stages[stage]) {
+void CommitUpTo(InFlightJob& sent, uint32_t phases) {
+  if (sent.set_aside && phases < PhaseCount(sent)) return;
+  const PreparedRun& run = sent.job->run();
+  if (!sent.changes_no_state) {
+    ApplyPhases(sent, sent.phases_committed, phases, &StoredPiece::committed);
+    for (size_t phase = sent.phases_committed; phase < phases; ++phase) {
+      for (const StateChange& change : sent.plan->planned.phases[phase]) {
         if (change.written) run.uses[run.pieces[change.piece].array].data->NoteChange();
       }
     }
   }
-  if (stages > 0 && flight.fetches.empty()) flight.job->request.progress.half_written.clear();
-  flight.stages_committed = std::max(flight.stages_committed, stages);
+  if (phases > 0 && sent.fetches.empty()) sent.job->request.progress.half_written.clear();
+  sent.phases_committed = std::max(sent.phases_committed, phases);
 }
 
-// What the stage under way may have written holds neither its old value nor its new one.
-void MarkFailed(const Flight& flight, const absl::Status& cause, uint32_t reached) {
-  if (flight.set_aside || flight.stages_committed == StageCount(flight)) return;
-  const PreparedRun& run = flight.job->run();
-  const absl::Status failure = HalfWrittenBy(flight.job->id, cause);
-  for (const StateChange& change : flight.plan->planned.stages[flight.stages_committed]) {
+// What the phase under way may have written holds neither its old value nor its new one.
+void MarkFailed(const InFlightJob& sent, const absl::Status& cause, uint32_t reached) {
+  if (sent.set_aside || sent.phases_committed == PhaseCount(sent)) return;
+  const PreparedRun& run = sent.job->run();
+  const absl::Status failure = HalfWrittenBy(sent.job->id, cause);
+  for (const StateChange& change : sent.plan->planned.phases[sent.phases_committed]) {
     if (!change.written || change.first_write >= reached) continue;
     const PreparedRun::Piece& piece = run.pieces[change.piece];
     piece.stored->committed = {.failed = true};
@@ -82,155 +83,155 @@ absl::Status HalfWrittenBy(JobId job, const absl::Status& cause) {
                                 cause.message().substr(0, cause.message().find('\n')), ")"));
 }
 
-void Flights::Add(Ticket ticket, Flight&& flight) {
-  if (!flight.changes_no_state) ApplyStages(flight, 0, StageCount(flight), &StoredPiece::planned);
-  ++flight.lane->jobs;
-  flight.lane->last = ticket;
-  flight.lane->commits += StageCount(flight);
-  if (!flight.plan->may_stall) {
+void InFlightJobs::Add(Ticket ticket, InFlightJob&& sent) {
+  if (!sent.changes_no_state) ApplyPhases(sent, 0, PhaseCount(sent), &StoredPiece::planned);
+  ++sent.plan_instance->jobs;
+  sent.plan_instance->last = ticket;
+  sent.plan_instance->commits += PhaseCount(sent);
+  if (!sent.plan->may_stall) {
     ++moving_;
-    moving_transfer_bytes_ += flight.transfer_bytes;
+    moving_transfer_bytes_ += sent.transfer_bytes;
   }
-  if (flight.fetches.empty()) flight.job->ticket = ticket;
-  flight.claim->AddRun(ticket, *this);
-  flights_.emplace_hint(flights_.end(), ticket, std::move(flight));
+  if (sent.fetches.empty()) sent.job->ticket = ticket;
+  sent.claim->AddRun(ticket, *this);
+  in_flight_.emplace_hint(in_flight_.end(), ticket, std::move(sent));
 }
 
-const Flight* Flights::Find(Ticket ticket) const {
-  const auto flight = flights_.find(ticket);
-  return flight == flights_.end() ? nullptr : &flight->second;
+const InFlightJob* InFlightJobs::Find(Ticket ticket) const {
+  const auto sent = in_flight_.find(ticket);
+  return sent == in_flight_.end() ? nullptr : &sent->second;
 }
 
-Flight* Flights::Find(Ticket ticket) {
-  const auto flight = flights_.find(ticket);
-  return flight == flights_.end() ? nullptr : &flight->second;
+InFlightJob* InFlightJobs::Find(Ticket ticket) {
+  const auto sent = in_flight_.find(ticket);
+  return sent == in_flight_.end() ? nullptr : &sent->second;
 }
 
-bool Flights::HasStarted(Ticket ticket) const {
-  return std::ranges::none_of(flights_.at(ticket).after, std::cref(*this));
+bool InFlightJobs::HasStarted(Ticket ticket) const {
+  return std::ranges::none_of(in_flight_.at(ticket).after, std::cref(*this));
 }
 
-bool Flights::IsUnderWay(Ticket ticket) const {
-  const Flight& flight = flights_.at(ticket);
-  return std::ranges::all_of(flight.after, [&](Ticket number) {
-    const Flight* earlier = Find(number);
-    return earlier == nullptr || (earlier->job == flight.job && HasStarted(number));
+bool InFlightJobs::IsUnderWay(Ticket ticket) const {
+  const InFlightJob& sent = in_flight_.at(ticket);
+  return std::ranges::all_of(sent.after, [&](Ticket number) {
+    const InFlightJob* earlier = Find(number);
+    return earlier == nullptr || (earlier->job == sent.job && HasStarted(number));
   });
 }
 
-std::vector<std::shared_ptr<Job>> Flights::StartedJobs() const {
+std::vector<std::shared_ptr<Job>> InFlightJobs::StartedJobs() const {
   std::vector<std::shared_ptr<Job>> jobs;
-  for (const auto& [ticket, flight] : flights_) {
-    if (flight.fetches.empty() && HasStarted(ticket)) jobs.push_back(flight.job);
+  for (const auto& [ticket, sent] : in_flight_) {
+    if (sent.fetches.empty() && HasStarted(ticket)) jobs.push_back(sent.job);
   }
   return jobs;
 }
 
-bool Flights::AnyMayStall(const std::vector<Ticket>& tickets) const {
+bool InFlightJobs::AnyMayStall(const std::vector<Ticket>& tickets) const {
   return std::ranges::any_of(tickets,
-                             [&](Ticket ticket) { return flights_.at(ticket).plan->may_stall; });
+                             [&](Ticket ticket) { return in_flight_.at(ticket).plan->may_stall; });
 }
 
-bool Flights::AnyHoldsBack(const std::vector<Ticket>& tickets) const {
+bool InFlightJobs::AnyHoldsBack(const std::vector<Ticket>& tickets) const {
   return std::ranges::any_of(tickets, [&](Ticket ticket) {
-    const Flight& flight = flights_.at(ticket);
-    return flight.plan->may_stall || flight.runs_alone;
+    const InFlightJob& sent = in_flight_.at(ticket);
+    return sent.plan->may_stall || sent.runs_alone;
   });
 }
 
-void Flights::OnCommitted(Ticket ticket) {
-  const auto flight = flights_.find(ticket);
-  if (flight == flights_.end() || flight->second.stages_committed + 1 >= StageCount(flight->second))
+void InFlightJobs::OnCommitted(Ticket ticket) {
+  const auto sent = in_flight_.find(ticket);
+  if (sent == in_flight_.end() || sent->second.phases_committed + 1 >= PhaseCount(sent->second))
     return;
-  CommitUpTo(flight->second, flight->second.stages_committed + 1);
+  CommitUpTo(sent->second, sent->second.phases_committed + 1);
 }
 
-void Flights::OnFinished(const from_worker::Finished& finished) {
-  const auto entry = flights_.find(finished.ticket);
-  if (entry == flights_.end()) return;
-  Flight& flight = entry->second;
-  JobStats& stats = flight.job->stats;
+void InFlightJobs::OnFinished(const from_worker::Finished& finished) {
+  const auto entry = in_flight_.find(finished.ticket);
+  if (entry == in_flight_.end()) return;
+  InFlightJob& sent = entry->second;
+  JobStats& stats = sent.job->stats;
   stats.bytes_copied += finished.stats.bytes_copied;
   stats.graphs_built += finished.stats.graphs_built;
   stats.nodes_updated += finished.stats.nodes_updated;
   stats.updates_refused += finished.stats.updates_refused;
   stats.pauses += finished.stats.pauses;
   if (finished.code == 0) return Succeed(finished.ticket);
-  const absl::Status& cancellation = flight.job->WhyStopped();
+  const absl::Status& cancellation = sent.job->WhyStopped();
   absl::Status cause = CauseOf(finished);
   if (absl::IsCancelled(cause) && !cancellation.ok()) {
     cause = cancellation;
-  } else if (absl::IsCancelled(cause) && flight.stopping) {
-    if (finished.stopped) cause = listener_.on_stopped(flight, finished);
-    if (!finished.stopped && !finished.started && flight.stages_committed == 0)
+  } else if (absl::IsCancelled(cause) && sent.stopping) {
+    if (finished.stopped) cause = listener_.on_stopped(sent, finished);
+    if (!finished.stopped && !finished.started && sent.phases_committed == 0)
       cause = absl::OkStatus();
   }
   Fail({{finished.ticket, cause, finished.started, finished.reached}});
 }
 
-void Flights::OnWorkerDeath(const absl::Status& cause) {
+void InFlightJobs::OnWorkerDeath(const absl::Status& cause) {
   std::vector<Ticket> tickets;
-  for (const auto& [ticket, flight] : flights_) tickets.push_back(ticket);
+  for (const auto& [ticket, sent] : in_flight_) tickets.push_back(ticket);
   std::vector<Failure> failures;
   for (const Ticket ticket : tickets) {
     if (!HasStarted(ticket)) continue;
-    Flight& flight = flights_.at(ticket);
-    const Job& job = *flight.job;
+    InFlightJob& sent = in_flight_.at(ticket);
+    const Job& job = *sent.job;
     // Its last emits and signals may have died with the worker.
     const bool has_said_all =
-        !flight.plan->may_stall && (!flight.fetches.empty() || job.signals.empty());
-    if (Progress(flight) == StageCount(flight) && has_said_all) {
+        !sent.plan->may_stall && (!sent.fetches.empty() || job.signals.empty());
+    if (Progress(sent) == PhaseCount(sent) && has_said_all) {
       Succeed(ticket);
       continue;
     }
-    CommitUpTo(flight, Progress(flight));
+    CommitUpTo(sent, Progress(sent));
     failures.push_back(
-        {ticket, job.cancellation, /*started=*/true, flight.idle_at.value_or(UINT32_MAX)});
+        {ticket, job.cancellation, /*started=*/true, sent.idle_at.value_or(UINT32_MAX)});
   }
   for (Failure& failure : failures) {
     failure.cause.Update(
-        Blame(flights_.at(failure.ticket), cause, /*ran_alone=*/failures.size() == 1));
+        Blame(in_flight_.at(failure.ticket), cause, /*ran_alone=*/failures.size() == 1));
   }
   Fail(failures);
   plans_.ForgetWorker();
 }
 
-void Flights::Succeed(Ticket ticket) {
-  Flight flight = Remove(ticket, /*breaks_lane=*/false);
-  CommitUpTo(flight, StageCount(flight));
-  if (!flight.fetches.empty()) return;
-  listener_.on_end(*flight.job, {.outputs = TakeOutputs(flight)});
+void InFlightJobs::Succeed(Ticket ticket) {
+  InFlightJob sent = Remove(ticket, /*breaks_plan_instance=*/false);
+  CommitUpTo(sent, PhaseCount(sent));
+  if (!sent.fetches.empty()) return;
+  listener_.on_end(*sent.job, {.outputs = TakeOutputs(sent)});
 }
 
-void Flights::Fail(const std::vector<Failure>& failures) {
+void InFlightJobs::Fail(const std::vector<Failure>& failures) {
   absl::btree_set<Ticket> gone;
   for (const Failure& failure : failures) gone.insert(failure.ticket);
   absl::btree_set<Ticket> awaited;  // What those came after, and goes on.
-  for (const auto& [ticket, flight] : flights_) {
+  for (const auto& [ticket, sent] : in_flight_) {
     const auto is_gone = [&](Ticket earlier) { return gone.contains(earlier); };
-    if (!gone.contains(ticket) && std::ranges::none_of(flight.after, is_gone)) continue;
+    if (!gone.contains(ticket) && std::ranges::none_of(sent.after, is_gone)) continue;
     gone.insert(ticket);
-    for (const Ticket earlier : flight.after) {
-      if (!is_gone(earlier) && flights_.contains(earlier)) awaited.insert(earlier);
+    for (const Ticket earlier : sent.after) {
+      if (!is_gone(earlier) && in_flight_.contains(earlier)) awaited.insert(earlier);
     }
   }
 
   std::vector<std::shared_ptr<Claim>> claims;
-  for (const Ticket ticket : gone) claims.push_back(flights_.at(ticket).claim);
+  for (const Ticket ticket : gone) claims.push_back(in_flight_.at(ticket).claim);
   abandoned_.Abandon(
       claims, [&](Ticket ticket) { return gone.contains(ticket); },
       {awaited.begin(), awaited.end()}, *this);
 
   absl::flat_hash_set<std::shared_ptr<PreparedRun>> runs;
   for (const Ticket ticket : gone) {
-    Flight flight = Remove(ticket, /*breaks_lane=*/true);
-    if (flight.set_aside && flight.fetches.empty()) flight.set_aside->Swap();
-    runs.insert(flight.job->request.run);
+    InFlightJob sent = Remove(ticket, /*breaks_plan_instance=*/true);
+    if (sent.set_aside && sent.fetches.empty()) sent.set_aside->Swap();
+    runs.insert(sent.job->request.run);
     if (const auto failure = std::ranges::find(failures, ticket, &Failure::ticket);
         failure != failures.end() && !failure->cause.ok()) {
-      Conclude(std::move(flight), *failure);
-    } else if (flight.fetches.empty()) {
-      listener_.on_dropped(std::move(flight.job));
+      Conclude(std::move(sent), *failure);
+    } else if (sent.fetches.empty()) {
+      listener_.on_dropped(std::move(sent.job));
     }
   }
 
@@ -238,37 +239,38 @@ void Flights::Fail(const std::vector<Failure>& failures) {
     for (const PreparedRun::Piece& piece : run->pieces)
       piece.stored->planned = piece.stored->committed;
   }
-  for (const auto& [ticket, flight] : flights_) {
-    ApplyStages(flight, flight.stages_committed, StageCount(flight), &StoredPiece::planned);
+  for (const auto& [ticket, sent] : in_flight_) {
+    ApplyPhases(sent, sent.phases_committed, PhaseCount(sent), &StoredPiece::planned);
   }
 }
 
-void Flights::Conclude(Flight flight, const Failure& failure) {
-  Job& job = *flight.job;
-  if (!flight.fetches.empty()) {
+void InFlightJobs::Conclude(InFlightJob sent, const Failure& failure) {
+  Job& job = *sent.job;
+  if (!sent.fetches.empty()) {
     // The job itself is dropped behind its fetches, and ends then if it is cancelled.
     if (++job.lost_fetches > kMaxLostFetches && job.cancellation.ok())
       job.cancellation = failure.cause;
     return;
   }
-  if (failure.started) MarkFailed(flight, failure.cause, failure.reached);
+  if (failure.started) MarkFailed(sent, failure.cause, failure.reached);
   JobState state = absl::IsCancelled(failure.cause) ? JobState::kCancelled : JobState::kFailed;
-  if (absl::IsInvalidArgument(failure.cause) && !failure.started && flight.stages_committed == 0) {
+  if (absl::IsInvalidArgument(failure.cause) && !failure.started && sent.phases_committed == 0) {
     state = JobState::kRefused;
   }
   listener_.on_end(job, {state, failure.cause});
 }
 
-Flight Flights::Remove(Ticket ticket, bool breaks_lane) {
-  Flight flight = std::move(flights_.extract(ticket).mapped());
-  if (!flight.plan->may_stall) {
+InFlightJob InFlightJobs::Remove(Ticket ticket, bool breaks_plan_instance) {
+  InFlightJob sent = std::move(in_flight_.extract(ticket).mapped());
+  if (!sent.plan->may_stall) {
     --moving_;
-    moving_transfer_bytes_ -= flight.transfer_bytes;
+    moving_transfer_bytes_ -= sent.transfer_bytes;
   }
-  if (flight.fetches.empty()) flight.job->ticket.reset();
-  flight.lane->broken |= breaks_lane;
-  if (--flight.lane->jobs == 0 && flight.lane->broken) plans_.DropLane(*flight.plan, *flight.lane);
-  return flight;
+  if (sent.fetches.empty()) sent.job->ticket.reset();
+  sent.plan_instance->broken |= breaks_plan_instance;
+  if (--sent.plan_instance->jobs == 0 && sent.plan_instance->broken)
+    plans_.DropPlanInstance(*sent.plan, *sent.plan_instance);
+  return sent;
 }
 
 }  // namespace weft

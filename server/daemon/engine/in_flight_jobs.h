@@ -27,13 +27,13 @@ struct SetAside {
 };
 
 // A job, or the fetches in front of it, from when the worker is told to start it until it is over.
-struct Flight {
+struct InFlightJob {
   std::shared_ptr<Job> job;
   std::shared_ptr<CachedPlan> plan;
-  Lane* lane = nullptr;
+  PlanInstance* plan_instance = nullptr;
   std::shared_ptr<Claim> claim;
-  std::vector<Ticket> after;   // With the one before it in its lane.
-  std::vector<Fetch> fetches;  // Only a flight of fetches has any.
+  std::vector<Ticket> after;   // With the one before it in its plan instance.
+  std::vector<Fetch> fetches;  // Only an in-flight job of fetches has any.
   // The fetches after these fill an atomic job's new instances, which changes no state.
   size_t coherence_fetches = 0;
   std::shared_ptr<SetAside> set_aside;
@@ -43,7 +43,7 @@ struct Flight {
   // For each input and then each output that has bytes: the job's own memory, or the client's.
   absl::InlinedVector<std::shared_ptr<Allocation>, 2> transfers;
   uint64_t transfer_bytes = 0;  // Of its own.
-  uint32_t stages_committed = 0;
+  uint32_t phases_committed = 0;
   bool runs_alone = false;  // Nothing that uses its data may be sent to the worker behind it.
   bool stopping = false;    // The worker has been asked to suspend it.
   bool saving = false;      // It is idle at a Save.
@@ -56,34 +56,35 @@ struct Flight {
 // Why data that a job didn't finish writing is failed.
 absl::Status HalfWrittenBy(JobId job, const absl::Status& cause);
 
-// What is with the worker. Adding a flight moves planned state ahead, its progress moves committed
-// state, and its failure takes planned state back.
-class Flights {
+// What is with the worker. Adding an in-flight job moves planned state ahead, its progress moves
+// committed state, and its failure takes planned state back.
+class InFlightJobs {
  public:
   struct Listener {
     absl::AnyInvocable<void(Job&, JobResult)> on_end;
     // It goes back to the queue: it has been suspended, or what it came after has failed.
     absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dropped;
     // It has been suspended, and still has its memory. An error fails it.
-    absl::AnyInvocable<absl::Status(Flight&, const from_worker::Finished&)> on_stopped;
+    absl::AnyInvocable<absl::Status(InFlightJob&, const from_worker::Finished&)> on_stopped;
   };
 
-  Flights(PlanCache& plans, Listener listener) : plans_(plans), listener_(std::move(listener)) {}
+  InFlightJobs(PlanCache& plans, Listener listener)
+      : plans_(plans), listener_(std::move(listener)) {}
 
   Ticket NextTicket() { return Ticket{++tickets_}; }
-  void Add(Ticket ticket, Flight&& flight);
+  void Add(Ticket ticket, InFlightJob&& sent);
 
-  bool operator()(Ticket ticket) const { return flights_.contains(ticket); }  // An IsUnfinished.
-  const Flight* Find(Ticket ticket) const;
-  Flight* Find(Ticket ticket);
+  bool operator()(Ticket ticket) const { return in_flight_.contains(ticket); }  // An IsUnfinished.
+  const InFlightJob* Find(Ticket ticket) const;
+  InFlightJob* Find(Ticket ticket);
   // Whether all that it comes after is done.
   bool HasStarted(Ticket ticket) const;
   // The same, or it is only behind its own fetches, which have started.
   bool IsUnderWay(Ticket ticket) const;
   Ticket Oldest(Ticket or_else) const {
-    return flights_.empty() ? or_else : flights_.begin()->first;
+    return in_flight_.empty() ? or_else : in_flight_.begin()->first;
   }
-  bool empty() const { return flights_.empty(); }
+  bool empty() const { return in_flight_.empty(); }
   std::vector<std::shared_ptr<Job>> StartedJobs() const;
   // Whether a client can keep one of these, and so its memory, for ever.
   bool AnyMayStall(const std::vector<Ticket>& tickets) const;
@@ -99,7 +100,7 @@ class Flights {
 
  private:
   void Succeed(Ticket ticket);
-  // Fails some flights, drops all that come after them, and plans again from what is left.
+  // Fails some in-flight jobs, drops all that come after them, and plans again from what is left.
   struct Failure {
     Ticket ticket{};
     absl::Status cause;  // OK if it has only been suspended.
@@ -107,12 +108,12 @@ class Flights {
     uint32_t reached = UINT32_MAX;
   };
   void Fail(const std::vector<Failure>& failures);
-  void Conclude(Flight flight, const Failure& failure);
-  Flight Remove(Ticket ticket, bool breaks_lane);
+  void Conclude(InFlightJob sent, const Failure& failure);
+  InFlightJob Remove(Ticket ticket, bool breaks_plan_instance);
 
   PlanCache& plans_;
   Listener listener_;
-  std::map<Ticket, Flight> flights_;  // A B-tree would move them about.
+  std::map<Ticket, InFlightJob> in_flight_;  // A B-tree would move them about.
   AbandonedClaims abandoned_;
   uint64_t tickets_ = 0;
   size_t moving_ = 0;

@@ -34,7 +34,7 @@ struct PreparedRun {
     uint32_t array = 0;
   };
 
-  std::shared_ptr<PlanFamily> family;
+  std::shared_ptr<PlanSet> plan_set;
   std::vector<DataUse> uses;  // By the shape's array numbers.
   IdVector<PieceId, Piece> pieces;
   Charge charge;
@@ -88,7 +88,7 @@ struct Job {
   absl::AnyInvocable<void(StoredData&) &&> by_host;
   std::optional<std::pair<WaitId, std::string>> awaiting;
   std::chrono::nanoseconds awaits_since{};     // By the steady clock.
-  SignalCounts signals;                        // As PlanFamily has them, less those given.
+  SignalCounts signals;                        // As PlanSet has them, less those given.
   uint64_t unacknowledged_bytes = 0;           // Of its emits, as kEmitWindow counts them.
   std::chrono::nanoseconds acknowledged_at{};  // By the steady clock.
   EventLoop::Handle timer;                     // For its deadline, and then for its cancellation.

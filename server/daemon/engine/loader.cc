@@ -19,7 +19,7 @@ void MarkLost(StoredData& data, const absl::Status& why) {
   for (uint32_t number = 0; number < data.pieces.size(); ++number) {
     if (IsUnloaded(data.pieces[number])) lost.insert(number);
   }
-  Catalogue::MarkFailed(data, lost,
+  DataStore::MarkFailed(data, lost,
                         MakeError(absl::StatusCode::kDataLoss, {.data = data.label},
                                   absl::StrCat("it could not be read back: ", why.message())));
 }
@@ -93,7 +93,7 @@ absl::StatusOr<Loader::Pieces> Loader::Allocate(const StoredData& data, Place pl
 }
 
 void Loader::Read(const DataRef& data, Pieces at_host, Place place, Pieces at_place) {
-  std::vector<Keeper::Transfer> copies;
+  std::vector<DeviceManager::Transfer> copies;
   for (size_t number = 0; place != Place::kHost && number < at_host.size(); ++number) {
     if (at_host[number])
       copies.push_back(
@@ -101,17 +101,19 @@ void Loader::Read(const DataRef& data, Pieces at_host, Place place, Pieces at_pl
   }
   data->holder = Holder::kCopy;
   auto read = [backing = data->unloaded, value = HostArray(data->layout, std::move(at_host)),
-               &keeper = machine.keeper(), copies = std::move(copies), at_place]() mutable {
+               &device_manager = machine.device_manager(), copies = std::move(copies),
+               at_place]() mutable {
     const absl::Status status = backing->Read(value);
-    const absl::Status copied = status.ok() && !copies.empty() ? keeper.Copy(copies) : status;
+    const absl::Status copied =
+        status.ok() && !copies.empty() ? device_manager.Copy(copies) : status;
     value = {};
     at_place.clear();
     return copied;
   };
-  agenda.InBackground(std::move(read), [this, data, place,
-                                        pieces = std::move(at_place)](const absl::Status& status) {
+  deferred_work.InBackground(std::move(read), [this, data, place, pieces = std::move(at_place)](
+                                                  const absl::Status& status) {
     data->holder = Holder::kNobody;
-    agenda.LookAgain();
+    deferred_work.LookAgain();
     if (!status.ok() && !absl::IsDataLoss(status))
       return static_cast<void>(data->load_failure = status);
     if (!status.ok()) MarkLost(*data, status);

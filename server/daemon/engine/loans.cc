@@ -69,32 +69,33 @@ bool Loans::Reserve(Copy& copy) {
 }
 
 void Loans::Grant(const std::shared_ptr<Copy>& copy, Engine::Done<absl::StatusOr<Loan>> done) {
-  if (!copy->slab.ok()) return agenda.Reply(std::move(done), copy->slab.status());
+  if (!copy->slab.ok()) return deferred_work.Reply(std::move(done), copy->slab.status());
   copy->hold = Hold(copy->data, copy->writable);
   // Each slab takes a descriptor, so a stream of loans mustn't leave them open.
-  copy->closer = std::make_shared<AtEnd>(
-      agenda.IfAlive([this] { agenda.Later([this] { evictor_.DropEmptySlabs(); }); }));
+  copy->closer = std::make_shared<AtEnd>(deferred_work.IfAlive(
+      [this] { deferred_work.Later([this] { evictor_.DropEmptySlabs(); }); }));
   auto grant = [this, copy, done = std::move(done)](const absl::Status& status) mutable {
     if (!status.ok()) return std::move(done)(status);
-    const Keeper::Side slab = (*copy->slab)->side();
+    const DeviceManager::Side slab = (*copy->slab)->side();
     Loan loan{copy->data->layout, slab.slab, slab.slab_bytes, copy};
     if (copy->writable) {
       loan.give_back = [this, copy](Engine::Done<absl::Status> ended) {
         GiveBack(copy, std::move(ended));
       };
-      loan.abandon = agenda.IfAlive([this, copy] { Abandon(copy); });
+      loan.abandon = deferred_work.IfAlive([this, copy] { Abandon(copy); });
     }
     std::move(done)(std::move(loan));
   };
   const StoredPiece& piece = copy->data->pieces.front();
   if (!piece.committed.HasValue())
-    return agenda.Reply(Engine::Done<absl::Status>(std::move(grant)), absl::OkStatus());
+    return deferred_work.Reply(Engine::Done<absl::Status>(std::move(grant)), absl::OkStatus());
   const std::shared_ptr<Allocation>& source =
       piece.instances[Number(piece.committed.CheapestSource(copy->place))];
-  agenda.InBackground(
-      [&keeper = machine.keeper(), source, target = *copy->slab, bytes = piece.bytes]() mutable {
-        const Keeper::Transfer transfer = {source->side(), target->side(), bytes};
-        const absl::Status status = keeper.Copy({&transfer, 1});
+  deferred_work.InBackground(
+      [&device_manager = machine.device_manager(), source, target = *copy->slab,
+       bytes = piece.bytes]() mutable {
+        const DeviceManager::Transfer transfer = {source->side(), target->side(), bytes};
+        const absl::Status status = device_manager.Copy({&transfer, 1});
         target = nullptr;
         return status;
       },
@@ -104,11 +105,11 @@ void Loans::Grant(const std::shared_ptr<Copy>& copy, Engine::Done<absl::StatusOr
 std::shared_ptr<void> Loans::Hold(const DataRef& data, bool writable) {
   if (std::shared_ptr<void> shared = data->read_loan.lock()) return shared;
   data->holder = Holder::kLoan;
-  const auto hold = std::make_shared<AtEnd>(agenda.IfAlive([this, data] {
+  const auto hold = std::make_shared<AtEnd>(deferred_work.IfAlive([this, data] {
     data->holder = Holder::kNobody;
     data->last_used = absl::Now();
-    CallOffWarning(*data, flights, agenda);
-    agenda.LookAgain();
+    CallOffWarning(*data, in_flight, deferred_work);
+    deferred_work.LookAgain();
   }));
   if (!writable) data->read_loan = hold;
   return hold;
@@ -116,7 +117,7 @@ std::shared_ptr<void> Loans::Hold(const DataRef& data, bool writable) {
 
 void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Engine::Done<absl::Status> done) {
   if (copy->data->backing && !copy->data->warned) {
-    WarnBackings({&copy->data, 1}, agenda, [this, copy, done = std::move(done)]() mutable {
+    WarnBackings({&copy->data, 1}, deferred_work, [this, copy, done = std::move(done)]() mutable {
       GiveBack(copy, std::move(done));
     });
     return;
@@ -130,12 +131,12 @@ void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Engine::Done<absl::Statu
     place = Place::kHost;
     target = memory.Allocate(place, piece.bytes, Memory::Terms::kOverdraft);
   }
-  if (!target.ok()) return agenda.Reply(std::move(done), target.status());
-  agenda.InBackground(
-      [&keeper = machine.keeper(), source = *copy->slab, target = *target,
+  if (!target.ok()) return deferred_work.Reply(std::move(done), target.status());
+  deferred_work.InBackground(
+      [&device_manager = machine.device_manager(), source = *copy->slab, target = *target,
        bytes = piece.bytes]() mutable {
-        const Keeper::Transfer transfer = {source->side(), target->side(), bytes};
-        const absl::Status status = keeper.Copy({&transfer, 1});
+        const DeviceManager::Transfer transfer = {source->side(), target->side(), bytes};
+        const absl::Status status = device_manager.Copy({&transfer, 1});
         source = target = nullptr;
         return status;
       },
@@ -145,17 +146,17 @@ void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Engine::Done<absl::Statu
         data.pieces.front().instances[Number(place)] = std::move(target);
         data.pieces.front().Settle({.valid = PlaceSet(place), .modified = true});
         data.NoteChange();
-        if (!status.ok()) Catalogue::MarkFailed(data, {0}, status);
+        if (!status.ok()) DataStore::MarkFailed(data, {0}, status);
         copy = nullptr;
         std::move(done)(status);
       });
 }
 
 void Loans::Abandon(const std::shared_ptr<Copy>& copy) {
-  Catalogue::MarkFailed(*copy->data, {0},
+  DataStore::MarkFailed(*copy->data, {0},
                         absl::FailedPreconditionError("a client that had it on loan to write it "
                                                       "went away, and didn't end the loan"));
-  WarnBackings({&copy->data, 1}, agenda);
+  WarnBackings({&copy->data, 1}, deferred_work);
 }
 
 }  // namespace weft

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
+#include "base/mapping.h"
 #include "core/graph/error.h"
 #include "core/memory/range_allocator.h"
 #include "core/plan/plan.h"
-#include "base/mapping.h"
 
 namespace weft {
 namespace {
@@ -69,7 +69,7 @@ Allocation::~Allocation() {
 
 SlabAddress Allocation::address() const { return {slab_->id, offset_}; }
 
-Keeper::Side Allocation::side() const {
+DeviceManager::Side Allocation::side() const {
   return {slab_->fd.get(), slab_->place, slab_->bytes, offset_};
 }
 
@@ -77,9 +77,11 @@ char* Allocation::data() const { return slab_->mapping.data() + offset_; }
 
 bool Allocation::has_own_slab() const { return slab_->own; }
 
-Memory::Memory(Keeper& keeper, std::shared_ptr<Account> account,
+Memory::Memory(DeviceManager& device_manager, std::shared_ptr<Account> account,
                absl::AnyInvocable<void()> on_empty_slab)
-    : keeper_(keeper), shared_(std::make_shared<Shared>()), slabs_(keeper.devices().size() + 1) {
+    : device_manager_(device_manager),
+      shared_(std::make_shared<Shared>()),
+      slabs_(device_manager.devices().size() + 1) {
   shared_->account = std::move(account);
   shared_->on_empty_slab = std::move(on_empty_slab);
 }
@@ -152,8 +154,9 @@ absl::StatusOr<std::shared_ptr<Slab>> Memory::MakeSlab(Place place, uint64_t at_
   const uint64_t generous = own ? 0
                                 : std::min(std::clamp(held, kSmallestSlab, kLargestSharedSlab),
                                            budget - std::min(held, budget));
-  const uint64_t granularity =
-      place == Place::kHost ? kHostGranularity : keeper_.devices()[DeviceIndex(place)].granularity;
+  const uint64_t granularity = place == Place::kHost
+                                   ? kHostGranularity
+                                   : device_manager_.devices()[DeviceIndex(place)].granularity;
   uint64_t bytes = RoundUp(std::max(at_least, generous), granularity);
   if (account().TakeSlab(place, bytes)) {
     bytes = RoundUp(at_least, granularity);
@@ -164,7 +167,7 @@ absl::StatusOr<std::shared_ptr<Slab>> Memory::MakeSlab(Place place, uint64_t at_
   auto slab = std::make_shared<Slab>(shared_, SlabId{next_slab_++}, place, bytes, own,
                                      RangeAllocator(bytes));
   slab->descriptors = std::move(descriptors);
-  absl::StatusOr<UniqueFd> fd = keeper_.MakeSlab(place, bytes);
+  absl::StatusOr<UniqueFd> fd = device_manager_.MakeSlab(place, bytes);
   if (absl::IsResourceExhausted(fd.status())) lack = {place, Lack::Kind::kSlabs, bytes};
   WEFT_ASSIGN_OR_RETURN(slab->fd, std::move(fd));
   if (place == Place::kHost) {

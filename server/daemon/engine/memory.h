@@ -10,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "core/graph/place.h"
 #include "core/memory/slab.h"
-#include "server/devices/device_manager.h"
 #include "server/daemon/machine/ledger.h"
+#include "server/devices/device_manager.h"
 
 namespace weft {
 
@@ -28,7 +28,7 @@ class Allocation {
   ~Allocation();
 
   SlabAddress address() const;
-  Keeper::Side side() const;
+  DeviceManager::Side side() const;
   char* data() const;  // Only at the host.
   bool has_own_slab() const;
 
@@ -58,7 +58,7 @@ class Memory {
   };
 
   // `on_empty_slab` is called, on any thread, at most once between Trims.
-  Memory(Keeper& keeper, std::shared_ptr<Account> account,
+  Memory(DeviceManager& device_manager, std::shared_ptr<Account> account,
          absl::AnyInvocable<void()> on_empty_slab);
   ~Memory();
 
@@ -82,7 +82,7 @@ class Memory {
   absl::StatusOr<std::shared_ptr<Slab>> MakeSlab(Place place, uint64_t at_least, bool own,
                                                  std::optional<Lack>& lack);
 
-  Keeper& keeper_;
+  DeviceManager& device_manager_;
   const std::shared_ptr<Shared> shared_;
   std::vector<std::vector<std::shared_ptr<Slab>>> slabs_;  // By Number(place).
   uint64_t next_slab_ = 1;

@@ -1,24 +1,24 @@
 #pragma once
 
-#include "server/daemon/engine/deferred_work.h"
 #include "server/daemon/engine/data_store.h"
+#include "server/daemon/engine/deferred_work.h"
 #include "server/daemon/engine/in_flight_jobs.h"
-#include "server/daemon/machine/machine.h"
 #include "server/daemon/engine/memory.h"
 #include "server/daemon/engine/plan_cache.h"
 #include "server/daemon/engine/worker_connection.h"
+#include "server/daemon/machine/machine.h"
 
 namespace weft {
 
 // An engine's state, for those of its parts that act on all of it.
 struct EngineParts {
   Machine& machine;
-  Agenda& agenda;
+  DeferredWork& deferred_work;
   Memory& memory;
-  Catalogue& catalogue;
-  WorkerLink& worker;
+  DataStore& data_store;
+  WorkerConnection& worker;
   PlanCache& plans;
-  Flights& flights;
+  InFlightJobs& in_flight;
 };
 
 }  // namespace weft

@@ -8,9 +8,9 @@
 #include "core/plan/pieces.h"
 #include "core/plan/placement.h"
 #include "core/plan/steps.h"
-#include "server/daemon/machine/heap.h"
 #include "server/daemon/engine/blame.h"
 #include "server/daemon/engine/transfers.h"
+#include "server/daemon/machine/heap.h"
 
 namespace weft {
 namespace {
@@ -35,8 +35,8 @@ uint64_t SizeOf(const PlannedJob& planned) {
   uint64_t size = sizeof(CachedPlan) + plan.buffers.size() * sizeof(Buffer) +
                   plan.regions.size() * (sizeof(Region) + sizeof(SlabAddress)) +
                   planned.instances.size() * (sizeof(StoredInstance) + 2 * sizeof(EntryState));
-  for (const std::vector<StateChange>& stage : planned.stages) {
-    size += stage.size() * sizeof(StateChange);
+  for (const std::vector<StateChange>& phase : planned.phases) {
+    size += phase.size() * sizeof(StateChange);
   }
   for (const Block& block : plan.blocks) {
     for (const Step& step : block.steps) {
@@ -54,34 +54,35 @@ bool SameDevices(const IdVector<PieceId, EntryState>& a, const IdVector<PieceId,
 }
 
 // What the worker may say of its jobs.
-void NoteReports(PlanFamily& family) {
+void NoteReports(PlanSet& plan_set) {
   constexpr uint64_t kInALoop = uint64_t{1} << 62;
-  const Graph& graph = family.program->graph;
+  const Graph& graph = plan_set.program->graph;
   for (uint32_t number = 0; number < graph.tasks.size(); ++number) {
     const auto& work = graph.tasks[TaskId{number}].work;
     if (const auto* signal = std::get_if<SignalTask>(&work)) {
-      uint64_t& count = family.signals[signal->event];
+      uint64_t& count = plan_set.signals[signal->event];
       count = std::ranges::binary_search(graph.body, TaskId{number}) ? count + 1 : kInALoop;
     } else if (const auto* await = std::get_if<AwaitTask>(&work)) {
-      family.awaited_events.insert(await->event);
+      plan_set.awaited_events.insert(await->event);
     } else if (const auto* emit = std::get_if<EmitTask>(&work)) {
-      family.largest_emit_bytes = std::max(family.largest_emit_bytes, BytesOf(*emit, graph));
+      plan_set.largest_emit_bytes = std::max(plan_set.largest_emit_bytes, BytesOf(*emit, graph));
     }
   }
 }
 
-void ListTransfers(PlanFamily& family) {
-  const std::vector<uint64_t>& offsets = family.transfer_offsets;
+void ListTransfers(PlanSet& plan_set) {
+  const std::vector<uint64_t>& offsets = plan_set.transfer_offsets;
   uint32_t piece = 0;
   for (const bool output : {false, true}) {
-    const std::vector<VariableId>& variables = output ? family.shape.outputs : family.shape.inputs;
+    const std::vector<VariableId>& variables =
+        output ? plan_set.shape.outputs : plan_set.shape.inputs;
     for (uint32_t index = 0; index < variables.size(); ++index) {
-      const Layout& layout = family.program->graph.variables[variables[index]].layout;
+      const Layout& layout = plan_set.program->graph.variables[variables[index]].layout;
       const uint32_t first = std::exchange(piece, piece + layout.PieceCount());
       if (layout.bytes() == 0) continue;
       const uint64_t bytes =
           offsets[piece - 1] - offsets[first] + layout.PieceBytes(piece - 1 - first);
-      family.transfers.push_back({&layout, output, index, first, bytes});
+      plan_set.transfers.push_back({&layout, output, index, first, bytes});
     }
   }
 }
@@ -94,8 +95,9 @@ uint64_t ScratchAt(const CachedPlan& plan, Place place) {
   return 0;
 }
 
-bool CanRetire(const CachedPlan& plan, const Lane& lane, LaneId spared) {
-  return lane.id != spared && !lane.broken && (lane.jobs == 0 || !plan.may_stall);
+bool CanRetire(const CachedPlan& plan, const PlanInstance& plan_instance, PlanInstanceId spared) {
+  return plan_instance.id != spared && !plan_instance.broken &&
+         (plan_instance.jobs == 0 || !plan.may_stall);
 }
 
 }  // namespace
@@ -131,33 +133,33 @@ absl::StatusOr<Charge> PlanCache::ChargeForRun(uint64_t pieces, bool has_run) co
   return usage_.work->TryTake(pieces * kBytesOfAPiece, "the tiles of the job's data");
 }
 
-std::shared_ptr<PlanFamily> PlanCache::Family(std::shared_ptr<const Program> program,
-                                              JobShape shape) {
-  if (families_.size() > 2 * families_after_sweep_) {
-    absl::erase_if(families_, [](const auto& entry) { return entry.second.expired(); });
-    families_after_sweep_ = families_.size();
+std::shared_ptr<PlanSet> PlanCache::PlanSetFor(std::shared_ptr<const Program> program,
+                                               JobShape shape) {
+  if (plan_sets_.size() > 2 * plan_sets_after_sweep_) {
+    absl::erase_if(plan_sets_, [](const auto& entry) { return entry.second.expired(); });
+    plan_sets_after_sweep_ = plan_sets_.size();
   }
-  std::weak_ptr<PlanFamily>& known = families_[std::pair(program.get(), shape)];
-  if (std::shared_ptr<PlanFamily> family = known.lock()) return family;
-  auto family = std::make_shared<PlanFamily>(std::move(program), std::move(shape));
-  const Graph& graph = family->program->graph;
-  family->placement_is_open = PlacementIsOpen(graph, device_count_);
-  family->transfer_offsets = TransferOffsets(graph, family->shape);
-  family->written_arrays = WrittenArrays(graph, family->shape);
-  ListTransfers(*family);
-  NoteReports(*family);
-  family->charge =
-      usage_.work->Take(sizeof(PlanFamily) + family->transfer_offsets.size() * sizeof(uint64_t));
-  known = family;
-  return family;
+  std::weak_ptr<PlanSet>& known = plan_sets_[std::pair(program.get(), shape)];
+  if (std::shared_ptr<PlanSet> plan_set = known.lock()) return plan_set;
+  auto plan_set = std::make_shared<PlanSet>(std::move(program), std::move(shape));
+  const Graph& graph = plan_set->program->graph;
+  plan_set->placement_is_open = PlacementIsOpen(graph, device_count_);
+  plan_set->transfer_offsets = TransferOffsets(graph, plan_set->shape);
+  plan_set->written_arrays = WrittenArrays(graph, plan_set->shape);
+  ListTransfers(*plan_set);
+  NoteReports(*plan_set);
+  plan_set->charge =
+      usage_.work->Take(sizeof(PlanSet) + plan_set->transfer_offsets.size() * sizeof(uint64_t));
+  known = plan_set;
+  return plan_set;
 }
 
-std::shared_ptr<CachedPlan> PlanCache::Find(const PlanFamily& family,
+std::shared_ptr<CachedPlan> PlanCache::Find(const PlanSet& plan_set,
                                             const IdVector<PieceId, PieceState>& states,
                                             const IdVector<PieceId, EntryState>& entry,
                                             std::span<const uint64_t> budgets) {
   // The newest was made for the room that there has lately been.
-  for (const std::weak_ptr<CachedPlan>& weak : std::views::reverse(family.plans)) {
+  for (const std::weak_ptr<CachedPlan>& weak : std::views::reverse(plan_set.plans)) {
     if (std::shared_ptr<CachedPlan> plan = weak.lock();
         plan && plan->Suits(budgets) && plan->Serves(states, entry))
       return plan;
@@ -165,25 +167,25 @@ std::shared_ptr<CachedPlan> PlanCache::Find(const PlanFamily& family,
   return nullptr;
 }
 
-std::shared_ptr<CachedPlan> PlanCache::Add(const std::shared_ptr<PlanFamily>& family,
+std::shared_ptr<CachedPlan> PlanCache::Add(const std::shared_ptr<PlanSet>& plan_set,
                                            PlannedJob planned, IdVector<PieceId, EntryState> entry,
                                            std::vector<uint64_t> budgets) {
   std::shared_ptr<CachedPlan> plan = Insert(std::move(planned));
   // The steps that passes merged leave many small holes, which the allocator would keep.
-  if (family->program->graph.tasks.size() >= kTasksWorthTrimming) TrimHeap();
-  plan->transfers = SplitTransfers(*family, plan->planned);
-  if (family->shape.check) plan->marker = MarkTasks(plan->planned.plan);
+  if (plan_set->program->graph.tasks.size() >= kTasksWorthTrimming) TrimHeap();
+  plan->transfers = SplitTransfers(*plan_set, plan->planned);
+  if (plan_set->shape.check) plan->marker = MarkTasks(plan->planned.plan);
   plan->device_bytes.resize(budgets.size());
   for (const Region& region : plan->planned.plan.regions) {
     if (region.place != Place::kHost)
       plan->device_bytes[DeviceIndex(region.place)] += RoundUp(region.bytes, kBufferAlignment);
   }
   plan->budgets = std::move(budgets);
-  plan->family = family;
+  plan->plan_set = plan_set;
   plan->entry = std::move(entry);
-  std::erase_if(family->plans,
+  std::erase_if(plan_set->plans,
                 [](const std::weak_ptr<CachedPlan>& other) { return other.expired(); });
-  family->plans.push_back(plan);
+  plan_set->plans.push_back(plan);
   return plan;
 }
 
@@ -194,7 +196,7 @@ std::shared_ptr<CachedPlan> PlanCache::ForFetches(std::span<const Fetch> fetches
     if (std::shared_ptr<CachedPlan> plan = known->second.lock()) return plan;
   }
   ++stats.plans_built;
-  std::shared_ptr<CachedPlan> plan = Insert({.plan = PlanFetches(fetches), .stages = {{}}});
+  std::shared_ptr<CachedPlan> plan = Insert({.plan = PlanFetches(fetches), .phases = {{}}});
   absl::erase_if(fetch_plans_, [](const auto& entry) { return entry.second.expired(); });
   fetch_plans_[std::move(key)] = plan;
   return plan;
@@ -207,51 +209,58 @@ void PlanCache::Use(CachedPlan& plan) {
   // The message only borrows the plan, which may be large.
   ToWorker message = to_worker::AddPlan{plan.id, std::move(plan.planned.plan)};
   auto& added = std::get<to_worker::AddPlan>(message);
-  if (plan.family) {
-    added.code = plan.family->program->compiled.code;
-    worker_.AllowEmits(plan.family->largest_emit_bytes);
+  if (plan.plan_set) {
+    added.code = plan.plan_set->program->compiled.code;
+    worker_.AllowEmits(plan.plan_set->largest_emit_bytes);
   }
   worker_.Admit(added.code);
   worker_.Send(message);
   plan.planned.plan = std::move(added.plan);
 }
 
-Lane& PlanCache::AddLane(CachedPlan& plan, std::vector<std::shared_ptr<Allocation>> scratch) {
-  Lane& lane = plan.lanes.emplace_back(LaneId{++clock_}, std::move(scratch));
-  lane.addresses.resize(plan.planned.plan.regions.size());
-  return lane;
+PlanInstance& PlanCache::AddPlanInstance(CachedPlan& plan,
+                                         std::vector<std::shared_ptr<Allocation>> scratch) {
+  PlanInstance& plan_instance =
+      plan.plan_instances.emplace_back(PlanInstanceId{++clock_}, std::move(scratch));
+  plan_instance.addresses.resize(plan.planned.plan.regions.size());
+  return plan_instance;
 }
 
-void PlanCache::DropLane(CachedPlan& plan, const Lane& lane) {
-  if (lane.last != Ticket{} && !lane.lingers) worker_.Send(to_worker::DropLane{lane.id});
-  plan.lanes.erase(std::ranges::find(plan.lanes, lane.id, &Lane::id));
+void PlanCache::DropPlanInstance(CachedPlan& plan, const PlanInstance& plan_instance) {
+  if (plan_instance.last != Ticket{} && !plan_instance.lingers)
+    worker_.Send(to_worker::DropPlanInstance{plan_instance.id});
+  plan.plan_instances.erase(
+      std::ranges::find(plan.plan_instances, plan_instance.id, &PlanInstance::id));
 }
 
-std::optional<PlanCache::LaneRef> PlanCache::ColdestLane(Place place, LaneId spared) {
-  std::optional<LaneRef> coldest;
-  const auto warmth = [](LaneRef ref) { return std::pair(!ref.idle(), ref.plan->last_used); };
+std::optional<PlanCache::PlanInstanceRef> PlanCache::ColdestPlanInstance(Place place,
+                                                                         PlanInstanceId spared) {
+  std::optional<PlanInstanceRef> coldest;
+  const auto warmth = [](PlanInstanceRef ref) {
+    return std::pair(!ref.idle(), ref.plan->last_used);
+  };
   for (const std::shared_ptr<CachedPlan>& plan : plans_) {
     if (ScratchAt(*plan, place) == 0) continue;
-    for (Lane& lane : plan->lanes) {
-      const LaneRef ref{plan.get(), &lane};
-      if (CanRetire(*plan, lane, spared) && (!coldest || warmth(ref) < warmth(*coldest)))
+    for (PlanInstance& plan_instance : plan->plan_instances) {
+      const PlanInstanceRef ref{plan.get(), &plan_instance};
+      if (CanRetire(*plan, plan_instance, spared) && (!coldest || warmth(ref) < warmth(*coldest)))
         coldest = ref;
     }
   }
   return coldest;
 }
 
-void PlanCache::RetireLane(LaneRef lane) {
-  lane.lane->broken = true;
-  if (lane.idle()) DropLane(*lane.plan, *lane.lane);
+void PlanCache::RetirePlanInstance(PlanInstanceRef plan_instance) {
+  plan_instance.plan_instance->broken = true;
+  if (plan_instance.idle()) DropPlanInstance(*plan_instance.plan, *plan_instance.plan_instance);
 }
 
-PlanCache::ScratchBytes PlanCache::Scratch(Place place, LaneId spared) const {
+PlanCache::ScratchBytes PlanCache::Scratch(Place place, PlanInstanceId spared) const {
   ScratchBytes bytes;
   for (const std::shared_ptr<CachedPlan>& plan : plans_) {
-    for (const Lane& lane : plan->lanes) {
-      if (lane.broken) bytes.retiring += ScratchAt(*plan, place);
-      if (CanRetire(*plan, lane, spared)) bytes.movable += ScratchAt(*plan, place);
+    for (const PlanInstance& plan_instance : plan->plan_instances) {
+      if (plan_instance.broken) bytes.retiring += ScratchAt(*plan, place);
+      if (CanRetire(*plan, plan_instance, spared)) bytes.movable += ScratchAt(*plan, place);
     }
   }
   return bytes;
@@ -268,7 +277,7 @@ void PlanCache::ForgetWorker() {
   max_plans_ = kMaxPlans;
   for (const std::shared_ptr<CachedPlan>& plan : plans_) {
     plan->sent = false;
-    plan->lanes.clear();
+    plan->plan_instances.clear();
   }
 }
 

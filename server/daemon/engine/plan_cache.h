@@ -12,20 +12,20 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "core/plan/planner.h"
-#include "server/protocol/progress_word.h"
 #include "server/daemon/engine/engine.h"
 #include "server/daemon/engine/memory.h"
 #include "server/daemon/engine/worker_connection.h"
+#include "server/protocol/progress_word.h"
 
 namespace weft {
 
 // Where a plan's jobs run one after another: scratch memory here, executable graphs in the worker.
-struct Lane {
-  LaneId id{};
+struct PlanInstance {
+  PlanInstanceId id{};
   std::vector<std::shared_ptr<Allocation>> scratch;  // As PlannedJob::scratch lists it.
   IdVector<RegionId, SlabAddress> addresses;         // As the worker has them.
   std::weak_ptr<const void> addresses_of;            // Whose stored instances those are.
-  std::weak_ptr<Allocation> progress;                // Its flights hold it.
+  std::weak_ptr<Allocation> progress;                // Its in-flight jobs hold it.
   uint32_t commits = ProgressWord::kFirstCount;      // Once they are all over.
   Ticket last{};
   uint32_t jobs = 0;
@@ -33,15 +33,15 @@ struct Lane {
   bool lingers = false;  // When it goes here, the worker keeps it until somebody else drops it.
 };
 
-struct PlanFamily;
+struct PlanSet;
 
 struct CachedPlan {
   PlanId id{};
   PlannedJob planned;
-  std::shared_ptr<PlanFamily> family;  // None for a plan of fetches.
+  std::shared_ptr<PlanSet> plan_set;  // None for a plan of fetches.
   IdVector<PieceId, EntryState> entry;
   IdVector<PieceId, EntryState> exit;  // Of its first job.
-  std::vector<RegionId> transfers;     // As its family lists them.
+  std::vector<RegionId> transfers;     // As its plan set lists them.
   std::optional<RegionId> marker;      // See MarkTasks.
   std::vector<uint64_t> device_bytes;  // What it needs on each device,
   std::vector<uint64_t> budgets;       // and what it could have had.
@@ -51,7 +51,7 @@ struct CachedPlan {
   bool may_stall = false;  // It awaits, emits or saves, so a client or a disk can hold it up.
   bool sent = false;       // To this worker.
   uint64_t last_used = 0;
-  std::list<Lane> lanes;
+  std::list<PlanInstance> plan_instances;
   Charge charge;
 
   // Whether it fits, and was not cramped by much smaller ones.
@@ -67,7 +67,7 @@ using SignalCounts = absl::flat_hash_map<std::string, uint64_t>;
 uint64_t BytesOf(const EmitTask& emit, const Graph& graph);
 
 // The plans of one graph used in one way.
-struct PlanFamily {
+struct PlanSet {
   // An input or an output that has bytes.
   struct Transfer {
     const Layout* layout = nullptr;
@@ -96,45 +96,45 @@ struct PlanFamily {
 // Bounded in number and size. It compares whole keys.
 class PlanCache {
  public:
-  struct LaneRef {
+  struct PlanInstanceRef {
     CachedPlan* plan = nullptr;
-    Lane* lane = nullptr;
+    PlanInstance* plan_instance = nullptr;
 
-    bool idle() const { return lane->jobs == 0; }
+    bool idle() const { return plan_instance->jobs == 0; }
   };
   struct ScratchBytes {
-    uint64_t movable = 0;   // Of lanes that can be retired,
+    uint64_t movable = 0;   // Of plan instances that can be retired,
     uint64_t retiring = 0;  // and of those that go with their last job.
   };
 
-  PlanCache(WorkerLink& worker, size_t device_count, const Usage& usage)
+  PlanCache(WorkerConnection& worker, size_t device_count, const Usage& usage)
       : worker_(worker), device_count_(device_count), usage_(usage) {}
 
   // What a run of a graph on so many stored pieces takes until it is forgotten. The rest of a
   // job that `has_run` is never refused.
   absl::StatusOr<Charge> ChargeForRun(uint64_t pieces, bool has_run) const;
 
-  std::shared_ptr<PlanFamily> Family(std::shared_ptr<const Program> program, JobShape shape);
+  std::shared_ptr<PlanSet> PlanSetFor(std::shared_ptr<const Program> program, JobShape shape);
 
   // Nothing if none serves.
-  static std::shared_ptr<CachedPlan> Find(const PlanFamily& family,
+  static std::shared_ptr<CachedPlan> Find(const PlanSet& plan_set,
                                           const IdVector<PieceId, PieceState>& states,
                                           const IdVector<PieceId, EntryState>& entry,
                                           std::span<const uint64_t> budgets);
-  std::shared_ptr<CachedPlan> Add(const std::shared_ptr<PlanFamily>& family, PlannedJob planned,
+  std::shared_ptr<CachedPlan> Add(const std::shared_ptr<PlanSet>& plan_set, PlannedJob planned,
                                   IdVector<PieceId, EntryState> entry,
                                   std::vector<uint64_t> budgets);
   std::shared_ptr<CachedPlan> ForFetches(std::span<const Fetch> fetches, JobStats& stats);
 
   // Sends it to the worker if need be, and counts it as used.
   void Use(CachedPlan& plan);
-  Lane& AddLane(CachedPlan& plan, std::vector<std::shared_ptr<Allocation>> scratch);
-  void DropLane(CachedPlan& plan, const Lane& lane);
-  // Of the lanes with scratch memory at the place that no client can hold up: the idle one that
-  // was used longest ago, or else a busy one.
-  std::optional<LaneRef> ColdestLane(Place place, LaneId spared);
-  void RetireLane(LaneRef lane);
-  ScratchBytes Scratch(Place place, LaneId spared = {}) const;
+  PlanInstance& AddPlanInstance(CachedPlan& plan, std::vector<std::shared_ptr<Allocation>> scratch);
+  void DropPlanInstance(CachedPlan& plan, const PlanInstance& plan_instance);
+  // Of the plan instances with scratch memory at the place that no client can hold up: the idle one
+  // that was used longest ago, or else a busy one.
+  std::optional<PlanInstanceRef> ColdestPlanInstance(Place place, PlanInstanceId spared);
+  void RetirePlanInstance(PlanInstanceRef plan_instance);
+  ScratchBytes Scratch(Place place, PlanInstanceId spared = {}) const;
   void ForgetWorker();
   // Until ForgetWorker it keeps half as many plans as it has now. False if it has too few for that.
   bool Halve();
@@ -148,14 +148,14 @@ class PlanCache {
   std::shared_ptr<CachedPlan> Insert(PlannedJob planned);
   void Shrink(size_t max_plans);
 
-  WorkerLink& worker_;
+  WorkerConnection& worker_;
   const size_t device_count_;
   const Usage& usage_;
-  absl::flat_hash_map<std::pair<const Program*, JobShape>, std::weak_ptr<PlanFamily>> families_;
+  absl::flat_hash_map<std::pair<const Program*, JobShape>, std::weak_ptr<PlanSet>> plan_sets_;
   absl::flat_hash_map<FetchKey, std::weak_ptr<CachedPlan>> fetch_plans_;
   std::vector<std::shared_ptr<CachedPlan>> plans_;
   size_t max_plans_ = kMaxPlans;
-  size_t families_after_sweep_ = 0;
+  size_t plan_sets_after_sweep_ = 0;
   uint64_t clock_ = 0;  // Also gives ids.
 };
 

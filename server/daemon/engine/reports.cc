@@ -17,11 +17,11 @@ bool IsEmitOf(const Graph& graph, const from_worker::Emitted& emitted) {
 }
 
 // A plan of fetches serves any data, so the worker can't know whose they are.
-void NameFetches(const Flight& flight, std::vector<TraceSpan>& spans) {
-  const PreparedRun& run = flight.job->run();
-  auto fetch = flight.fetches.begin();
+void NameFetches(const InFlightJob& sent, std::vector<TraceSpan>& spans) {
+  const PreparedRun& run = sent.job->run();
+  auto fetch = sent.fetches.begin();
   for (TraceSpan& span : spans) {
-    if (span.kind != TraceSpan::Kind::kCopy || fetch == flight.fetches.end()) continue;
+    if (span.kind != TraceSpan::Kind::kCopy || fetch == sent.fetches.end()) continue;
     span.name = absl::StrCat(run.uses[run.pieces[fetch->piece].array].data->label, ": ",
                              PlaceName(fetch->from), " -> ", PlaceName(fetch->to));
     ++fetch;
@@ -36,25 +36,26 @@ void Reports::Hear(FromWorker& message) {
 
 void Reports::Trace(std::shared_ptr<Job> job, std::vector<TraceSpan> spans) {
   if (!job->request.trace || !job->request.on_trace) return;
-  agenda.Later([job = std::move(job), spans = std::move(spans)] { job->request.on_trace(spans); });
+  deferred_work.Later(
+      [job = std::move(job), spans = std::move(spans)] { job->request.on_trace(spans); });
 }
 
 std::shared_ptr<Job> Reports::JobOf(Ticket ticket) const {
-  const Flight* flight = flights.Find(ticket);
-  return flight != nullptr && flight->fetches.empty() ? flight->job : nullptr;
+  const InFlightJob* sent = in_flight.Find(ticket);
+  return sent != nullptr && sent->fetches.empty() ? sent->job : nullptr;
 }
 
 void Reports::On(from_worker::Traced& traced) {
-  const Flight* flight = flights.Find(traced.ticket);
-  if (flight == nullptr) return;
-  NameFetches(*flight, traced.spans);
-  Trace(flight->job, std::move(traced.spans));
+  const InFlightJob* sent = in_flight.Find(traced.ticket);
+  if (sent == nullptr) return;
+  NameFetches(*sent, traced.spans);
+  Trace(sent->job, std::move(traced.spans));
 }
 
 void Reports::On(from_worker::Printed& printed) {
   std::shared_ptr<Job> job = JobOf(printed.ticket);
   if (!job || !job->request.on_print) return;
-  agenda.Later([job = std::move(job), text = std::move(printed.text)]() mutable {
+  deferred_work.Later([job = std::move(job), text = std::move(printed.text)]() mutable {
     job->request.on_print(std::move(text));
   });
 }
@@ -62,10 +63,10 @@ void Reports::On(from_worker::Printed& printed) {
 void Reports::On(from_worker::Emitted& emitted) {
   std::shared_ptr<Job> job = JobOf(emitted.ticket);
   if (!job) return;
-  if (!IsEmitOf(job->run().family->program->graph, emitted))
+  if (!IsEmitOf(job->run().plan_set->program->graph, emitted))
     return worker.Kill(absl::AbortedError("it sent a malformed emit"));
-  const uint64_t window = flights.Find(emitted.ticket)->stopping
-                              ? EmitWindowWhileStopping(job->run().family->largest_emit_bytes)
+  const uint64_t window = in_flight.Find(emitted.ticket)->stopping
+                              ? EmitWindowWhileStopping(job->run().plan_set->largest_emit_bytes)
                               : kEmitWindow;
   if (job->unacknowledged_bytes > window)
     return worker.Kill(absl::AbortedError("it sent emits faster than they were taken"));
@@ -74,9 +75,9 @@ void Reports::On(from_worker::Emitted& emitted) {
   EventLoop::Work deliver = [job, emitted = std::move(emitted)]() mutable {
     job->request.on_emit(emitted.task, std::move(emitted.bytes));
   };
-  if (!job->saving) return agenda.Later(std::move(deliver));
+  if (!job->saving) return deferred_work.Later(std::move(deliver));
   job->AfterSave(
-      [this, deliver = std::move(deliver)]() mutable { agenda.Later(std::move(deliver)); });
+      [this, deliver = std::move(deliver)]() mutable { deferred_work.Later(std::move(deliver)); });
 }
 
 void Reports::On(const from_worker::Signalled& signalled) {
@@ -93,11 +94,11 @@ void Reports::On(const from_worker::Signalled& signalled) {
 void Reports::On(const from_worker::Awaiting& awaiting) {
   const std::shared_ptr<Job> job = JobOf(awaiting.ticket);
   if (!job || job->awaiting) return;
-  if (!job->run().family->awaited_events.contains(awaiting.event))
+  if (!job->run().plan_set->awaited_events.contains(awaiting.event))
     return worker.Kill(absl::AbortedError("it awaited an event that its job doesn't"));
-  Flight& flight = *flights.Find(awaiting.ticket);
-  if (std::exchange(flight.idle_at, awaiting.reached)) return;
-  flight.taken_signal.reset();
+  InFlightJob& sent = *in_flight.Find(awaiting.ticket);
+  if (std::exchange(sent.idle_at, awaiting.reached)) return;
+  sent.taken_signal.reset();
   job->AfterSave([this, job, awaiting] {
     if (job->ticket != awaiting.ticket || !job->cancellation.ok()) return;
     std::exchange(job->signal_in_hand, std::nullopt) ? TakeSignal(*job, awaiting.event)
@@ -118,33 +119,33 @@ void Reports::Await(const std::shared_ptr<Job>& job, const std::string& event) {
 void Reports::TakeSignal(Job& job, const std::string& event) {
   if (!job.ticket) {
     job.signal_in_hand = event;
-    return agenda.LookAgain();
+    return deferred_work.LookAgain();
   }
   const Ticket ticket = *job.ticket;
-  Flight& flight = *flights.Find(ticket);
-  flight.taken_signal = event;
+  InFlightJob& sent = *in_flight.Find(ticket);
+  sent.taken_signal = event;
   // Only now does the disk hear of what the job writes after the await.
   if (job.request.atomic ||
-      !WarnBackings(ArraysToGuard(job.run(), flight.plan->planned, flight.stages_committed), agenda,
-                    [this, ticket] { Wake(ticket); })) {
+      !WarnBackings(ArraysToGuard(job.run(), sent.plan->planned, sent.phases_committed),
+                    deferred_work, [this, ticket] { Wake(ticket); })) {
     Wake(ticket);
   }
 }
 
 void Reports::Wake(Ticket ticket) {
-  Flight* flight = flights.Find(ticket);
-  if (flight == nullptr) return;
-  flight->idle_at.reset();
-  flight->saving = false;
+  InFlightJob* sent = in_flight.Find(ticket);
+  if (sent == nullptr) return;
+  sent->idle_at.reset();
+  sent->saving = false;
   worker.Send(to_worker::Wake{ticket});
 }
 
 void Reports::On(const from_worker::Saving& saving) {
   const std::shared_ptr<Job> job = JobOf(saving.ticket);
   if (!job) return;
-  Flight& flight = *flights.Find(saving.ticket);
-  if (saving.index >= flight.plan->planned.saves.size() || !job->request.on_save ||
-      std::exchange(flight.saving, true)) {
+  InFlightJob& sent = *in_flight.Find(saving.ticket);
+  if (saving.index >= sent.plan->planned.saves.size() || !job->request.on_save ||
+      std::exchange(sent.saving, true)) {
     return worker.Kill(absl::AbortedError("it came to a save that its job doesn't have"));
   }
   job->AfterSave([this, saving] { Save(saving.ticket, saving.index); });
@@ -153,15 +154,15 @@ void Reports::On(const from_worker::Saving& saving) {
 void Reports::Save(Ticket ticket, uint32_t index) {
   const std::shared_ptr<Job> job = JobOf(ticket);
   if (!job || !job->cancellation.ok()) return;
-  const Flight& flight = *flights.Find(ticket);
+  const InFlightJob& sent = *in_flight.Find(ticket);
   job->saving = true;
   snapshots_.SaveFrom(
-      flight, flight.plan->planned.saves[index],
+      sent, sent.plan->planned.saves[index],
       [this, job, ticket](absl::StatusOr<Snapshots::Arrays> arrays) {
         if (!arrays.ok()) return EndSave(*job, arrays.status());
         Wake(ticket);
         job->request.on_save(*std::move(arrays), [this, job](absl::Status status) {
-          agenda.Later([this, job, status = std::move(status)] { EndSave(*job, status); });
+          deferred_work.Later([this, job, status = std::move(status)] { EndSave(*job, status); });
         });
       });
 }
@@ -178,7 +179,7 @@ void Reports::EndSave(Job& job, const absl::Status& status) {
   }
   // One of these may start the next save, which the rest then wait for.
   for (EventLoop::Work& work : std::exchange(job.behind_save, {})) job.AfterSave(std::move(work));
-  agenda.LookAgain();
+  deferred_work.LookAgain();
 }
 
 }  // namespace weft

@@ -10,8 +10,8 @@
 
 namespace weft {
 
-// Acts on what the worker says of jobs. It is distrusted, and may also speak of a flight that has
-// been given up.
+// Acts on what the worker says of jobs. It is distrusted, and may also speak of an in-flight job
+// that has been given up.
 class Reports : private EngineParts {
  public:
   Reports(const EngineParts& parts, EventWaits& waits, Stopper& stopper, Snapshots& snapshots)
@@ -26,16 +26,16 @@ class Reports : private EngineParts {
  private:
   std::shared_ptr<Job> JobOf(Ticket ticket) const;
 
-  void On(const from_worker::Committed& committed) { flights.OnCommitted(committed.ticket); }
-  void On(const from_worker::Finished& finished) { flights.OnFinished(finished); }
+  void On(const from_worker::Committed& committed) { in_flight.OnCommitted(committed.ticket); }
+  void On(const from_worker::Finished& finished) { in_flight.OnFinished(finished); }
   void On(from_worker::Traced& traced);
   void On(from_worker::Printed& printed);
   void On(from_worker::Emitted& emitted);
   void On(const from_worker::Signalled& signalled);
   void On(const from_worker::Awaiting& awaiting);
   void On(const from_worker::Saving& saving);
-  template <typename ForTheLink>
-  void On(const ForTheLink& /*message*/) {}
+  template <typename ForTheConnection>
+  void On(const ForTheConnection& /*message*/) {}
 
   void TakeSignal(Job& job, const std::string& event);
   void Wake(Ticket ticket);

@@ -9,13 +9,13 @@
 
 namespace weft {
 
-// Finds a flight its lane and its memory. It takes all or nothing, so that jobs that wait for room
-// hold none that others need.
-class Outfit {
+// Finds an in-flight job its plan instance and its memory. It takes all or nothing, so that jobs
+// that wait for room hold none that others need.
+class Reservation {
  public:
-  Outfit(const EngineParts& parts, Flight& flight) : parts_(parts), flight_(flight) {}
+  Reservation(const EngineParts& parts, InFlightJob& sent) : parts_(parts), sent_(sent) {}
 
-  // For a flight whose data is in place.
+  // For an in-flight job whose data is in place.
   absl::Status TakeOwnMemory();
   // With instances for its stored data too. An atomic job's old ones are then in its `set_aside`.
   absl::Status TakeAll();
@@ -29,7 +29,7 @@ class Outfit {
   Evictor::Spared Needs() const;
 
  private:
-  void ChooseLane();
+  void ChoosePlanInstance();
   bool NeedsMemory(const StoredInstance& instance) const;
   absl::Status CheckDevices();
   absl::StatusOr<std::shared_ptr<Allocation>> Allocate(Place place, uint64_t bytes);
@@ -37,8 +37,9 @@ class Outfit {
   void Install(std::vector<std::shared_ptr<Allocation>> instances);
 
   const EngineParts& parts_;
-  Flight& flight_;
-  bool wants_new_lane_ = false;  // The flight's lane, if it has one, is then only second best.
+  InFlightJob& sent_;
+  bool wants_new_plan_instance_ =
+      false;  // The in-flight job's plan instance, if it has one, is then only second best.
   IdVector<PieceId, char> replaced_;
   std::vector<uint64_t> missing_;  // By Number(place): the bytes that it has yet to find.
   std::optional<Lack> lack_;

@@ -47,10 +47,10 @@ absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(RunShape shape
   }
   WEFT_ASSIGN_OR_RETURN(run->charge,
                         plans_.ChargeForRun(run->pieces.size(), shape.start.has_value()));
-  run->family = plans_.Family(std::move(shape.program), std::move(job_shape));
+  run->plan_set = plans_.PlanSetFor(std::move(shape.program), std::move(job_shape));
   for (size_t array = 0; array < run->uses.size(); ++array)
-    run->uses[array].exclusive = run->family->written_arrays[array];
-  for (const KernelFacts& facts : run->family->program->compiled.facts) {
+    run->uses[array].exclusive = run->plan_set->written_arrays[array];
+  for (const KernelFacts& facts : run->plan_set->program->compiled.facts) {
     if (facts.variable_group == 0) continue;
     DataRef variables = VariablesOf(facts.variable_group);
     if (arrays.emplace(variables.get(), arrays.size()).second)
@@ -61,8 +61,8 @@ absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(RunShape shape
 
 std::shared_ptr<PreparedRun> RunPreparer::PrepareRest(const PreparedRun& run,
                                                       const JobProgress& progress) {
-  const JobShape& old = run.family->shape;
-  RunShape shape{.program = run.family->program,
+  const JobShape& old = run.plan_set->shape;
+  RunShape shape{.program = run.plan_set->program,
                  .inputs = old.inputs,
                  .outputs = old.outputs,
                  .check = old.check,
@@ -99,7 +99,7 @@ std::shared_ptr<PreparedRun> RunPreparer::PrepareTransfer(DataRef data, bool upl
 DataRef RunPreparer::VariablesOf(uint32_t group) {
   if (DataRef known = variables_[group].lock()) return known;
   absl::erase_if(variables_, [](const auto& entry) { return entry.second.expired(); });
-  DataRef data = catalogue_.Declare("module variables", {.shape = {0}});
+  DataRef data = data_store_.Declare("module variables", {.shape = {0}});
   variables_[group] = data;
   return data;
 }

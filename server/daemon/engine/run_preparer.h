@@ -11,7 +11,7 @@ namespace weft {
 
 class RunPreparer {
  public:
-  RunPreparer(Catalogue& catalogue, PlanCache& plans) : catalogue_(catalogue), plans_(plans) {}
+  RunPreparer(DataStore& data_store, PlanCache& plans) : data_store_(data_store), plans_(plans) {}
 
   absl::StatusOr<std::shared_ptr<PreparedRun>> Prepare(RunShape shape);
   // What is left of a run once a job of it has made this progress.
@@ -22,7 +22,7 @@ class RunPreparer {
  private:
   DataRef VariablesOf(uint32_t group);
 
-  Catalogue& catalogue_;
+  DataStore& data_store_;
   PlanCache& plans_;
   absl::flat_hash_map<uint32_t, std::weak_ptr<StoredData>> variables_;
   absl::flat_hash_map<uint64_t, std::weak_ptr<const Program>> transfers_;  // By their bytes.

@@ -27,13 +27,13 @@ Snapshot Describe(const StoredData& data) {
   return snapshot;
 }
 
-// The arrays that the flight may yet write, or has written since its last commit.
-absl::flat_hash_set<uint32_t> ArraysInFlux(const Flight& flight) {
+// The arrays that the in-flight job may yet write, or has written since its last commit.
+absl::flat_hash_set<uint32_t> ArraysInFlux(const InFlightJob& sent) {
   absl::flat_hash_set<uint32_t> arrays;
-  const auto& stages = flight.plan->planned.stages;
-  for (size_t stage = flight.stages_committed; stage < stages.size(); ++stage) {
-    for (const StateChange& change : stages[stage]) {
-      if (change.written) arrays.insert(flight.job->run().pieces[change.piece].array);
+  const auto& phases = sent.plan->planned.phases;
+  for (size_t phase = sent.phases_committed; phase < phases.size(); ++phase) {
+    for (const StateChange& change : phases[phase]) {
+      if (change.written) arrays.insert(sent.job->run().pieces[change.piece].array);
     }
   }
   return arrays;
@@ -45,16 +45,16 @@ DataOperation Snapshots::Replace(DataRef data, Engine::Source source, Done<absl:
   auto replace = [this, data, source = std::move(source),
                   done = std::move(done)](StoredData& target) mutable {
     if (const absl::Status admitted = target.Admit(/*change=*/true); !admitted.ok())
-      return agenda.Reply(std::move(done), admitted);
+      return deferred_work.Reply(std::move(done), admitted);
     ++target.pending;
-    agenda.Reply(
+    deferred_work.Reply(
         std::move(source),
         Done<absl::StatusOr<Snapshot>>(
             [this, data, done = std::move(done)](const absl::StatusOr<Snapshot>& snapshot) mutable {
               --data->pending;
-              if (snapshot.ok()) Catalogue::Adopt(*data, *snapshot);
-              agenda.LookAgain();
-              agenda.Reply(std::move(done), snapshot.status());
+              if (snapshot.ok()) DataStore::Adopt(*data, *snapshot);
+              deferred_work.LookAgain();
+              deferred_work.Reply(std::move(done), snapshot.status());
             }));
   };
   return {.data = std::move(data), .apply = std::move(replace)};
@@ -63,7 +63,7 @@ DataOperation Snapshots::Replace(DataRef data, Engine::Source source, Done<absl:
 DataOperation Snapshots::Save(DataRef data, Done<absl::StatusOr<Snapshot>> done) {
   auto save = [this, data, done = std::move(done)](const StoredData& source) mutable {
     if (const absl::Status admitted = source.AdmitReader(); !admitted.ok())
-      return agenda.Reply(std::move(done), admitted);
+      return deferred_work.Reply(std::move(done), admitted);
     Take(data, Memory::Terms::kPlain, std::move(done));
   };
   return {.data = std::move(data), .apply = std::move(save), .reads_value = true};
@@ -71,20 +71,20 @@ DataOperation Snapshots::Save(DataRef data, Done<absl::StatusOr<Snapshot>> done)
 
 void Snapshots::SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done,
                         std::shared_ptr<void> pin) {
-  if (IsBeingChanged(*data, flights))
-    return agenda.Reply(std::move(done), absl::AbortedError("a job is changing it"));
+  if (IsBeingChanged(*data, in_flight))
+    return deferred_work.Reply(std::move(done), absl::AbortedError("a job is changing it"));
   // What a suspended job was behind, such as its own fetches, ends soon.
   std::vector<Ticket> awaited;
-  data->claims.AppendConflicts(/*exclusive=*/false, flights, awaited);
+  data->claims.AppendConflicts(/*exclusive=*/false, in_flight, awaited);
   absl::StatusOr<bool> ready = awaited.empty();
   if (*ready && !CanReuseBacking(*data))
     ready = loader_.Load(data, pin, Loader::Purpose::kKeepingWork);
-  if (!ready.ok()) return agenda.Reply(std::move(done), ready.status());
+  if (!ready.ok()) return deferred_work.Reply(std::move(done), ready.status());
   if (*ready) return Take(data, Memory::Terms::kOverdraft, std::move(done));
   retries_.emplace_back(
       [this, data, done = std::move(done), pin]() mutable { SaveNow(data, std::move(done), pin); });
   if (retries_.size() > 1) return;
-  retry_timer_ = agenda.loop().After(absl::Milliseconds(2), [this] {
+  retry_timer_ = deferred_work.loop().After(absl::Milliseconds(2), [this] {
     for (EventLoop::Work& retry : std::exchange(retries_, {})) std::move(retry)();
   });
 }
@@ -93,14 +93,14 @@ void Snapshots::Take(const DataRef& data, Memory::Terms terms,
                      Done<absl::StatusOr<Snapshot>> done) {
   Snapshot snapshot = Describe(*data);
   if (CanReuseBacking(*data)) {
-    CallOffWarning(*data, flights, agenda);
+    CallOffWarning(*data, in_flight, deferred_work);
     snapshot.backing = data->backing;
-    return agenda.Reply(std::move(done), std::move(snapshot));
+    return deferred_work.Reply(std::move(done), std::move(snapshot));
   }
   ++data->pending;
   auto release = [this, data] {
     --data->pending;
-    agenda.LookAgain();
+    deferred_work.LookAgain();
   };
   uint64_t bytes = 0;
   for (const StoredPiece& piece : data->pieces)
@@ -117,7 +117,7 @@ void Snapshots::Take(const DataRef& data, Memory::Terms terms,
       value = AddCopy(piece, piece.committed.valid.First(), terms, copies);
     if (!value.ok()) {
       release();
-      return agenda.Reply(std::move(done), value.status());
+      return deferred_work.Reply(std::move(done), value.status());
     }
     pieces.push_back(*std::move(value));
   }
@@ -133,33 +133,33 @@ void Snapshots::Take(const DataRef& data, Memory::Terms terms,
 }
 
 void Snapshots::Attach(const DataRef& data, Snapshot& snapshot) {
-  WarnBackings({&data, 1}, agenda);
+  WarnBackings({&data, 1}, deferred_work);
   snapshot.backing = make_backing_(data->layout);
   data->SetBacking(snapshot.backing);
   data->claims.Unsettle();
 }
 
-void Snapshots::SaveFrom(const Flight& flight, const std::vector<SavedArray>& arrays,
+void Snapshots::SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>& arrays,
                          Done<absl::StatusOr<Arrays>> done) {
-  const PreparedRun& run = flight.job->run();
-  const absl::flat_hash_set<uint32_t> in_flux = ArraysInFlux(flight);
+  const PreparedRun& run = sent.job->run();
+  const absl::flat_hash_set<uint32_t> in_flux = ArraysInFlux(sent);
   Copies copies;
   Arrays taken;
   std::vector<bool> settled;
   for (const SavedArray& array : arrays) {
-    const auto binding = std::ranges::find_if(run.family->shape.bindings, [&](const auto& bound) {
+    const auto binding = std::ranges::find_if(run.plan_set->shape.bindings, [&](const auto& bound) {
       return bound.variable == array.variable && !bound.carried && !bound.initial_value;
     });
-    if (binding == run.family->shape.bindings.end() || !has_backings())
-      return agenda.Reply(std::move(done),
-                          absl::FailedPreconditionError("only named data can be saved"));
+    if (binding == run.plan_set->shape.bindings.end() || !has_backings())
+      return deferred_work.Reply(std::move(done),
+                                 absl::FailedPreconditionError("only named data can be saved"));
     const DataRef& data = run.uses[binding->array].data;
     std::vector<std::shared_ptr<Allocation>> pieces(data->pieces.size());
     for (const auto& [id, place] : array.pieces) {
       const StoredPiece* piece = run.pieces[id].stored;
       // A job has one save under way at most, which bounds the overdraft.
       auto copy = AddCopy(*piece, place, Memory::Terms::kOverdraft, copies);
-      if (!copy.ok()) return agenda.Reply(std::move(done), copy.status());
+      if (!copy.ok()) return deferred_work.Reply(std::move(done), copy.status());
       pieces[piece - data->pieces.data()] = *std::move(copy);
     }
     taken.emplace_back(data, Snapshot{.value = HostArray(data->layout, std::move(pieces)),
@@ -197,10 +197,10 @@ absl::StatusOr<std::shared_ptr<Allocation>> Snapshots::AddCopy(const StoredPiece
 }
 
 void Snapshots::Run(Copies copies, Done<absl::Status> done) {
-  if (copies.transfers.empty()) return agenda.Reply(std::move(done), absl::OkStatus());
-  agenda.InBackground(
-      [&keeper = machine.keeper(), copies = std::move(copies)]() mutable {
-        return keeper.Copy(std::exchange(copies, {}).transfers);
+  if (copies.transfers.empty()) return deferred_work.Reply(std::move(done), absl::OkStatus());
+  deferred_work.InBackground(
+      [&device_manager = machine.device_manager(), copies = std::move(copies)]() mutable {
+        return device_manager.Copy(std::exchange(copies, {}).transfers);
       },
       std::move(done));
 }

@@ -30,8 +30,8 @@ class Snapshots : private EngineParts {
   DataOperation Save(DataRef data, Done<absl::StatusOr<Snapshot>> done);
   void SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done, std::shared_ptr<void> pin = {});
 
-  // For a flight that is idle at a Save instruction, and stays so until `done` is called.
-  void SaveFrom(const Flight& flight, const std::vector<SavedArray>& arrays,
+  // For an in-flight job that is idle at a Save instruction, and stays so until `done` is called.
+  void SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>& arrays,
                 Done<absl::StatusOr<Arrays>> done);
 
   bool has_backings() const { return make_backing_ != nullptr; }
@@ -39,7 +39,7 @@ class Snapshots : private EngineParts {
  private:
   // Copies to new host memory. They keep their sources and their targets alive.
   struct Copies {
-    std::vector<Keeper::Transfer> transfers;
+    std::vector<DeviceManager::Transfer> transfers;
     std::vector<std::shared_ptr<Allocation>> memory;
   };
 

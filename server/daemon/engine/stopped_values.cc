@@ -9,67 +9,67 @@ namespace weft {
 namespace {
 
 // Null if the buffer is an instance of stored data.
-std::shared_ptr<Allocation> InScratch(const Flight& flight, const Buffer& buffer) {
-  const std::vector<RegionId>& regions = flight.plan->planned.scratch;
+std::shared_ptr<Allocation> InScratch(const InFlightJob& sent, const Buffer& buffer) {
+  const std::vector<RegionId>& regions = sent.plan->planned.scratch;
   const auto region = std::ranges::find(regions, buffer.region);
   if (region == regions.end()) return nullptr;
-  return std::make_shared<Allocation>(flight.lane->scratch[region - regions.begin()],
+  return std::make_shared<Allocation>(sent.plan_instance->scratch[region - regions.begin()],
                                       buffer.offset);
 }
 
 }  // namespace
 
-absl::StatusOr<StoppedValues> StoppedValues::Find(const EngineParts& parts, const Flight& flight,
+absl::StatusOr<StoppedValues> StoppedValues::Find(const EngineParts& parts, const InFlightJob& sent,
                                                   const Stop& stop, uint32_t reached) {
-  const CachedPlan& plan = *flight.plan;
-  const Program& program = *plan.family->program;
+  const CachedPlan& plan = *sent.plan;
+  const Program& program = *plan.plan_set->program;
   WEFT_ASSIGN_OR_RETURN(
       const std::vector<PieceAtStop> pieces,
-      PiecesAtStop({program.graph, program.compiled.facts, plan.family->shape, plan.entry},
+      PiecesAtStop({program.graph, program.compiled.facts, plan.plan_set->shape, plan.entry},
                    plan.planned, stop.instruction));
   absl::flat_hash_set<PieceId> touched;
-  for (const StateChange& change : plan.planned.stages[flight.stages_committed]) {
+  for (const StateChange& change : plan.planned.phases[sent.phases_committed]) {
     if (change.written && change.first_write < reached) touched.insert(change.piece);
   }
   StoppedValues values(parts);
   for (const PieceAtStop& piece : pieces) {
-    if (!piece.stored || flight.job->request.atomic) {
-      WEFT_RETURN_IF_ERROR(values.AddCarried(flight, piece));
+    if (!piece.stored || sent.job->request.atomic) {
+      WEFT_RETURN_IF_ERROR(values.AddCarried(sent, piece));
     } else if (touched.contains(piece.piece)) {
-      WEFT_RETURN_IF_ERROR(values.AddStored(flight, piece));
+      WEFT_RETURN_IF_ERROR(values.AddStored(sent, piece));
     }
   }
   return values;
 }
 
-absl::Status StoppedValues::AddStored(const Flight& flight, const PieceAtStop& piece) {
-  const PreparedRun& run = flight.job->run();
-  const Plan& plan = flight.plan->planned.plan;
+absl::Status StoppedValues::AddStored(const InFlightJob& sent, const PieceAtStop& piece) {
+  const PreparedRun& run = sent.job->run();
+  const Plan& plan = sent.plan->planned.plan;
   Change& change =
       changes_.emplace_back(run.uses[run.pieces[piece.piece].array].data, piece.ref.piece);
   if (!piece.value) return absl::OkStatus();
   change.valid_at = plan.PlaceOf(*piece.value);
-  if (InScratch(flight, plan.buffers[*piece.value]) == nullptr) return absl::OkStatus();
+  if (InScratch(sent, plan.buffers[*piece.value]) == nullptr) return absl::OkStatus();
   change.valid_at = Place::kHost;
-  WEFT_ASSIGN_OR_RETURN(change.at_host, AddCopy(flight, piece, *piece.value));
+  WEFT_ASSIGN_OR_RETURN(change.at_host, AddCopy(sent, piece, *piece.value));
   return absl::OkStatus();
 }
 
-absl::Status StoppedValues::AddCarried(const Flight& flight, const PieceAtStop& piece) {
+absl::Status StoppedValues::AddCarried(const InFlightJob& sent, const PieceAtStop& piece) {
   if (!piece.value && !piece.carried) return absl::OkStatus();
   DataRef& data = carried_[piece.ref.variable];
   if (!data) {
-    const Variable& variable = flight.plan->family->program->graph.variables[piece.ref.variable];
-    data = parts_->catalogue.Declare(variable.name, variable.layout);
+    const Variable& variable = sent.plan->plan_set->program->graph.variables[piece.ref.variable];
+    data = parts_->data_store.Declare(variable.name, variable.layout);
   }
   Change& change = changes_.emplace_back(data, piece.ref.piece, Place::kHost);
   change.carried = true;
   if (piece.value) {
-    WEFT_ASSIGN_OR_RETURN(change.at_host, AddCopy(flight, piece, *piece.value));
+    WEFT_ASSIGN_OR_RETURN(change.at_host, AddCopy(sent, piece, *piece.value));
     return absl::OkStatus();
   }
   const StoredPiece& old =
-      flight.job->request.progress.carried.at(piece.ref.variable)->pieces[piece.ref.piece];
+      sent.job->request.progress.carried.at(piece.ref.variable)->pieces[piece.ref.piece];
   if (old.committed.valid.Has(Place::kHost)) {
     change.at_host = old.instances[0];
     return absl::OkStatus();
@@ -79,13 +79,13 @@ absl::Status StoppedValues::AddCarried(const Flight& flight, const PieceAtStop& 
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(const Flight& flight,
+absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(const InFlightJob& sent,
                                                                    const PieceAtStop& piece,
                                                                    BufferId buffer) {
-  const Plan& plan = flight.plan->planned.plan;
-  std::shared_ptr<Allocation> source = InScratch(flight, plan.buffers[buffer]);
+  const Plan& plan = sent.plan->planned.plan;
+  std::shared_ptr<Allocation> source = InScratch(sent, plan.buffers[buffer]);
   if (!source)
-    source = flight.job->run().pieces[piece.piece].stored->instances[Number(plan.PlaceOf(buffer))];
+    source = sent.job->run().pieces[piece.piece].stored->instances[Number(plan.PlaceOf(buffer))];
   return AddCopy(std::move(source), plan.buffers[buffer].bytes);
 }
 
@@ -113,10 +113,10 @@ void StoppedValues::Commit(JobProgress& progress) {
 }
 
 void StoppedValues::Copy(Engine::Done<absl::Status> done) && {
-  parts_->agenda.InBackground(
-      [&keeper = parts_->machine.keeper(), copies = std::move(copies_),
+  parts_->deferred_work.InBackground(
+      [&device_manager = parts_->machine.device_manager(), copies = std::move(copies_),
        memory = std::move(memory_)]() mutable {
-        const absl::Status status = copies.empty() ? absl::OkStatus() : keeper.Copy(copies);
+        const absl::Status status = copies.empty() ? absl::OkStatus() : device_manager.Copy(copies);
         memory.clear();
         return status;
       },

@@ -11,12 +11,13 @@
 
 namespace weft {
 
-// What a flight that is at a stop has made so far, on its way out of the flight's own memory.
+// What an in-flight job that is at a stop has made so far, on its way out of the in-flight job's
+// own memory.
 class StoppedValues {
  public:
   // Takes all the memory that is needed, whatever the quota, and changes nothing. `reached` is as
   // from_worker::Finished has it.
-  static absl::StatusOr<StoppedValues> Find(const EngineParts& parts, const Flight& flight,
+  static absl::StatusOr<StoppedValues> Find(const EngineParts& parts, const InFlightJob& sent,
                                             const Stop& stop, uint32_t reached);
 
   // Changes the stored data, and sets the progress's `carried` and `half_written`. Call Copy next.
@@ -36,9 +37,9 @@ class StoppedValues {
 
   explicit StoppedValues(const EngineParts& parts) : parts_(&parts) {}
 
-  absl::Status AddStored(const Flight& flight, const PieceAtStop& piece);
-  absl::Status AddCarried(const Flight& flight, const PieceAtStop& piece);
-  absl::StatusOr<std::shared_ptr<Allocation>> AddCopy(const Flight& flight,
+  absl::Status AddStored(const InFlightJob& sent, const PieceAtStop& piece);
+  absl::Status AddCarried(const InFlightJob& sent, const PieceAtStop& piece);
+  absl::StatusOr<std::shared_ptr<Allocation>> AddCopy(const InFlightJob& sent,
                                                       const PieceAtStop& piece, BufferId buffer);
   absl::StatusOr<std::shared_ptr<Allocation>> AddCopy(std::shared_ptr<Allocation> source,
                                                       uint64_t bytes);
@@ -46,7 +47,7 @@ class StoppedValues {
   const EngineParts* parts_;
   std::vector<Change> changes_;
   std::map<VariableId, DataRef> carried_;
-  std::vector<Keeper::Transfer> copies_;
+  std::vector<DeviceManager::Transfer> copies_;
   std::vector<std::shared_ptr<Allocation>> memory_;  // That the copies use.
 };
 

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/daemon/engine/waits.h"
-#include "server/protocol/turn_page.h"
 #include "server/daemon/machine/turns.h"
+#include "server/protocol/turn_page.h"
 
 namespace weft {
 namespace {
@@ -19,12 +19,13 @@ constexpr absl::Duration kRunTimeTick = absl::Milliseconds(50);
 
 }  // namespace
 
-Stopper::Stopper(const EngineParts& parts, const TenantPolicy& policy, const Seat& seat,
-                 const UnfinishedJobs& jobs, JobQueue& queue, EventWaits& waits,
+Stopper::Stopper(const EngineParts& parts, const TenantPolicy& policy,
+                 const SchedulerClient& scheduler_client, const UnfinishedJobs& jobs,
+                 JobQueue& queue, EventWaits& waits,
                  absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dequeued)
     : EngineParts(parts),
       policy_(policy),
-      seat_(seat),
+      scheduler_client_(scheduler_client),
       jobs_(jobs),
       queue_(queue),
       waits_(waits),
@@ -32,7 +33,8 @@ Stopper::Stopper(const EngineParts& parts, const TenantPolicy& policy, const Sea
 
 void Stopper::Watch(Job& job) {
   if (const std::optional<absl::Duration> limit = job.request.deadline)
-    job.timer = agenda.loop().After(*limit, [this, &job, limit = *limit] { Expire(job, limit); });
+    job.timer =
+        deferred_work.loop().After(*limit, [this, &job, limit = *limit] { Expire(job, limit); });
   if (!job.signals.empty() && !waits_.empty()) LookForDeadlockSoon();
   WatchRunTimes();
 }
@@ -54,7 +56,7 @@ void Stopper::Cancel(JobId id, absl::Status why) {
   } else {
     queue_.Erase(job->sequence);
     on_dequeued_(job);
-    agenda.LookAgain();
+    deferred_work.LookAgain();
   }
 }
 
@@ -80,24 +82,25 @@ void Stopper::Expire(const Job& job, absl::Duration limit) {
 // A kernel can't be stopped except by ending its process, but a job that is behind another is not
 // yet to blame.
 void Stopper::Enforce(Job& job) {
-  if (job.ticket && flights.IsUnderWay(*job.ticket)) {
+  if (job.ticket && in_flight.IsUnderWay(*job.ticket)) {
     // Loading ends by itself, so other jobs aren't lost to cut it short.
     job.timer = worker.KillSoon(
         absl::AbortedError(absl::StrCat("it was ended to stop job ", Number(job.id))),
         jobs_.size() == 1 ? job.ticket : std::nullopt);
   } else {
-    job.timer = agenda.loop().After(kBetweenLooksAtCancelled, [this, &job] { Enforce(job); });
+    job.timer =
+        deferred_work.loop().After(kBetweenLooksAtCancelled, [this, &job] { Enforce(job); });
   }
 }
 
 // Waits for data, events and turns don't count.
 void Stopper::WatchRunTimes() {
   if (!policy_.quotas.run_time || run_timer_ || jobs_.empty()) return;
-  run_timer_ = agenda.loop().After(kRunTimeTick, [this] {
+  run_timer_ = deferred_work.loop().After(kRunTimeTick, [this] {
     run_timer_ = nullptr;
     const absl::Duration limit = policy_.quotas.run_time.value_or(absl::InfiniteDuration());
-    for (const std::shared_ptr<Job>& job : flights.StartedJobs()) {
-      if (job->awaiting || seat_.waits_for_turn()) continue;
+    for (const std::shared_ptr<Job>& job : in_flight.StartedJobs()) {
+      if (job->awaiting || scheduler_client_.waits_for_turn()) continue;
       if ((job->run_time += kRunTimeTick) <= limit + kRunTimeTick) continue;
       Cancel(job->id, QuotaExceeded({"run_time", absl::ToDoubleSeconds(limit),
                                      absl::ToDoubleSeconds(job->run_time)},
@@ -110,7 +113,7 @@ void Stopper::WatchRunTimes() {
 
 void Stopper::LookForDeadlockSoon() {
   if (deadlock_timer_) return;
-  deadlock_timer_ = agenda.loop().After(kDeadlockGrace, [this] {
+  deadlock_timer_ = deferred_work.loop().After(kDeadlockGrace, [this] {
     deadlock_timer_ = nullptr;
     const Deadlock deadlock = FindDeadlock(jobs_, queue_);
     // The timer may have been set for an earlier wait.

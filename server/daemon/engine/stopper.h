@@ -9,15 +9,15 @@
 
 namespace weft {
 
-class Seat;
+class SchedulerClient;
 
 // Stops jobs before their end: for a cancel, a deadline, the run_time quota or a deadlock.
 class Stopper : private EngineParts {
  public:
   // `on_dequeued` ends a job that has been taken out of the queue.
-  Stopper(const EngineParts& parts, const TenantPolicy& policy, const Seat& seat,
-          const UnfinishedJobs& jobs, JobQueue& queue, EventWaits& waits,
-          absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dequeued);
+  Stopper(const EngineParts& parts, const TenantPolicy& policy,
+          const SchedulerClient& scheduler_client, const UnfinishedJobs& jobs, JobQueue& queue,
+          EventWaits& waits, absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dequeued);
 
   // From a job's submission until its end.
   void Watch(Job& job);
@@ -36,7 +36,7 @@ class Stopper : private EngineParts {
   void Enforce(Job& job);
 
   const TenantPolicy& policy_;
-  const Seat& seat_;
+  const SchedulerClient& scheduler_client_;
   const UnfinishedJobs& jobs_;
   JobQueue& queue_;
   EventWaits& waits_;

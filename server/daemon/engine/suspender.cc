@@ -21,9 +21,9 @@ bool IsStalled(const Job& job, std::chrono::nanoseconds now) {
 
 // Whether the job's next plan would find its modules' variables as this one leaves them. Each
 // device has its own, and so does each plan that sets any by `symbols`.
-bool CanKeepVariables(const PlanFamily& family) {
-  return !family.placement_is_open &&
-         std::ranges::none_of(family.program->graph.tasks, [](const Task& task) {
+bool CanKeepVariables(const PlanSet& plan_set) {
+  return !plan_set.placement_is_open &&
+         std::ranges::none_of(plan_set.program->graph.tasks, [](const Task& task) {
            const auto* kernel = std::get_if<KernelTask>(&task.work);
            return kernel != nullptr && !kernel->symbol_operands.empty();
          });
@@ -40,7 +40,7 @@ void Suspender::Resume(const std::shared_ptr<Job>& job, Hold before_start) {
   job->suspending = job->suspended = false;
   if (before_start) job->request.before_start = std::move(before_start);
   AwaitInQueue(job);
-  agenda.LookAgain();
+  deferred_work.LookAgain();
 }
 
 void Suspender::TakeUp(const std::shared_ptr<Job>& job) {
@@ -57,14 +57,14 @@ bool Suspender::Unpin(Place place) {
   if (place == Place::kHost) return false;
   bool coming = false;
   const std::chrono::nanoseconds now = SteadyNow();
-  for (const std::shared_ptr<Job>& job : flights.StartedJobs()) {
+  for (const std::shared_ptr<Job>& job : in_flight.StartedJobs()) {
     if (!job->ticket || !IsStalled(*job, now)) continue;
-    const Flight& flight = *flights.Find(*job->ticket);
-    if (flight.plan->device_bytes[DeviceIndex(place)] == 0) continue;
-    const bool stays = CanKeepVariables(*job->run().family);
-    if (!stays && std::ranges::any_of(flight.plan->planned.plan.stops, &Stop::needs_variables))
+    const InFlightJob& sent = *in_flight.Find(*job->ticket);
+    if (sent.plan->device_bytes[DeviceIndex(place)] == 0) continue;
+    const bool stays = CanKeepVariables(*job->run().plan_set);
+    if (!stays && std::ranges::any_of(sent.plan->planned.plan.stops, &Stop::needs_variables))
       continue;
-    if (!flight.stopping) AskWorker(*job, /*keeps_variables=*/stays);
+    if (!sent.stopping) AskWorker(*job, /*keeps_variables=*/stays);
     coming = true;
   }
   return coming;
@@ -72,44 +72,45 @@ bool Suspender::Unpin(Place place) {
 
 void Suspender::AskWorker(const Job& job, bool keeps_variables) {
   const Ticket ticket = job.ticket.value_or(Ticket{});
-  flights.Find(ticket)->stopping = true;
+  in_flight.Find(ticket)->stopping = true;
   worker.Send(to_worker::Suspend{ticket, keeps_variables});
 }
 
-absl::Status Suspender::OnStopped(Flight& flight, const from_worker::Finished& finished) {
-  const std::shared_ptr<Job> job = flight.job;
+absl::Status Suspender::OnStopped(InFlightJob& sent, const from_worker::Finished& finished) {
+  const std::shared_ptr<Job> job = sent.job;
   const from_worker::Stopped stopped = finished.stopped.value_or(from_worker::Stopped());
-  const Stop* stop = flight.plan->planned.plan.StopAt(stopped.instruction);
+  const Stop* stop = sent.plan->planned.plan.StopAt(stopped.instruction);
   if (stop == nullptr || stopped.counters.size() < stop->point.loops)
     return absl::AbortedError("the worker suspended the job where it has no stop");
   WEFT_ASSIGN_OR_RETURN(StoppedValues values,
-                        StoppedValues::Find(*this, flight, *stop, finished.reached));
+                        StoppedValues::Find(*this, sent, *stop, finished.reached));
 
   JobProgress& progress = job->request.progress;
   values.Commit(progress);
   progress.point = stop->point;
   progress.counters.assign(stopped.counters.begin(), stopped.counters.begin() + stop->point.loops);
   progress.worker_pid = stop->needs_variables ? worker.pid() : 0;
-  if (stop->needs_variables && !job->variables) job->variables = KeepModules(flight);
+  if (stop->needs_variables && !job->variables) job->variables = KeepModules(sent);
   job->request.run = preparer_.PrepareRest(job->run(), progress);
-  if (stopped.awaiting && flight.taken_signal) job->signal_in_hand = flight.taken_signal;
+  if (stopped.awaiting && sent.taken_signal) job->signal_in_hand = sent.taken_signal;
   job->copying = true;
   std::move(values).Copy([this, job](const absl::Status& status) {
     job->copying = false;
     if (!status.ok()) stopper_.Cancel(job->id, status);
     OnRequeued(job);
-    agenda.LookAgain();
+    deferred_work.LookAgain();
   });
   return absl::OkStatus();
 }
 
-// A worker unloads a module with the last lane that uses it. This lane's memory can go all the
-// same.
-std::shared_ptr<void> Suspender::KeepModules(const Flight& flight) {
-  flight.lane->lingers = true;
-  return std::make_shared<AtEnd>(agenda.IfAlive([this, plan = flight.plan, lane = flight.lane->id] {
-    worker.Send(to_worker::DropLane{lane});
-  }));
+// A worker unloads a module with the last plan instance that uses it. This plan instance's memory
+// can go all the same.
+std::shared_ptr<void> Suspender::KeepModules(const InFlightJob& sent) {
+  sent.plan_instance->lingers = true;
+  return std::make_shared<AtEnd>(
+      deferred_work.IfAlive([this, plan = sent.plan, plan_instance = sent.plan_instance->id] {
+        worker.Send(to_worker::DropPlanInstance{plan_instance});
+      }));
 }
 
 void Suspender::OnRequeued(const std::shared_ptr<Job>& job) {
@@ -124,8 +125,8 @@ void Suspender::OnRequeued(const std::shared_ptr<Job>& job) {
     waits_.Signal(*event);
   job->pin = nullptr;
   // Data that it was only about to change would otherwise be failed by a crash.
-  for (const DataUse& use : job->run().uses) CallOffWarning(*use.data, flights, agenda);
-  agenda.Later([job] {
+  for (const DataUse& use : job->run().uses) CallOffWarning(*use.data, in_flight, deferred_work);
+  deferred_work.Later([job] {
     if (job->suspended && job->request.on_suspended) job->request.on_suspended();
   });
 }
@@ -134,7 +135,7 @@ void Suspender::OnRequeued(const std::shared_ptr<Job>& job) {
 void Suspender::AwaitInQueue(const std::shared_ptr<Job>& job) {
   const std::optional<ResumePoint>& point = job->request.progress.point;
   if (!point || job->suspending || job->ticket || job->awaiting || job->signal_in_hand) return;
-  const Graph& graph = job->run().family->program->graph;
+  const Graph& graph = job->run().plan_set->program->graph;
   if (const auto* await = std::get_if<AwaitTask>(&graph.tasks[point->task].work))
     reports_.Await(job, await->event);
 }

@@ -34,13 +34,13 @@ class Suspender : private EngineParts {
   // As Evictor wants it.
   bool Unpin(Place place);
 
-  // As Flights::Listener has them. A job is back in the queue by the time of the second.
-  absl::Status OnStopped(Flight& flight, const from_worker::Finished& finished);
+  // As InFlightJobs::Listener has them. A job is back in the queue by the time of the second.
+  absl::Status OnStopped(InFlightJob& sent, const from_worker::Finished& finished);
   void OnRequeued(const std::shared_ptr<Job>& job);
 
  private:
   void AskWorker(const Job& job, bool keeps_variables);
-  std::shared_ptr<void> KeepModules(const Flight& flight);
+  std::shared_ptr<void> KeepModules(const InFlightJob& sent);
   void AwaitInQueue(const std::shared_ptr<Job>& job);
 
   RunPreparer& preparer_;

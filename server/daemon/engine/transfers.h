@@ -13,14 +13,14 @@ bool IsDirect(const Layout& layout, const SharedBytes& bytes);
 
 // Gives each input and output that has bytes a region of its own, in place of the plan's one for
 // all, so that each can be anywhere. Returns those regions.
-std::vector<RegionId> SplitTransfers(const PlanFamily& family, PlannedJob& planned);
+std::vector<RegionId> SplitTransfers(const PlanSet& plan_set, PlannedJob& planned);
 
 // The plan that copies the one input or output of a graph with no tasks to or from a device.
-PlannedJob PlanTransfer(const PlanFamily& family, Place device);
+PlannedJob PlanTransfer(const PlanSet& plan_set, Place device);
 
-// Finds the flight its `transfers`, with the inputs in them.
-absl::Status PlaceTransfers(Flight& flight, Memory& memory, std::optional<Lack>& lack);
-// For a flight that has succeeded.
-std::vector<HostArray> TakeOutputs(const Flight& flight);
+// Finds the in-flight job its `transfers`, with the inputs in them.
+absl::Status PlaceTransfers(InFlightJob& sent, Memory& memory, std::optional<Lack>& lack);
+// For an in-flight job that has succeeded.
+std::vector<HostArray> TakeOutputs(const InFlightJob& sent);
 
 }  // namespace weft

@@ -75,12 +75,12 @@ Contender ContenderOf(const Job& job) {
 
 }  // namespace
 
-std::string DescribeWait(const Job& job, const JobQueue& queue, const Flights& flights) {
+std::string DescribeWait(const Job& job, const JobQueue& queue, const InFlightJobs& in_flight) {
   if (job.ticket) {
-    const std::vector<Ticket>& after = flights.Find(*job.ticket)->after;
-    const auto ticket = std::ranges::find_if(after, std::cref(flights));
+    const std::vector<Ticket>& after = in_flight.Find(*job.ticket)->after;
+    const auto ticket = std::ranges::find_if(after, std::cref(in_flight));
     if (ticket == after.end()) return "";
-    const Job& earlier = *flights.Find(*ticket)->job;
+    const Job& earlier = *in_flight.Find(*ticket)->job;
     return &earlier == &job ? "its data to be copied to where it runs"
                             : OtherJob(earlier, SharedData(job, earlier));
   }
@@ -95,8 +95,8 @@ std::string DescribeWait(const Job& job, const JobQueue& queue, const Flights& f
   for (const DataUse& use : job.run().uses) {
     if (std::optional<std::string> holder = HolderOf(*use.data)) return *holder;
     std::vector<Ticket> users;
-    use.data->claims.AppendConflicts(use.exclusive, flights, users);
-    if (!users.empty()) return OtherJob(*flights.Find(users.back())->job, use.data.get());
+    use.data->claims.AppendConflicts(use.exclusive, in_flight, users);
+    if (!users.empty()) return OtherJob(*in_flight.Find(users.back())->job, use.data.get());
   }
   return "its tenant's earlier jobs";
 }

@@ -9,7 +9,7 @@
 namespace weft {
 
 // What holds up a job that has not started, in words that follow "it waits for".
-std::string DescribeWait(const Job& job, const JobQueue& queue, const Flights& flights);
+std::string DescribeWait(const Job& job, const JobQueue& queue, const InFlightJobs& in_flight);
 
 // Jobs that wait on each other in a cycle, if there are any.
 struct Deadlock {

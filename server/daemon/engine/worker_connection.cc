@@ -41,7 +41,7 @@ void Shorten(FromWorker& message) {
 
 }  // namespace
 
-struct WorkerLink::Worker : FreshWorker {
+struct WorkerConnection::Worker : FreshWorker {
   explicit Worker(FreshWorker fresh) : FreshWorker(std::move(fresh)) {}
 
   absl::flat_hash_set<SlabId> slabs;
@@ -58,7 +58,7 @@ struct WorkerLink::Worker : FreshWorker {
   EventLoop::Handle drop_timer;
 };
 
-struct WorkerLink::Grace {
+struct WorkerConnection::Grace {
   absl::Status cause;
   std::optional<Ticket> culprit;
   absl::Duration left = kGrace;
@@ -66,45 +66,47 @@ struct WorkerLink::Grace {
   EventLoop::Handle tick;
 };
 
-WorkerLink::WorkerLink(EventLoop& loop, SpareWorkers& spares, Seat& seat,
-                       std::filesystem::path cache_directory, Listener listener)
+WorkerConnection::WorkerConnection(EventLoop& loop, SpareWorkers& spares,
+                                   SchedulerClient& scheduler_client,
+                                   std::filesystem::path cache_directory, Listener listener)
     : loop_(loop),
       spares_(spares),
-      seat_(seat),
+      scheduler_client_(scheduler_client),
       cache_directory_(std::move(cache_directory)),
       listener_(std::move(listener)) {}
 
-WorkerLink::~WorkerLink() = default;
+WorkerConnection::~WorkerConnection() = default;
 
-absl::Status WorkerLink::Ensure() {
+absl::Status WorkerConnection::Ensure() {
   if (worker_) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(FreshWorker fresh, spares_.Take());
   WEFT_RETURN_IF_ERROR(fresh.channel.status());
   fresh.process->Assign(cache_directory_);
-  WEFT_ASSIGN_OR_RETURN(const Seat::Descriptors seat, seat_.Admit());
+  WEFT_ASSIGN_OR_RETURN(const SchedulerClient::Descriptors scheduler_client,
+                        scheduler_client_.Admit());
   worker_ = std::make_shared<Worker>(std::move(fresh));
-  worker_->channel.Queue(to_worker::TakePage{}, seat.page.get());
-  worker_->channel.Queue(to_worker::TakeBell{}, seat.bell.get());
+  worker_->channel.Queue(to_worker::TakePage{}, scheduler_client.page.get());
+  worker_->channel.Queue(to_worker::TakeBell{}, scheduler_client.bell.get());
   Flush();
-  worker_->reading = loop_.Watch(worker_->channel.link(),
+  worker_->reading = loop_.Watch(worker_->channel.rings(),
                                  [this](const absl::Status& socket) { return Poll(socket); });
   return absl::OkStatus();
 }
 
-void WorkerLink::Kill(absl::Status cause) {
+void WorkerConnection::Kill(absl::Status cause) {
   if (!worker_) return;
   worker_->cause.Update(std::move(cause));
   worker_->ending = true;
   worker_->process->process().Kill();
 }
 
-EventLoop::Handle WorkerLink::KillSoon(absl::Status cause, std::optional<Ticket> culprit) {
+EventLoop::Handle WorkerConnection::KillSoon(absl::Status cause, std::optional<Ticket> culprit) {
   auto grace = std::make_shared<Grace>(std::move(cause), culprit);
   CountDown(*grace);
   return grace;
 }
 
-void WorkerLink::CountDown(Grace& grace) {
+void WorkerConnection::CountDown(Grace& grace) {
   if (grace.left <= absl::ZeroDuration()) return Kill(grace.cause);
   grace.tick = loop_.After(kTick, [this, &grace] {
     const bool excused = worker_ && worker_->loading && worker_->loading != grace.culprit &&
@@ -114,15 +116,15 @@ void WorkerLink::CountDown(Grace& grace) {
   });
 }
 
-void WorkerLink::Retire() {
+void WorkerConnection::Retire() {
   if (!worker_ || worker_->ending) return;
   worker_->retired = true;
   Kill(absl::AbortedError("it had no work"));
 }
 
-bool WorkerLink::is_ending() const { return worker_ && worker_->ending; }
+bool WorkerConnection::is_ending() const { return worker_ && worker_->ending; }
 
-void WorkerLink::Send(const ToWorker& message) {
+void WorkerConnection::Send(const ToWorker& message) {
   if (!worker_) return;
   worker_->channel.Queue(message);
   // The device needn't stand idle while the rest of a burst of jobs is taken in.
@@ -133,39 +135,39 @@ void WorkerLink::Send(const ToWorker& message) {
   });
 }
 
-SlabAddress WorkerLink::Share(const Allocation& allocation) {
+SlabAddress WorkerConnection::Share(const Allocation& allocation) {
   const SlabAddress address = allocation.address();
   if (worker_ && worker_->slabs.insert(address.slab).second) {
-    const Keeper::Side slab = allocation.side();
+    const DeviceManager::Side slab = allocation.side();
     worker_->channel.Queue(to_worker::AddSlab{address.slab, slab.place, slab.slab_bytes},
                            slab.slab);
   }
   return address;
 }
 
-void WorkerLink::Admit(IdVector<KernelId, KernelCode>& code) {
+void WorkerConnection::Admit(IdVector<KernelId, KernelCode>& code) {
   if (worker_) worker_->process->Admit(code);
 }
 
-void WorkerLink::AllowEmits(uint64_t bytes) {
-  if (worker_) worker_->channel.link().AllowIncoming(kMaxReportBytes + bytes);
+void WorkerConnection::AllowEmits(uint64_t bytes) {
+  if (worker_) worker_->channel.rings().AllowIncoming(kMaxReportBytes + bytes);
 }
 
-void WorkerLink::DropSlab(ClosedSlab slab) {
+void WorkerConnection::DropSlab(ClosedSlab slab) {
   const SlabId id = slab.id;
   if (!worker_ || worker_->slabs.erase(id) == 0) return;
   worker_->dropping.emplace(id, std::move(slab));
   Send(to_worker::DropSlab{id});
 }
 
-uint64_t WorkerLink::DroppingBytes(Place place) const {
+uint64_t WorkerConnection::DroppingBytes(Place place) const {
   uint64_t bytes = 0;
   if (!worker_) return bytes;
   for (const auto& [id, slab] : worker_->dropping) bytes += slab.place == place ? slab.bytes : 0;
   return bytes;
 }
 
-void WorkerLink::InsistOnDrops() {
+void WorkerConnection::InsistOnDrops() {
   if (!worker_ || worker_->dropping.empty()) return;
   worker_->more_are_awaited = worker_->drop_timer != nullptr;
   if (worker_->more_are_awaited) return;
@@ -175,22 +177,22 @@ void WorkerLink::InsistOnDrops() {
 }
 
 // A worker that keeps up with a stream of drops may never have none left.
-void WorkerLink::OnDropped(SlabId slab) {
+void WorkerConnection::OnDropped(SlabId slab) {
   worker_->dropping.erase(slab);
   if (worker_->awaited.erase(slab) == 0 || !worker_->awaited.empty()) return;
   worker_->drop_timer = nullptr;
   if (std::exchange(worker_->more_are_awaited, false)) InsistOnDrops();
 }
 
-int WorkerLink::pid() const { return worker_ ? *worker_->listing : 0; }
+int WorkerConnection::pid() const { return worker_ ? *worker_->listing : 0; }
 
-bool WorkerLink::Poll(const absl::Status& socket) {
+bool WorkerConnection::Poll(const absl::Status& socket) {
   ChannelToWorker& channel = worker_->channel;
   const uint64_t queued = channel.queued_bytes();
   absl::Status status = channel.Flush().status();
   if (absl::IsUnavailable(status)) status = absl::OkStatus();  // Its last words may be in the ring.
   const bool listens = channel.queued_bytes() <= kMaxUnreadBytes || !socket.ok();
-  bool worked = channel.queued_bytes() < queued || (listens && channel.link().Arrived());
+  bool worked = channel.queued_bytes() < queued || (listens && channel.rings().Arrived());
   for (int count = 0; status.ok() && listens && count < kMessagesAtOnce; ++count) {
     auto next = channel.Next();
     status = next.status();
@@ -203,7 +205,7 @@ bool WorkerLink::Poll(const absl::Status& socket) {
   return worked;
 }
 
-void WorkerLink::Hear(FromWorker& message) {
+void WorkerConnection::Hear(FromWorker& message) {
   Shorten(message);
   if (const auto* dying = std::get_if<from_worker::Dying>(&message))
     return Kill(absl::AbortedError(dying->cause));
@@ -214,7 +216,7 @@ void WorkerLink::Hear(FromWorker& message) {
   listener_.on_message(message);
 }
 
-void WorkerLink::Lose(const absl::Status& why) {
+void WorkerConnection::Lose(const absl::Status& why) {
   // It may have closed the channel and lived on. Its kernels have stopped only once it is gone.
   Kill(absl::IsUnavailable(why) ? absl::OkStatus()
                                 : absl::AbortedError("it sent a malformed message"));
@@ -223,12 +225,12 @@ void WorkerLink::Lose(const absl::Status& why) {
 }
 
 // Poll sends what doesn't fit, and finds out about any error.
-void WorkerLink::Flush() {
+void WorkerConnection::Flush() {
   worker_->unflushed = 0;
   worker_->channel.Flush().IgnoreError();
 }
 
-void WorkerLink::Bury() {
+void WorkerConnection::Bury() {
   const Subprocess::Exit exit = worker_->process->process().Wait();
   const std::string limit = worker_->process->broken_limit();
   absl::Status cause = worker_->cause;

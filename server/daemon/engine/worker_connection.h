@@ -13,11 +13,11 @@
 
 namespace weft {
 
-class Seat;
+class SchedulerClient;
 class SpareWorkers;
 
 // A tenant's worker process, and its successors.
-class WorkerLink {
+class WorkerConnection {
  public:
   struct Listener {
     absl::AnyInvocable<void(FromWorker&)> on_message;
@@ -26,9 +26,9 @@ class WorkerLink {
     absl::AnyInvocable<void(const absl::Status& cause)> on_death;
   };
 
-  WorkerLink(EventLoop& loop, SpareWorkers& spares, Seat& seat,
-             std::filesystem::path cache_directory, Listener listener);
-  ~WorkerLink();
+  WorkerConnection(EventLoop& loop, SpareWorkers& spares, SchedulerClient& scheduler_client,
+                   std::filesystem::path cache_directory, Listener listener);
+  ~WorkerConnection();
 
   // Takes a worker unless there is one.
   absl::Status Ensure();
@@ -74,7 +74,7 @@ class WorkerLink {
 
   EventLoop& loop_;
   SpareWorkers& spares_;
-  Seat& seat_;
+  SchedulerClient& scheduler_client_;
   const std::filesystem::path cache_directory_;
   Listener listener_;
   std::shared_ptr<Worker> worker_;

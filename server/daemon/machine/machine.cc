@@ -8,13 +8,13 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "base/memory_limit.h"
 #include "core/graph/error.h"
 #include "server/daemon/machine/heap.h"
-#include "base/memory_limit.h"
-#include "server/protocol/survey.h"
 #include "server/daemon/machine/ledger.h"
 #include "server/daemon/machine/spare_workers.h"
 #include "server/daemon/machine/turns.h"
+#include "server/protocol/survey.h"
 
 namespace weft {
 namespace {
@@ -37,9 +37,10 @@ std::vector<Ledger::Space> Spaces(const std::vector<DeviceFacts>& devices,
   return spaces;
 }
 
-std::vector<std::string> WorkerCommand(const MachineOptions& options, const Keeper& keeper) {
+std::vector<std::string> WorkerCommand(const MachineOptions& options,
+                                       const DeviceManager& device_manager) {
   std::vector<std::string> command = {options.worker_program, "--devices",
-                                      DeviceList(keeper.devices())};
+                                      DeviceList(device_manager.devices())};
   command.insert(command.end(), options.worker_arguments.begin(), options.worker_arguments.end());
   return command;
 }
@@ -48,13 +49,14 @@ std::vector<std::string> WorkerCommand(const MachineOptions& options, const Keep
 
 // Its thread keeps spares ready, follows what is free, and watches the devices' health.
 struct Machine::State {
-  State(MachineOptions given, std::unique_ptr<Keeper> started, std::unique_ptr<Turns> arbiter)
+  State(MachineOptions given, std::unique_ptr<DeviceManager> started,
+        std::unique_ptr<Turns> arbiter)
       : options(std::move(given)),
-        keeper(std::move(started)),
+        device_manager(std::move(started)),
         turns(std::move(arbiter)),
-        ledger(std::make_shared<Ledger>(Spaces(keeper->devices(), options.device_memory))),
-        faults(keeper->devices().size()),
-        spares(WorkerCommand(options, *keeper), options.spare_workers, [this] {
+        ledger(std::make_shared<Ledger>(Spaces(device_manager->devices(), options.device_memory))),
+        faults(device_manager->devices().size()),
+        spares(WorkerCommand(options, *device_manager), options.spare_workers, [this] {
           const absl::MutexLock lock(mutex);
           alerted = true;
         }) {
@@ -84,7 +86,7 @@ struct Machine::State {
       alert = spares.Tend();
       suspicious = !CheckHealth(/*exercise=*/suspicious);
       alert |= suspicious;
-      for (size_t index = 0; index < keeper->devices().size(); ++index) {
+      for (size_t index = 0; index < device_manager->devices().size(); ++index) {
         if (!ledger->Relieve(Device(index))) continue;
         // The first call may only have asked the tenants what they have.
         absl::SleepFor(kAnswerTime);
@@ -102,12 +104,12 @@ struct Machine::State {
   }
 
   absl::StatusOr<std::vector<DeviceSurvey>> Survey(const SurveyRequest& request) const {
-    std::vector<uint64_t> slabs(keeper->devices().size());
+    std::vector<uint64_t> slabs(device_manager->devices().size());
     for (size_t index = 0; index < slabs.size(); ++index)
       slabs[index] = ledger->TotalsAt(Device(index)).pool_slabs;
-    WEFT_ASSIGN_OR_RETURN(std::vector<DeviceSurvey> surveys, keeper->Survey(request));
+    WEFT_ASSIGN_OR_RETURN(std::vector<DeviceSurvey> surveys, device_manager->Survey(request));
     for (size_t index = 0; index < slabs.size(); ++index) {
-      if (!keeper->devices()[index].cuda || !surveys[index].fault.empty()) continue;
+      if (!device_manager->devices()[index].cuda || !surveys[index].fault.empty()) continue;
       // With slabs coming or going, what is free says nothing of what there is in all.
       if (ledger->TotalsAt(Device(index)).pool_slabs != slabs[index]) continue;
       ledger->SetCapacity(Device(index), std::min(surveys[index].free_bytes + slabs[index],
@@ -118,7 +120,7 @@ struct Machine::State {
 
   bool CheckHealth(bool exercise) {
     const absl::StatusOr<std::vector<DeviceSurvey>> surveys = Survey({.exercise = exercise});
-    std::vector<std::string> found(keeper->devices().size(), spares.fault());
+    std::vector<std::string> found(device_manager->devices().size(), spares.fault());
     for (size_t index = 0; index < found.size(); ++index) {
       const std::string fault(surveys.ok() ? (*surveys)[index].fault : surveys.status().message());
       if (!fault.empty()) found[index] = fault;
@@ -141,7 +143,7 @@ struct Machine::State {
   }
 
   const MachineOptions options;
-  const std::unique_ptr<Keeper> keeper;
+  const std::unique_ptr<DeviceManager> device_manager;
   const std::unique_ptr<Turns> turns;
   const std::shared_ptr<Ledger> ledger;
 
@@ -160,17 +162,18 @@ struct Machine::State {
 };
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(MachineOptions options) {
-  WEFT_ASSIGN_OR_RETURN(auto keeper, Keeper::Start(options.keeper_program, options.devices));
+  WEFT_ASSIGN_OR_RETURN(auto device_manager,
+                        DeviceManager::Start(options.device_manager_program, options.devices));
   WEFT_ASSIGN_OR_RETURN(auto turns, Turns::Start());
   return std::unique_ptr<Machine>(new Machine(
-      std::make_unique<State>(std::move(options), std::move(keeper), std::move(turns))));
+      std::make_unique<State>(std::move(options), std::move(device_manager), std::move(turns))));
 }
 
 Machine::Machine(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Machine::~Machine() = default;
 
 const MachineOptions& Machine::options() const { return state_->options; }
-Keeper& Machine::keeper() const { return *state_->keeper; }
+DeviceManager& Machine::device_manager() const { return *state_->device_manager; }
 Ledger& Machine::ledger() const { return *state_->ledger; }
 SpareWorkers& Machine::spares() const { return state_->spares; }
 Turns& Machine::turns() const { return *state_->turns; }

@@ -20,10 +20,10 @@ class SpareWorkers;
 class Turns;
 
 struct MachineOptions {
-  std::filesystem::path keeper_program;
+  std::filesystem::path device_manager_program;
   std::filesystem::path worker_program;
   std::vector<std::string> worker_arguments;  // For every worker, whoever its tenant will be.
-  std::string devices;                        // As Keeper::Start takes them.
+  std::string devices;                        // As DeviceManager::Start takes them.
   // What all tenants together may have on each device; by default whatever is free.
   std::optional<uint64_t> device_memory;
   int spare_workers = 1;
@@ -54,13 +54,13 @@ class Machine {
   ~Machine();
 
   const MachineOptions& options() const;
-  const std::vector<DeviceFacts>& devices() const { return keeper().devices(); }
-  Keeper& keeper() const;
+  const std::vector<DeviceFacts>& devices() const { return device_manager().devices(); }
+  DeviceManager& device_manager() const;
   Ledger& ledger() const;
   SpareWorkers& spares() const;
   Turns& turns() const;
 
-  // It asks the keeper what is free, so it may take a moment.
+  // It asks the device manager what is free, so it may take a moment.
   MachineStatus Status() const;
   // Calls `changed`, on some other thread, whenever a device becomes unusable or all are well
   // again. It replaces any earlier watcher, whose last call has then returned.

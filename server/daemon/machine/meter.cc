@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "server/daemon/machine/heap.h"
 #include "server/daemon/config/policy.h"
+#include "server/daemon/machine/heap.h"
 
 namespace weft {
 

@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "server/sandbox/worker_process.h"
 #include "server/protocol/worker_channels.h"
+#include "server/sandbox/worker_process.h"
 
 namespace weft {
 

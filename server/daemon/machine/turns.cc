@@ -14,15 +14,15 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "core/graph/error.h"
 #include "base/mapping.h"
+#include "core/graph/error.h"
 #include "server/protocol/turn_page.h"
 
 namespace weft {
 namespace {
 
-using Time = Rota::Time;
-using Standing = Rota::Standing;
+using Time = FairShareScheduler::Time;
+using Standing = FairShareScheduler::Standing;
 using State = TurnPage::State;
 
 // Waking a thread can take as long as a slice. So, given cores to spare, the arbiter stays awake
@@ -40,7 +40,7 @@ bool HasTurn(Standing standing) {
 }
 
 // A seated worker.
-struct Sitter {
+struct ClientState {
   TurnPage& page() const { return *reinterpret_cast<TurnPage*>(mapping.data()); }
 
   // What it says that it has used, within what weftd knows.
@@ -63,10 +63,10 @@ struct Sitter {
 
 class Arbiter {
  public:
-  Arbiter(const RotaTimes& times, UniqueFd wake)
+  Arbiter(const FairShareTimes& times, UniqueFd wake)
       : times_(times),
         wake_(std::move(wake)),
-        rota_(times),
+        scheduler_(times),
         thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
 
   ~Arbiter() {
@@ -76,7 +76,7 @@ class Arbiter {
 
   MemberId Add(Share share) {
     const std::lock_guard lock(mutex_);
-    const MemberId id = rota_.Add(share);
+    const MemberId id = scheduler_.Add(share);
     accounts_[id];
     return id;
   }
@@ -84,23 +84,23 @@ class Arbiter {
   void Remove(MemberId id) {
     const std::lock_guard lock(mutex_);
     accounts_.erase(id);
-    rota_.Remove(id);
+    scheduler_.Remove(id);
     Wake();
   }
 
   void SetShare(MemberId id, Share share) {
     const std::lock_guard lock(mutex_);
-    rota_.SetShare(id, share);
+    scheduler_.SetShare(id, share);
     Wake();
   }
 
   void Admit(MemberId id, Mapping page, UniqueFd bell) {
     const std::lock_guard lock(mutex_);
     const Time now = SteadyNow();
-    rota_.AdvanceTo(now);
+    scheduler_.AdvanceTo(now);
     Unseat(id, now);
-    accounts_.at(id).sitter =
-        std::make_shared<Sitter>(std::move(page), std::move(bell), now, rota_.Charged(id));
+    accounts_.at(id).client = std::make_shared<ClientState>(std::move(page), std::move(bell), now,
+                                                            scheduler_.Charged(id));
     Wake();
   }
 
@@ -111,16 +111,16 @@ class Arbiter {
 
   bool Waits(MemberId id) {
     const std::lock_guard lock(mutex_);
-    return rota_.StandingOf(id) == Standing::kWaiting;
+    return scheduler_.StandingOf(id) == Standing::kWaiting;
   }
 
  private:
   struct Account {
-    std::shared_ptr<Sitter> sitter;
+    std::shared_ptr<ClientState> client;
     Time used_by_earlier_workers{};
     Time used{};  // It never falls.
   };
-  using Watched = std::vector<std::pair<MemberId, std::shared_ptr<Sitter>>>;
+  using Watched = std::vector<std::pair<MemberId, std::shared_ptr<ClientState>>>;
 
   void Wake() const { eventfd_write(wake_.get(), 1); }
 
@@ -133,15 +133,15 @@ class Arbiter {
       {
         const std::lock_guard lock(mutex_);
         const Time now = SteadyNow();
-        rota_.AdvanceTo(now);
+        scheduler_.AdvanceTo(now);
         for (size_t i = 0; i < watched.size(); ++i) {
           const auto account = accounts_.find(watched[i].first);
-          if (account == accounts_.end() || account->second.sitter != watched[i].second) continue;
+          if (account == accounts_.end() || account->second.client != watched[i].second) continue;
           if ((bells[i].revents & ~POLLIN) != 0) Unseat(account->first, now);
         }
         watched.clear();
         for (const auto& [id, account] : accounts_) {
-          if (account.sitter != nullptr) watched.emplace_back(id, account.sitter);
+          if (account.client != nullptr) watched.emplace_back(id, account.client);
         }
         wait = Arbitrate(watched, now);
       }
@@ -151,8 +151,8 @@ class Arbiter {
 
   void Sleep(const Watched& watched, std::optional<Time> wait, std::vector<pollfd>& bells) const {
     bells.clear();
-    for (const auto& [id, sitter] : watched)
-      bells.push_back({sitter->bell.get(), POLLIN | POLLRDHUP});
+    for (const auto& [id, client] : watched)
+      bells.push_back({client->bell.get(), POLLIN | POLLRDHUP});
     bells.push_back({wake_.get(), POLLIN});
     const timespec timeout = absl::ToTimespec(absl::FromChrono(wait.value_or(Time(0))));
     if (ppoll(bells.data(), bells.size(), wait ? &timeout : nullptr, nullptr) <= 0) return;
@@ -164,96 +164,99 @@ class Arbiter {
 
   // Returns how long it may sleep.
   std::optional<Time> Arbitrate(const Watched& watched, Time now) {
-    for (const auto& [id, sitter] : watched) Hear(id, *sitter, now);
-    for (const auto& [id, sitter] : watched) TakeBackIfUnused(id, *sitter);
-    const std::optional<Time> next = rota_.Decide();
-    for (const auto& [id, sitter] : watched) Tell(id, *sitter, now);
+    for (const auto& [id, client] : watched) Hear(id, *client, now);
+    for (const auto& [id, client] : watched) TakeBackIfUnused(id, *client);
+    const std::optional<Time> next = scheduler_.Decide();
+    for (const auto& [id, client] : watched) Tell(id, *client, now);
     if (spins_ && now < spin_until_) return Time(0);
     return next ? std::optional(*next - now) : std::nullopt;
   }
 
-  void Hear(MemberId id, Sitter& sitter, Time now) {
-    const Standing standing = rota_.StandingOf(id);
-    if (HasTurn(standing) && sitter.page().state != State::kNone) return;
-    sitter.told = State::kNone;
-    if (sitter.page().wanted != 0) {
-      rota_.Ask(id);
+  void Hear(MemberId id, ClientState& client, Time now) {
+    const Standing standing = scheduler_.StandingOf(id);
+    if (HasTurn(standing) && client.page().state != State::kNone) return;
+    client.told = State::kNone;
+    if (client.page().wanted != 0) {
+      scheduler_.Ask(id);
     } else if (standing != Standing::kIdle) {
-      rota_.Leave(id, now);
+      scheduler_.Leave(id, now);
     }
   }
 
-  void TakeBackIfUnused(MemberId id, Sitter& sitter) {
+  void TakeBackIfUnused(MemberId id, ClientState& client) {
     State open = State::kOpen;
-    if (!HasTurn(rota_.StandingOf(id)) || !rota_.IsContested(id) ||
-        !sitter.page().state.compare_exchange_strong(open, State::kNone)) {
+    if (!HasTurn(scheduler_.StandingOf(id)) || !scheduler_.IsContested(id) ||
+        !client.page().state.compare_exchange_strong(open, State::kNone)) {
       return;
     }
-    sitter.told = State::kNone;
-    rota_.Leave(id, std::max(Time(sitter.page().idle_since), sitter.seated));
+    client.told = State::kNone;
+    scheduler_.Leave(id, std::max(Time(client.page().idle_since), client.seated));
   }
 
-  void Tell(MemberId id, Sitter& sitter, Time now) {
-    const Standing standing = rota_.StandingOf(id);
+  void Tell(MemberId id, ClientState& client, Time now) {
+    const Standing standing = scheduler_.StandingOf(id);
     if (!HasTurn(standing)) return;
-    TurnPage& page = sitter.page();
-    const Time slice = rota_.SliceFor(id);
+    TurnPage& page = client.page();
+    const Time slice = scheduler_.SliceFor(id);
     if (page.slice != slice.count()) page.slice = slice.count();
-    State state = rota_.IsContested(id) ? State::kContested : State::kHeld;
+    State state = scheduler_.IsContested(id) ? State::kContested : State::kHeld;
     if (standing != Standing::kHolding) state = State::kRecalled;
-    if (state == sitter.told) return;
+    if (state == client.told) return;
     // If the worker has just given the turn back it has rung; if it has just left it open, the next
     // tick takes it back.
-    State told = sitter.told;
-    if (sitter.told == State::kNone) {
+    State told = client.told;
+    if (client.told == State::kNone) {
       page.state = state;
     } else if (!page.state.compare_exchange_strong(told, state)) {
       return;
     }
-    sitter.told = state;
-    RingBell(sitter.bell.get());
+    client.told = state;
+    RingBell(client.bell.get());
     if (state == State::kRecalled) spin_until_ = std::max(spin_until_, now + kSpinForRecall);
     if (slice == times_.fine_slice) spin_until_ = now + kSpinForNewcomers;
   }
 
   Time CountUse(MemberId id, Time now) {
     Account& account = accounts_.at(id);
-    if (account.sitter == nullptr) return account.used;
-    const Time used = account.sitter->Used(now, rota_.Charged(id));
+    if (account.client == nullptr) return account.used;
+    const Time used = account.client->Used(now, scheduler_.Charged(id));
     return account.used = std::max(account.used, account.used_by_earlier_workers + used);
   }
 
   void Unseat(MemberId id, Time now) {
     Account& account = accounts_.at(id);
-    if (account.sitter == nullptr) return;
+    if (account.client == nullptr) return;
     account.used_by_earlier_workers = CountUse(id, now);
-    const bool was_idle = account.sitter->page().state == State::kOpen;
-    if (rota_.StandingOf(id) != Standing::kIdle) {
-      rota_.Leave(id, was_idle ? std::max(Time(account.sitter->page().idle_since), Time(0)) : now);
+    const bool was_idle = account.client->page().state == State::kOpen;
+    if (scheduler_.StandingOf(id) != Standing::kIdle) {
+      scheduler_.Leave(id,
+                       was_idle ? std::max(Time(account.client->page().idle_since), Time(0)) : now);
     }
-    account.sitter = nullptr;
+    account.client = nullptr;
   }
 
-  const RotaTimes times_;
+  const FairShareTimes times_;
   const UniqueFd wake_;
   const bool spins_ = std::thread::hardware_concurrency() >= kCoresToSpin;
 
   std::mutex mutex_;  // Guards the next three, and each Sitter's own fields.
-  Rota rota_;
+  FairShareScheduler scheduler_;
   std::map<MemberId, Account> accounts_;
   Time spin_until_{};
 
   std::jthread thread_;
 };
 
-Seat::Seat(std::shared_ptr<Arbiter> arbiter, const TenantPolicy& policy)
+SchedulerClient::SchedulerClient(std::shared_ptr<Arbiter> arbiter, const TenantPolicy& policy)
     : arbiter_(std::move(arbiter)), member_(arbiter_->Add(ShareOf(policy))) {}
 
-Seat::~Seat() { arbiter_->Remove(member_); }
+SchedulerClient::~SchedulerClient() { arbiter_->Remove(member_); }
 
-void Seat::SetPolicy(const TenantPolicy& policy) { arbiter_->SetShare(member_, ShareOf(policy)); }
+void SchedulerClient::SetPolicy(const TenantPolicy& policy) {
+  arbiter_->SetShare(member_, ShareOf(policy));
+}
 
-absl::StatusOr<Seat::Descriptors> Seat::Admit() {
+absl::StatusOr<SchedulerClient::Descriptors> SchedulerClient::Admit() {
   WEFT_ASSIGN_OR_RETURN(UniqueFd page, MakeSealedMemfd("weft-turn", sizeof(TurnPage)));
   WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(page.get(), sizeof(TurnPage)));
   int bell[2];
@@ -264,13 +267,13 @@ absl::StatusOr<Seat::Descriptors> Seat::Admit() {
   return Descriptors{std::move(page), UniqueFd(bell[1])};
 }
 
-double Seat::device_seconds() const {
+double SchedulerClient::device_seconds() const {
   return std::chrono::duration<double>(arbiter_->Used(member_)).count();
 }
 
-bool Seat::waits_for_turn() const { return arbiter_->Waits(member_); }
+bool SchedulerClient::waits_for_turn() const { return arbiter_->Waits(member_); }
 
-absl::StatusOr<std::unique_ptr<Turns>> Turns::Start(const RotaTimes& times) {
+absl::StatusOr<std::unique_ptr<Turns>> Turns::Start(const FairShareTimes& times) {
   UniqueFd wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake.valid()) return absl::ErrnoToStatus(errno, "can't make an eventfd");
   return std::make_unique<Turns>(std::make_shared<Arbiter>(times, std::move(wake)));

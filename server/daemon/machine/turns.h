@@ -1,12 +1,12 @@
-// Gives tenants' workers turns on the machine's devices, by core/schedule/fair_share.h and weftd's own
-// clock. One thread does it, and talks to the workers itself, so no tenant's loop can delay it.
+// Gives tenants' workers turns on the machine's devices, by core/schedule/fair_share.h and weftd's
+// own clock. One thread does it, and talks to the workers itself, so no tenant's loop can delay it.
 #pragma once
 
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "core/schedule/fair_share.h"
 #include "base/unique_fd.h"
+#include "core/schedule/fair_share.h"
 #include "server/daemon/config/policy.h"
 
 namespace weft {
@@ -14,7 +14,7 @@ namespace weft {
 class Arbiter;
 
 // One tenant's place among those who take turns. Any thread may use it.
-class Seat {
+class SchedulerClient {
  public:
   // For to_worker::TakePage and to_worker::TakeBell, which go in front of the first Start.
   struct Descriptors {
@@ -22,13 +22,14 @@ class Seat {
     UniqueFd bell;
   };
 
-  Seat(std::shared_ptr<Arbiter> arbiter, const TenantPolicy& policy);
-  Seat(const Seat&) = delete;
-  Seat& operator=(const Seat&) = delete;
-  ~Seat();
+  SchedulerClient(std::shared_ptr<Arbiter> arbiter, const TenantPolicy& policy);
+  SchedulerClient(const SchedulerClient&) = delete;
+  SchedulerClient& operator=(const SchedulerClient&) = delete;
+  ~SchedulerClient();
 
   void SetPolicy(const TenantPolicy& policy);
-  // Seats a worker in place of any earlier one. It leaves when the last copy of its bell is closed.
+  // Scheduler clients a worker in place of any earlier one. It leaves when the last copy of its
+  // bell is closed.
   absl::StatusOr<Descriptors> Admit();
 
   // Over all of its workers. Time that nobody else wanted is as they report it.
@@ -42,11 +43,11 @@ class Seat {
 
 class Turns {
  public:
-  static absl::StatusOr<std::unique_ptr<Turns>> Start(const RotaTimes& times = {});
+  static absl::StatusOr<std::unique_ptr<Turns>> Start(const FairShareTimes& times = {});
   explicit Turns(std::shared_ptr<Arbiter> arbiter) : arbiter_(std::move(arbiter)) {}
 
-  std::unique_ptr<Seat> AddSeat(const TenantPolicy& policy) {
-    return std::make_unique<Seat>(arbiter_, policy);
+  std::unique_ptr<SchedulerClient> AddClient(const TenantPolicy& policy) {
+    return std::make_unique<SchedulerClient>(arbiter_, policy);
   }
 
  private:

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "server/daemon/machine/meter.h"
 #include "server/daemon/config/policy.h"
+#include "server/daemon/machine/meter.h"
 
 namespace weft {
 

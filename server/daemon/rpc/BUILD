@@ -3,17 +3,117 @@ load("//tools:proto.bzl", "proto_messages")
 
 package(default_visibility = ["//server/daemon:above_rpc"])
 
-cc_library(name = "socket", srcs = ["socket.cc"], hdrs = ["socket.h"], deps = ["//base:unique_fd", "//core/graph", "//server/daemon/config",])
+cc_library(
+    name = "socket",
+    srcs = ["socket.cc"],
+    hdrs = ["socket.h"],
+    deps = [
+        "//base:unique_fd",
+        "//core/graph",
+        "//server/daemon/config",
+    ],
+)
 
-cc_library(name = "requests", srcs = ["requests.cc"], hdrs = ["requests.h"], deps = ["//core/graph", "//proto:messages", "//server/daemon/check", "//server/daemon/check:packed_tasks", "//server/daemon/machine:usage",])
+cc_library(
+    name = "requests",
+    srcs = ["requests.cc"],
+    hdrs = ["requests.h"],
+    deps = [
+        "//core/graph",
+        "//proto:messages",
+        "//server/daemon/check",
+        "//server/daemon/check:packed_tasks",
+        "//server/daemon/machine:usage",
+    ],
+)
 
 # What each call does, in terms of messages.
-cc_library(name = "handlers", srcs = ["authenticator.cc", "claims.cc", "data_handlers.cc", "explain_handlers.cc", "figures.cc", "job_handlers.cc", "shared_memory.cc", "status_handlers.cc", "tenant_handlers.cc",], hdrs = ["authenticator.h", "caller.h", "claims.h", "dispatch.h", "figures.h", "handlers.h", "rpcs.h", "shared_memory.h",], deps = ["//base:channels", "//base:version", "//core/explain", "//server/daemon/access:roster", "//server/daemon/access:tokens", "//server/daemon/tenant",])
+cc_library(
+    name = "handlers",
+    srcs = [
+        "authenticator.cc",
+        "claims.cc",
+        "data_handlers.cc",
+        "explain_handlers.cc",
+        "figures.cc",
+        "job_handlers.cc",
+        "shared_memory.cc",
+        "status_handlers.cc",
+        "tenant_handlers.cc",
+    ],
+    hdrs = [
+        "authenticator.h",
+        "caller.h",
+        "claims.h",
+        "dispatch.h",
+        "figures.h",
+        "handlers.h",
+        "rpcs.h",
+        "shared_memory.h",
+    ],
+    deps = [
+        "//base:channels",
+        "//base:version",
+        "//core/explain",
+        "//server/daemon/access:roster",
+        "//server/daemon/access:tokens",
+        "//server/daemon/tenant",
+    ],
+)
 
-proto_messages(name = "health_messages", srcs = ["health.proto"])
+proto_messages(
+    name = "health_messages",
+    srcs = ["health.proto"],
+)
 
 # The transports: gRPC, and rings in shared memory.
-cc_library(name = "rpc", srcs = ["connection.cc", "connection.h", "health.cc", "health.h", "inflate.cc", "inflate.h", "reactor.cc", "reactor.h", "ring_calls.cc", "ring_calls.h", "server.cc", "service.cc", "service.h", "side_sockets.cc", "strangers.cc", "strangers.h", "wire.cc", "wire.h",], hdrs = ["server.h", "side_sockets.h",], linkopts = ["-lz"], deps = [":handlers", ":health_messages", ":requests", ":socket", "//base:channels", "//base:log", "//server/daemon/access:tls", "//server/daemon/config", "@env//:boost_headers", "@env//:grpc",])
+cc_library(
+    name = "rpc",
+    srcs = [
+        "connection.cc",
+        "connection.h",
+        "health.cc",
+        "health.h",
+        "inflate.cc",
+        "inflate.h",
+        "reactor.cc",
+        "reactor.h",
+        "ring_calls.cc",
+        "ring_calls.h",
+        "server.cc",
+        "service.cc",
+        "service.h",
+        "side_sockets.cc",
+        "strangers.cc",
+        "strangers.h",
+        "wire.cc",
+        "wire.h",
+    ],
+    hdrs = [
+        "server.h",
+        "side_sockets.h",
+    ],
+    linkopts = ["-lz"],
+    deps = [
+        ":handlers",
+        ":health_messages",
+        ":requests",
+        ":socket",
+        "//base:channels",
+        "//base:log",
+        "//server/daemon/access:tls",
+        "//server/daemon/config",
+        "@env//:boost_headers",
+        "@env//:grpc",
+    ],
+)
 
-cc_test(name = "socket_test", size = "small", srcs = ["socket_test.cc"], deps = [":socket", "@env//:gtest_main",])
-
+cc_test(
+    name = "socket_test",
+    size = "small",
+    srcs = ["socket_test.cc"],
+    deps = [
+        ":socket",
+        "@env//:gtest_main",
+    ],
+)

@@ -28,7 +28,8 @@ bool CanOpen(size_t count) {
 
 }  // namespace
 
-Gate::Gate(Machine& machine, GateOptions options, std::shared_ptr<const Roster> roster)
+Authenticator::Authenticator(Machine& machine, AuthenticatorOptions options,
+                             std::shared_ptr<const Roster> roster)
     : machine_(machine),
       options_(std::move(options)),
       tokens_(options_.state),
@@ -40,7 +41,7 @@ Gate::Gate(Machine& machine, GateOptions options, std::shared_ptr<const Roster> 
   }
 }
 
-void Gate::OpenStoredTenants() {
+void Authenticator::OpenStoredTenants() {
   if (options_.state == nullptr) return;
   for (const std::string& name : options_.state->Tenants()) {
     const absl::StatusOr<Identity> identity = roster()->OfTenant(name);
@@ -52,18 +53,18 @@ void Gate::OpenStoredTenants() {
   }
 }
 
-Gate::~Gate() {
+Authenticator::~Authenticator() {
   background_.Stop();
   // A tenant's loop may still ask for the list, so they all stop before any goes.
   for (Tenant* tenant : tenants()) tenant->Stop();
 }
 
-std::shared_ptr<const Roster> Gate::roster() const {
+std::shared_ptr<const Roster> Authenticator::roster() const {
   const std::scoped_lock lock(mutex_);
   return roster_;
 }
 
-absl::StatusOr<Identity> Gate::Identify(Caller& caller) const {
+absl::StatusOr<Identity> Authenticator::Identify(Caller& caller) const {
   const Credentials& credentials = caller.credentials;
   const std::shared_ptr<const Roster> roster = this->roster();
   if (!credentials.token.empty()) {
@@ -78,8 +79,8 @@ absl::StatusOr<Identity> Gate::Identify(Caller& caller) const {
       "the daemon's machine, and set WEFT_TOKEN");
 }
 
-absl::StatusOr<Caller> Gate::Admit(Credentials credentials) {
-  Caller caller{.gate = this, .local = credentials.uid.has_value()};
+absl::StatusOr<Caller> Authenticator::Admit(Credentials credentials) {
+  Caller caller{.authenticator = this, .local = credentials.uid.has_value()};
   caller.credentials = std::move(credentials);
   while (caller.tenant == nullptr) {
     caller.epoch = epoch_;
@@ -95,7 +96,7 @@ absl::StatusOr<Caller> Gate::Admit(Credentials credentials) {
 }
 
 // Null if it would be made from a policy that has been replaced meanwhile.
-absl::StatusOr<Tenant*> Gate::OpenTenant(const TenantPolicy& policy, uint64_t epoch) {
+absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, uint64_t epoch) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = tenants_.find(policy.name); found != tenants_.end()) {
     return found->second.get();
@@ -128,13 +129,13 @@ absl::StatusOr<Tenant*> Gate::OpenTenant(const TenantPolicy& policy, uint64_t ep
   return (tenants_[policy.name] = std::move(tenant)).get();
 }
 
-std::shared_ptr<const Usage> Gate::OpenUsage(const TenantPolicy& policy) {
+std::shared_ptr<const Usage> Authenticator::OpenUsage(const TenantPolicy& policy) {
   std::shared_ptr<const Usage>& usage = usages_[policy.name];
   if (usage == nullptr) usage = std::make_shared<Usage>(resources_, policy.quotas);
   return usage;
 }
 
-std::shared_ptr<const Usage> Gate::UsageOfUser(uid_t uid) {
+std::shared_ptr<const Usage> Authenticator::UsageOfUser(uid_t uid) {
   while (true) {
     const uint64_t epoch = epoch_;
     const absl::StatusOr<Identity> identity = roster()->OfUser(uid);
@@ -145,13 +146,13 @@ std::shared_ptr<const Usage> Gate::UsageOfUser(uid_t uid) {
   }
 }
 
-std::shared_ptr<const Usage> Gate::UsageOf(const Tenant& tenant) const {
+std::shared_ptr<const Usage> Authenticator::UsageOf(const Tenant& tenant) const {
   const std::scoped_lock lock(mutex_);
   return usages_.at(tenant.name());
 }
 
 // At most one a second, so that a stranger can't fill the log.
-void Gate::LogRefusal(const Credentials& credentials, const absl::Status& why) {
+void Authenticator::LogRefusal(const Credentials& credentials, const absl::Status& why) {
   const int64_t now = absl::ToUnixSeconds(absl::Now());
   if (last_refusal_logged_.exchange(now) == now) return;
   Log(LogLevel::kInfo, "caller_refused",
@@ -159,7 +160,7 @@ void Gate::LogRefusal(const Credentials& credentials, const absl::Status& why) {
        {"why", why.message()}});
 }
 
-absl::Status Gate::Recheck(Caller& caller) {
+absl::Status Authenticator::Recheck(Caller& caller) {
   const uint64_t epoch = epoch_;
   if (caller.epoch == epoch) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(const Identity identity, Identify(caller));
@@ -172,12 +173,12 @@ absl::Status Gate::Recheck(Caller& caller) {
   return absl::OkStatus();
 }
 
-void Gate::RecheckCalls() {
+void Authenticator::RecheckCalls() {
   ++epoch_;
   for (Tenant* tenant : tenants()) tenant->RecheckCalls();
 }
 
-void Gate::Reconfigure(std::shared_ptr<const Roster> roster) {
+void Authenticator::Reconfigure(std::shared_ptr<const Roster> roster) {
   std::map<std::string, std::shared_ptr<const Usage>> usages;
   {
     const std::scoped_lock lock(mutex_);
@@ -197,24 +198,24 @@ void Gate::Reconfigure(std::shared_ptr<const Roster> roster) {
   RecheckCalls();
 }
 
-absl::Status Gate::RevokeToken(const std::string& id) {
+absl::Status Authenticator::RevokeToken(const std::string& id) {
   absl::Status status = tokens_.Revoke(id);
   RecheckCalls();
   return status;
 }
 
-void Gate::DropExpiredTokens() {
+void Authenticator::DropExpiredTokens() {
   if (tokens_.DropExpired()) RecheckCalls();
 }
 
-std::vector<Tenant*> Gate::tenants() const {
+std::vector<Tenant*> Authenticator::tenants() const {
   std::vector<Tenant*> all;
   const std::scoped_lock lock(mutex_);
   for (const auto& [name, tenant] : tenants_) all.push_back(tenant.get());
   return all;
 }
 
-std::vector<TenantFigures> Gate::Survey() const {
+std::vector<TenantFigures> Authenticator::Survey() const {
   const std::vector<Tenant*> all = tenants();
   std::vector<std::future<void>> counted;
   for (Tenant* tenant : all) {
@@ -229,11 +230,11 @@ std::vector<TenantFigures> Gate::Survey() const {
   return figures;
 }
 
-void Gate::InBackground(EventLoop::Work work) {
+void Authenticator::InBackground(EventLoop::Work work) {
   background_.InBackground(std::move(work), [] {});
 }
 
-void Gate::Drain() {
+void Authenticator::Drain() {
   {
     const std::scoped_lock lock(mutex_);
     draining_ = true;

@@ -15,19 +15,20 @@
 
 namespace weft::api {
 
-struct GateOptions {
+struct AuthenticatorOptions {
   // Its cache directory gets one for each tenant.
   CompilerOptions compiler;
   const store::StateDirectory* state = nullptr;
   std::string sandbox_fault;
 };
 
-// Thread-safe. A tenant is made at its first call, and lasts as long as the gate.
-class Gate {
+// Thread-safe. A tenant is made at its first call, and lasts as long as the authenticator.
+class Authenticator {
  public:
-  Gate(Machine& machine, GateOptions options, std::shared_ptr<const Roster> roster);
+  Authenticator(Machine& machine, AuthenticatorOptions options,
+                std::shared_ptr<const Roster> roster);
   // All calls must have ended.
-  ~Gate();
+  ~Authenticator();
 
   // Makes those that have stored state, without waiting for their calls.
   void OpenStoredTenants();
@@ -63,7 +64,7 @@ class Gate {
   bool draining() const { return draining_; }
 
   Machine& machine() const { return machine_; }
-  const GateOptions& options() const { return options_; }
+  const AuthenticatorOptions& options() const { return options_; }
   TokenBook& tokens() { return tokens_; }
   std::shared_ptr<const Roster> roster() const;
 
@@ -75,7 +76,7 @@ class Gate {
   void LogRefusal(const Credentials& credentials, const absl::Status& why);
 
   Machine& machine_;
-  const GateOptions options_;
+  const AuthenticatorOptions options_;
   TokenBook tokens_;
   const Resources resources_;
   const std::shared_ptr<DiskSpace> disk_;  // Null without a state directory.

@@ -8,7 +8,7 @@
 
 namespace weft::api {
 
-class Gate;
+class Authenticator;
 class Tenant;
 
 // What a transport knows of a client. A token decides who it is; else a certificate; else the uid.
@@ -18,15 +18,15 @@ struct Credentials {
   std::string certificate;  // The common name of one that TLS has verified.
 };
 
-// A client that the gate has admitted.
+// A client that the authenticator has admitted.
 struct Caller {
-  Gate* gate = nullptr;
+  Authenticator* authenticator = nullptr;
   Tenant* tenant = nullptr;
   bool admin = false;
   bool local = false;    // Whether it is on a Unix socket.
   std::string token_id;  // If it came with a token.
   Credentials credentials;
-  uint64_t epoch = 0;  // The gate's, when it was last checked.
+  uint64_t epoch = 0;  // The authenticator's, when it was last checked.
 };
 
 }  // namespace weft::api

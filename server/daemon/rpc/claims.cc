@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/base/no_destructor.h"
-#include "core/graph/error.h"
 #include "base/side_socket.h"
+#include "core/graph/error.h"
 
 namespace weft::api {
 

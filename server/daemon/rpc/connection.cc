@@ -81,8 +81,9 @@ absl::Status Closed() { return absl::UnavailableError("the connection is closed"
 
 class Socket final : public Connection, public std::enable_shared_from_this<Socket> {
  public:
-  Socket(Gate& gate, std::shared_ptr<Connections::Table> table, Connections::Arrival arrival)
-      : gate_(gate),
+  Socket(Authenticator& authenticator, std::shared_ptr<Connections::Table> table,
+         Connections::Arrival arrival)
+      : authenticator_(authenticator),
         table_(std::move(table)),
         strangers_(std::move(arrival.strangers)),
         serve_(std::move(arrival.serve)),
@@ -211,7 +212,8 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
 
   std::optional<absl::Status> StepRead() {
     // The credentials that it showed may no longer be valid. Its next call shows them again.
-    if (owner_ && calls_.empty() && epoch_ != gate_.epoch() && !FindOwner(/*is_new=*/false)) {
+    if (owner_ && calls_.empty() && epoch_ != authenticator_.epoch() &&
+        !FindOwner(/*is_new=*/false)) {
       return Closed();
     }
     if (!owner_ && Clock::now() < next_turn_) return ReadAt(next_turn_);
@@ -271,8 +273,8 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
 
   // Goes by its user alone. False if there is no room for it.
   bool FindOwner(bool is_new) {
-    epoch_ = gate_.epoch();
-    if (auto usage = credentials_.uid ? gate_.UsageOfUser(*credentials_.uid) : nullptr) {
+    epoch_ = authenticator_.epoch();
+    if (auto usage = credentials_.uid ? authenticator_.UsageOfUser(*credentials_.uid) : nullptr) {
       return usage == owner_ || BelongTo(std::move(usage)).ok();
     }
     if (is_new && !strangers_->MakeRoom()) return false;
@@ -314,7 +316,7 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
     descriptor_ = Charge();
   }
 
-  Gate& gate_;  // It may be gone once this is closed.
+  Authenticator& authenticator_;  // It may be gone once this is closed.
   const std::shared_ptr<Connections::Table> table_;
   const std::shared_ptr<Strangers> strangers_;
   const std::function<void(std::unique_ptr<Connections::Endpoint>)> serve_;
@@ -334,7 +336,7 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
   Clock::time_point last_refusal_;
 
   std::shared_ptr<const Usage> owner_;  // Null for a stranger.
-  uint64_t epoch_ = 0;                  // The gate's, when its owner was found.
+  uint64_t epoch_ = 0;                  // The authenticator's, when its owner was found.
   std::list<std::weak_ptr<Receiver>> calls_;
   Charge descriptor_;
   Charge memory_;
@@ -385,7 +387,8 @@ void Socket::Handshake() {
 
 }  // namespace
 
-Connections::Connections(Gate& gate) : gate_(gate), table_(std::make_shared<Table>()) {
+Connections::Connections(Authenticator& authenticator)
+    : authenticator_(authenticator), table_(std::make_shared<Table>()) {
   // This takes Asio's own descriptors now, while there are some.
   const asio::steady_timer first(Threads());
 }
@@ -401,7 +404,7 @@ Connections::~Connections() {
 
 void Connections::Add(Arrival arrival) {
   try {
-    std::make_shared<Socket>(gate_, table_, std::move(arrival))->Start();
+    std::make_shared<Socket>(authenticator_, table_, std::move(arrival))->Start();
   } catch (const std::exception&) {
     return;  // There is no memory for it, here or in the kernel. Its client tries again.
   }

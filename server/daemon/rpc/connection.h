@@ -43,7 +43,7 @@ class Connection {
   virtual const Credentials& credentials() const = 0;
   virtual bool is_stranger() const = 0;
   // Makes it the tenant's, unless that has no room for it. The call counts as open until the result
-  // goes. `epoch` is the gate's when the caller was admitted.
+  // goes. `epoch` is the authenticator's when the caller was admitted.
   virtual absl::StatusOr<std::shared_ptr<void>> AddCall(std::shared_ptr<const Usage> usage,
                                                         uint64_t epoch,
                                                         std::weak_ptr<Receiver> call) = 0;
@@ -64,7 +64,7 @@ class Connections {
     std::function<void(std::unique_ptr<Endpoint>)> serve;
   };
 
-  explicit Connections(Gate& gate);
+  explicit Connections(Authenticator& authenticator);
   // Closes them all.
   ~Connections();
 
@@ -76,7 +76,7 @@ class Connections {
   struct Table;
 
  private:
-  Gate& gate_;
+  Authenticator& authenticator_;
   const std::shared_ptr<Table> table_;
 };
 

@@ -4,19 +4,19 @@
 #include <limits>
 #include <optional>
 
-#include "server/daemon/rpc/handlers.h"
-#include "server/daemon/tenant/response_limits.h"
-#include "server/daemon/rpc/shared_memory.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/check/values.h"
 #include "server/daemon/engine/memory.h"
+#include "server/daemon/rpc/handlers.h"
+#include "server/daemon/rpc/shared_memory.h"
+#include "server/daemon/tenant/response_limits.h"
 
 namespace weft::api {
 namespace {
 
 struct Target {
-  DataCatalog::Entry entry;
-  std::shared_ptr<void> operation;  // DataCatalog::BeginOperation's.
+  NameTable::Entry entry;
+  std::shared_ptr<void> operation;  // NameTable::BeginOperation's.
 };
 
 // The bytes as they lie, without the layout's tiles.
@@ -35,11 +35,11 @@ Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
 }
 
 // Likewise for a call that may make the data.
-Engine::Done<absl::StatusOr<DataCatalog::Entry>> ThenDescribe(
+Engine::Done<absl::StatusOr<NameTable::Entry>> ThenDescribe(
     Tenant& tenant, std::shared_ptr<void> operation,
     std::shared_ptr<Responder<v1::DataInfo>> call) {
   return [&tenant, operation = std::move(operation),
-          call = std::move(call)](const absl::StatusOr<DataCatalog::Entry>& entry) {
+          call = std::move(call)](const absl::StatusOr<NameTable::Entry>& entry) {
     if (!entry.ok()) return call->Finish(entry.status());
     call->Respond(tenant.data().Describe(**entry));
   };
@@ -91,7 +91,7 @@ class Upload final : public Handler {
 
   absl::StatusOr<Layout> TargetLayout() const {
     if (first_.has_create()) return tenant_.data().Check(first_.create());
-    WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant_.data().Find(first_.data()));
+    WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant_.data().Find(first_.data()));
     return entry->layout;
   }
 
@@ -130,9 +130,9 @@ class Upload final : public Handler {
     } else if (received_ != layout_->bytes()) {
       return RefuseSize("", received_);
     }
-    DataCatalog& data = tenant_.data();
+    NameTable& data = tenant_.data();
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, data.BeginOperation());
-    DataCatalog::Entry entry;
+    NameTable::Entry entry;
     if (first_.has_create()) {
       WEFT_RETURN_IF_ERROR(data.Check(first_.create()).status());
     } else {
@@ -255,7 +255,7 @@ absl::StatusOr<HandlerPtr> StartDownload(Tenant& tenant,
                                  });
     return nullptr;
   }
-  WEFT_ASSIGN_OR_RETURN(Charge charge, tenant.allowance().ChargeForValue(entry.layout));
+  WEFT_ASSIGN_OR_RETURN(Charge charge, tenant.quota_checks().ChargeForValue(entry.layout));
   auto download = std::make_shared<Download>(entry.name, call, std::move(charge));
   const auto take = [weak = std::weak_ptr(download), target](absl::StatusOr<HostArray> value,
                                                              uint64_t arrived = Download::kAll) {
@@ -269,12 +269,12 @@ absl::Status StartRestore(Tenant& tenant,
                           const CallPtr<v1::RestoreDataRequest, v1::DataInfo>& call) {
   const v1::DataHandle handle = call->Read()->data();
   if (tenant.saved() == nullptr) return NeedsStateDirectory(handle.name());
-  DataCatalog& data = tenant.data();
+  NameTable& data = tenant.data();
   // The name may have nothing left but its saved value.
   v1::DataHandle view;
   view.set_name(absl::StrCat(handle.name(), kSavedSuffix));
   std::string name = handle.name();
-  if (const absl::StatusOr<DataCatalog::Entry> entry = data.Find(handle); entry.ok()) {
+  if (const absl::StatusOr<NameTable::Entry> entry = data.Find(handle); entry.ok()) {
     WEFT_RETURN_IF_ERROR(CheckSaveable(**entry, /*has_disk=*/true));
     name = (*entry)->name;
   } else if (!data.Find(view).ok()) {
@@ -306,8 +306,8 @@ absl::Status StartNaming(Tenant& tenant, const CallPtr<v1::NameDataRequest, v1::
 
 // The data that the call's request names. Without any, it fails the call and returns null.
 template <typename Request, typename Response>
-DataCatalog::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
-  absl::StatusOr<DataCatalog::Entry> entry = tenant.data().Find(call.Read()->data());
+NameTable::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
+  absl::StatusOr<NameTable::Entry> entry = tenant.data().Find(call.Read()->data());
   if (!entry.ok()) call.Finish(entry.status());
   return std::move(entry).value_or(nullptr);
 }
@@ -315,7 +315,7 @@ DataCatalog::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
 // Likewise, for what takes its place in the order of jobs.
 template <typename Request, typename Response>
 std::optional<Target> NamedTarget(Tenant& tenant, Call<Request, Response>& call) {
-  DataCatalog::Entry entry = NamedData(tenant, call);
+  NameTable::Entry entry = NamedData(tenant, call);
   if (!entry) return std::nullopt;
   absl::StatusOr<std::shared_ptr<void>> operation = tenant.data().BeginOperation();
   if (operation.ok()) return Target{std::move(entry), *std::move(operation)};
@@ -326,13 +326,13 @@ std::optional<Target> NamedTarget(Tenant& tenant, Call<Request, Response>& call)
 }  // namespace
 
 absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::DeclareDataRequest& request) {
-  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry,
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry,
                         tenant.data().Declare(request, /*replace=*/false));
   return tenant.data().Describe(*entry);
 }
 
 absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::InspectDataRequest& request) {
-  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant.data().Find(request.data()));
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
   return tenant.data().Inspect(*entry, request.first_piece());
 }
 
@@ -386,7 +386,7 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreezeDataRequest, v1::DataInfo> ca
 }
 
 HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse> call) {
-  const DataCatalog::Entry entry = NamedData(tenant, *call);
+  const NameTable::Entry entry = NamedData(tenant, *call);
   if (!entry) return nullptr;
   SavedData* const saved = entry->name.empty() ? nullptr : tenant.saved();
   if (saved == nullptr) {

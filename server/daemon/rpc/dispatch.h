@@ -44,7 +44,7 @@ class CheckedCall final : public OpenCall {
   bool HasUnsent() const override { return handler_->HasUnsent(); }
 
   void Recheck() override {
-    const absl::Status status = caller_.gate->Recheck(caller_);
+    const absl::Status status = caller_.authenticator->Recheck(caller_);
     if (status.ok()) return;
     refused_ = true;
     call_->Finish(status);
@@ -83,11 +83,11 @@ HandlerPtr Handle(Subject& subject, const CallPtr<Request, Response>& call) try 
 template <typename Request, typename Response>
 HandlerPtr Dispatch(Caller& caller, const CallPtr<Request, Response>& call) {
   Tenant& tenant = *caller.tenant;
-  absl::Status allowed = caller.gate->Recheck(caller);
+  absl::Status allowed = caller.authenticator->Recheck(caller);
   // Stopping a job and ending a loan must always be possible.
   if (allowed.ok() && !std::is_same_v<Request, v1::CancelJobRequest> &&
       !std::is_same_v<Request, v1::EndLoanRequest>) {
-    allowed = tenant.allowance().TakeRequest();
+    allowed = tenant.quota_checks().TakeRequest();
   }
   HandlerPtr handler;
   if (!allowed.ok()) {

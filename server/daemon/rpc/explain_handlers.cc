@@ -53,7 +53,7 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
     const absl::StatusOr<PlannedJob> job = tenant_.engine().Explain(*run.prepared);
     if (!job.ok()) return call_->Finish(job.status());
     absl::StatusOr<std::string> text = Metered(
-        *tenant_.allowance().usage().work, "the explanation",
+        *tenant_.quota_checks().usage().work, "the explanation",
         [&]() -> absl::StatusOr<std::string> { return Explain(run.program->graph, *job, format_); },
         &charge_);
     if (!text.ok()) return call_->Finish(text.status());

@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "server/daemon/tenant/call.h"
 #include "server/daemon/rpc/caller.h"
+#include "server/daemon/tenant/call.h"
 #include "server/daemon/tenant/tenant.h"
 #include "weft/v1/weft.pb.h"
 

@@ -177,7 +177,7 @@ class RunStream final : public JobStream {
   static constexpr absl::Duration kStall = absl::Milliseconds(10);
 
   bool Within(uint64_t windows) const {
-    if (windows == 1 && open_jobs() > 0 && tenant().allowance().IsBusy()) return false;
+    if (windows == 1 && open_jobs() > 0 && tenant().quota_checks().IsBusy()) return false;
     return open_jobs() < windows * kWindowJobs && open_bytes() < windows * kWindowBytes;
   }
 
@@ -208,7 +208,7 @@ class RunStream final : public JobStream {
     const uint64_t tag = request.options().tag();
     // The call has paid for the first.
     if (!std::exchange(first_, false)) {
-      absl::Status allowed = tenant().allowance().TakeRequest();
+      absl::Status allowed = tenant().quota_checks().TakeRequest();
       if (!allowed.ok()) return Start(std::move(allowed), tag, kIfDetached);
     }
     if (!FollowRepeat(request.options(), kIfDetached)) Start(Order(request), tag, kIfDetached);

@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "server/daemon/tenant/errors.h"
 #include "server/daemon/rpc/inflate.h"
 #include "server/daemon/rpc/requests.h"
+#include "server/daemon/tenant/errors.h"
 
 namespace weft::api {
 namespace {

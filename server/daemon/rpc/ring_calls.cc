@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "base/ring_calls.h"
 #include "server/daemon/rpc/dispatch.h"
-#include "server/daemon/tenant/errors.h"
 #include "server/daemon/rpc/requests.h"
+#include "server/daemon/tenant/errors.h"
 
 namespace weft::local {
 
@@ -65,7 +65,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   }
 
   Meter& memory() const { return *calls_->usage_.work; }
-  bool all_sent() const { return !ended() && calls_->link_->queued_bytes() == 0; }
+  bool all_sent() const { return !ended() && calls_->channel_->queued_bytes() == 0; }
 
   void SendResponse(const google::protobuf::MessageLite& response) {
     if (ended()) return;
@@ -153,16 +153,16 @@ absl::Status Violation(std::string_view what) {
 
 }  // namespace
 
-RingCalls::RingCalls(api::Caller caller, std::unique_ptr<RingLink> link,
+RingCalls::RingCalls(api::Caller caller, std::unique_ptr<RingChannel> channel,
                      absl::AnyInvocable<void() &&> on_closed)
     : caller_(std::move(caller)),
-      link_(std::move(link)),
-      usage_(caller_.tenant->allowance().usage()),
+      channel_(std::move(channel)),
+      usage_(caller_.tenant->quota_checks().usage()),
       incoming_(usage_.work),
       outgoing_(usage_.work),
       on_closed_(std::move(on_closed)),
       watch_(caller_.tenant->loop().Watch(
-          *link_, [this](const absl::Status& socket) { return Poll(socket); })) {}
+          *channel_, [this](const absl::Status& socket) { return Poll(socket); })) {}
 
 RingCalls::~RingCalls() {
   if (call_) call_->Abandon();
@@ -173,14 +173,14 @@ bool RingCalls::Poll(const absl::Status& socket) {
     std::exchange(on_closed_, nullptr)();
     return true;
   }
-  const uint64_t queued = link_->queued_bytes();
+  const uint64_t queued = channel_->queued_bytes();
   if (queued > 0) {
-    if (const absl::Status status = link_->Flush().status(); !status.ok()) Break(status);
+    if (const absl::Status status = channel_->Flush().status(); !status.ok()) Break(status);
   }
-  outgoing_.Set(link_->outgoing_bytes());
+  outgoing_.Set(channel_->outgoing_bytes());
   const bool received = Receive();
-  const bool sent = link_->queued_bytes() < queued;
-  if (call_ && (received || (sent && link_->queued_bytes() == 0))) call_->TakeTurn();
+  const bool sent = channel_->queued_bytes() < queued;
+  if (call_ && (received || (sent && channel_->queued_bytes() == 0))) call_->TakeTurn();
   return received || sent;
 }
 
@@ -190,9 +190,9 @@ bool RingCalls::Receive() {
   for (int count = 0; count < kFramesAtOnce && !broken_; ++count) {
     // A client that doesn't read its last call's end gets no further call.
     const bool open = call_ && !call_->ended();
-    if (open ? call_->has_request() : link_->queued_bytes() > 0) break;
-    any |= link_->Arrived();
-    const absl::StatusOr<std::optional<RingLink::Frame>> frame = NextFrame();
+    if (open ? call_->has_request() : channel_->queued_bytes() > 0) break;
+    any |= channel_->Arrived();
+    const absl::StatusOr<std::optional<RingChannel::Frame>> frame = NextFrame();
     if (!frame.ok()) Break(frame.status());
     if (!frame.ok() || !*frame) break;
     any = true;
@@ -203,13 +203,13 @@ bool RingCalls::Receive() {
   return any;
 }
 
-absl::StatusOr<std::optional<RingLink::Frame>> RingCalls::NextFrame() {
-  // The link reads a ring's worth at a time, so small requests never need more than this.
+absl::StatusOr<std::optional<RingChannel::Frame>> RingCalls::NextFrame() {
+  // The channel reads a ring's worth at a time, so small requests never need more than this.
   constexpr uint64_t kAssuredBytes = 4 * Ring::kBytes;
   try {
-    absl::StatusOr<std::optional<RingLink::Frame>> frame = link_->Next();
+    absl::StatusOr<std::optional<RingChannel::Frame>> frame = channel_->Next();
     if (!frame.ok()) return frame;
-    const uint64_t bytes = link_->incoming_bytes();
+    const uint64_t bytes = channel_->incoming_bytes();
     if (bytes <= std::max(incoming_.amount(), kAssuredBytes)) {
       incoming_.Set(bytes);
     } else if (!incoming_.TryAdd(bytes - incoming_.amount())) {
@@ -221,7 +221,7 @@ absl::StatusOr<std::optional<RingLink::Frame>> RingCalls::NextFrame() {
   }
 }
 
-void RingCalls::Take(const RingLink::Frame& frame) {
+void RingCalls::Take(const RingChannel::Frame& frame) {
   const bool open = call_ && !call_->ended();
   if (frame.kind == kOpen) {
     if (open) return Break(Violation("a call within a call"));
@@ -244,8 +244,8 @@ void RingCalls::Take(const RingLink::Frame& frame) {
 }
 
 void RingCalls::Send(uint8_t kind, const google::protobuf::MessageLite& message) {
-  link_->Queue(kind, [&](std::string& bytes) { message.AppendToString(&bytes); });
-  if (const absl::Status status = link_->Flush().status(); !status.ok()) Break(status);
+  channel_->Queue(kind, [&](std::string& bytes) { message.AppendToString(&bytes); });
+  if (const absl::Status status = channel_->Flush().status(); !status.ok()) Break(status);
 }
 
 // Says why, and shuts the socket, which Poll then finds closed.
@@ -258,7 +258,7 @@ void RingCalls::Break(const absl::Status& why) {
     api::FromStatus(why, error);
     Send(kStatus, error);
   }
-  shutdown(link_->fd(), SHUT_RDWR);
+  shutdown(channel_->fd(), SHUT_RDWR);
 }
 
 }  // namespace weft::local

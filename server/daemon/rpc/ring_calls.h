@@ -5,11 +5,11 @@
 #include <memory>
 
 #include "absl/functional/any_invocable.h"
-#include "google/protobuf/message_lite.h"
 #include "base/ring_channel.h"
-#include "server/daemon/rpc/caller.h"
+#include "google/protobuf/message_lite.h"
 #include "server/daemon/engine/event_loop.h"
 #include "server/daemon/machine/usage.h"
+#include "server/daemon/rpc/caller.h"
 
 namespace weft::local {
 
@@ -18,7 +18,7 @@ class RingCall;
 class RingCalls {
  public:
   // `on_closed` must destroy this. Destroying it breaks the call in progress.
-  RingCalls(api::Caller caller, std::unique_ptr<RingLink> link,
+  RingCalls(api::Caller caller, std::unique_ptr<RingChannel> channel,
             absl::AnyInvocable<void() &&> on_closed);
   ~RingCalls();
 
@@ -30,15 +30,15 @@ class RingCalls {
   // any.
   bool Receive();
   // The next frame, unless its bytes are more than the tenant has room for.
-  absl::StatusOr<std::optional<RingLink::Frame>> NextFrame();
-  void Take(const RingLink::Frame& frame);
+  absl::StatusOr<std::optional<RingChannel::Frame>> NextFrame();
+  void Take(const RingChannel::Frame& frame);
   void Send(uint8_t kind, const google::protobuf::MessageLite& message);
   void Break(const absl::Status& why);
 
   api::Caller caller_;
-  const std::unique_ptr<RingLink> link_;
+  const std::unique_ptr<RingChannel> channel_;
   const Usage& usage_;
-  // These two are for the link's buffers.
+  // These two are for the channel's buffers.
   Charge incoming_;
   Charge outgoing_;
   absl::AnyInvocable<void() &&> on_closed_;

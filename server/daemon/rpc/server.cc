@@ -53,9 +53,9 @@ void SetLimits(grpc::ServerBuilder& builder, Kind kind) {
 }
 
 // The gRPC server behind all addresses of one kind. Thread-safe.
-class Door {
+class Listener {
  public:
-  Door(Services& services, Kind kind)
+  Listener(Services& services, Kind kind)
       : weft_(kind == Kind::kHealth ? nullptr : services.MakeWeft()),
         health_(services.MakeHealth()) {
     grpc::ServerBuilder builder;
@@ -64,7 +64,7 @@ class Door {
     builder.RegisterService(health_.get());
     builder.RegisterCallbackGenericService(&unknown_methods_);
     // A connection has done its own TLS.
-    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), listener_);
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), passive_);
     server_ = builder.BuildAndStart();
   }
 
@@ -72,7 +72,7 @@ class Door {
 
   void Serve(std::unique_ptr<Connections::Endpoint> endpoint) {
     const std::scoped_lock lock(mutex_);
-    if (server_) listener_->AcceptConnectedEndpoint(std::move(endpoint)).IgnoreError();
+    if (server_) passive_->AcceptConnectedEndpoint(std::move(endpoint)).IgnoreError();
   }
 
   void Close() {
@@ -82,7 +82,7 @@ class Door {
     // Sessions never end by themselves, so there is nothing to gain by waiting.
     if (server) server->Shutdown(std::chrono::system_clock::now());
     server = nullptr;
-    listener_ = nullptr;
+    passive_ = nullptr;
   }
 
  private:
@@ -90,7 +90,7 @@ class Door {
   const std::unique_ptr<grpc::Service> health_;
   grpc::CallbackGenericService unknown_methods_;
   const std::shared_ptr<Strangers> strangers_ = std::make_shared<Strangers>();
-  std::unique_ptr<grpc::experimental::PassiveListener> listener_;
+  std::unique_ptr<grpc::experimental::PassiveListener> passive_;
 
   std::mutex mutex_;  // Guards server_.
   std::unique_ptr<grpc::Server> server_;
@@ -98,11 +98,12 @@ class Door {
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(Gate& gate) : connections_(gate), services_(gate, connections_) {}
+  explicit GrpcServer(Authenticator& authenticator)
+      : connections_(authenticator), services_(authenticator, connections_) {}
 
   ~GrpcServer() override {
-    listeners_.clear();
-    for (const auto& [kind, door] : doors_) door->Close();
+    sockets_.clear();
+    for (const auto& [kind, listener] : listeners_) listener->Close();
   }
 
   absl::Status Listen(const ServerOptions& options) {
@@ -121,13 +122,14 @@ class GrpcServer final : public Server {
       if (address.kind == Kind::kUnix) continue;
       WEFT_ASSIGN_OR_RETURN(std::vector<UniqueFd> sockets, ListenOnTcp(address));
       for (UniqueFd& socket : sockets) {
-        listeners_.push_back(std::make_unique<Listener>(
+        sockets_.push_back(std::make_unique<ListeningSocket>(
             std::move(socket), Acceptor(address.kind, address.kind == Kind::kTcp ? tls : nullptr)));
       }
     }
     for (const std::filesystem::path& path : paths) {
-      WEFT_ASSIGN_OR_RETURN(listeners_.emplace_back(),
-                            Listener::OnPath(path, options.socket_mode, Acceptor(Kind::kUnix, {})));
+      WEFT_ASSIGN_OR_RETURN(
+          sockets_.emplace_back(),
+          ListeningSocket::OnPath(path, options.socket_mode, Acceptor(Kind::kUnix, {})));
     }
     return absl::OkStatus();
   }
@@ -137,18 +139,19 @@ class GrpcServer final : public Server {
   void SetServing(bool serving) override { services_.health().SetServing(serving); }
 
  private:
-  Listener::Accepted Acceptor(Kind kind, std::shared_ptr<TlsSource> tls) {
-    std::shared_ptr<Door>& door = doors_[kind];
-    if (door == nullptr) door = std::make_shared<Door>(services_, kind);
-    return [this, door, tls = std::move(tls)](UniqueFd socket, std::optional<uid_t> uid) {
+  ListeningSocket::Accepted Acceptor(Kind kind, std::shared_ptr<TlsSource> tls) {
+    std::shared_ptr<Listener>& listener = listeners_[kind];
+    if (listener == nullptr) listener = std::make_shared<Listener>(services_, kind);
+    return [this, listener, tls = std::move(tls)](UniqueFd socket, std::optional<uid_t> uid) {
       // On TCP everybody starts as a stranger, so the rest wait in the kernel's queue. On a Unix
       // socket that would hold up the users who are known.
-      while (!uid && !door->strangers()->MakeRoom()) {
+      while (!uid && !listener->strangers()->MakeRoom()) {
         std::this_thread::sleep_for(kBetweenLooksForRoom);
       }
-      connections_.Add({std::move(socket), uid, tls ? tls->Current() : nullptr, door->strangers(),
-                        [door](std::unique_ptr<Connections::Endpoint> endpoint) {
-                          door->Serve(std::move(endpoint));
+      connections_.Add({std::move(socket), uid, tls ? tls->Current() : nullptr,
+                        listener->strangers(),
+                        [listener](std::unique_ptr<Connections::Endpoint> endpoint) {
+                          listener->Serve(std::move(endpoint));
                         }});
     };
   }
@@ -156,14 +159,15 @@ class GrpcServer final : public Server {
   Connections connections_;
   Services services_;
   std::vector<ListenAddress> addresses_;
-  std::map<Kind, std::shared_ptr<Door>> doors_;
-  std::vector<std::unique_ptr<Listener>> listeners_;
+  std::map<Kind, std::shared_ptr<Listener>> listeners_;
+  std::vector<std::unique_ptr<ListeningSocket>> sockets_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Gate& gate, const ServerOptions& options) {
-  auto server = std::make_unique<GrpcServer>(gate);
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Authenticator& authenticator,
+                                                      const ServerOptions& options) {
+  auto server = std::make_unique<GrpcServer>(authenticator);
   WEFT_RETURN_IF_ERROR(server->Listen(options));
   return server;
 }

@@ -11,7 +11,7 @@
 
 namespace weft::api {
 
-class Gate;
+class Authenticator;
 
 struct ServerOptions {
   std::vector<ListenAddress> addresses;
@@ -24,7 +24,8 @@ struct ServerOptions {
 class Server {
  public:
   // The process's umask must let nobody else open what it makes.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Gate& gate, const ServerOptions& options);
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Authenticator& authenticator,
+                                                       const ServerOptions& options);
   virtual ~Server() = default;
 
   // With the ports that were picked for those of 0.

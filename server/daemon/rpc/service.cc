@@ -19,7 +19,8 @@ std::shared_ptr<Reactor> MakeReactor(Reactor::Setup setup) {
   return std::make_shared<TypedReactor<Request, Response>>(std::move(setup));
 }
 
-absl::StatusOr<Caller> Admit(Gate& gate, Credentials credentials, const Context& context) {
+absl::StatusOr<Caller> Admit(Authenticator& authenticator, Credentials credentials,
+                             const Context& context) {
   const auto& metadata = context.client_metadata();
   if (const auto found = metadata.find("authorization"); found != metadata.end()) {
     constexpr std::string_view kScheme = "Bearer ";
@@ -30,7 +31,7 @@ absl::StatusOr<Caller> Admit(Gate& gate, Credentials credentials, const Context&
     }
     credentials.token = absl::StripAsciiWhitespace(value.substr(kScheme.size()));
   }
-  return gate.Admit(std::move(credentials));
+  return authenticator.Admit(std::move(credentials));
 }
 
 // In place of the services that protoc writes, whose calls are not all ByteStreams.
@@ -63,7 +64,7 @@ std::unique_ptr<grpc::Service> Services::MakeWeft() {
   auto service = std::make_unique<ByteService>(connections_);
   const auto add = [&](const char* path, Shape shape, Maker make) {
     service->Add(path, [this, shape, make](Context* context, Connection& connection) {
-      absl::StatusOr<Caller> caller = Admit(gate_, connection.credentials(), *context);
+      absl::StatusOr<Caller> caller = Admit(authenticator_, connection.credentials(), *context);
       if (!caller.ok()) return Refuse(caller.status());
       std::shared_ptr<Traffic> traffic = TrafficOf(*caller->tenant);
       return make({*std::move(caller), context, std::move(traffic), shape})->Start(connection);
@@ -90,7 +91,7 @@ std::unique_ptr<grpc::Service> Services::MakeHealth() {
 std::shared_ptr<Traffic> Services::TrafficOf(const Tenant& tenant) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Traffic>& traffic = traffic_[&tenant];
-  if (traffic == nullptr) traffic = std::make_shared<Traffic>(gate_.UsageOf(tenant));
+  if (traffic == nullptr) traffic = std::make_shared<Traffic>(authenticator_.UsageOf(tenant));
   return traffic;
 }
 

@@ -15,7 +15,8 @@ namespace weft::api {
 // Makes the services of all sockets and ports, which share each tenant's limits. Thread-safe.
 class Services {
  public:
-  Services(Gate& gate, const Connections& connections) : gate_(gate), connections_(connections) {}
+  Services(Authenticator& authenticator, const Connections& connections)
+      : authenticator_(authenticator), connections_(connections) {}
 
   // The results must not outlast this.
   std::unique_ptr<grpc::Service> MakeWeft();
@@ -26,7 +27,7 @@ class Services {
  private:
   std::shared_ptr<Traffic> TrafficOf(const Tenant& tenant);
 
-  Gate& gate_;
+  Authenticator& authenticator_;
   const Connections& connections_;
   Health health_;
   std::mutex mutex_;  // Guards traffic_.

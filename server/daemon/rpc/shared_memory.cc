@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "server/daemon/rpc/claims.h"
-#include "server/daemon/rpc/authenticator.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/check/values.h"
+#include "server/daemon/rpc/authenticator.h"
+#include "server/daemon/rpc/claims.h"
 #include "server/protocol/survey.h"
 
 namespace weft::api {
@@ -130,7 +130,8 @@ class Lending final : public Handler {
   ~Lending() override {
     if (terms_.id() == 0) return;
     caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
-    if (loan_.abandon && !caller_.tenant->draining() && caller_.gate->Recheck(caller_).ok())
+    if (loan_.abandon && !caller_.tenant->draining() &&
+        caller_.authenticator->Recheck(caller_).ok())
       std::move(loan_.abandon)();
   }
 
@@ -154,7 +155,7 @@ class Lending final : public Handler {
     caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
     Loan loan = std::exchange(loan_, {});
     claim_ = nullptr;
-    const absl::Status allowed = caller_.gate->Recheck(caller_);
+    const absl::Status allowed = caller_.authenticator->Recheck(caller_);
     auto ended = [call = call_, answer = std::move(answer),
                   operation = std::move(operation_)](const absl::Status& status) {
       call->Finish(status);
@@ -178,7 +179,7 @@ absl::StatusOr<HandlerPtr> Lend(const Caller& caller,
   Tenant& tenant = *caller.tenant;
   const v1::LendDataRequest request = *call->Read();
   const auto& devices = tenant.machine().devices();
-  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, tenant.data().Find(request.data()));
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
   const std::optional<Place> named =
       request.place().empty() ? Device(0) : ParsePlace(absl::AsciiStrToLower(request.place()));
   if (!named || DeviceIndex(*named) >= static_cast<int>(devices.size())) {
@@ -194,7 +195,7 @@ absl::StatusOr<HandlerPtr> Lend(const Caller& caller,
     terms.set_cuda(true);
     terms.set_ordinal(devices[DeviceIndex(place)].ordinal);
     WEFT_ASSIGN_OR_RETURN(const std::vector<DeviceSurvey> surveys,
-                          tenant.machine().keeper().Survey({}));
+                          tenant.machine().device_manager().Survey({}));
     terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
   }
   auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));

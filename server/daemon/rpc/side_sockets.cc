@@ -8,13 +8,13 @@
 #include <limits>
 #include <utility>
 
+#include "base/log.h"
 #include "base/side_socket.h"
 #include "base/socket_io.h"
-#include "server/daemon/rpc/claims.h"
 #include "server/daemon/rpc/authenticator.h"
-#include "server/daemon/rpc/socket.h"
+#include "server/daemon/rpc/claims.h"
 #include "server/daemon/rpc/ring_calls.h"
-#include "base/log.h"
+#include "server/daemon/rpc/socket.h"
 
 namespace weft::local {
 namespace {
@@ -25,38 +25,38 @@ constexpr int kMaxStrangers = 32;
 // A connection and the copy that a loop watches.
 constexpr uint64_t kDescriptorsOfASocket = 2;
 // Beyond these, a tenant's clients use gRPC.
-constexpr size_t kMaxLinksOfATenant = 256;
+constexpr size_t kMaxChannelsOfATenant = 256;
 constexpr uint64_t kMaxRequestBytes = std::numeric_limits<int>::max();
 
 // A tenant's attachment.
-class Links {
+class Channels {
  public:
-  explicit Links(api::Tenant& /*tenant*/) {}
+  explicit Channels(api::Tenant& /*tenant*/) {}
 
   void Add(api::Caller caller, UniqueFd socket) {
-    if (links_.size() >= kMaxLinksOfATenant) return;
-    const Usage& usage = caller.tenant->allowance().usage();
-    Link added{.descriptors = Charge(usage.descriptors), .rings = Charge(usage.work)};
+    if (channels_.size() >= kMaxChannelsOfATenant) return;
+    const Usage& usage = caller.tenant->quota_checks().usage();
+    Channel added{.descriptors = Charge(usage.descriptors), .rings = Charge(usage.work)};
     if (!added.descriptors.TryAdd(kDescriptorsOfASocket) || !added.rings.TryAdd(sizeof(Rings)))
       return;
-    absl::StatusOr<std::unique_ptr<RingLink>> link =
-        RingLink::Make(std::move(socket), kMaxRequestBytes);
-    if (!link.ok()) return;
-    const auto at = links_.insert(links_.end(), std::move(added));
-    at->calls = std::make_unique<RingCalls>(std::move(caller), *std::move(link),
-                                            [this, at] { links_.erase(at); });
+    absl::StatusOr<std::unique_ptr<RingChannel>> channel =
+        RingChannel::Make(std::move(socket), kMaxRequestBytes);
+    if (!channel.ok()) return;
+    const auto at = channels_.insert(channels_.end(), std::move(added));
+    at->calls = std::make_unique<RingCalls>(std::move(caller), *std::move(channel),
+                                            [this, at] { channels_.erase(at); });
   }
 
-  void CloseAll() { links_.clear(); }
+  void CloseAll() { channels_.clear(); }
 
  private:
-  struct Link {
+  struct Channel {
     Charge descriptors;
     Charge rings;
     std::unique_ptr<RingCalls> calls;
   };
 
-  std::list<Link> links_;
+  std::list<Channel> channels_;
 };
 
 GreetingHeader HeaderOf(std::string_view greeting) {
@@ -67,10 +67,10 @@ GreetingHeader HeaderOf(std::string_view greeting) {
 
 }  // namespace
 
-SideSockets::SideSockets(api::Gate& gate) : gate_(gate) {}
+SideSockets::SideSockets(api::Authenticator& authenticator) : authenticator_(authenticator) {}
 
 absl::StatusOr<std::unique_ptr<SideSockets>> SideSockets::Start(
-    api::Gate& gate, const std::vector<std::string>& grpc_sockets, mode_t mode) {
+    api::Authenticator& authenticator, const std::vector<std::string>& grpc_sockets, mode_t mode) {
   std::vector<std::filesystem::path> paths;
   for (const std::string& socket : grpc_sockets) {
     const std::string path = SideSocketPath(socket);
@@ -81,13 +81,13 @@ absl::StatusOr<std::unique_ptr<SideSockets>> SideSockets::Start(
     }
   }
   WEFT_ASSIGN_OR_RETURN(const std::vector<UniqueFd> claimed, api::ClaimSockets(paths));
-  std::unique_ptr<SideSockets> sockets(new SideSockets(gate));
+  std::unique_ptr<SideSockets> sockets(new SideSockets(authenticator));
   for (const std::filesystem::path& path : paths) {
     const auto accepted = [self = sockets.get()](UniqueFd socket, std::optional<uid_t> uid) {
       if (uid) self->loop_.Call([&] { self->Receive(std::move(socket), *uid); });
     };
     WEFT_ASSIGN_OR_RETURN(sockets->listeners_.emplace_back(),
-                          api::Listener::OnPath(path, mode, accepted));
+                          api::ListeningSocket::OnPath(path, mode, accepted));
   }
   if (std::error_code ignored; !paths.empty()) {
     api::Claims::OfThisProcess().SetSocket(std::filesystem::absolute(paths.front(), ignored));
@@ -99,15 +99,15 @@ SideSockets::~SideSockets() {
   listeners_.clear();
   loop_.Call([this] { visitors_.clear(); });
   loop_.Stop();
-  for (api::Tenant* tenant : gate_.tenants()) {
-    tenant->loop().Call([tenant] { tenant->Attachment<Links>().CloseAll(); });
+  for (api::Tenant* tenant : authenticator_.tenants()) {
+    tenant->loop().Call([tenant] { tenant->Attachment<Channels>().CloseAll(); });
   }
 }
 
 void SideSockets::Receive(UniqueFd socket, uid_t uid) {
   const auto visitor = visitors_.emplace(visitors_.end(), std::move(socket), uid);
   bool fits = ++visitors_by_user_[uid] <= kMaxVisitorsOfAUser;
-  if (const std::shared_ptr<const Usage> usage = gate_.UsageOfUser(uid)) {
+  if (const std::shared_ptr<const Usage> usage = authenticator_.UsageOfUser(uid)) {
     visitor->descriptors = Charge(usage->connections);
     fits &= visitor->descriptors.TryAdd(kDescriptorsOfASocket);
   } else {
@@ -151,13 +151,13 @@ void SideSockets::Answer(Visitor& visitor) {
       return;
     case GreetingHeader::Purpose::kRings:
       absl::StatusOr<api::Caller> caller =
-          gate_.Admit({.uid = visitor.uid, .token = std::move(payload)});
+          authenticator_.Admit({.uid = visitor.uid, .token = std::move(payload)});
       UniqueFd socket(fcntl(visitor.socket.get(), F_DUPFD_CLOEXEC, 0));
       if (!caller.ok() || !socket.valid()) return;
       api::Tenant& tenant = *caller->tenant;
       tenant.loop().Post(
           [&tenant, caller = *std::move(caller), socket = std::move(socket)]() mutable {
-            tenant.Attachment<Links>().Add(std::move(caller), std::move(socket));
+            tenant.Attachment<Channels>().Add(std::move(caller), std::move(socket));
           });
       return;
   }

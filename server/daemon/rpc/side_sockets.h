@@ -14,8 +14,8 @@
 #include "server/daemon/machine/meter.h"
 
 namespace weft::api {
-class Gate;
-class Listener;
+class Authenticator;
+class ListeningSocket;
 }  // namespace weft::api
 
 namespace weft::local {
@@ -25,7 +25,7 @@ namespace weft::local {
 class SideSockets {
  public:
   static absl::StatusOr<std::unique_ptr<SideSockets>> Start(
-      api::Gate& gate, const std::vector<std::string>& grpc_sockets, mode_t mode);
+      api::Authenticator& authenticator, const std::vector<std::string>& grpc_sockets, mode_t mode);
   ~SideSockets();
 
  private:
@@ -41,20 +41,20 @@ class SideSockets {
   };
   using Visitors = std::list<Visitor>;
 
-  explicit SideSockets(api::Gate& gate);
+  explicit SideSockets(api::Authenticator& authenticator);
 
   void Receive(UniqueFd socket, uid_t uid);
   void Listen(Visitors::iterator visitor);
   void Answer(Visitor& visitor);
   void Dismiss(Visitors::iterator visitor);
 
-  api::Gate& gate_;
+  api::Authenticator& authenticator_;
   // The loop's.
   Visitors visitors_;
   absl::flat_hash_map<uid_t, int> visitors_by_user_;
   int strangers_ = 0;
   EventLoop loop_;
-  std::vector<std::unique_ptr<api::Listener>> listeners_;
+  std::vector<std::unique_ptr<api::ListeningSocket>> listeners_;
 };
 
 }  // namespace weft::local

@@ -150,8 +150,9 @@ absl::StatusOr<std::vector<UniqueFd>> ListenOnTcp(ListenAddress& address) {
                                        : std::strerror(error));
 }
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::OnPath(const fs::path& path, mode_t mode,
-                                                           Accepted accepted) {
+absl::StatusOr<std::unique_ptr<ListeningSocket>> ListeningSocket::OnPath(const fs::path& path,
+                                                                         mode_t mode,
+                                                                         Accepted accepted) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.native().size() >= sizeof address.sun_path) return CheckUnused(path);
   path.native().copy(address.sun_path, sizeof address.sun_path);
@@ -161,10 +162,10 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::OnPath(const fs::path& path,
       chmod(path.c_str(), mode) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
     return CannotListen(path, std::strerror(errno));
   }
-  return std::make_unique<Listener>(std::move(listener), std::move(accepted), path);
+  return std::make_unique<ListeningSocket>(std::move(listener), std::move(accepted), path);
 }
 
-Listener::Listener(UniqueFd socket, Accepted accepted, fs::path path)
+ListeningSocket::ListeningSocket(UniqueFd socket, Accepted accepted, fs::path path)
     : path_(std::move(path)), socket_(std::move(socket)), stop_(eventfd(0, EFD_CLOEXEC)) {
   thread_ = std::jthread([this, accepted = std::move(accepted)]() mutable {
     for (pollfd fds[] = {{socket_.get(), POLLIN}, {stop_.get(), POLLIN}}; fds[1].revents == 0;) {
@@ -184,7 +185,7 @@ Listener::Listener(UniqueFd socket, Accepted accepted, fs::path path)
   });
 }
 
-Listener::~Listener() {
+ListeningSocket::~ListeningSocket() {
   // While it still listens, no other daemon can have taken the path.
   if (!path_.empty()) unlink(path_.c_str());
   eventfd_write(stop_.get(), 1);

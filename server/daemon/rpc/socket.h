@@ -32,17 +32,17 @@ absl::StatusOr<std::vector<UniqueFd>> ClaimSockets(
 absl::StatusOr<std::vector<UniqueFd>> ListenOnTcp(ListenAddress& address);
 
 // Accepts connections, on a thread of its own.
-class Listener {
+class ListeningSocket {
  public:
   // The connection doesn't block. On a Unix socket, the uid is the kernel's word for who made it.
   using Accepted = absl::AnyInvocable<void(UniqueFd connection, std::optional<uid_t> uid)>;
 
   // It replaces whatever is at the path, so claim that first. It removes the socket when it goes.
-  static absl::StatusOr<std::unique_ptr<Listener>> OnPath(const std::filesystem::path& path,
-                                                          mode_t mode, Accepted accepted);
+  static absl::StatusOr<std::unique_ptr<ListeningSocket>> OnPath(const std::filesystem::path& path,
+                                                                 mode_t mode, Accepted accepted);
   // Without a path, the socket is one of ListenOnTcp's.
-  Listener(UniqueFd socket, Accepted accepted, std::filesystem::path path = {});
-  ~Listener();
+  ListeningSocket(UniqueFd socket, Accepted accepted, std::filesystem::path path = {});
+  ~ListeningSocket();
 
  private:
   const std::filesystem::path path_;

@@ -4,13 +4,13 @@
 #include <cmath>
 
 #include "absl/time/clock.h"
+#include "base/log.h"
 #include "base/version.h"
-#include "server/daemon/rpc/figures.h"
+#include "server/daemon/check/names.h"
 #include "server/daemon/rpc/authenticator.h"
+#include "server/daemon/rpc/figures.h"
 #include "server/daemon/rpc/handlers.h"
 #include "server/daemon/tenant/response_limits.h"
-#include "server/daemon/check/names.h"
-#include "base/log.h"
 
 namespace weft::api {
 namespace {
@@ -39,21 +39,23 @@ v1::DaemonStatus OwnStatus(const Caller& caller, const TenantFigures& figures) {
   status.set_workers_replaced(engine.workers_replaced);
   status.set_tenant(tenant.name());
   status.set_admin(caller.admin);
-  status.set_sandbox_fault(caller.gate->options().sandbox_fault);
-  status.set_keeps_state(caller.gate->options().state != nullptr);
-  status.set_draining(caller.gate->draining());
+  status.set_sandbox_fault(caller.authenticator->options().sandbox_fault);
+  status.set_keeps_state(caller.authenticator->options().state != nullptr);
+  status.set_draining(caller.authenticator->draining());
   return status;
 }
 
 // This may block.
-void AddSharedStatus(const Gate& gate, const TenantFigures& own, v1::DaemonStatus& status) {
-  const MachineStatus machine = gate.machine().Status();
+void AddSharedStatus(const Authenticator& authenticator, const TenantFigures& own,
+                     v1::DaemonStatus& status) {
+  const MachineStatus machine = authenticator.machine().Status();
   for (int index = 0; index < status.devices_size() && index < machine.devices.size(); ++index) {
     DescribeDevice(machine.devices[index], *status.mutable_devices(index));
   }
-  status.set_keeper_pid(gate.machine().keeper().pid());
+  status.set_keeper_pid(authenticator.machine().device_manager().pid());
   if (!status.admin()) return DescribeTenant(own, *status.add_tenants());
-  for (const TenantFigures& figures : gate.Survey()) DescribeTenant(figures, *status.add_tenants());
+  for (const TenantFigures& figures : authenticator.Survey())
+    DescribeTenant(figures, *status.add_tenants());
 }
 
 absl::Status CheckMayManage(const Caller& caller, const std::string& tenant) {
@@ -88,12 +90,12 @@ void LogToken(std::string_view event, const Caller& caller, const AccessToken& t
 HandlerPtr Serve(const Caller& caller, CallPtr<v1::GetStatusRequest, v1::DaemonStatus> call) {
   TenantFigures own = caller.tenant->Count();
   v1::DaemonStatus status = OwnStatus(caller, own);
-  caller.gate->InBackground([&gate = *caller.gate, &loop = caller.tenant->loop(),
-                             own = std::move(own), status = std::move(status),
-                             call = std::move(call)]() mutable {
-    AddSharedStatus(gate, own, status);
-    loop.Post([call = std::move(call), status = std::move(status)] { call->Respond(status); });
-  });
+  caller.authenticator->InBackground(
+      [&authenticator = *caller.authenticator, &loop = caller.tenant->loop(), own = std::move(own),
+       status = std::move(status), call = std::move(call)]() mutable {
+        AddSharedStatus(authenticator, own, status);
+        loop.Post([call = std::move(call), status = std::move(status)] { call->Respond(status); });
+      });
   return nullptr;
 }
 
@@ -103,7 +105,8 @@ absl::StatusOr<v1::Token> Answer(const Caller& caller, const v1::CreateTokenRequ
                     .maker = caller.token_id,
                     .created = absl::Now()};
   WEFT_RETURN_IF_ERROR(CheckMayManage(caller, token.tenant));
-  if (const auto identity = caller.gate->roster()->OfTenant(token.tenant); !identity.ok()) {
+  if (const auto identity = caller.authenticator->roster()->OfTenant(token.tenant);
+      !identity.ok()) {
     return absl::NotFoundError(identity.status().message());
   }
   if (token.note.size() > check::kMaxNameBytes) {
@@ -117,7 +120,8 @@ absl::StatusOr<v1::Token> Answer(const Caller& caller, const v1::CreateTokenRequ
                      "give a positive number, or 0 for one that lasts until it is revoked");
   }
   if (seconds > 0) token.expires = token.created + absl::Seconds(seconds);
-  WEFT_ASSIGN_OR_RETURN(const TokenBook::Made made, caller.gate->tokens().Create(std::move(token)));
+  WEFT_ASSIGN_OR_RETURN(const TokenBook::Made made,
+                        caller.authenticator->tokens().Create(std::move(token)));
   LogToken("token_created", caller, made.token);
   v1::Token message = FromToken(made.token);
   message.set_secret(made.secret);
@@ -129,9 +133,9 @@ absl::StatusOr<v1::ListTokensResponse> Answer(const Caller& caller,
   const std::string& tenant =
       request.tenant().empty() && !caller.admin ? caller.tenant->name() : request.tenant();
   WEFT_RETURN_IF_ERROR(CheckMayManage(caller, tenant));
-  WEFT_RETURN_IF_ERROR(caller.gate->tokens().fault());
+  WEFT_RETURN_IF_ERROR(caller.authenticator->tokens().fault());
   v1::ListTokensResponse response;
-  for (const AccessToken& token : caller.gate->tokens().List(tenant)) {
+  for (const AccessToken& token : caller.authenticator->tokens().List(tenant)) {
     *response.add_tokens() = FromToken(token);
   }
   if (response.ByteSizeLong() > kMaxResponseBytes) {
@@ -144,14 +148,14 @@ absl::StatusOr<v1::ListTokensResponse> Answer(const Caller& caller,
 
 absl::StatusOr<v1::RevokeTokenResponse> Answer(const Caller& caller,
                                                const v1::RevokeTokenRequest& request) {
-  WEFT_RETURN_IF_ERROR(caller.gate->tokens().fault());
-  const std::optional<AccessToken> token = caller.gate->tokens().Find(request.id());
+  WEFT_RETURN_IF_ERROR(caller.authenticator->tokens().fault());
+  const std::optional<AccessToken> token = caller.authenticator->tokens().Find(request.id());
   if (!token || !CheckMayManage(caller, token->tenant).ok()) {
     return MakeError(absl::StatusCode::kNotFound, {},
                      "there is no token " + check::Quote(request.id()),
                      "give its id, which `weft token list` shows, not its secret");
   }
-  WEFT_RETURN_IF_ERROR(caller.gate->RevokeToken(token->id));
+  WEFT_RETURN_IF_ERROR(caller.authenticator->RevokeToken(token->id));
   LogToken("token_revoked", caller, *token);
   return v1::RevokeTokenResponse();
 }

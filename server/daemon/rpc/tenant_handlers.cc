@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "server/daemon/rpc/handlers.h"
 #include "server/daemon/check/names.h"
+#include "server/daemon/rpc/handlers.h"
 
 namespace weft::api {
 namespace {
@@ -64,7 +64,7 @@ Engine::Done<absl::Status> ThenRespond(CallPtr<Request, Response> call) {
 }  // namespace
 
 HandlerPtr Serve(Tenant& tenant, CallPtr<v1::OpenSessionRequest, v1::Session> call) {
-  if (const absl::Status room = tenant.allowance().CheckNewHandle(); !room.ok()) {
+  if (const absl::Status room = tenant.quota_checks().CheckNewHandle(); !room.ok()) {
     call->Finish(room);
     return nullptr;
   }
@@ -134,7 +134,7 @@ absl::StatusOr<v1::ListGraphsResponse> Answer(Tenant& tenant,
 absl::StatusOr<v1::SignalResponse> Answer(Tenant& tenant, const v1::SignalRequest& request) {
   WEFT_RETURN_IF_ERROR(check::CheckName("event", request.event()));
   if (!tenant.engine().HasEvent(request.event()))
-    WEFT_RETURN_IF_ERROR(tenant.allowance().CheckDaemonMemory("a new event"));
+    WEFT_RETURN_IF_ERROR(tenant.quota_checks().CheckDaemonMemory("a new event"));
   tenant.engine().Signal(request.event());
   return v1::SignalResponse();
 }

@@ -11,8 +11,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
-#include "core/graph/error.h"
 #include "base/unique_fd.h"
+#include "core/graph/error.h"
 
 namespace weft::store {
 namespace {

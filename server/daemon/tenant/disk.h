@@ -6,8 +6,8 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "server/daemon/store/tenant_store.h"
 #include "server/daemon/engine/event_loop.h"
+#include "server/daemon/store/tenant_store.h"
 
 namespace weft::api {
 

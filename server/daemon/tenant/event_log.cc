@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "server/daemon/check/values.h"
 #include "server/daemon/tenant/errors.h"
 #include "server/daemon/tenant/response_limits.h"
-#include "server/daemon/check/values.h"
 
 namespace weft::api {
 namespace {

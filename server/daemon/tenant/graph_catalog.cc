@@ -5,12 +5,12 @@
 #include <system_error>
 
 #include "absl/time/clock.h"
-#include "server/daemon/tenant/response_limits.h"
+#include "base/log.h"
+#include "server/compiler/fusions.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/check/structure_key.h"
 #include "server/daemon/check/values.h"
-#include "server/compiler/fusions.h"
-#include "base/log.h"
+#include "server/daemon/tenant/response_limits.h"
 #include "state.pb.h"
 
 namespace weft::api {
@@ -73,7 +73,7 @@ GraphCatalog::GraphCatalog(const Parts& parts, int device_count, uint64_t first_
     : loop_(parts.loop),
       engine_(parts.engine),
       compiler_(parts.compiler),
-      allowance_(parts.allowance),
+      quota_checks_(parts.quota_checks),
       disk_(parts.disk),
       sessions_(parts.sessions),
       data_(parts.data),
@@ -85,7 +85,7 @@ void GraphCatalog::Restore(const TenantStore::Contents& contents) {
   const absl::Status damaged = absl::DataLossError("its record is damaged");
   const auto report = [&](std::string_view event, uint64_t id, const absl::Status& why) {
     Log(LogLevel::kWarning, event,
-        {{"tenant", allowance_.policy().name}, {"id", id}, {"why", why.message()}});
+        {{"tenant", quota_checks_.policy().name}, {"id", id}, {"why", why.message()}});
   };
   for (const auto& [id, bytes] : contents.modules) {
     v1::Module message;
@@ -96,9 +96,9 @@ void GraphCatalog::Restore(const TenantStore::Contents& contents) {
       continue;
     }
     modules_[id] = {
-        allowance_.CountInDaemon(std::make_shared<Module>(*std::move(module)), bytes.size()),
+        quota_checks_.CountInDaemon(std::make_shared<Module>(*std::move(module)), bytes.size()),
         SessionId::kNone, bytes.size()};
-    allowance_.AddStoredBytes(bytes.size());
+    quota_checks_.AddStoredBytes(bytes.size());
   }
   for (const auto& [id, name, bytes] : contents.graphs) {
     state::Graph message;
@@ -113,7 +113,7 @@ void GraphCatalog::Restore(const TenantStore::Contents& contents) {
                        " could not be built again when the daemon started, so register it anew: ",
                        built.status().message()));
     }
-    allowance_.AddStoredBytes(bytes.size());
+    quota_checks_.AddStoredBytes(bytes.size());
     Keep(id, std::move(kept));
   }
 }
@@ -122,23 +122,23 @@ absl::StatusOr<GraphCatalog::Built> GraphCatalog::Rebuild(const state::Graph& me
   WEFT_ASSIGN_OR_RETURN(GraphOrigin origin, GraphOrigin::FromMessage(message));
   WEFT_ASSIGN_OR_RETURN(check::CheckedGraph checked, origin.Check(device_count_));
   Draft draft = MakeDraft(std::move(checked), std::move(origin), SessionId::kNone);
-  WEFT_RETURN_IF_ERROR(allowance_.CheckNativeCode(draft.native_code));
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(draft.native_code));
   if (std::shared_ptr<const Program> program = FindProgram(draft.structure, draft.checked.graph)) {
     return Complete(std::move(program), std::move(draft), 0);
   }
   auto program = TakeProgram(draft);
-  WEFT_RETURN_IF_ERROR(Compile(compiler_, allowance_.policy().quotas.compile_time, *program));
+  WEFT_RETURN_IF_ERROR(Compile(compiler_, quota_checks_.policy().quotas.compile_time, *program));
   return CompleteCompiled(std::move(program), std::move(draft));
 }
 
 void GraphCatalog::Store(uint64_t bytes, std::string_view what, Disk::Work put, Disk::Done done) {
-  if (absl::Status room = allowance_.MakeRoomOnDisk(bytes, what); !room.ok()) {
+  if (absl::Status room = quota_checks_.MakeRoomOnDisk(bytes, what); !room.ok()) {
     return std::move(done)(room);
   }
-  allowance_.AddStoredBytes(bytes);
+  quota_checks_.AddStoredBytes(bytes);
   disk_->Do(std::move(put),
             [this, bytes, done = std::move(done)](const absl::Status& status) mutable {
-              if (!status.ok()) allowance_.RemoveStoredBytes(bytes);
+              if (!status.ok()) quota_checks_.RemoveStoredBytes(bytes);
               std::move(done)(status);
             });
 }
@@ -147,12 +147,12 @@ void GraphCatalog::AddModule(const v1::Module& message, SessionId session,
                              Engine::Done<absl::StatusOr<uint64_t>> done) {
   absl::StatusOr<Module> module = check::ToModule(message);
   absl::Status status = sessions_.CheckOpen(session);
-  status.Update(module.ok() ? allowance_.CheckModule(*module) : module.status());
-  status.Update(allowance_.CheckNewHandle());
+  status.Update(module.ok() ? quota_checks_.CheckModule(*module) : module.status());
+  status.Update(quota_checks_.CheckNewHandle());
   if (!status.ok()) return std::move(done)(status);
-  auto counted = allowance_.CountInDaemon(std::make_shared<Module>(*std::move(module)),
-                                          message.SpaceUsedLong());
-  if (status = allowance_.CheckDaemonMemory("the module"); !status.ok())
+  auto counted = quota_checks_.CountInDaemon(std::make_shared<Module>(*std::move(module)),
+                                             message.SpaceUsedLong());
+  if (status = quota_checks_.CheckDaemonMemory("the module"); !status.ok())
     return std::move(done)(status);
   const uint64_t id = ++last_module_id_;
   modules_[id] = {std::move(counted), session};
@@ -171,7 +171,7 @@ void GraphCatalog::AddModule(const v1::Module& message, SessionId session,
         if (const auto found = modules_.find(id); found != modules_.end()) {
           found->second.stored_bytes = bytes;
         } else {
-          allowance_.RemoveStoredBytes(bytes);
+          quota_checks_.RemoveStoredBytes(bytes);
         }
         std::move(done)(id);
       });
@@ -193,13 +193,13 @@ void GraphCatalog::RemoveModule(uint64_t id, Engine::Done<absl::Status> done) {
 
 void GraphCatalog::DropModule(uint64_t id) {
   if (const auto node = modules_.extract(id)) {
-    allowance_.RemoveStoredBytes(node.mapped().stored_bytes);
+    quota_checks_.RemoveStoredBytes(node.mapped().stored_bytes);
   }
 }
 
 GraphCatalog::Draft GraphCatalog::MakeDraft(check::CheckedGraph checked, GraphOrigin origin,
                                             SessionId session) {
-  checked.source = allowance_.CountInDaemon(
+  checked.source = quota_checks_.CountInDaemon(
       checked.source, checked.source->message.SpaceUsedLong() + InterfaceBytes(checked));
   origin.source = checked.source;
   Draft draft{std::move(checked), std::make_shared<GraphOrigin>(std::move(origin)), session};
@@ -210,7 +210,7 @@ GraphCatalog::Draft GraphCatalog::MakeDraft(check::CheckedGraph checked, GraphOr
 
 std::shared_ptr<Program> GraphCatalog::TakeProgram(Draft& draft) {
   draft.program_bytes = BytesOf(draft.checked, draft.structure);
-  return allowance_.CountInDaemon(
+  return quota_checks_.CountInDaemon(
       std::make_shared<Program>(Program{.graph = std::move(draft.checked.graph)}),
       draft.program_bytes);
 }
@@ -223,24 +223,24 @@ absl::Status GraphCatalog::CheckValues(const Graph& graph, const Draft& draft) c
     if (!counted.insert(data).second) continue;
     bytes += HeapBytesOfData(graph.variables[variable].layout.PieceCount(), device_count_ + 1);
   }
-  return allowance_.CheckDaemonMemory("the tiles of the graph's values", bytes);
+  return quota_checks_.CheckDaemonMemory("the tiles of the graph's values", bytes);
 }
 
 void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<void> waiter,
                          Engine::Done<absl::StatusOr<Built>> done) {
   if (absl::Status open = sessions_.CheckOpen(session); !open.ok()) return std::move(done)(open);
-  absl::StatusOr<check::CheckedGraph> checked = Metered(*allowance_.usage().work, "the graph", [&] {
-    return check::CheckGraph(std::move(message), *this);
-  });
+  absl::StatusOr<check::CheckedGraph> checked =
+      Metered(*quota_checks_.usage().work, "the graph",
+              [&] { return check::CheckGraph(std::move(message), *this); });
   GraphOrigin origin{.layouts = std::exchange(asked_layouts_, {})};
   if (!checked.ok()) return std::move(done)(checked.status());
   Draft draft = MakeDraft(*std::move(checked), std::move(origin), session);
-  if (absl::Status allowed = allowance_.CheckNativeCode(draft.native_code); !allowed.ok()) {
+  if (absl::Status allowed = quota_checks_.CheckNativeCode(draft.native_code); !allowed.ok()) {
     return std::move(done)(allowed);
   }
   std::shared_ptr<const Program> twin = FindProgram(draft.structure, draft.checked.graph);
   std::shared_ptr<Program> program = twin ? nullptr : TakeProgram(draft);
-  if (absl::Status room = allowance_.CheckDaemonMemory("the graph"); !room.ok()) {
+  if (absl::Status room = quota_checks_.CheckDaemonMemory("the graph"); !room.ok()) {
     return std::move(done)(room);
   }
   if (absl::Status room = CheckValues(twin ? twin->graph : program->graph, draft); !room.ok()) {
@@ -249,17 +249,17 @@ void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<voi
   if (twin) return std::move(done)(Complete(std::move(twin), std::move(draft), 0));
 
   auto status = std::make_shared<absl::Status>();
-  loop_.InBackground([&compiler = compiler_, quota = allowance_.policy().quotas.compile_time,
+  loop_.InBackground([&compiler = compiler_, quota = quota_checks_.policy().quotas.compile_time,
                       program, status] { *status = Compile(compiler, quota, *program); },
                      [this, program, status, waiter = std::move(waiter), draft = std::move(draft),
                       done = std::move(done)]() mutable {
                        if (waiter.expired()) return;
                        if (status->ok())
-                         *status = allowance_.MakeRoomOnDisk(0, "the graph's compiled kernels");
+                         *status = quota_checks_.MakeRoomOnDisk(0, "the graph's compiled kernels");
                        if (status->ok())
                          return std::move(done)(CompleteCompiled(program, std::move(draft)));
                        program = nullptr;
-                       allowance_.MakeRoomOnDisk(0, "").IgnoreError();
+                       quota_checks_.MakeRoomOnDisk(0, "").IgnoreError();
                        std::move(done)(*status);
                      });
 }
@@ -279,7 +279,7 @@ absl::StatusOr<GraphCatalog::Built> GraphCatalog::CompleteCompiled(
 absl::StatusOr<GraphCatalog::Built> GraphCatalog::Complete(std::shared_ptr<const Program> program,
                                                            Draft draft, uint64_t kernels_compiled) {
   WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(draft.session));
-  WEFT_RETURN_IF_ERROR(allowance_.CheckNativeCode(draft.native_code));
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(draft.native_code));
   Built built{.kernels_compiled = kernels_compiled};
   WEFT_ASSIGN_OR_RETURN(built.graph,
                         RunnableGraph::Create(engine_, data_, std::move(program),
@@ -300,9 +300,9 @@ std::shared_ptr<const Program> GraphCatalog::FindProgram(const std::string& stru
 
 void GraphCatalog::KeepProgram(CachedProgram program) {
   program_bytes_ += programs_.emplace_front(std::move(program)).bytes;
-  while (
-      programs_.size() > kMaxPrograms ||
-      (programs_.size() > 1 && program_bytes_ > allowance_.usage().CacheLimit(kMaxProgramBytes))) {
+  while (programs_.size() > kMaxPrograms ||
+         (programs_.size() > 1 &&
+          program_bytes_ > quota_checks_.usage().CacheLimit(kMaxProgramBytes))) {
     program_bytes_ -= programs_.back().bytes;
     programs_.pop_back();
   }
@@ -325,7 +325,7 @@ absl::Status GraphCatalog::CheckAdd(const std::string& name, SessionId session) 
           "a named graph stays until it is removed; a session's goes with the session");
     }
   }
-  return named_.contains(name) ? absl::OkStatus() : allowance_.CheckNewHandle();
+  return named_.contains(name) ? absl::OkStatus() : quota_checks_.CheckNewHandle();
 }
 
 void GraphCatalog::Add(std::unique_ptr<RunnableGraph> graph, std::string name,
@@ -364,7 +364,7 @@ void GraphCatalog::Keep(uint64_t id, KeptGraph graph) {
 void GraphCatalog::DropGraph(uint64_t id) {
   if (const auto node = graphs_.extract(id)) {
     named_.erase(node.mapped().name);
-    allowance_.RemoveStoredBytes(node.mapped().stored_bytes);
+    quota_checks_.RemoveStoredBytes(node.mapped().stored_bytes);
   }
 }
 
@@ -374,7 +374,7 @@ absl::StatusOr<RunnableGraph*> GraphCatalog::Find(uint64_t id) const {
   const auto& graph = found->second.graph;
   if (!graph.ok()) return graph.status();
   // The privilege may have been taken away since it was built.
-  WEFT_RETURN_IF_ERROR(allowance_.CheckNativeCode((*graph)->native_code()));
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode((*graph)->native_code()));
   return graph->get();
 }
 
@@ -414,7 +414,7 @@ void GraphCatalog::EndSession(SessionId session) {
 }
 
 absl::StatusOr<Layout> GraphCatalog::LayoutOf(const v1::DataHandle& handle) const {
-  WEFT_ASSIGN_OR_RETURN(const DataCatalog::Entry entry, data_.Find(handle));
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, data_.Find(handle));
   return asked_layouts_[handle.SerializeAsString()] = entry->layout;
 }
 

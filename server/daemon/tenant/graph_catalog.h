@@ -8,13 +8,13 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
-#include "server/daemon/tenant/quota_checks.h"
-#include "server/daemon/tenant/name_table.h"
+#include "server/compiler/compiler.h"
+#include "server/daemon/check/check.h"
 #include "server/daemon/tenant/disk.h"
 #include "server/daemon/tenant/graph_origin.h"
+#include "server/daemon/tenant/name_table.h"
+#include "server/daemon/tenant/quota_checks.h"
 #include "server/daemon/tenant/runnable_graph.h"
-#include "server/daemon/check/check.h"
-#include "server/compiler/compiler.h"
 
 namespace weft::api {
 
@@ -31,10 +31,10 @@ class GraphCatalog final : private check::Catalog {
     EventLoop& loop;
     Engine& engine;
     Compiler& compiler;
-    Allowance& allowance;
+    QuotaChecks& quota_checks;
     Disk* disk;  // Null without a state directory.
     const Sessions& sessions;
-    const DataCatalog& data;
+    const NameTable& data;
   };
 
   GraphCatalog(const Parts& parts, int device_count, uint64_t first_id);
@@ -118,10 +118,10 @@ class GraphCatalog final : private check::Catalog {
   EventLoop& loop_;
   Engine& engine_;
   Compiler& compiler_;
-  Allowance& allowance_;
+  QuotaChecks& quota_checks_;
   Disk* const disk_;
   const Sessions& sessions_;
-  const DataCatalog& data_;
+  const NameTable& data_;
   const int device_count_;
   absl::flat_hash_map<uint64_t, KeptModule> modules_;
   absl::btree_map<uint64_t, KeptGraph> graphs_;

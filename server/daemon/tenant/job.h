@@ -57,9 +57,8 @@ struct Suspension {
   bool storing = false;
   std::vector<std::shared_ptr<Responder<v1::JobInfo>>> suspenders;
   std::vector<std::shared_ptr<Responder<v1::JobInfo>>> resumers;  // They wait while it is storing.
-  std::map<DataRef, DataCatalog::Entry>
-      carried;                                // The ids that the job's own arrays are stored by.
-  std::vector<std::shared_ptr<void>> drafts;  // SavedData::HoldDraft's.
+  std::map<DataRef, NameTable::Entry> carried;  // The ids that the job's own arrays are stored by.
+  std::vector<std::shared_ptr<void>> drafts;    // SavedData::HoldDraft's.
 };
 
 struct Job {

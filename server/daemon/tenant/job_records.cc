@@ -1,10 +1,10 @@
-// The part of JobTable that puts orders and results on disk.
+// The part of JobRegistry that puts orders and results on disk.
 #include "server/daemon/tenant/job_records.h"
 
 #include <algorithm>
 
-#include "server/daemon/tenant/job_registry.h"
 #include "base/log.h"
+#include "server/daemon/tenant/job_registry.h"
 #include "state.pb.h"
 
 namespace weft::api {
@@ -47,13 +47,13 @@ std::optional<TaskId> TaskWithStoredNumber(const Graph& graph, uint32_t number) 
 
 std::vector<uint64_t> SortedDataIds(const ResolvedRun& run) {
   std::vector<uint64_t> ids;
-  for (const DataCatalog::Entry& entry : run.data) ids.push_back(entry->id);
+  for (const NameTable::Entry& entry : run.data) ids.push_back(entry->id);
   std::ranges::sort(ids);
   return ids;
 }
 
-void JobTable::StoreOrder(const std::shared_ptr<Job>& job,
-                          std::shared_ptr<const GraphOrigin> origin, std::string options) {
+void JobRegistry::StoreOrder(const std::shared_ptr<Job>& job,
+                             std::shared_ptr<const GraphOrigin> origin, std::string options) {
   v1::JobInfo info;
   FromSubmission(Number(job->id), job->outcome, info);
   disk_->Do(
@@ -84,7 +84,7 @@ void JobTable::StoreOrder(const std::shared_ptr<Job>& job,
       });
 }
 
-Hold JobTable::StartMarker(Job& job) {
+Hold JobRegistry::StartMarker(Job& job) {
   return [this, &job](EventLoop::Work go) {
     job.started = true;
     commits_->Add(
@@ -99,10 +99,10 @@ Hold JobTable::StartMarker(Job& job) {
   };
 }
 
-void JobTable::CaptureChanges(Job& job, EventLoop::Work go) {
+void JobRegistry::CaptureChanges(Job& job, EventLoop::Work go) {
   std::vector<SavedData::Wanted> arrays;
   absl::flat_hash_set<uint64_t> ids;
-  for (const DataCatalog::Entry& entry : job.run->changed) {
+  for (const NameTable::Entry& entry : job.run->changed) {
     if (entry->IsNamed() && ids.insert(entry->id).second) arrays.push_back({entry});
   }
   saved_->Capture(std::move(arrays), [&job, go = std::move(go)](SavedData::BatchPtr batch) mutable {
@@ -111,7 +111,7 @@ void JobTable::CaptureChanges(Job& job, EventLoop::Work go) {
   });
 }
 
-CommitQueue::Change JobTable::ResultRows(const Job& job) const {
+CommitQueue::Change JobRegistry::ResultRows(const Job& job) const {
   v1::JobInfo info;
   FromOutcome(Number(job.id), job.outcome, info);
   return {.rows =
@@ -123,16 +123,16 @@ CommitQueue::Change JobTable::ResultRows(const Job& job) const {
           .bytes = job.log->value_bytes()};
 }
 
-void JobTable::StoreResult(Job& job) {
+void JobRegistry::StoreResult(Job& job) {
   if (const absl::Status lacking = job.changes ? SavedData::Lacks(*job.changes) : absl::OkStatus();
       !lacking.ok())
     FailForUnsavedChanges(job, lacking);
   // Room was made for its outputs, but its emits and prints were unknown.
   const uint64_t order_bytes = job.disk_bytes;
   const uint64_t bytes = kRowBytes + job.log->value_bytes();
-  const absl::Status room = bytes > order_bytes
-                                ? allowance_.MakeRoomOnDisk(bytes - order_bytes, "the job's result")
-                                : absl::OkStatus();
+  const absl::Status room =
+      bytes > order_bytes ? quota_checks_.MakeRoomOnDisk(bytes - order_bytes, "the job's result")
+                          : absl::OkStatus();
   const std::shared_ptr<Job> kept = jobs_.at(Number(job.id));
   if (!room.ok()) return StoreChangesAlone(kept, room);
   CountOnDisk(job, std::max(bytes, order_bytes));
@@ -147,7 +147,7 @@ void JobTable::StoreResult(Job& job) {
 }
 
 // A result that can't be stored is still sent, but no job succeeds with its changes unsaved.
-void JobTable::StoreChangesAlone(const std::shared_ptr<Job>& job, const absl::Status& why) {
+void JobRegistry::StoreChangesAlone(const std::shared_ptr<Job>& job, const absl::Status& why) {
   const auto publish = [this, job, why](const absl::Status& saved) {
     if (!saved.ok()) {
       FailForUnsavedChanges(*job, saved);
@@ -155,7 +155,9 @@ void JobTable::StoreChangesAlone(const std::shared_ptr<Job>& job, const absl::St
     }
     if (job->log->refusal.ok()) {
       Log(LogLevel::kError, "result_not_stored",
-          {{"tenant", allowance_.policy().name}, {"job", Number(job->id)}, {"why", why.message()}});
+          {{"tenant", quota_checks_.policy().name},
+           {"job", Number(job->id)},
+           {"why", why.message()}});
     }
     Publish(*job);
   };
@@ -163,7 +165,7 @@ void JobTable::StoreChangesAlone(const std::shared_ptr<Job>& job, const absl::St
   changes ? saved_->Commit(std::move(changes), {.done = publish}) : publish(absl::OkStatus());
 }
 
-void JobTable::FailForUnsavedChanges(Job& job, const absl::Status& why) {
+void JobRegistry::FailForUnsavedChanges(Job& job, const absl::Status& why) {
   job.changes = nullptr;
   job.outcome.state = JobState::kFailed;
   job.outcome.error = WithDetails(

@@ -1,4 +1,4 @@
-// What JobTable's files share about jobs on disk.
+// What JobRegistry's files share about jobs on disk.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +6,9 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "server/daemon/store/tenant_store.h"
 #include "server/daemon/tenant/event_log.h"
 #include "server/daemon/tenant/runnable_graph.h"
-#include "server/daemon/store/tenant_store.h"
 
 namespace weft::api {
 

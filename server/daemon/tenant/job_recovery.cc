@@ -1,4 +1,4 @@
-// The part of JobTable that takes up the jobs of an earlier daemon.
+// The part of JobRegistry that takes up the jobs of an earlier daemon.
 
 #include <algorithm>
 
@@ -35,7 +35,7 @@ absl::Status ReadProgress(const state::Progress& message, const Graph& graph,
   progress.point = {*task, static_cast<uint32_t>(progress.counters.size())};
   progress.run_time = absl::Seconds(message.run_seconds());
   for (const auto& [number, id] : message.carried()) {
-    const DataCatalog::Entry entry = saved.FindRecovered(id);
+    const NameTable::Entry entry = saved.FindRecovered(id);
     if (!entry || number >= graph.variables.size() ||
         entry->layout != graph.variables[VariableId{number}].layout)
       return Damaged();
@@ -47,8 +47,8 @@ absl::Status ReadProgress(const state::Progress& message, const Graph& graph,
 
 }  // namespace
 
-absl::StatusOr<JobOrder> JobTable::RebuildOrder(const JobRecord& record, GraphCatalog& graphs,
-                                                const state::Progress& progress) {
+absl::StatusOr<JobOrder> JobRegistry::RebuildOrder(const JobRecord& record, GraphCatalog& graphs,
+                                                   const state::Progress& progress) {
   absl::StatusOr<std::string> bytes;
   WEFT_RETURN_IF_ERROR(disk_->DoNow(
       [&](TenantStore& store) { return (bytes = store.OrderOf(record.id)).status(); }));
@@ -58,7 +58,7 @@ absl::StatusOr<JobOrder> JobTable::RebuildOrder(const JobRecord& record, GraphCa
       !options.ParseFromString(message.options())) {
     return Damaged();
   }
-  std::optional<std::vector<DataCatalog::Entry>> data;
+  std::optional<std::vector<NameTable::Entry>> data;
   if (!record.progress.empty()) {
     data.emplace();
     for (const uint64_t id : progress.data_ids()) data->push_back(saved_->FindRecovered(id));
@@ -71,7 +71,7 @@ absl::StatusOr<JobOrder> JobTable::RebuildOrder(const JobRecord& record, GraphCa
   return order;
 }
 
-absl::StatusOr<std::vector<v1::JobEvent>> JobTable::StoredEvents(uint64_t id) {
+absl::StatusOr<std::vector<v1::JobEvent>> JobRegistry::StoredEvents(uint64_t id) {
   std::vector<v1::JobEvent> events;
   WEFT_RETURN_IF_ERROR(disk_->DoNow([&](TenantStore& store) -> absl::Status {
     for (uint64_t after = 0;;) {
@@ -86,8 +86,8 @@ absl::StatusOr<std::vector<v1::JobEvent>> JobTable::StoredEvents(uint64_t id) {
   return events;
 }
 
-bool JobTable::Restore(const TenantStore::Contents& contents, GraphCatalog& graphs,
-                       absl::FunctionRef<bool()> stopping) {
+bool JobRegistry::Restore(const TenantStore::Contents& contents, GraphCatalog& graphs,
+                          absl::FunctionRef<bool()> stopping) {
   for (const JobRecord& record : contents.jobs) {
     v1::JobInfo info;
     if (!info.ParseFromString(record.info)) info.Clear();
@@ -121,8 +121,8 @@ bool JobTable::Restore(const TenantStore::Contents& contents, GraphCatalog& grap
   return true;
 }
 
-absl::Status JobTable::TakeUp(const JobRecord& record, const v1::JobInfo& info,
-                              GraphCatalog& graphs) {
+absl::Status JobRegistry::TakeUp(const JobRecord& record, const v1::JobInfo& info,
+                                 GraphCatalog& graphs) {
   state::Progress progress;
   if (!progress.ParseFromString(record.progress)) return Damaged();
   WEFT_ASSIGN_OR_RETURN(JobOrder order, RebuildOrder(record, graphs, progress));
@@ -140,7 +140,7 @@ absl::Status JobTable::TakeUp(const JobRecord& record, const v1::JobInfo& info,
   WEFT_ASSIGN_OR_RETURN(std::vector<v1::JobEvent> events, StoredEvents(record.id));
   request.progress.stats = ToStats(info.stats());
   request.progress.half_written = saved_->TakeHalfWritten(record.id);
-  for (const DataCatalog::Entry& entry : order.run->data) {
+  for (const NameTable::Entry& entry : order.run->data) {
     if (entry->removed) suspension.drafts.push_back(saved_->HoldDraft(entry->id));
   }
   for (const auto& [data, entry] : suspension.carried)
@@ -165,7 +165,8 @@ absl::Status JobTable::TakeUp(const JobRecord& record, const v1::JobInfo& info,
   return absl::OkStatus();
 }
 
-void JobTable::EndUnfinished(const JobRecord& record, const v1::JobInfo& info, absl::Status error) {
+void JobRegistry::EndUnfinished(const JobRecord& record, const v1::JobInfo& info,
+                                absl::Status error) {
   const bool interrupted = record.stage != JobRecord::Stage::kQueued;
   const bool has_run = interrupted || info.has_stats();
   if (!interrupted) {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "server/daemon/tenant/response_limits.h"
 #include "base/log.h"
 #include "server/daemon/tenant/print_limit.h"
+#include "server/daemon/tenant/response_limits.h"
 
 namespace weft::api {
 namespace {
@@ -18,38 +18,39 @@ constexpr uint64_t kMaxKeptHistoryBytes = 1 << 30;
 
 }  // namespace
 
-JobTable::JobTable(Engine& engine, Allowance& allowance, DataCatalog& data, Disk* disk,
-                   CommitQueue* commits, SavedData* saved)
+JobRegistry::JobRegistry(Engine& engine, QuotaChecks& quota_checks, NameTable& data, Disk* disk,
+                         CommitQueue* commits, SavedData* saved)
     : engine_(engine),
-      allowance_(allowance),
+      quota_checks_(quota_checks),
       data_(data),
       disk_(disk),
       commits_(commits),
       saved_(saved) {}
 
-JobTable::~JobTable() = default;
+JobRegistry::~JobRegistry() = default;
 
-absl::Status JobTable::CheckNew(const JobOrder& order) {
+absl::Status JobRegistry::CheckNew(const JobOrder& order) {
   if (draining_) {
     return MakeError(absl::StatusCode::kUnavailable, {},
                      "the daemon is stopping, and takes no new jobs", "submit it when it is back");
   }
-  WEFT_RETURN_IF_ERROR(allowance_.CheckNewJob(unfinished_.size()));
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNewJob(unfinished_.size()));
   if (disk_ == nullptr || (!order.kept() && !order.run->saves)) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(disk_->fault());
   if (!order.kept()) return absl::OkStatus();
   uint64_t bytes = kRowBytes + order.KeptBytes();
-  for (const DataCatalog::Entry& entry : order.run->changed)
+  for (const NameTable::Entry& entry : order.run->changed)
     bytes += entry->IsNamed() ? saved_->RoomToSave(*entry) : 0;
-  return allowance_.MakeRoomOnDisk(bytes, "the detached job's graph, inputs, outputs and changes");
+  return quota_checks_.MakeRoomOnDisk(bytes,
+                                      "the detached job's graph, inputs, outputs and changes");
 }
 
-void JobTable::CountOnDisk(Job& job, uint64_t bytes) {
-  allowance_.RemoveStoredBytes(std::exchange(job.disk_bytes, bytes));
-  allowance_.AddStoredBytes(bytes);
+void JobRegistry::CountOnDisk(Job& job, uint64_t bytes) {
+  quota_checks_.RemoveStoredBytes(std::exchange(job.disk_bytes, bytes));
+  quota_checks_.AddStoredBytes(bytes);
 }
 
-std::shared_ptr<Job> JobTable::Submit(JobOrder&& order) {
+std::shared_ptr<Job> JobRegistry::Submit(JobOrder&& order) {
   auto record = std::make_shared<Job>(Job{.tag = order.tag,
                                           .kept = order.kept(),
                                           .key = order.key,
@@ -89,20 +90,20 @@ std::shared_ptr<Job> JobTable::Submit(JobOrder&& order) {
   return record;
 }
 
-void JobTable::Insert(std::shared_ptr<Job> job) {
+void JobRegistry::Insert(std::shared_ptr<Job> job) {
   const uint64_t id = Number(job->id);
   last_id_ = std::max(last_id_, id);
   if (!job->key.empty()) keys_[job->key] = job->id;
   jobs_.emplace_hint(jobs_.end(), id, std::move(job));
 }
 
-void JobTable::Start(JobOrder&& order, JobOwner& owner) {
+void JobRegistry::Start(JobOrder&& order, JobOwner& owner) {
   const std::shared_ptr<Job> job = Submit(std::move(order));
   job->owner = &owner;
   owner.OnEvent({job->id, job->tag, Event::Accepted{}});
 }
 
-JobId JobTable::StartKept(JobOrder order) {
+JobId JobRegistry::StartKept(JobOrder order) {
   std::shared_ptr<const GraphOrigin> origin = order.origin;
   std::string options = disk_ == nullptr ? "" : order.options;
   const std::shared_ptr<Job> job = Submit(std::move(order));
@@ -114,14 +115,14 @@ JobId JobTable::StartKept(JobOrder order) {
   return job->id;
 }
 
-std::optional<JobId> JobTable::FindKey(const std::string& key) const {
+std::optional<JobId> JobRegistry::FindKey(const std::string& key) const {
   if (key.empty()) return std::nullopt;
   const auto found = keys_.find(key);
   return found == keys_.end() ? std::nullopt : std::optional(found->second);
 }
 
 // For an event between the first and the last.
-void JobTable::Deliver(Job& job, Event event) {
+void JobRegistry::Deliver(Job& job, Event event) {
   if (job.kept) {
     job.log->Push(std::move(event), /*numbered=*/true);
     if (job.run != nullptr) job.log->Publish();  // Outputs wait for the disk.
@@ -131,7 +132,7 @@ void JobTable::Deliver(Job& job, Event event) {
 }
 
 // Passes on what the job prints, and its trace, which goes in front of its outputs.
-void JobTable::Observe(Job& job, JobOrder& order) {
+void JobRegistry::Observe(Job& job, JobOrder& order) {
   JobRequest& request = order.request;
   request.on_print = [this, &job, limit = PrintLimit()](std::string text) mutable {
     text = limit.Pass(std::move(text));
@@ -153,9 +154,9 @@ void JobTable::Observe(Job& job, JobOrder& order) {
   };
 }
 
-void JobTable::OnEmit(Job& job, TaskId task, std::string bytes) {
+void JobRegistry::OnEmit(Job& job, TaskId task, std::string bytes) {
   if (!job.kept && job.owner == nullptr) return engine_.AcknowledgeEmit(job.id, bytes.size());
-  Meter& memory = *allowance_.usage().work;
+  Meter& memory = *quota_checks_.usage().work;
   auto charge = std::make_shared<Charge>(memory.Take(sizeof(Event) + bytes.size()));
   if (memory.room() == 0) engine_.Cancel(job.id, memory.Refusal("the job's unread emits"));
   Deliver(job, {job.id, job.tag,
@@ -163,16 +164,16 @@ void JobTable::OnEmit(Job& job, TaskId task, std::string bytes) {
   if (job.kept) job.log->SettleEmits(engine_, job.id);
 }
 
-void JobTable::OnSave(const Job& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
-                      SavedData::Done done) {
-  std::vector<std::pair<DataCatalog::Entry, Snapshot>> entries;
+void JobRegistry::OnSave(const Job& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
+                         SavedData::Done done) {
+  std::vector<std::pair<NameTable::Entry, Snapshot>> entries;
   for (auto& [data, snapshot] : arrays)
     entries.emplace_back(*std::ranges::find(job.run->data, data, &DataEntry::data),
                          std::move(snapshot));
   saved_->Save(std::move(entries), std::move(done));
 }
 
-void JobTable::OnFinished(Job& job, JobResult&& result) {
+void JobRegistry::OnFinished(Job& job, JobResult&& result) {
   const std::shared_ptr<const ResolvedRun> run = std::exchange(job.run, nullptr);
   if (interrupting_ && job.kept && absl::IsAborted(result.error)) {
     result.state = JobState::kInterrupted;
@@ -196,14 +197,14 @@ void JobTable::OnFinished(Job& job, JobResult&& result) {
   Publish(job);
 }
 
-void JobTable::Publish(Job& job) {
+void JobRegistry::Publish(Job& job) {
   job.finished = true;
   const Outcome& outcome = job.outcome;
   ++finished_counts_[static_cast<size_t>(outcome.state)];
   const bool failed = outcome.state == JobState::kFailed || outcome.state == JobState::kInterrupted;
   if (const LogLevel level = failed ? LogLevel::kInfo : LogLevel::kDebug; IsLogged(level)) {
     Log(level, "job_finished",
-        {{"tenant", allowance_.policy().name},
+        {{"tenant", quota_checks_.policy().name},
          {"job", Number(job.id)},
          {"name", outcome.name},
          {"state", v1::JobState_Name(static_cast<v1::JobState>(outcome.state))},
@@ -219,7 +220,7 @@ void JobTable::Publish(Job& job) {
   jobs_.erase(Number(job.id));
 }
 
-void JobTable::Retire(Job& job) {
+void JobRegistry::Retire(Job& job) {
   if (!job.kept) {
     history_.push_back(job.id);
     if (history_.size() <= kMaxHistory) return;
@@ -243,7 +244,7 @@ void JobTable::Retire(Job& job) {
   kept_history_.push_back(&job);
 }
 
-void JobTable::DropResults(uint64_t bytes) {
+void JobRegistry::DropResults(uint64_t bytes) {
   std::vector<Job*> victims(kept_history_.begin(), kept_history_.end());
   // Those with no values free little, and may still be asked for by their keys.
   std::ranges::stable_sort(victims, {}, [](const Job* job) {
@@ -255,14 +256,14 @@ void JobTable::DropResults(uint64_t bytes) {
   if (freed >= bytes) std::for_each(victims.begin(), end, [&](Job* job) { Forget(*job); });
 }
 
-void JobTable::DropWatchedEmits() {
+void JobRegistry::DropWatchedEmits() {
   for (Job* job : std::vector(kept_history_.begin(), kept_history_.end())) {
     if (job->log->watched_to_end && job->log->emit_weight > 0) Forget(*job);
   }
 }
 
 // For a job in the kept history.
-void JobTable::Forget(Job& job) {
+void JobRegistry::Forget(Job& job) {
   const uint64_t id = Number(job.id);
   job.log->dropped = true;
   CountOnDisk(job, 0);
@@ -273,7 +274,7 @@ void JobTable::Forget(Job& job) {
   if (disk_ != nullptr) disk_->Do([id](store::TenantStore& store) { return store.DropJob(id); });
 }
 
-void JobTable::CancelOrphans(absl::FunctionRef<bool(Job&)> orphaned, std::string_view why) {
+void JobRegistry::CancelOrphans(absl::FunctionRef<bool(Job&)> orphaned, std::string_view why) {
   std::vector<std::pair<JobId, bool>> doomed;  // Each with whether it is spared if it has started.
   for (const auto& [id, job] : unfinished_) {
     if (job->kept || !orphaned(*job)) continue;
@@ -289,24 +290,24 @@ void JobTable::CancelOrphans(absl::FunctionRef<bool(Job&)> orphaned, std::string
     unless_started ? engine_.Withdraw(id, cancelled) : engine_.Cancel(id, cancelled);
 }
 
-void JobTable::Disown(const JobOwner& owner) {
+void JobRegistry::Disown(const JobOwner& owner) {
   CancelOrphans(
       [&](Job& job) { return job.owner == &owner && std::exchange(job.owner, nullptr) != nullptr; },
       "the job's client went away");
 }
 
-void JobTable::EndSession(SessionId session) {
+void JobRegistry::EndSession(SessionId session) {
   CancelOrphans([&](Job& job) { return std::ranges::contains(job.run->sessions, session); },
                 "the job's session ended");
 }
 
-absl::StatusOr<std::shared_ptr<Job>> JobTable::Find(uint64_t id) const {
+absl::StatusOr<std::shared_ptr<Job>> JobRegistry::Find(uint64_t id) const {
   if (const auto found = jobs_.find(id); found != jobs_.end()) return found->second;
   return MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no job ", id),
                    "only recent jobs are remembered once they have finished");
 }
 
-v1::JobInfo JobTable::Describe(const Job& job) const {
+v1::JobInfo JobRegistry::Describe(const Job& job) const {
   if (job.log && job.log->stored) return *job.log->stored;
   v1::JobInfo info;
   if (job.finished) {
@@ -330,12 +331,12 @@ v1::JobInfo JobTable::Describe(const Job& job) const {
   return info;
 }
 
-absl::StatusOr<v1::JobInfo> JobTable::Describe(uint64_t id) const {
+absl::StatusOr<v1::JobInfo> JobRegistry::Describe(uint64_t id) const {
   WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, Find(id));
   return Describe(*job);
 }
 
-v1::ListJobsResponse JobTable::List(uint64_t after_id) const {
+v1::ListJobsResponse JobRegistry::List(uint64_t after_id) const {
   v1::ListJobsResponse response;
   size_t bytes = 0;
   auto next = jobs_.upper_bound(after_id);
@@ -347,7 +348,7 @@ v1::ListJobsResponse JobTable::List(uint64_t after_id) const {
   return response;
 }
 
-std::vector<v1::JobInfo> JobTable::Glance(size_t most) const {
+std::vector<v1::JobInfo> JobRegistry::Glance(size_t most) const {
   std::vector<v1::JobInfo> jobs;
   for (auto at = unfinished_.begin(); at != unfinished_.end() && jobs.size() < most; ++at) {
     jobs.push_back(Describe(*at->second));
@@ -359,12 +360,12 @@ std::vector<v1::JobInfo> JobTable::Glance(size_t most) const {
   return jobs;
 }
 
-std::shared_ptr<const Program> JobTable::ProgramOf(uint64_t id) const {
+std::shared_ptr<const Program> JobRegistry::ProgramOf(uint64_t id) const {
   const auto found = jobs_.find(id);
   return found == jobs_.end() ? nullptr : found->second->program.lock();
 }
 
-void JobTable::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
+void JobRegistry::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
   const absl::StatusOr<std::shared_ptr<Job>> found = Find(id);
   if (!found.ok()) return call->Finish(found.status());
   Job& job = **found;
@@ -373,7 +374,7 @@ void JobTable::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call)
   engine_.Cancel(job.id, absl::CancelledError("the job was cancelled"));
 }
 
-absl::StatusOr<std::unique_ptr<JobFeed>> JobTable::Follow(
+absl::StatusOr<std::unique_ptr<JobFeed>> JobRegistry::Follow(
     uint64_t id, JobFeed::Options options, std::shared_ptr<Responder<v1::JobEvents>> call) {
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Job> job, Find(id));
   if (!job->log) {
@@ -386,7 +387,7 @@ absl::StatusOr<std::unique_ptr<JobFeed>> JobTable::Follow(
   return std::make_unique<JobFeed>(engine_, disk_, std::move(job), options, std::move(call));
 }
 
-bool JobTable::AnyWaiting() const {
+bool JobRegistry::AnyWaiting() const {
   return std::ranges::any_of(unfinished_, [&](const auto& entry) {
     const Job& job = *entry.second;
     if (job.suspension && job.suspension->still) return true;

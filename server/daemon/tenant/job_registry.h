@@ -8,10 +8,10 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/functional/function_ref.h"
-#include "server/daemon/tenant/quota_checks.h"
 #include "server/daemon/tenant/job.h"
 #include "server/daemon/tenant/job_feed.h"
 #include "server/daemon/tenant/job_trace.h"
+#include "server/daemon/tenant/quota_checks.h"
 
 namespace weft::state {
 class Progress;
@@ -26,12 +26,12 @@ using JobCounts = std::array<uint64_t, v1::JobState_ARRAYSIZE>;
 
 // With a disk, a kept job is there before it is said to be accepted, is marked before it starts,
 // and has its result there, with its changes to named data, before it is said to have finished.
-class JobTable {
+class JobRegistry {
  public:
   // The last three are null without a state directory.
-  JobTable(Engine& engine, Allowance& allowance, DataCatalog& data, Disk* disk,
-           CommitQueue* commits, SavedData* saved);
-  ~JobTable();
+  JobRegistry(Engine& engine, QuotaChecks& quota_checks, NameTable& data, Disk* disk,
+              CommitQueue* commits, SavedData* saved);
+  ~JobRegistry();
 
   // Whether it would take this order now. It makes room on disk for a kept one.
   absl::Status CheckNew(const JobOrder& order);
@@ -149,8 +149,8 @@ class JobTable {
   void StoreParked(Engine::Done<bool> done);
 
   Engine& engine_;
-  Allowance& allowance_;
-  DataCatalog& data_;
+  QuotaChecks& quota_checks_;
+  NameTable& data_;
   Disk* const disk_;
   CommitQueue* const commits_;
   SavedData* const saved_;

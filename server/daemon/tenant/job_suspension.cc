@@ -1,11 +1,11 @@
-// The part of JobTable that suspends jobs, on request or for the next daemon.
+// The part of JobRegistry that suspends jobs, on request or for the next daemon.
 
 #include <algorithm>
 #include <ranges>
 
+#include "base/log.h"
 #include "server/daemon/tenant/job_records.h"
 #include "server/daemon/tenant/job_registry.h"
-#include "base/log.h"
 #include "state.pb.h"
 
 namespace weft::api {
@@ -21,12 +21,12 @@ bool IsStill(const Job& job) { return job.run && job.suspension && job.suspensio
 
 }  // namespace
 
-Suspension& JobTable::SuspensionOf(Job& job) {
+Suspension& JobRegistry::SuspensionOf(Job& job) {
   if (!job.suspension) job.suspension = std::make_unique<Suspension>();
   return *job.suspension;
 }
 
-absl::Status JobTable::CheckSuspendable(const Job& job) const {
+absl::Status JobRegistry::CheckSuspendable(const Job& job) const {
   const auto refuse = [&](std::string_view why, std::string_view advice) {
     return MakeError(absl::StatusCode::kFailedPrecondition, {},
                      absl::StrCat("job ", Number(job.id), " can't be suspended, since ", why),
@@ -41,7 +41,7 @@ absl::Status JobTable::CheckSuspendable(const Job& job) const {
   return absl::OkStatus();
 }
 
-void JobTable::Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
+void JobRegistry::Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
   const absl::StatusOr<std::shared_ptr<Job>> found = Find(id);
   if (!found.ok()) return call->Finish(found.status());
   Job& job = **found;
@@ -54,7 +54,7 @@ void JobTable::Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call
   IsStill(job) ? OnSuspended(job) : engine_.Suspend(job.id);
 }
 
-void JobTable::OnSuspended(Job& job) {
+void JobRegistry::OnSuspended(Job& job) {
   Suspension& suspension = SuspensionOf(job);
   suspension.still = true;
   if (suspension.storing) return;
@@ -64,14 +64,14 @@ void JobTable::OnSuspended(Job& job) {
   StoreSuspension(jobs_.at(Number(job.id)));
 }
 
-void JobTable::AnswerSuspenders(Job& job, const absl::Status& status) {
+void JobRegistry::AnswerSuspenders(Job& job, const absl::Status& status) {
   for (const auto& call : std::exchange(job.suspension->suspenders, {}))
     status.ok() ? call->Respond(Describe(job)) : call->Finish(status);
   for (auto& call : std::exchange(job.suspension->resumers, {}))
     Resume(Number(job.id), std::move(call));
 }
 
-void JobTable::Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
+void JobRegistry::Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
   const absl::StatusOr<std::shared_ptr<Job>> found = Find(id);
   if (!found.ok()) return call->Finish(found.status());
   Job& job = **found;
@@ -94,11 +94,11 @@ void JobTable::Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call)
 }
 
 // All the data that a suspended job needs to go on, as drafts.
-std::vector<SavedData::Wanted> JobTable::ArraysOf(Job& job, const JobProgress& progress) {
-  std::map<DataRef, DataCatalog::Entry> carried;
-  std::vector<DataCatalog::Entry> entries = job.run->data;
+std::vector<SavedData::Wanted> JobRegistry::ArraysOf(Job& job, const JobProgress& progress) {
+  std::map<DataRef, NameTable::Entry> carried;
+  std::vector<NameTable::Entry> entries = job.run->data;
   for (const auto& [variable, data] : progress.carried) {
-    DataCatalog::Entry& entry = carried[data] = job.suspension->carried[data];
+    NameTable::Entry& entry = carried[data] = job.suspension->carried[data];
     if (!entry) {
       entry = std::make_shared<DataEntry>(
           DataEntry{.id = data_.NewId(),
@@ -112,7 +112,7 @@ std::vector<SavedData::Wanted> JobTable::ArraysOf(Job& job, const JobProgress& p
   std::ranges::sort(entries, {}, &DataEntry::id);
   entries.erase(std::ranges::unique(entries).begin(), entries.end());
   std::vector<SavedData::Wanted> arrays;
-  for (const DataCatalog::Entry& entry : entries) {
+  for (const NameTable::Entry& entry : entries) {
     SavedData::Wanted& wanted = arrays.emplace_back(entry, /*as_draft=*/true);
     if (!entry->IsNamed()) job.suspension->drafts.push_back(saved_->HoldDraft(entry->id));
     const auto pieces = progress.half_written.find(entry->data);
@@ -123,7 +123,7 @@ std::vector<SavedData::Wanted> JobTable::ArraysOf(Job& job, const JobProgress& p
   return arrays;
 }
 
-CommitQueue::Change JobTable::SuspensionRows(Job& job, const JobProgress& progress) {
+CommitQueue::Change JobRegistry::SuspensionRows(Job& job, const JobProgress& progress) {
   state::Progress message;
   v1::JobInfo info;
   FromSubmission(Number(job.id), job.outcome, info);
@@ -137,7 +137,7 @@ CommitQueue::Change JobTable::SuspensionRows(Job& job, const JobProgress& progre
   }
   for (const auto& [variable, data] : progress.carried)
     (*message.mutable_carried())[Number(variable)] = job.suspension->carried.at(data)->id;
-  for (const DataCatalog::Entry& entry : job.run->data) message.add_data_ids(entry->id);
+  for (const NameTable::Entry& entry : job.run->data) message.add_data_ids(entry->id);
   message.set_next_sequence(job.log->next_sequence);
   const store::JobRecord record = {.id = Number(job.id),
                                    .info = info.SerializeAsString(),
@@ -151,7 +151,7 @@ CommitQueue::Change JobTable::SuspensionRows(Job& job, const JobProgress& progre
           .bytes = job.log->value_bytes()};
 }
 
-void JobTable::StoreSuspension(const std::shared_ptr<Job>& job) {
+void JobRegistry::StoreSuspension(const std::shared_ptr<Job>& job) {
   Suspension& suspension = *job->suspension;
   suspension.storing = true;
   const JobProgress progress = engine_.ProgressOf(job->id);
@@ -185,12 +185,12 @@ void JobTable::StoreSuspension(const std::shared_ptr<Job>& job) {
   });
 }
 
-void JobTable::Park(Job& job) {
+void JobRegistry::Park(Job& job) {
   SuspensionOf(job).parked = true;
   engine_.Suspend(job.id);
 }
 
-bool JobTable::ParkQueued() {
+bool JobRegistry::ParkQueued() {
   if (disk_ == nullptr) return false;
   bool any = false;
   for (const auto& [id, job] : unfinished_) {
@@ -204,7 +204,7 @@ bool JobTable::ParkQueued() {
   return any;
 }
 
-void JobTable::ParkUnattended() {
+void JobRegistry::ParkUnattended() {
   const auto is_queued = [&](const auto& entry) {
     return !IsHeld(*entry.second) && engine_.State(entry.first) == JobState::kQueued;
   };
@@ -216,7 +216,7 @@ void JobTable::ParkUnattended() {
   }
 }
 
-bool JobTable::AnyMoving() const {
+bool JobRegistry::AnyMoving() const {
   bool waiting = false;
   for (const auto& [id, job] : unfinished_) {
     const JobState state = engine_.State(id).value_or(JobState::kRunning);
@@ -226,20 +226,20 @@ bool JobTable::AnyMoving() const {
   return !waiting && !unfinished_.empty();
 }
 
-void JobTable::ParkAll() {
+void JobRegistry::ParkAll() {
   interrupting_ = true;
   for (const auto& [id, job] : std::views::reverse(unfinished_))
     job->kept ? Park(*job) : engine_.Cancel(id, Interruption());
 }
 
-void JobTable::InterruptStragglers() {
+void JobRegistry::InterruptStragglers() {
   for (const auto& [id, job] : std::views::reverse(unfinished_)) {
     if (engine_.State(id) != JobState::kSuspended || engine_.ProgressOf(id).worker_pid != 0)
       engine_.Cancel(id, Interruption());
   }
 }
 
-bool JobTable::AllAreStill() const {
+bool JobRegistry::AllAreStill() const {
   return std::ranges::all_of(unfinished_, [&](const auto& entry) {
     const Job& job = *entry.second;
     return IsStill(job) && !job.suspension->storing &&
@@ -248,9 +248,9 @@ bool JobTable::AllAreStill() const {
   });
 }
 
-void JobTable::StoreAll(Engine::Done<bool> done) {
+void JobRegistry::StoreAll(Engine::Done<bool> done) {
   absl::btree_map<uint64_t, SavedData::Wanted> by_id;
-  for (const DataCatalog::Entry& entry : data_.Named()) {
+  for (const NameTable::Entry& entry : data_.Named()) {
     if (!saved_->HasNothingToSave(*entry)) by_id[entry->id] = {entry};
   }
   for (const auto& [id, job] : unfinished_) {
@@ -274,14 +274,14 @@ void JobTable::StoreAll(Engine::Done<bool> done) {
               lost_work_ |= !has_all;
               if (status.ok()) return StoreParked(std::move(done));
               Log(LogLevel::kError, "data_not_saved",
-                  {{"tenant", allowance_.policy().name}, {"why", status.message()}});
+                  {{"tenant", quota_checks_.policy().name}, {"why", status.message()}});
               std::move(done)(false);
             }});
       });
 }
 
 // Their data is on disk. One that needs an array which was lost finds it failed in the next daemon.
-void JobTable::StoreParked(Engine::Done<bool> done) {
+void JobRegistry::StoreParked(Engine::Done<bool> done) {
   TenantStore::Signals signals;
   for (const auto& [id, job] : unfinished_) {
     CommitQueue::Change change = SuspensionRows(*job, engine_.ProgressOf(id));
@@ -289,7 +289,9 @@ void JobTable::StoreParked(Engine::Done<bool> done) {
       if (status.ok()) return;
       lost_work_ = true;
       Log(LogLevel::kError, "job_not_stored",
-          {{"tenant", allowance_.policy().name}, {"job", Number(id)}, {"why", status.message()}});
+          {{"tenant", quota_checks_.policy().name},
+           {"job", Number(id)},
+           {"why", status.message()}});
     };
     commits_->Add(std::move(change));
     for (const Task& task : job->run->program->graph.tasks) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
-#include "server/daemon/tenant/errors.h"
-#include "server/daemon/tenant/response_limits.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/check/values.h"
+#include "server/daemon/tenant/errors.h"
+#include "server/daemon/tenant/response_limits.h"
 
 namespace weft::api {
 namespace {
@@ -20,7 +20,7 @@ std::optional<std::string> ViewedName(std::string_view name) {
 
 }  // namespace
 
-v1::DataInfo DataCatalog::Summary(const DataEntry& entry, const DataStatus& status) const {
+v1::DataInfo NameTable::Summary(const DataEntry& entry, const DataStatus& status) const {
   v1::DataInfo info;
   info.set_id(entry.id);
   info.set_name(entry.name);
@@ -56,7 +56,7 @@ absl::Status CheckSaveable(const DataEntry& entry, bool has_disk) {
                    "only named data can be saved");
 }
 
-absl::Status DataCatalog::CheckNewName(const std::string& name) const {
+absl::Status NameTable::CheckNewName(const std::string& name) const {
   WEFT_RETURN_IF_ERROR(check::CheckName("data", name));
   const std::optional<std::string> viewed = ViewedName(name);
   if (!viewed) return absl::OkStatus();
@@ -66,7 +66,7 @@ absl::Status DataCatalog::CheckNewName(const std::string& name) const {
                    "choose another name");
 }
 
-absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request) const {
+absl::StatusOr<Layout> NameTable::Check(const v1::DeclareDataRequest& request) const {
   if (request.name().empty() == (request.session_id() == 0)) {
     return MakeError(absl::StatusCode::kInvalidArgument, {.data = request.name()},
                      "new data needs either a name or a session",
@@ -74,14 +74,14 @@ absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request)
   }
   if (!request.name().empty()) WEFT_RETURN_IF_ERROR(CheckNewName(request.name()));
   WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(SessionId{request.session_id()}));
-  if (!ids_.contains(request.name())) WEFT_RETURN_IF_ERROR(allowance_.CheckNewHandle());
+  if (!ids_.contains(request.name())) WEFT_RETURN_IF_ERROR(quota_checks_.CheckNewHandle());
   absl::StatusOr<Layout> layout = check::ToLayout(request.layout());
   if (layout.ok()) {
-    WEFT_RETURN_IF_ERROR(allowance_.CheckTiles(*layout));
+    WEFT_RETURN_IF_ERROR(quota_checks_.CheckTiles(*layout));
     if (request.name().empty()) return layout;
     const Entry old = FindName(request.name());
     WEFT_RETURN_IF_ERROR(
-        allowance_.CheckRoomToName(request.name(), *layout, old ? &old->layout : nullptr));
+        quota_checks_.CheckRoomToName(request.name(), *layout, old ? &old->layout : nullptr));
     return layout;
   }
   return MakeError(
@@ -90,8 +90,8 @@ absl::StatusOr<Layout> DataCatalog::Check(const v1::DeclareDataRequest& request)
                    ": ", layout.status().message()));
 }
 
-absl::StatusOr<DataCatalog::Entry> DataCatalog::Declare(const v1::DeclareDataRequest& request,
-                                                        bool replace) {
+absl::StatusOr<NameTable::Entry> NameTable::Declare(const v1::DeclareDataRequest& request,
+                                                    bool replace) {
   WEFT_ASSIGN_OR_RETURN(Layout layout, Check(request));
   if (!replace && ids_.contains(request.name())) {
     return MakeError(absl::StatusCode::kAlreadyExists, {.data = request.name()},
@@ -107,7 +107,7 @@ absl::StatusOr<DataCatalog::Entry> DataCatalog::Declare(const v1::DeclareDataReq
   return Insert(std::move(fields));
 }
 
-absl::Status DataCatalog::CheckNaming(const DataEntry& entry, const std::string& name) const {
+absl::Status NameTable::CheckNaming(const DataEntry& entry, const std::string& name) const {
   if (entry.removed)
     return MakeError(absl::StatusCode::kNotFound, {},
                      absl::StrCat("data ", entry.Label(), " has been freed"));
@@ -118,10 +118,10 @@ absl::Status DataCatalog::CheckNaming(const DataEntry& entry, const std::string&
   }
   WEFT_RETURN_IF_ERROR(CheckNewName(name));
   const Entry old = FindName(name);
-  return allowance_.CheckRoomToName(name, entry.layout, old ? &old->layout : nullptr);
+  return quota_checks_.CheckRoomToName(name, entry.layout, old ? &old->layout : nullptr);
 }
 
-void DataCatalog::Name(uint64_t id, const std::string& name, EventLoop::Work done) {
+void NameTable::Name(uint64_t id, const std::string& name, EventLoop::Work done) {
   const std::shared_ptr<DataEntry> entry = entries_.at(id);
   entry->name = name;
   entry->session = SessionId::kNone;
@@ -130,32 +130,32 @@ void DataCatalog::Name(uint64_t id, const std::string& name, EventLoop::Work don
   saved_ != nullptr ? saved_->NoteReplaced(name, std::move(done)) : std::move(done)();
 }
 
-DataCatalog::Entry DataCatalog::Insert(DataEntry fields, const Snapshot& contents) {
+NameTable::Entry NameTable::Insert(DataEntry fields, const Snapshot& contents) {
   fields.data = engine_.Declare(fields.Label(), fields.layout, contents);
   return Insert(std::move(fields));
 }
 
-DataCatalog::Entry DataCatalog::Hide(DataEntry fields, const Snapshot& contents) {
+NameTable::Entry NameTable::Hide(DataEntry fields, const Snapshot& contents) {
   fields.data = engine_.Declare(fields.Label(), fields.layout, contents);
   fields.removed = true;
   return std::make_shared<DataEntry>(std::move(fields));
 }
 
-DataCatalog::Entry DataCatalog::Insert(DataEntry fields) {
+NameTable::Entry NameTable::Insert(DataEntry fields) {
   const auto entry = std::make_shared<DataEntry>(std::move(fields));
   if (!entry->name.empty()) TakeName(*entry);
   views_ += entry->is_view ? 1 : 0;
   return entries_[entry->id] = entry;
 }
 
-void DataCatalog::TakeName(DataEntry& entry) {
+void NameTable::TakeName(DataEntry& entry) {
   if (const auto old = ids_.find(entry.name); old != ids_.end())
     Remove(old->second, [](const absl::Status&) {});
   ids_[entry.name] = entry.id;
-  if (!entry.is_view) entry.room_on_disk = allowance_.ReserveDisk(entry.layout);
+  if (!entry.is_view) entry.room_on_disk = quota_checks_.ReserveDisk(entry.layout);
 }
 
-absl::StatusOr<DataCatalog::Entry> DataCatalog::Find(const v1::DataHandle& handle) const {
+absl::StatusOr<NameTable::Entry> NameTable::Find(const v1::DataHandle& handle) const {
   if (handle.has_id()) {
     const auto found = entries_.find(handle.id());
     if (found != entries_.end()) return found->second;
@@ -180,12 +180,12 @@ absl::StatusOr<DataCatalog::Entry> DataCatalog::Find(const v1::DataHandle& handl
                        .Or("store it first, with `weft data put` or an upload"));
 }
 
-DataCatalog::Entry DataCatalog::FindName(const std::string& name) const {
+NameTable::Entry NameTable::FindName(const std::string& name) const {
   const auto found = ids_.find(name);
   return found == ids_.end() ? nullptr : entries_.at(found->second);
 }
 
-std::vector<DataCatalog::Entry> DataCatalog::Named() const {
+std::vector<NameTable::Entry> NameTable::Named() const {
   std::vector<Entry> named;
   for (const auto& [id, entry] : entries_) {
     if (entry->IsNamed()) named.push_back(entry);
@@ -193,13 +193,13 @@ std::vector<DataCatalog::Entry> DataCatalog::Named() const {
   return named;
 }
 
-absl::StatusOr<std::shared_ptr<void>> DataCatalog::BeginOperation() const {
+absl::StatusOr<std::shared_ptr<void>> NameTable::BeginOperation() const {
   if (operations_ != nullptr) return operations_;
   return MakeError(absl::StatusCode::kUnavailable, {},
                    "the daemon is stopping, with jobs still queued", "try again when it is back");
 }
 
-void DataCatalog::Remove(uint64_t id, Engine::Done<absl::Status> done) {
+void NameTable::Remove(uint64_t id, Engine::Done<absl::Status> done) {
   const std::shared_ptr<DataEntry> entry = std::move(entries_.extract(id).mapped());
   ids_.erase(entry->name);
   ++removals_;
@@ -209,7 +209,7 @@ void DataCatalog::Remove(uint64_t id, Engine::Done<absl::Status> done) {
   engine_.Free(entry->data, std::move(done));
 }
 
-void DataCatalog::EndSession(SessionId session) {
+void NameTable::EndSession(SessionId session) {
   std::vector<uint64_t> ids;
   for (const auto& [id, entry] : entries_) {
     if (entry->session == session) ids.push_back(id);
@@ -217,11 +217,11 @@ void DataCatalog::EndSession(SessionId session) {
   for (const uint64_t id : ids) Remove(id, [](const absl::Status&) {});
 }
 
-v1::DataInfo DataCatalog::Describe(const DataEntry& entry) const {
+v1::DataInfo NameTable::Describe(const DataEntry& entry) const {
   return Summary(entry, engine_.Inspect(*entry.data));
 }
 
-v1::DataInfo DataCatalog::Inspect(const DataEntry& entry, uint64_t first_piece) const {
+v1::DataInfo NameTable::Inspect(const DataEntry& entry, uint64_t first_piece) const {
   const DataStatus status = engine_.Inspect(*entry.data);
   v1::DataInfo info = Summary(entry, status);
   size_t bytes = 0;
@@ -241,13 +241,13 @@ v1::DataInfo DataCatalog::Inspect(const DataEntry& entry, uint64_t first_piece) 
   return info;
 }
 
-bool DataCatalog::NeedsItsSavedValue(const std::string& name) const {
+bool NameTable::NeedsItsSavedValue(const std::string& name) const {
   const Entry entry = FindName(name);
   return entry == nullptr || !engine_.Inspect(*entry->data).failure.ok();
 }
 
 // A saved value is listed only while it is all that its name has.
-v1::ListDataResponse DataCatalog::List(uint64_t after_id) const {
+v1::ListDataResponse NameTable::List(uint64_t after_id) const {
   if (after_id == 0 && saved_ != nullptr) {
     for (const std::string& name : saved_->NamesWithSavedValues()) {
       if (NeedsItsSavedValue(name) && !ids_.contains(absl::StrCat(name, kSavedSuffix)))

@@ -7,9 +7,9 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "server/daemon/engine/engine.h"
 #include "server/daemon/tenant/quota_checks.h"
 #include "server/daemon/tenant/sessions.h"
-#include "server/daemon/engine/engine.h"
 #include "weft/v1/weft.pb.h"
 
 namespace weft::api {
@@ -37,7 +37,7 @@ absl::Status NeedsStateDirectory(const std::string& data);
 // Why the data can't be saved or restored; OK if it can.
 absl::Status CheckSaveable(const DataEntry& entry, bool has_disk);
 
-class DataCatalog {
+class NameTable {
  public:
   using Entry = std::shared_ptr<const DataEntry>;
 
@@ -52,10 +52,10 @@ class DataCatalog {
     virtual void NoteReplaced(const std::string& name, EventLoop::Work done) = 0;
   };
 
-  DataCatalog(Engine& engine, const Allowance& allowance, const Sessions& sessions,
-              int device_count, uint64_t first_id)
+  NameTable(Engine& engine, const QuotaChecks& quota_checks, const Sessions& sessions,
+            int device_count, uint64_t first_id)
       : engine_(engine),
-        allowance_(allowance),
+        quota_checks_(quota_checks),
         sessions_(sessions),
         device_count_(device_count),
         last_id_(first_id - 1) {}
@@ -109,7 +109,7 @@ class DataCatalog {
   bool NeedsItsSavedValue(const std::string& name) const;
 
   Engine& engine_;
-  const Allowance& allowance_;
+  const QuotaChecks& quota_checks_;
   const Sessions& sessions_;
   const int device_count_;
   absl::btree_map<uint64_t, std::shared_ptr<DataEntry>> entries_;

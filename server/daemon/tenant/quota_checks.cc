@@ -55,7 +55,7 @@ absl::Status FindNativeCode(const Graph& graph) {
   return absl::OkStatus();
 }
 
-Allowance::Allowance(TenantPolicy policy, Shares shares, Compiler& compiler, Hooks hooks)
+QuotaChecks::QuotaChecks(TenantPolicy policy, Shares shares, Compiler& compiler, Hooks hooks)
     : usage_(std::move(shares.usage)),
       disk_(std::make_shared<DiskShare>(std::move(shares.disk))),
       reading_(std::make_shared<Meter>(Meter::Options{.parent = usage_->work})),
@@ -66,12 +66,12 @@ Allowance::Allowance(TenantPolicy policy, Shares shares, Compiler& compiler, Hoo
   SetPolicy(std::move(policy));
 }
 
-void Allowance::SetPolicy(TenantPolicy policy) {
+void QuotaChecks::SetPolicy(TenantPolicy policy) {
   policy_ = std::move(policy);
   cache_bytes_ = policy_.quotas.disk ? compiler_.ShrinkCache(*policy_.quotas.disk) : 0;
 }
 
-absl::Status Allowance::TakeRequest() {
+absl::Status QuotaChecks::TakeRequest() {
   if (!policy_.quotas.request_rate) return absl::OkStatus();
   const double rate = *policy_.quotas.request_rate;
   const Clock::time_point now = Clock::now();
@@ -92,36 +92,36 @@ absl::Status Allowance::TakeRequest() {
       "too many requests a second", "wait a moment, and try again");
 }
 
-uint64_t Allowance::recent_requests() const {
+uint64_t QuotaChecks::recent_requests() const {
   return Clock::now() < window_end_ ? window_requests_ : 0;
 }
 
-absl::Status Allowance::CheckNewHandle() const {
+absl::Status QuotaChecks::CheckNewHandle() const {
   return CheckCount("handles", policy_.quotas.handles, handles(),
                     "too many sessions, data, modules and graphs", "free or remove some");
 }
 
-absl::Status Allowance::CheckNewJob(uint64_t unfinished) const {
+absl::Status QuotaChecks::CheckNewJob(uint64_t unfinished) const {
   WEFT_RETURN_IF_ERROR(CheckMemory(*usage_->work, "another job", 0));
   return CheckCount("queued_jobs", policy_.quotas.queued_jobs, unfinished,
                     "too many unfinished jobs", "wait for some, or cancel them");
 }
 
-absl::Status Allowance::CheckModule(const Module& module) const {
+absl::Status QuotaChecks::CheckModule(const Module& module) const {
   return CheckNativeCode(FindNativeCode(module));
 }
 
-absl::Status Allowance::CheckNativeCode(const absl::Status& found) const {
+absl::Status QuotaChecks::CheckNativeCode(const absl::Status& found) const {
   return policy_.native_code ? absl::OkStatus() : found;
 }
 
-uint64_t Allowance::daemon_bytes() const {
+uint64_t QuotaChecks::daemon_bytes() const {
   signals_.Set(hooks_.count_signal_bytes());
   return usage_->daemon_memory->used();
 }
 
-absl::Status Allowance::CheckMemory(const Meter& meter, std::string_view what,
-                                    uint64_t more) const {
+absl::Status QuotaChecks::CheckMemory(const Meter& meter, std::string_view what,
+                                      uint64_t more) const {
   signals_.Set(hooks_.count_signal_bytes());
   const auto fits = [&] { return meter.used() + more <= meter.limit(); };
   if (fits()) return absl::OkStatus();
@@ -129,17 +129,17 @@ absl::Status Allowance::CheckMemory(const Meter& meter, std::string_view what,
   return fits() ? absl::OkStatus() : meter.Refusal(what);
 }
 
-absl::Status Allowance::CheckDaemonMemory(std::string_view what, uint64_t more) const {
+absl::Status QuotaChecks::CheckDaemonMemory(std::string_view what, uint64_t more) const {
   return CheckMemory(*usage_->daemon_memory, what, more);
 }
 
-absl::Status Allowance::CheckTiles(const Layout& layout) const {
+absl::Status QuotaChecks::CheckTiles(const Layout& layout) const {
   const uint32_t pieces = layout.PieceCount();
   return CheckDaemonMemory(pieces > 1 ? absl::StrCat("data of ", pieces, " tiles") : "more data",
                            HeapBytesOfData(pieces, places_));
 }
 
-absl::StatusOr<Charge> Allowance::ChargeForValue(const Layout& layout) const {
+absl::StatusOr<Charge> QuotaChecks::ChargeForValue(const Layout& layout) const {
   if (layout.PieceCount() <= 1) return Charge();
   const uint64_t bytes = layout.PieceCount() * sizeof(std::shared_ptr<void>);
   // One at a time is always possible, so that no limit keeps a tenant from its own data.
@@ -147,7 +147,7 @@ absl::StatusOr<Charge> Allowance::ChargeForValue(const Layout& layout) const {
   return reading_->TryTake(bytes, "another read of tiled data");
 }
 
-absl::Status Allowance::MakeRoomOnDisk(uint64_t bytes, std::string_view what) {
+absl::Status QuotaChecks::MakeRoomOnDisk(uint64_t bytes, std::string_view what) {
   WEFT_RETURN_IF_ERROR(FitDiskQuota(bytes, what));
   if (bytes == 0 && !policy_.quotas.disk && policy_.quotas.has_neighbours && disk_->exists()) {
     compiler_.ShrinkCache(Excess(DiskShareLimit(), disk_->Held()));
@@ -155,7 +155,7 @@ absl::Status Allowance::MakeRoomOnDisk(uint64_t bytes, std::string_view what) {
   return FitDiskShare(bytes, 0, what);
 }
 
-absl::Status Allowance::FitDiskQuota(uint64_t bytes, std::string_view what) {
+absl::Status QuotaChecks::FitDiskQuota(uint64_t bytes, std::string_view what) {
   if (!policy_.quotas.disk) return absl::OkStatus();
   const uint64_t limit = *policy_.quotas.disk;
   if (bytes > 0 && disk_bytes() + bytes <= limit) return absl::OkStatus();
@@ -174,12 +174,12 @@ absl::Status Allowance::FitDiskQuota(uint64_t bytes, std::string_view what) {
   return NoRoomOnDisk(limit, disk_bytes(), bytes, what);
 }
 
-uint64_t Allowance::DiskShareLimit() const {
+uint64_t QuotaChecks::DiskShareLimit() const {
   return disk_->Left() / (!policy_.quotas.disk && policy_.quotas.HasDefault("disk") ? 2 : 1);
 }
 
-absl::Status Allowance::FitDiskShare(uint64_t more_stored, uint64_t more_named,
-                                     std::string_view what) const {
+absl::Status QuotaChecks::FitDiskShare(uint64_t more_stored, uint64_t more_named,
+                                       std::string_view what) const {
   if (!policy_.quotas.has_neighbours || !disk_->exists()) return absl::OkStatus();
   const uint64_t held = disk_->Held(more_stored, more_named);
   if (held == disk_->Held()) return absl::OkStatus();
@@ -194,8 +194,8 @@ absl::Status Allowance::FitDiskShare(uint64_t more_stored, uint64_t more_named,
   return NoRoomOnDisk(limit, disk_->Held(), more_stored + more_named, what);
 }
 
-absl::Status Allowance::CheckRoomToName(std::string_view name, const Layout& layout,
-                                        const Layout* replaced) const {
+absl::Status QuotaChecks::CheckRoomToName(std::string_view name, const Layout& layout,
+                                          const Layout* replaced) const {
   const uint64_t bytes = Excess(NamedBytes(layout), replaced ? NamedBytes(*replaced) : 0);
   if (!disk_->exists() || bytes == 0) return absl::OkStatus();
   const std::string what = "data " + check::Quote(name);
@@ -207,7 +207,7 @@ absl::Status Allowance::CheckRoomToName(std::string_view name, const Layout& lay
   return room.ok() ? room : WithDetails(std::move(room), {.data = std::string(name)});
 }
 
-std::shared_ptr<void> Allowance::ReserveDisk(const Layout& layout) const {
+std::shared_ptr<void> QuotaChecks::ReserveDisk(const Layout& layout) const {
   const uint64_t bytes = NamedBytes(layout);
   disk_->Set(disk_->stored(), disk_->named() + bytes);
   return std::shared_ptr<DiskShare>(disk_.get(), [disk = disk_, bytes](DiskShare*) {

@@ -9,10 +9,10 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "core/graph/graph.h"
-#include "server/daemon/tenant/disk_share.h"
 #include "server/compiler/compiler.h"
 #include "server/daemon/config/policy.h"
 #include "server/daemon/machine/usage.h"
+#include "server/daemon/tenant/disk_share.h"
 
 namespace weft::api {
 
@@ -20,7 +20,7 @@ namespace weft::api {
 absl::Status FindNativeCode(const Graph& graph);
 
 // For the tenant's loop.
-class Allowance {
+class QuotaChecks {
  public:
   struct Hooks {
     absl::AnyInvocable<uint64_t() const> count_handles;
@@ -37,7 +37,7 @@ class Allowance {
     size_t places = 0;                // The host and the devices.
   };
 
-  Allowance(TenantPolicy policy, Shares shares, Compiler& compiler, Hooks hooks);
+  QuotaChecks(TenantPolicy policy, Shares shares, Compiler& compiler, Hooks hooks);
 
   const Usage& usage() const { return *usage_; }
   const TenantPolicy& policy() const { return policy_; }

@@ -30,9 +30,9 @@ bool IsKept(const v1::RunOptions& options) {
   return options.detached() || !options.idempotency_key().empty();
 }
 
-size_t CountNamed(const std::vector<DataCatalog::Entry>& data) {
-  return std::ranges::count_if(
-      data, [](const DataCatalog::Entry& entry) { return !entry->name.empty(); });
+size_t CountNamed(const std::vector<NameTable::Entry>& data) {
+  return std::ranges::count_if(data,
+                               [](const NameTable::Entry& entry) { return !entry->name.empty(); });
 }
 
 // All of the options that a ResolvedRun depends on.
@@ -86,7 +86,7 @@ uint64_t JobOrder::KeptBytes() const {
 }
 
 absl::StatusOr<std::unique_ptr<RunnableGraph>> RunnableGraph::Create(
-    Engine& engine, const DataCatalog& data, std::shared_ptr<const Program> program,
+    Engine& engine, const NameTable& data, std::shared_ptr<const Program> program,
     check::CheckedGraph checked, SessionId session) {
   std::unique_ptr<RunnableGraph> graph(new RunnableGraph(engine, data));
   absl::flat_hash_map<const v1::Data*, DataRef> stored;
@@ -149,10 +149,10 @@ absl::StatusOr<VariableId> RunnableGraph::FindArray(std::string_view verb,
 }
 
 absl::StatusOr<RunShape::Bound> RunnableGraph::Bind(const check::GraphInterface::Stored& stored,
-                                                    const std::vector<DataCatalog::Entry>* data,
+                                                    const std::vector<NameTable::Entry>* data,
                                                     ResolvedRun& run) const {
   const size_t index = run.data.size();
-  absl::StatusOr<DataCatalog::Entry> found =
+  absl::StatusOr<NameTable::Entry> found =
       data == nullptr ? data_.Find(stored.handle) : absl::DataLossError("it was lost, or replaced");
   if (data != nullptr && index < data->size() && (*data)[index]) found = (*data)[index];
   if (!found.ok()) {
@@ -202,7 +202,7 @@ absl::Status RunnableGraph::CheckSaves(const RunShape& shape, const ResolvedRun&
 }
 
 absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::Resolve(
-    const v1::RunOptions& options, const std::vector<DataCatalog::Entry>* given) const {
+    const v1::RunOptions& options, const std::vector<NameTable::Entry>* given) const {
   ResolvedRun run{.program = program_,
                   .sessions = {session_},
                   .awaits = awaits_end_ > 0,
@@ -310,7 +310,7 @@ absl::StatusOr<std::string> RunnableGraph::Parameters(const v1::RunOptions& opti
 }
 
 absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions&& options,
-                                              std::optional<std::vector<DataCatalog::Entry>> data) {
+                                              std::optional<std::vector<NameTable::Entry>> data) {
   JobOrder order{.tag = options.tag(),
                  .detached = options.detached(),
                  .name = options.name(),

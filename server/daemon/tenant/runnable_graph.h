@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/daemon/tenant/name_table.h"
-#include "server/daemon/tenant/graph_origin.h"
 #include "server/daemon/check/check.h"
 #include "server/daemon/engine/engine.h"
+#include "server/daemon/tenant/graph_origin.h"
+#include "server/daemon/tenant/name_table.h"
 #include "weft/v1/job.pb.h"
 
 namespace weft::api {
@@ -21,11 +21,11 @@ struct ResolvedRun {
   std::shared_ptr<PreparedRun> prepared;
   std::vector<VariableId> inputs;  // In the order of their names.
   std::vector<VariableId> outputs;
-  uint64_t bytes = 0;                       // Of those two.
-  std::vector<DataCatalog::Entry> data;     // In the order of their variables.
-  std::vector<DataCatalog::Entry> changed;  // Those of them that it may change.
-  size_t named_count = 0;                   // How many of them had names at the time.
-  std::vector<SessionId> sessions;          // Of the graph and of that data.
+  uint64_t bytes = 0;                     // Of those two.
+  std::vector<NameTable::Entry> data;     // In the order of their variables.
+  std::vector<NameTable::Entry> changed;  // Those of them that it may change.
+  size_t named_count = 0;                 // How many of them had names at the time.
+  std::vector<SessionId> sessions;        // Of the graph and of that data.
   bool awaits = false;
   bool saves = false;
   bool changes_named_data = false;
@@ -54,13 +54,13 @@ class RunnableGraph {
  public:
   // Uploads the graph's `values`. `program` stands for checked.graph.
   static absl::StatusOr<std::unique_ptr<RunnableGraph>> Create(
-      Engine& engine, const DataCatalog& data, std::shared_ptr<const Program> program,
+      Engine& engine, const NameTable& data, std::shared_ptr<const Program> program,
       check::CheckedGraph checked, SessionId session);
 
   // Takes time in proportion to `options`, once a run like it has been resolved.
   // For a job of an earlier daemon, `data` stands for ResolvedRun::data, whatever the handles say.
-  absl::StatusOr<JobOrder> Order(
-      v1::RunOptions&& options, std::optional<std::vector<DataCatalog::Entry>> data = std::nullopt);
+  absl::StatusOr<JobOrder> Order(v1::RunOptions&& options,
+                                 std::optional<std::vector<NameTable::Entry>> data = std::nullopt);
   void ForgetRuns() { runs_.clear(); }
 
   SessionId session() const { return session_; }
@@ -79,18 +79,18 @@ class RunnableGraph {
  private:
   struct Cached {
     std::shared_ptr<const ResolvedRun> run;
-    uint64_t removals = 0;  // DataCatalog::removals() when it was last known to hold.
+    uint64_t removals = 0;  // NameTable::removals() when it was last known to hold.
   };
 
-  RunnableGraph(Engine& engine, const DataCatalog& data) : engine_(engine), data_(data) {}
+  RunnableGraph(Engine& engine, const NameTable& data) : engine_(engine), data_(data) {}
 
   void Survey();
   absl::StatusOr<std::shared_ptr<const ResolvedRun>> FindOrResolve(const v1::RunOptions& options);
   absl::StatusOr<std::shared_ptr<const ResolvedRun>> Resolve(
-      const v1::RunOptions& options, const std::vector<DataCatalog::Entry>* given) const;
+      const v1::RunOptions& options, const std::vector<NameTable::Entry>* given) const;
   absl::StatusOr<VariableId> FindArray(std::string_view verb, const std::string& name) const;
   absl::StatusOr<RunShape::Bound> Bind(const check::GraphInterface::Stored& stored,
-                                       const std::vector<DataCatalog::Entry>* data,
+                                       const std::vector<NameTable::Entry>* data,
                                        ResolvedRun& run) const;
   absl::Status CheckSaves(const RunShape& shape, const ResolvedRun& run) const;
   absl::StatusOr<std::string> Parameters(const v1::RunOptions& options) const;
@@ -98,7 +98,7 @@ class RunnableGraph {
                           std::string_view advice = "") const;
 
   Engine& engine_;
-  const DataCatalog& data_;
+  const NameTable& data_;
   std::shared_ptr<const Program> program_;
   check::GraphInterface interface_;
   std::shared_ptr<const check::GraphSource> source_;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
+#include "server/daemon/check/values.h"
+#include "server/daemon/store/array_file.h"
 #include "server/daemon/tenant/errors.h"
 #include "server/daemon/tenant/saved_batch.h"
-#include "server/daemon/check/values.h"
-#include "base/log.h"
-#include "server/daemon/store/array_file.h"
 
 namespace weft::api {
 namespace {
@@ -179,7 +179,7 @@ void SavedData::FailWhatIsLacking(Batch& batch) {
     if (item.status.ok()) continue;
     const DataEntry& entry = *item.wanted.entry;
     Log(LogLevel::kError, "data_not_saved",
-        {{"tenant", allowance_.policy().name},
+        {{"tenant", quota_checks_.policy().name},
          {"data", entry.Label()},
          {"why", item.status.message()}});
     const std::string_view why = item.status.message();

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/daemon/tenant/saved_batch.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/store/array_file.h"
+#include "server/daemon/tenant/saved_batch.h"
 
 namespace weft::api {
 namespace {
@@ -17,14 +17,14 @@ using store::TenantStore;
 }  // namespace
 
 SavedData::SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& commits,
-                     Allowance& allowance, DataCatalog& data)
+                     QuotaChecks& quota_checks, NameTable& data)
     : loop_(loop),
       engine_(engine),
       disk_(disk),
       commits_(commits),
-      allowance_(allowance),
+      quota_checks_(quota_checks),
       data_(data),
-      files_(loop, disk, commits, allowance) {
+      files_(loop, disk, commits, quota_checks) {
   data_.UseSavedValues(this);
   engine_.UseBackings([this](const Layout& layout) { return files_.Own(files_.New(layout)); });
 }

@@ -10,18 +10,18 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/daemon/tenant/quota_checks.h"
 #include "server/daemon/tenant/commit_queue.h"
 #include "server/daemon/tenant/name_table.h"
+#include "server/daemon/tenant/quota_checks.h"
 #include "server/daemon/tenant/value_files.h"
 
 namespace weft::api {
 
 // It is for the tenant's loop, and exists only with a state directory. Any `done` may be called at
 // once.
-class SavedData final : private DataCatalog::SavedValues {
+class SavedData final : private NameTable::SavedValues {
  public:
-  using Entry = DataCatalog::Entry;
+  using Entry = NameTable::Entry;
   using Done = Engine::Done<absl::Status>;
 
   // An array to put on disk as it is now.
@@ -36,8 +36,8 @@ class SavedData final : private DataCatalog::SavedValues {
   struct Batch;
   using BatchPtr = std::shared_ptr<Batch>;
 
-  SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& commits, Allowance& allowance,
-            DataCatalog& data);
+  SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& commits,
+            QuotaChecks& quota_checks, NameTable& data);
   ~SavedData() override;
 
   // These take their places in the order of jobs, and are done once the disk has the result.
@@ -136,8 +136,8 @@ class SavedData final : private DataCatalog::SavedValues {
   Engine& engine_;
   Disk& disk_;
   CommitQueue& commits_;
-  Allowance& allowance_;
-  DataCatalog& data_;
+  QuotaChecks& quota_checks_;
+  NameTable& data_;
   ValueFiles files_;
   absl::flat_hash_map<std::string, Slot> slots_;
   absl::flat_hash_map<uint64_t, UnnamedDraft> unnamed_;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/daemon/tenant/saved_data.h"
-#include "server/daemon/check/values.h"
 #include "base/log.h"
+#include "server/daemon/check/values.h"
+#include "server/daemon/tenant/saved_data.h"
 
 namespace weft::api {
 namespace {
@@ -36,7 +36,7 @@ void SavedData::Recover(const store::TenantStore::Contents& contents) {
       if (!layout.ok()) {
         files_.Skip(record.file);
         Log(LogLevel::kError, "data_lost",
-            {{"tenant", allowance_.policy().name},
+            {{"tenant", quota_checks_.policy().name},
              {"data", record.name},
              {"why", layout.status().message()}});
         continue;
@@ -74,7 +74,7 @@ Snapshot SavedData::RecoverContents(const DataRecord& record, const File& file) 
     const std::string why =
         "it was changed after its last save, and then the daemon ended" + WhereSaved(record.name);
     Log(LogLevel::kWarning, "data_lost",
-        {{"tenant", allowance_.policy().name}, {"data", record.name}, {"why", why}});
+        {{"tenant", quota_checks_.policy().name}, {"data", record.name}, {"why", why}});
     return {.pieces = std::vector(pieces, Value::kFailed),
             .failure = MakeError(absl::StatusCode::kDataLoss, {.data = record.name}, why)};
   }

@@ -24,29 +24,30 @@ Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_p
                              .cache_directory = options.compiler.cache_directory,
                              .first_job_id = first_id,
                              .usage = options.shares.usage})),
-      allowance(options.policy, options.shares, tenant.compiler_,
-                {.count_handles =
-                     [this] {
-                       return sessions.size() + data.size() + graphs.size() + graphs.module_count();
-                     },
-                 .count_signal_bytes = [this] { return engine->SignalBytes(); },
-                 .empty_caches =
-                     [this] {
-                       graphs.ForgetPrograms();
-                       engine->ForgetIdlePlans();
-                       jobs.DropWatchedEmits();
-                     },
-                 .drop_results = [this](uint64_t bytes) { jobs.DropResults(bytes); }}),
+      quota_checks(options.policy, options.shares, tenant.compiler_,
+                   {.count_handles =
+                        [this] {
+                          return sessions.size() + data.size() + graphs.size() +
+                                 graphs.module_count();
+                        },
+                    .count_signal_bytes = [this] { return engine->SignalBytes(); },
+                    .empty_caches =
+                        [this] {
+                          graphs.ForgetPrograms();
+                          engine->ForgetIdlePlans();
+                          jobs.DropWatchedEmits();
+                        },
+                    .drop_results = [this](uint64_t bytes) { jobs.DropResults(bytes); }}),
       disk(std::move(store)),
       commits(disk ? std::make_unique<CommitQueue>(*disk) : nullptr),
       sessions(first_id),
-      data(*engine, allowance, sessions, tenant.machine_.devices().size(), first_id),
-      saved(disk ? std::make_unique<SavedData>(tenant.loop_, *engine, *disk, *commits, allowance,
+      data(*engine, quota_checks, sessions, tenant.machine_.devices().size(), first_id),
+      saved(disk ? std::make_unique<SavedData>(tenant.loop_, *engine, *disk, *commits, quota_checks,
                                                data)
                  : nullptr),
-      graphs({tenant.loop_, *engine, tenant.compiler_, allowance, disk.get(), sessions, data},
+      graphs({tenant.loop_, *engine, tenant.compiler_, quota_checks, disk.get(), sessions, data},
              tenant.machine_.devices().size(), first_id),
-      jobs(*engine, allowance, data, disk.get(), commits.get(), saved.get()) {}
+      jobs(*engine, quota_checks, data, disk.get(), commits.get(), saved.get()) {}
 
 Tenant::Tenant(Machine& machine, TenantOptions options)
     : machine_(machine),
@@ -109,7 +110,7 @@ void Tenant::WatchIds(uint64_t reserved_until) {
 void Tenant::SetPolicy(TenantPolicy policy) {
   loop_.Post([this, policy = std::move(policy)] {
     engine().SetPolicy(policy);
-    allowance().SetPolicy(policy);
+    quota_checks().SetPolicy(policy);
   });
 }
 
@@ -123,14 +124,14 @@ void Tenant::RecheckCalls() {
 
 TenantFigures Tenant::Count() {
   if (state_ == nullptr) return last_figures();
-  const TenantFigures figures{.policy = allowance().policy(),
+  const TenantFigures figures{.policy = quota_checks().policy(),
                               .engine = engine().Status(),
-                              .handles = allowance().handles(),
-                              .daemon_bytes = allowance().daemon_bytes(),
-                              .disk_bytes = allowance().disk_bytes(),
-                              .descriptors = allowance().usage().descriptors->used(),
+                              .handles = quota_checks().handles(),
+                              .daemon_bytes = quota_checks().daemon_bytes(),
+                              .disk_bytes = quota_checks().disk_bytes(),
+                              .descriptors = quota_checks().usage().descriptors->used(),
                               .unfinished_jobs = jobs().unfinished(),
-                              .recent_requests = allowance().recent_requests(),
+                              .recent_requests = quota_checks().recent_requests(),
                               .finished_jobs = jobs().finished_counts()};
   const std::scoped_lock lock(mutex_);
   return figures_ = figures;

@@ -8,16 +8,16 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "server/daemon/tenant/quota_checks.h"
-#include "server/daemon/tenant/name_table.h"
-#include "server/daemon/tenant/graph_catalog.h"
-#include "server/daemon/tenant/job_registry.h"
-#include "server/daemon/tenant/saved_data.h"
-#include "server/daemon/tenant/sessions.h"
 #include "server/compiler/compiler.h"
 #include "server/daemon/engine/engine.h"
 #include "server/daemon/engine/event_loop.h"
 #include "server/daemon/machine/machine.h"
+#include "server/daemon/tenant/graph_catalog.h"
+#include "server/daemon/tenant/job_registry.h"
+#include "server/daemon/tenant/name_table.h"
+#include "server/daemon/tenant/quota_checks.h"
+#include "server/daemon/tenant/saved_data.h"
+#include "server/daemon/tenant/sessions.h"
 
 namespace weft::api {
 
@@ -25,7 +25,7 @@ struct TenantOptions {
   TenantPolicy policy;
   CompilerOptions compiler;
   std::filesystem::path directory;  // For its state; empty if the daemon keeps none.
-  Allowance::Shares shares;
+  QuotaChecks::Shares shares;
 };
 
 struct TenantFigures {
@@ -59,7 +59,7 @@ class Tenant {
   const std::string& name() const { return name_; }
   EventLoop& loop() { return loop_; }
   Machine& machine() { return machine_; }
-  const Keeper& keeper() const { return machine_.keeper(); }
+  const DeviceManager& device_manager() const { return machine_.device_manager(); }
   TenantFigures last_figures() const;
 
   void SetPolicy(TenantPolicy policy);
@@ -80,12 +80,12 @@ class Tenant {
   // For its loop.
 
   Engine& engine() { return *state_->engine; }
-  Allowance& allowance() { return state_->allowance; }
+  QuotaChecks& quota_checks() { return state_->quota_checks; }
   Sessions& sessions() { return state_->sessions; }
-  DataCatalog& data() { return state_->data; }
+  NameTable& data() { return state_->data; }
   SavedData* saved() { return state_->saved.get(); }  // Null without a state directory.
   GraphCatalog& graphs() { return state_->graphs; }
-  JobTable& jobs() { return state_->jobs; }
+  JobRegistry& jobs() { return state_->jobs; }
   bool draining() const { return state_ == nullptr || state_->jobs.draining(); }
   absl::flat_hash_set<OpenCall*>& open_calls() { return open_calls_; }
 
@@ -107,14 +107,14 @@ class Tenant {
           uint64_t first_id);
 
     std::unique_ptr<Engine> engine;
-    Allowance allowance;
+    QuotaChecks quota_checks;
     std::unique_ptr<Disk> disk;
     std::unique_ptr<CommitQueue> commits;
     Sessions sessions;
-    DataCatalog data;
+    NameTable data;
     std::unique_ptr<SavedData> saved;
     GraphCatalog graphs;
-    JobTable jobs;
+    JobRegistry jobs;
     EventLoop::Handle id_timer;
     EventLoop::Handle stop_timer;
   };

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "server/daemon/check/names.h"
 #include "base/log.h"
+#include "server/daemon/check/names.h"
 #include "server/daemon/store/array_file.h"
 
 namespace weft::api {
@@ -110,8 +110,8 @@ const ValueFiles::File& ValueFiles::FileOf(const Backing& backing) {
 }
 
 void ValueFiles::Charge(ValueFile& file, uint64_t bytes) {
-  allowance_.RemoveStoredBytes(std::exchange(file.charged_bytes, bytes));
-  allowance_.AddStoredBytes(bytes);
+  quota_checks_.RemoveStoredBytes(std::exchange(file.charged_bytes, bytes));
+  quota_checks_.AddStoredBytes(bytes);
 }
 
 void ValueFiles::ChargeInFull(ValueFile& file) {
@@ -123,8 +123,8 @@ void ValueFiles::Reserve(ValueFile& file, uint64_t replaced_bytes, const std::st
   // Otherwise data of over half the quota could be saved only once.
   const uint64_t all = store::ArrayFileBytes(file.layout);
   const uint64_t bytes = all - std::min(all, replaced_bytes);
-  const auto fit = is_named ? &Allowance::FitDiskQuota : &Allowance::MakeRoomOnDisk;
-  if (bytes > 0) file.failure = (allowance_.*fit)(bytes, "data " + check::Quote(label));
+  const auto fit = is_named ? &QuotaChecks::FitDiskQuota : &QuotaChecks::MakeRoomOnDisk;
+  if (bytes > 0) file.failure = (quota_checks_.*fit)(bytes, "data " + check::Quote(label));
   if (file.failure.ok()) return Charge(file, bytes);
   file.failure = WithDetails(std::move(file.failure), {.data = label});
   file.stage = Stage::kFailed;
@@ -187,7 +187,7 @@ void ValueFiles::MarkChanged(const File& file, EventLoop::Work done) {
                   if (status.ok()) return std::move(done)();
                   // To go ahead would let the next daemon take the old value for the present one.
                   Log(LogLevel::kError, "change_held_up",
-                      {{"tenant", allowance_.policy().name}, {"why", status.message()}});
+                      {{"tenant", quota_checks_.policy().name}, {"why", status.message()}});
                   const uint64_t retry = ++last_retry_;
                   retries_[retry] = loop_.After(
                       kRetryAfter, [this, retry, file, done = std::move(done)]() mutable {

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/daemon/tenant/quota_checks.h"
-#include "server/daemon/tenant/commit_queue.h"
 #include "server/daemon/engine/backing.h"
+#include "server/daemon/tenant/commit_queue.h"
+#include "server/daemon/tenant/quota_checks.h"
 
 namespace weft::api {
 
@@ -44,8 +44,8 @@ class ValueFiles {
     HostArray value;
   };
 
-  ValueFiles(EventLoop& loop, Disk& disk, CommitQueue& commits, Allowance& allowance)
-      : loop_(loop), disk_(disk), commits_(commits), allowance_(allowance) {}
+  ValueFiles(EventLoop& loop, Disk& disk, CommitQueue& commits, QuotaChecks& quota_checks)
+      : loop_(loop), disk_(disk), commits_(commits), quota_checks_(quota_checks) {}
 
   File New(const Layout& layout);
   // For a file of an earlier daemon, whatever the quota. Call it for all of those before New.
@@ -87,7 +87,7 @@ class ValueFiles {
   EventLoop& loop_;
   Disk& disk_;
   CommitQueue& commits_;
-  Allowance& allowance_;
+  QuotaChecks& quota_checks_;
   uint64_t last_number_ = 0;
   uint64_t last_owner_ = 0;
   absl::flat_hash_map<uint64_t, EventLoop::Handle> retries_;

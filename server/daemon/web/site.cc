@@ -38,16 +38,16 @@ Response Page(std::string html) {
 }
 
 Overview Survey(const api::Caller& caller) {
-  const api::Gate& gate = *caller.gate;
-  Overview overview{caller.tenant->name(), caller.admin, gate.draining()};
-  const MachineStatus machine = gate.machine().Status();
+  const api::Authenticator& authenticator = *caller.authenticator;
+  Overview overview{caller.tenant->name(), caller.admin, authenticator.draining()};
+  const MachineStatus machine = authenticator.machine().Status();
   for (size_t index = 0; index < machine.devices.size(); ++index) {
     v1::DaemonStatus::Device& device = overview.devices.emplace_back();
     device.set_place(PlaceName(Device(index)));
-    device.set_name(gate.machine().devices()[index].name);
+    device.set_name(authenticator.machine().devices()[index].name);
     api::DescribeDevice(machine.devices[index], device);
   }
-  for (const api::TenantFigures& figures : gate.Survey()) {
+  for (const api::TenantFigures& figures : authenticator.Survey()) {
     if (!caller.admin && figures.policy.name != overview.caller) continue;
     TenantView& view = overview.tenants.emplace_back();
     api::DescribeTenant(figures, view.status);
@@ -85,16 +85,16 @@ Response ShowJob(const api::Caller& caller, uint64_t id) {
   return Page(JobPage(found->view));
 }
 
-Response Route(api::Gate& gate, const Request& request) {
+Response Route(api::Authenticator& authenticator, const Request& request) {
   if (request.token.empty()) {
     return Refusal(401, "give a token from `weft token create`, as the password or a bearer token");
   }
-  const absl::StatusOr<api::Caller> caller = gate.Admit({.token = request.token});
+  const absl::StatusOr<api::Caller> caller = authenticator.Admit({.token = request.token});
   if (!caller.ok()) {
     return Refusal(absl::IsUnauthenticated(caller.status()) ? 401 : 403, caller.status().message());
   }
   auto rate =
-      Ask(*caller->tenant, [](api::Tenant& tenant) { return tenant.allowance().TakeRequest(); });
+      Ask(*caller->tenant, [](api::Tenant& tenant) { return tenant.quota_checks().TakeRequest(); });
   if (const absl::Status taken = Comes(rate) ? rate.get() : absl::OkStatus(); !taken.ok()) {
     return Refusal(429, taken.message());
   }
@@ -112,7 +112,8 @@ Response Route(api::Gate& gate, const Request& request) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Gate& gate, const HostPort& address,
+absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Authenticator& authenticator,
+                                                      const HostPort& address,
                                                       const std::optional<TlsConfig>& tls) {
   if (!tls && !address.IsLoopback()) {
     return absl::InvalidArgumentError(
@@ -120,8 +121,9 @@ absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Gate& gate, const Hos
                      " tokens would cross the network in the clear\n"
                      "  give the config `tls`, or listen on a loopback address"));
   }
-  return HttpServer::Start(address, tls,
-                           [&gate](const Request& request) { return Route(gate, request); });
+  return HttpServer::Start(address, tls, [&authenticator](const Request& request) {
+    return Route(authenticator, request);
+  });
 }
 
 }  // namespace weft::web

@@ -5,9 +5,10 @@
 
 namespace weft::web {
 
-// Serves the status page and the metrics to those whom the gate admits by a token. The gate must
-// outlive it.
-absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Gate& gate, const HostPort& address,
+// Serves the status page and the metrics to those whom the authenticator admits by a token. The
+// authenticator must outlive it.
+absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Authenticator& authenticator,
+                                                      const HostPort& address,
                                                       const std::optional<TlsConfig>& tls);
 
 }  // namespace weft::web

@@ -1,14 +1,17 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 cc_library(
     name = "backend",
     hdrs = ["backend.h"],
     deps = [
+        "//base:unique_fd",
         "//core/plan",
         "//core/schedule:time_slice",
-        "//base:unique_fd",
         "//server/protocol:code",
     ],
 )
@@ -27,7 +30,6 @@ cc_library(
         ":call_addresses",
     ],
 )
-
 
 cc_library(
     name = "program",

@@ -13,10 +13,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/unique_fd.h"
 #include "core/graph/error.h"
 #include "core/plan/plan.h"
 #include "core/schedule/time_slice.h"
-#include "base/unique_fd.h"
 #include "server/protocol/code.h"
 
 namespace weft {
@@ -38,7 +38,7 @@ struct RegionBinding {
   char* address = nullptr;
 };
 
-struct LaneStats {
+struct QueueStats {
   uint64_t graphs_built = 0;
   uint64_t nodes_updated = 0;
   uint64_t updates_refused = 0;
@@ -57,9 +57,9 @@ struct DriveResult {
 };
 
 // A queue of one plan's work, which runs in order. It is destroyed only when that is all done.
-class Lane {
+class ExecutionQueue {
  public:
-  virtual ~Lane() = default;
+  virtual ~ExecutionQueue() = default;
 
   // Whether a job may be queued while the one before it runs; if so, no step fails but by a fault.
   // Otherwise each Bind, Run and Drive must wait until the blocks before it are done.
@@ -73,7 +73,7 @@ class Lane {
   virtual absl::Status Run(const Position& at) = 0;  // The block of a Run instruction.
   virtual absl::Status Fetch(BufferId buffer) = 0;
   virtual absl::Status Store(uint32_t* word, uint32_t value) = 0;  // In a host slab.
-  virtual absl::Status WaitFor(Lane& other) = 0;                   // For all that it has queued.
+  virtual absl::Status WaitFor(ExecutionQueue& other) = 0;         // For all that it has queued.
   virtual absl::Status Mark() = 0;
   // The two at once may cost less.
   virtual absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
@@ -91,7 +91,7 @@ class Lane {
   }
 
   // Queues some of a Run's block; see BlockParts. A block's slices follow each other at once, even
-  // on a lane that doesn't pipeline.
+  // on an execution queue that doesn't pipeline.
   virtual absl::Status RunSlice(const Position& at, TimeSlice slice) = 0;
   // How long the oldest slice not yet taken has run, once it is done.
   virtual std::optional<std::chrono::nanoseconds> TakeSliceTime() = 0;
@@ -104,8 +104,8 @@ class Lane {
   // For faults, which stop the queue.
   virtual absl::Status Check() = 0;
 
-  // These three are for an idle lane. The failure is that of the first step to fail, and is for
-  // good.
+  // These three are for an idle execution queue. The failure is that of the first step to fail, and
+  // is for good.
   virtual std::string_view Fetched() const = 0;
   virtual absl::Status Failure() = 0;
   virtual void FlushPrinted() = 0;  // To standard output.
@@ -116,10 +116,10 @@ class Lane {
   virtual absl::Status Drive(uint32_t segment, const Position& from) = 0;
   virtual void AskToYield() = 0;
   virtual std::optional<EmittedValue> TakeEmit() = 0;
-  virtual DriveResult Driven() const = 0;  // For an idle lane.
+  virtual DriveResult Driven() const = 0;  // For an idle execution queue.
 
   // Since the last call.
-  virtual LaneStats TakeStats() = 0;
+  virtual QueueStats TakeStats() = 0;
 };
 
 class MappedSlab {
@@ -129,7 +129,7 @@ class MappedSlab {
   virtual char* address() const = 0;
 };
 
-// It outlives its slabs and lanes.
+// It outlives its slabs and execution queues.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -138,7 +138,7 @@ class Backend {
                                                           uint64_t bytes) = 0;
 
   // Loads the code and checks each step against it: INVALID_ARGUMENT names the task at fault.
-  virtual absl::StatusOr<std::unique_ptr<Lane>> MakeLane(
+  virtual absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
       std::shared_ptr<const Executable> executable) = 0;
 
   // An eventfd that is signalled at each Store, Mark, slice and emit, or -1 if those must be polled

@@ -15,8 +15,9 @@ namespace weft {
 // Numbers the steps of all Run instructions, in the program's order.
 enum class BoundStepId : uint32_t {};
 
-// A plan with one lane's addresses, parameters and loop indices filled in. Changing one of those
-// costs in proportion to its uses, but for the first two changes of address, which look at all.
+// A plan with one execution queue's addresses, parameters and loop indices filled in. Changing one
+// of those costs in proportion to its uses, but for the first two changes of address, which look at
+// all.
 class BoundPlan {
  public:
   struct Change {

@@ -34,7 +34,7 @@ bool MayPrint(const Executable& executable) {
   std::map<std::string_view, bool> files;
   for (const KernelCode& code : executable.code) {
     for (const TargetCode* target : {&code.cpu, &code.cuda}) {
-      for (const EntryPoint* entry : {&target->plain, &target->tabled}) {
+      for (const EntryPoint* entry : {&target->plain, &target->batched}) {
         if (!entry->path.empty() && files.emplace(entry->path, true).second &&
             FileMayPrint(entry->path)) {
           return true;

@@ -13,7 +13,7 @@ namespace {
 // What is queued can't be cancelled, so there is never much of it.
 constexpr size_t kMaxQueuedJobs = 16;
 constexpr size_t kMaxPipelinedSegments = 8;
-constexpr std::chrono::milliseconds kLongestWaitOnALane{100};
+constexpr std::chrono::milliseconds kLongestWaitOnAQueue{100};
 
 constexpr size_t kSpansInAMessage = 1000;
 
@@ -25,17 +25,17 @@ bool OnlyCopies(const Plan& plan) {
   });
 }
 
-void TakeStats(PacedLane& lane, from_worker::RunStats& stats) {
-  const LaneStats taken = lane.lane().TakeStats();
+void TakeStats(PacedQueue& queue, from_worker::RunStats& stats) {
+  const QueueStats taken = queue.queue().TakeStats();
   stats.graphs_built += taken.graphs_built;
   stats.nodes_updated += taken.nodes_updated;
   stats.updates_refused += taken.updates_refused;
-  stats.pauses += lane.TakePauses();
+  stats.pauses += plan_instance.TakePauses();
 }
 
 }  // namespace
 
-absl::Status JobTable::Handle(ToWorker message, UniqueFd fd) {
+absl::Status Executor::Handle(ToWorker message, UniqueFd fd) {
   absl::Status status;
   std::visit(Overloaded{
                  [&](to_worker::AddSlab& slab) { slabs_.Add(slab, std::move(fd)); },
@@ -46,10 +46,11 @@ absl::Status JobTable::Handle(ToWorker message, UniqueFd fd) {
                  [&](to_worker::AddPlan& plan) { status = AddPlan(std::move(plan)); },
                  [&](to_worker::DropPlan& drop) {
                    plans_.erase(drop.id);
-                   absl::erase_if(lanes_,
-                                  [&](auto& lane) { return lane.second->plan_id == drop.id; });
+                   absl::erase_if(plan_instances_, [&](auto& plan_instance) {
+                     return plan_instance.second->plan_id == drop.id;
+                   });
                  },
-                 [&](to_worker::DropLane& drop) { lanes_.erase(drop.id); },
+                 [&](to_worker::DropPlanInstance& drop) { plan_instances_.erase(drop.id); },
                  [&](to_worker::Start& start) { status = Add(std::move(start)); },
                  [&](to_worker::Cancel& cancel) { Cancel(cancel); },
                  [&](to_worker::Suspend& suspend) { Suspend(suspend); },
@@ -67,7 +68,7 @@ absl::Status JobTable::Handle(ToWorker message, UniqueFd fd) {
   return status;
 }
 
-absl::Status JobTable::AddPlan(to_worker::AddPlan added) {
+absl::Status Executor::AddPlan(to_worker::AddPlan added) {
   const auto executable =
       std::make_shared<Executable>(std::move(added.plan), std::move(added.code));
   executable->prints = MayPrint(*executable);
@@ -89,44 +90,46 @@ absl::Status JobTable::AddPlan(to_worker::AddPlan added) {
   return KeepPrintedText(2 * kMaxPrintedBytes);
 }
 
-absl::Status JobTable::Add(to_worker::Start start) {
+absl::Status Executor::Add(to_worker::Start start) {
   const auto plan = plans_.find(start.plan);
   if (plan == plans_.end()) return absl::InternalError("a job names a plan that the worker lacks");
-  std::shared_ptr<LaneState>& lane = lanes_[start.lane];
-  if (lane == nullptr) lane = std::make_shared<LaneState>(start.plan, plan->second);
+  std::shared_ptr<PlanInstance>& plan_instance = plan_instances_[start.plan_instance];
+  if (plan_instance == nullptr)
+    plan_instance = std::make_shared<PlanInstance>(start.plan, plan->second);
 
-  const bool dropped = lane->broken || std::ranges::any_of(start.after, [&](Ticket earlier) {
-                         return failed_.contains(earlier);
-                       });
+  const bool dropped =
+      plan_instance->broken ||
+      std::ranges::any_of(start.after, [&](Ticket earlier) { return failed_.contains(earlier); });
   failed_.erase(failed_.begin(), failed_.lower_bound(start.oldest));
   if (dropped) {
-    lane->broken = true;
+    plan_instance->broken = true;
     failed_.insert(start.ticket);
     return absl::OkStatus();
   }
   Job& job = jobs_.try_emplace(jobs_.end(), start.ticket)->second;
   job.start = std::move(start);
-  job.lane = lane;
+  job.plan_instance = plan_instance;
   job.repeats = Repeats(job);
-  lane->waiting.push_back(&job);
-  if (!std::exchange(lane->active, true)) active_.push_back(lane);
+  plan_instance->waiting.push_back(&job);
+  if (!std::exchange(plan_instance->active, true)) active_.push_back(plan_instance);
   return absl::OkStatus();
 }
 
-// Before it joins its lane.
-bool JobTable::Repeats(const Job& job) {
-  const LaneState& lane = *job.lane;
-  const std::deque<Job*>& queue = lane.waiting.empty() ? lane.running : lane.waiting;
+// Before it joins its plan instance.
+bool Executor::Repeats(const Job& job) {
+  const PlanInstance& plan_instance = *job.plan_instance;
+  const std::deque<Job*>& queue =
+      plan_instance.waiting.empty() ? plan_instance.running : plan_instance.waiting;
   if (queue.empty() || job.start.trace || !job.start.regions.empty()) return false;
   const to_worker::Start& before = queue.back()->start;
   return job.start.parameters == before.parameters && job.start.progress == before.progress &&
          std::ranges::all_of(job.start.after, [&](Ticket ticket) {
            const Job* earlier = Find(ticket);
-           return earlier == nullptr || earlier->lane == job.lane;
+           return earlier == nullptr || earlier->plan_instance == job.plan_instance;
          });
 }
 
-void JobTable::Cancel(const to_worker::Cancel& cancel) {
+void Executor::Cancel(const to_worker::Cancel& cancel) {
   Job* job = Find(cancel.ticket);
   if (job == nullptr || (job->running && cancel.unless_started)) return;
   const absl::Status cancelled = absl::CancelledError("the job was cancelled");
@@ -134,63 +137,64 @@ void JobTable::Cancel(const to_worker::Cancel& cancel) {
     job->followed->Cancel();
   } else if (!job->running) {
     Finish(*job, cancelled);
-  } else if (job == job->lane->running.back()) {
-    job->lane->lane->Interrupt(cancelled);
+  } else if (job == job->plan_instance->running.back()) {
+    job->plan_instance->queue->Interrupt(cancelled);
   }
 }
 
 // A pipelined job has no stops, so it runs to its end.
-void JobTable::Suspend(const to_worker::Suspend& suspend) {
+void Executor::Suspend(const to_worker::Suspend& suspend) {
   if (FollowedJob* job = FindFollowed(suspend.ticket)) return job->Suspend(suspend);
   Cancel({.ticket = suspend.ticket, .unless_started = true});
 }
 
-JobTable::Job* JobTable::Find(Ticket ticket) {
+Executor::Job* Executor::Find(Ticket ticket) {
   const auto found = jobs_.find(ticket);
   return found == jobs_.end() ? nullptr : &found->second;
 }
 
-FollowedJob* JobTable::FindFollowed(Ticket ticket) {
+FollowedJob* Executor::FindFollowed(Ticket ticket) {
   Job* job = Find(ticket);
   return job != nullptr && job->followed ? &*job->followed : nullptr;
 }
 
-absl::StatusOr<JobTable::Waiting> JobTable::Advance() {
+absl::StatusOr<Executor::Waiting> Executor::Advance() {
   now_ = SteadyNow();
   bool changed = pacer_.Poll();
   Waiting waiting = Waiting::kForMessages;
-  for (const std::shared_ptr<LaneState>& lane : active_) {
-    for (const auto step : {&JobTable::FinishFirst, &JobTable::StartNext}) {
+  for (const std::shared_ptr<PlanInstance>& plan_instance : active_) {
+    for (const auto step : {&Executor::FinishFirst, &Executor::StartNext}) {
       for (bool again = true; again; changed |= again) {
-        WEFT_ASSIGN_OR_RETURN(again, (this->*step)(*lane));
+        WEFT_ASSIGN_OR_RETURN(again, (this->*step)(*plan_instance));
       }
     }
-    if (lane->running.empty()) continue;
-    const std::optional<FollowedJob>& followed = lane->running.front()->followed;
-    if (!followed || followed->waits_for_lane()) waiting = Waiting::kForLanes;
+    if (plan_instance->running.empty()) continue;
+    const std::optional<FollowedJob>& followed = plan_instance->running.front()->followed;
+    if (!followed || followed->waits_for_queue()) waiting = Waiting::kForQueues;
     if (followed && followed->moved()) changed = true;
   }
-  std::erase_if(active_, [](const std::shared_ptr<LaneState>& lane) {
-    lane->active = !lane->running.empty() || !lane->waiting.empty();
-    return !lane->active;
+  std::erase_if(active_, [](const std::shared_ptr<PlanInstance>& plan_instance) {
+    plan_instance->active = !plan_instance->running.empty() || !plan_instance->waiting.empty();
+    return !plan_instance->active;
   });
   pacer_.Rest();
   return changed ? Waiting::kForNothing : waiting;
 }
 
-absl::Status JobTable::CheckForFaults() {
-  for (const std::shared_ptr<LaneState>& lane : active_) {
-    if (!lane->running.empty()) WEFT_RETURN_IF_ERROR(lane->lane->lane().Check());
+absl::Status Executor::CheckForFaults() {
+  for (const std::shared_ptr<PlanInstance>& plan_instance : active_) {
+    if (!plan_instance->running.empty())
+      WEFT_RETURN_IF_ERROR(plan_instance->queue->queue().Check());
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> JobTable::FinishFirst(LaneState& lane) {
-  if (lane.running.empty()) return false;
-  Job& job = *lane.running.front();
+absl::StatusOr<bool> Executor::FinishFirst(PlanInstance& plan_instance) {
+  if (plan_instance.running.empty()) return false;
+  Job& job = *plan_instance.running.front();
   if (job.followed) {
     const std::optional<absl::Status> result = job.followed->Advance();
-    if (lane.plan.executable->prints) SendPrinted(job, lane.lane->TakePrinted());
+    if (plan_instance.plan.executable->prints) SendPrinted(job, plan_instance.queue->TakePrinted());
     if (!result) return false;
     if (absl::IsAborted(*result)) return *result;
     job.stats.bytes_copied = job.followed->bytes_copied();
@@ -200,14 +204,15 @@ absl::StatusOr<bool> JobTable::FinishFirst(LaneState& lane) {
   }
   if (!AllHaveFinished(job.start.after)) return false;
   const Time began = job.first_since ? *job.first_since : job.first_since.emplace(now_);
-  // Only the lane's last job can have been stopped.
-  const absl::Status stopped = lane.lane->stopped();
+  // Only the plan instance's last job can have been stopped.
+  const absl::Status stopped = plan_instance.queue->stopped();
   if (absl::IsAborted(stopped)) return stopped;
-  const bool has_stopped = !stopped.ok() && lane.running.size() == 1 && lane.lane->ReachedMark();
+  const bool has_stopped =
+      !stopped.ok() && plan_instance.running.size() == 1 && plan_instance.queue->ReachedMark();
   const uint32_t passed = job.progress.Passed();
   while (job.commits_seen < passed) {
-    if (++job.commits_seen == lane.plan.commits) {
-      lane.plan.duration = now_ - began;
+    if (++job.commits_seen == plan_instance.plan.commits) {
+      plan_instance.plan.duration = now_ - began;
       Finish(job, absl::OkStatus());
       return true;
     }
@@ -217,28 +222,29 @@ absl::StatusOr<bool> JobTable::FinishFirst(LaneState& lane) {
   return has_stopped;
 }
 
-absl::StatusOr<bool> JobTable::StartNext(LaneState& lane) {
-  if (lane.waiting.empty() || lane.running.size() >= kMaxQueuedJobs) return false;
-  if (HasRound(lane)) {
-    if (lane.running.size() + Lane::kRoundJobs > kMaxQueuedJobs) return false;
-    if (const absl::StatusOr<bool> started = StartRound(lane); !started.ok() || *started)
+absl::StatusOr<bool> Executor::StartNext(PlanInstance& plan_instance) {
+  if (plan_instance.waiting.empty() || plan_instance.running.size() >= kMaxQueuedJobs) return false;
+  if (HasRound(plan_instance)) {
+    if (plan_instance.running.size() + PlanInstance::kRoundJobs > kMaxQueuedJobs) return false;
+    if (const absl::StatusOr<bool> started = StartRound(plan_instance); !started.ok() || *started)
       return started;
   }
-  Job& job = *lane.waiting.front();
-  if (lane.lane != nullptr && lane.lane->holds_back()) return false;
-  if (!lane.running.empty() && lane.running.back()->followed) return false;
-  const bool is_first = AllHaveFinished(job.start.after) && lane.running.empty();
-  if (!is_first && !(lane.plan.straight && AllAreQueued(job.start.after))) return false;
+  Job& job = *plan_instance.waiting.front();
+  if (plan_instance.queue != nullptr && plan_instance.queue->holds_back()) return false;
+  if (!plan_instance.running.empty() && plan_instance.running.back()->followed) return false;
+  const bool is_first = AllHaveFinished(job.start.after) && plan_instance.running.empty();
+  if (!is_first && !(plan_instance.plan.straight && AllAreQueued(job.start.after))) return false;
 
   const int64_t began = job.start.trace ? SteadyNow().count() : 0;
-  const bool loads = lane.lane == nullptr;
+  const bool loads = plan_instance.queue == nullptr;
   if (loads) SayLoading(job.start.ticket);
   const absl::Cleanup loaded = [&] {
     if (loads) SayLoading(std::nullopt);
   };
-  absl::Status status = loads ? MakeLane(lane) : absl::OkStatus();
-  const bool pipelined = status.ok() && lane.plan.straight && !lane.plan.executable->prints &&
-                         !job.start.trace && lane.lane->lane().Pipelines();
+  absl::Status status = loads ? MakeQueue(plan_instance) : absl::OkStatus();
+  const bool pipelined = status.ok() && plan_instance.plan.straight &&
+                         !plan_instance.plan.executable->prints && !job.start.trace &&
+                         plan_instance.queue->queue().Pipelines();
   if (status.ok() && !pipelined && !is_first) return false;
   if (status.ok() && !std::exchange(job.bound, true)) status = Bind(job);
   if (absl::IsAborted(status)) return status;
@@ -248,42 +254,46 @@ absl::StatusOr<bool> JobTable::StartNext(LaneState& lane) {
   }
 
   const std::optional<Time> start = is_first ? now_ : ExpectedStart(job);
-  if (!start || *start > now_ + kLongestWaitOnALane) return false;
-  if (lane.plan.duration) job.due = *start + *lane.plan.duration;
+  if (!start || *start > now_ + kLongestWaitOnAQueue) return false;
+  if (plan_instance.plan.duration) job.due = *start + *plan_instance.plan.duration;
 
   if (job.start.trace) {
     job.building = {"build", TraceSpan::Kind::kBuild, {}, began, SteadyNow().count(), true};
   }
-  lane.lane->Trace(job.start.trace ? kMaxTraceSpans : 0);
+  plan_instance.queue->Trace(job.start.trace ? kMaxTraceSpans : 0);
   MarkRunning(job);
   if (pipelined) {
     WEFT_RETURN_IF_ERROR(Queue(job));
   } else {
-    job.followed.emplace(job.start, lane.plan.executable->plan, *lane.lane, job.progress, channel_);
+    job.followed.emplace(job.start, plan_instance.plan.executable->plan, *plan_instance.queue,
+                         job.progress, channel_);
   }
   return true;
 }
 
-bool JobTable::HasRound(const LaneState& lane) {
-  const std::vector<Instruction>& program = lane.plan.executable->plan.program;
-  return lane.waiting.size() >= Lane::kRoundJobs && !lane.running.empty() &&
-         !lane.running.back()->followed && program.size() == 2 &&
-         std::holds_alternative<instruction::Run>(program.front()) &&
-         std::all_of(lane.waiting.begin(), lane.waiting.begin() + Lane::kRoundJobs,
+bool Executor::HasRound(const PlanInstance& plan_instance) {
+  const std::vector<Instruction>& program = plan_instance.plan.executable->plan.program;
+  return plan_instance.waiting.size() >= PlanInstance::kRoundJobs &&
+         !plan_instance.running.empty() && !plan_instance.running.back()->followed &&
+         program.size() == 2 && std::holds_alternative<instruction::Run>(program.front()) &&
+         std::all_of(plan_instance.waiting.begin(),
+                     plan_instance.waiting.begin() + PlanInstance::kRoundJobs,
                      [](const Job* job) { return job->repeats; });
 }
 
-absl::StatusOr<bool> JobTable::StartRound(LaneState& lane) {
-  const Time duration = lane.plan.duration.value_or(kLongestWaitOnALane);
-  std::optional<Time> due = ExpectedStart(*lane.waiting.front());
-  if (!due || *due + duration * Lane::kRoundJobs > now_ + kLongestWaitOnALane) return false;
-  uint32_t* const word = lane.running.back()->progress.word;
-  WEFT_ASSIGN_OR_RETURN(const bool started,
-                        lane.lane->TryRound(word, lane.waiting.front()->start.progress_base + 1));
+absl::StatusOr<bool> Executor::StartRound(PlanInstance& plan_instance) {
+  const Time duration = plan_instance.plan.duration.value_or(kLongestWaitOnAQueue);
+  std::optional<Time> due = ExpectedStart(*plan_instance.waiting.front());
+  if (!due || *due + duration * PlanInstance::kRoundJobs > now_ + kLongestWaitOnAQueue)
+    return false;
+  uint32_t* const word = plan_instance.running.back()->progress.word;
+  WEFT_ASSIGN_OR_RETURN(
+      const bool started,
+      plan_instance.queue->TryRound(word, plan_instance.waiting.front()->start.progress_base + 1));
   if (!started) return false;
-  const Plan& plan = lane.plan.executable->plan;
-  for (uint32_t count = 0; count < Lane::kRoundJobs; ++count) {
-    Job& job = *lane.waiting.front();
+  const Plan& plan = plan_instance.plan.executable->plan;
+  for (uint32_t count = 0; count < PlanInstance::kRoundJobs; ++count) {
+    Job& job = *plan_instance.waiting.front();
     job.progress = {word, job.start.progress_base};
     job.due = *due += duration;
     job.stats.bytes_copied =
@@ -293,100 +303,105 @@ absl::StatusOr<bool> JobTable::StartRound(LaneState& lane) {
   return true;
 }
 
-// For the first that waits on its lane.
-void JobTable::MarkRunning(Job& job) {
-  job.issued_before = job.lane->lane->issued();
+// For the first that waits on its plan instance.
+void Executor::MarkRunning(Job& job) {
+  job.issued_before = job.plan_instance->queue->issued();
   job.running = true;
-  job.lane->waiting.pop_front();
-  job.lane->running.push_back(&job);
+  job.plan_instance->waiting.pop_front();
+  job.plan_instance->running.push_back(&job);
 }
 
 // Forgets finished tickets, so that asking again is cheap.
-bool JobTable::AllHaveFinished(std::vector<Ticket>& tickets) {
+bool Executor::AllHaveFinished(std::vector<Ticket>& tickets) {
   while (!tickets.empty() && !jobs_.contains(tickets.back())) tickets.pop_back();
   return tickets.empty();
 }
 
-bool JobTable::AllAreQueued(const std::vector<Ticket>& tickets) {
+bool Executor::AllAreQueued(const std::vector<Ticket>& tickets) {
   return std::all_of(tickets.rbegin(), tickets.rend(), [&](Ticket ticket) {
     const Job* job = Find(ticket);
-    return job == nullptr || (job->running && !job->followed && !job->lane->lane->holds_back());
+    return job == nullptr ||
+           (job->running && !job->followed && !job->plan_instance->queue->holds_back());
   });
 }
 
 // Nothing if a job before it has never been timed, or is long overdue.
-std::optional<JobTable::Time> JobTable::ExpectedStart(const Job& job) {
+std::optional<Executor::Time> Executor::ExpectedStart(const Job& job) {
   std::optional<Time> start = now_;
   const auto follow = [&](const Job* earlier) {
     if (earlier == nullptr || !start) return;
     const std::optional<Time> due = earlier->due;
-    const bool is_known = due && now_ < *due + kLongestWaitOnALane;
+    const bool is_known = due && now_ < *due + kLongestWaitOnAQueue;
     start = is_known ? std::optional(std::max(*start, *due)) : std::nullopt;
   };
   for (const Ticket ticket : job.start.after) follow(Find(ticket));
-  if (!job.lane->running.empty()) follow(job.lane->running.back());
+  if (!job.plan_instance->running.empty()) follow(job.plan_instance->running.back());
   return start;
 }
 
-void JobTable::SayLoading(std::optional<Ticket> ticket) {
+void Executor::SayLoading(std::optional<Ticket> ticket) {
   channel_.Queue(from_worker::Loading{ticket});
   channel_.Flush().IgnoreError();  // The next Flush meets it again.
 }
 
-absl::Status JobTable::MakeLane(LaneState& lane) {
+absl::Status Executor::MakeQueue(PlanInstance& plan_instance) {
   const ProfilerRange range("load");
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Lane> made, backend_.MakeLane(lane.plan.executable));
-  lane.lane = std::make_unique<PacedLane>(pacer_, std::move(made), lane.plan.executable->plan,
-                                          lane.plan.executable->prints);
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<PlanInstance> made,
+                        backend_.MakeQueue(plan_instance.plan.executable));
+  plan_instance.queue =
+      std::make_unique<PacedQueue>(pacer_, std::move(made), plan_instance.plan.executable->plan,
+                                   plan_instance.plan.executable->prints);
   return absl::OkStatus();
 }
 
-absl::Status JobTable::Bind(Job& job) {
+absl::Status Executor::Bind(Job& job) {
   const ProfilerRange range("build");
   WEFT_ASSIGN_OR_RETURN(char* progress, slabs_.Resolve(job.start.progress, sizeof(uint32_t)));
   job.progress = {reinterpret_cast<uint32_t*>(progress), job.start.progress_base};
-  const Plan& plan = job.lane->plan.executable->plan;
+  const Plan& plan = job.plan_instance->plan.executable->plan;
   std::vector<RegionBinding> changed;
   changed.reserve(job.start.regions.size());
   for (const auto& [region, where] : job.start.regions) {
     WEFT_ASSIGN_OR_RETURN(char* address, slabs_.Resolve(where, plan.regions[region].bytes));
     changed.push_back({region, address});
   }
-  return job.lane->lane->lane().Bind(changed, job.start.parameters);
+  return job.plan_instance->queue->queue().Bind(changed, job.start.parameters);
 }
 
-absl::Status JobTable::Queue(Job& job) {
-  PacedLane& lane = *job.lane->lane;
-  std::vector<PacedLane*> awaited = {&lane};
+absl::Status Executor::Queue(Job& job) {
+  PacedQueue& queue = *job.plan_instance->queue;
+  std::vector<PacedQueue*> awaited = {&plan_instance};
   for (const Ticket ticket : job.start.after) {
     const Job* earlier = Find(ticket);
-    if (earlier == nullptr || std::ranges::contains(awaited, earlier->lane->lane.get())) continue;
-    awaited.push_back(earlier->lane->lane.get());
-    WEFT_RETURN_IF_ERROR(lane.lane().WaitFor(awaited.back()->lane()));
+    if (earlier == nullptr || std::ranges::contains(awaited, earlier->plan_instance->queue.get()))
+      continue;
+    awaited.push_back(earlier->plan_instance->queue.get());
+    WEFT_RETURN_IF_ERROR(queue.queue().WaitFor(awaited.back()->queue()));
   }
-  const Plan& plan = job.lane->plan.executable->plan;
+  const Plan& plan = job.plan_instance->plan.executable->plan;
   uint32_t count = job.progress.base;
   for (Position at; at.next < plan.program.size(); ++at.next) {
     const auto* run = std::get_if<instruction::Run>(&plan.program[at.next]);
     if (run == nullptr) {
-      lane.Store(job.progress.word, ++count);
+      plan_instance.Store(job.progress.word, ++count);
       continue;
     }
     job.stats.bytes_copied += plan.blocks[run->block].bytes_copied;
-    lane.RunAndStore(at, job.progress.word, ++count);
+    plan_instance.RunAndStore(at, job.progress.word, ++count);
     ++at.next;
   }
-  TakeStats(lane, job.stats);
+  TakeStats(plan_instance, job.stats);
   return absl::OkStatus();
 }
 
-void JobTable::SendLastPrinted() {
-  for (const std::shared_ptr<LaneState>& lane : active_) {
-    if (!lane->running.empty()) SendPrinted(*lane->running.front(), lane->lane->TakeLastPrinted());
+void Executor::SendLastPrinted() {
+  for (const std::shared_ptr<PlanInstance>& plan_instance : active_) {
+    if (!plan_instance->running.empty())
+      SendPrinted(*plan_instance->running.front(), plan_instance->queue->TakeLastPrinted());
   }
 }
 
-void JobTable::SendPrinted(Job& job, std::string text) {
+void Executor::SendPrinted(Job& job, std::string text) {
   if (text.empty() || job.printed_bytes > kMaxPrintedBytes) return;
   // One byte too many tells weftd that there was more.
   text.resize(std::min<uint64_t>(text.size(), kMaxPrintedBytes + 1 - job.printed_bytes));
@@ -394,9 +409,9 @@ void JobTable::SendPrinted(Job& job, std::string text) {
   channel_.Queue(from_worker::Printed{job.start.ticket, std::move(text)});
 }
 
-void JobTable::SendTrace(Job& job) {
+void Executor::SendTrace(Job& job) {
   from_worker::Traced traced = {job.start.ticket, {*job.building}};
-  for (TraceSpan& span : job.lane->lane->TakeSpans()) {
+  for (TraceSpan& span : job.plan_instance->queue->TakeSpans()) {
     if (traced.spans.size() == kSpansInAMessage) {
       channel_.Queue(traced);
       traced.spans.clear();
@@ -407,10 +422,10 @@ void JobTable::SendTrace(Job& job) {
   channel_.Queue(std::move(traced));
 }
 
-void JobTable::Finish(Job& job, const absl::Status& status) {
+void Executor::Finish(Job& job, const absl::Status& status) {
   if (job.running) {
-    job.lane->lane->Collect();
-    TakeStats(*job.lane->lane, job.stats);
+    job.plan_instance->queue->Collect();
+    TakeStats(*job.plan_instance->queue, job.stats);
     if (job.building) SendTrace(job);
   }
   const Ticket ticket = job.start.ticket;
@@ -419,8 +434,9 @@ void JobTable::Finish(Job& job, const absl::Status& status) {
       .code = static_cast<int32_t>(status.code()),
       .message = std::string(status.message()),
       .details = DetailsOf(status),
-      .started = job.followed ? job.followed->started()
-                              : job.running && job.lane->lane->issued() != job.issued_before,
+      .started = job.followed
+                     ? job.followed->started()
+                     : job.running && job.plan_instance->queue->issued() != job.issued_before,
       .stats = job.stats,
       .reached = job.followed ? job.followed->reached() : UINT32_MAX,
       .stopped = job.followed ? job.followed->stopped() : std::nullopt,
@@ -433,24 +449,24 @@ void JobTable::Finish(Job& job, const absl::Status& status) {
 }
 
 // Only jobs that are still waiting can be behind one that fails.
-void JobTable::DropBehind(Ticket failed) {
-  std::set<const LaneState*> lanes;
+void Executor::DropBehind(Ticket failed) {
+  std::set<const PlanInstance*> plan_instances;
   std::vector<Job*> gone;
   for (auto at = jobs_.find(failed); at != jobs_.end(); ++at) {
     auto& [ticket, job] = *at;
-    if (ticket == failed || lanes.contains(job.lane.get()) ||
+    if (ticket == failed || plan_instances.contains(job.plan_instance.get()) ||
         std::ranges::any_of(job.start.after, [&](Ticket t) { return failed_.contains(t); })) {
       failed_.insert(ticket);
-      lanes.insert(job.lane.get());
-      job.lane->broken = true;
+      plan_instances.insert(job.plan_instance.get());
+      job.plan_instance->broken = true;
       gone.push_back(&job);
     }
   }
   for (Job* job : gone) Erase(*job);
 }
 
-void JobTable::Erase(Job& job) {
-  std::deque<Job*>& queue = job.running ? job.lane->running : job.lane->waiting;
+void Executor::Erase(Job& job) {
+  std::deque<Job*>& queue = job.running ? job.plan_instance->running : job.plan_instance->waiting;
   queue.erase(std::ranges::find(queue, &job));
   jobs_.erase(Ticket{job.start.ticket});
 }

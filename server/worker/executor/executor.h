@@ -11,24 +11,25 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "server/worker/backend/backend.h"
-#include "server/worker/executor/paced_queue.h"
 #include "server/protocol/worker_channels.h"
+#include "server/worker/backend/backend.h"
 #include "server/worker/executor/followed_job.h"
+#include "server/worker/executor/paced_queue.h"
 #include "server/worker/executor/slab_table.h"
 
 namespace weft {
 
-// A worker's plans, lanes and unfinished jobs. Any error that it returns ends the worker.
+// A worker's plans, plan instances and unfinished jobs. Any error that it returns ends the worker.
 //
-// A job that can neither stop nor fail is *pipelined*: it is queued whole on its lane as soon as
-// those before it are, and are soon to end. Any other is *followed*, once those before it have
-// finished. Pipelined jobs that only repeat the one before go in rounds; see Lane::RunRound.
-class JobTable {
+// A job that can neither stop nor fail is *pipelined*: it is queued whole on its plan instance as
+// soon as those before it are, and are soon to end. Any other is *followed*, once those before it
+// have finished. Pipelined jobs that only repeat the one before go in rounds; see
+// PlanInstance::RunRound.
+class Executor {
  public:
-  enum class Waiting : uint8_t { kForMessages, kForLanes, kForNothing };
+  enum class Waiting : uint8_t { kForMessages, kForQueues, kForNothing };
 
-  JobTable(Backend& backend, ChannelToDaemon& channel)
+  Executor(Backend& backend, ChannelToDaemon& channel)
       : backend_(backend), channel_(channel), slabs_(backend) {}
 
   absl::Status Handle(ToWorker message, UniqueFd fd);
@@ -52,13 +53,13 @@ class JobTable {
     // the Run had ended, and a turn that was recalled just then would never be given back.
     bool straight = false;
     uint32_t commits = 0;
-    std::optional<Time> duration;  // Of the last job that was pipelined on this lane.
+    std::optional<Time> duration;  // Of the last job that was pipelined on this plan instance.
   };
 
-  struct LaneState {
+  struct PlanInstance {
     PlanId plan_id{};
     KnownPlan plan;
-    std::unique_ptr<PacedLane> lane;  // Made when its first job is due.
+    std::unique_ptr<PacedQueue> queue;  // Made when its first job is due.
     std::deque<Job*> running;
     std::deque<Job*> waiting;
     bool active = false;  // Whether it is in active_.
@@ -67,11 +68,12 @@ class JobTable {
 
   struct Job {
     to_worker::Start start;
-    std::shared_ptr<LaneState> lane;
-    bool repeats = false;  // It differs from the job before it in its lane only by its ticket.
+    std::shared_ptr<PlanInstance> plan_instance;
+    bool repeats =
+        false;  // It differs from the job before it in its plan instance only by its ticket.
     bool bound = false;
     bool running = false;
-    uint64_t issued_before = 0;  // By its lane.
+    uint64_t issued_before = 0;  // By its plan instance.
     uint64_t printed_bytes = 0;
     std::optional<TraceSpan> building;
     ProgressWord progress;
@@ -91,17 +93,17 @@ class JobTable {
   FollowedJob* FindFollowed(Ticket ticket);
 
   // These say whether they changed anything.
-  absl::StatusOr<bool> FinishFirst(LaneState& lane);
-  absl::StatusOr<bool> StartNext(LaneState& lane);
-  absl::StatusOr<bool> StartRound(LaneState& lane);
+  absl::StatusOr<bool> FinishFirst(PlanInstance& plan_instance);
+  absl::StatusOr<bool> StartNext(PlanInstance& plan_instance);
+  absl::StatusOr<bool> StartRound(PlanInstance& plan_instance);
 
   bool Repeats(const Job& job);
-  bool HasRound(const LaneState& lane);
+  bool HasRound(const PlanInstance& plan_instance);
   bool AllHaveFinished(std::vector<Ticket>& tickets);
   bool AllAreQueued(const std::vector<Ticket>& tickets);
   std::optional<Time> ExpectedStart(const Job& job);
   void SayLoading(std::optional<Ticket> ticket);
-  absl::Status MakeLane(LaneState& lane);
+  absl::Status MakeQueue(PlanInstance& plan_instance);
   absl::Status Bind(Job& job);
   void MarkRunning(Job& job);
   absl::Status Queue(Job& job);
@@ -118,10 +120,10 @@ class JobTable {
   Time now_{};  // As of the last Advance.
   bool keeps_printed_text_ = false;
   absl::flat_hash_map<PlanId, KnownPlan> plans_;
-  absl::flat_hash_map<LaneId, std::shared_ptr<LaneState>> lanes_;
+  absl::flat_hash_map<PlanInstanceId, std::shared_ptr<PlanInstance>> plan_instances_;
   std::map<Ticket, Job> jobs_;
-  std::vector<std::shared_ptr<LaneState>> active_;  // Those with jobs.
-  std::set<Ticket> failed_;                         // Or dropped.
+  std::vector<std::shared_ptr<PlanInstance>> active_;  // Those with jobs.
+  std::set<Ticket> failed_;                            // Or dropped.
 };
 
 }  // namespace weft

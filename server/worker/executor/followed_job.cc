@@ -25,23 +25,23 @@ std::optional<BufferId> ValueNeededBy(const Instruction& next) {
 
 }  // namespace
 
-FollowedJob::FollowedJob(const to_worker::Start& start, const Plan& plan, PacedLane& lane,
+FollowedJob::FollowedJob(const to_worker::Start& start, const Plan& plan, PacedQueue& queue,
                          ProgressWord progress, ChannelToDaemon& channel)
     : start_(start),
       plan_(plan),
-      lane_(lane),
+      queue_(queue),
       progress_(progress),
       channel_(channel),
       position_(StartOf(plan)),
       unacknowledged_(start.unacknowledged_bytes),
-      issued_at_commit_(lane.issued()) {
+      issued_at_commit_(queue.issued()) {
   std::copy_n(start.counters.begin(), std::min(start.counters.size(), position_.counters.size()),
               position_.counters.begin());
 }
 
 void FollowedJob::Cancel() {
   cancelled_ = true;
-  lane_.Interrupt(absl::CancelledError("the job was cancelled"));
+  queue_.Interrupt(absl::CancelledError("the job was cancelled"));
 }
 
 void FollowedJob::Suspend(const to_worker::Suspend& request) {
@@ -58,10 +58,10 @@ void FollowedJob::AcknowledgeEmits(uint64_t bytes) {
 std::optional<absl::Status> FollowedJob::Advance() {
   moved_ = false;
   for (int turn = 0; turn < kInstructionsPerTurn; ++turn) {
-    if (absl::IsAborted(lane_.stopped())) return lane_.stopped();
-    if (marked_ && lane_.ReachedMark()) failure_.Update(Settle());
+    if (absl::IsAborted(queue_.stopped())) return queue_.stopped();
+    if (marked_ && queue_.ReachedMark()) failure_.Update(Settle());
     SendEmits();
-    if (DrivesTowardsAStop()) lane_.AskToYield();
+    if (DrivesTowardsAStop()) queue_.AskToYield();
     if (marked_) return std::nullopt;
 
     const bool ended = position_.next == plan_.program.size();
@@ -93,7 +93,7 @@ void FollowedJob::SendEmits() {
       value = std::move(unsent_.front());
       unsent_.pop_front();
     } else if (driving_ != nullptr) {
-      value = lane_.TakeEmit();
+      value = queue_.TakeEmit();
     }
     if (!value) return;
     unacknowledged_ += value->bytes.size() + kEmitOverhead;
@@ -101,14 +101,14 @@ void FollowedJob::SendEmits() {
   }
 }
 
-// Takes in what the lane has done, now that it is idle.
+// Takes in what the execution queue has done, now that it is idle.
 absl::Status FollowedJob::Settle() {
   marked_ = false;
   if (const Segment* segment = std::exchange(driving_, nullptr)) {
-    while (std::optional<EmittedValue> value = lane_.TakeEmit()) {
+    while (std::optional<EmittedValue> value = queue_.TakeEmit()) {
       unsent_.push_back(*std::move(value));
     }
-    DriveResult result = lane_.Driven();
+    DriveResult result = queue_.Driven();
     position_ = std::move(result.position);
     bytes_copied_ += result.bytes_copied;
     reached_ = std::max(reached_, position_.next);
@@ -118,7 +118,7 @@ absl::Status FollowedJob::Settle() {
       if (pass != nullptr && pass->target <= position_.next) reached_ = std::max(reached_, at);
     }
   }
-  return lane_.Failure();
+  return queue_.Failure();
 }
 
 bool FollowedJob::Suits(const Stop& stop) const {
@@ -159,7 +159,7 @@ std::optional<uint32_t> FollowedJob::SegmentToDrive() const {
   const auto segment = std::ranges::upper_bound(plan_.segments, position_.next, {}, &Segment::end);
   const uint32_t index = segment - plan_.segments.begin();
   if (segment == plan_.segments.end() || position_.next < segment->begin ||
-      !lane_.CanDrive(index) || Is<instruction::Fail>(plan_.program[position_.next])) {
+      !queue_.CanDrive(index) || Is<instruction::Fail>(plan_.program[position_.next])) {
     return std::nullopt;
   }
   return index;
@@ -171,16 +171,16 @@ absl::Status FollowedJob::CarryOut(const Instruction& next) {
   if (const std::optional<uint32_t> segment = SegmentToDrive()) {
     fetched_ = false;
     driving_ = &plan_.segments[*segment];
-    lane_.Drive(*segment, position_);
+    queue_.Drive(*segment, position_);
     Mark();
     return absl::OkStatus();
   }
   if (FollowJump(plan_, start_.parameters, position_)) return absl::OkStatus();
   const std::optional<BufferId> value = ValueNeededBy(next);
-  if (!value) return CarryOutOnIdleLane(next);
-  if (std::exchange(fetched_, false)) return CarryOutWithValue(next, lane_.lane().Fetched());
+  if (!value) return CarryOutOnIdleQueue(next);
+  if (std::exchange(fetched_, false)) return CarryOutWithValue(next, queue_.queue().Fetched());
   fetched_ = true;
-  lane_.Fetch(*value);
+  queue_.Fetch(*value);
   Mark();
   return absl::OkStatus();
 }
@@ -195,11 +195,11 @@ absl::Status FollowedJob::CarryOutWithValue(const Instruction& next, std::string
   return absl::OkStatus();
 }
 
-absl::Status FollowedJob::CarryOutOnIdleLane(const Instruction& next) {
+absl::Status FollowedJob::CarryOutOnIdleQueue(const Instruction& next) {
   if (const auto* run = std::get_if<instruction::Run>(&next)) {
     queued_ = true;
     bytes_copied_ += plan_.blocks[run->block].bytes_copied;
-    lane_.Run(position_);
+    queue_.Run(position_);
     reached_ = std::max(reached_, position_.next + 1);
   } else if (const auto* fail = std::get_if<instruction::Fail>(&next)) {
     return Problem(plan_, fail->problem);
@@ -214,7 +214,7 @@ absl::Status FollowedJob::CarryOutOnIdleLane(const Instruction& next) {
   } else if (Is<instruction::Commit>(next)) {
     std::atomic_ref(*progress_.word).store(progress_.base + ++commits_);
     if (position_.next + 1 < plan_.program.size()) {
-      issued_at_commit_ = lane_.issued();
+      issued_at_commit_ = queue_.issued();
       channel_.Queue(from_worker::Committed{start_.ticket});
     }
   } else {
@@ -225,7 +225,7 @@ absl::Status FollowedJob::CarryOutOnIdleLane(const Instruction& next) {
 }
 
 void FollowedJob::Mark() {
-  lane_.Mark();
+  queue_.Mark();
   queued_ = false;
   marked_ = true;
 }

@@ -7,20 +7,21 @@
 
 #include "absl/status/status.h"
 #include "server/protocol/progress_word.h"
-#include "server/worker/executor/paced_queue.h"
 #include "server/protocol/worker_channels.h"
+#include "server/worker/executor/paced_queue.h"
 
 namespace weft {
 
 // A running job that may stop or fail, so that the worker follows its program, leaving to a device
-// the segments that it can drive. The job has its lane to itself.
+// the segments that it can drive. The job has its execution queue to itself.
 class FollowedJob {
  public:
-  // All that is passed outlives it. The lane has been bound.
-  FollowedJob(const to_worker::Start& start, const Plan& plan, PacedLane& lane,
+  // All that is passed outlives it. The execution queue has been bound.
+  FollowedJob(const to_worker::Start& start, const Plan& plan, PacedQueue& queue,
               ProgressWord progress, ChannelToDaemon& channel);
 
-  // Does what it can without waiting. Once there is a result, the lane is idle or poisoned.
+  // Does what it can without waiting. Once there is a result, the execution queue is idle or
+  // poisoned.
   std::optional<absl::Status> Advance();
 
   void Cancel();
@@ -29,10 +30,10 @@ class FollowedJob {
   void Wake() { awaiting_ = saving_ = false; }
 
   // Of the last Advance. With neither, only a message can move it.
-  bool waits_for_lane() const { return marked_; }
+  bool waits_for_queue() const { return marked_; }
   bool moved() const { return moved_; }
 
-  bool started() const { return lane_.issued() != issued_at_commit_; }
+  bool started() const { return queue_.issued() != issued_at_commit_; }
   uint32_t reached() const { return reached_; }
   const std::optional<from_worker::Stopped>& stopped() const { return stopped_; }
   uint64_t bytes_copied() const { return bytes_copied_; }
@@ -49,13 +50,13 @@ class FollowedJob {
   std::optional<uint32_t> SegmentToDrive() const;
   absl::Status CarryOut(const Instruction& next);
   absl::Status CarryOutWithValue(const Instruction& next, std::string_view value);
-  absl::Status CarryOutOnIdleLane(const Instruction& next);
+  absl::Status CarryOutOnIdleQueue(const Instruction& next);
   void Mark();
   void CountPause();
 
   const to_worker::Start& start_;
   const Plan& plan_;
-  PacedLane& lane_;
+  PacedQueue& queue_;
   ProgressWord progress_;
   ChannelToDaemon& channel_;
 
@@ -64,7 +65,7 @@ class FollowedJob {
   uint32_t commits_ = 0;
   absl::Status failure_;
 
-  bool queued_ = false;  // The lane has work that no Mark follows.
+  bool queued_ = false;  // The execution queue has work that no Mark follows.
   bool marked_ = false;
   const Segment* driving_ = nullptr;
   bool fetched_ = false;  // The value that the next instruction needs.

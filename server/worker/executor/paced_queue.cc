@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "server/worker/backend/printed.h"
 #include "server/protocol/progress_word.h"
+#include "server/worker/backend/printed.h"
 #include "server/worker/executor/profiler_range.h"
 
 namespace weft {
@@ -17,12 +17,12 @@ constexpr std::chrono::milliseconds kLongestDriveThatPrints{50};
 
 }  // namespace
 
-void PacedLane::Drive(uint32_t segment, const Position& from) {
+void PacedQueue::Drive(uint32_t segment, const Position& from) {
   undriven_ = from;
   Submit(DriveWork{segment, from});
 }
 
-void PacedLane::RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
+void PacedQueue::RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
   if (!stopped_.ok()) return;
   if (deferred_.empty()) pacer_.backlog_.push_back(this);
   deferred_.emplace_back(RunWork{at});
@@ -30,30 +30,30 @@ void PacedLane::RunAndStore(const Position& at, uint32_t* word, uint32_t value) 
   pacer_.Pump();
 }
 
-absl::StatusOr<bool> PacedLane::TryRound(uint32_t* word, uint32_t first_value) {
+absl::StatusOr<bool> PacedQueue::TryRound(uint32_t* word, uint32_t first_value) {
   if (holds_back() || !pacer_.backlog_.empty() || pacer_.turn().slice() > Time(0) ||
       !pacer_.MayIssue(*this)) {
     return false;
   }
   ++issued_;
   const ProfilerRange range(NameOfInstructions(0, 1).c_str());
-  WEFT_RETURN_IF_ERROR(lane_->RunRound(word, first_value));
-  AwaitFence(StoreWork{word, first_value + Lane::kRoundJobs - 1});
+  WEFT_RETURN_IF_ERROR(queue_->RunRound(word, first_value));
+  AwaitFence(StoreWork{word, first_value + ExecutionQueue::kRoundJobs - 1});
   return true;
 }
 
-bool PacedLane::ReachedMark() {
-  if (!deferred_.empty() || !lane_->ReachedMark()) return false;
+bool PacedQueue::ReachedMark() {
+  if (!deferred_.empty() || !queue_->ReachedMark()) return false;
   Collect();
   return true;
 }
 
-bool PacedLane::CanDrive(uint32_t segment) const {
-  return lane_->CanDrive(segment) && !traced_ &&
+bool PacedQueue::CanDrive(uint32_t segment) const {
+  return queue_->CanDrive(segment) && !traced_ &&
          (blocks_to_follow_ == 0 || pacer_.slice_ == Time(0));
 }
 
-void PacedLane::Interrupt(const absl::Status& why) {
+void PacedQueue::Interrupt(const absl::Status& why) {
   if (!deferred_.empty()) {
     std::erase(pacer_.backlog_, this);
     Stop(why);
@@ -62,16 +62,16 @@ void PacedLane::Interrupt(const absl::Status& why) {
   }
 }
 
-void PacedLane::AskToYield() {
-  if (driving_since_) lane_->AskToYield();
+void PacedQueue::AskToYield() {
+  if (driving_since_) queue_->AskToYield();
 }
 
-void PacedLane::Trace(uint64_t steps) {
+void PacedQueue::Trace(uint64_t steps) {
   steps_to_trace_ = steps;
   traced_ = steps > 0;
 }
 
-void PacedLane::Submit(Work work) {
+void PacedQueue::Submit(Work work) {
   if (!stopped_.ok()) return;
   if (!deferred_.empty()) {
     deferred_.push_back(std::move(work));
@@ -84,7 +84,7 @@ void PacedLane::Submit(Work work) {
   }
 }
 
-void PacedLane::IssueNext(Time slice_length) {
+void PacedQueue::IssueNext(Time slice_length) {
   ++issued_;
   printing_ = prints_;
   absl::StatusOr<bool> done = true;
@@ -98,7 +98,7 @@ void PacedLane::IssueNext(Time slice_length) {
     const Segment whole =
         run ? Segment{run->at.next, run->at.next + 1} : plan_.segments[drive->segment];
     const ProfilerRange range(NameOfInstructions(whole.begin, whole.end).c_str());
-    const absl::Status status = run ? IssueWhole(*run) : lane_->Drive(drive->segment, drive->from);
+    const absl::Status status = run ? IssueWhole(*run) : queue_->Drive(drive->segment, drive->from);
     if (!status.ok()) {
       done = status;
     } else if (drive != nullptr) {
@@ -118,23 +118,23 @@ void PacedLane::IssueNext(Time slice_length) {
 }
 
 // With the Store behind it, if there is one.
-absl::Status PacedLane::IssueWhole(const RunWork& run) {
+absl::Status PacedQueue::IssueWhole(const RunWork& run) {
   const auto* store = deferred_.size() > 1 ? std::get_if<StoreWork>(&deferred_[1]) : nullptr;
-  if (store == nullptr) return lane_->Run(run.at);
-  WEFT_RETURN_IF_ERROR(lane_->RunAndStore(run.at, store->word, store->value));
+  if (store == nullptr) return queue_->Run(run.at);
+  WEFT_RETURN_IF_ERROR(queue_->RunAndStore(run.at, store->word, store->value));
   AwaitFence(*store);
   deferred_.erase(deferred_.begin() + 1);
   return absl::OkStatus();
 }
 
 // Returns whether that was the block's last.
-absl::StatusOr<bool> PacedLane::IssueSlice(RunWork& run, Time length) {
+absl::StatusOr<bool> PacedQueue::IssueSlice(RunWork& run, Time length) {
   const BlockId id = std::get<instruction::Run>(plan_.program[run.at.next]).block;
   if (plan_.blocks[id].steps.empty()) return true;
   SlicedBlock& block = blocks_.try_emplace(id, plan_.blocks[id]).first->second;
   const TimeSlice all = block.parts.All();
   const Slicer::Time longest = length > Time(0)
-                                   ? Slicer::Time(std::max(length, lane_->ShortestSlice()))
+                                   ? Slicer::Time(std::max(length, queue_->ShortestSlice()))
                                    : Slicer::Time::max();
   const TimeSlice slice = traced_ ? block.parts.OfStep(block.parts.StepAt(run.next_part))
                                   : block.slicer.Next(run.next_part, longest);
@@ -145,7 +145,7 @@ absl::StatusOr<bool> PacedLane::IssueSlice(RunWork& run, Time length) {
     name = NameOf(plan_, std::span(plan_.blocks[id].steps).subspan(first, count));
   }
   const ProfilerRange range(name.c_str());
-  WEFT_RETURN_IF_ERROR(lane_->RunSlice(run.at, slice));
+  WEFT_RETURN_IF_ERROR(queue_->RunSlice(run.at, slice));
   const Slicer::Time estimate = traced_ ? Slicer::Time(0) : block.slicer.Estimate(slice);
   running_.push_back({id, slice, estimate, SteadyNow(), traced_});
   run.next_part = slice.end;
@@ -158,7 +158,7 @@ absl::StatusOr<bool> PacedLane::IssueSlice(RunWork& run, Time length) {
 }
 
 // By the first block among them.
-const std::string& PacedLane::NameOfInstructions(uint32_t begin, uint32_t end) {
+const std::string& PacedQueue::NameOfInstructions(uint32_t begin, uint32_t end) {
   std::string& name = names_[{begin, end}];
   for (uint32_t at = begin; name.empty() && at < end; ++at) {
     if (const auto* run = std::get_if<instruction::Run>(&plan_.program[at])) {
@@ -169,57 +169,57 @@ const std::string& PacedLane::NameOfInstructions(uint32_t begin, uint32_t end) {
   return name;
 }
 
-void PacedLane::IssueWithoutTurn(const Work& work) {
+void PacedQueue::IssueWithoutTurn(const Work& work) {
   absl::Status status;
   if (const auto* fetch = std::get_if<FetchWork>(&work)) {
-    status = lane_->Fetch(fetch->buffer);
+    status = queue_->Fetch(fetch->buffer);
   } else {
     const auto* store = std::get_if<StoreWork>(&work);
-    status = store != nullptr ? lane_->Store(store->word, store->value) : lane_->Mark();
+    status = store != nullptr ? queue_->Store(store->word, store->value) : queue_->Mark();
     AwaitFence(work);
   }
   if (!status.ok()) Stop(status);
 }
 
 // The job's next work may hang on it, so the turn is kept until then.
-void PacedLane::AwaitFence(const Work& fence) {
+void PacedQueue::AwaitFence(const Work& fence) {
   untimed_ = true;
   fence_ = fence;
   pacer_.NoteBusy(*this);
 }
 
-void PacedLane::Stop(const absl::Status& why) {
+void PacedQueue::Stop(const absl::Status& why) {
   deferred_.clear();
   stopped_.Update(why);
   AwaitFence(MarkWork{});
   // Work that is queued and can't be waited for would outlast its job.
-  if (const absl::Status marked = lane_->Mark(); !marked.ok() && !absl::IsAborted(stopped_)) {
+  if (const absl::Status marked = queue_->Mark(); !marked.ok() && !absl::IsAborted(stopped_)) {
     stopped_ = absl::AbortedError(marked.message());
   }
 }
 
-bool PacedLane::Collect() {
+bool PacedQueue::Collect() {
   const bool slices = CollectSlices();
   if (!CollectUntimed() && !slices) return false;
   if (!busy()) GatherPrinted();
   return true;
 }
 
-void PacedLane::GatherPrinted() {
+void PacedQueue::GatherPrinted() {
   if (!std::exchange(printing_, false)) return;
-  lane_->FlushPrinted();
+  queue_->FlushPrinted();
   printed_ += TakePrintedText();
 }
 
-std::string PacedLane::TakeLastPrinted() {
+std::string PacedQueue::TakeLastPrinted() {
   GatherPrinted();
   return TakePrinted();
 }
 
-bool PacedLane::CollectSlices() {
+bool PacedQueue::CollectSlices() {
   const size_t before = running_.size();
   while (!running_.empty()) {
-    const std::optional<Time> took = lane_->TakeSliceTime();
+    const std::optional<Time> took = queue_->TakeSliceTime();
     if (!took) break;
     const RunningSlice& done = running_.front();
     SlicedBlock& block = blocks_.at(done.block);
@@ -236,14 +236,14 @@ bool PacedLane::CollectSlices() {
   return running_.size() != before;
 }
 
-bool PacedLane::CollectUntimed() {
+bool PacedQueue::CollectUntimed() {
   if (!untimed_ || !fence_) return false;
   const auto* store = std::get_if<StoreWork>(&*fence_);
   const bool reached = store != nullptr ? ProgressWord{store->word, store->value - 1}.Passed() > 0
-                                        : lane_->ReachedMark();
+                                        : queue_->ReachedMark();
   if (!reached) return false;
   if (recalled_at_ && SteadyNow() - *recalled_at_ >
-                          kSlicesToYield * std::max(pacer_.slice_, lane_->ShortestSlice())) {
+                          kSlicesToYield * std::max(pacer_.slice_, queue_->ShortestSlice())) {
     blocks_to_follow_ = kShortBlocksToDriveAgain;
   }
   untimed_ = false;
@@ -253,15 +253,15 @@ bool PacedLane::CollectUntimed() {
   return true;
 }
 
-void PacedLane::YieldIfDue(bool recalled) {
+void PacedQueue::YieldIfDue(bool recalled) {
   if (!driving_since_) return;
   if (recalled && !recalled_at_) recalled_at_ = SteadyNow();
   if (recalled || (prints_ && SteadyNow() - *driving_since_ > kLongestDriveThatPrints)) {
-    lane_->AskToYield();
+    queue_->AskToYield();
   }
 }
 
-Slicer::Time PacedLane::TimeAhead() const {
+Slicer::Time PacedQueue::TimeAhead() const {
   Slicer::Time ahead{};
   for (const RunningSlice& slice : running_) ahead += slice.estimate;
   if (running_.empty()) return ahead;

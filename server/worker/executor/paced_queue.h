@@ -19,19 +19,21 @@
 
 namespace weft {
 
-// A Lane that puts its work off until the pacer lets it through, and runs blocks in slices where it
-// must. Its calls mean what Lane's do. What goes wrong in queueing *stops* it, for good.
-class PacedLane {
+// An ExecutionQueue that puts its work off until the pacer lets it through, and runs blocks in
+// slices where it must. Its calls mean what ExecutionQueue's do. What goes wrong in queueing
+// *stops* it, for good.
+class PacedQueue {
  public:
   // With `prints`, it gathers what its kernels print.
-  PacedLane(Pacer& pacer, std::unique_ptr<Lane> lane, const Plan& plan, bool prints)
-      : pacer_(pacer), lane_(std::move(lane)), plan_(plan), prints_(prints) {}
-  PacedLane(const PacedLane&) = delete;
-  PacedLane& operator=(const PacedLane&) = delete;
-  ~PacedLane() { pacer_.Forget(*this); }
+  PacedQueue(Pacer& pacer, std::unique_ptr<ExecutionQueue> queue, const Plan& plan, bool prints)
+      : pacer_(pacer), queue_(std::move(queue)), plan_(plan), prints_(prints) {}
+  PacedQueue(const PacedQueue&) = delete;
+  PacedQueue& operator=(const PacedQueue&) = delete;
+  ~PacedQueue() { pacer_.Forget(*this); }
 
-  // For the calls that take no turn. Bind and WaitFor are for lanes that hold nothing back.
-  Lane& lane() const { return *lane_; }
+  // For the calls that take no turn. Bind and WaitFor are for execution queues that hold nothing
+  // back.
+  ExecutionQueue& queue() const { return *queue_; }
   bool holds_back() const { return !deferred_.empty() || !stopped_.ok(); }
 
   void Run(const Position& at) { Submit(RunWork{at}); }
@@ -40,19 +42,20 @@ class PacedLane {
   void Store(uint32_t* word, uint32_t value) { Submit(StoreWork{word, value}); }
   void RunAndStore(const Position& at, uint32_t* word, uint32_t value);
   // A round is never put off: this is false unless it can go at once. An error doesn't stop the
-  // lane.
+  // execution queue.
   absl::StatusOr<bool> TryRound(uint32_t* word, uint32_t first_value);
   void Mark() { Submit(MarkWork{}); }
 
   bool ReachedMark();
-  absl::Status Failure() { return stopped_.ok() ? lane_->Failure() : stopped_; }
+  absl::Status Failure() { return stopped_.ok() ? queue_->Failure() : stopped_; }
   bool CanDrive(uint32_t segment) const;
-  std::optional<EmittedValue> TakeEmit() { return undriven_ ? std::nullopt : lane_->TakeEmit(); }
-  DriveResult Driven() const { return undriven_ ? DriveResult{*undriven_} : lane_->Driven(); }
+  std::optional<EmittedValue> TakeEmit() { return undriven_ ? std::nullopt : queue_->TakeEmit(); }
+  DriveResult Driven() const { return undriven_ ? DriveResult{*undriven_} : queue_->Driven(); }
 
   // Makes a Drive that has been issued end with the pass that it is in.
   void AskToYield();
-  // Makes a Drive yield, or stops the lane if it has work put off. A Mark follows a stop.
+  // Makes a Drive yield, or stops the execution queue if it has work put off. A Mark follows a
+  // stop.
   void Interrupt(const absl::Status& why);
   const absl::Status& stopped() const { return stopped_; }
   // Takes in what has finished, and says whether anything has. It must be called between a Store's
@@ -121,7 +124,7 @@ class PacedLane {
   bool busy() const { return untimed_ || !running_.empty(); }
 
   Pacer& pacer_;
-  const std::unique_ptr<Lane> lane_;
+  const std::unique_ptr<ExecutionQueue> queue_;
   const Plan& plan_;
   const bool prints_;
 
@@ -146,7 +149,7 @@ class PacedLane {
   bool traced_ = false;
   uint64_t steps_to_trace_ = 0;
   std::vector<StepTiming> timings_;
-  bool printing_ = false;  // Whether standard output is now this lane's.
+  bool printing_ = false;  // Whether standard output is now this execution queue's.
   std::string printed_;
   uint64_t pauses_ = 0;
   uint64_t issued_ = 0;

@@ -17,50 +17,50 @@ bool Pacer::Poll() {
   slice_ = turn_.slice();
   const bool recalled = turn_.recalled();
   bool moved = false;
-  std::erase_if(busy_, [&](PacedLane* lane) {
-    moved |= lane->Collect();
-    lane->YieldIfDue(recalled);
-    return !lane->busy();
+  std::erase_if(busy_, [&](PacedQueue* queue) {
+    moved |= queue->Collect();
+    queue->YieldIfDue(recalled);
+    return !queue->busy();
   });
   return Pump() || moved;
 }
 
 void Pacer::Rest() {
-  if (std::ranges::any_of(busy_, &PacedLane::busy) || !turn_.Rest(/*has_more=*/!backlog_.empty()))
+  if (std::ranges::any_of(busy_, &PacedQueue::busy) || !turn_.Rest(/*has_more=*/!backlog_.empty()))
     return;
-  for (PacedLane* lane : backlog_) ++lane->pauses_;
+  for (PacedQueue* queue : backlog_) ++queue->pauses_;
 }
 
 bool Pacer::Pump() {
   bool moved = false;
   for (; !backlog_.empty() && MayIssue(*backlog_.front()); moved = true) {
-    PacedLane* lane = backlog_.front();
-    lane->IssueNext(turn_.slice());
-    NoteBusy(*lane);
-    if (lane->deferred_.empty()) backlog_.pop_front();
+    PacedQueue* queue = backlog_.front();
+    queue->IssueNext(turn_.slice());
+    NoteBusy(*queue);
+    if (queue->deferred_.empty()) backlog_.pop_front();
   }
   return moved;
 }
 
-bool Pacer::MayIssue(const PacedLane& lane) {
+bool Pacer::MayIssue(const PacedQueue& queue) {
   Slicer::Time ahead{};
-  for (const PacedLane* other : busy_) {
+  for (const PacedQueue* other : busy_) {
     // Output can be told apart only by when it comes.
-    if (other != &lane && other->printing_ && lane.prints_) return false;
+    if (other != &queue && other->printing_ && queue.prints_) return false;
     ahead += other->TimeAhead();
   }
-  if (lane.traced_ && !lane.running_.empty()) return false;
+  if (queue.traced_ && !queue.running_.empty()) return false;
   const std::chrono::nanoseconds slice = turn_.slice();
   return (slice.count() == 0 || ahead <= slice / kLeadsInASlice) && turn_.Take();
 }
 
-void Pacer::NoteBusy(PacedLane& lane) {
-  if (!std::ranges::contains(busy_, &lane)) busy_.push_back(&lane);
+void Pacer::NoteBusy(PacedQueue& queue) {
+  if (!std::ranges::contains(busy_, &queue)) busy_.push_back(&queue);
 }
 
-void Pacer::Forget(PacedLane& lane) {
-  std::erase(backlog_, &lane);
-  std::erase(busy_, &lane);
+void Pacer::Forget(PacedQueue& queue) {
+  std::erase(backlog_, &queue);
+  std::erase(busy_, &queue);
 }
 
 }  // namespace weft

@@ -8,10 +8,11 @@
 
 namespace weft {
 
-class PacedLane;
+class PacedQueue;
 
-// Lets a worker's lanes reach their devices in the worker's turn, first come, first served. While
-// others may want the turn, little is queued ahead, so that it can soon be given back.
+// Lets a worker's execution queues reach their devices in the worker's turn, first come, first
+// served. While others may want the turn, little is queued ahead, so that it can soon be given
+// back.
 class Pacer {
  public:
   Turn& turn() { return turn_; }
@@ -21,17 +22,17 @@ class Pacer {
   void Rest();
 
  private:
-  friend class PacedLane;
+  friend class PacedQueue;
 
   bool Pump();
-  bool MayIssue(const PacedLane& lane);
-  void NoteBusy(PacedLane& lane);
-  void Forget(PacedLane& lane);
+  bool MayIssue(const PacedQueue& queue);
+  void NoteBusy(PacedQueue& queue);
+  void Forget(PacedQueue& queue);
 
   Turn turn_;
   std::chrono::nanoseconds slice_{};  // As of the last Poll.
-  std::deque<PacedLane*> backlog_;    // Those that have work put off.
-  std::vector<PacedLane*> busy_;      // Those that have work running.
+  std::deque<PacedQueue*> backlog_;   // Those that have work put off.
+  std::vector<PacedQueue*> busy_;     // Those that have work running.
 };
 
 }  // namespace weft

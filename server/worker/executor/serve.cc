@@ -21,9 +21,9 @@ using Clock = local::Spinner::Clock;
 using std::chrono::microseconds;
 using std::chrono::nanoseconds;
 
-// A GPU can't wake the loop, which therefore polls its lanes: without a pause at first, and then
-// with naps that grow with the wait, so that they add a small share to it.
-constexpr microseconds kSpinForLanes{2000};
+// A GPU can't wake the loop, which therefore polls its plan instances: without a pause at first,
+// and then with naps that grow with the wait, so that they add a small share to it.
+constexpr microseconds kSpinForPlanInstances{2000};
 constexpr microseconds kLongestNap{500};
 constexpr microseconds kBetweenFaultChecks{1000};
 constexpr microseconds kBetweenLooks{200};
@@ -32,7 +32,7 @@ constexpr int kMessagesAtOnce = 8;
 
 class Loop {
  public:
-  Loop(JobTable& jobs, ChannelToDaemon& channel, int progress_fd, int crash_fd)
+  Loop(Executor& jobs, ChannelToDaemon& channel, int progress_fd, int crash_fd)
       : jobs_(jobs), channel_(channel), progress_fd_(progress_fd), crash_fd_(crash_fd) {}
 
   absl::Status Run() {
@@ -42,10 +42,10 @@ class Loop {
  private:
   absl::Status GoRound() {
     WEFT_ASSIGN_OR_RETURN(bool worked, HandleMessages());
-    WEFT_ASSIGN_OR_RETURN(const JobTable::Waiting waiting, jobs_.Advance());
+    WEFT_ASSIGN_OR_RETURN(const Executor::Waiting waiting, jobs_.Advance());
     const uint64_t queued = channel_.queued_bytes();
     WEFT_RETURN_IF_ERROR(channel_.Flush().status());
-    worked |= waiting == JobTable::Waiting::kForNothing || channel_.queued_bytes() < queued;
+    worked |= waiting == Executor::Waiting::kForNothing || channel_.queued_bytes() < queued;
 
     const Clock::time_point now = Clock::now();
     if (worked) spinner_.NoteWork(last_work_ = now);
@@ -76,19 +76,20 @@ class Loop {
   }
 
   // Nothing means until woken.
-  std::optional<nanoseconds> Nap(JobTable::Waiting waiting, Clock::time_point now) const {
-    if (waiting == JobTable::Waiting::kForMessages) return spinner_.Nap(now);
+  std::optional<nanoseconds> Nap(Executor::Waiting waiting, Clock::time_point now) const {
+    if (waiting == Executor::Waiting::kForMessages) return spinner_.Nap(now);
     // Spinning would take a processor from the CPU's tasks.
     if (progress_fd_ >= 0) return std::nullopt;
     const nanoseconds quiet = now - last_work_;
-    return quiet < kSpinForLanes ? nanoseconds(0) : std::min<nanoseconds>(quiet / 256, kLongestNap);
+    return quiet < kSpinForPlanInstances ? nanoseconds(0)
+                                         : std::min<nanoseconds>(quiet / 256, kLongestNap);
   }
 
   absl::Status Sleep(std::optional<nanoseconds> nap) {
-    local::RingLink& link = channel_.link();
-    link.Sleep();
-    const absl::Status status = link.Arrived() ? absl::OkStatus() : Look(nap);
-    link.Wake();
+    local::RingChannel& rings = channel_.rings();
+    rings.Sleep();
+    const absl::Status status = rings.Arrived() ? absl::OkStatus() : Look(nap);
+    rings.Wake();
     return status;
   }
 
@@ -105,10 +106,10 @@ class Loop {
     if (watched[2].revents != 0) return absl::AbortedError(cpu::DescribeCrash());
     if (eventfd_t count = 0; watched[1].revents != 0) eventfd_read(progress_fd_, &count);
     if (watched[3].revents != 0) jobs_.AnswerBell();
-    return watched[0].revents != 0 ? channel_.link().ReadSocket() : absl::OkStatus();
+    return watched[0].revents != 0 ? channel_.rings().ReadSocket() : absl::OkStatus();
   }
 
-  JobTable& jobs_;
+  Executor& jobs_;
   ChannelToDaemon& channel_;
   const int progress_fd_;
   const int crash_fd_;
@@ -121,7 +122,7 @@ class Loop {
 
 }  // namespace
 
-absl::Status Serve(JobTable& jobs, ChannelToDaemon& channel, int progress_fd) {
+absl::Status Serve(Executor& jobs, ChannelToDaemon& channel, int progress_fd) {
   prctl(PR_SET_TIMERSLACK, 1000);
   WEFT_ASSIGN_OR_RETURN(const int crash_fd, cpu::WatchForCrashes());
   const absl::Status status = Loop(jobs, channel, progress_fd, crash_fd).Run();

@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "server/worker/backend/backend.h"
 #include "server/protocol/worker.h"
+#include "server/worker/backend/backend.h"
 
 namespace weft {
 

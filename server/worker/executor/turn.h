@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "absl/status/status.h"
-#include "base/unique_fd.h"
 #include "base/mapping.h"
+#include "base/unique_fd.h"
 #include "server/protocol/turn_page.h"
 
 namespace weft {

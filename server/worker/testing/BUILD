@@ -2,7 +2,10 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
 package(
     default_testonly = True,
-    default_visibility = ["//server/worker:__subpackages__", "//:tests",],
+    default_visibility = [
+        "//:tests",
+        "//server/worker:__subpackages__",
+    ],
 )
 
 cc_library(
@@ -45,9 +48,9 @@ cc_library(
     ],
     deps = [
         "//base:mapping",
-        "//server/protocol:progress_word",
         "//base:subprocess",
         "//server/devices:device_manager",
+        "//server/protocol:progress_word",
         "//server/protocol:worker_channels",
         "@env//:gtest",
     ],

@@ -37,11 +37,12 @@ WorkerTest::Session& WorkerTest::SessionFor(const std::string& devices) {
   return sessions[devices];
 }
 
-Keeper& WorkerTest::keeper() const {
-  static std::map<std::string, std::unique_ptr<Keeper>> keepers;
-  std::unique_ptr<Keeper>& keeper = keepers[GetParam()];
-  if (keeper == nullptr) keeper = Must(Keeper::Start("server/devices/weft-keeper", GetParam()));
-  return *keeper;
+DeviceManager& WorkerTest::device_manager() const {
+  static std::map<std::string, std::unique_ptr<DeviceManager>> device_managers;
+  std::unique_ptr<DeviceManager>& device_manager = device_managers[GetParam()];
+  if (device_manager == nullptr)
+    device_manager = Must(DeviceManager::Start("server/devices/weft-keeper", GetParam()));
+  return *device_manager;
 }
 
 void WorkerTest::StartWorker() {
@@ -57,7 +58,7 @@ void WorkerTest::StartWorker() {
 }
 
 SlabId WorkerTest::AddSlab(Place place) {
-  Slab slab = {place, Must(keeper().MakeSlab(place, kSlabBytes))};
+  Slab slab = {place, Must(device_manager().MakeSlab(place, kSlabBytes))};
   if (place == Place::kHost) slab.mapping = Must(Mapping::Map(slab.fd.get(), kSlabBytes));
   Send(to_worker::AddSlab{session_.slabs.NextId(), place, kSlabBytes}, slab.fd.get());
   return newest_[place] = session_.slabs.Add(std::move(slab));
@@ -84,11 +85,11 @@ std::string WorkerTest::Read(const Instance& instance) {
   if (instance.place == Place::kHost) return {HostBytes(instance), instance.bytes};
   const Instance copy = Allocate(Place::kHost, instance.bytes);
   const auto side = [&](const Instance& of) {
-    return Keeper::Side{session_.slabs[of.address.slab].fd.get(), of.place, kSlabBytes,
-                        of.address.offset};
+    return DeviceManager::Side{session_.slabs[of.address.slab].fd.get(), of.place, kSlabBytes,
+                               of.address.offset};
   };
-  const Keeper::Transfer transfer = {side(instance), side(copy), instance.bytes};
-  Must(keeper().Copy({&transfer, 1}));
+  const DeviceManager::Transfer transfer = {side(instance), side(copy), instance.bytes};
+  Must(device_manager().Copy({&transfer, 1}));
   return Read(copy);
 }
 
@@ -98,23 +99,23 @@ int64_t WorkerTest::Value(const Instance& instance) {
   return value;
 }
 
-LaneId WorkerTest::Load(Sketch sketch) {
+PlanInstanceId WorkerTest::Load(Sketch sketch) {
   sketch.Add(instruction::Commit{});
   const uint32_t commits = std::ranges::count_if(sketch.plan.program, [](const Instruction& next) {
     return std::holds_alternative<instruction::Commit>(next);
   });
   const PlanId plan = session_.plans.Add({sketch.regions, commits});
   Send(to_worker::AddPlan{plan, std::move(sketch.plan), std::move(sketch.code)});
-  return session_.lanes.Add({plan, session_.plans[plan].regions});
+  return session_.plan_instances.Add({plan, session_.plans[plan].regions});
 }
 
-LaneId WorkerTest::AnotherLane(LaneId lane) {
-  const PlanId plan = session_.lanes[lane].plan;
-  return session_.lanes.Add({plan, session_.plans[plan].regions});
+PlanInstanceId WorkerTest::AnotherPlanInstance(PlanInstanceId plan_instance) {
+  const PlanId plan = session_.plan_instances[plan_instance].plan;
+  return session_.plan_instances.Add({plan, session_.plans[plan].regions});
 }
 
-Ticket WorkerTest::Start(LaneId lane, const JobOptions& options) {
-  KnownLane& known = session_.lanes[lane];
+Ticket WorkerTest::Start(PlanInstanceId plan_instance, const JobOptions& options) {
+  KnownPlanInstance& known = session_.plan_instances[plan_instance];
   if (!known.progress || options.new_progress_word) {
     known.progress = Allocate(Place::kHost);
     Set(*known.progress, known.count);
@@ -123,7 +124,7 @@ Ticket WorkerTest::Start(LaneId lane, const JobOptions& options) {
       session_.progress.Add({reinterpret_cast<uint32_t*>(HostBytes(*known.progress)), known.count});
   to_worker::Start start = {.ticket = ticket,
                             .plan = known.plan,
-                            .lane = lane,
+                            .plan_instance = plan_instance,
                             .after = options.after,
                             .regions = std::exchange(known.unsent, {}),
                             .progress = known.progress->address,
@@ -147,8 +148,8 @@ void WorkerTest::Send(const ToWorker& message, int fd) {
   Must(session_.channel->Send(message, fd));
 }
 
-from_worker::Finished WorkerTest::Run(LaneId lane, const JobOptions& options) {
-  const Ticket ticket = Start(lane, options);
+from_worker::Finished WorkerTest::Run(PlanInstanceId plan_instance, const JobOptions& options) {
+  const Ticket ticket = Start(plan_instance, options);
   from_worker::Finished finished = Finish();
   EXPECT_EQ(finished.ticket, ticket);
   return finished;
@@ -182,7 +183,7 @@ FromWorker WorkerTest::Take(size_t kind) {
 
 void WorkerTest::ReceiveMore() {
   pollfd ready = {.fd = session_.channel->fd(), .events = POLLIN};
-  if (!session_.channel->link().Arrived() && poll(&ready, 1, kPatienceMilliseconds) != 1) {
+  if (!session_.channel->rings().Arrived() && poll(&ready, 1, kPatienceMilliseconds) != 1) {
     Must(absl::DeadlineExceededError("the worker is silent"));
   }
   auto received = session_.channel->Receive();

@@ -1,4 +1,4 @@
-// Runs hand-built plans on a real worker and keeper, as weftd would.
+// Runs hand-built plans on a real worker and device manager, as weftd would.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -13,9 +13,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/mapping.h"
-#include "server/protocol/progress_word.h"
 #include "base/subprocess.h"
 #include "server/devices/device_manager.h"
+#include "server/protocol/progress_word.h"
 #include "server/protocol/worker_channels.h"
 
 namespace weft::test {
@@ -86,7 +86,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
   void TearDown() override;
 
   bool cuda() const { return GetParam().starts_with("cuda"); }
-  Keeper& keeper() const;
+  DeviceManager& device_manager() const;
   void StartWorker();
   Subprocess& worker() { return *session_.worker; }
   void CloseChannel() { session_.channel.reset(); }
@@ -99,10 +99,10 @@ class WorkerTest : public testing::TestWithParam<std::string> {
   char* HostBytes(const Instance& instance);
   void Set(const Instance& host_instance, int64_t value);
 
-  // Adds the last Commit, and returns a lane for it.
-  LaneId Load(Sketch sketch);
-  LaneId AnotherLane(LaneId lane);
-  Ticket Start(LaneId lane, const JobOptions& options = {});
+  // Adds the last Commit, and returns a plan instance for it.
+  PlanInstanceId Load(Sketch sketch);
+  PlanInstanceId AnotherPlanInstance(PlanInstanceId plan_instance);
+  Ticket Start(PlanInstanceId plan_instance, const JobOptions& options = {});
   uint32_t Progress(Ticket ticket);
   void Send(const ToWorker& message, int fd = -1);
 
@@ -112,7 +112,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
     return std::get<Message>(Take(FromWorker(Message()).index()));
   }
   from_worker::Finished Finish() { return Next<from_worker::Finished>(); }
-  from_worker::Finished Run(LaneId lane, const JobOptions& options = {});
+  from_worker::Finished Run(PlanInstanceId plan_instance, const JobOptions& options = {});
   // Returns once the worker has acted on all that was sent.
   void RoundTrip();
   std::deque<FromWorker>& unread() { return unread_; }
@@ -124,7 +124,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
     Mapping mapping;
     uint64_t used = 0;
   };
-  struct KnownLane {
+  struct KnownPlanInstance {
     PlanId plan;
     std::vector<to_worker::RegionAddress> unsent;
     std::optional<Instance> progress;
@@ -139,7 +139,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
   struct Session {
     IdVector<SlabId, Slab> slabs;
     IdVector<PlanId, KnownPlan> plans;
-    IdVector<LaneId, KnownLane> lanes;
+    IdVector<PlanInstanceId, KnownPlanInstance> plan_instances;
     IdVector<Ticket, ProgressWord> progress;
     std::optional<Subprocess> worker;
     std::optional<ChannelToWorker> channel;

@@ -1,4 +1,5 @@
-// Job files, and jobs that are followed from start to end. docs/users/job-files.md is the reference.
+// Job files, and jobs that are followed from start to end. docs/users/job-files.md is the
+// reference.
 #pragma once
 
 #include <chrono>

@@ -1,9 +1,9 @@
 // A thread's place in its launch, barriers, and the loop that runs a __global__ function.
 #pragma once
 
-#include "server/protocol/cpu_abi.h"
 #include "server/compiler/prelude/cpu/vectors.h"
 #include "server/compiler/prelude/traits.h"
+#include "server/protocol/cpu_abi.h"
 
 // No address of these escapes, so the optimiser knows that a kernel's stores leave them alone.
 static thread_local uint3 threadIdx, blockIdx;
@@ -31,7 +31,7 @@ class Waiting {
   uint3 index_;
 };
 
-inline Tally SyncBlock(bool vote) {
+inline VoteCount SyncBlock(bool vote) {
   const Waiting waiting;
   return services->sync_block(ThreadNumber(), vote);
 }

@@ -1,11 +1,12 @@
-// Runs a chain: rows of launches of a family's kernels, link after link. core/plan/chain_table.h
-// has the table's layout, and server/compiler/ptx/stage.h says how a kernel's code gets here.
+// Runs a chain: rows of launches of a kernel group's kernels, stage after stage.
+// core/plan/chain_table.h has the table's layout, and server/compiler/ptx/stage.h says how a
+// kernel's code gets here.
 #pragma once
 
 namespace weft {
 
 // One block's view of a row.
-struct Link {
+struct Stage {
   static constexpr unsigned kUnits = 5;  // The header, and the arguments that are in registers.
 
   __device__ unsigned member() const { return static_cast<unsigned>(units[0].x) >> 16; }
@@ -16,7 +17,7 @@ struct Link {
   uint3 grid;
 };
 
-// Rows are fetched this many 16-byte units at a time, so a link doesn't wait for its own.
+// Rows are fetched this many 16-byte units at a time, so a stage doesn't wait for its own.
 constexpr unsigned kStagedUnits = 256;
 
 // The launch behind this one may start, and get ready, while this one runs.
@@ -33,14 +34,15 @@ __device__ __forceinline__ void WaitForEarlierLaunches() {
 #endif
 }
 
-// server/worker/backend/cuda/device/abi.h has its meaning. All but the word is known before the launch.
-class Gate {
+// server/worker/backend/cuda/device/abi.h has its meaning. All but the word is known before the
+// launch.
+class Predicate {
  public:
-  __device__ __forceinline__ explicit Gate(const unsigned long long* gate) {
-    if (gate == nullptr) return;
-    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(word_) : "l"(gate));
-    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(mask_) : "l"(gate + 1));
-    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(verdict_) : "l"(gate + 2));
+  __device__ __forceinline__ explicit Predicate(const unsigned long long* predicate) {
+    if (predicate == nullptr) return;
+    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(word_) : "l"(predicate));
+    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(mask_) : "l"(predicate + 1));
+    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(verdict_) : "l"(predicate + 2));
   }
 
   __device__ __forceinline__ bool IsOpen(unsigned thread) const {
@@ -56,8 +58,8 @@ class Gate {
   unsigned long long* verdict_ = nullptr;
 };
 
-// Several blocks with several links are one cluster, so they all run at once.
-__device__ __forceinline__ void WaitForEarlierLink(bool alone) {
+// Several blocks with several stages are one cluster, so they all run at once.
+__device__ __forceinline__ void WaitForEarlierStage(bool alone) {
   if (alone) return __syncthreads();
 #if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;" ::
@@ -68,31 +70,32 @@ __device__ __forceinline__ void WaitForEarlierLink(bool alone) {
 }
 
 // The assembler drops the loads of what no piece uses.
-__device__ __forceinline__ Link ReadLink(const ulonglong2* row) {
-  Link link = {{}, static_cast<unsigned>(__cvta_generic_to_shared(row + 1)), {0, 0, 0}, {1, 1, 1}};
+__device__ __forceinline__ Stage ReadStage(const ulonglong2* row) {
+  Stage stage = {
+      {}, static_cast<unsigned>(__cvta_generic_to_shared(row + 1)), {0, 0, 0}, {1, 1, 1}};
 #pragma unroll
-  for (unsigned unit = 0; unit < Link::kUnits; ++unit) link.units[unit] = row[unit];
-  return link;
+  for (unsigned unit = 0; unit < Stage::kUnits; ++unit) stage.units[unit] = row[unit];
+  return stage;
 }
 
 // Returns whether the row has work for this block.
-__device__ __forceinline__ bool FindBlock(Link& link) {
-  const unsigned long long header = link.units[0].x;
+__device__ __forceinline__ bool FindBlock(Stage& stage) {
+  const unsigned long long header = stage.units[0].x;
   const unsigned blocks = header & 0xFFFF;
   const unsigned width = header >> 32 & 0xFFFF;
-  link.block.x = blockIdx.y;
-  link.grid.x = width;
+  stage.block.x = blockIdx.y;
+  stage.grid.x = width;
   // Only a grid with several dimensions pays for dividing.
   if (__builtin_expect(blockIdx.y < blocks && width == blocks, 1)) return true;
   if (blockIdx.y >= blocks) return false;
   const unsigned height = header >> 48;
   const unsigned line = blockIdx.y / width;
-  link.block = {blockIdx.y % width, line % height, line / height};
-  link.grid = {width, height, blocks / (width * height)};
+  stage.block = {blockIdx.y % width, line % height, line / height};
+  stage.grid = {width, height, blocks / (width * height)};
   return true;
 }
 
-// With `kUnrolled` the pieces' code is there twice more, for a launch of one block. Its links take
+// With `kUnrolled` the pieces' code is there twice more, for a launch of one block. Its stages take
 // tens of nanoseconds, so every test and jump between them counts.
 //
 // With `kQuick`, any number of launches may be getting ready behind this one. They take whichever
@@ -100,23 +103,23 @@ __device__ __forceinline__ bool FindBlock(Link& link) {
 // run for longer. Otherwise only the next one does.
 template <bool kUnrolled, bool kQuick, typename Run>
 __device__ __forceinline__ void RunChain(const ulonglong2* table, unsigned row_units,
-                                         unsigned links, const unsigned long long* gate_words,
+                                         unsigned stages, const unsigned long long* predicate_words,
                                          const Run& run) {
   // A row is read while the one before it runs, so the last read is of no row.
-  __shared__ ulonglong2 staged[kStagedUnits + Link::kUnits];
+  __shared__ ulonglong2 staged[kStagedUnits + Stage::kUnits];
   if (kQuick) LetNextLaunchStart();
-  const Gate gate(gate_words);
+  const Predicate predicate(predicate_words);
   const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
   const unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
   const bool alone = gridDim.x * gridDim.y == 1;
-  const unsigned most_links = links == 1 ? 1 : kStagedUnits / row_units;
+  const unsigned most_stages = stages == 1 ? 1 : kStagedUnits / row_units;
   table += blockIdx.x * row_units;
-  for (bool first = true; links != 0; first = false) {
-    const unsigned count = min(links, most_links);
+  for (bool first = true; stages != 0; first = false) {
+    const unsigned count = min(stages, most_stages);
     const unsigned units = count * row_units;
     const auto fetch = [&](unsigned unit) {
-      const unsigned link = count == 1 || gridDim.x == 1 ? 0 : unit / row_units;
-      return __ldg(table + unit + link * (gridDim.x - 1) * row_units);
+      const unsigned stage = count == 1 || gridDim.x == 1 ? 0 : unit / row_units;
+      return __ldg(table + unit + stage * (gridDim.x - 1) * row_units);
     };
 #pragma unroll 1
     for (unsigned unit = thread; unit < units; unit += 2 * threads) {
@@ -128,49 +131,49 @@ __device__ __forceinline__ void RunChain(const ulonglong2* table, unsigned row_u
     table += units * gridDim.x;
     __syncthreads();
     unsigned row = 0;
-    Link next = ReadLink(staged);
+    Stage next = ReadStage(staged);
     if (first) {
       WaitForEarlierLaunches();
       if (!kQuick) LetNextLaunchStart();
-      if (!gate.IsOpen(thread)) return;
+      if (!predicate.IsOpen(thread)) return;
     }
     if (kUnrolled && alone) {
       // The next rows are on their way while these run.
-      const unsigned later_units = min(links - count, most_links) * row_units;
+      const unsigned later_units = min(stages - count, most_stages) * row_units;
 #pragma unroll 1
       for (unsigned unit = 2 * thread; unit < later_units; unit += 2 * threads) {
         asm volatile("prefetch.global.L1 [%0];" ::"l"(table + unit));
       }
-      const auto run_and_read = [&](const Link& link, Link& following) {
-        following = ReadLink(staged + (row += row_units));
-        run(link);
+      const auto run_and_read = [&](const Stage& stage, Stage& following) {
+        following = ReadStage(staged + (row += row_units));
+        run(stage);
         __syncthreads();
         return row != units;
       };
-      // Two links take turns in the registers, so none is ever copied.
-      Link other;
+      // Two stages take turns in the registers, so none is ever copied.
+      Stage other;
 #pragma unroll 1
       while (run_and_read(next, other) && run_and_read(other, next)) {
       }
-      links -= count;
+      stages -= count;
       continue;
     }
 #pragma unroll 1
     do {
-      Link link = next;
-      next = ReadLink(staged + (row += row_units));
-      if (FindBlock(link)) run(link);
-      if (--links == 0) return;
-      WaitForEarlierLink(alone);
+      Stage stage = next;
+      next = ReadStage(staged + (row += row_units));
+      if (FindBlock(stage)) run(stage);
+      if (--stages == 0) return;
+      WaitForEarlierStage(alone);
     } while (row != units);
   }
 }
 
 }  // namespace weft
 
-// Runs a piece of PTX, in the registers that link.h promises it.
+// Runs a piece of PTX, in the registers that stage.h promises it.
 // clang-format off
-#define WEFT_RUN_PIECE(link, ptx)                                                                 \
+#define WEFT_RUN_PIECE(stage, ptx)                                                                 \
   asm volatile(                                                                                   \
       "{ .reg .u64 weft_arguments; cvt.u64.u32 weft_arguments, %0;\n"                             \
       ".reg .u32 weft_block_x, weft_block_y, weft_block_z;\n"                                     \
@@ -182,10 +185,10 @@ __device__ __forceinline__ void RunChain(const ulonglong2* table, unsigned row_u
       "mov.b64 weft_word3, %10; mov.b64 weft_word4, %11; mov.b64 weft_word5, %12;\n"              \
       "mov.b64 weft_word6, %13; mov.b64 weft_word7, %14;\n" ptx "}"                               \
       :                                                                                           \
-      : "r"(link.arguments), "r"(link.block.x), "r"(link.block.y), "r"(link.block.z),             \
-        "r"(link.grid.x), "r"(link.grid.y), "r"(link.grid.z), "l"(link.units[1].x),               \
-        "l"(link.units[1].y), "l"(link.units[2].x), "l"(link.units[2].y), "l"(link.units[3].x),   \
-        "l"(link.units[3].y), "l"(link.units[4].x), "l"(link.units[4].y)                          \
+      : "r"(stage.arguments), "r"(stage.block.x), "r"(stage.block.y), "r"(stage.block.z),             \
+        "r"(stage.grid.x), "r"(stage.grid.y), "r"(stage.grid.z), "l"(stage.units[1].x),               \
+        "l"(stage.units[1].y), "l"(stage.units[2].x), "l"(stage.units[2].y), "l"(stage.units[3].x),   \
+        "l"(stage.units[3].y), "l"(stage.units[4].x), "l"(stage.units[4].y)                          \
       : "memory")
 // clang-format on
 

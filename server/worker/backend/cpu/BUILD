@@ -1,14 +1,17 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 cc_library(
     name = "crash",
     srcs = ["crash.cc"],
     hdrs = ["crash.h"],
     deps = [
-        "//core/plan",
         "//base:subprocess",
+        "//core/plan",
     ],
 )
 
@@ -47,9 +50,9 @@ cc_library(
     hdrs = ["cpu_backend.h"],
     deps = [
         ":step_runner",
+        "//base:mapping",
         "//server/worker/backend",
         "//server/worker/backend:block_parts",
-        "//base:mapping",
         "@env//:tbb",
     ],
 )

@@ -4,8 +4,8 @@
 
 #include <cerrno>
 
-#include "server/worker/backend/cpu/queue.h"
 #include "base/mapping.h"
+#include "server/worker/backend/cpu/queue.h"
 
 namespace weft::cpu {
 namespace {
@@ -28,9 +28,9 @@ class CpuBackend final : public Backend {
     return std::make_unique<CpuSlab>(std::move(mapping));
   }
 
-  absl::StatusOr<std::unique_ptr<Lane>> MakeLane(
+  absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
       std::shared_ptr<const Executable> executable) override {
-    return cpu::MakeLane(std::move(executable), progress_.get());
+    return cpu::MakeQueue(std::move(executable), progress_.get());
   }
 
   int progress_fd() const override { return progress_.get(); }

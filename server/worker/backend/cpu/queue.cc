@@ -22,7 +22,7 @@ namespace weft::cpu {
 namespace {
 
 constexpr uint64_t kMaxHeldEmitBytes = 1 << 20;
-// Each slice passes from the worker's thread to the lane's and back.
+// Each slice passes from the worker's thread to the execution queue's and back.
 constexpr std::chrono::milliseconds kShortestSlice{2};
 // The worker sleeps while a loop runs, and is woken so often to see whether the loop should yield.
 constexpr std::chrono::milliseconds kBetweenSignsOfLife{20};
@@ -34,9 +34,9 @@ bool MayFail(const Step& step) {
          std::holds_alternative<VerifyStep>(step.action) || (launch && launch->shape.cooperative);
 }
 
-class CpuLane final : public Lane {
+class CpuQueue final : public ExecutionQueue {
  public:
-  CpuLane(std::shared_ptr<const Executable> executable, int progress_fd)
+  CpuQueue(std::shared_ptr<const Executable> executable, int progress_fd)
       : executable_(std::move(executable)),
         plan_(executable_->plan),
         progress_fd_(progress_fd),
@@ -109,9 +109,9 @@ class CpuLane final : public Lane {
     });
   }
 
-  absl::Status WaitFor(Lane& other) override {
+  absl::Status WaitFor(ExecutionQueue& other) override {
     const auto reached = std::make_shared<std::latch>(1);
-    WEFT_RETURN_IF_ERROR(static_cast<CpuLane&>(other).Queue([reached] { reached->count_down(); }));
+    WEFT_RETURN_IF_ERROR(static_cast<CpuQueue&>(other).Queue([reached] { reached->count_down(); }));
     return Queue([reached] { reached->wait(); });
   }
 
@@ -158,7 +158,7 @@ class CpuLane final : public Lane {
 
   DriveResult Driven() const override { return driven_; }
 
-  LaneStats TakeStats() override { return std::exchange(stats_, {}); }
+  QueueStats TakeStats() override { return std::exchange(stats_, {}); }
 
  private:
   using Work = absl::AnyInvocable<void()>;
@@ -187,8 +187,8 @@ class CpuLane final : public Lane {
 
   void Notify() const { eventfd_write(progress_fd_, 1); }
 
-  // Jobs are queued behind the failed one, here and in other lanes, and none of them may run. So
-  // this ends as a fault on a GPU does.
+  // Jobs are queued behind the failed one, here and in other execution queues, and none of them may
+  // run. So this ends as a fault on a GPU does.
   void Poison() {
     poisoned_ = true;
     Notify();
@@ -258,9 +258,9 @@ class CpuLane final : public Lane {
   // The worker's thread has these.
   bool pipelines_ = true;
   uint32_t last_mark_ = 0;
-  LaneStats stats_;
+  QueueStats stats_;
 
-  // The lane's thread has these, unless it is idle or poisoned.
+  // The execution queue's thread has these, unless it is idle or poisoned.
   BoundPlan bound_;
   StepRunner runner_;
   std::vector<std::unique_ptr<Dag>> dags_;  // By instruction.
@@ -287,11 +287,11 @@ class CpuLane final : public Lane {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Lane>> MakeLane(std::shared_ptr<const Executable> executable,
-                                               int progress_fd) {
-  auto lane = std::make_unique<CpuLane>(std::move(executable), progress_fd);
-  WEFT_RETURN_IF_ERROR(lane->Start());
-  return lane;
+absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
+    std::shared_ptr<const Executable> executable, int progress_fd) {
+  auto queue = std::make_unique<CpuQueue>(std::move(executable), progress_fd);
+  WEFT_RETURN_IF_ERROR(queue->Start());
+  return queue;
 }
 
 }  // namespace weft::cpu

@@ -6,8 +6,8 @@
 
 namespace weft::cpu {
 
-// A lane is a thread, which calls on oneTBB's. `progress_fd` is as Backend has it.
-absl::StatusOr<std::unique_ptr<Lane>> MakeLane(std::shared_ptr<const Executable> executable,
-                                               int progress_fd);
+// An execution queue is a thread, which calls on oneTBB's. `progress_fd` is as Backend has it.
+absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
+    std::shared_ptr<const Executable> executable, int progress_fd);
 
 }  // namespace weft::cpu

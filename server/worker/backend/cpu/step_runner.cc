@@ -56,7 +56,7 @@ absl::Status StepRunner::Prepare(BoundStepId id) {
 
 absl::StatusOr<void*> StepRunner::FindTarget(const Step& step) {
   if (const auto* launch = std::get_if<LaunchStep>(&step.action)) {
-    if (launch->links == 0) return FindEntry(launch->kernel, step);
+    if (launch->stages == 0) return FindEntry(launch->kernel, step);
     const ChainTable table(*launch, launch->arguments.bytes);
     for (uint32_t row = 0; row < launch->rows; ++row) {
       const ChainHeader header = table.header(row);
@@ -82,7 +82,8 @@ absl::StatusOr<void*> StepRunner::FindTarget(const Step& step) {
 absl::StatusOr<void*> StepRunner::FindEntry(KernelId kernel, const Step& step) {
   const auto& launch = std::get<LaunchStep>(step.action);
   const KernelCode& code = executable_.code[kernel];
-  const EntryPoint& entry = launch.rows > 0 && launch.links == 0 ? code.cpu.tabled : code.cpu.plain;
+  const EntryPoint& entry =
+      launch.rows > 0 && launch.stages == 0 ? code.cpu.batched : code.cpu.plain;
   WEFT_ASSIGN_OR_RETURN(void* found, Find(code, entry.path, entry.symbol, step.place));
   // A launch without blocks has its shape checked, and does nothing.
   LaunchShape trial = launch.shape;
@@ -113,8 +114,8 @@ absl::Status StepRunner::Run(BoundStepId id) const {
 absl::Status StepRunner::RunPart(BoundStepId id, uint32_t first, uint32_t end) const {
   const Plan& plan = bound_.plan();
   const Step& step = bound_.step(id);
-  if (const auto* launch = std::get_if<LaunchStep>(&step.action); launch && launch->links > 0) {
-    for (uint32_t link = first; link < end; ++link) WEFT_RETURN_IF_ERROR(RunLink(id, link));
+  if (const auto* launch = std::get_if<LaunchStep>(&step.action); launch && launch->stages > 0) {
+    for (uint32_t stage = first; stage < end; ++stage) WEFT_RETURN_IF_ERROR(RunStage(id, stage));
     return absl::OkStatus();
   }
   if (const auto* verify = std::get_if<VerifyStep>(&step.action)) {
@@ -145,7 +146,7 @@ absl::Status StepRunner::RunPart(BoundStepId id, uint32_t first, uint32_t end) c
 }
 
 // The rows that one task's kernel has next to each other run as one table.
-absl::Status StepRunner::RunLink(BoundStepId id, uint32_t link) const {
+absl::Status StepRunner::RunStage(BoundStepId id, uint32_t stage) const {
   const Plan& plan = bound_.plan();
   const Step& step = bound_.step(id);
   const auto& launch = std::get<LaunchStep>(step.action);
@@ -156,7 +157,7 @@ absl::Status StepRunner::RunLink(BoundStepId id, uint32_t link) const {
     std::string bytes;
   };
   std::vector<Stretch> stretches;
-  for (uint32_t row = link * table.width(); row < (link + 1) * table.width(); ++row) {
+  for (uint32_t row = stage * table.width(); row < (stage + 1) * table.width(); ++row) {
     const ChainHeader header = table.header(row);
     if (header.blocks == 0) continue;
     if (stretches.empty() || stretches.back().first.kernel != header.kernel ||

@@ -13,7 +13,7 @@
 
 namespace weft::cpu {
 
-// Runs single steps of one lane on the CPU. Its errors name the task.
+// Runs single steps of one execution queue on the CPU. Its errors name the task.
 class StepRunner {
  public:
   StepRunner(const Executable& executable, const BoundPlan& bound);
@@ -28,7 +28,7 @@ class StepRunner {
  private:
   absl::StatusOr<void*> FindTarget(const Step& step);
   absl::StatusOr<void*> FindEntry(KernelId kernel, const Step& step);
-  absl::Status RunLink(BoundStepId id, uint32_t link) const;
+  absl::Status RunStage(BoundStepId id, uint32_t stage) const;
   absl::Status RunCalls(const CallStep& call) const;
   absl::StatusOr<void*> Find(const KernelCode& code, const std::string& path,
                              const std::string& symbol, Place place);

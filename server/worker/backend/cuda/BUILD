@@ -1,8 +1,9 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
-
-
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 cc_library(
     name = "cuda",
@@ -10,26 +11,28 @@ cc_library(
     hdrs = ["cuda_backend.h"],
     deps = [
         ":queue",
+        "//base:mapping",
         "//server/devices/cuda:slabs",
         "//server/worker/backend",
-        "//base:mapping",
     ],
 )
 
 cc_library(
     name = "queue",
     srcs = [
+        "completion_counter.cc",
+        "completion_counter.h",
         "controller.cc",
         "controller.h",
         "kernels.cc",
         "kernels.h",
-        "queue.cc",
-        "queue_stream.cc",
-        "queue_stream.h",
         "machine.cc",
         "memory_nodes.cc",
         "node.cc",
         "node.h",
+        "queue.cc",
+        "queue_stream.cc",
+        "queue_stream.h",
         "recorded_node.cc",
         "repeater.cc",
         "repeater.h",
@@ -39,18 +42,16 @@ cc_library(
         "slice_graph.h",
         "tables.cc",
         "tables.h",
-        "completion_counter.cc",
-        "completion_counter.h",
     ],
     hdrs = [
-        "queue.h",
         "machine.h",
+        "queue.h",
     ],
     deps = [
-        "//server/devices/cuda:gpu",
         "//core/plan/passes:cost",
         "//core/plan/passes:simple_loop",
         "//core/schedule:slice_cache",
+        "//server/devices/cuda:gpu",
         "//server/worker/backend",
         "//server/worker/backend:block_parts",
         "//server/worker/backend:bound_plan",

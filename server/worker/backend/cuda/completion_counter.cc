@@ -14,7 +14,7 @@ const Step* OnlyStep(const Plan& plan) {
 
 }  // namespace
 
-bool Tally::Suits(const Plan& plan) {
+bool CompletionCounter::Suits(const Plan& plan) {
   const Step* step = OnlyStep(plan);
   if (step == nullptr || step->place == Place::kHost) return false;
   const auto* launch = std::get_if<LaunchStep>(&step->action);
@@ -24,19 +24,26 @@ bool Tally::Suits(const Plan& plan) {
   return suits;
 }
 
-absl::StatusOr<std::unique_ptr<Tally>> Tally::Make(LaneContext& lane, Node& launch) {
-  const Gpu& gpu = lane.machine.At(OnlyStep(lane.executable.plan)->place);
-  WEFT_ASSIGN_OR_RETURN(const CUfunction function, lane.machine.BuiltIn(gpu, "tally", "WeftTally"));
-  WEFT_ASSIGN_OR_RETURN(DeviceMemory memory, AllocateOnDevice(gpu, sizeof(device::TallyState)));
-  return std::unique_ptr<Tally>(new Tally(gpu, launch, function, std::move(memory)));
+absl::StatusOr<std::unique_ptr<CompletionCounter>> CompletionCounter::Make(QueueContext& queue,
+                                                                           Node& launch) {
+  const Gpu& gpu = queue.machine.At(OnlyStep(queue.executable.plan)->place);
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function,
+                        queue.machine.BuiltIn(gpu, "completion_counter", "WeftCountCompletion"));
+  WEFT_ASSIGN_OR_RETURN(DeviceMemory memory,
+                        AllocateOnDevice(gpu, sizeof(device::CompletionCounterState)));
+  return std::unique_ptr<CompletionCounter>(
+      new CompletionCounter(gpu, launch, function, std::move(memory)));
 }
 
-CUgraphNodeParams Tally::Describe() { return KernelParameters(function_, {}, &argument_); }
+CUgraphNodeParams CompletionCounter::Describe() {
+  return KernelParameters(function_, {}, &argument_);
+}
 
-absl::Status Tally::Aim(uint32_t* word, uint32_t value, uint32_t count, LaneStream& lane_stream) {
+absl::Status CompletionCounter::Aim(uint32_t* word, uint32_t value, uint32_t count,
+                                    QueueStream& queue_stream) {
   if (word != next_.word || value != next_.value) {
     next_ = {word, value};
-    WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(gpu_));
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(gpu_));
     WEFT_RETURN_IF_ERROR(
         WEFT_CU(cuMemcpyHtoDAsync, DevicePointer(address_), &next_, sizeof next_, stream));
   }
@@ -44,7 +51,7 @@ absl::Status Tally::Aim(uint32_t* word, uint32_t value, uint32_t count, LaneStre
   return absl::OkStatus();
 }
 
-absl::Status Tally::RefreshRound(uint64_t version) {
+absl::Status CompletionCounter::RefreshRound(uint64_t version) {
   if (executable_ != nullptr && version == version_) return absl::OkStatus();
   version_ = version;
   CUgraphNodeParams launch = {};
@@ -58,22 +65,23 @@ absl::Status Tally::RefreshRound(uint64_t version) {
   return status.ok() || absl::IsAborted(status) ? status : BuildRound(launch);
 }
 
-absl::Status Tally::LaunchRound(LaneStream& lane_stream) {
-  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(gpu_));
+absl::Status CompletionCounter::LaunchRound(QueueStream& queue_stream) {
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(gpu_));
   return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
 }
 
-absl::Status Tally::BuildRound(CUgraphNodeParams& launch) {
+absl::Status CompletionCounter::BuildRound(CUgraphNodeParams& launch) {
   executable_.reset();
   WEFT_ASSIGN_OR_RETURN(round_, MakeGraph(gpu_));
-  launches_.assign(Lane::kRoundJobs, nullptr);
-  CUgraphNodeParams tally = Describe();
+  launches_.assign(ExecutionQueue::kRoundJobs, nullptr);
+  CUgraphNodeParams completion_counter = Describe();
   CUgraphNode last = nullptr;
   for (CUgraphNode& node : launches_) {
     WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphAddNode, &node, round_.get(), last ? &last : nullptr,
                                  nullptr, last ? 1 : 0, &launch));
     WEFT_RETURN_IF_ERROR(launch_.SetAttributes(node));
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphAddNode, &last, round_.get(), &node, nullptr, 1, &tally));
+    WEFT_RETURN_IF_ERROR(
+        WEFT_CU(cuGraphAddNode, &last, round_.get(), &node, nullptr, 1, &completion_counter));
   }
   WEFT_ASSIGN_OR_RETURN(executable_, Instantiate(round_.get()));
   return absl::OkStatus();

@@ -56,14 +56,14 @@ absl::StatusOr<CUgraph> AddWhile(const Gpu& gpu, CUgraph graph, device::U64& han
 
 }  // namespace
 
-Controller::Controller(LaneContext& lane, const Segment& segment,
+Controller::Controller(QueueContext& queue, const Segment& segment,
                        absl::FunctionRef<bool(uint32_t)> may_fail)
-    : lane_(lane),
-      plan_(lane.bound.plan()),
+    : queue_(queue),
+      plan_(queue.bound.plan()),
       segment_(segment),
-      gpu_(lane.machine.At(*segment.driver)),
-      tables_(lane.TablesOn(gpu_)),
-      counter_count_(lane.counter_count),
+      gpu_(queue.machine.At(*segment.driver)),
+      tables_(queue.TablesOn(gpu_)),
+      counter_count_(queue.counter_count),
       operations_(segment.end - segment.begin),
       state_offset_(tables_.Reserve(sizeof(device::ControlState))),
       counters_offset_(tables_.Reserve(counter_count_ * sizeof(int64_t))),
@@ -78,7 +78,7 @@ Controller::Controller(LaneContext& lane, const Segment& segment,
       runs_.push_back(at);
       const std::optional<SimpleLoop> loop = SimpleLoop::Around(plan_, at);
       if (!loop || may_fail(at)) continue;
-      if (repeaters_.try_emplace(at, lane, gpu_, *loop, at).first->second.has_rounds()) {
+      if (repeaters_.try_emplace(at, queue, gpu_, *loop, at).first->second.has_rounds()) {
         runs_in_rounds_.push_back(at);
       }
     }
@@ -180,16 +180,16 @@ absl::StatusOr<CUgraphNode> Controller::AddControl(CUgraph graph,
       .mailbox = &mailbox(),
       .reported_counters = reinterpret_cast<long long*>(reported_counters()),
       .ring = ring_.get(),
-      .failure = lane_.failure_word,
+      .failure = queue_.failure_word,
       .loop = loop,
       .choice = choice,
       .own_case = own_case};
-  return AddControlKernel(lane_, gpu_, graph, after, "WeftControl", &arguments,
+  return AddControlKernel(queue_, gpu_, graph, after, "WeftControl", &arguments,
                           emits_ ? device::kControlThreads : 1);
 }
 
 Operation Controller::Resolve(const Instruction& next) const {
-  const BoundPlan& bound = lane_.bound;
+  const BoundPlan& bound = queue_.bound;
   return std::visit<Operation>(
       Overloaded{
           [](const instruction::ResetCounter& reset) {

@@ -19,13 +19,14 @@ namespace weft::cuda {
 class Controller {
  public:
   // `may_fail` is asked of each Run instruction.
-  Controller(LaneContext& lane, const Segment& segment, absl::FunctionRef<bool(uint32_t)> may_fail);
+  Controller(QueueContext& queue, const Segment& segment,
+             absl::FunctionRef<bool(uint32_t)> may_fail);
 
   const Gpu& gpu() const { return gpu_; }
   const int64_t* live_counters() const;
   absl::Status BuildInto(CUgraph graph, AddBlock add_block);
 
-  // Writes to the lane's tables all that the next launch needs.
+  // Writes to the execution queue's tables all that the next launch needs.
   void Prepare(const Position& from);
   void RenewLease();
   void AskToYield();
@@ -45,7 +46,7 @@ class Controller {
                                          device::U64 loop, device::U64 choice, uint32_t own_case);
   device::Operation Resolve(const Instruction& next) const;
 
-  LaneContext& lane_;
+  QueueContext& queue_;
   const Plan& plan_;
   const Segment& segment_;
   const Gpu& gpu_;

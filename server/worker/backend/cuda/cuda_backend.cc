@@ -1,9 +1,9 @@
 #include "server/worker/backend/cuda/cuda_backend.h"
 
-#include "server/worker/backend/cuda/queue.h"
-#include "server/worker/backend/cuda/machine.h"
-#include "server/devices/cuda/slabs.h"
 #include "base/mapping.h"
+#include "server/devices/cuda/slabs.h"
+#include "server/worker/backend/cuda/machine.h"
+#include "server/worker/backend/cuda/queue.h"
 
 namespace weft::cuda {
 namespace {
@@ -43,9 +43,9 @@ class CudaBackend final : public Backend {
     return std::make_unique<DeviceSlab>(std::move(mapping));
   }
 
-  absl::StatusOr<std::unique_ptr<Lane>> MakeLane(
+  absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
       std::shared_ptr<const Executable> executable) override {
-    return cuda::MakeLane(*machine_, std::move(executable));
+    return cuda::MakeQueue(*machine_, std::move(executable));
   }
 
   int progress_fd() const override { return -1; }

@@ -163,8 +163,8 @@ absl::StatusOr<CUfunction> Kernels::FunctionFor(const LaunchStep& launch, Place 
   const Gpu& gpu = machine_.At(place);
   WEFT_RETURN_IF_ERROR(gpu.MakeCurrent());
   const KernelCode& code = executable_.code[launch.kernel];
-  const Entry which = launch.links > 0  ? &TargetCode::chained
-                      : launch.rows > 0 ? &TargetCode::tabled
+  const Entry which = launch.stages > 0 ? &TargetCode::chained
+                      : launch.rows > 0 ? &TargetCode::batched
                                         : &TargetCode::plain;
   CUfunction& function = functions_[{&(code.cuda.*which), place}];
   if (function == nullptr) {
@@ -179,7 +179,7 @@ absl::StatusOr<CUfunction> Kernels::FunctionFor(const LaunchStep& launch, Place 
   if (shape.cluster != Dim3{} && shape.grid.Volume() > 0) {
     WEFT_RETURN_IF_ERROR(AllowCluster(gpu, function, shape));
   }
-  if (launch.links > 1 && shape.grid.Volume() > 1) {
+  if (launch.stages > 1 && shape.grid.Volume() > 1) {
     WEFT_RETURN_IF_ERROR(AllowChain(gpu, function, shape));
   }
   return function;

@@ -11,8 +11,8 @@
 
 namespace weft::cuda {
 
-// A tenant's kernels, as one lane has loaded them. What a step asks of one and it can't give is
-// INVALID_ARGUMENT.
+// A tenant's kernels, as one execution queue has loaded them. What a step asks of one and it can't
+// give is INVALID_ARGUMENT.
 class Kernels {
  public:
   Kernels(Machine& machine, const Executable& executable);

@@ -15,7 +15,7 @@
 
 namespace weft::cuda {
 
-// A worker's GPUs, and what its lanes share on them.
+// A worker's GPUs, and what its execution queues share on them.
 class Machine {
  public:
   using Module = std::shared_ptr<CUmod_st>;
@@ -35,7 +35,7 @@ class Machine {
   absl::StatusOr<CUstream> CaptureStream(const Gpu& gpu);
   SliceCache& slice_cache() { return slice_cache_; }
 
-  // Counts the times that any lane has queued work that somebody will wait for.
+  // Counts the times that any execution queue has queued work that somebody will wait for.
   uint64_t CountSubmission() { return ++submissions_; }
   uint64_t submissions() const { return submissions_; }
 

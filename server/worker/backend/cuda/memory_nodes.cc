@@ -83,8 +83,8 @@ class MemsetNode final : public Node {
 template <typename Arguments>
 class BuiltInNode : public Node {
  protected:
-  BuiltInNode(LaneContext& lane, BoundStepId id, CUfunction function)
-      : lane_(lane), id_(id), function_(function) {}
+  BuiltInNode(QueueContext& queue, BoundStepId id, CUfunction function)
+      : queue_(queue), id_(id), function_(function) {}
 
   absl::Status DescribeLaunch(const Arguments& arguments, uint64_t threads,
                               CUgraphNodeParams& parameters) {
@@ -96,14 +96,14 @@ class BuiltInNode : public Node {
 
   template <typename Action>
   const Action& action() const {
-    return std::get<Action>(lane_.bound.step(id_).action);
+    return std::get<Action>(queue_.bound.step(id_).action);
   }
 
   device::StridedRows RowsAt(const Address& first, const Strides& strides) const {
-    return {lane_.bound.AddressOf(first), {strides[0], strides[1], strides[2]}};
+    return {queue_.bound.AddressOf(first), {strides[0], strides[1], strides[2]}};
   }
 
-  LaneContext& lane_;
+  QueueContext& queue_;
   BoundStepId id_;
 
  private:
@@ -126,8 +126,8 @@ device::RowShape ShapeOf(const Rows& rows, uint64_t bits) {
 class CopyNode final : public BuiltInNode<device::CopyArguments> {
  public:
   static constexpr char kKernel[] = "WeftCopy";
-  CopyNode(LaneContext& lane, BoundStepId id, CUfunction function)
-      : BuiltInNode(lane, id, function) {}
+  CopyNode(QueueContext& queue, BoundStepId id, CUfunction function)
+      : BuiltInNode(queue, id, function) {}
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
     const auto& copy = action<CopyStep>();
@@ -139,14 +139,14 @@ class CopyNode final : public BuiltInNode<device::CopyArguments> {
   }
 };
 
-// Its element is in the lane's tables, repeated if it is smaller than the largest unit.
+// Its element is in the execution queue's tables, repeated if it is smaller than the largest unit.
 class FillNode final : public BuiltInNode<device::FillArguments> {
  public:
   static constexpr char kKernel[] = "WeftFill";
-  FillNode(LaneContext& lane, BoundStepId id, CUfunction function)
-      : BuiltInNode(lane, id, function),
-        tables_(lane.TablesOn(lane.machine.At(lane.bound.step(id).place))),
-        element_(lane.bound.arguments(id)),
+  FillNode(QueueContext& queue, BoundStepId id, CUfunction function)
+      : BuiltInNode(queue, id, function),
+        tables_(queue.TablesOn(queue.machine.At(queue.bound.step(id).place))),
+        element_(queue.bound.arguments(id)),
         pattern_bytes_(kLargestUnit % element_.size() == 0 ? kLargestUnit : element_.size()),
         offset_(tables_.Reserve(pattern_bytes_)) {
     WritePattern();
@@ -178,14 +178,14 @@ class FillNode final : public BuiltInNode<device::FillArguments> {
   uint64_t offset_;
 };
 
-// Its rows are in the lane's tables.
+// Its rows are in the execution queue's tables.
 class MovesNode final : public Node {
  public:
   static constexpr char kKernel[] = "WeftMoves";
-  MovesNode(LaneContext& lane, BoundStepId id, CUfunction function)
-      : bound_(lane.bound),
+  MovesNode(QueueContext& queue, BoundStepId id, CUfunction function)
+      : bound_(queue.bound),
         moves_(std::get<MovesStep>(bound_.step(id).action)),
-        tables_(lane.TablesOn(lane.machine.At(bound_.step(id).place))),
+        tables_(queue.TablesOn(queue.machine.At(bound_.step(id).place))),
         function_(function),
         rows_(moves_.copies.size() + moves_.fills.size()),
         offset_(tables_.Reserve(rows_.size() * sizeof(device::MoveRow))) {
@@ -260,15 +260,15 @@ class MovesNode final : public Node {
 class VerifyNode final : public BuiltInNode<device::VerifyArguments> {
  public:
   static constexpr char kKernel[] = "WeftVerify";
-  VerifyNode(LaneContext& lane, BoundStepId id, CUfunction function)
-      : BuiltInNode(lane, id, function) {}
+  VerifyNode(QueueContext& queue, BoundStepId id, CUfunction function)
+      : BuiltInNode(queue, id, function) {}
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
     using enum VerifyStep::Test;
     using Arguments = device::VerifyArguments;
     const auto& verify = action<VerifyStep>();
     const auto bytes_at = [&](const Address& address) {
-      return reinterpret_cast<const unsigned char*>(lane_.bound.AddressOf(address));
+      return reinterpret_cast<const unsigned char*>(queue_.bound.AddressOf(address));
     };
     const uint64_t element_bytes = verify.test == kWritten ? verify.element_bytes : 1;
     const Arguments arguments = {.test = verify.test == kEqual    ? Arguments::kEqual
@@ -280,50 +280,50 @@ class VerifyNode final : public BuiltInNode<device::VerifyArguments> {
                                  .b = verify.test == kIntact ? nullptr : bytes_at(verify.b),
                                  .elements = verify.bytes / element_bytes,
                                  .element_bytes = element_bytes,
-                                 .failure = lane_.SiteOf(id_)};
+                                 .failure = queue_.SiteOf(id_)};
     return DescribeLaunch(arguments, arguments.elements, parameters);
   }
 
   bool MayFail() const override { return true; }
   absl::Status Explain(int32_t) const override {
-    return Problem(lane_.bound.plan(), action<VerifyStep>().failure);
+    return Problem(queue_.bound.plan(), action<VerifyStep>().failure);
   }
 };
 
 template <typename Kind>
-absl::StatusOr<std::unique_ptr<Node>> MakeBuiltIn(LaneContext& lane, const Gpu& gpu,
+absl::StatusOr<std::unique_ptr<Node>> MakeBuiltIn(QueueContext& queue, const Gpu& gpu,
                                                   BoundStepId id) {
   WEFT_ASSIGN_OR_RETURN(const CUfunction function,
-                        lane.machine.BuiltIn(gpu, "steps", Kind::kKernel));
-  return std::make_unique<Kind>(lane, id, function);
+                        queue.machine.BuiltIn(gpu, "steps", Kind::kKernel));
+  return std::make_unique<Kind>(queue, id, function);
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(LaneContext& lane, BoundStepId id) {
-  const Step& step = lane.bound.step(id);
-  const Gpu& gpu = lane.machine.At(step.place);
+absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(QueueContext& queue, BoundStepId id) {
+  const Step& step = queue.bound.step(id);
+  const Gpu& gpu = queue.machine.At(step.place);
   if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
     if (copy->rows.width * copy->rows.Count() == 0) return nullptr;
-    if (copy->rows.Count() > 1) return MakeBuiltIn<CopyNode>(lane, gpu, id);
-    return std::make_unique<MemcpyNode>(lane.bound, gpu, copy->from, copy->to, copy->rows.width);
+    if (copy->rows.Count() > 1) return MakeBuiltIn<CopyNode>(queue, gpu, id);
+    return std::make_unique<MemcpyNode>(queue.bound, gpu, copy->from, copy->to, copy->rows.width);
   }
   if (const auto* fill = std::get_if<FillStep>(&step.action)) {
     if (fill->rows.width * fill->rows.Count() == 0) return nullptr;
     const std::optional<uint32_t> unit = MemsetUnit(*fill);
-    if (!unit) return MakeBuiltIn<FillNode>(lane, gpu, id);
-    return std::make_unique<MemsetNode>(lane.bound, gpu, *fill,
-                                        lane.bound.arguments(id).substr(0, *unit));
+    if (!unit) return MakeBuiltIn<FillNode>(queue, gpu, id);
+    return std::make_unique<MemsetNode>(queue.bound, gpu, *fill,
+                                        queue.bound.arguments(id).substr(0, *unit));
   }
-  if (std::holds_alternative<MovesStep>(step.action)) return MakeBuiltIn<MovesNode>(lane, gpu, id);
+  if (std::holds_alternative<MovesStep>(step.action)) return MakeBuiltIn<MovesNode>(queue, gpu, id);
   if (const auto* symbol = std::get_if<SymbolStep>(&step.action)) {
-    WEFT_ASSIGN_OR_RETURN(char* variable, lane.kernels.VariableFor(*symbol, step.place));
-    const uint64_t bytes = lane.bound.plan().buffers[symbol->from].bytes;
+    WEFT_ASSIGN_OR_RETURN(char* variable, queue.kernels.VariableFor(*symbol, step.place));
+    const uint64_t bytes = queue.bound.plan().buffers[symbol->from].bytes;
     if (bytes == 0) return nullptr;
-    return std::make_unique<MemcpyNode>(lane.bound, gpu, Address{symbol->from}, variable, bytes);
+    return std::make_unique<MemcpyNode>(queue.bound, gpu, Address{symbol->from}, variable, bytes);
   }
   if (std::get<VerifyStep>(step.action).bytes == 0) return nullptr;
-  return MakeBuiltIn<VerifyNode>(lane, gpu, id);
+  return MakeBuiltIn<VerifyNode>(queue, gpu, id);
 }
 
 }  // namespace weft::cuda

@@ -46,7 +46,8 @@ class KernelNode : public Node {
   std::vector<void*> arguments_;
 };
 
-// A launch whose arguments are rows in the lane's tables, so that changing them leaves it as it is.
+// A launch whose arguments are rows in the execution queue's tables, so that changing them leaves
+// it as it is.
 class NodeWithRows : public KernelNode {
  public:
   bool Absorb(const BoundPlan::Change& change) final {
@@ -79,9 +80,9 @@ class NodeWithRows : public KernelNode {
   const char* address_ = nullptr;
 };
 
-class TabledNode final : public NodeWithRows {
+class BatchedNode final : public NodeWithRows {
  public:
-  TabledNode(CUfunction function, const LaunchStep& launch, std::string_view table, Tables& tables)
+  BatchedNode(CUfunction function, const LaunchStep& launch, std::string_view table, Tables& tables)
       : NodeWithRows(function, launch.shape, table, tables),
         row_bytes_(table.size() / launch.rows) {
     AddArgument(&row_bytes_);
@@ -100,26 +101,27 @@ class ChainNode final : public NodeWithRows {
   ChainNode(CUfunction function, const LaunchStep& launch, std::string_view table, Tables& tables,
             bool may_start_early)
       : NodeWithRows(function, ShapeOf(launch), table, tables),
-        all_links_(launch.links),
-        link_bytes_(table.size() / launch.links),
+        all_stages_(launch.stages),
+        stage_bytes_(table.size() / launch.stages),
         row_units_(table.size() / launch.rows / kChainUnitBytes),
         may_start_early_(may_start_early) {
     AddArgument(&row_units_);
-    AddArgument(&links_);
-    AddArgument(&gate_);
+    AddArgument(&stages_);
+    AddArgument(&predicate_);
   }
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
-    return DescribePart(parameters, 0, all_links_);
+    return DescribePart(parameters, 0, all_stages_);
   }
   absl::Status DescribePart(CUgraphNodeParams& parameters, uint32_t first, uint32_t end) override {
-    links_ = end - first;
-    gate_ = nullptr;
-    return DescribeFrom(first * link_bytes_, parameters);
+    stages_ = end - first;
+    predicate_ = nullptr;
+    return DescribeFrom(first * stage_bytes_, parameters);
   }
-  absl::Status DescribeGated(CUgraphNodeParams& parameters, const device::Gate* gate) override {
-    links_ = all_links_;
-    gate_ = gate;
+  absl::Status DescribePredicated(CUgraphNodeParams& parameters,
+                                  const device::Predicate* predicate) override {
+    stages_ = all_stages_;
+    predicate_ = predicate;
     return DescribeFrom(0, parameters);
   }
   bool MayStartEarly() const override { return may_start_early_; }
@@ -127,22 +129,22 @@ class ChainNode final : public NodeWithRows {
  private:
   static LaunchShape ShapeOf(const LaunchStep& launch) {
     LaunchShape shape = launch.shape;
-    if (launch.links > 1) shape.cluster = shape.grid;
+    if (launch.stages > 1) shape.cluster = shape.grid;
     return shape;
   }
 
-  uint32_t all_links_;
-  uint64_t link_bytes_;
+  uint32_t all_stages_;
+  uint64_t stage_bytes_;
   uint32_t row_units_;
-  uint32_t links_ = 0;
-  const device::Gate* gate_ = nullptr;
+  uint32_t stages_ = 0;
+  const device::Predicate* predicate_ = nullptr;
   bool may_start_early_;
 };
 
-// It reads the bound plan as it runs, which is one reason why its lane doesn't pipeline.
+// It reads the bound plan as it runs, which is one reason why its execution queue doesn't pipeline.
 class HostNode final : public Node {
  public:
-  HostNode(LaneContext& lane, BoundStepId id) : lane_(lane), id_(id) {}
+  HostNode(QueueContext& queue, BoundStepId id) : queue_(queue), id_(id) {}
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
     parameters.type = CU_GRAPH_NODE_TYPE_HOST;
@@ -156,40 +158,40 @@ class HostNode final : public Node {
 
  private:
   void Run() {
-    const std::atomic_ref word(*lane_.failure_word);
+    const std::atomic_ref word(*queue_.failure_word);
     if (word != 0) return;
-    failure_ = lane_.host_runner.Run(id_);
+    failure_ = queue_.host_runner.Run(id_);
     device::U64 none = 0;
     if (!failure_.ok()) word.compare_exchange_strong(none, Number(id_) + 1);
   }
 
-  LaneContext& lane_;
+  QueueContext& queue_;
   BoundStepId id_;
   absl::Status failure_;
 };
 
-absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(LaneContext& lane, BoundStepId id) {
-  const Step& step = lane.bound.step(id);
+absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(QueueContext& queue, BoundStepId id) {
+  const Step& step = queue.bound.step(id);
   const auto& launch = std::get<LaunchStep>(step.action);
-  WEFT_ASSIGN_OR_RETURN(const CUfunction function, lane.kernels.FunctionFor(launch, step.place));
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function, queue.kernels.FunctionFor(launch, step.place));
   if (launch.shape.grid.Volume() == 0) return nullptr;
-  const std::string_view arguments = lane.bound.arguments(id);
-  const Gpu& gpu = lane.machine.At(step.place);
-  if (launch.links > 0) {
+  const std::string_view arguments = queue.bound.arguments(id);
+  const Gpu& gpu = queue.machine.At(step.place);
+  if (launch.stages > 0) {
     // It is the code that must wait for earlier launches, and that may be older than the GPU.
     constexpr int kFirstWithDependentLaunch = 90;
     int architecture = 0;
     WEFT_RETURN_IF_ERROR(
         WEFT_CU(cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function));
-    return std::make_unique<ChainNode>(function, launch, arguments, lane.TablesOn(gpu),
+    return std::make_unique<ChainNode>(function, launch, arguments, queue.TablesOn(gpu),
                                        architecture >= kFirstWithDependentLaunch);
   }
   if (launch.rows > 0) {
-    return std::make_unique<TabledNode>(function, launch, arguments, lane.TablesOn(gpu));
+    return std::make_unique<BatchedNode>(function, launch, arguments, queue.TablesOn(gpu));
   }
   auto node = std::make_unique<KernelNode>(function, launch.shape);
   size_t at = 0;
-  for (const uint32_t bytes : lane.executable.code[launch.kernel].parameter_bytes) {
+  for (const uint32_t bytes : queue.executable.code[launch.kernel].parameter_bytes) {
     if (at + bytes > arguments.size()) {
       return absl::InvalidArgumentError("its arguments are shorter than its kernel's parameters");
     }
@@ -199,14 +201,14 @@ absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(LaneContext& lane, BoundSte
   return node;
 }
 
-absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(LaneContext& lane, BoundStepId id) {
-  const auto& action = lane.bound.step(id).action;
+absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(QueueContext& queue, BoundStepId id) {
+  const auto& action = queue.bound.step(id).action;
   if (std::holds_alternative<JoinStep>(action)) return nullptr;
-  if (std::holds_alternative<LaunchStep>(action)) return MakeKernelNode(lane, id);
+  if (std::holds_alternative<LaunchStep>(action)) return MakeKernelNode(queue, id);
   if (std::holds_alternative<CallStep>(action) || std::holds_alternative<CaptureStep>(action)) {
-    return MakeRecordedNode(lane, id);
+    return MakeRecordedNode(queue, id);
   }
-  return MakeMemoryNode(lane, id);
+  return MakeMemoryNode(queue, id);
 }
 
 }  // namespace
@@ -233,14 +235,14 @@ void Tidy(std::vector<CUgraphNode>& nodes) {
   std::erase_if(nodes, [&](CUgraphNode node) { return !seen.insert(node).second; });
 }
 
-absl::StatusOr<std::unique_ptr<Node>> MakeNode(LaneContext& lane, BoundStepId id) {
-  const Step& step = lane.bound.step(id);
+absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& queue, BoundStepId id) {
+  const Step& step = queue.bound.step(id);
   if (NeedsTheCpu(step)) {
-    WEFT_RETURN_IF_ERROR(lane.host_runner.Prepare(id));
-    return std::make_unique<HostNode>(lane, id);
+    WEFT_RETURN_IF_ERROR(queue.host_runner.Prepare(id));
+    return std::make_unique<HostNode>(queue, id);
   }
-  absl::StatusOr<std::unique_ptr<Node>> node = MakeDeviceNode(lane, id);
-  if (!node.ok()) return Blame(lane.bound.plan(), step, node.status());
+  absl::StatusOr<std::unique_ptr<Node>> node = MakeDeviceNode(queue, id);
+  if (!node.ok()) return Blame(queue.bound.plan(), step, node.status());
   return node;
 }
 

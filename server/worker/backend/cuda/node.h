@@ -16,9 +16,9 @@
 
 namespace weft::cuda {
 
-// What the nodes of one lane share.
-struct LaneContext {
-  LaneContext(Machine& machine, const Executable& executable, device::U64* failure_word)
+// What the nodes of one execution queue share.
+struct QueueContext {
+  QueueContext(Machine& machine, const Executable& executable, device::U64* failure_word)
       : machine(machine),
         executable(executable),
         bound(executable.plan),
@@ -52,8 +52,9 @@ class Node {
                                     uint32_t /*end*/) {
     return Describe(parameters);
   }
-  // The same for a launch that does nothing if its gate is shut. Only a chain can be asked.
-  virtual absl::Status DescribeGated(CUgraphNodeParams& /*parameters*/, const device::Gate*) {
+  // The same for a launch that does nothing if its predicate is shut. Only a chain can be asked.
+  virtual absl::Status DescribePredicated(CUgraphNodeParams& /*parameters*/,
+                                          const device::Predicate*) {
     return absl::InternalError("the step has no gate");
   }
   // Before it is first described. As a stream's: the lower, the sooner its blocks get the GPU.
@@ -73,7 +74,7 @@ class Node {
 };
 
 // Null for a step that does nothing.
-absl::StatusOr<std::unique_ptr<Node>> MakeNode(LaneContext& lane, BoundStepId id);
+absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& queue, BoundStepId id);
 
 CUgraphNodeParams KernelParameters(CUfunction function, const LaunchShape& shape, void** arguments);
 
@@ -84,7 +85,7 @@ absl::Status SetNodePriority(CUgraphNode node, int priority);
 void Tidy(std::vector<CUgraphNode>& nodes);
 
 // The kinds of node that have a file of their own.
-absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(LaneContext& lane, BoundStepId id);
-absl::StatusOr<std::unique_ptr<Node>> MakeRecordedNode(LaneContext& lane, BoundStepId id);
+absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(QueueContext& queue, BoundStepId id);
+absl::StatusOr<std::unique_ptr<Node>> MakeRecordedNode(QueueContext& queue, BoundStepId id);
 
 }  // namespace weft::cuda

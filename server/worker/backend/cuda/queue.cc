@@ -20,22 +20,22 @@ struct Words {
   uint32_t mark;
 };
 
-class CudaLane final : public Lane {
+class CudaQueue final : public ExecutionQueue {
  public:
-  CudaLane(Machine& machine, std::shared_ptr<const Executable> executable, PinnedMemory words)
+  CudaQueue(Machine& machine, std::shared_ptr<const Executable> executable, PinnedMemory words)
       : executable_(std::move(executable)),
         plan_(executable_->plan),
         words_(std::move(words)),
-        lane_(machine, *executable_, &this->words().failure),
+        queue_(machine, *executable_, &this->words().failure),
         controllers_(plan_.segments.size()),
         graphs_(plan_.program.size()),
-        graph_of_step_(lane_.bound.step_count()),
-        step_versions_(lane_.bound.step_count()),
+        graph_of_step_(queue_.bound.step_count()),
+        step_versions_(queue_.bound.step_count()),
         stream_(machine.At(Place::kHost)) {}
 
   absl::Status Load() {
-    for (uint32_t id = 0; id < lane_.bound.step_count(); ++id) {
-      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Node> node, MakeNode(lane_, BoundStepId{id}));
+    for (uint32_t id = 0; id < queue_.bound.step_count(); ++id) {
+      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Node> node, MakeNode(queue_, BoundStepId{id}));
       nodes_.push_back(std::move(node));
     }
     // The device's copy of a graph is not updated in stream order.
@@ -43,53 +43,54 @@ class CudaLane final : public Lane {
     for (size_t i = 0; i < plan_.segments.size(); ++i) {
       if (!FitsConditionalNodes(plan_.segments[i])) continue;
       controllers_[i] = std::make_unique<Controller>(
-          lane_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
+          queue_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
     }
-    if (pipelines_ && Tally::Suits(plan_) && !executable_->prints) {
-      WEFT_ASSIGN_OR_RETURN(tally_, Tally::Make(lane_, *nodes_.front()));
+    if (pipelines_ && CompletionCounter::Suits(plan_) && !executable_->prints) {
+      WEFT_ASSIGN_OR_RETURN(completion_counter_, CompletionCounter::Make(queue_, *nodes_.front()));
     }
-    for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
+    for (auto& [gpu, tables] : queue_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
     return stream_.Anywhere().status();
   }
 
   bool Pipelines() const override { return pipelines_; }
 
   absl::Status Bind(std::span<const RegionBinding> changed, std::string_view parameters) override {
-    lane_.bound.Bind(changed, parameters);
+    queue_.bound.Bind(changed, parameters);
     WEFT_RETURN_IF_ERROR(ApplyChanges());
     if (std::exchange(built_, true)) return absl::OkStatus();
     for (size_t i = 0; i < plan_.segments.size(); ++i) WEFT_RETURN_IF_ERROR(BuildSegment(i));
-    return tally_ != nullptr ? tally_->RefreshRound(version_) : absl::OkStatus();
+    return completion_counter_ != nullptr ? completion_counter_->RefreshRound(version_)
+                                          : absl::OkStatus();
   }
 
   absl::Status Run(const Position& at) override {
     clock_.Break();
-    lane_.bound.BindCounters(at.next, at.counters);
-    if (HasOwnGraph(at.next) && tally_ == nullptr) return Launch(at.next);
+    queue_.bound.BindCounters(at.next, at.counters);
+    if (HasOwnGraph(at.next) && completion_counter_ == nullptr) return Launch(at.next);
     WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, PartsAt(at.next).All()));
     return graph->Launch(stream_);
   }
 
   absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) override {
-    if (tally_ == nullptr) return Lane::RunAndStore(at, word, value);
-    WEFT_RETURN_IF_ERROR(ReadyTally(word, value, 1));
+    if (completion_counter_ == nullptr) return ExecutionQueue::RunAndStore(at, word, value);
+    WEFT_RETURN_IF_ERROR(ReadyCompletionCounter(word, value, 1));
     return graphs_[at.next]->Launch(stream_);
   }
 
   absl::Status RunRound(uint32_t* word, uint32_t first_value) override {
-    if (tally_ == nullptr) return Lane::RunRound(word, first_value);
-    WEFT_RETURN_IF_ERROR(ReadyTally(word, first_value, kRoundJobs));
-    WEFT_RETURN_IF_ERROR(tally_->RefreshRound(version_));
-    return tally_->LaunchRound(stream_);
+    if (completion_counter_ == nullptr) return ExecutionQueue::RunRound(word, first_value);
+    WEFT_RETURN_IF_ERROR(ReadyCompletionCounter(word, first_value, kRoundJobs));
+    WEFT_RETURN_IF_ERROR(completion_counter_->RefreshRound(version_));
+    return completion_counter_->LaunchRound(stream_);
   }
 
   absl::Status RunSlice(const Position& at, TimeSlice slice) override {
-    lane_.bound.BindCounters(at.next, at.counters);
+    queue_.bound.BindCounters(at.next, at.counters);
     WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, slice));
-    const Gpu& gpu = graph->gpu() != nullptr ? *graph->gpu() : lane_.machine.At(Place::kHost);
+    const Gpu& gpu = graph->gpu() != nullptr ? *graph->gpu() : queue_.machine.At(Place::kHost);
     WEFT_RETURN_IF_ERROR(clock_.Begin(gpu, stream_));
     WEFT_RETURN_IF_ERROR(graph->Launch(stream_));
-    lane_.machine.CountSubmission();
+    queue_.machine.CountSubmission();
     return clock_.End(stream_);
   }
 
@@ -97,7 +98,7 @@ class CudaLane final : public Lane {
   std::chrono::nanoseconds ShortestSlice() const override { return {}; }
 
   absl::Status Fetch(BufferId buffer) override {
-    const Gpu& gpu = lane_.machine.At(plan_.PlaceOf(buffer));
+    const Gpu& gpu = queue_.machine.At(plan_.PlaceOf(buffer));
     fetched_bytes_ = plan_.buffers[buffer].bytes;
     if (fetched_bytes_ > fetch_capacity_) {
       WEFT_ASSIGN_OR_RETURN(fetched_, AllocatePinned(gpu, fetched_bytes_));
@@ -105,11 +106,11 @@ class CudaLane final : public Lane {
     }
     WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.On(gpu));
     return WEFT_CU(cuMemcpyAsync, DevicePointer(fetched_.get()),
-                   DevicePointer(lane_.bound.AddressOf(buffer)), fetched_bytes_, stream);
+                   DevicePointer(queue_.bound.AddressOf(buffer)), fetched_bytes_, stream);
   }
 
   absl::Status Store(uint32_t* word, uint32_t value) override {
-    last_submission_ = lane_.machine.CountSubmission();
+    last_submission_ = queue_.machine.CountSubmission();
     WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.Anywhere());
     const CUresult result = driver().cuStreamWriteValue32(stream, DevicePointer(word), value, 0);
     if (result != CUDA_ERROR_NOT_SUPPORTED) return ToStatus(result, "cuStreamWriteValue32");
@@ -117,17 +118,17 @@ class CudaLane final : public Lane {
     return WEFT_CU(cuMemsetD32Async, DevicePointer(word), value, 1, stream);
   }
 
-  absl::Status WaitFor(Lane& other) override {
+  absl::Status WaitFor(ExecutionQueue& other) override {
     clock_.Break();
-    return stream_.WaitFor(static_cast<CudaLane&>(other).stream_);
+    return stream_.WaitFor(static_cast<CudaQueue&>(other).stream_);
   }
 
   absl::Status Mark() override { return Store(&words().mark, ++last_mark_); }
 
   bool ReachedMark() override {
-    // Streams share the GPU's few queues, so later work of another lane may be stuck behind a loop.
-    // Left without a lease, the loop soon stops and is queued again.
-    if (driver_ != nullptr && last_submission_ == lane_.machine.submissions())
+    // Streams share the GPU's few queues, so later work of another execution queue may be stuck
+    // behind a loop. Left without a lease, the loop soon stops and is queued again.
+    if (driver_ != nullptr && last_submission_ == queue_.machine.submissions())
       driver_->RenewLease();
     return std::atomic_ref(words().mark) == last_mark_;
   }
@@ -170,16 +171,16 @@ class CudaLane final : public Lane {
   std::optional<EmittedValue> TakeEmit() override { return driver_->TakeEmit(); }
   DriveResult Driven() const override { return driver_->Result(); }
 
-  LaneStats TakeStats() override { return std::exchange(stats_, {}); }
+  QueueStats TakeStats() override { return std::exchange(stats_, {}); }
 
  private:
   Words& words() const { return *reinterpret_cast<Words*>(words_.get()); }
 
   template <typename Test>
   bool AnyNode(uint32_t begin, uint32_t end, const Test& test) const {
-    for (uint32_t i = lane_.bound.FirstStep(begin); i < lane_.bound.FirstStep(end); ++i) {
+    for (uint32_t i = queue_.bound.FirstStep(begin); i < queue_.bound.FirstStep(end); ++i) {
       const BoundStepId id{i};
-      if (nodes_[id] != nullptr && test(*nodes_[id], lane_.bound.step(id))) return true;
+      if (nodes_[id] != nullptr && test(*nodes_[id], queue_.bound.step(id))) return true;
     }
     return false;
   }
@@ -192,7 +193,7 @@ class CudaLane final : public Lane {
     return segment.driver && !plan_.device_launch &&
            !AnyNode(segment.begin, segment.end, [&](const Node& node, const Step& step) {
              return node.RunsOnHost() ||
-                    &lane_.machine.At(step.place) != &lane_.machine.At(*segment.driver);
+                    &queue_.machine.At(step.place) != &queue_.machine.At(*segment.driver);
            });
   }
 
@@ -211,7 +212,7 @@ class CudaLane final : public Lane {
     WEFT_RETURN_IF_ERROR(UploadChanges());
     std::unique_ptr<SliceGraph>& graph = slices_[{run, slice}];
     if (graph == nullptr) {
-      graph = std::make_unique<SliceGraph>(lane_, nodes_, lane_.bound.FirstStep(run),
+      graph = std::make_unique<SliceGraph>(queue_, nodes_, queue_.bound.FirstStep(run),
                                            PartsAt(run).In(slice));
     }
     WEFT_RETURN_IF_ERROR(graph->Refresh(step_versions_, version_, stats_));
@@ -221,13 +222,13 @@ class CudaLane final : public Lane {
   absl::Status BuildSegment(size_t index) {
     const Segment& segment = plan_.segments[index];
     if (std::unique_ptr<Controller>& controller = controllers_[index]) {
-      const std::vector<int64_t> zeros(lane_.counter_count);
+      const std::vector<int64_t> zeros(queue_.counter_count);
       WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *controller, zeros));
       const absl::Status status = BuildGraph(segment.begin, segment.end, controller.get());
       if (status.ok() || absl::IsAborted(status)) return status;
       spdlog::info("the worker follows a segment that the device can't: {}", status.message());
-      std::fill(graph_of_step_.begin() + lane_.bound.FirstStep(segment.begin),
-                graph_of_step_.begin() + lane_.bound.FirstStep(segment.end), nullptr);
+      std::fill(graph_of_step_.begin() + queue_.bound.FirstStep(segment.begin),
+                graph_of_step_.begin() + queue_.bound.FirstStep(segment.end), nullptr);
       graphs_[segment.begin].reset();
       controller.reset();
     }
@@ -241,24 +242,24 @@ class CudaLane final : public Lane {
   }
 
   absl::Status BuildGraph(uint32_t begin, uint32_t end, Controller* controller) {
-    graphs_[begin] =
-        std::make_unique<SegmentGraph>(lane_, nodes_, begin, end, controller, tally_.get());
-    std::fill(graph_of_step_.begin() + lane_.bound.FirstStep(begin),
-              graph_of_step_.begin() + lane_.bound.FirstStep(end), graphs_[begin].get());
+    graphs_[begin] = std::make_unique<SegmentGraph>(queue_, nodes_, begin, end, controller,
+                                                    completion_counter_.get());
+    std::fill(graph_of_step_.begin() + queue_.bound.FirstStep(begin),
+              graph_of_step_.begin() + queue_.bound.FirstStep(end), graphs_[begin].get());
     return graphs_[begin]->BuildIfNeeded(stats_);
   }
 
   absl::Status BindLiveCounters(const Segment& segment, const Controller& controller,
                                 std::span<const int64_t> counters) {
     for (uint32_t at = segment.begin; at < segment.end; ++at) {
-      lane_.bound.BindCounters(at, counters, controller.live_counters());
+      queue_.bound.BindCounters(at, counters, controller.live_counters());
     }
     return ApplyChanges();
   }
 
   // Brings nodes and the host's image of the tables up to date with the bound plan.
   absl::Status ApplyChanges() {
-    const std::vector<BoundPlan::Change> changes = lane_.bound.TakeChanges();
+    const std::vector<BoundPlan::Change> changes = queue_.bound.TakeChanges();
     std::vector<BoundStepId> described;
     for (const BoundPlan::Change& change : changes) {
       Node* node = nodes_[change.step].get();
@@ -283,15 +284,15 @@ class CudaLane final : public Lane {
 
   absl::Status UploadChanges() {
     WEFT_RETURN_IF_ERROR(ApplyChanges());
-    for (auto& [gpu, tables] : lane_.tables) WEFT_RETURN_IF_ERROR(tables.Upload(stream_));
+    for (auto& [gpu, tables] : queue_.tables) WEFT_RETURN_IF_ERROR(tables.Upload(stream_));
     return absl::OkStatus();
   }
 
-  absl::Status ReadyTally(uint32_t* word, uint32_t value, uint32_t count) {
+  absl::Status ReadyCompletionCounter(uint32_t* word, uint32_t value, uint32_t count) {
     clock_.Break();
-    last_submission_ = lane_.machine.CountSubmission();
+    last_submission_ = queue_.machine.CountSubmission();
     WEFT_RETURN_IF_ERROR(UploadChanges());
-    return tally_->Aim(word, value, count, stream_);
+    return completion_counter_->Aim(word, value, count, stream_);
   }
 
   absl::Status Launch(uint32_t instruction) {
@@ -302,10 +303,10 @@ class CudaLane final : public Lane {
   const std::shared_ptr<const Executable> executable_;
   const Plan& plan_;
   PinnedMemory words_;
-  LaneContext lane_;
+  QueueContext queue_;
   Nodes nodes_;
   std::vector<std::unique_ptr<Controller>> controllers_;  // By segment.
-  std::unique_ptr<Tally> tally_;
+  std::unique_ptr<CompletionCounter> completion_counter_;
   std::vector<std::unique_ptr<SegmentGraph>> graphs_;  // By their first instruction.
   IdVector<BoundStepId, SegmentGraph*> graph_of_step_;
   std::map<BlockId, BlockParts> parts_;
@@ -313,7 +314,7 @@ class CudaLane final : public Lane {
   IdVector<BoundStepId, uint64_t> step_versions_;  // See SliceGraph::Refresh.
   uint64_t version_ = 0;
   SliceClock clock_;
-  LaneStream stream_;
+  QueueStream stream_;
 
   bool pipelines_ = false;
   bool built_ = false;
@@ -324,18 +325,18 @@ class CudaLane final : public Lane {
   PinnedMemory fetched_;
   uint64_t fetched_bytes_ = 0;
   uint64_t fetch_capacity_ = 0;
-  LaneStats stats_;
+  QueueStats stats_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Lane>> MakeLane(Machine& machine,
-                                               std::shared_ptr<const Executable> executable) {
+absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
+    Machine& machine, std::shared_ptr<const Executable> executable) {
   WEFT_ASSIGN_OR_RETURN(PinnedMemory words,
                         AllocatePinned(machine.At(Place::kHost), sizeof(Words)));
-  auto lane = std::make_unique<CudaLane>(machine, std::move(executable), std::move(words));
-  WEFT_RETURN_IF_ERROR(lane->Load());
-  return lane;
+  auto queue = std::make_unique<CudaQueue>(machine, std::move(executable), std::move(words));
+  WEFT_RETURN_IF_ERROR(queue->Load());
+  return queue;
 }
 
 }  // namespace weft::cuda

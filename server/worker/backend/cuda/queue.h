@@ -7,8 +7,8 @@
 
 namespace weft::cuda {
 
-// A lane is a stream, with CUDA graphs and tables of its own.
-absl::StatusOr<std::unique_ptr<Lane>> MakeLane(Machine& machine,
-                                               std::shared_ptr<const Executable> executable);
+// An execution queue is a stream, with CUDA graphs and tables of its own.
+absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
+    Machine& machine, std::shared_ptr<const Executable> executable);
 
 }  // namespace weft::cuda

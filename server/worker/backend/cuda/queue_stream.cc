@@ -4,7 +4,7 @@
 
 namespace weft::cuda {
 
-absl::StatusOr<CUstream> LaneStream::On(const Gpu& gpu) {
+absl::StatusOr<CUstream> QueueStream::On(const Gpu& gpu) {
   CUevent earlier = nullptr;
   if (&gpu != current_ && !legs_.empty()) {
     WEFT_ASSIGN_OR_RETURN(earlier, RecordEnd());
@@ -22,20 +22,20 @@ absl::StatusOr<CUstream> LaneStream::On(const Gpu& gpu) {
   return leg.stream.get();
 }
 
-absl::StatusOr<CUevent> LaneStream::RecordEnd() {
+absl::StatusOr<CUevent> QueueStream::RecordEnd() {
   WEFT_ASSIGN_OR_RETURN(const CUstream stream, Anywhere());
   const CUevent event = legs_[current_].event.get();
   WEFT_RETURN_IF_ERROR(WEFT_CU(cuEventRecord, event, stream));
   return event;
 }
 
-absl::Status LaneStream::WaitFor(LaneStream& other) {
+absl::Status QueueStream::WaitFor(QueueStream& other) {
   WEFT_ASSIGN_OR_RETURN(const CUevent event, other.RecordEnd());
   WEFT_ASSIGN_OR_RETURN(const CUstream stream, Anywhere());
   return WEFT_CU(cuStreamWaitEvent, stream, event, 0);
 }
 
-absl::Status LaneStream::Check() {
+absl::Status QueueStream::Check() {
   for (const auto& [gpu, leg] : legs_) {
     if (leg.stream == nullptr) continue;
     const CUresult result = driver().cuStreamQuery(leg.stream.get());

@@ -8,15 +8,15 @@
 namespace weft::cuda {
 
 // One order of work over any number of GPUs: a stream on each, joined by events where it crosses.
-class LaneStream {
+class QueueStream {
  public:
-  explicit LaneStream(const Gpu& first) : current_(&first) {}
+  explicit QueueStream(const Gpu& first) : current_(&first) {}
 
   // What is queued on the result comes after all that was queued before. The GPU is left current.
   absl::StatusOr<CUstream> On(const Gpu& gpu);
   absl::StatusOr<CUstream> Anywhere() { return On(*current_); }
 
-  absl::Status WaitFor(LaneStream& other);
+  absl::Status WaitFor(QueueStream& other);
   absl::Status Check();
 
  private:

@@ -16,9 +16,9 @@ bool MayHaveRounds(const SimpleLoop& loop) {
   return !loop.body.steps.empty() && loop.body.steps.size() <= kMaxStepsOfRound &&
          loop.body.bytes_copied == 0 && std::ranges::all_of(loop.body.steps, [&](const Step& step) {
            const auto* launch = std::get_if<LaunchStep>(&step.action);
-           // Only a chain has a gate.
+           // Only a chain has a predicate.
            return launch != nullptr && launch->shape.grid.Volume() > 0 &&
-                  (loop.test == nullptr || launch->links > 0);
+                  (loop.test == nullptr || launch->stages > 0);
          });
 }
 
@@ -54,16 +54,16 @@ std::vector<StepId> StepsBeforeDecision(const SimpleLoop& loop) {
 
 }  // namespace
 
-Repeater::Repeater(LaneContext& lane, const Gpu& gpu, const SimpleLoop& loop, uint32_t run)
-    : lane_(lane),
+Repeater::Repeater(QueueContext& queue, const Gpu& gpu, const SimpleLoop& loop, uint32_t run)
+    : queue_(queue),
       gpu_(gpu),
       loop_(loop),
       run_(run),
       has_rounds_(MayHaveRounds(loop)),
-      offset_(lane.TablesOn(gpu).Reserve(sizeof(device::Loop))) {}
+      offset_(queue.TablesOn(gpu).Reserve(sizeof(device::Loop))) {}
 
 device::Loop* Repeater::OnDevice() const {
-  return reinterpret_cast<device::Loop*>(lane_.TablesOn(gpu_).AddressOf(offset_));
+  return reinterpret_cast<device::Loop*>(queue_.TablesOn(gpu_).AddressOf(offset_));
 }
 
 absl::Status Repeater::AddPass(CUgraph body, device::RepeatArguments repeat,
@@ -82,12 +82,12 @@ absl::Status Repeater::AddRound(CUgraph body, device::RepeatArguments repeat,
     BlockOptions options = {.after = pass.ends, .follows_itself = !has_opener, .in_round = true};
     if (has_opener) {
       WEFT_ASSIGN_OR_RETURN(const CUgraphNode opener,
-                            AddControlKernel(lane_, gpu_, body, pass.ends, "WeftOpenPass", &open));
+                            AddControlKernel(queue_, gpu_, body, pass.ends, "WeftOpenPass", &open));
       options.after = {opener};
     }
     if (loop_.test != nullptr) {
-      options.later_gate = &OnDevice()->by_verdict;
-      options.first_gate = has_opener ? options.later_gate : &OnDevice()->by_flag;
+      options.later_predicate = &OnDevice()->by_verdict;
+      options.first_predicate = has_opener ? options.later_predicate : &OnDevice()->by_flag;
     }
     WEFT_ASSIGN_OR_RETURN(pass, add_block(body, run_, options));
   }
@@ -105,7 +105,7 @@ absl::Status Repeater::AddRepeat(CUgraph body, const AddedBlock& last,
   std::vector<CUgraphNode> after;
   for (const StepId step : StepsBeforeDecision(loop_)) after.push_back(last.steps[Number(step)]);
   Tidy(after);
-  return AddControlKernel(lane_, gpu_, body, after.empty() ? last.ends : after, "WeftRepeat",
+  return AddControlKernel(queue_, gpu_, body, after.empty() ? last.ends : after, "WeftRepeat",
                           &repeat)
       .status();
 }
@@ -113,17 +113,17 @@ absl::Status Repeater::AddRepeat(CUgraph body, const AddedBlock& last,
 void Repeater::Prepare(const device::Operation& at_head) {
   device::U64* const verdict = &OnDevice()->verdict;
   device::Loop loop = {.by_verdict = {verdict, 1, nullptr},
-                       .limit = PassCount(loop_.count, lane_.bound.parameters())};
+                       .limit = PassCount(loop_.count, queue_.bound.parameters())};
   if (loop_.test != nullptr) {
     loop.by_flag = {reinterpret_cast<const device::U64*>(at_head.address), at_head.value, verdict};
   }
-  lane_.TablesOn(gpu_).Write(offset_, {reinterpret_cast<const char*>(&loop), sizeof loop});
+  queue_.TablesOn(gpu_).Write(offset_, {reinterpret_cast<const char*>(&loop), sizeof loop});
 }
 
-absl::StatusOr<CUgraphNode> AddControlKernel(LaneContext& lane, const Gpu& gpu, CUgraph graph,
+absl::StatusOr<CUgraphNode> AddControlKernel(QueueContext& queue, const Gpu& gpu, CUgraph graph,
                                              std::span<const CUgraphNode> after, const char* name,
                                              void* arguments, uint32_t threads) {
-  WEFT_ASSIGN_OR_RETURN(const CUfunction function, lane.machine.BuiltIn(gpu, "control", name));
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function, queue.machine.BuiltIn(gpu, "control", name));
   CUgraphNodeParams parameters = KernelParameters(function, {.block = {threads}}, &arguments);
   CUgraphNode node = nullptr;
   WEFT_RETURN_IF_ERROR(

@@ -2,7 +2,7 @@
 //
 // A turn of such a node costs about 4 µs. So a loop of a few short launches has a second node,
 // whose body is a *round* of several passes. If the flag clears in the middle of a round, the
-// launches that remain find their gates shut, and return.
+// launches that remain find their predicates shut, and return.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +21,8 @@ struct BlockOptions {
   std::vector<CUgraphNode> after;
   bool follows_itself = false;  // Those nodes end an earlier copy of it.
   bool in_round = false;
-  const device::Gate* first_gate = nullptr;  // For its first step,
-  const device::Gate* later_gate = nullptr;  // and for the others.
+  const device::Predicate* first_predicate = nullptr;  // For its first step,
+  const device::Predicate* later_predicate = nullptr;  // and for the others.
 };
 
 struct AddedBlock {
@@ -35,14 +35,14 @@ using AddBlock =
     absl::FunctionRef<absl::StatusOr<AddedBlock>(CUgraph, uint32_t run, const BlockOptions&)>;
 
 // Adds a kernel of device/control.cu, which takes one struct.
-absl::StatusOr<CUgraphNode> AddControlKernel(LaneContext& lane, const Gpu& gpu, CUgraph graph,
+absl::StatusOr<CUgraphNode> AddControlKernel(QueueContext& queue, const Gpu& gpu, CUgraph graph,
                                              std::span<const CUgraphNode> after, const char* name,
                                              void* arguments, uint32_t threads = 1);
 
 class Repeater {
  public:
   // None of the body's steps may fail.
-  Repeater(LaneContext& lane, const Gpu& gpu, const SimpleLoop& loop, uint32_t run);
+  Repeater(QueueContext& queue, const Gpu& gpu, const SimpleLoop& loop, uint32_t run);
 
   uint32_t head() const { return loop_.head; }
   bool has_rounds() const { return has_rounds_; }
@@ -51,7 +51,7 @@ class Repeater {
   absl::Status AddPass(CUgraph body, device::RepeatArguments repeat, AddBlock add_block) const;
   absl::Status AddRound(CUgraph body, device::RepeatArguments repeat, AddBlock add_block) const;
 
-  // Writes to the lane's tables all that the next launch needs.
+  // Writes to the execution queue's tables all that the next launch needs.
   void Prepare(const device::Operation& at_head);
 
  private:
@@ -59,7 +59,7 @@ class Repeater {
   absl::Status AddRepeat(CUgraph body, const AddedBlock& last,
                          device::RepeatArguments repeat) const;
 
-  LaneContext& lane_;
+  QueueContext& queue_;
   const Gpu& gpu_;
   const SimpleLoop loop_;
   const uint32_t run_;

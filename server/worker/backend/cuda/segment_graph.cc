@@ -20,24 +20,24 @@ absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> 
 
 }  // namespace
 
-SegmentGraph::SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
-                           Controller* controller, Tally* tally)
-    : lane_(lane),
+SegmentGraph::SegmentGraph(QueueContext& queue, const Nodes& nodes, uint32_t begin, uint32_t end,
+                           Controller* controller, CompletionCounter* completion_counter)
+    : queue_(queue),
       nodes_(nodes),
       begin_(begin),
-      first_step_(lane.bound.FirstStep(begin)),
+      first_step_(queue.bound.FirstStep(begin)),
       controller_(controller),
-      tally_(tally),
-      from_device_(lane.bound.plan().device_launch),
-      handles_(lane.bound.FirstStep(end) - first_step_) {
+      completion_counter_(completion_counter),
+      from_device_(queue.bound.plan().device_launch),
+      handles_(queue.bound.FirstStep(end) - first_step_) {
   if (controller != nullptr) gpu_ = &controller->gpu();
   for (uint32_t i = 0; i < handles_.size() && gpu_ == nullptr; ++i) {
     const BoundStepId id{first_step_ + i};
-    if (nodes[id] != nullptr) gpu_ = &lane.machine.At(lane.bound.step(id).place);
+    if (nodes[id] != nullptr) gpu_ = &queue.machine.At(queue.bound.step(id).place);
   }
 }
 
-absl::Status SegmentGraph::BuildIfNeeded(LaneStats& stats) {
+absl::Status SegmentGraph::BuildIfNeeded(QueueStats& stats) {
   if (executable_ != nullptr || gpu_ == nullptr) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(graph_, MakeGraph(*gpu_));
   in_rounds_.clear();
@@ -46,8 +46,9 @@ absl::Status SegmentGraph::BuildIfNeeded(LaneStats& stats) {
         controller_->BuildInto(graph_.get(), std::bind_front(&SegmentGraph::AddBlock, this)));
   } else {
     WEFT_ASSIGN_OR_RETURN(const AddedBlock block, AddBlock(graph_.get(), begin_, {}));
-    if (tally_ != nullptr)
-      WEFT_RETURN_IF_ERROR(AddNode(graph_.get(), block.ends, tally_->Describe()).status());
+    if (completion_counter_ != nullptr)
+      WEFT_RETURN_IF_ERROR(
+          AddNode(graph_.get(), block.ends, completion_counter_->Describe()).status());
   }
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
   auto executable = Instantiate(
@@ -66,14 +67,14 @@ absl::Status SegmentGraph::BuildIfNeeded(LaneStats& stats) {
 absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
                                                   const BlockOptions& options) {
   if (!options.in_round && !from_device_) WEFT_RETURN_IF_ERROR(SetPriorities(run));
-  const uint32_t first = lane_.bound.FirstStep(run);
-  const uint32_t count = lane_.bound.FirstStep(run + 1) - first;
+  const uint32_t first = queue_.bound.FirstStep(run);
+  const uint32_t count = queue_.bound.FirstStep(run + 1) - first;
   std::vector<CUgraphNode> handles(count);
   std::vector<bool> followed(count);
   std::vector<CUgraphNode> after;
   for (uint32_t i = 0; i < count; ++i) {
     const BoundStepId id{first + i};
-    const auto& earlier_steps = lane_.bound.step(id).after;
+    const auto& earlier_steps = queue_.bound.step(id).after;
     after.clear();
     for (const StepId earlier : earlier_steps) {
       after.push_back(handles[Number(earlier)]);
@@ -95,8 +96,8 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
       followed[i - 1] = true;
     }
     Tidy(after);
-    const device::Gate* gate = i == 0 ? options.first_gate : options.later_gate;
-    WEFT_ASSIGN_OR_RETURN(handles[i], AddStep(graph, id, after, early, gate));
+    const device::Predicate* predicate = i == 0 ? options.first_predicate : options.later_predicate;
+    WEFT_ASSIGN_OR_RETURN(handles[i], AddStep(graph, id, after, early, predicate));
     if (options.in_round) {
       in_rounds_.emplace(id, handles[i]);
     } else {
@@ -116,7 +117,7 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
 }
 
 absl::Status SegmentGraph::SetPriorities(uint32_t run) {
-  const Plan& plan = lane_.bound.plan();
+  const Plan& plan = queue_.bound.plan();
   const IdVector<StepId, uint8_t> urgencies =
       Urgencies(plan, plan.blocks[std::get<instruction::Run>(plan.program[run]).block]);
   if (urgencies.empty()) return absl::OkStatus();
@@ -125,7 +126,7 @@ absl::Status SegmentGraph::SetPriorities(uint32_t run) {
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
   WEFT_RETURN_IF_ERROR(WEFT_CU(cuCtxGetStreamPriorityRange, &last, &first));
   for (uint32_t i = 0; i < urgencies.size(); ++i) {
-    if (Node* node = nodes_[BoundStepId{lane_.bound.FirstStep(run) + i}].get()) {
+    if (Node* node = nodes_[BoundStepId{queue_.bound.FirstStep(run) + i}].get()) {
       node->SetPriority(last + (first - last) * urgencies[StepId{i}] / kMostUrgent);
     }
   }
@@ -139,26 +140,27 @@ bool SegmentGraph::MayOverlap(BoundStepId earlier, BoundStepId later) const {
     return nodes_[at] != nullptr && nodes_[at]->MayStartEarly();
   };
   return !from_device_ && is_chain(earlier) && is_chain(later) &&
-         lane_.bound.step(earlier).place == lane_.bound.step(later).place;
+         queue_.bound.step(earlier).place == queue_.bound.step(later).place;
 }
 
 absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
                                                   std::span<const CUgraphNode> after, bool early,
-                                                  const device::Gate* gate) {
+                                                  const device::Predicate* predicate) {
   if (nodes_[id] == nullptr) {
     if (after.size() > 1) return AddJoin(graph, after, /*as_kernel=*/false);
     return after.empty() ? nullptr : after.front();
   }
   CUgraphNodeParams parameters = {};
-  WEFT_RETURN_IF_ERROR(gate == nullptr ? Describe(id, parameters)
-                                       : nodes_[id]->DescribeGated(parameters, gate));
+  WEFT_RETURN_IF_ERROR(predicate == nullptr
+                           ? Describe(id, parameters)
+                           : nodes_[id]->DescribePredicated(parameters, predicate));
   static constexpr CUgraphEdgeData kEarly = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                              .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   const absl::StatusOr<CUgraphNode> node =
       AddNode(graph, after, parameters, early ? &kEarly : nullptr);
   const absl::Status status = node.ok() ? nodes_[id]->SetAttributes(*node) : node.status();
   WEFT_RETURN_IF_ERROR(
-      Blame(lane_.bound.plan(), lane_.bound.step(id), AsRefusal(status, "CUDA refuses it")));
+      Blame(queue_.bound.plan(), queue_.bound.step(id), AsRefusal(status, "CUDA refuses it")));
   return node;
 }
 
@@ -168,23 +170,23 @@ absl::StatusOr<CUgraphNode> SegmentGraph::AddJoin(CUgraph graph, std::span<const
   parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
   if (as_kernel) {
     WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
-                          lane_.machine.BuiltIn(*gpu_, "steps", "WeftNothing"));
+                          queue_.machine.BuiltIn(*gpu_, "steps", "WeftNothing"));
     parameters = KernelParameters(nothing, {}, nullptr);
   }
   return AddNode(graph, after, parameters);
 }
 
 absl::Status SegmentGraph::Describe(BoundStepId id, CUgraphNodeParams& parameters) {
-  const Step& step = lane_.bound.step(id);
-  WEFT_RETURN_IF_ERROR(lane_.machine.At(step.place).MakeCurrent());
-  return Blame(lane_.bound.plan(), step, nodes_[id]->Describe(parameters));
+  const Step& step = queue_.bound.step(id);
+  WEFT_RETURN_IF_ERROR(queue_.machine.At(step.place).MakeCurrent());
+  return Blame(queue_.bound.plan(), step, nodes_[id]->Describe(parameters));
 }
 
 absl::Status SegmentGraph::BuildLauncher() {
   WEFT_ASSIGN_OR_RETURN(const CUfunction function,
-                        lane_.machine.BuiltIn(*gpu_, "launch", "WeftLaunch"));
+                        queue_.machine.BuiltIn(*gpu_, "launch", "WeftLaunch"));
   device::DeviceLaunchArguments arguments = {executable_.get(),
-                                             {lane_.failure_word, device::kDeviceLaunchStep}};
+                                             {queue_.failure_word, device::kDeviceLaunchStep}};
   void* pointer = &arguments;
   WEFT_ASSIGN_OR_RETURN(const Owned<CUgraph> graph, MakeGraph(*gpu_));
   WEFT_RETURN_IF_ERROR(AddNode(graph.get(), {}, KernelParameters(function, {}, &pointer)).status());
@@ -193,7 +195,7 @@ absl::Status SegmentGraph::BuildLauncher() {
   return absl::OkStatus();
 }
 
-absl::Status SegmentGraph::Update(BoundStepId id, LaneStats& stats) {
+absl::Status SegmentGraph::Update(BoundStepId id, QueueStats& stats) {
   if (executable_ == nullptr) return absl::OkStatus();
   CUgraphNodeParams parameters = {};
   WEFT_RETURN_IF_ERROR(Describe(id, parameters));
@@ -201,7 +203,7 @@ absl::Status SegmentGraph::Update(BoundStepId id, LaneStats& stats) {
     return WEFT_CU(cuGraphExecNodeSetParams, executable_.get(), node, &parameters);
   };
   absl::Status status = set(handles_[Number(id) - first_step_]);
-  // None of these has a gate, since a chain's description never changes.
+  // None of these has a predicate, since a chain's description never changes.
   for (auto [copy, end] = in_rounds_.equal_range(id); copy != end; ++copy) {
     status.Update(set(copy->second));
   }
@@ -216,13 +218,13 @@ absl::Status SegmentGraph::Update(BoundStepId id, LaneStats& stats) {
   return absl::OkStatus();
 }
 
-absl::Status SegmentGraph::Launch(LaneStream& lane_stream) {
+absl::Status SegmentGraph::Launch(QueueStream& queue_stream) {
   if (gpu_ == nullptr) return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(*gpu_));
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(*gpu_));
   if (!from_device_) return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
   if (!std::exchange(uploaded_, true)) {
     WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphUpload, executable_.get(), stream));
-    // The lane is idle, so this waits only for the upload; see AddBlock.
+    // The execution queue is idle, so this waits only for the upload; see AddBlock.
     WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamSynchronize, stream));
   }
   return WEFT_CU(cuGraphLaunch, launcher_.get(), stream);

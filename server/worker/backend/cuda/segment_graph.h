@@ -7,27 +7,27 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/worker/backend/cuda/controller.h"
-#include "server/worker/backend/cuda/queue_stream.h"
-#include "server/worker/backend/cuda/node.h"
 #include "server/worker/backend/cuda/completion_counter.h"
+#include "server/worker/backend/cuda/controller.h"
+#include "server/worker/backend/cuda/node.h"
+#include "server/worker/backend/cuda/queue_stream.h"
 
 namespace weft::cuda {
 
 using Nodes = IdVector<BoundStepId, std::unique_ptr<Node>>;
 
 // The CUDA graph of instructions [begin, end): one Run, or with a controller a whole segment.
-// A tally ends the graph of a Run.
+// A completion counter ends the graph of a Run.
 class SegmentGraph {
  public:
-  SegmentGraph(LaneContext& lane, const Nodes& nodes, uint32_t begin, uint32_t end,
-               Controller* controller, Tally* tally);
+  SegmentGraph(QueueContext& queue, const Nodes& nodes, uint32_t begin, uint32_t end,
+               Controller* controller, CompletionCounter* completion_counter);
 
   // Builds it, or builds it again after an update that the driver refused.
-  absl::Status BuildIfNeeded(LaneStats& stats);
+  absl::Status BuildIfNeeded(QueueStats& stats);
   // For a step whose node has a new description.
-  absl::Status Update(BoundStepId id, LaneStats& stats);
-  absl::Status Launch(LaneStream& stream);
+  absl::Status Update(BoundStepId id, QueueStats& stats);
+  absl::Status Launch(QueueStream& stream);
 
  private:
   absl::StatusOr<AddedBlock> AddBlock(CUgraph graph, uint32_t run, const BlockOptions& options);
@@ -35,18 +35,18 @@ class SegmentGraph {
   bool MayOverlap(BoundStepId earlier, BoundStepId later) const;
   absl::StatusOr<CUgraphNode> AddStep(CUgraph graph, BoundStepId id,
                                       std::span<const CUgraphNode> after, bool early,
-                                      const device::Gate* gate);
+                                      const device::Predicate* predicate);
   absl::StatusOr<CUgraphNode> AddJoin(CUgraph graph, std::span<const CUgraphNode> after,
                                       bool as_kernel);
   absl::Status Describe(BoundStepId id, CUgraphNodeParams& parameters);
   absl::Status BuildLauncher();
 
-  LaneContext& lane_;
+  QueueContext& queue_;
   const Nodes& nodes_;
   uint32_t begin_;
   uint32_t first_step_;
   Controller* controller_;
-  Tally* tally_;
+  CompletionCounter* completion_counter_;
   bool from_device_;
   const Gpu* gpu_ = nullptr;  // Where it is launched; null if it has nothing to do.
 

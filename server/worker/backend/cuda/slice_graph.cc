@@ -7,22 +7,22 @@
 
 namespace weft::cuda {
 
-SliceGraph::SliceGraph(LaneContext& lane, const Nodes& nodes, uint32_t first_step,
+SliceGraph::SliceGraph(QueueContext& queue, const Nodes& nodes, uint32_t first_step,
                        std::vector<StepParts> steps)
-    : lane_(lane),
+    : queue_(queue),
       nodes_(nodes),
       first_step_(first_step),
       steps_(std::move(steps)),
-      cache_entry_(lane.machine.slice_cache(), CountBranches(), [this] { Drop(); }) {
+      cache_entry_(queue.machine.slice_cache(), CountBranches(), [this] { Drop(); }) {
   for (const StepParts& parts : steps_) {
     if (gpu_ == nullptr && nodes_[IdOf(parts)] != nullptr) {
-      gpu_ = &lane_.machine.At(lane_.bound.step(IdOf(parts)).place);
+      gpu_ = &queue_.machine.At(queue_.bound.step(IdOf(parts)).place);
     }
   }
 }
 
 absl::Status SliceGraph::Refresh(std::span<const uint64_t> versions, uint64_t version,
-                                 LaneStats& stats) {
+                                 QueueStats& stats) {
   if (gpu_ == nullptr) return absl::OkStatus();
   cache_entry_.Use();
   for (size_t i = 0; version != version_ && executable_ != nullptr && i < steps_.size(); ++i) {
@@ -43,16 +43,16 @@ absl::Status SliceGraph::Refresh(std::span<const uint64_t> versions, uint64_t ve
 
 // The first launch uploads the graph, and so is timed a little long. cuGraphUpload would spare
 // that, but can hang; see SegmentGraph::AddBlock.
-absl::Status SliceGraph::Launch(LaneStream& lane_stream) {
+absl::Status SliceGraph::Launch(QueueStream& queue_stream) {
   if (gpu_ == nullptr) return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(*gpu_));
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(*gpu_));
   return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
 }
 
 absl::Status SliceGraph::Describe(const StepParts& parts, CUgraphNodeParams& parameters) {
-  const Step& step = lane_.bound.step(IdOf(parts));
-  WEFT_RETURN_IF_ERROR(lane_.machine.At(step.place).MakeCurrent());
-  return Blame(lane_.bound.plan(), step,
+  const Step& step = queue_.bound.step(IdOf(parts));
+  WEFT_RETURN_IF_ERROR(queue_.machine.At(step.place).MakeCurrent());
+  return Blame(queue_.bound.plan(), step,
                nodes_[IdOf(parts)]->DescribePart(parameters, parts.begin, parts.end));
 }
 
@@ -63,7 +63,7 @@ absl::Status SliceGraph::Build() {
   std::vector<CUgraphNode> after;
   for (const StepParts& parts : steps_) {
     after.clear();
-    for (const StepId earlier : lane_.bound.step(IdOf(parts)).after) {
+    for (const StepId earlier : queue_.bound.step(IdOf(parts)).after) {
       if (Number(earlier) >= first) after.push_back(handles_[Number(earlier) - first]);
     }
     Node* node = nodes_[IdOf(parts)].get();
@@ -73,7 +73,7 @@ absl::Status SliceGraph::Build() {
     absl::Status status = WEFT_CU(cuGraphAddNode, &handles_.emplace_back(), graph_.get(),
                                   after.data(), nullptr, after.size(), &parameters);
     if (status.ok() && node != nullptr) status = node->SetAttributes(handles_.back());
-    WEFT_RETURN_IF_ERROR(Blame(lane_.bound.plan(), lane_.bound.step(IdOf(parts)),
+    WEFT_RETURN_IF_ERROR(Blame(queue_.bound.plan(), queue_.bound.step(IdOf(parts)),
                                AsRefusal(status, "CUDA refuses it")));
   }
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
@@ -85,7 +85,7 @@ absl::Status SliceGraph::Build() {
 uint32_t SliceGraph::CountBranches() const {
   std::vector<bool> taken(steps_.size());
   return std::ranges::count_if(steps_, [&](const StepParts& parts) {
-    for (const StepId earlier : lane_.bound.step(IdOf(parts)).after) {
+    for (const StepId earlier : queue_.bound.step(IdOf(parts)).after) {
       if (Number(earlier) < steps_.front().step) continue;
       const size_t index = Number(earlier) - steps_.front().step;
       if (taken[index]) continue;
@@ -102,7 +102,7 @@ void SliceGraph::Drop() {
   graph_.reset();
 }
 
-absl::Status SliceClock::Begin(const Gpu& gpu, LaneStream& stream) {
+absl::Status SliceClock::Begin(const Gpu& gpu, QueueStream& stream) {
   if (joined_ && stamps_.back().gpu == &gpu &&
       driver().cuEventQuery(stamps_.back().event.get()) == CUDA_ERROR_NOT_READY) {
     return absl::OkStatus();
@@ -110,7 +110,7 @@ absl::Status SliceClock::Begin(const Gpu& gpu, LaneStream& stream) {
   return Record(gpu, stream, /*ends_slice=*/false);
 }
 
-absl::Status SliceClock::End(LaneStream& stream) {
+absl::Status SliceClock::End(QueueStream& stream) {
   WEFT_RETURN_IF_ERROR(Record(*stamps_.back().gpu, stream, /*ends_slice=*/true));
   joined_ = true;
   return absl::OkStatus();
@@ -119,7 +119,7 @@ absl::Status SliceClock::End(LaneStream& stream) {
 std::optional<std::chrono::nanoseconds> SliceClock::Take() {
   while (stamps_.size() > 1 && !stamps_[1].ends_slice) RetireFirst();
   float milliseconds = 0;
-  // A fault is for Lane::Check to report.
+  // A fault is for ExecutionQueue::Check to report.
   if (stamps_.size() < 2 || driver().cuEventQuery(stamps_[1].event.get()) != CUDA_SUCCESS) {
     return std::nullopt;
   }
@@ -129,8 +129,8 @@ std::optional<std::chrono::nanoseconds> SliceClock::Take() {
   return std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
 }
 
-absl::Status SliceClock::Record(const Gpu& gpu, LaneStream& lane_stream, bool ends_slice) {
-  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(gpu));
+absl::Status SliceClock::Record(const Gpu& gpu, QueueStream& queue_stream, bool ends_slice) {
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(gpu));
   std::vector<Owned<CUevent>>& spare = spare_[&gpu];
   if (spare.empty()) {
     CUevent event = nullptr;

@@ -19,15 +19,15 @@ namespace weft::cuda {
 // and is built again if the worker's SliceCache has dropped it.
 class SliceGraph {
  public:
-  SliceGraph(LaneContext& lane, const Nodes& nodes, uint32_t first_step,
+  SliceGraph(QueueContext& queue, const Nodes& nodes, uint32_t first_step,
              std::vector<StepParts> steps);
 
   // Null if it has nothing to do.
   const Gpu* gpu() const { return gpu_; }
 
-  // `versions` has, for each step, the lane's version when its description last changed.
-  absl::Status Refresh(std::span<const uint64_t> versions, uint64_t version, LaneStats& stats);
-  absl::Status Launch(LaneStream& stream);
+  // `versions` has, for each step, the execution queue's version when its description last changed.
+  absl::Status Refresh(std::span<const uint64_t> versions, uint64_t version, QueueStats& stats);
+  absl::Status Launch(QueueStream& stream);
 
  private:
   BoundStepId IdOf(const StepParts& parts) const { return BoundStepId{first_step_ + parts.step}; }
@@ -36,7 +36,7 @@ class SliceGraph {
   uint32_t CountBranches() const;
   void Drop();
 
-  LaneContext& lane_;
+  QueueContext& queue_;
   const Nodes& nodes_;
   uint32_t first_step_;  // Of the block.
   std::vector<StepParts> steps_;
@@ -49,16 +49,17 @@ class SliceGraph {
   SliceCache::Entry cache_entry_;
 };
 
-// Times a lane's slices by the GPU's clock. A slice that is queued behind another costs one event.
+// Times an execution queue's slices by the GPU's clock. A slice that is queued behind another costs
+// one event.
 class SliceClock {
  public:
-  // These two go around the launch. Other work of the lane that is queued between two slices counts
-  // as the second's, unless Break is called.
-  absl::Status Begin(const Gpu& gpu, LaneStream& stream);
-  absl::Status End(LaneStream& stream);
+  // These two go around the launch. Other work of the execution queue that is queued between two
+  // slices counts as the second's, unless Break is called.
+  absl::Status Begin(const Gpu& gpu, QueueStream& stream);
+  absl::Status End(QueueStream& stream);
   void Break() { joined_ = false; }
 
-  // As Lane::TakeSliceTime.
+  // As ExecutionQueue::TakeSliceTime.
   std::optional<std::chrono::nanoseconds> Take();
 
  private:
@@ -68,7 +69,7 @@ class SliceClock {
     bool ends_slice;
   };
 
-  absl::Status Record(const Gpu& gpu, LaneStream& stream, bool ends_slice);
+  absl::Status Record(const Gpu& gpu, QueueStream& stream, bool ends_slice);
   void RetireFirst();
 
   std::deque<Stamp> stamps_;  // A slice begins at the one before its end.

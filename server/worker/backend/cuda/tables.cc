@@ -32,9 +32,9 @@ void Tables::Write(uint64_t offset, std::string_view bytes) {
   stale_.emplace_back(offset, offset + bytes.size());
 }
 
-absl::Status Tables::Upload(LaneStream& lane_stream) {
+absl::Status Tables::Upload(QueueStream& queue_stream) {
   if (stale_.empty()) return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(const CUstream stream, lane_stream.On(gpu_));
+  WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(gpu_));
   std::ranges::sort(stale_);
   for (size_t i = 0; i < stale_.size();) {
     auto [begin, end] = stale_[i];

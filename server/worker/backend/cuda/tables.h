@@ -12,9 +12,9 @@
 
 namespace weft::cuda {
 
-// A lane's memory on one GPU, which the host writes in stream order: a launch that is already
-// queued sees what was there before. An upload may write over bytes near the ones that changed, so
-// what a kernel leaves here lasts only until its graph ends.
+// An execution queue's memory on one GPU, which the host writes in stream order: a launch that is
+// already queued sees what was there before. An upload may write over bytes near the ones that
+// changed, so what a kernel leaves here lasts only until its graph ends.
 class Tables {
  public:
   explicit Tables(const Gpu& gpu) : gpu_(gpu) {}
@@ -25,7 +25,7 @@ class Tables {
 
   char* AddressOf(uint64_t offset) const { return memory_.get() + offset; }
   void Write(uint64_t offset, std::string_view bytes);
-  absl::Status Upload(LaneStream& stream);
+  absl::Status Upload(QueueStream& stream);
 
  private:
   const Gpu& gpu_;

@@ -1,7 +1,9 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
-
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 # Tested with compiled kernels, in //server/compile.
 cc_library(
@@ -14,7 +16,10 @@ cc_library(
         "lockstep.h",
     ],
     hdrs = ["grid.h"],
-    visibility = ["//server/compiler:__pkg__", "//server/worker:__subpackages__"],
+    visibility = [
+        "//server/compiler:__pkg__",
+        "//server/worker:__subpackages__",
+    ],
     deps = [
         "//core/graph",
         "//server/protocol:cpu_abi",

@@ -97,7 +97,7 @@ void BlockRunner::BeginWaiting(uint32_t thread) {
   started_ = thread + 1;
   alive_ = threads_ - thread;
   ready_begin_ = ready_end_ = 0;
-  tally_ = {};
+  vote_count_ = {};
   barrier_spans_grid_ = false;
   at_barrier_.fill(false);
   for (Warp& warp : warps_) warp.alive = warp.waiting = warp.converging = 0;
@@ -106,7 +106,7 @@ void BlockRunner::BeginWaiting(uint32_t thread) {
   }
 }
 
-Tally BlockRunner::SyncBlock(uint32_t thread, bool vote, bool whole_grid) {
+VoteCount BlockRunner::SyncBlock(uint32_t thread, bool vote, bool whole_grid) {
   if (whole_grid && grid_barrier_ == nullptr) {
     Fail(absl::FailedPreconditionError(
         "the kernel synchronises its grid; give its task `cooperative: true`"));
@@ -114,17 +114,17 @@ Tally BlockRunner::SyncBlock(uint32_t thread, bool vote, bool whole_grid) {
   BeginWaiting(thread);
   barrier_spans_grid_ |= whole_grid;
   at_barrier_[thread] = true;
-  ++tally_.arrived;
-  tally_.in_favour += vote;
+  ++vote_count_.arrived;
+  vote_count_.in_favour += vote;
   ReleaseBarrierIfComplete();
   RunOthers();
-  return last_tally_;
+  return last_vote_count_;
 }
 
 void BlockRunner::ReleaseBarrierIfComplete() {
-  if (tally_.arrived != alive_ || alive_ == 0) return;
+  if (vote_count_.arrived != alive_ || alive_ == 0) return;
   if (std::exchange(barrier_spans_grid_, false)) grid_barrier_->arrive_and_wait();
-  last_tally_ = std::exchange(tally_, {});
+  last_vote_count_ = std::exchange(vote_count_, {});
   for (uint32_t thread = first_; thread < threads_; ++thread) {
     if (std::exchange(at_barrier_[thread], false)) MakeReady(thread);
   }

@@ -52,7 +52,7 @@ class BlockRunner {
   static const Services kServices;
   static void FiberMain(boost::context::detail::transfer_t from);
 
-  Tally SyncBlock(uint32_t thread, bool vote, bool whole_grid);
+  VoteCount SyncBlock(uint32_t thread, bool vote, bool whole_grid);
   uint64_t SyncWarp(uint32_t thread, uint32_t mask, WarpOperation operation, Lane lane);
   uint32_t Converge(uint32_t thread, uint32_t site);
   bool BreaksLockstep(const Touch& touch);
@@ -94,8 +94,8 @@ class BlockRunner {
   uint32_t ready_end_ = 0;
   std::array<bool, kMaxBlockThreads> at_barrier_{};
   bool barrier_spans_grid_ = false;
-  Tally tally_{};
-  Tally last_tally_{};
+  VoteCount vote_count_{};
+  VoteCount last_vote_count_{};
 };
 
 }  // namespace weft::cpu

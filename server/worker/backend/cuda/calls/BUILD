@@ -1,7 +1,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 load("//tools:embed.bzl", "embed_files")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 COMPILER = "//server/worker/backend/cuda/device:compile_to_ptx"
 
@@ -54,11 +57,11 @@ cc_library(
     deps = [
         ":ptx",
         "//core/plan",
+        "//server/devices/cuda:gpu",
+        "//server/protocol:code",
         "//server/worker/backend:call_addresses",
         "//server/worker/backend/calls:common",
-        "//server/devices/cuda:gpu",
         "//server/worker/backend/cuda/include:capture",
-        "//server/protocol:code",
     ],
 )
 

@@ -8,15 +8,15 @@
 
 #include "absl/status/statusor.h"
 #include "core/plan/plan.h"
-#include "server/worker/backend/call_addresses.h"
 #include "server/devices/cuda/gpu.h"
 #include "server/protocol/code.h"
+#include "server/worker/backend/call_addresses.h"
 
 namespace weft::cuda {
 
-// One step of one lane, with the workspace that it needs. It outlives the graphs made of what it
-// records, and those never run at the same time, though an earlier one may be running during
-// Record.
+// One step of one execution queue, with the workspace that it needs. It outlives the graphs made of
+// what it records, and those never run at the same time, though an earlier one may be running
+// during Record.
 //
 // Every call comes from the worker's thread with the GPU current. The caller names the task in
 // errors.

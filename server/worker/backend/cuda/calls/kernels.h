@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "core/graph/layout.h"
-#include "server/worker/backend/cuda/calls/kernel_arguments.h"
 #include "server/devices/cuda/gpu.h"
+#include "server/worker/backend/cuda/calls/kernel_arguments.h"
 
 namespace weft::cuda {
 

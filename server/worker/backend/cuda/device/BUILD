@@ -1,7 +1,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load("//tools:embed.bzl", "embed_files")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 MODULES = [
     "control",

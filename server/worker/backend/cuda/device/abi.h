@@ -7,8 +7,8 @@ namespace weft::cuda::device {
 using U32 = unsigned;
 using U64 = unsigned long long;
 
-// A lane has one word, in host memory, for the first step to fail: 0, or a value in the high half
-// and one more than the step's number in the low.
+// An execution queue has one word, in host memory, for the first step to fail: 0, or a value in the
+// high half and one more than the step's number in the low.
 struct FailureSite {
   U64* word;
   U32 step;
@@ -61,8 +61,8 @@ struct ReportArguments {
   FailureSite failure;
 };
 
-// In device memory: what WeftTally stores next.
-struct TallyState {
+// In device memory: what WeftCountCompletion stores next.
+struct CompletionCounterState {
   U32* word;
   U32 value;
 };
@@ -156,7 +156,7 @@ constexpr U32 kPassesBeforeRounds = 4;
 
 // A chained launch runs if the word has a bit of the mask set.
 // server/compiler/prelude/cuda/chained.h reads it.
-struct Gate {
+struct Predicate {
   const U64* word;
   U64 mask;
   U64* verdict;  // Unless null, it gets 1 or 0.
@@ -164,8 +164,8 @@ struct Gate {
 
 // A simple loop, in device memory. The host sets it before each launch.
 struct Loop {
-  Gate by_flag;  // Its word is null if the loop is only counted.
-  Gate by_verdict;
+  Predicate by_flag;  // Its word is null if the loop is only counted.
+  Predicate by_verdict;
   long long limit;
   // Whether the pass in hand runs, since the flag may change in the middle of one. It has a cache
   // line to itself: a chain reads tables ahead of time, by loads that are not coherent.

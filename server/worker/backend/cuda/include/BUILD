@@ -1,6 +1,9 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//server/worker:__subpackages__", "//:tests",])
+package(default_visibility = [
+    "//:tests",
+    "//server/worker:__subpackages__",
+])
 
 exports_files(["weft/capture.h"])
 
