@@ -69,7 +69,9 @@ def toolchain_flags() -> list[str]:
     """Points clang at the headers that the environment's GCC finds by itself."""
     prefix = CACHE / "build"
     [library] = prefix.glob("lib/gcc/*/*/include/c++")
-    flags = ["-w", "-nostdinc++", f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot"]
+    # GCC gives the other warnings, but only Clang checks what each mutex guards.
+    flags = ["-Wno-everything", "-Wthread-safety"]
+    flags += ["-nostdinc++", f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot"]
     for directory in (prefix / "include", library, library / "x86_64-conda-linux-gnu"):
         flags += ["-isystem", str(directory)]
     return flags
