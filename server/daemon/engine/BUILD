@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//server/daemon:above_engine"])
 
@@ -20,6 +20,7 @@ cc_library(
         exclude = [
             "*_test.cc",
             "event_loop.*",
+            "fakes.*",
         ],
     ),
     hdrs = glob(
@@ -36,5 +37,20 @@ cc_library(
         "//server/protocol:progress_word",
         "@env//:absl",
         "@env//:spdlog",
+    ],
+)
+
+cc_test(
+    name = "engine_test",
+    size = "small",
+    srcs = [
+        "engine_test.cc",
+        "fakes.cc",
+        "fakes.h",
+    ],
+    deps = [
+        ":engine",
+        "//core/testing",
+        "@env//:gtest_main",
     ],
 )

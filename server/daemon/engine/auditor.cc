@@ -61,13 +61,14 @@ const PlanSet::ModuleSizes& ModulesOf(PlanSet& plan_set, bool cuda) {
 }  // namespace
 
 void Auditor::OnQuotaChange() {
-  quota_ = memory.account().Quota(Device(0));
-  if (worker.pid() != 0) AuditSoon();
+  quota_ = memory_.account().Quota(Device(0));
+  if (worker_.pid() != 0) AuditSoon();
 }
 
 absl::StatusOr<bool> Auditor::Admit(PlanSet& plan_set) {
   if (!quota_) return true;
-  const PlanSet::ModuleSizes& modules = ModulesOf(plan_set, machine.devices().front().cuda);
+  const PlanSet::ModuleSizes& modules =
+      ModulesOf(plan_set, memory_.device_manager().devices().front().cuda);
   uint64_t own = 0;
   uint64_t more = 0;
   for (const auto& [path, bytes] : modules) {
@@ -87,13 +88,13 @@ bool Auditor::ShedOtherModules(const PlanSet& plan_set) {
   const bool others = std::ranges::any_of(loaded_, [&](const auto& module) {
     return !plan_set.modules || !plan_set.modules->contains(module.first);
   });
-  if (others && in_flight.empty()) worker.Retire();
+  if (others && in_flight_.empty()) worker_.Retire();
   return others;
 }
 
 void Auditor::AuditSoon() {
   if (!quota_ || std::exchange(audit_is_due_, true)) return;
-  timer_ = deferred_work.loop().After(kAuditPeriod, [this] { Audit(); });
+  timer_ = deferred_work_.loop().After(kAuditPeriod, [this] { Audit(); });
 }
 
 void Auditor::ForgetWorker() {
@@ -106,16 +107,16 @@ void Auditor::ForgetWorker() {
 
 void Auditor::Audit() {
   auto surveys = std::make_shared<std::vector<DeviceSurvey>>();
-  const int pid = worker.pid();
-  deferred_work.InBackground(
-      [&device_manager = machine.device_manager(), surveys, pid]() -> absl::Status {
+  const int pid = worker_.pid();
+  deferred_work_.InBackground(
+      [&device_manager = memory_.device_manager(), surveys, pid]() -> absl::Status {
         WEFT_ASSIGN_OR_RETURN(*surveys, device_manager.Survey({.workers = {pid}}));
         return absl::OkStatus();
       },
-      [this, surveys, pid, busy = !in_flight.empty()](const absl::Status& status) {
+      [this, surveys, pid, busy = !in_flight_.empty()](const absl::Status& status) {
         audit_is_due_ = false;
-        if (busy || !in_flight.empty()) AuditSoon();
-        if (!status.ok() || pid == 0 || pid != worker.pid()) return;
+        if (busy || !in_flight_.empty()) AuditSoon();
+        if (!status.ok() || pid == 0 || pid != worker_.pid()) return;
         std::vector<uint64_t> seen;
         uint64_t largest = 0;
         for (const DeviceSurvey& survey : *surveys) {
@@ -126,7 +127,7 @@ void Auditor::Audit() {
         if (ShedPlans(largest)) return AuditSoon();
         const uint64_t most = std::ranges::max(seen);
         if (quota_ && most > *quota_) {
-          return worker.Kill(Excess(most, "the worker was ended, as its code's own allocations"));
+          return worker_.Kill(Excess(most, "the worker was ended, as its code's own allocations"));
         }
         if (std::exchange(seen_bytes_, seen) != seen) Charge();
       });
@@ -140,12 +141,12 @@ bool Auditor::ShedPlans(uint64_t worker_bytes) {
     return false;
   }
   shed_at_bytes_ = worker_bytes;
-  return plans.Halve();
+  return plans_.Halve();
 }
 
 void Auditor::Charge() {
-  for (size_t index = 0; index < machine.devices().size(); ++index) {
-    memory.account().SetModuleBytes(
+  for (size_t index = 0; index < memory_.device_manager().devices().size(); ++index) {
+    memory_.account().SetModuleBytes(
         Device(index), std::max(loaded_bytes_, seen_bytes_.empty() ? 0 : seen_bytes_[index]));
   }
   evictor_.OnBudgetChange();

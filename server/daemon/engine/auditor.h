@@ -1,31 +1,35 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/status/statusor.h"
 #include "server/daemon/engine/evictor.h"
-#include "server/daemon/engine/parts.h"
 
 namespace weft {
 
-// Charges a tenant that has a quota on device memory for what its code takes by itself. Modules'
-// variables are known from their files, before anything is loaded. The rest, such as stacks, heaps
-// and a capture's own allocations, is what the device manager sees the worker take.
-class Auditor : private EngineParts {
+// Charges a tenant's device quota for the memory that its code takes without asking Weft. The
+// variables of modules are known from their files, before anything is loaded. The rest, such as
+// stacks, heaps and a capture's own allocations, is measured by the device manager.
+class Auditor {
  public:
-  Auditor(const EngineParts& parts, Evictor& evictor) : EngineParts(parts), evictor_(evictor) {}
+  Auditor(DeferredWork& deferred_work, Memory& memory, WorkerSupervisor& worker, PlanCache& plans,
+          const InFlightJobs& in_flight, Evictor& evictor)
+      : deferred_work_(deferred_work),
+        memory_(memory),
+        worker_(worker),
+        plans_(plans),
+        in_flight_(in_flight),
+        evictor_(evictor) {}
 
   void OnQuotaChange();
-  // False if the job has to wait for a new worker, without the modules of earlier jobs.
+  // Charges for the modules of a job's program. Returns false if the job has to wait for a new
+  // worker, which won't have the modules of earlier jobs loaded.
   absl::StatusOr<bool> Admit(PlanSet& plan_set);
-  // Whether a new worker would leave more room for the job. If so, one will come.
+  // Returns true if a new worker would leave more room for the job, and has the old one retired.
   bool ShedOtherModules(const PlanSet& plan_set);
-  // For when the worker is given a job.
+  // Call this whenever the worker is given a job.
   void AuditSoon();
   void ForgetWorker();
 
@@ -35,6 +39,11 @@ class Auditor : private EngineParts {
   void Charge();
   absl::Status Excess(uint64_t bytes, std::string_view what) const;
 
+  DeferredWork& deferred_work_;
+  Memory& memory_;
+  WorkerSupervisor& worker_;
+  PlanCache& plans_;
+  const InFlightJobs& in_flight_;
   Evictor& evictor_;
   std::optional<uint64_t> quota_;
   absl::flat_hash_map<std::string, uint64_t> loaded_;  // The variables' bytes, by file.

@@ -29,7 +29,7 @@ const Label* MarkedTask(const InFlightJob& sent) {
   return word == 0 || word > labels.size() ? nullptr : &labels[LabelId{word - 1}];
 }
 
-// The only task with code that passes the test.
+// Returns the task with code that passes the test, if exactly one does.
 const Label* OnlyTask(const Plan& plan, absl::FunctionRef<bool(const Label&)> test) {
   const Label* found = nullptr;
   for (const Block& block : plan.blocks) {

@@ -1,4 +1,4 @@
-// Finding the task at which a worker died.
+// Finds the task that was running when a worker died.
 #pragma once
 
 #include <cstdint>

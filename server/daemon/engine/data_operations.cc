@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/backing_warnings.h"
 
 namespace weft {
 namespace {
@@ -20,10 +20,10 @@ constexpr uint64_t kPartGrowth = 3;
 bool DataOperations::Start(DataOperation& operation) {
   StoredData& data = *operation.data;
   if (!operation.joins_read_loan || data.read_loan.expired()) {
-    if (data.held() || !data.claims.IsIdle(in_flight)) return false;
+    if (data.held() || !data.claims.IsIdle(in_flight_)) return false;
     data.claims.Disturb();
   }
-  if (operation.changes_value && !data.frozen && WarnBackings({&operation.data, 1}, deferred_work))
+  if (operation.changes_value && !data.frozen && WarnBackings({&operation.data, 1}, deferred_work_))
     return false;
   if (operation.reads_value) {
     const absl::StatusOr<bool> loaded =
@@ -34,7 +34,7 @@ bool DataOperations::Start(DataOperation& operation) {
   const bool starts = !operation.reserve || operation.reserve();
   if (starts) std::move(operation.apply)(data);
   if (operation.reads_value) data.load_failure = absl::OkStatus();
-  if (starts && operation.changes_value) CallOffWarning(data, in_flight, deferred_work);
+  if (starts && operation.changes_value) CallOffWarning(data, in_flight_, deferred_work_);
   return starts;
 }
 
@@ -45,25 +45,25 @@ DataOperation DataOperations::Change(DataRef data, bool changes_value, Done<absl
            change = std::move(change)](StoredData& target) mutable {
             const absl::Status admitted = target.Admit(changes_value);
             if (admitted.ok()) change(target);
-            deferred_work.Reply(std::move(done), admitted);
+            deferred_work_.Reply(std::move(done), admitted);
           },
           changes_value};
 }
 
 DataOperation DataOperations::Download(DataRef data, Done<absl::StatusOr<HostArray>> done,
-                                       Engine::OnArrival on_arrival) {
+                                       OnArrival on_arrival) {
   return {
       data,
       [this, data, done = std::move(done),
        on_arrival = std::move(on_arrival)](StoredData& source) mutable {
-        auto transfers = data_store.BeginDownload(source);
+        auto transfers = data_store_.BeginDownload(source);
         if (absl::IsResourceExhausted(transfers.status())) {
           evictor_.MakeHostRoom(2 * source.layout.bytes());
-          transfers = data_store.BeginDownload(source);
+          transfers = data_store_.BeginDownload(source);
         }
-        if (!transfers.ok()) return deferred_work.Reply(std::move(done), transfers.status());
+        if (!transfers.ok()) return deferred_work_.Reply(std::move(done), transfers.status());
         if (transfers->empty())
-          return deferred_work.Reply(std::move(done), DataStore::EndDownload(source));
+          return deferred_work_.Reply(std::move(done), DataStore::EndDownload(source));
         auto end = [data, done = std::move(done)](const absl::Status& status) mutable {
           status.ok() ? std::move(done)(DataStore::EndDownload(*data)) : std::move(done)(status);
         };
@@ -71,7 +71,7 @@ DataOperation DataOperations::Download(DataRef data, Done<absl::StatusOr<HostArr
           return CopyInParts(data, transfers->front(), 0, std::move(on_arrival), std::move(end));
         Copy(
             data,
-            [&device_manager = machine.device_manager(), copies = *std::move(transfers)] {
+            [&device_manager = memory_.device_manager(), copies = *std::move(transfers)] {
               return device_manager.Copy(copies);
             },
             std::move(end));
@@ -83,17 +83,17 @@ DataOperation DataOperations::UploadFrom(DataRef data, SharedBytes from, Done<ab
   return {data,
           [this, data, from = std::move(from), done = std::move(done)](StoredData& target) mutable {
             if (const absl::Status admitted = target.Admit(/*change=*/true); !admitted.ok())
-              return deferred_work.Reply(std::move(done), admitted);
+              return deferred_work_.Reply(std::move(done), admitted);
             evictor_.MakeHostRoom(target.layout.bytes());
-            absl::StatusOr<HostArray> value = data_store.Allocate(target.layout);
-            if (!value.ok()) return deferred_work.Reply(std::move(done), value.status());
+            absl::StatusOr<HostArray> value = data_store_.Allocate(target.layout);
+            if (!value.ok()) return deferred_work_.Reply(std::move(done), value.status());
             auto fill = [value = *value, from]() mutable {
               value.Write(0, {from.memory->data() + from.offset, value.layout().bytes()});
               return absl::OkStatus();
             };
             if (target.layout.bytes() < kInlineCopyBytes) {
               DataStore::Overwrite(target, *value);
-              return deferred_work.Reply(std::move(done), fill());
+              return deferred_work_.Reply(std::move(done), fill());
             }
             Copy(data, std::move(fill),
                  [data, value = *std::move(value),
@@ -115,25 +115,24 @@ DataOperation DataOperations::DownloadInto(DataRef data, SharedBytes to, Done<ab
       return absl::OkStatus();
     };
     if (bytes < kInlineCopyBytes) return std::move(done)(deliver());
-    deferred_work.InBackground(std::move(deliver), std::move(done));
+    deferred_work_.InBackground(std::move(deliver), std::move(done));
   });
 }
 
 void DataOperations::Copy(const DataRef& data, absl::AnyInvocable<absl::Status() &&> copy,
                           Done<absl::Status> then) {
   data->holder = Holder::kCopy;
-  deferred_work.InBackground(
+  deferred_work_.InBackground(
       [data, copy = std::move(copy)]() mutable { return std::move(copy)(); },
       [this, data, then = std::move(then)](const absl::Status& status) mutable {
         data->holder = Holder::kNobody;
-        deferred_work.LookAgain();
+        deferred_work_.Rescan();
         std::move(then)(status);
       });
 }
 
 void DataOperations::CopyInParts(const DataRef& data, const DeviceManager::Transfer& whole,
-                                 uint64_t arrived, Engine::OnArrival on_arrival,
-                                 Done<absl::Status> then) {
+                                 uint64_t arrived, OnArrival on_arrival, Done<absl::Status> then) {
   DeviceManager::Transfer part = whole;
   part.from.offset += arrived;
   part.to.offset += arrived;
@@ -141,7 +140,7 @@ void DataOperations::CopyInParts(const DataRef& data, const DeviceManager::Trans
   arrived += part.bytes;
   Copy(
       data,
-      [&device_manager = machine.device_manager(), part] {
+      [&device_manager = memory_.device_manager(), part] {
         return device_manager.Copy({&part, 1});
       },
       [this, data, whole, arrived, on_arrival = std::move(on_arrival),

@@ -9,24 +9,24 @@
 #include "absl/time/time.h"
 #include "core/coherence/piece_state.h"
 #include "core/schedule/claims.h"
-#include "server/daemon/engine/engine.h"
 #include "server/daemon/engine/memory.h"
+#include "server/daemon/engine/requests.h"
 #include "server/devices/device_manager.h"
 
 namespace weft {
 
 struct StoredPiece {
-  // Neither keeps the allocated flags: an instance is allocated when it has memory here.
+  // The states' `allocated` flags are unused: an instance is allocated if `instances` has it.
   PieceState planned;                                  // Once every dispatched job has succeeded.
   PieceState committed;                                // After what has finished.
   std::vector<std::shared_ptr<Allocation>> instances;  // By Number(place).
   uint64_t bytes = 0;
 
-  // For an idle piece.
+  // Sets both states. No job may be using the piece.
   void Settle(const PieceState& state) { planned = committed = state; }
 };
 
-// What has stored data to itself outside of jobs. All else that would use it waits.
+// What has stored data to itself outside of jobs. All other users wait.
 enum class Holder : uint8_t { kNobody, kCopy, kEviction, kLoan };
 
 struct StoredData {
@@ -36,23 +36,23 @@ struct StoredData {
   bool frozen = false;
   bool freed = false;
   Holder holder = Holder::kNobody;
-  int pending = 0;  // Backings that have yet to say go, and copies. They hold it as a holder does.
+  int pending = 0;  // Unanswered warnings and unfinished copies. They hold the data too.
   std::weak_ptr<void> read_loan;  // While it is lent only for reading.
-  absl::Status failure;           // Why its failed pieces are.
+  absl::Status failure;           // The reason why its failed pieces failed.
   ClaimHistory claims;
   absl::Time last_used;
   Charge charge;
 
   std::shared_ptr<Backing> backing;
-  bool warned = false;    // The backing has been told of a change,
-  bool outdated = false;  // and whether or not, the committed value has changed.
-  // It has the pieces that are valid at the host and have no instance there, if any are.
+  bool warned = false;    // The backing has been told of a coming change.
+  bool outdated = false;  // The committed value differs from the backing's.
+  // This backing has the pieces that are valid at the host but have no instance there, if any do.
   std::shared_ptr<Backing> unloaded;
-  absl::Status load_failure;   // Of the last try to read those, until somebody has heard of it.
+  absl::Status load_failure;   // The last error in reading those, until a caller is told.
   std::weak_ptr<void> wanted;  // While this lives, its host instances stay in memory.
 
   bool held() const { return holder != Holder::kNobody || pending > 0; }
-  // Whether the backing has the committed value.
+  // True if the backing has the committed value.
   bool IsBacked() const { return backing && !outdated; }
   void SetBacking(std::shared_ptr<Backing> copy) {
     backing = std::move(copy);
@@ -63,13 +63,14 @@ struct StoredData {
     outdated = true;
     if (warned) backing = nullptr;
   }
-  // Why it can't be used, or changed; OK if it can.
+  // Returns the reason why the data can't be used, or changed, if there is one.
   absl::Status Admit(bool change) const;
-  // Why its committed value can't be read.
+  // Returns the reason why its committed value can't be read, if there is one.
   absl::Status AdmitReader() const;
 };
 
-// A tenant's stored data, and what happens to it outside of jobs. All of that needs the data idle.
+// A tenant's stored data, and the changes that are made to it outside of jobs. The data must be
+// idle for each of them.
 class DataStore {
  public:
   explicit DataStore(Memory& memory) : memory_(memory) {}
@@ -83,14 +84,15 @@ class DataStore {
   static void MarkFailed(StoredData& data, const std::set<uint32_t>& pieces, absl::Status why);
   static DataStatus Inspect(const StoredData& data);
 
-  // A download shares the host instance, so it needs replacing before it is written.
+  // A download shares the host instance, which must then be replaced before it is written.
   static bool IsDownloading(const StoredPiece& piece) { return piece.instances[0].use_count() > 1; }
   absl::Status EnsurePrivateHostInstance(StoredPiece& piece,
                                          Memory::Terms terms = Memory::Terms::kPlain);
   absl::StatusOr<DeviceManager::Transfer> WriteBack(StoredPiece& piece, Place from,
                                                     Memory::Terms terms = Memory::Terms::kPlain);
 
-  // A read at the host, in two halves with the device manager's copies between them.
+  // A download has two halves. The caller makes the copies that the first returns, and then calls
+  // the second.
   absl::StatusOr<std::vector<DeviceManager::Transfer>> BeginDownload(StoredData& data);
   static HostArray EndDownload(StoredData& data);
 

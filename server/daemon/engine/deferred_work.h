@@ -9,22 +9,23 @@
 
 namespace weft {
 
-// Does its work when it goes.
+// Calls `work` when it is destroyed.
 struct AtEnd {
   ~AtEnd() { std::move(work)(); }
 
   EventLoop::Work work;
 };
 
-// An engine's deferred work, which is dropped when the engine goes.
+// Runs an engine's work later, on its loop. Work that is pending when the engine is destroyed is
+// dropped.
 class DeferredWork {
  public:
-  DeferredWork(EventLoop& loop, absl::AnyInvocable<void()> look_again)
-      : loop_(loop), look_again_(std::move(look_again)) {}
+  DeferredWork(EventLoop& loop, absl::AnyInvocable<void()> rescan)
+      : loop_(loop), rescan_(std::move(rescan)) {}
 
   EventLoop& loop() const { return loop_; }
-  // Something that the queue may be waiting for has happened.
-  void LookAgain() { look_again_(); }
+  // Has the queue scanned again, since something that it may be waiting for has happened.
+  void Rescan() { rescan_(); }
 
   EventLoop::Work IfAlive(EventLoop::Work work) const {
     return [alive = std::weak_ptr(alive_), work = std::move(work)]() mutable {
@@ -32,8 +33,8 @@ class DeferredWork {
     };
   }
 
-  // Callers' code runs only from here, so it never finds the engine in the middle of something.
-  // It is for any thread.
+  // Callers' callbacks run only through this and Reply, so they never find the engine in the middle
+  // of a change. Any thread may call it.
   void Later(EventLoop::Work work) const { loop_.Post(IfAlive(std::move(work))); }
 
   template <typename T, typename Value>
@@ -44,7 +45,8 @@ class DeferredWork {
     });
   }
 
-  // `slow` may outlive the engine, so it must own what it uses.
+  // Runs `slow` on another thread, and then `done` on the loop's. `slow` may outlive the engine, so
+  // it must own what it uses.
   void InBackground(absl::AnyInvocable<absl::Status() &&> slow,
                     absl::AnyInvocable<void(absl::Status) &&> done) const {
     auto status = std::make_shared<absl::Status>();
@@ -55,7 +57,7 @@ class DeferredWork {
 
  private:
   EventLoop& loop_;
-  absl::AnyInvocable<void()> look_again_;
+  absl::AnyInvocable<void()> rescan_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 

@@ -6,8 +6,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
+#include "server/daemon/engine/backing_warnings.h"
 #include "server/daemon/engine/blame.h"
-#include "server/daemon/engine/guards.h"
 #include "server/daemon/engine/transfers.h"
 
 namespace weft {
@@ -15,7 +15,8 @@ namespace {
 
 constexpr size_t kMaxMovingJobs = 512;
 constexpr uint64_t kMaxMovingTransferBytes = 256 << 20;
-// Then a job's tenant may no longer take the room that is being made for it.
+// Once a job has waited this long, its tenant's later jobs may not take the room that is being made
+// for it.
 constexpr absl::Duration kLongestOvertaking = absl::Seconds(1);
 
 std::vector<Ticket> Conflicts(const std::vector<DataUse>& uses, const InFlightJobs& in_flight) {
@@ -35,7 +36,7 @@ std::vector<DataUse> UsesOf(const PreparedRun& run, const std::vector<Fetch>& fe
   return uses;
 }
 
-// The in-flight job that brings the job's data to where its plan counts on it, with the copies'
+// Returns the fetches that bring the job's data to where its plan expects it, and lists their
 // sources.
 InFlightJob FetchesFor(const InFlightJob& sent, const Reservation& reservation,
                        std::vector<const Allocation*>& sources) {
@@ -62,13 +63,14 @@ InFlightJob FetchesFor(const InFlightJob& sent, const Reservation& reservation,
   return fetch;
 }
 
-// Whether a job that has come back from the worker, or is being kept from it, has to stay queued.
+// True if the job must stay in the queue whatever the state of its data.
 bool IsPaused(const Job& job) {
-  return job.suspending || job.copying || job.saving || job.result || job.awaiting ||
+  return job.state != Job::State::kQueued || job.suspending || job.saving || job.awaiting ||
          job.unacknowledged_bytes > kEmitWindow;
 }
 
-// The disk hears of an atomic job's changes only once it has succeeded, and before anybody else.
+// The disk is told of an atomic job's changes only once it has succeeded, and no later job may see
+// them first.
 bool RunsAlone(const Job& job) {
   return job.request.before_end ||
          (job.request.atomic && std::ranges::any_of(job.run().uses, [](const DataUse& use) {
@@ -79,18 +81,19 @@ bool RunsAlone(const Job& job) {
 }  // namespace
 
 bool Dispatcher::IsFull() const {
-  // Two, so that one job's transfers can overlap with another's work however large they are.
-  return in_flight.moving() >= kMaxMovingJobs ||
-         (in_flight.moving() >= 2 && in_flight.moving_transfer_bytes() >= kMaxMovingTransferBytes);
+  // Two jobs are always allowed, so that one's transfers can overlap with the other's work.
+  return in_flight_.moving() >= kMaxMovingJobs ||
+         (in_flight_.moving() >= 2 &&
+          in_flight_.moving_transfer_bytes() >= kMaxMovingTransferBytes);
 }
 
 absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
   job->obstacle = job->held ? Obstacle::kStart : Obstacle::kNone;
-  if (worker.is_ending()) job->obstacle = Obstacle::kWorker;
+  if (worker_.is_ending()) job->obstacle = Obstacle::kWorker;
   if (IsPaused(*job)) job->obstacle = Obstacle::kPause;
   if (job->obstacle != Obstacle::kNone) return false;
-  WEFT_RETURN_IF_ERROR(worker.Ensure());
-  if (const int pid = job->request.progress.worker_pid; pid != 0 && pid != worker.pid()) {
+  WEFT_RETURN_IF_ERROR(worker_.Ensure());
+  if (const int pid = job->request.progress.worker_pid; pid != 0 && pid != worker_.pid()) {
     return absl::AbortedError(
         "the tenant's worker ended while the job was waiting, and its modules' variables with it");
   }
@@ -106,9 +109,10 @@ absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
 
 // Nothing here takes time in proportion to the job's data.
 absl::StatusOr<bool> Dispatcher::DispatchAgain(InFlightJob&& sent) {
-  sent.after = sent.claim->Predecessors(in_flight);
-  if (in_flight.AnyHoldsBack(sent.after)) return false;
-  if (!Reservation(*this, sent).TakeOwnMemory().ok()) return DispatchAfresh(sent.job);
+  sent.after = sent.claim->Predecessors(in_flight_);
+  if (in_flight_.AnyHoldsBack(sent.after)) return false;
+  if (!Reservation(memory_, data_store_, plans_, sent).TakeOwnMemory().ok())
+    return DispatchAfresh(sent.job);
   sent.changes_no_state = sent.plan->planned.phases.size() == 1;
   evictor_.NoteRerun(sent.job->request.run, absl::Now());
   Launch(std::move(sent));
@@ -122,10 +126,10 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
     if (use.data->held()) return false;
     WEFT_RETURN_IF_ERROR(use.data->Admit(use.exclusive));
     use.data->last_used = now;
-    if (job->request.atomic && use.exclusive && !use.data->claims.IsIdle(in_flight)) return false;
+    if (job->request.atomic && use.exclusive && !use.data->claims.IsIdle(in_flight_)) return false;
   }
-  InFlightJob sent{.job = job, .after = Conflicts(run.uses, in_flight)};
-  if (in_flight.AnyHoldsBack(sent.after)) return false;
+  InFlightJob sent{.job = job, .after = Conflicts(run.uses, in_flight_)};
+  if (in_flight_.AnyHoldsBack(sent.after)) return false;
   WEFT_ASSIGN_OR_RETURN(const bool loaded, loader_.Load(*job));
   if (!loaded) {
     job->obstacle = Obstacle::kLoad;
@@ -133,12 +137,12 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
   }
   if (const std::optional<Place> place = evictor_.reserved()) {
     job->obstacle = Obstacle::kMemory;
-    job->lacks_memory_at = *place;
+    job->memory_wait.place = *place;
     return false;
   }
   WEFT_ASSIGN_OR_RETURN(const bool admitted, auditor_.Admit(*run.plan_set));
   absl::StatusOr<std::shared_ptr<CachedPlan>> found;
-  if (admitted) found = job->by_host ? PlanForTransfer(run) : PlanFor(*job);
+  if (admitted) found = job->via_host ? PlanForTransfer(run) : PlanFor(*job);
   if (!admitted ||
       (absl::IsResourceExhausted(found.status()) && auditor_.ShedOtherModules(*run.plan_set))) {
     job->obstacle = Obstacle::kWorker;
@@ -148,9 +152,9 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
   const std::shared_ptr<CachedPlan> plan = sent.plan;
   if (!MayStart(job, *plan)) return false;
 
-  const EngineParts& parts = *this;
   std::optional<Reservation> reservation;
-  for (absl::Status taken; !(taken = reservation.emplace(parts, sent).TakeAll()).ok();) {
+  for (absl::Status taken;
+       !(taken = reservation.emplace(memory_, data_store_, plans_, sent).TakeAll()).ok();) {
     WEFT_ASSIGN_OR_RETURN(const bool made_room, MakeRoom(*job, *plan, *reservation, taken));
     if (!made_room) return false;
   }
@@ -158,9 +162,10 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
   std::vector<const Allocation*> sources;
   if (InFlightJob fetch = FetchesFor(sent, *reservation, sources); !fetch.fetches.empty()) {
     const std::vector<DataUse> uses = UsesOf(run, fetch.fetches);
-    fetch.plan = plans.ForFetches(fetch.fetches, job->stats);
-    fetch.after = Conflicts(uses, in_flight);
-    if (const absl::Status taken = Reservation(*this, fetch).TakeOwnMemory(); !taken.ok()) {
+    fetch.plan = plans_.ForFetches(fetch.fetches, job->stats);
+    fetch.after = Conflicts(uses, in_flight_);
+    if (const absl::Status taken = Reservation(memory_, data_store_, plans_, fetch).TakeOwnMemory();
+        !taken.ok()) {
       if (sent.set_aside) sent.set_aside->Swap();
       return taken;
     }
@@ -173,14 +178,15 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
   const std::shared_ptr<Claim> claim = sent.claim;
   Launch(std::move(sent));
   // Its tenant's next job goes to the back of the line.
-  if (std::exchange(job->in_line, false)) memory.account().StopAsking();
+  if (std::exchange(job->memory_wait.in_line, false)) memory_.account().StopAsking();
 
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   const IdVector<PieceId, EntryState> exit = EntryStates(states, run.plan_set->placement_is_open);
   if (plan->exit.empty()) plan->exit = exit;
-  const bool steady = !job->request.atomic && plan->Serves(states, exit) &&
-                      MissingInstances(plan->planned, states).empty() &&
-                      (job->budget_caps.empty() || plan->Suits(memory.DeviceBudgets()));
+  const bool steady =
+      !job->request.atomic && plan->Serves(states, exit) &&
+      MissingInstances(plan->planned, states).empty() &&
+      (job->memory_wait.budget_caps.empty() || plan->Suits(memory_.DeviceBudgets()));
   run.steady_claim = steady ? claim : nullptr;
   run.steady_plan = plan;
   run.steady_epoch = evictor_.epoch();
@@ -197,83 +203,84 @@ bool Dispatcher::MayStart(const std::shared_ptr<Job>& job, const CachedPlan& pla
     const bool replaced = WritesDownloadedInstance(run, instance);
     if (!fetched && !replaced) continue;
     std::vector<Ticket> users;
-    run.uses[piece.array].data->claims.AppendConflicts(/*exclusive=*/true, in_flight, users);
-    if (replaced ? !users.empty() : in_flight.AnyHoldsBack(users)) return false;
+    run.uses[piece.array].data->claims.AppendConflicts(/*exclusive=*/true, in_flight_, users);
+    if (replaced ? !users.empty() : in_flight_.AnyHoldsBack(users)) return false;
   }
 
   // The start is recorded first, so that a crash never leaves a queued job with failed data.
   if (!job->request.before_start) {
-    return job->request.atomic || !WarnBackings(ArraysToGuard(run, plan.planned, 0), deferred_work);
+    return job->request.atomic || !WarnBackings(ArraysToWarn(run, plan.planned, 0), deferred_work_);
   }
   job->held = true;
   job->obstacle = Obstacle::kStart;
-  deferred_work.Later([hold = std::exchange(job->request.before_start, nullptr),
-                       go = deferred_work.IfAlive([this, job] {
-                         job->held = false;
-                         deferred_work.LookAgain();
-                       })]() mutable { std::move(hold)(std::move(go)); });
+  deferred_work_.Later([hold = std::exchange(job->request.before_start, nullptr),
+                        go = deferred_work_.IfAlive([this, job] {
+                          job->held = false;
+                          deferred_work_.Rescan();
+                        })]() mutable { std::move(hold)(std::move(go)); });
   return false;
 }
 
-// True if there is more room now, and false if the job has to wait for some.
+// Returns true if there is more room now, and false if the job has to wait for some.
 absl::StatusOr<bool> Dispatcher::MakeRoom(Job& job, const CachedPlan& plan,
                                           const Reservation& reservation,
                                           const absl::Status& refusal) {
-  if (!reservation.lack() || job.by_host) return refusal;
-  const Lack lack = *reservation.lack();
-  const bool shared = lack.place != Place::kHost && lack.kind != Lack::Kind::kOwn;
+  if (!reservation.shortfall() || job.via_host) return refusal;
+  const Shortfall shortfall = *reservation.shortfall();
+  const bool shared = shortfall.place != Place::kHost && shortfall.kind != Shortfall::Kind::kOwn;
   const auto wait = [&] {
     job.obstacle = Obstacle::kMemory;
-    job.lacks_memory_at = lack.place;
+    job.memory_wait.place = shortfall.place;
     const absl::Time now = absl::Now();
-    job.lacks_memory_since = job.lacks_memory_since.value_or(now);
-    if (evictor_.room_is_coming() && now - *job.lacks_memory_since > kLongestOvertaking)
-      evictor_.Reserve(lack.place);
+    job.memory_wait.since = job.memory_wait.since.value_or(now);
+    if (evictor_.room_is_coming() && now - *job.memory_wait.since > kLongestOvertaking)
+      evictor_.Reserve(shortfall.place);
     evictor_.RetrySoon();
     return false;
   };
   if (evictor_.room_is_coming()) return wait();
-  if (reservation.was_surprised() && !std::exchange(job.surprised, true)) {
+  if (reservation.refused_by_driver() && !std::exchange(job.memory_wait.refused_by_driver, true)) {
     // Empty slabs of the wrong sizes may be in the way, or an outside program has grown.
-    evictor_.DropEmptySlabs(lack.place, /*awaited=*/true);
-    machine.Status();
+    evictor_.DropEmptySlabs(shortfall.place, /*awaited=*/true);
+    machine_.Status();
     return wait();
   }
 
-  job.in_line |= shared;
-  const absl::StatusOr<Evictor::Relief> relief =
-      evictor_.MakeRoom(lack, job.compacted ? Evictor::Spared() : reservation.Needs());
+  job.memory_wait.in_line |= shared;
+  const absl::StatusOr<Evictor::Relief> relief = evictor_.MakeRoom(
+      shortfall, job.memory_wait.compacted ? Evictor::Spared() : reservation.Needs());
   if (relief.ok() && *relief == Evictor::Relief::kFreed) return true;
-  if (relief.ok() && *relief == Evictor::Relief::kNone && lack.place != Place::kHost)
-    AskForLess(job, plan, lack);
-  // What holds the memory will let go of it.
-  if (evictor_.room_is_coming() || !in_flight.empty()) return wait();
+  if (relief.ok() && *relief == Evictor::Relief::kNone && shortfall.place != Place::kHost)
+    AskForLess(job, plan, shortfall);
+  // Whatever holds the memory is going to free it.
+  if (evictor_.room_is_coming() || !in_flight_.empty()) return wait();
   WEFT_RETURN_IF_ERROR(relief.status());
-  if (lack.place == Place::kHost) return refusal;
-  if (worker.DroppingBytes(lack.place) > 0 || data_store.AnyHeld(lack.place) ||
-      (shared && memory.account().OthersHoldMemory(lack.place))) {
+  if (shortfall.place == Place::kHost) return refusal;
+  if (worker_.DroppingBytes(shortfall.place) > 0 || data_store_.AnyHeld(shortfall.place) ||
+      (shared && memory_.account().OthersHoldMemory(shortfall.place))) {
     return wait();
   }
   // All that is left is the job's own data, which may be spread over more slabs than it needs.
-  if (std::exchange(job.compacted, true)) return refusal;
-  job.surprised = false;
+  if (std::exchange(job.memory_wait.compacted, true)) return refusal;
+  job.memory_wait.refused_by_driver = false;
   return wait();
 }
 
-// A plan may take a whole budget and yet not need it. A smaller one is slower, so the less room
-// there is, the longer the job first waits for more.
-void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Lack& lack) {
+// A plan may use a whole budget and yet be able to do with less. A smaller plan is slower, so the
+// less room there is, the longer the job first waits for more.
+void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Shortfall& shortfall) {
   const absl::Time now = absl::Now();
-  const absl::Duration waited = now - job.lacks_memory_since.value_or(now);
-  if (waited < job.patience) return;
-  const uint64_t movable = lack.kind == Lack::Kind::kOwn ? 0 : memory.account().Movable(lack);
-  const uint64_t taken = plan.device_bytes[DeviceIndex(lack.place)];
-  if (movable >= lack.bytes || lack.bytes - movable >= taken) return;
-  const uint64_t room = taken - (lack.bytes - movable);
+  const absl::Duration waited = now - job.memory_wait.since.value_or(now);
+  if (waited < job.memory_wait.patience) return;
+  const uint64_t movable =
+      shortfall.kind == Shortfall::Kind::kOwn ? 0 : memory_.account().Movable(shortfall);
+  const uint64_t taken = plan.device_bytes[DeviceIndex(shortfall.place)];
+  if (movable >= shortfall.bytes || shortfall.bytes - movable >= taken) return;
+  const uint64_t room = taken - (shortfall.bytes - movable);
   if (absl::ToInt64Seconds(waited) + 1 < (taken + room - 1) / room) return;
-  job.patience = 2 * waited;
-  job.budget_caps.resize(plan.device_bytes.size(), UINT64_MAX);
-  job.budget_caps[DeviceIndex(lack.place)] = room;
+  job.memory_wait.patience = 2 * waited;
+  job.memory_wait.budget_caps.resize(plan.device_bytes.size(), UINT64_MAX);
+  job.memory_wait.budget_caps[DeviceIndex(shortfall.place)] = room;
 }
 
 absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace,
@@ -282,7 +289,7 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   const IdVector<PieceId, EntryState> entry = EntryStates(states, plan_set.placement_is_open);
   PlanRequest request{plan_set.program->graph, plan_set.program->compiled.facts, plan_set.shape,
-                      entry, memory.DeviceBudgets(caps)};
+                      entry, memory_.DeviceBudgets(caps)};
   request.trace = trace;
   for (uint32_t number = 0; number < states.size(); ++number) {
     const PieceId piece{number};
@@ -290,17 +297,17 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
       request.failures[piece] = run.uses[run.pieces[piece].array].data->failure;
   }
   const auto plan = [&] {
-    return Metered(*memory.usage().work, "the job's plan", [&] { return PlanJob(request); });
+    return Metered(*memory_.usage().work, "the job's plan", [&] { return PlanJob(request); });
   };
   absl::StatusOr<PlannedJob> planned = plan();
   if (QuotaOf(planned.status())) return planned;
   if (!absl::IsResourceExhausted(planned.status()) || !caps.empty()) return planned;
 
   // An outside program may have ended since the device manager last looked.
-  machine.Status();
-  if (std::exchange(request.device_budgets, memory.DeviceBudgets()) != request.device_budgets)
+  machine_.Status();
+  if (std::exchange(request.device_budgets, memory_.DeviceBudgets()) != request.device_budgets)
     planned = plan();
-  const std::optional<QuotaUse> quota = memory.account().BindingQuota(Device(0));
+  const std::optional<QuotaUse> quota = memory_.account().BindingQuota(Device(0));
   if (!absl::IsResourceExhausted(planned.status()) || !quota) return planned;
   const std::string_view message = planned.status().message();
   return WithDetails(QuotaExceeded(*quota, message.substr(0, message.find('\n')),
@@ -312,34 +319,35 @@ absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanFor(Job& job) {
   const PreparedRun& run = job.run();
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   IdVector<PieceId, EntryState> entry = EntryStates(states, run.plan_set->placement_is_open);
-  const auto budgets = [&] { return memory.DeviceBudgets(job.budget_caps); };
+  const auto budgets = [&] { return memory_.DeviceBudgets(job.memory_wait.budget_caps); };
   if (auto plan = PlanCache::Find(*run.plan_set, states, entry, budgets())) return plan;
-  absl::StatusOr<PlannedJob> planned = PlanAfresh(run, /*trace=*/false, job.budget_caps);
-  if (!planned.ok() && !std::exchange(job.budget_caps, {}).empty()) return PlanFor(job);
+  absl::StatusOr<PlannedJob> planned =
+      PlanAfresh(run, /*trace=*/false, job.memory_wait.budget_caps);
+  if (!planned.ok() && !std::exchange(job.memory_wait.budget_caps, {}).empty()) return PlanFor(job);
   WEFT_RETURN_IF_ERROR(planned.status());
   ++job.stats.plans_built;
-  return plans.Add(run.plan_set, *std::move(planned), std::move(entry), budgets());
+  return plans_.Add(run.plan_set, *std::move(planned), std::move(entry), budgets());
 }
 
 absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanForTransfer(const PreparedRun& run) {
   const StoredPiece& piece = *run.pieces.front().stored;
   PlaceSet devices = piece.planned.valid;
   devices.Remove(Place::kHost);
-  if (devices.empty() && run.plan_set->shape.inputs.empty())
+  if (devices.empty() && run.shape().inputs.empty())
     return absl::FailedPreconditionError("no device has the value");
   const Place device = devices.empty() ? Device(0) : devices.First();
   for (const std::weak_ptr<CachedPlan>& weak : run.plan_set->plans) {
     if (auto plan = weak.lock(); plan && plan->planned.instances.front().place == device)
       return plan;
   }
-  return plans.Add(run.plan_set, PlanTransfer(*run.plan_set, device), {EntryState()},
-                   memory.DeviceBudgets());
+  return plans_.Add(run.plan_set, PlanTransfer(*run.plan_set, device), {EntryState()},
+                    memory_.DeviceBudgets());
 }
 
 void Dispatcher::ClaimData(InFlightJob& sent, const std::vector<DataUse>& uses) {
   sent.claim = std::make_shared<Claim>();
-  for (const DataUse& use : uses) use.data->claims.Add(sent.claim, use.exclusive, in_flight);
-  sent.after = sent.claim->Predecessors(in_flight);
+  for (const DataUse& use : uses) use.data->claims.Add(sent.claim, use.exclusive, in_flight_);
+  sent.after = sent.claim->Predecessors(in_flight_);
 }
 
 void Dispatcher::Launch(InFlightJob&& sent, std::span<const Allocation* const> fetch_sources) {
@@ -347,28 +355,28 @@ void Dispatcher::Launch(InFlightJob&& sent, std::span<const Allocation* const> f
   const PlannedJob& planned = plan.planned;
   Job& job = *sent.job;
   PlanInstance& plan_instance = *sent.plan_instance;
-  plans.Use(*sent.plan);
+  plans_.Use(*sent.plan);
 
   sent.progress_base = plan_instance.commits;
   if (plan_instance.progress.lock() != sent.progress) {
     plan_instance.progress = sent.progress;
     ResetProgress(sent);
   }
-  const Ticket ticket = in_flight.NextTicket();
+  const Ticket ticket = in_flight_.NextTicket();
   to_worker::Start start{.ticket = ticket,
                          .plan = plan.id,
                          .plan_instance = plan_instance.id,
                          .after = sent.after,
-                         .oldest = in_flight.Oldest(ticket),
+                         .oldest = in_flight_.Oldest(ticket),
                          .parameters = job.request.parameters,
-                         .progress = worker.Share(*sent.progress),
+                         .progress = worker_.Share(*sent.progress),
                          .progress_base = sent.progress_base,
                          .trace = job.request.trace,
                          .counters = job.request.progress.counters,
                          .unacknowledged_bytes = job.unacknowledged_bytes};
   const auto bind = [&](RegionId region, const Allocation& allocation) {
     if (plan_instance.addresses[region] == allocation.address()) return;
-    plan_instance.addresses[region] = worker.Share(allocation);
+    plan_instance.addresses[region] = worker_.Share(allocation);
     start.regions.push_back({region, allocation.address()});
   };
   const auto bind_instance = [&](RegionId region, PieceId piece, Place place) {
@@ -388,7 +396,7 @@ void Dispatcher::Launch(InFlightJob&& sent, std::span<const Allocation* const> f
   for (size_t index = 0; index < sent.transfers.size(); ++index)
     bind(plan.transfers[index], *sent.transfers[index]);
   if (plan.marker) bind(*plan.marker, *sent.progress);
-  worker.Send(std::move(start));
+  worker_.Send(std::move(start));
   auditor_.AuditSoon();
 
   if (sent.fetches.empty()) {
@@ -396,7 +404,7 @@ void Dispatcher::Launch(InFlightJob&& sent, std::span<const Allocation* const> f
     job.stats.segments = planned.plan.segments.size();
   }
   if (plan_instance.jobs > 0) sent.after.push_back(plan_instance.last);
-  in_flight.Add(ticket, std::move(sent));
+  in_flight_.Add(ticket, std::move(sent));
 }
 
 }  // namespace weft

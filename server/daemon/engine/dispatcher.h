@@ -1,31 +1,36 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <span>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "server/daemon/engine/auditor.h"
-#include "server/daemon/engine/evictor.h"
-#include "server/daemon/engine/job.h"
 #include "server/daemon/engine/loader.h"
-#include "server/daemon/engine/parts.h"
 #include "server/daemon/engine/reservation.h"
+#include "server/daemon/machine/machine.h"
 
 namespace weft {
 
-// Takes a job from the queue to the worker: finds its plan, its plan instance and its memory.
-class Dispatcher : private EngineParts {
+// Takes a job from the queue to the worker: finds its plan, reserves its memory, and sends it.
+class Dispatcher {
  public:
-  Dispatcher(const EngineParts& parts, Evictor& evictor, Auditor& auditor, Loader& loader)
-      : EngineParts(parts), evictor_(evictor), auditor_(auditor), loader_(loader) {}
+  Dispatcher(DeferredWork& deferred_work, const Machine& machine, Memory& memory,
+             DataStore& data_store, WorkerSupervisor& worker, PlanCache& plans,
+             InFlightJobs& in_flight, Evictor& evictor, Auditor& auditor, Loader& loader)
+      : deferred_work_(deferred_work),
+        machine_(machine),
+        memory_(memory),
+        data_store_(data_store),
+        worker_(worker),
+        plans_(plans),
+        in_flight_(in_flight),
+        evictor_(evictor),
+        auditor_(auditor),
+        loader_(loader) {}
 
-  // Whether the worker has enough to do that no job should be tried.
+  // True if the worker has so much to do that no further job should be tried.
   bool IsFull() const;
-  // False if the job has to wait for something to finish. An error refuses it.
+  // Returns false if the job has to wait. An error means that the job is refused.
   absl::StatusOr<bool> Dispatch(const std::shared_ptr<Job>& job);
-
+  // Plans for the data's present state, within `caps` on each device. It doesn't use the cache.
   absl::StatusOr<PlannedJob> PlanAfresh(const PreparedRun& run, bool trace,
                                         std::span<const uint64_t> caps = {});
 
@@ -37,11 +42,18 @@ class Dispatcher : private EngineParts {
   absl::StatusOr<std::shared_ptr<CachedPlan>> PlanForTransfer(const PreparedRun& run);
   absl::StatusOr<bool> MakeRoom(Job& job, const CachedPlan& plan, const Reservation& reservation,
                                 const absl::Status& refusal);
-  void AskForLess(Job& job, const CachedPlan& plan, const Lack& lack);
+  void AskForLess(Job& job, const CachedPlan& plan, const Shortfall& shortfall);
 
   void ClaimData(InFlightJob& sent, const std::vector<DataUse>& uses);
   void Launch(InFlightJob&& sent, std::span<const Allocation* const> fetch_sources = {});
 
+  DeferredWork& deferred_work_;
+  const Machine& machine_;
+  Memory& memory_;
+  DataStore& data_store_;
+  WorkerSupervisor& worker_;
+  PlanCache& plans_;
+  InFlightJobs& in_flight_;
   Evictor& evictor_;
   Auditor& auditor_;
   Loader& loader_;

@@ -11,12 +11,12 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
 #include <future>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "base/ring_channel.h"
 #include "base/spinner.h"
 
@@ -53,7 +53,7 @@ struct WatchedChannel {
   EventLoop::Poll poll;
   absl::Status status;  // Of the socket.
   Clock::time_point last_work;
-  bool polled = false;  // Whether it is among those that are.
+  bool polled = false;  // True while it is in State::polled.
 };
 
 }  // namespace
@@ -71,16 +71,16 @@ struct EventLoop::State {
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{context->get_executor()};
   asio::thread_pool background{kBackgroundThreads};
 
-  // The loop's.
+  // Only the loop's thread uses these three.
   asio::steady_timer alarm{*context};
   std::vector<std::weak_ptr<WatchedChannel>> polled;  // The others ring when they have something.
   std::vector<Work> running;
 
   std::atomic<bool> stopped = false;
   std::atomic<bool> any_posted = false;
-  std::mutex mutex;
-  std::vector<Work> posted;  // Guarded by mutex.
-  bool sleeping = false;     // Guarded by mutex.
+  absl::Mutex mutex;
+  std::vector<Work> posted ABSL_GUARDED_BY(mutex);
+  bool sleeping ABSL_GUARDED_BY(mutex) = false;
 
   std::thread thread{[this] { Run(); }};
 };
@@ -108,7 +108,7 @@ void EventLoop::State::Run() {
 bool EventLoop::State::RunPosted() {
   if (!any_posted.load(std::memory_order_relaxed)) return false;
   {
-    const std::lock_guard lock(mutex);
+    const absl::MutexLock lock(mutex);
     running.swap(posted);
     any_posted.store(false, std::memory_order_relaxed);
   }
@@ -131,8 +131,8 @@ bool EventLoop::State::PollChannels(Clock::time_point now) {
   return worked;
 }
 
-// What a loop that never sleeps must still do: timers and descriptors, and letting quiet channels
-// be.
+// Does what a loop that never sleeps must still do: serves timers and descriptors, and stops
+// polling quiet channels.
 void EventLoop::State::LookAround(Clock::time_point now) {
   context->poll();
   for (size_t index = 0; index < polled.size(); ++index) {  // NOLINT(modernize-loop-convert)
@@ -149,25 +149,25 @@ void EventLoop::State::LookAround(Clock::time_point now) {
   std::erase_if(polled, [](const std::weak_ptr<WatchedChannel>& each) { return each.expired(); });
 }
 
-// Returns whether it found work instead.
+// Returns true if it found work instead of sleeping.
 bool EventLoop::State::Sleep(std::optional<Clock::duration> nap) {
   for (const std::weak_ptr<WatchedChannel>& each : polled) {
     if (const auto watched = each.lock()) watched->rings.Sleep();
   }
   const bool worked = PollChannels(Clock::now());
-  std::unique_lock lock(mutex);
+  mutex.lock();
   sleeping = !worked && posted.empty();
   if (sleeping) {
-    lock.unlock();
+    mutex.unlock();
     if (nap) {
       alarm.expires_after(*nap);
       alarm.async_wait([](const boost::system::error_code&) {});
     }
     context->run_one();
-    lock.lock();
+    mutex.lock();
     sleeping = false;
   }
-  lock.unlock();
+  mutex.unlock();
   for (const std::weak_ptr<WatchedChannel>& each : polled) {
     if (const auto watched = each.lock()) watched->rings.Wake();
   }
@@ -196,12 +196,12 @@ EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
 EventLoop::~EventLoop() { Stop(); }
 
 void EventLoop::Post(Work work) {
-  std::unique_lock lock(state_->mutex);
+  absl::ReleasableMutexLock lock(state_->mutex);
   if (state_->stopped) return;
   state_->posted.push_back(std::move(work));
   state_->any_posted.store(true, std::memory_order_relaxed);
   if (!std::exchange(state_->sleeping, false)) return;
-  lock.unlock();
+  lock.Release();
   asio::post(*state_->context, [] {});
 }
 

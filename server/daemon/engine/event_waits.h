@@ -16,7 +16,7 @@ class EventWaits {
 
   void Signal(const std::string& event);
   WaitId Await(const std::string& event, EventLoop::Work done);
-  // A signal that it was about to get goes to the next.
+  // Ends a wait. If it was about to get a signal, the next wait gets that.
   void Abandon(WaitId wait);
   bool empty() const { return waits_.empty(); }
   const Events& events() const { return events_; }

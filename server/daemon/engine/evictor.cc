@@ -17,19 +17,16 @@ bool CanUnload(const StoredData& data) {
 
 }  // namespace
 
-Evictor::Evictor(const EngineParts& parts, absl::AnyInvocable<bool(Place)> unpin)
-    : EngineParts(parts), unpin_(std::move(unpin)), promised_(memory.place_count()) {}
-
-absl::StatusOr<Evictor::Relief> Evictor::MakeRoom(const Lack& lack, Spared spared) {
+absl::StatusOr<Evictor::Relief> Evictor::MakeRoom(const Shortfall& shortfall, Spared spared) {
   WEFT_RETURN_IF_ERROR(std::exchange(failure_, absl::OkStatus()));
   Relief relief = Relief::kComing;
   if (room_is_coming_) return relief;
-  if (lack.place == Place::kHost || lack.kind == Lack::Kind::kOwn) {
-    WEFT_ASSIGN_OR_RETURN(relief, MakeOwnRoom(lack, spared, /*forced=*/false));
+  if (shortfall.place == Place::kHost || shortfall.kind == Shortfall::Kind::kOwn) {
+    WEFT_ASSIGN_OR_RETURN(relief, MakeOwnRoom(shortfall, spared, /*forced=*/false));
   } else {
     spared_ = std::move(spared);
     asked_ = in_line_ = true;
-    if (!memory.account().Ask(lack)) relief = Relief::kNone;
+    if (!memory_.account().Ask(shortfall)) relief = Relief::kNone;
   }
   room_is_coming_ = relief == Relief::kComing;
   if (room_is_coming_) RetrySoon();
@@ -40,29 +37,30 @@ void Evictor::EndScan() {
   room_is_coming_ = false;
   reserved_.reset();
   if (!std::exchange(asked_, false) && std::exchange(in_line_, false))
-    memory.account().StopAsking();
+    memory_.account().StopAsking();
 }
 
 void Evictor::RetrySoon() {
   retry_timer_ =
-      deferred_work.loop().After(absl::Milliseconds(20), [this] { deferred_work.LookAgain(); });
+      deferred_work_.loop().After(absl::Milliseconds(20), [this] { deferred_work_.Rescan(); });
 }
 
 void Evictor::MakeHostRoom(uint64_t bytes) {
-  while (const std::optional<Lack> lack = memory.account().Check(Place::kHost, bytes)) {
-    if (MakeOwnRoom(*lack, {}, /*forced=*/false).value_or(Relief::kNone) != Relief::kFreed) return;
+  while (const std::optional<Shortfall> shortfall = memory_.account().Check(Place::kHost, bytes)) {
+    if (MakeOwnRoom(*shortfall, {}, /*forced=*/false).value_or(Relief::kNone) != Relief::kFreed)
+      return;
   }
 }
 
 void Evictor::Serve(const Demand& demand) {
   const Spared nothing;
   const Spared& spared = demand.own ? spared_ : nothing;
-  unpin_(demand.lack.place);
-  if (demand.lack.kind == Lack::Kind::kSlabs) short_of_slabs_.Add(demand.lack.place);
-  const bool gave_empty_slabs = !demand.own && demand.lack.kind == Lack::Kind::kSlabs &&
-                                DropEmptySlabs(demand.lack.place, /*awaited=*/true) > 0;
-  if (demand.lack.bytes > 0 && !gave_empty_slabs) Surrender(demand, spared);
-  Report(demand.lack.place, spared);
+  unpin_(demand.shortfall.place);
+  if (demand.shortfall.kind == Shortfall::Kind::kSlabs) short_of_slabs_.Add(demand.shortfall.place);
+  const bool gave_empty_slabs = !demand.own && demand.shortfall.kind == Shortfall::Kind::kSlabs &&
+                                DropEmptySlabs(demand.shortfall.place, /*awaited=*/true) > 0;
+  if (demand.shortfall.bytes > 0 && !gave_empty_slabs) Surrender(demand, spared);
+  Report(demand.shortfall.place, spared);
 }
 
 void Evictor::OnBudgetChange() {
@@ -88,9 +86,9 @@ void Evictor::Advance() {
     }
     if (promised_[number] == 0) short_of_slabs_.Remove(place);
     while (sheds) {
-      const std::optional<Lack> lack = memory.account().Check(place, 0);
-      if (!lack || lack->kind != Lack::Kind::kOwn) break;
-      const absl::StatusOr<Relief> relief = MakeOwnRoom(*lack, {}, /*forced=*/true);
+      const std::optional<Shortfall> shortfall = memory_.account().Check(place, 0);
+      if (!shortfall || shortfall->kind != Shortfall::Kind::kOwn) break;
+      const absl::StatusOr<Relief> relief = MakeOwnRoom(*shortfall, {}, /*forced=*/true);
       if (relief.value_or(Relief::kNone) == Relief::kFreed) continue;
       over_budget_ |= relief.ok();
       break;
@@ -100,11 +98,11 @@ void Evictor::Advance() {
 
 uint64_t Evictor::DropEmptySlabs(std::optional<Place> full, bool awaited) {
   uint64_t bytes = 0;
-  for (ClosedSlab& slab : memory.Trim(full)) {
+  for (ClosedSlab& slab : memory_.Trim(full)) {
     bytes += slab.bytes;
-    worker.DropSlab(std::move(slab));
+    worker_.DropSlab(std::move(slab));
   }
-  if (awaited) worker.InsistOnDrops();
+  if (awaited) worker_.InsistOnDrops();
   return bytes;
 }
 
@@ -126,11 +124,11 @@ void Evictor::RefreshAges() {
 Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
   RefreshAges();
   Candidates candidates;
-  for (DataRef& data : data_store.Residents(place)) {
+  for (DataRef& data : data_store_.Residents(place)) {
     if (data->held()) continue;
     std::vector<Ticket> users;
-    data->claims.AppendConflicts(/*exclusive=*/true, in_flight, users);
-    if (in_flight.AnyMayStall(users) || (place == Place::kHost && !users.empty())) continue;
+    data->claims.AppendConflicts(/*exclusive=*/true, in_flight_, users);
+    if (in_flight_.AnyMayStall(users) || (place == Place::kHost && !users.empty())) continue;
     std::vector<StoredPiece*> pieces;
     for (StoredPiece& piece : data->pieces) {
       if (!piece.instances[Number(place)] || spared.pieces.contains(&piece)) continue;
@@ -148,60 +146,62 @@ Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
   return candidates;
 }
 
-absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Lack& lack, const Spared& spared,
-                                                     bool forced) {
-  const std::optional<PlanCache::PlanInstanceRef> plan_instance =
-      plans.ColdestPlanInstance(lack.place, spared.plan_instance);
-  if (plan_instance && plan_instance->idle()) {
-    plans.RetirePlanInstance(*plan_instance);
+absl::StatusOr<Evictor::Relief> Evictor::MakeOwnRoom(const Shortfall& shortfall,
+                                                     const Spared& spared, bool forced) {
+  const std::optional<PlanCache::PlanInstanceRef> coldest =
+      plans_.ColdestPlanInstance(shortfall.place, spared.plan_instance);
+  if (coldest && coldest->idle()) {
+    plans_.RetirePlanInstance(*coldest);
     return Relief::kFreed;
   }
   bool pending = false;
   for (const Eviction& eviction : evictions_) {
-    if (eviction.place == lack.place && eviction.copying) return Relief::kComing;
-    pending |= eviction.place == lack.place;
+    if (eviction.place == shortfall.place && eviction.copying) return Relief::kComing;
+    pending |= eviction.place == shortfall.place;
   }
-  Candidates candidates = FindCandidates(lack.place, spared);
-  if (!candidates.idle.empty()) return Begin(Choose(lack, std::move(candidates.idle), forced));
+  Candidates candidates = FindCandidates(shortfall.place, spared);
+  if (!candidates.idle.empty()) return Begin(Choose(shortfall, std::move(candidates.idle), forced));
   // A busy plan instance becomes idle once the room is reserved, if not before.
   if (!pending && candidates.busy.empty())
-    return plan_instance || unpin_(lack.place) ? Relief::kComing : Relief::kNone;
-  if (!pending) Choose(lack, std::move(candidates.busy), forced);
+    return coldest || unpin_(shortfall.place) ? Relief::kComing : Relief::kNone;
+  if (!pending) Choose(shortfall, std::move(candidates.busy), forced);
   return Relief::kComing;
 }
 
 void Evictor::Surrender(const Demand& demand, const Spared& spared) {
-  const Lack& lack = demand.lack;
-  Candidates candidates = FindCandidates(lack.place, spared);
-  const std::optional<PlanCache::PlanInstanceRef> plan_instance =
-      plans.ColdestPlanInstance(lack.place, spared.plan_instance);
-  const bool plan_instance_is_colder =
-      plan_instance && (candidates.idle.empty()
-                            ? plan_instance->idle() || candidates.busy.empty()
-                            : plan_instance->idle() && plan_instance->plan->used_at <
-                                                           candidates.idle.front().data->last_used);
-  if (plan_instance_is_colder) {
-    plans.RetirePlanInstance(*plan_instance);
-    if (lack.kind == Lack::Kind::kSlabs) DropEmptySlabs(lack.place, /*awaited=*/true);
+  const Shortfall& shortfall = demand.shortfall;
+  Candidates candidates = FindCandidates(shortfall.place, spared);
+  const std::optional<PlanCache::PlanInstanceRef> coldest =
+      plans_.ColdestPlanInstance(shortfall.place, spared.plan_instance);
+  const bool instance_is_colder =
+      coldest &&
+      (candidates.idle.empty()
+           ? coldest->idle() || candidates.busy.empty()
+           : coldest->idle() && coldest->plan->used_at < candidates.idle.front().data->last_used);
+  if (instance_is_colder) {
+    plans_.RetirePlanInstance(*coldest);
+    if (shortfall.kind == Shortfall::Kind::kSlabs)
+      DropEmptySlabs(shortfall.place, /*awaited=*/true);
   } else if (!candidates.idle.empty()) {
     const absl::Status status =
-        Begin(Choose(lack, std::move(candidates.idle), !demand.own)).status();
+        Begin(Choose(shortfall, std::move(candidates.idle), !demand.own)).status();
     if (demand.own) failure_.Update(status);
   } else if (!candidates.busy.empty()) {
-    Choose(lack, std::move(candidates.busy), !demand.own);
+    Choose(shortfall, std::move(candidates.busy), !demand.own);
   }
 }
 
-Evictor::Evictions::iterator Evictor::Choose(const Lack& lack, std::vector<Victim> candidates,
-                                             bool forced) {
-  Eviction eviction{
-      .place = lack.place, .forced = forced, .frees_slabs = lack.kind == Lack::Kind::kSlabs};
+Evictor::Evictions::iterator Evictor::Choose(const Shortfall& shortfall,
+                                             std::vector<Victim> candidates, bool forced) {
+  Eviction eviction{.place = shortfall.place,
+                    .forced = forced,
+                    .frees_slabs = shortfall.kind == Shortfall::Kind::kSlabs};
   absl::flat_hash_set<SlabId> slabs;
   for (Victim& victim : candidates) {
     std::erase_if(victim.pieces, [&](const StoredPiece* piece) {
-      const SlabId slab = piece->instances[Number(lack.place)]->address().slab;
+      const SlabId slab = piece->instances[Number(shortfall.place)]->address().slab;
       // A slab goes back to the device only when all that is in it has gone.
-      if (eviction.bytes >= lack.bytes && !(eviction.frees_slabs && slabs.contains(slab)))
+      if (eviction.bytes >= shortfall.bytes && !(eviction.frees_slabs && slabs.contains(slab)))
         return true;
       slabs.insert(slab);
       eviction.bytes += RoundUp(piece->bytes, kBufferAlignment);
@@ -217,7 +217,7 @@ Evictor::Evictions::iterator Evictor::Choose(const Lack& lack, std::vector<Victi
 
 bool Evictor::IsReady(const Eviction& eviction) const {
   return std::ranges::all_of(eviction.victims, [&](const Victim& victim) {
-    return victim.data->claims.IsIdle(in_flight);
+    return victim.data->claims.IsIdle(in_flight_);
   });
 }
 
@@ -241,7 +241,7 @@ absl::StatusOr<Evictor::Relief> Evictor::Begin(Evictions::iterator eviction) {
   MakeHostRoom(host_bytes);
   std::vector<DeviceManager::Transfer> transfers;
   for (StoredPiece* piece : dirty) {
-    const absl::StatusOr<DeviceManager::Transfer> transfer = data_store.WriteBack(
+    const absl::StatusOr<DeviceManager::Transfer> transfer = data_store_.WriteBack(
         *piece, place, eviction->forced ? Memory::Terms::kOverdraft : Memory::Terms::kPlain);
     if (!transfer.ok()) {
       Finish(eviction, /*copied=*/false);
@@ -250,8 +250,8 @@ absl::StatusOr<Evictor::Relief> Evictor::Begin(Evictions::iterator eviction) {
     transfers.push_back(*transfer);
   }
   eviction->copying = true;
-  deferred_work.InBackground(
-      [&device_manager = machine.device_manager(), victims = eviction->victims,
+  deferred_work_.InBackground(
+      [&device_manager = memory_.device_manager(), victims = eviction->victims,
        transfers = std::move(transfers)] { return device_manager.Copy(transfers); },
       [this, eviction](const absl::Status& status) {
         if (!status.ok()) spdlog::warn("can't move data to the host: {}", status.message());
@@ -282,36 +282,36 @@ void Evictor::Finish(Evictions::iterator eviction, bool copied) {
   }
   if (copied && done.place != Place::kHost) bytes_evicted_ += done.bytes;
   if (done.frees_slabs) DropEmptySlabs(done.place, /*awaited=*/true);
-  deferred_work.LookAgain();
+  deferred_work_.Rescan();
 }
 
 uint64_t Evictor::PromisedBytes(Place place) const {
-  uint64_t bytes = worker.DroppingBytes(place) + plans.Scratch(place).retiring;
+  uint64_t bytes = worker_.DroppingBytes(place) + plans_.Scratch(place).retiring;
   for (const Eviction& eviction : evictions_) bytes += eviction.place == place ? eviction.bytes : 0;
   return bytes;
 }
 
 void Evictor::Report(Place place, const Spared& spared) {
   const Candidates candidates = FindCandidates(place, spared);
-  const std::optional<PlanCache::PlanInstanceRef> plan_instance =
-      plans.ColdestPlanInstance(place, spared.plan_instance);
+  const std::optional<PlanCache::PlanInstanceRef> coldest =
+      plans_.ColdestPlanInstance(place, spared.plan_instance);
   Offer offer{.promised_bytes = PromisedBytes(place)};
-  if (plan_instance || !candidates.busy.empty()) offer.coldest = absl::Now();
-  if (plan_instance && plan_instance->idle()) offer.coldest = plan_instance->plan->used_at;
+  if (coldest || !candidates.busy.empty()) offer.coldest = absl::Now();
+  if (coldest && coldest->idle()) offer.coldest = coldest->plan->used_at;
   if (!candidates.idle.empty()) {
     offer.coldest =
         std::min(offer.coldest.value_or(absl::Now()), candidates.idle.front().data->last_used);
   }
-  const uint64_t used = memory.account().DataBytes(place);
+  const uint64_t used = memory_.account().DataBytes(place);
   const uint64_t movable =
-      candidates.bytes + plans.Scratch(place, spared.plan_instance).movable + offer.promised_bytes;
+      candidates.bytes + plans_.Scratch(place, spared.plan_instance).movable + offer.promised_bytes;
   offer.pinned_bytes = used - std::min(used, movable);
   offer.copying = std::ranges::any_of(evictions_, [&](const Eviction& eviction) {
     return eviction.place == place && eviction.copying;
   });
   offer.freed =
       std::exchange(promised_[Number(place)], offer.promised_bytes) > offer.promised_bytes;
-  memory.account().Report(place, offer);
+  memory_.account().Report(place, offer);
 }
 
 }  // namespace weft

@@ -1,57 +1,67 @@
 #pragma once
 
-#include <cstdint>
 #include <list>
-#include <memory>
 #include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/status/statusor.h"
-#include "server/daemon/engine/parts.h"
+#include "server/daemon/engine/deferred_work.h"
+#include "server/daemon/engine/in_flight_jobs.h"
 
 namespace weft {
 
-// Gives up a tenant's memory, the coldest first: for the tenant's own jobs, and when the ledger
-// asks. The device manager writes data back in the background, while only that data's users wait.
-class Evictor : private EngineParts {
+// Frees a tenant's memory, the least recently used first, for the tenant's own jobs and whenever
+// the ledger asks. Data is written back in the background, while only that data's users wait.
+class Evictor {
  public:
-  // What the job that needs the room would only have to fetch again.
+  // What must not be evicted, since the job that needs the room would only fetch it again.
   struct Spared {
     absl::flat_hash_set<const StoredPiece*> pieces;
     PlanInstanceId plan_instance{};
   };
   enum class Relief : uint8_t { kFreed, kComing, kNone };
 
-  // `unpin` takes back to the queue the jobs that hold memory on a device while they wait for a
-  // client, and says whether any are on their way there.
-  Evictor(const EngineParts& parts, absl::AnyInvocable<bool(Place)> unpin);
+  // `unpin` sends back to the queue the jobs that hold memory at a place while they wait for a
+  // client. It returns true if there are any.
+  Evictor(DeferredWork& deferred_work, Memory& memory, DataStore& data_store,
+          WorkerSupervisor& worker, PlanCache& plans, const InFlightJobs& in_flight,
+          absl::AnyInvocable<bool(Place)> unpin)
+      : deferred_work_(deferred_work),
+        memory_(memory),
+        data_store_(data_store),
+        worker_(worker),
+        plans_(plans),
+        in_flight_(in_flight),
+        unpin_(std::move(unpin)) {}
 
-  absl::StatusOr<Relief> MakeRoom(const Lack& lack, Spared spared);
-  // Drops host instances whose values are on a device or in a backing too, until so many bytes fit
-  // or none is left.
+  absl::StatusOr<Relief> MakeRoom(const Shortfall& shortfall, Spared spared);
+  // Drops host instances whose values are also on a device or in a backing, until `bytes` fit or
+  // no such instance is left.
   void MakeHostRoom(uint64_t bytes);
-  // After each scan of the queue: if nothing asked the ledger in it, the tenant leaves the line.
+  // Call this after each scan of the queue. If no job asked the ledger for room during the scan,
+  // the tenant leaves the ledger's line.
   void EndScan();
-  // Memory also comes free without notice: a client reads an output, or an outside program ends.
+  // Has the queue scanned again shortly, since memory can come free without notice: a client reads
+  // an output, or an outside program ends.
   void RetrySoon();
-  // In this scan, something has been told to wait for it.
+  // True if something has been told, during this scan, to wait for room that is being made.
   bool room_is_coming() const { return room_is_coming_; }
-  // For the rest of this scan, the room that is coming there is for the job that has asked.
+  // Keeps later jobs from taking that room for the rest of this scan.
   void Reserve(Place place) { reserved_ = place; }
   std::optional<Place> reserved() const { return reserved_; }
+
+  // Answers the ledger.
   void Serve(const Demand& demand);
-  // Moves out what is past the budget, now and as it becomes idle.
+  // Evicts whatever exceeds the new budget, now and as more becomes idle.
   void OnBudgetChange();
-  // For whenever jobs may have finished, or the worker may have let go of a slab.
+  // Call this whenever jobs may have finished, or the worker may have unmapped a slab.
   void Advance();
-  // Returns their bytes.
+  // Closes empty slabs as Memory::Trim does, and returns their total size.
   uint64_t DropEmptySlabs(std::optional<Place> full = std::nullopt, bool awaited = false);
 
-  // A job that is dispatched in constant time can't mark its data as used, so that is done here,
-  // when it matters.
+  // Notes a rerun, which has no time to mark its data as used. That is done before any eviction.
   void NoteRerun(const std::shared_ptr<PreparedRun>& run, absl::Time now);
-  // It changes when such a job has to look at its data and its plan again.
+  // This changes whenever a rerun has to check its data and its plan again.
   uint64_t epoch() const { return epoch_; }
   uint64_t bytes_evicted() const { return bytes_evicted_; }
 
@@ -64,38 +74,45 @@ class Evictor : private EngineParts {
     Place place = Place::kHost;
     std::vector<Victim> victims;
     uint64_t bytes = 0;
-    bool forced = false;  // It happens whatever the tenant's host quota.
+    bool forced = false;  // It may exceed the tenant's host quota.
     bool frees_slabs = false;
     bool copying = false;
   };
   using Evictions = std::list<Eviction>;
-  // What could go. Busy data can once the jobs that the worker has are done.
+  // What could be evicted, the least recently used first. Busy data must wait for its jobs.
   struct Candidates {
-    std::vector<Victim> idle;  // The coldest first,
-    std::vector<Victim> busy;  // as are these.
+    std::vector<Victim> idle;
+    std::vector<Victim> busy;
     uint64_t bytes = 0;
   };
 
   void RefreshAges();
   Candidates FindCandidates(Place place, const Spared& spared);
-  absl::StatusOr<Relief> MakeOwnRoom(const Lack& lack, const Spared& spared, bool forced);
+  absl::StatusOr<Relief> MakeOwnRoom(const Shortfall& shortfall, const Spared& spared, bool forced);
   void Surrender(const Demand& demand, const Spared& spared);
-  Evictions::iterator Choose(const Lack& lack, std::vector<Victim> candidates, bool forced);
+  Evictions::iterator Choose(const Shortfall& shortfall, std::vector<Victim> candidates,
+                             bool forced);
   absl::StatusOr<Relief> Begin(Evictions::iterator eviction);
   void Finish(Evictions::iterator eviction, bool copied);
   bool IsReady(const Eviction& eviction) const;
   uint64_t PromisedBytes(Place place) const;
   void Report(Place place, const Spared& spared);
 
+  DeferredWork& deferred_work_;
+  Memory& memory_;
+  DataStore& data_store_;
+  WorkerSupervisor& worker_;
+  PlanCache& plans_;
+  const InFlightJobs& in_flight_;
   absl::AnyInvocable<bool(Place)> unpin_;
   Evictions evictions_;
-  Spared spared_;         // For the job on whose behalf the ledger was last asked.
-  absl::Status failure_;  // Of an eviction that no caller was there to hear of.
-  // By Number(place): what the ledger was last told is on its way.
-  std::vector<uint64_t> promised_;
-  PlaceSet short_of_slabs_;  // Where that was promised for want of slabs, and not only of budget.
+  Spared spared_;         // What the job needs for which the ledger was last asked.
+  absl::Status failure_;  // A background eviction's error, which the next MakeRoom returns.
+  // The bytes that the ledger was last told are being freed, by Number(place).
+  std::vector<uint64_t> promised_ = std::vector<uint64_t>(memory_.place_count());
+  PlaceSet short_of_slabs_;  // The places where the ledger wants whole slabs back.
   bool over_budget_ = false;
-  bool asked_ = false;  // In this scan.
+  bool asked_ = false;  // True if the ledger has been asked during this scan.
   bool in_line_ = false;
   bool room_is_coming_ = false;
   std::optional<Place> reserved_;

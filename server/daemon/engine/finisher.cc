@@ -4,12 +4,12 @@
 #include <utility>
 #include <vector>
 
-#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/backing_warnings.h"
 
 namespace weft {
 namespace {
 
-// Those that an atomic job has changed without a warning.
+// Returns the arrays that an atomic job has changed, whose backings have yet to be warned.
 std::vector<DataRef> Unannounced(const Job& job) {
   std::vector<DataRef> arrays;
   if (!job.request.atomic) return arrays;
@@ -22,9 +22,9 @@ std::vector<DataRef> Unannounced(const Job& job) {
 }  // namespace
 
 void Finisher::End(Job& job, JobResult&& result) {
-  stopper_.Forget(job);
+  canceller_.Forget(job);
   job.pin = job.variables = nullptr;
-  job.suspending = job.suspended = false;
+  job.suspending = false;
   const bool succeeded = result.error.ok();
   if (!succeeded) {
     if (result.state == JobState::kRefused && job.has_run()) result.state = JobState::kFailed;
@@ -35,43 +35,45 @@ void Finisher::End(Job& job, JobResult&& result) {
                                    !Unannounced(job).empty()));
   const auto entry = waits ? jobs_.find(job.id) : jobs_.end();
   if (entry == jobs_.end()) return Report(job, std::move(result));
+  job.MoveTo(Job::State::kEnding);
   job.result = std::move(result);
   queue_.Insert(job.sequence, entry->second);
-  deferred_work.Later([this, ended = entry->second] { Continue(ended); });
+  deferred_work_.Later([this, ended = entry->second] { Continue(ended); });
 }
 
 void Finisher::MarkFailed(const PieceSets& pieces, const absl::Status& why) {
   for (const auto& [data, numbers] : pieces) {
     DataStore::MarkFailed(*data, numbers, why);
-    WarnBackings({&data, 1}, deferred_work);
+    WarnBackings({&data, 1}, deferred_work_);
   }
 }
 
 void Finisher::Continue(const std::shared_ptr<Job>& job) {
   const auto again = [this, job] { Continue(job); };
   if (job->saving) return job->AfterSave(again);
-  if (WarnBackings(Unannounced(*job), deferred_work, again)) return;
-  JobResult result = job->result.value_or(JobResult());
+  if (WarnBackings(Unannounced(*job), deferred_work_, again)) return;
+  JobResult result = job->result;
   if (result.error.ok() && !job->save_failure.ok()) result = {JobState::kFailed, job->save_failure};
   if (result.error.ok() && job->request.before_end) {
-    return deferred_work.Later(
+    return deferred_work_.Later(
         [hold = std::exchange(job->request.before_end, nullptr),
-         go = deferred_work.IfAlive(again)]() mutable { std::move(hold)(std::move(go)); });
+         go = deferred_work_.IfAlive(again)]() mutable { std::move(hold)(std::move(go)); });
   }
   queue_.Erase(job->sequence);
   Report(*job, std::move(result));
-  deferred_work.LookAgain();
+  deferred_work_.Rescan();
 }
 
 void Finisher::Report(Job& job, JobResult&& result) {
   if (!result.error.ok()) {
-    // The in-flight jobs behind it have to be gone first.
-    deferred_work.Later([this, run = job.request.run] {
-      for (const DataUse& use : run->uses) CallOffWarning(*use.data, in_flight, deferred_work);
+    // This is deferred, since the jobs that were sent behind it must be dropped first.
+    deferred_work_.Later([this, run = job.request.run] {
+      for (const DataUse& use : run->uses) CallOffWarning(*use.data, in_flight_, deferred_work_);
     });
   }
+  job.MoveTo(Job::State::kEnded);
   result.stats = job.stats;
-  deferred_work.Reply(std::move(job.request.on_finished), std::move(result));
+  deferred_work_.Reply(std::move(job.request.on_finished), std::move(result));
   jobs_.erase(JobId{job.id});
 }
 

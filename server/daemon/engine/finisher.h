@@ -1,32 +1,36 @@
 #pragma once
 
-#include <memory>
-
+#include "server/daemon/engine/canceller.h"
 #include "server/daemon/engine/job_queue.h"
-#include "server/daemon/engine/parts.h"
-#include "server/daemon/engine/stopper.h"
 
 namespace weft {
 
-// Ends jobs. One whose end has to wait for the disk keeps its place in the queue meanwhile, so that
-// nothing uses its data before then.
-class Finisher : private EngineParts {
+// Ends jobs. If a job's end has to wait for the disk, the job keeps its place in the queue
+// meanwhile, so that nothing uses its data before then.
+class Finisher {
  public:
-  Finisher(const EngineParts& parts, UnfinishedJobs& jobs, JobQueue& queue, Stopper& stopper)
-      : EngineParts(parts), jobs_(jobs), queue_(queue), stopper_(stopper) {}
+  Finisher(DeferredWork& deferred_work, const InFlightJobs& in_flight, UnfinishedJobs& jobs,
+           JobQueue& queue, Canceller& canceller)
+      : deferred_work_(deferred_work),
+        in_flight_(in_flight),
+        jobs_(jobs),
+        queue_(queue),
+        canceller_(canceller) {}
 
-  // For a job that is neither with the worker nor staying in the queue.
+  // The job must have left both the queue and the worker.
   void End(Job& job, JobResult&& result);
-  // As Engine's.
+  // See Engine::MarkFailed.
   void MarkFailed(const PieceSets& pieces, const absl::Status& why);
 
  private:
   void Continue(const std::shared_ptr<Job>& job);
   void Report(Job& job, JobResult&& result);
 
+  DeferredWork& deferred_work_;
+  const InFlightJobs& in_flight_;
   UnfinishedJobs& jobs_;
   JobQueue& queue_;
-  Stopper& stopper_;
+  Canceller& canceller_;
 };
 
 }  // namespace weft

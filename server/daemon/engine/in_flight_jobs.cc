@@ -18,7 +18,7 @@ constexpr int kMaxLostFetches = 2;
 
 size_t PhaseCount(const InFlightJob& sent) { return sent.plan->planned.phases.size(); }
 
-// The worker wrote it, so it may be anything.
+// The worker wrote this count, so it can't be trusted.
 uint32_t Progress(const InFlightJob& sent) {
   const ProgressWord progress{reinterpret_cast<uint32_t*>(sent.progress->data()),
                               sent.progress_base};
@@ -92,7 +92,10 @@ void InFlightJobs::Add(Ticket ticket, InFlightJob&& sent) {
     ++moving_;
     moving_transfer_bytes_ += sent.transfer_bytes;
   }
-  if (sent.fetches.empty()) sent.job->ticket = ticket;
+  if (sent.fetches.empty()) {
+    sent.job->ticket = ticket;
+    sent.job->MoveTo(Job::State::kInFlight);
+  }
   sent.claim->AddRun(ticket, *this);
   in_flight_.emplace_hint(in_flight_.end(), ticket, std::move(sent));
 }
@@ -197,7 +200,7 @@ void InFlightJobs::OnWorkerDeath(const absl::Status& cause) {
 }
 
 void InFlightJobs::Succeed(Ticket ticket) {
-  InFlightJob sent = Remove(ticket, /*breaks_plan_instance=*/false);
+  InFlightJob sent = Remove(ticket, /*retires_instance=*/false);
   CommitUpTo(sent, PhaseCount(sent));
   if (!sent.fetches.empty()) return;
   listener_.on_end(*sent.job, {.outputs = TakeOutputs(sent)});
@@ -206,7 +209,7 @@ void InFlightJobs::Succeed(Ticket ticket) {
 void InFlightJobs::Fail(const std::vector<Failure>& failures) {
   absl::btree_set<Ticket> gone;
   for (const Failure& failure : failures) gone.insert(failure.ticket);
-  absl::btree_set<Ticket> awaited;  // What those came after, and goes on.
+  absl::btree_set<Ticket> awaited;  // The surviving jobs that those came after.
   for (const auto& [ticket, sent] : in_flight_) {
     const auto is_gone = [&](Ticket earlier) { return gone.contains(earlier); };
     if (!gone.contains(ticket) && std::ranges::none_of(sent.after, is_gone)) continue;
@@ -224,7 +227,7 @@ void InFlightJobs::Fail(const std::vector<Failure>& failures) {
 
   absl::flat_hash_set<std::shared_ptr<PreparedRun>> runs;
   for (const Ticket ticket : gone) {
-    InFlightJob sent = Remove(ticket, /*breaks_plan_instance=*/true);
+    InFlightJob sent = Remove(ticket, /*retires_instance=*/true);
     if (sent.set_aside && sent.fetches.empty()) sent.set_aside->Swap();
     runs.insert(sent.job->request.run);
     if (const auto failure = std::ranges::find(failures, ticket, &Failure::ticket);
@@ -260,15 +263,18 @@ void InFlightJobs::Conclude(InFlightJob sent, const Failure& failure) {
   listener_.on_end(job, {state, failure.cause});
 }
 
-InFlightJob InFlightJobs::Remove(Ticket ticket, bool breaks_plan_instance) {
+InFlightJob InFlightJobs::Remove(Ticket ticket, bool retires_instance) {
   InFlightJob sent = std::move(in_flight_.extract(ticket).mapped());
   if (!sent.plan->may_stall) {
     --moving_;
     moving_transfer_bytes_ -= sent.transfer_bytes;
   }
-  if (sent.fetches.empty()) sent.job->ticket.reset();
-  sent.plan_instance->broken |= breaks_plan_instance;
-  if (--sent.plan_instance->jobs == 0 && sent.plan_instance->broken)
+  if (sent.fetches.empty()) {
+    sent.job->ticket.reset();
+    if (sent.job->state == Job::State::kInFlight) sent.job->MoveTo(Job::State::kQueued);
+  }
+  sent.plan_instance->retiring |= retires_instance;
+  if (--sent.plan_instance->jobs == 0 && sent.plan_instance->retiring)
     plans_.DropPlanInstance(*sent.plan, *sent.plan_instance);
   return sent;
 }

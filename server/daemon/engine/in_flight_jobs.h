@@ -12,8 +12,9 @@
 
 namespace weft {
 
-// An atomic job writes new instances of its pieces. These are the old ones, until it has
-// succeeded, and after a failure the new ones, which its fetches may still be filling.
+// An atomic job writes to new instances of its pieces, and this keeps the old ones until it has
+// succeeded. After a failure they are swapped back, and this keeps the new ones, which the job's
+// fetches may still be filling.
 struct SetAside {
   struct Piece {
     StoredPiece* stored = nullptr;
@@ -26,45 +27,46 @@ struct SetAside {
   }
 };
 
-// A job, or the fetches in front of it, from when the worker is told to start it until it is over.
+// A job that has been sent to the worker and has not finished. The fetches that bring a job's data
+// to its devices are sent in front of it, as an InFlightJob of their own.
 struct InFlightJob {
   std::shared_ptr<Job> job;
   std::shared_ptr<CachedPlan> plan;
   PlanInstance* plan_instance = nullptr;
   std::shared_ptr<Claim> claim;
-  std::vector<Ticket> after;   // With the one before it in its plan instance.
-  std::vector<Fetch> fetches;  // Only an in-flight job of fetches has any.
-  // The fetches after these fill an atomic job's new instances, which changes no state.
+  std::vector<Ticket> after;   // It includes the previous job of its plan instance.
+  std::vector<Fetch> fetches;  // Empty for the job itself.
+  // So many fetches make a copy valid. The rest fill an atomic job's new instances.
   size_t coherence_fetches = 0;
   std::shared_ptr<SetAside> set_aside;
   bool changes_no_state = false;
   std::shared_ptr<Allocation> progress;
   uint32_t progress_base = 0;
-  // For each input and then each output that has bytes: the job's own memory, or the client's.
+  // The memory of each input and then each output that has bytes: the job's own, or the client's.
   absl::InlinedVector<std::shared_ptr<Allocation>, 2> transfers;
-  uint64_t transfer_bytes = 0;  // Of its own.
+  uint64_t transfer_bytes = 0;  // The part of that which is the job's own.
   uint32_t phases_committed = 0;
-  bool runs_alone = false;  // Nothing that uses its data may be sent to the worker behind it.
+  bool runs_alone = false;  // Later users of its data must wait in the queue.
   bool stopping = false;    // The worker has been asked to suspend it.
   bool saving = false;      // It is idle at a Save.
-  // While it is idle at an await: Finished::reached, as it is now.
+  // While it is idle at an await, this is how far it has got, as in Finished::reached.
   std::optional<uint32_t> idle_at;
   // The event whose signal it took at its last await.
   std::optional<std::string> taken_signal;
 };
 
-// Why data that a job didn't finish writing is failed.
+// The error for data that a job didn't finish writing.
 absl::Status HalfWrittenBy(JobId job, const absl::Status& cause);
 
-// What is with the worker. Adding an in-flight job moves planned state ahead, its progress moves
-// committed state, and its failure takes planned state back.
+// The jobs that the worker has. Adding one moves its data's planned state ahead, its progress moves
+// the committed state, and its failure takes the planned state back.
 class InFlightJobs {
  public:
   struct Listener {
     absl::AnyInvocable<void(Job&, JobResult)> on_end;
-    // It goes back to the queue: it has been suspended, or what it came after has failed.
+    // The job goes back to the queue: it was suspended, or a job that it came after has failed.
     absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dropped;
-    // It has been suspended, and still has its memory. An error fails it.
+    // The job has stopped for a suspension, and still has its memory. An error fails it.
     absl::AnyInvocable<absl::Status(InFlightJob&, const from_worker::Finished&)> on_stopped;
   };
 
@@ -74,23 +76,23 @@ class InFlightJobs {
   Ticket NextTicket() { return Ticket{++tickets_}; }
   void Add(Ticket ticket, InFlightJob&& sent);
 
-  bool operator()(Ticket ticket) const { return in_flight_.contains(ticket); }  // An IsUnfinished.
+  bool operator()(Ticket ticket) const { return in_flight_.contains(ticket); }  // Claims ask this.
   const InFlightJob* Find(Ticket ticket) const;
   InFlightJob* Find(Ticket ticket);
-  // Whether all that it comes after is done.
+  // True if every job that this one comes after has finished.
   bool HasStarted(Ticket ticket) const;
-  // The same, or it is only behind its own fetches, which have started.
+  // True also if it waits only for its own fetches, and they have started.
   bool IsUnderWay(Ticket ticket) const;
   Ticket Oldest(Ticket or_else) const {
     return in_flight_.empty() ? or_else : in_flight_.begin()->first;
   }
   bool empty() const { return in_flight_.empty(); }
   std::vector<std::shared_ptr<Job>> StartedJobs() const;
-  // Whether a client can keep one of these, and so its memory, for ever.
+  // True if a client can keep one of these jobs, and so its memory, for ever.
   bool AnyMayStall(const std::vector<Ticket>& tickets) const;
-  // Whether a job that comes after these has to wait in the queue, where it takes up nothing.
+  // True if a job that comes after these must wait in the queue, where it holds no memory.
   bool AnyHoldsBack(const std::vector<Ticket>& tickets) const;
-  // Of those that end without a client's help.
+  // These two count only the jobs that end without a client's help.
   size_t moving() const { return moving_; }
   uint64_t moving_transfer_bytes() const { return moving_transfer_bytes_; }
 
@@ -100,16 +102,16 @@ class InFlightJobs {
 
  private:
   void Succeed(Ticket ticket);
-  // Fails some in-flight jobs, drops all that come after them, and plans again from what is left.
   struct Failure {
     Ticket ticket{};
-    absl::Status cause;  // OK if it has only been suspended.
+    absl::Status cause;  // OK if the job was only suspended.
     bool started = false;
     uint32_t reached = UINT32_MAX;
   };
+  // Fails these jobs, drops all that come after them, and recomputes the planned state.
   void Fail(const std::vector<Failure>& failures);
   void Conclude(InFlightJob sent, const Failure& failure);
-  InFlightJob Remove(Ticket ticket, bool breaks_plan_instance);
+  InFlightJob Remove(Ticket ticket, bool retires_instance);
 
   PlanCache& plans_;
   Listener listener_;

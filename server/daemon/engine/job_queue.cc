@@ -54,11 +54,12 @@ std::optional<uint64_t> JobQueue::LastRival(Want want, uint64_t before) const {
   return last;
 }
 
-// False if nothing holds it up.
+// Parks the entry behind an earlier one that it conflicts with. Returns false if there is none.
 bool JobQueue::HoldUp(uint64_t sequence, const Entry& entry) {
   if (waiters_.empty()) return false;
   std::optional<uint64_t> rival;
-  // An earlier job of its run stands for it in the lines of their data.
+  // An earlier job of the same run already waits for the same data, so this one need only wait for
+  // that job.
   if (const auto* job = std::get_if<std::shared_ptr<Job>>(&entry)) {
     const Want run = {Identity(&(*job)->run())};
     rival = LastRival(run, sequence);

@@ -16,19 +16,20 @@
 
 namespace weft {
 
-// An upload, a download, a loan or the like. It has its data to itself.
+// An upload, a download, a loan or the like. It has its data to itself while `apply` runs.
 struct DataOperation {
   DataRef data;
   absl::AnyInvocable<void(StoredData&) &&> apply;
   bool changes_value = false;
-  bool reads_value = false;      // So the value has to be in memory.
+  bool reads_value = false;      // If so, the value is first loaded into memory.
   bool joins_read_loan = false;  // It can run while the data is lent only for reading.
-  // Optional. Called last before `apply`; false if the operation has to wait for room.
+  // Optional. It is called just before `apply`, and returns false to wait for room.
   absl::AnyInvocable<bool()> reserve;
   std::shared_ptr<void> pin;  // See Loader.
 };
 
-// What hasn't started yet. An entry overtakes only those with which it shares no changing data.
+// The jobs and operations that have not started, in order. An entry can overtake an earlier one
+// unless they share data that one of them changes.
 class JobQueue {
  public:
   using Entry = std::variant<std::shared_ptr<Job>, DataOperation>;
@@ -40,12 +41,13 @@ class JobQueue {
   void Erase(uint64_t sequence);
   const absl::btree_map<uint64_t, Entry>& entries() const { return entries_; }
 
-  // Offers, in order, each entry that nothing before it holds up. `start` mustn't change the queue.
-  // One that is held up costs nothing more until what holds it up has gone.
+  // Calls `start`, in order, for each entry that no earlier one holds up. `start` must not change
+  // the queue. An entry that is held up costs nothing more until the one that holds it up has gone.
   void Scan(absl::FunctionRef<Outcome(Entry&)> start);
 
  private:
-  // Data, or a PreparedRun, which each of its jobs wants to itself so that they keep their order.
+  // Something that an entry needs: data, or a PreparedRun. Each job wants its run to itself, so
+  // that a run's jobs keep their order.
   struct Want {
     uintptr_t thing = 0;
     bool exclusive = true;

@@ -32,7 +32,7 @@ absl::StatusOr<bool> Loader::Load(Job& job) {
     return true;
   if (!job.pin) job.pin = std::make_shared<bool>();
   for (const DataUse& use : uses) use.data->wanted = job.pin;
-  Purpose purpose = job.by_host ? Purpose::kCall : Purpose::kJob;
+  Purpose purpose = job.via_host ? Purpose::kCall : Purpose::kJob;
   if (job.has_run()) purpose = Purpose::kKeepingWork;
   bool all = true;
   for (const DataUse& use : uses) {
@@ -55,22 +55,22 @@ absl::StatusOr<bool> Loader::Load(const DataRef& data, std::shared_ptr<void>& pi
   for (const StoredPiece& piece : data->pieces)
     bytes += IsUnloaded(piece) ? RoundUp(piece.bytes, kBufferAlignment) : 0;
   evictor_.MakeHostRoom(bytes);
-  const std::optional<Lack> lack = memory.account().Check(Place::kHost, bytes);
-  if (lack && !overdraft_.expired() && purpose != Purpose::kKeepingWork) {
+  const std::optional<Shortfall> shortfall = memory_.account().Check(Place::kHost, bytes);
+  if (shortfall && !overdraft_.expired() && purpose != Purpose::kKeepingWork) {
     const DataRef other = overdrawn_.lock();
     if (other && !other->held() && other->wanted.lock() == pin)
-      return memory.account().Refusal(*lack, bytes);
+      return memory_.account().Refusal(*shortfall, bytes);
     evictor_.RetrySoon();
     return false;
   }
   WEFT_ASSIGN_OR_RETURN(Pieces at_host, Allocate(*data, Place::kHost, Memory::Terms::kOverdraft));
   const auto first =
       std::ranges::find_if(at_host, [](const auto& piece) { return piece != nullptr; });
-  if (lack && first != at_host.end()) {
+  if (shortfall && first != at_host.end()) {
     overdrawn_ = data;
     overdraft_ = *first;
   }
-  for (size_t number = 1; lack && purpose != Purpose::kCall && number < memory.place_count();
+  for (size_t number = 1; shortfall && purpose != Purpose::kCall && number < memory_.place_count();
        ++number) {
     const auto device = static_cast<Place>(number);
     if (absl::StatusOr<Pieces> there = Allocate(*data, device, Memory::Terms::kPlain); there.ok()) {
@@ -87,7 +87,8 @@ absl::StatusOr<Loader::Pieces> Loader::Allocate(const StoredData& data, Place pl
   Pieces pieces(data.pieces.size());
   for (size_t number = 0; number < pieces.size(); ++number) {
     if (!IsUnloaded(data.pieces[number])) continue;
-    WEFT_ASSIGN_OR_RETURN(pieces[number], memory.Allocate(place, data.pieces[number].bytes, terms));
+    WEFT_ASSIGN_OR_RETURN(pieces[number],
+                          memory_.Allocate(place, data.pieces[number].bytes, terms));
   }
   return pieces;
 }
@@ -101,7 +102,7 @@ void Loader::Read(const DataRef& data, Pieces at_host, Place place, Pieces at_pl
   }
   data->holder = Holder::kCopy;
   auto read = [backing = data->unloaded, value = HostArray(data->layout, std::move(at_host)),
-               &device_manager = machine.device_manager(), copies = std::move(copies),
+               &device_manager = memory_.device_manager(), copies = std::move(copies),
                at_place]() mutable {
     const absl::Status status = backing->Read(value);
     const absl::Status copied =
@@ -110,10 +111,10 @@ void Loader::Read(const DataRef& data, Pieces at_host, Place place, Pieces at_pl
     at_place.clear();
     return copied;
   };
-  deferred_work.InBackground(std::move(read), [this, data, place, pieces = std::move(at_place)](
-                                                  const absl::Status& status) {
+  deferred_work_.InBackground(std::move(read), [this, data, place, pieces = std::move(at_place)](
+                                                   const absl::Status& status) {
     data->holder = Holder::kNobody;
-    deferred_work.LookAgain();
+    deferred_work_.Rescan();
     if (!status.ok() && !absl::IsDataLoss(status))
       return static_cast<void>(data->load_failure = status);
     if (!status.ok()) MarkLost(*data, status);

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/backing_warnings.h"
 
 namespace weft {
 namespace {
@@ -29,7 +29,7 @@ absl::Status AdmitLoan(const StoredData& data, Place place, bool writable, size_
 
 }  // namespace
 
-// It belongs to the loop's thread. Its members go from the last to the first.
+// The state of one loan. The order of its members matters, since they are destroyed last to first.
 struct Loans::Copy {
   DataRef data;
   Place place = Place::kHost;
@@ -40,7 +40,7 @@ struct Loans::Copy {
 };
 
 DataOperation Loans::Lend(DataRef data, Place place, bool writable,
-                          Engine::Done<absl::StatusOr<Loan>> done) {
+                          Done<absl::StatusOr<Loan>> done) {
   const auto copy = std::make_shared<Copy>(data, place, writable);
   return {.data = std::move(data),
           .apply = [this, copy,
@@ -52,47 +52,45 @@ DataOperation Loans::Lend(DataRef data, Place place, bool writable,
 
 bool Loans::Reserve(Copy& copy) {
   const absl::Status admitted =
-      AdmitLoan(*copy.data, copy.place, copy.writable, memory.place_count());
+      AdmitLoan(*copy.data, copy.place, copy.writable, memory_.place_count());
   if (!admitted.ok()) {
     copy.slab = admitted;
     return true;
   }
   const uint64_t bytes = copy.data->pieces.front().bytes;
   while (true) {
-    std::optional<Lack> lack;
-    copy.slab = memory.Allocate(copy.place, bytes, Memory::Terms::kOwnSlab, &lack);
-    if (!lack || bytes > memory.account().Budget(copy.place)) return true;
-    const absl::StatusOr<Evictor::Relief> relief = evictor_.MakeRoom(*lack, {});
+    std::optional<Shortfall> shortfall;
+    copy.slab = memory_.Allocate(copy.place, bytes, Memory::Terms::kOwnSlab, &shortfall);
+    if (!shortfall || bytes > memory_.account().Budget(copy.place)) return true;
+    const absl::StatusOr<Evictor::Relief> relief = evictor_.MakeRoom(*shortfall, {});
     if (!relief.ok() || *relief == Evictor::Relief::kNone) return true;
     if (*relief == Evictor::Relief::kComing) return false;
   }
 }
 
-void Loans::Grant(const std::shared_ptr<Copy>& copy, Engine::Done<absl::StatusOr<Loan>> done) {
-  if (!copy->slab.ok()) return deferred_work.Reply(std::move(done), copy->slab.status());
+void Loans::Grant(const std::shared_ptr<Copy>& copy, Done<absl::StatusOr<Loan>> done) {
+  if (!copy->slab.ok()) return deferred_work_.Reply(std::move(done), copy->slab.status());
   copy->hold = Hold(copy->data, copy->writable);
   // Each slab takes a descriptor, so a stream of loans mustn't leave them open.
-  copy->closer = std::make_shared<AtEnd>(deferred_work.IfAlive(
-      [this] { deferred_work.Later([this] { evictor_.DropEmptySlabs(); }); }));
+  copy->closer = std::make_shared<AtEnd>(deferred_work_.IfAlive(
+      [this] { deferred_work_.Later([this] { evictor_.DropEmptySlabs(); }); }));
   auto grant = [this, copy, done = std::move(done)](const absl::Status& status) mutable {
     if (!status.ok()) return std::move(done)(status);
     const DeviceManager::Side slab = (*copy->slab)->side();
     Loan loan{copy->data->layout, slab.slab, slab.slab_bytes, copy};
     if (copy->writable) {
-      loan.give_back = [this, copy](Engine::Done<absl::Status> ended) {
-        GiveBack(copy, std::move(ended));
-      };
-      loan.abandon = deferred_work.IfAlive([this, copy] { Abandon(copy); });
+      loan.give_back = [this, copy](Done<absl::Status> ended) { GiveBack(copy, std::move(ended)); };
+      loan.abandon = deferred_work_.IfAlive([this, copy] { Abandon(copy); });
     }
     std::move(done)(std::move(loan));
   };
   const StoredPiece& piece = copy->data->pieces.front();
   if (!piece.committed.HasValue())
-    return deferred_work.Reply(Engine::Done<absl::Status>(std::move(grant)), absl::OkStatus());
+    return deferred_work_.Reply(Done<absl::Status>(std::move(grant)), absl::OkStatus());
   const std::shared_ptr<Allocation>& source =
       piece.instances[Number(piece.committed.CheapestSource(copy->place))];
-  deferred_work.InBackground(
-      [&device_manager = machine.device_manager(), source, target = *copy->slab,
+  deferred_work_.InBackground(
+      [&device_manager = memory_.device_manager(), source, target = *copy->slab,
        bytes = piece.bytes]() mutable {
         const DeviceManager::Transfer transfer = {source->side(), target->side(), bytes};
         const absl::Status status = device_manager.Copy({&transfer, 1});
@@ -105,19 +103,19 @@ void Loans::Grant(const std::shared_ptr<Copy>& copy, Engine::Done<absl::StatusOr
 std::shared_ptr<void> Loans::Hold(const DataRef& data, bool writable) {
   if (std::shared_ptr<void> shared = data->read_loan.lock()) return shared;
   data->holder = Holder::kLoan;
-  const auto hold = std::make_shared<AtEnd>(deferred_work.IfAlive([this, data] {
+  const auto hold = std::make_shared<AtEnd>(deferred_work_.IfAlive([this, data] {
     data->holder = Holder::kNobody;
     data->last_used = absl::Now();
-    CallOffWarning(*data, in_flight, deferred_work);
-    deferred_work.LookAgain();
+    CallOffWarning(*data, in_flight_, deferred_work_);
+    deferred_work_.Rescan();
   }));
   if (!writable) data->read_loan = hold;
   return hold;
 }
 
-void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Engine::Done<absl::Status> done) {
+void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Done<absl::Status> done) {
   if (copy->data->backing && !copy->data->warned) {
-    WarnBackings({&copy->data, 1}, deferred_work, [this, copy, done = std::move(done)]() mutable {
+    WarnBackings({&copy->data, 1}, deferred_work_, [this, copy, done = std::move(done)]() mutable {
       GiveBack(copy, std::move(done));
     });
     return;
@@ -126,14 +124,14 @@ void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Engine::Done<absl::Statu
   // A device that has no room for an instance beside the copy leaves the value at the host.
   Place place = copy->place;
   absl::StatusOr<std::shared_ptr<Allocation>> target = piece.instances[Number(place)];
-  if (place != Place::kHost && *target == nullptr) target = memory.Allocate(place, piece.bytes);
+  if (place != Place::kHost && *target == nullptr) target = memory_.Allocate(place, piece.bytes);
   if (place == Place::kHost || !target.ok()) {
     place = Place::kHost;
-    target = memory.Allocate(place, piece.bytes, Memory::Terms::kOverdraft);
+    target = memory_.Allocate(place, piece.bytes, Memory::Terms::kOverdraft);
   }
-  if (!target.ok()) return deferred_work.Reply(std::move(done), target.status());
-  deferred_work.InBackground(
-      [&device_manager = machine.device_manager(), source = *copy->slab, target = *target,
+  if (!target.ok()) return deferred_work_.Reply(std::move(done), target.status());
+  deferred_work_.InBackground(
+      [&device_manager = memory_.device_manager(), source = *copy->slab, target = *target,
        bytes = piece.bytes]() mutable {
         const DeviceManager::Transfer transfer = {source->side(), target->side(), bytes};
         const absl::Status status = device_manager.Copy({&transfer, 1});
@@ -156,7 +154,7 @@ void Loans::Abandon(const std::shared_ptr<Copy>& copy) {
   DataStore::MarkFailed(*copy->data, {0},
                         absl::FailedPreconditionError("a client that had it on loan to write it "
                                                       "went away, and didn't end the loan"));
-  WarnBackings({&copy->data, 1}, deferred_work);
+  WarnBackings({&copy->data, 1}, deferred_work_);
 }
 
 }  // namespace weft

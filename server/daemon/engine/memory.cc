@@ -26,9 +26,9 @@ void GiveBack(Account& account, Place place, uint64_t bytes, bool own) {
 
 struct Memory::Shared {
   std::shared_ptr<Account> account;
-  absl::Mutex mutex;  // Guards the rest, and each slab's ranges.
-  absl::AnyInvocable<void()> on_empty_slab;
-  bool reported = false;
+  absl::Mutex mutex;
+  absl::AnyInvocable<void()> on_empty_slab ABSL_GUARDED_BY(mutex);
+  bool reported ABSL_GUARDED_BY(mutex) = false;
 };
 
 struct Slab {
@@ -41,8 +41,8 @@ struct Slab {
   SlabId id{};
   Place place = Place::kHost;
   uint64_t bytes = 0;
-  bool own = false;  // A client may have its descriptor.
-  RangeAllocator ranges;
+  bool own = false;       // A client may have its descriptor.
+  RangeAllocator ranges;  // Guarded by shared->mutex, which Clang can't tell from Memory's.
   UniqueFd fd;
   Mapping mapping;
   Charge descriptors;
@@ -83,6 +83,7 @@ Memory::Memory(DeviceManager& device_manager, std::shared_ptr<Account> account,
       shared_(std::make_shared<Shared>()),
       slabs_(device_manager.devices().size() + 1) {
   shared_->account = std::move(account);
+  const absl::MutexLock lock(shared_->mutex);
   shared_->on_empty_slab = std::move(on_empty_slab);
 }
 
@@ -104,11 +105,11 @@ std::vector<uint64_t> Memory::DeviceBudgets(std::span<const uint64_t> caps) cons
 
 absl::StatusOr<std::shared_ptr<Allocation>> Memory::Allocate(Place place, uint64_t bytes,
                                                              Terms terms,
-                                                             std::optional<Lack>* lack) {
-  std::optional<Lack> unasked;
-  std::optional<Lack>& lacking = lack != nullptr ? *lack : unasked;
+                                                             std::optional<Shortfall>* shortfall) {
+  std::optional<Shortfall> unasked;
+  std::optional<Shortfall>& lacking = shortfall != nullptr ? *shortfall : unasked;
   const bool own = terms == Terms::kOwnSlab;
-  // No more than any budget, and no overflow.
+  // The clamp avoids an overflow, and is above any budget.
   const uint64_t padded = RoundUp(std::clamp<uint64_t>(bytes, 1, uint64_t{1} << 62),
                                   own ? kHostGranularity : kBufferAlignment);
   lacking = own ? account().TakeForLoan(place, padded)
@@ -140,9 +141,9 @@ absl::StatusOr<std::shared_ptr<Allocation>> Memory::Allocate(Place place, uint64
 }
 
 absl::StatusOr<std::shared_ptr<Slab>> Memory::MakeSlab(Place place, uint64_t at_least, bool own,
-                                                       std::optional<Lack>& lack) {
-  // The quotas of memory bound how many other slabs there are. One that a client may map has a
-  // second descriptor until the client claims it.
+                                                       std::optional<Shortfall>& shortfall) {
+  // Ordinary slabs are bounded by the memory quotas, so they are never refused a descriptor. A slab
+  // that a client may map has a second one until the client claims it.
   Charge descriptors = usage().descriptors->Take(own ? 0 : 1);
   if (own && !descriptors.TryAdd(2)) {
     return usage().descriptors->Refusal("another loan or piece of shared memory");
@@ -160,15 +161,15 @@ absl::StatusOr<std::shared_ptr<Slab>> Memory::MakeSlab(Place place, uint64_t at_
   uint64_t bytes = RoundUp(std::max(at_least, generous), granularity);
   if (account().TakeSlab(place, bytes)) {
     bytes = RoundUp(at_least, granularity);
-    lack = account().TakeSlab(place, bytes);
-    if (lack) return account().Refusal(*lack, at_least);
+    shortfall = account().TakeSlab(place, bytes);
+    if (shortfall) return account().Refusal(*shortfall, at_least);
   }
 
   auto slab = std::make_shared<Slab>(shared_, SlabId{next_slab_++}, place, bytes, own,
                                      RangeAllocator(bytes));
   slab->descriptors = std::move(descriptors);
   absl::StatusOr<UniqueFd> fd = device_manager_.MakeSlab(place, bytes);
-  if (absl::IsResourceExhausted(fd.status())) lack = {place, Lack::Kind::kSlabs, bytes};
+  if (absl::IsResourceExhausted(fd.status())) shortfall = {place, Shortfall::Kind::kSlabs, bytes};
   WEFT_ASSIGN_OR_RETURN(slab->fd, std::move(fd));
   if (place == Place::kHost) {
     WEFT_ASSIGN_OR_RETURN(slab->mapping, Mapping::Map(slab->fd.get(), bytes));

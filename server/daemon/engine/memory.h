@@ -17,11 +17,11 @@ namespace weft {
 
 struct Slab;
 
-// A range of a slab, given back when this goes, on whichever thread.
+// A range of a slab. Destroying it, on any thread, frees the range.
 class Allocation {
  public:
   Allocation(std::shared_ptr<Slab> slab, uint64_t offset, uint64_t bytes);
-  // A part of another, which it keeps alive.
+  // Makes a view into `whole`, which it keeps alive.
   Allocation(std::shared_ptr<Allocation> whole, uint64_t offset);
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
@@ -39,8 +39,8 @@ class Allocation {
   std::shared_ptr<Allocation> whole_;
 };
 
-// A slab that is no longer used. It counts in the ledger until this goes, since its memory is free
-// only once the worker has let go of it too.
+// A slab that is no longer used. It counts in the ledger until this is destroyed, since its memory
+// is free only once the worker has unmapped it too.
 struct ClosedSlab {
   SlabId id{};
   Place place = Place::kHost;
@@ -48,12 +48,13 @@ struct ClosedSlab {
   std::shared_ptr<Slab> slab;
 };
 
-// One tenant's slabs, and what is used in them.
+// Allocates one tenant's memory from slabs, within the budget that the ledger gives it. It is for
+// the tenant's thread.
 class Memory {
  public:
   enum class Terms : uint8_t {
     kPlain,
-    kOverdraft,  // Whatever the budget.
+    kOverdraft,  // The allocation may exceed the budget.
     kOwnSlab,    // For a client to map: in a new slab, which never holds anything else.
   };
 
@@ -62,25 +63,27 @@ class Memory {
          absl::AnyInvocable<void()> on_empty_slab);
   ~Memory();
 
-  // RESOURCE_EXHAUSTED past the budget, or when the device is full; `lack` then says which.
-  absl::StatusOr<std::shared_ptr<Allocation>> Allocate(Place place, uint64_t bytes,
-                                                       Terms terms = Terms::kPlain,
-                                                       std::optional<Lack>* lack = nullptr);
-  // Closes the slabs that hold nothing. Every job needs a little, so the smallest stay, but for
-  // those at a place that is full.
+  // Returns RESOURCE_EXHAUSTED past the budget, or if the device is full. `shortfall` then says
+  // which.
+  absl::StatusOr<std::shared_ptr<Allocation>> Allocate(
+      Place place, uint64_t bytes, Terms terms = Terms::kPlain,
+      std::optional<Shortfall>* shortfall = nullptr);
+  // Closes the empty slabs, except the smallest, which every job needs. Given a place that is
+  // `full`, it closes all the empty ones there instead.
   std::vector<ClosedSlab> Trim(std::optional<Place> full = std::nullopt);
 
+  DeviceManager& device_manager() const { return device_manager_; }
   Account& account() const;
   const Usage& usage() const { return account().usage(); }
   size_t place_count() const { return slabs_.size(); }
-  // Each is no more than its cap, if there are any.
+  // Returns each device's budget, limited by `caps` unless that is empty.
   std::vector<uint64_t> DeviceBudgets(std::span<const uint64_t> caps = {}) const;
 
   struct Shared;
 
  private:
   absl::StatusOr<std::shared_ptr<Slab>> MakeSlab(Place place, uint64_t at_least, bool own,
-                                                 std::optional<Lack>& lack);
+                                                 std::optional<Shortfall>& shortfall);
 
   DeviceManager& device_manager_;
   const std::shared_ptr<Shared> shared_;

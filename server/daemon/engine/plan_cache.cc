@@ -53,7 +53,7 @@ bool SameDevices(const IdVector<PieceId, EntryState>& a, const IdVector<PieceId,
   return std::ranges::equal(a, b, {}, &EntryState::devices, &EntryState::devices);
 }
 
-// What the worker may say of its jobs.
+// Notes the signals, awaits and emits that the worker may report for these jobs.
 void NoteReports(PlanSet& plan_set) {
   constexpr uint64_t kInALoop = uint64_t{1} << 62;
   const Graph& graph = plan_set.program->graph;
@@ -95,9 +95,8 @@ uint64_t ScratchAt(const CachedPlan& plan, Place place) {
   return 0;
 }
 
-bool CanRetire(const CachedPlan& plan, const PlanInstance& plan_instance, PlanInstanceId spared) {
-  return plan_instance.id != spared && !plan_instance.broken &&
-         (plan_instance.jobs == 0 || !plan.may_stall);
+bool CanRetire(const CachedPlan& plan, const PlanInstance& instance, PlanInstanceId spared) {
+  return instance.id != spared && !instance.retiring && (instance.jobs == 0 || !plan.may_stall);
 }
 
 }  // namespace
@@ -126,7 +125,7 @@ bool CachedPlan::Serves(const IdVector<PieceId, PieceState>& states,
 }
 
 absl::StatusOr<Charge> PlanCache::ChargeForRun(uint64_t pieces, bool has_run) const {
-  // With the states that are listed each time it is dispatched.
+  // This includes the states that are listed each time the run is dispatched.
   constexpr uint64_t kBytesOfAPiece = 64;
   constexpr uint64_t kPiecesOfASmallRun = 1024;
   if (has_run || pieces <= kPiecesOfASmallRun) return usage_.work->Take(pieces * kBytesOfAPiece);
@@ -158,7 +157,7 @@ std::shared_ptr<CachedPlan> PlanCache::Find(const PlanSet& plan_set,
                                             const IdVector<PieceId, PieceState>& states,
                                             const IdVector<PieceId, EntryState>& entry,
                                             std::span<const uint64_t> budgets) {
-  // The newest was made for the room that there has lately been.
+  // The newest plan was made for the room that there is now, so it is tried first.
   for (const std::weak_ptr<CachedPlan>& weak : std::views::reverse(plan_set.plans)) {
     if (std::shared_ptr<CachedPlan> plan = weak.lock();
         plan && plan->Suits(budgets) && plan->Serves(states, entry))
@@ -220,17 +219,16 @@ void PlanCache::Use(CachedPlan& plan) {
 
 PlanInstance& PlanCache::AddPlanInstance(CachedPlan& plan,
                                          std::vector<std::shared_ptr<Allocation>> scratch) {
-  PlanInstance& plan_instance =
+  PlanInstance& instance =
       plan.plan_instances.emplace_back(PlanInstanceId{++clock_}, std::move(scratch));
-  plan_instance.addresses.resize(plan.planned.plan.regions.size());
-  return plan_instance;
+  instance.addresses.resize(plan.planned.plan.regions.size());
+  return instance;
 }
 
-void PlanCache::DropPlanInstance(CachedPlan& plan, const PlanInstance& plan_instance) {
-  if (plan_instance.last != Ticket{} && !plan_instance.lingers)
-    worker_.Send(to_worker::DropPlanInstance{plan_instance.id});
-  plan.plan_instances.erase(
-      std::ranges::find(plan.plan_instances, plan_instance.id, &PlanInstance::id));
+void PlanCache::DropPlanInstance(CachedPlan& plan, const PlanInstance& instance) {
+  if (instance.last != Ticket{} && !instance.lingers)
+    worker_.Send(to_worker::DropPlanInstance{instance.id});
+  plan.plan_instances.erase(std::ranges::find(plan.plan_instances, instance.id, &PlanInstance::id));
 }
 
 std::optional<PlanCache::PlanInstanceRef> PlanCache::ColdestPlanInstance(Place place,
@@ -241,26 +239,26 @@ std::optional<PlanCache::PlanInstanceRef> PlanCache::ColdestPlanInstance(Place p
   };
   for (const std::shared_ptr<CachedPlan>& plan : plans_) {
     if (ScratchAt(*plan, place) == 0) continue;
-    for (PlanInstance& plan_instance : plan->plan_instances) {
-      const PlanInstanceRef ref{plan.get(), &plan_instance};
-      if (CanRetire(*plan, plan_instance, spared) && (!coldest || warmth(ref) < warmth(*coldest)))
+    for (PlanInstance& instance : plan->plan_instances) {
+      const PlanInstanceRef ref{plan.get(), &instance};
+      if (CanRetire(*plan, instance, spared) && (!coldest || warmth(ref) < warmth(*coldest)))
         coldest = ref;
     }
   }
   return coldest;
 }
 
-void PlanCache::RetirePlanInstance(PlanInstanceRef plan_instance) {
-  plan_instance.plan_instance->broken = true;
-  if (plan_instance.idle()) DropPlanInstance(*plan_instance.plan, *plan_instance.plan_instance);
+void PlanCache::RetirePlanInstance(PlanInstanceRef ref) {
+  ref.instance->retiring = true;
+  if (ref.idle()) DropPlanInstance(*ref.plan, *ref.instance);
 }
 
 PlanCache::ScratchBytes PlanCache::Scratch(Place place, PlanInstanceId spared) const {
   ScratchBytes bytes;
   for (const std::shared_ptr<CachedPlan>& plan : plans_) {
-    for (const PlanInstance& plan_instance : plan->plan_instances) {
-      if (plan_instance.broken) bytes.retiring += ScratchAt(*plan, place);
-      if (CanRetire(*plan, plan_instance, spared)) bytes.movable += ScratchAt(*plan, place);
+    for (const PlanInstance& instance : plan->plan_instances) {
+      if (instance.retiring) bytes.retiring += ScratchAt(*plan, place);
+      if (CanRetire(*plan, instance, spared)) bytes.movable += ScratchAt(*plan, place);
     }
   }
   return bytes;

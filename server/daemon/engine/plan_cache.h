@@ -12,25 +12,26 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "core/plan/planner.h"
-#include "server/daemon/engine/engine.h"
 #include "server/daemon/engine/memory.h"
-#include "server/daemon/engine/worker_connection.h"
+#include "server/daemon/engine/requests.h"
+#include "server/daemon/engine/worker_supervisor.h"
 #include "server/protocol/progress_word.h"
 
 namespace weft {
 
-// Where a plan's jobs run one after another: scratch memory here, executable graphs in the worker.
+// One copy of a plan's working state: scratch memory here, and executable graphs in the worker. Its
+// jobs run one after another, while different instances of a plan overlap.
 struct PlanInstance {
   PlanInstanceId id{};
   std::vector<std::shared_ptr<Allocation>> scratch;  // As PlannedJob::scratch lists it.
-  IdVector<RegionId, SlabAddress> addresses;         // As the worker has them.
-  std::weak_ptr<const void> addresses_of;            // Whose stored instances those are.
-  std::weak_ptr<Allocation> progress;                // Its in-flight jobs hold it.
-  uint32_t commits = ProgressWord::kFirstCount;      // Once they are all over.
+  IdVector<RegionId, SlabAddress> addresses;         // The addresses that the worker last got.
+  std::weak_ptr<const void> addresses_of;            // The claim whose data those are.
+  std::weak_ptr<Allocation> progress;                // Its unfinished jobs own this.
+  uint32_t commits = ProgressWord::kFirstCount;      // The count once they have all finished.
   Ticket last{};
   uint32_t jobs = 0;
-  bool broken = false;   // It takes no more jobs, and goes with its last.
-  bool lingers = false;  // When it goes here, the worker keeps it until somebody else drops it.
+  bool retiring = false;  // It takes no more jobs, and is dropped after its last.
+  bool lingers = false;   // The worker keeps it, for its modules' sake, until told otherwise.
 };
 
 struct PlanSet;
@@ -40,23 +41,23 @@ struct CachedPlan {
   PlannedJob planned;
   std::shared_ptr<PlanSet> plan_set;  // None for a plan of fetches.
   IdVector<PieceId, EntryState> entry;
-  IdVector<PieceId, EntryState> exit;  // Of its first job.
-  std::vector<RegionId> transfers;     // As its plan set lists them.
+  IdVector<PieceId, EntryState> exit;  // The states that its first job left.
+  std::vector<RegionId> transfers;     // One for each of PlanSet::transfers.
   std::optional<RegionId> marker;      // See MarkTasks.
-  std::vector<uint64_t> device_bytes;  // What it needs on each device,
-  std::vector<uint64_t> budgets;       // and what it could have had.
+  std::vector<uint64_t> device_bytes;  // What it needs on each device.
+  std::vector<uint64_t> budgets;       // What it was allowed on each device.
   absl::Time used_at;
   uint64_t launches = 0;
   uint64_t size = 0;       // About how many bytes it takes.
   bool may_stall = false;  // It awaits, emits or saves, so a client or a disk can hold it up.
-  bool sent = false;       // To this worker.
+  bool sent = false;       // True if the present worker has it.
   uint64_t last_used = 0;
   std::list<PlanInstance> plan_instances;
   Charge charge;
 
-  // Whether it fits, and was not cramped by much smaller ones.
+  // True if the plan fits these budgets, and wasn't made for much smaller ones.
   bool Suits(std::span<const uint64_t> new_budgets) const;
-  // Whether it is right for these states, and placed for them.
+  // True if the plan is correct for these states, and its placement suits them.
   bool Serves(const IdVector<PieceId, PieceState>& states,
               const IdVector<PieceId, EntryState>& known) const;
 };
@@ -66,7 +67,8 @@ using SignalCounts = absl::flat_hash_map<std::string, uint64_t>;
 
 uint64_t BytesOf(const EmitTask& emit, const Graph& graph);
 
-// The plans of one graph used in one way.
+// The cache's entry for one program and shape: what follows from them alone, and their plans. There
+// are several plans if the data's states or the budgets have differed.
 struct PlanSet {
   // An input or an output that has bytes.
   struct Transfer {
@@ -84,7 +86,8 @@ struct PlanSet {
   std::vector<uint64_t> transfer_offsets;
   std::vector<Transfer> transfers;
   std::vector<bool> written_arrays;
-  std::optional<ModuleSizes> modules;  // The auditor's: their variables' bytes, by file.
+  std::optional<ModuleSizes>
+      modules;  // The bytes of the modules' variables, by file. Auditor fills it.
 
   SignalCounts signals;
   absl::flat_hash_set<std::string> awaited_events;
@@ -93,30 +96,30 @@ struct PlanSet {
   Charge charge;
 };
 
-// Bounded in number and size. It compares whole keys.
+// Keeps plans and their instances for later jobs, and keeps the worker's copies in step. It is
+// bounded in number and size, and drops the least recently used plan first.
 class PlanCache {
  public:
   struct PlanInstanceRef {
     CachedPlan* plan = nullptr;
-    PlanInstance* plan_instance = nullptr;
+    PlanInstance* instance = nullptr;
 
-    bool idle() const { return plan_instance->jobs == 0; }
+    bool idle() const { return instance->jobs == 0; }
   };
   struct ScratchBytes {
-    uint64_t movable = 0;   // Of plan instances that can be retired,
-    uint64_t retiring = 0;  // and of those that go with their last job.
+    uint64_t movable = 0;   // In instances that can be retired.
+    uint64_t retiring = 0;  // In instances that are dropped after their last job.
   };
 
-  PlanCache(WorkerConnection& worker, size_t device_count, const Usage& usage)
+  PlanCache(WorkerSupervisor& worker, size_t device_count, const Usage& usage)
       : worker_(worker), device_count_(device_count), usage_(usage) {}
 
-  // What a run of a graph on so many stored pieces takes until it is forgotten. The rest of a
-  // job that `has_run` is never refused.
+  // Charges for a PreparedRun of so many pieces. The rest of a job that `has_run` is never refused.
   absl::StatusOr<Charge> ChargeForRun(uint64_t pieces, bool has_run) const;
 
   std::shared_ptr<PlanSet> PlanSetFor(std::shared_ptr<const Program> program, JobShape shape);
 
-  // Nothing if none serves.
+  // Returns null if no cached plan serves.
   static std::shared_ptr<CachedPlan> Find(const PlanSet& plan_set,
                                           const IdVector<PieceId, PieceState>& states,
                                           const IdVector<PieceId, EntryState>& entry,
@@ -126,17 +129,17 @@ class PlanCache {
                                   std::vector<uint64_t> budgets);
   std::shared_ptr<CachedPlan> ForFetches(std::span<const Fetch> fetches, JobStats& stats);
 
-  // Sends it to the worker if need be, and counts it as used.
+  // Marks the plan as used, and sends it to the worker unless it is there.
   void Use(CachedPlan& plan);
   PlanInstance& AddPlanInstance(CachedPlan& plan, std::vector<std::shared_ptr<Allocation>> scratch);
   void DropPlanInstance(CachedPlan& plan, const PlanInstance& plan_instance);
-  // Of the plan instances with scratch memory at the place that no client can hold up: the idle one
-  // that was used longest ago, or else a busy one.
+  // Chooses among the instances that have scratch memory at the place, and that no client can hold
+  // up: the least recently used idle one, or else a busy one.
   std::optional<PlanInstanceRef> ColdestPlanInstance(Place place, PlanInstanceId spared);
   void RetirePlanInstance(PlanInstanceRef plan_instance);
   ScratchBytes Scratch(Place place, PlanInstanceId spared = {}) const;
   void ForgetWorker();
-  // Until ForgetWorker it keeps half as many plans as it has now. False if it has too few for that.
+  // Halves the number of plans until ForgetWorker. Returns false if there are too few for that.
   bool Halve();
   void ForgetIdle() { Shrink(/*max_plans=*/0); }
 
@@ -148,7 +151,7 @@ class PlanCache {
   std::shared_ptr<CachedPlan> Insert(PlannedJob planned);
   void Shrink(size_t max_plans);
 
-  WorkerConnection& worker_;
+  WorkerSupervisor& worker_;
   const size_t device_count_;
   const Usage& usage_;
   absl::flat_hash_map<std::pair<const Program*, JobShape>, std::weak_ptr<PlanSet>> plan_sets_;
@@ -156,7 +159,7 @@ class PlanCache {
   std::vector<std::shared_ptr<CachedPlan>> plans_;
   size_t max_plans_ = kMaxPlans;
   size_t plan_sets_after_sweep_ = 0;
-  uint64_t clock_ = 0;  // Also gives ids.
+  uint64_t clock_ = 0;  // It also gives the ids.
 };
 
 }  // namespace weft

@@ -47,7 +47,7 @@ absl::Status Reservation::TakeAll() {
                             Allocate(instance.place, piece.stored->bytes));
     } else if (WritesDownloadedInstance(run, instance)) {
       run.uses[piece.array].data->claims.Disturb();
-      WEFT_RETURN_IF_ERROR(parts_.data_store.EnsurePrivateHostInstance(*piece.stored));
+      WEFT_RETURN_IF_ERROR(data_store_.EnsurePrivateHostInstance(*piece.stored));
     }
   }
   WEFT_RETURN_IF_ERROR(TakeRest());
@@ -60,11 +60,11 @@ Evictor::Spared Reservation::Needs() const {
   if (sent_.plan_instance != nullptr) needs.plan_instance = sent_.plan_instance->id;
   // The job would have to load again whatever was dropped for its backing.
   for (const PreparedRun::Piece& piece : sent_.job->run().pieces) {
-    if (lack_->place == Place::kHost && piece.stored->planned.valid == PlaceSet(Place::kHost))
+    if (shortfall_->place == Place::kHost && piece.stored->planned.valid == PlaceSet(Place::kHost))
       needs.pieces.insert(piece.stored);
   }
   for (const StoredInstance& instance : sent_.plan->planned.instances) {
-    if (instance.place == lack_->place && !Replaces(instance.piece))
+    if (instance.place == shortfall_->place && !Replaces(instance.piece))
       needs.pieces.insert(sent_.job->run().pieces[instance.piece].stored);
   }
   return needs;
@@ -74,7 +74,7 @@ void Reservation::ChoosePlanInstance() {
   CachedPlan& plan = *sent_.plan;
   PlanInstance* shortest = nullptr;
   for (PlanInstance& plan_instance : plan.plan_instances) {
-    if (plan_instance.broken) continue;
+    if (plan_instance.retiring) continue;
     if (plan_instance.jobs == 0 || std::ranges::contains(sent_.after, plan_instance.last)) {
       sent_.plan_instance = &plan_instance;
       return;
@@ -93,7 +93,7 @@ bool Reservation::NeedsMemory(const StoredInstance& instance) const {
 
 absl::Status Reservation::CheckDevices() {
   const PlannedJob& planned = sent_.plan->planned;
-  missing_.assign(parts_.memory.place_count(), 0);
+  missing_.assign(memory_.place_count(), 0);
   const auto add = [&](RegionId id) {
     const Region& region = planned.plan.regions[id];
     missing_[Number(region.place)] += RoundUp(region.bytes, kBufferAlignment);
@@ -103,41 +103,41 @@ absl::Status Reservation::CheckDevices() {
   }
   if (sent_.plan_instance == nullptr) std::ranges::for_each(planned.scratch, add);
 
-  const Account& account = parts_.memory.account();
+  const Account& account = memory_.account();
   if (std::ranges::all_of(missing_, [](uint64_t bytes) { return bytes == 0; }))
     return absl::OkStatus();
   for (size_t number = 0; number < missing_.size(); ++number) {
-    // A tenant that evictions have put past its host quota gets no more memory anywhere, but
-    // for a job that has run to go on.
+    // A tenant that evictions have put past its host quota gets no more memory anywhere, except to
+    // resume a job.
     if (missing_[number] == 0 && (number > 0 || sent_.job->has_run())) continue;
-    lack_ = account.Check(static_cast<Place>(number), missing_[number]);
-    if (lack_) return account.Refusal(*lack_, missing_[number]);
+    shortfall_ = account.Check(static_cast<Place>(number), missing_[number]);
+    if (shortfall_) return account.Refusal(*shortfall_, missing_[number]);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<Allocation>> Reservation::Allocate(Place place, uint64_t bytes) {
-  auto allocation = parts_.memory.Allocate(place, bytes, Memory::Terms::kPlain, &lack_);
+  auto allocation = memory_.Allocate(place, bytes, Memory::Terms::kPlain, &shortfall_);
   if (missing_.empty()) return allocation;
   uint64_t& missing = missing_[Number(place)];
   missing -= std::min(missing, RoundUp(bytes, kBufferAlignment));
-  if (lack_ && lack_->kind == Lack::Kind::kSlabs && lack_->bytes > 0) {
-    lack_->bytes += missing;
-    surprised_ = true;
+  if (shortfall_ && shortfall_->kind == Shortfall::Kind::kSlabs && shortfall_->bytes > 0) {
+    shortfall_->bytes += missing;
+    refused_by_driver_ = true;
   }
   return allocation;
 }
 
 absl::Status Reservation::TakeRest() {
   CachedPlan& plan = *sent_.plan;
-  // A marker tells of one job alone.
+  // A marker describes a single job, so it can't be shared.
   sent_.progress =
       wants_new_plan_instance_ || plan.marker ? nullptr : sent_.plan_instance->progress.lock();
   if (sent_.progress == nullptr) {
-    WEFT_ASSIGN_OR_RETURN(sent_.progress, parts_.memory.Allocate(Place::kHost, kProgressBytes,
-                                                                 Memory::Terms::kOverdraft));
+    WEFT_ASSIGN_OR_RETURN(
+        sent_.progress, memory_.Allocate(Place::kHost, kProgressBytes, Memory::Terms::kOverdraft));
   }
-  if (plan.plan_set) WEFT_RETURN_IF_ERROR(PlaceTransfers(sent_, parts_.memory, lack_));
+  if (plan.plan_set) WEFT_RETURN_IF_ERROR(PlaceTransfers(sent_, memory_, shortfall_));
   if (!wants_new_plan_instance_) return absl::OkStatus();
 
   std::vector<std::shared_ptr<Allocation>> scratch;
@@ -148,7 +148,7 @@ absl::Status Reservation::TakeRest() {
     if (!memory.ok() && sent_.plan_instance != nullptr) return absl::OkStatus();
     WEFT_ASSIGN_OR_RETURN(scratch.emplace_back(), std::move(memory));
   }
-  sent_.plan_instance = &parts_.plans.AddPlanInstance(plan, std::move(scratch));
+  sent_.plan_instance = &plans_.AddPlanInstance(plan, std::move(scratch));
   return absl::OkStatus();
 }
 
@@ -160,7 +160,7 @@ void Reservation::Install(std::vector<std::shared_ptr<Allocation>> instances) {
       if (!Replaces(PieceId{number})) continue;
       SetAside::Piece& piece =
           sent_.set_aside->pieces.emplace_back(run.pieces[PieceId{number}].stored);
-      piece.instances.resize(parts_.memory.place_count());
+      piece.instances.resize(memory_.place_count());
     }
     sent_.set_aside->Swap();
   }

@@ -1,31 +1,34 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "server/daemon/engine/evictor.h"
 
 namespace weft {
 
-// Finds an in-flight job its plan instance and its memory. It takes all or nothing, so that jobs
-// that wait for room hold none that others need.
+// True if the job would write a host instance that a download is still reading.
+bool WritesDownloadedInstance(const PreparedRun& run, const StoredInstance& instance);
+
+// Reserves a plan instance and memory for a job that is about to be sent to the worker. It takes
+// all or nothing, so that a job that waits for room holds none that others need.
 class Reservation {
  public:
-  Reservation(const EngineParts& parts, InFlightJob& sent) : parts_(parts), sent_(sent) {}
+  Reservation(Memory& memory, DataStore& data_store, PlanCache& plans, InFlightJob& sent)
+      : memory_(memory), data_store_(data_store), plans_(plans), sent_(sent) {}
 
-  // For an in-flight job whose data is in place.
+  // Takes only scratch memory and room for inputs and outputs, for a job whose data is in place.
   absl::Status TakeOwnMemory();
-  // With instances for its stored data too. An atomic job's old ones are then in its `set_aside`.
+  // Also takes instances for its stored data. An atomic job's old ones go to its `set_aside`.
   absl::Status TakeAll();
-  // Whether an atomic job gets new instances of the piece.
+
+  // True if the job is atomic and gets new instances of the piece.
   bool Replaces(PieceId piece) const { return !replaced_.empty() && replaced_[piece] != 0; }
 
-  // After RESOURCE_EXHAUSTED.
-  const std::optional<Lack>& lack() const { return lack_; }
-  // Whether the ledger saw room, and yet there was none.
-  bool was_surprised() const { return surprised_; }
+  // The next three explain a RESOURCE_EXHAUSTED.
+  const std::optional<Shortfall>& shortfall() const { return shortfall_; }
+  // True if the ledger had room but the driver refused the memory, as when another program took it.
+  bool refused_by_driver() const { return refused_by_driver_; }
   Evictor::Spared Needs() const;
 
  private:
@@ -36,17 +39,16 @@ class Reservation {
   absl::Status TakeRest();
   void Install(std::vector<std::shared_ptr<Allocation>> instances);
 
-  const EngineParts& parts_;
+  Memory& memory_;
+  DataStore& data_store_;
+  PlanCache& plans_;
   InFlightJob& sent_;
-  bool wants_new_plan_instance_ =
-      false;  // The in-flight job's plan instance, if it has one, is then only second best.
+  // If true, the job would rather have a new plan instance than queue on the one that it has.
+  bool wants_new_plan_instance_ = false;
   IdVector<PieceId, char> replaced_;
-  std::vector<uint64_t> missing_;  // By Number(place): the bytes that it has yet to find.
-  std::optional<Lack> lack_;
-  bool surprised_ = false;
+  std::vector<uint64_t> missing_;  // The bytes that are still to be found, by Number(place).
+  std::optional<Shortfall> shortfall_;
+  bool refused_by_driver_ = false;
 };
-
-// Whether the job would write a host instance that a download still reads.
-bool WritesDownloadedInstance(const PreparedRun& run, const StoredInstance& instance);
 
 }  // namespace weft

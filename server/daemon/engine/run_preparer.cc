@@ -24,36 +24,36 @@ absl::Status CheckPassNames(const std::vector<std::string>& names) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(RunShape shape) {
+absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(
+    std::shared_ptr<const Program> program, JobShape shape, std::span<const DataRef> arrays) {
   WEFT_RETURN_IF_ERROR(CheckPassNames(shape.disabled_passes));
   // A checked task runs alone, so that a fault can be traced to it.
   for (const Pass& pass : Passes()) {
     if (shape.check && pass.name != "prune") shape.disabled_passes.emplace_back(pass.name);
   }
   SortUnique(shape.disabled_passes);
-  std::ranges::stable_sort(shape.bound, {}, &RunShape::Bound::variable);
-  JobShape job_shape{{},          std::move(shape.inputs),          std::move(shape.outputs),
-                     shape.check, std::move(shape.disabled_passes), shape.stops_often,
-                     shape.start};
+
+  // Runs that differ only in their data must get equal shapes, so that they share plans.
+  std::ranges::stable_sort(shape.bindings, {}, &JobShape::Binding::variable);
   auto run = std::make_shared<PreparedRun>();
-  absl::flat_hash_map<const StoredData*, uint32_t> arrays;
-  for (const RunShape::Bound& bound : shape.bound) {
-    const auto [array, fresh] = arrays.emplace(bound.data.get(), arrays.size());
-    job_shape.bindings.push_back(
-        {bound.variable, array->second, bound.initial_value, bound.carried});
+  absl::flat_hash_map<const StoredData*, uint32_t> numbers;
+  for (JobShape::Binding& binding : shape.bindings) {
+    const DataRef& data = arrays[binding.array];
+    const auto [number, fresh] = numbers.emplace(data.get(), numbers.size());
+    binding.array = number->second;
     if (!fresh) continue;
-    run->uses.push_back({bound.data});
-    for (StoredPiece& piece : bound.data->pieces) run->pieces.push_back({&piece, array->second});
+    run->uses.push_back({data});
+    for (StoredPiece& piece : data->pieces) run->pieces.push_back({&piece, binding.array});
   }
   WEFT_ASSIGN_OR_RETURN(run->charge,
                         plans_.ChargeForRun(run->pieces.size(), shape.start.has_value()));
-  run->plan_set = plans_.PlanSetFor(std::move(shape.program), std::move(job_shape));
+  run->plan_set = plans_.PlanSetFor(std::move(program), std::move(shape));
   for (size_t array = 0; array < run->uses.size(); ++array)
     run->uses[array].exclusive = run->plan_set->written_arrays[array];
   for (const KernelFacts& facts : run->plan_set->program->compiled.facts) {
     if (facts.variable_group == 0) continue;
     DataRef variables = VariablesOf(facts.variable_group);
-    if (arrays.emplace(variables.get(), arrays.size()).second)
+    if (numbers.emplace(variables.get(), numbers.size()).second)
       run->uses.push_back({std::move(variables), /*exclusive=*/true});
   }
   return run;
@@ -61,22 +61,17 @@ absl::StatusOr<std::shared_ptr<PreparedRun>> RunPreparer::Prepare(RunShape shape
 
 std::shared_ptr<PreparedRun> RunPreparer::PrepareRest(const PreparedRun& run,
                                                       const JobProgress& progress) {
-  const JobShape& old = run.plan_set->shape;
-  RunShape shape{.program = run.plan_set->program,
-                 .inputs = old.inputs,
-                 .outputs = old.outputs,
-                 .check = old.check,
-                 .disabled_passes = old.disabled_passes,
-                 .stops_often = old.stops_often,
-                 .start = progress.point};
-  for (const JobShape::Binding& binding : old.bindings) {
-    if (!binding.carried)
-      shape.bound.push_back(
-          {binding.variable, run.uses[binding.array].data, binding.initial_value});
+  JobShape shape = run.shape();
+  shape.start = progress.point;
+  std::erase_if(shape.bindings, [](const JobShape::Binding& binding) { return binding.carried; });
+  std::vector<DataRef> arrays;
+  for (const DataUse& use : run.uses) arrays.push_back(use.data);
+  for (const auto& [variable, data] : progress.carried) {
+    shape.bindings.push_back(
+        {.variable = variable, .array = static_cast<uint32_t>(arrays.size()), .carried = true});
+    arrays.push_back(data);
   }
-  for (const auto& [variable, data] : progress.carried)
-    shape.bound.push_back({.variable = variable, .data = data, .carried = true});
-  return *Prepare(std::move(shape));
+  return *Prepare(run.program(), std::move(shape), arrays);
 }
 
 std::shared_ptr<PreparedRun> RunPreparer::PrepareTransfer(DataRef data, bool upload) {
@@ -89,9 +84,9 @@ std::shared_ptr<PreparedRun> RunPreparer::PrepareTransfer(DataRef data, bool upl
     absl::erase_if(transfers_, [](const auto& entry) { return entry.second.expired(); });
     transfers_[bytes] = program;
   }
-  RunShape shape{.program = std::move(program), .bound = {{VariableId{0}, std::move(data)}}};
+  JobShape shape{.bindings = {{VariableId{0}}}};
   (upload ? shape.inputs : shape.outputs).push_back(VariableId{0});
-  return *Prepare(std::move(shape));
+  return *Prepare(std::move(program), std::move(shape), {&data, 1});
 }
 
 // Data of no bytes that stands for a module's variables. Graphs with the same code share them, so

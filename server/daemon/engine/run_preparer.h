@@ -1,22 +1,26 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
+#include <span>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/status/statusor.h"
-#include "server/daemon/engine/job.h"
+#include "server/daemon/engine/prepared_run.h"
 
 namespace weft {
 
+// Makes PreparedRuns.
 class RunPreparer {
  public:
   RunPreparer(DataStore& data_store, PlanCache& plans) : data_store_(data_store), plans_(plans) {}
 
-  absl::StatusOr<std::shared_ptr<PreparedRun>> Prepare(RunShape shape);
-  // What is left of a run once a job of it has made this progress.
+  // Each binding's `array` is an index into `arrays`, which may hold the same data twice. Bindings
+  // may come in any order. The data must have its variable's layout, and overrides its fill.
+  absl::StatusOr<std::shared_ptr<PreparedRun>> Prepare(std::shared_ptr<const Program> program,
+                                                       JobShape shape,
+                                                       std::span<const DataRef> arrays);
+  // Prepares what is left of a run, once a job has made this progress in it.
   std::shared_ptr<PreparedRun> PrepareRest(const PreparedRun& run, const JobProgress& progress);
-  // Of a graph with no tasks, which has the untiled data as its input, or as its output.
+  // Prepares a graph with no tasks, whose only input or output is the untiled data.
   std::shared_ptr<PreparedRun> PrepareTransfer(DataRef data, bool upload);
 
  private:

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/backing_warnings.h"
 
 namespace weft {
 namespace {
@@ -13,7 +13,7 @@ using Value = EntryState::Value;
 
 bool CanReuseBacking(const StoredData& data) { return data.IsBacked() && data.backing->reusable(); }
 
-// All but the value and its backing.
+// Returns a snapshot without its value and its backing.
 Snapshot Describe(const StoredData& data) {
   Snapshot snapshot{.frozen = data.frozen};
   const auto has_value = [](const StoredPiece& piece) { return piece.committed.HasValue(); };
@@ -41,20 +41,20 @@ absl::flat_hash_set<uint32_t> ArraysInFlux(const InFlightJob& sent) {
 
 }  // namespace
 
-DataOperation Snapshots::Replace(DataRef data, Engine::Source source, Done<absl::Status> done) {
+DataOperation Snapshots::Replace(DataRef data, SnapshotSource source, Done<absl::Status> done) {
   auto replace = [this, data, source = std::move(source),
                   done = std::move(done)](StoredData& target) mutable {
     if (const absl::Status admitted = target.Admit(/*change=*/true); !admitted.ok())
-      return deferred_work.Reply(std::move(done), admitted);
+      return deferred_work_.Reply(std::move(done), admitted);
     ++target.pending;
-    deferred_work.Reply(
+    deferred_work_.Reply(
         std::move(source),
         Done<absl::StatusOr<Snapshot>>(
             [this, data, done = std::move(done)](const absl::StatusOr<Snapshot>& snapshot) mutable {
               --data->pending;
               if (snapshot.ok()) DataStore::Adopt(*data, *snapshot);
-              deferred_work.LookAgain();
-              deferred_work.Reply(std::move(done), snapshot.status());
+              deferred_work_.Rescan();
+              deferred_work_.Reply(std::move(done), snapshot.status());
             }));
   };
   return {.data = std::move(data), .apply = std::move(replace)};
@@ -63,7 +63,7 @@ DataOperation Snapshots::Replace(DataRef data, Engine::Source source, Done<absl:
 DataOperation Snapshots::Save(DataRef data, Done<absl::StatusOr<Snapshot>> done) {
   auto save = [this, data, done = std::move(done)](const StoredData& source) mutable {
     if (const absl::Status admitted = source.AdmitReader(); !admitted.ok())
-      return deferred_work.Reply(std::move(done), admitted);
+      return deferred_work_.Reply(std::move(done), admitted);
     Take(data, Memory::Terms::kPlain, std::move(done));
   };
   return {.data = std::move(data), .apply = std::move(save), .reads_value = true};
@@ -71,20 +71,20 @@ DataOperation Snapshots::Save(DataRef data, Done<absl::StatusOr<Snapshot>> done)
 
 void Snapshots::SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done,
                         std::shared_ptr<void> pin) {
-  if (IsBeingChanged(*data, in_flight))
-    return deferred_work.Reply(std::move(done), absl::AbortedError("a job is changing it"));
+  if (IsBeingChanged(*data, in_flight_))
+    return deferred_work_.Reply(std::move(done), absl::AbortedError("a job is changing it"));
   // What a suspended job was behind, such as its own fetches, ends soon.
   std::vector<Ticket> awaited;
-  data->claims.AppendConflicts(/*exclusive=*/false, in_flight, awaited);
+  data->claims.AppendConflicts(/*exclusive=*/false, in_flight_, awaited);
   absl::StatusOr<bool> ready = awaited.empty();
   if (*ready && !CanReuseBacking(*data))
     ready = loader_.Load(data, pin, Loader::Purpose::kKeepingWork);
-  if (!ready.ok()) return deferred_work.Reply(std::move(done), ready.status());
+  if (!ready.ok()) return deferred_work_.Reply(std::move(done), ready.status());
   if (*ready) return Take(data, Memory::Terms::kOverdraft, std::move(done));
   retries_.emplace_back(
       [this, data, done = std::move(done), pin]() mutable { SaveNow(data, std::move(done), pin); });
   if (retries_.size() > 1) return;
-  retry_timer_ = deferred_work.loop().After(absl::Milliseconds(2), [this] {
+  retry_timer_ = deferred_work_.loop().After(absl::Milliseconds(2), [this] {
     for (EventLoop::Work& retry : std::exchange(retries_, {})) std::move(retry)();
   });
 }
@@ -93,14 +93,14 @@ void Snapshots::Take(const DataRef& data, Memory::Terms terms,
                      Done<absl::StatusOr<Snapshot>> done) {
   Snapshot snapshot = Describe(*data);
   if (CanReuseBacking(*data)) {
-    CallOffWarning(*data, in_flight, deferred_work);
+    CallOffWarning(*data, in_flight_, deferred_work_);
     snapshot.backing = data->backing;
-    return deferred_work.Reply(std::move(done), std::move(snapshot));
+    return deferred_work_.Reply(std::move(done), std::move(snapshot));
   }
   ++data->pending;
   auto release = [this, data] {
     --data->pending;
-    deferred_work.LookAgain();
+    deferred_work_.Rescan();
   };
   uint64_t bytes = 0;
   for (const StoredPiece& piece : data->pieces)
@@ -117,7 +117,7 @@ void Snapshots::Take(const DataRef& data, Memory::Terms terms,
       value = AddCopy(piece, piece.committed.valid.First(), terms, copies);
     if (!value.ok()) {
       release();
-      return deferred_work.Reply(std::move(done), value.status());
+      return deferred_work_.Reply(std::move(done), value.status());
     }
     pieces.push_back(*std::move(value));
   }
@@ -133,7 +133,7 @@ void Snapshots::Take(const DataRef& data, Memory::Terms terms,
 }
 
 void Snapshots::Attach(const DataRef& data, Snapshot& snapshot) {
-  WarnBackings({&data, 1}, deferred_work);
+  WarnBackings({&data, 1}, deferred_work_);
   snapshot.backing = make_backing_(data->layout);
   data->SetBacking(snapshot.backing);
   data->claims.Unsettle();
@@ -147,19 +147,19 @@ void Snapshots::SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>&
   Arrays taken;
   std::vector<bool> settled;
   for (const SavedArray& array : arrays) {
-    const auto binding = std::ranges::find_if(run.plan_set->shape.bindings, [&](const auto& bound) {
+    const auto binding = std::ranges::find_if(run.shape().bindings, [&](const auto& bound) {
       return bound.variable == array.variable && !bound.carried && !bound.initial_value;
     });
-    if (binding == run.plan_set->shape.bindings.end() || !has_backings())
-      return deferred_work.Reply(std::move(done),
-                                 absl::FailedPreconditionError("only named data can be saved"));
+    if (binding == run.shape().bindings.end() || !has_backings())
+      return deferred_work_.Reply(std::move(done),
+                                  absl::FailedPreconditionError("only named data can be saved"));
     const DataRef& data = run.uses[binding->array].data;
     std::vector<std::shared_ptr<Allocation>> pieces(data->pieces.size());
     for (const auto& [id, place] : array.pieces) {
       const StoredPiece* piece = run.pieces[id].stored;
       // A job has one save under way at most, which bounds the overdraft.
       auto copy = AddCopy(*piece, place, Memory::Terms::kOverdraft, copies);
-      if (!copy.ok()) return deferred_work.Reply(std::move(done), copy.status());
+      if (!copy.ok()) return deferred_work_.Reply(std::move(done), copy.status());
       pieces[piece - data->pieces.data()] = *std::move(copy);
     }
     taken.emplace_back(data, Snapshot{.value = HostArray(data->layout, std::move(pieces)),
@@ -190,16 +190,16 @@ absl::StatusOr<std::shared_ptr<Allocation>> Snapshots::AddCopy(const StoredPiece
                                                                Copies& copies) {
   const std::shared_ptr<Allocation> source = piece.instances[Number(from)];
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> target,
-                        memory.Allocate(Place::kHost, piece.bytes, terms));
+                        memory_.Allocate(Place::kHost, piece.bytes, terms));
   copies.transfers.push_back({source->side(), target->side(), piece.bytes});
   copies.memory.insert(copies.memory.end(), {source, target});
   return target;
 }
 
 void Snapshots::Run(Copies copies, Done<absl::Status> done) {
-  if (copies.transfers.empty()) return deferred_work.Reply(std::move(done), absl::OkStatus());
-  deferred_work.InBackground(
-      [&device_manager = machine.device_manager(), copies = std::move(copies)]() mutable {
+  if (copies.transfers.empty()) return deferred_work_.Reply(std::move(done), absl::OkStatus());
+  deferred_work_.InBackground(
+      [&device_manager = memory_.device_manager(), copies = std::move(copies)]() mutable {
         return device_manager.Copy(std::exchange(copies, {}).transfers);
       },
       std::move(done));

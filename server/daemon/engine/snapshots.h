@@ -1,36 +1,32 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <vector>
 
-#include "absl/functional/any_invocable.h"
-#include "absl/status/statusor.h"
 #include "server/daemon/engine/job_queue.h"
 #include "server/daemon/engine/loader.h"
-#include "server/daemon/engine/parts.h"
 
 namespace weft {
 
-// Takes snapshots of stored data, for whoever fills the backings, and puts snapshots back.
-class Snapshots : private EngineParts {
+// Takes snapshots of stored data, for the caller that fills the backings, and puts snapshots back.
+class Snapshots {
  public:
-  template <typename T>
-  using Done = Engine::Done<T>;
   using Arrays = std::vector<std::pair<DataRef, Snapshot>>;
 
-  Snapshots(const EngineParts& parts, Evictor& evictor, Loader& loader)
-      : EngineParts(parts), evictor_(evictor), loader_(loader) {}
+  Snapshots(DeferredWork& deferred_work, Memory& memory, const InFlightJobs& in_flight,
+            Evictor& evictor, Loader& loader)
+      : deferred_work_(deferred_work),
+        memory_(memory),
+        in_flight_(in_flight),
+        evictor_(evictor),
+        loader_(loader) {}
 
-  // These four are as Engine's.
-  void UseBackings(absl::AnyInvocable<std::shared_ptr<Backing>(const Layout&)> make) {
-    make_backing_ = std::move(make);
-  }
-  DataOperation Replace(DataRef data, Engine::Source source, Done<absl::Status> done);
+  // Engine's calls of the same names describe these four.
+  void UseBackings(MakeBacking make) { make_backing_ = std::move(make); }
+  DataOperation Replace(DataRef data, SnapshotSource source, Done<absl::Status> done);
   DataOperation Save(DataRef data, Done<absl::StatusOr<Snapshot>> done);
   void SaveNow(DataRef data, Done<absl::StatusOr<Snapshot>> done, std::shared_ptr<void> pin = {});
 
-  // For an in-flight job that is idle at a Save instruction, and stays so until `done` is called.
+  // Takes the snapshots of a save task. The job must stay idle there until `done` is called.
   void SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>& arrays,
                 Done<absl::StatusOr<Arrays>> done);
 
@@ -49,10 +45,13 @@ class Snapshots : private EngineParts {
   void Take(const DataRef& data, Memory::Terms terms, Done<absl::StatusOr<Snapshot>> done);
   void Attach(const DataRef& data, Snapshot& snapshot);
 
+  DeferredWork& deferred_work_;
+  Memory& memory_;
+  const InFlightJobs& in_flight_;
   Evictor& evictor_;
   Loader& loader_;
-  absl::AnyInvocable<std::shared_ptr<Backing>(const Layout&)> make_backing_;
-  std::vector<EventLoop::Work> retries_;  // They wait for their data to be loaded.
+  MakeBacking make_backing_;
+  std::vector<EventLoop::Work> retries_;  // The calls of SaveNow that wait for their data.
   EventLoop::Handle retry_timer_;
 };
 

@@ -19,8 +19,9 @@ std::shared_ptr<Allocation> InScratch(const InFlightJob& sent, const Buffer& buf
 
 }  // namespace
 
-absl::StatusOr<StoppedValues> StoppedValues::Find(const EngineParts& parts, const InFlightJob& sent,
-                                                  const Stop& stop, uint32_t reached) {
+absl::StatusOr<StoppedValues> StoppedValues::Find(Memory& memory, DataStore& data_store,
+                                                  const InFlightJob& sent, const Stop& stop,
+                                                  uint32_t reached) {
   const CachedPlan& plan = *sent.plan;
   const Program& program = *plan.plan_set->program;
   WEFT_ASSIGN_OR_RETURN(
@@ -31,7 +32,7 @@ absl::StatusOr<StoppedValues> StoppedValues::Find(const EngineParts& parts, cons
   for (const StateChange& change : plan.planned.phases[sent.phases_committed]) {
     if (change.written && change.first_write < reached) touched.insert(change.piece);
   }
-  StoppedValues values(parts);
+  StoppedValues values(memory, data_store);
   for (const PieceAtStop& piece : pieces) {
     if (!piece.stored || sent.job->request.atomic) {
       WEFT_RETURN_IF_ERROR(values.AddCarried(sent, piece));
@@ -60,7 +61,7 @@ absl::Status StoppedValues::AddCarried(const InFlightJob& sent, const PieceAtSto
   DataRef& data = carried_[piece.ref.variable];
   if (!data) {
     const Variable& variable = sent.plan->plan_set->program->graph.variables[piece.ref.variable];
-    data = parts_->data_store.Declare(variable.name, variable.layout);
+    data = data_store_->Declare(variable.name, variable.layout);
   }
   Change& change = changes_.emplace_back(data, piece.ref.piece, Place::kHost);
   change.carried = true;
@@ -92,9 +93,9 @@ absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(const InFligh
 absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(
     std::shared_ptr<Allocation> source, uint64_t bytes) {
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> target,
-                        parts_->memory.Allocate(Place::kHost, bytes, Memory::Terms::kOverdraft));
+                        memory_->Allocate(Place::kHost, bytes, Memory::Terms::kOverdraft));
   copies_.push_back({source->side(), target->side(), bytes});
-  memory_.insert(memory_.end(), {std::move(source), target});
+  kept_.insert(kept_.end(), {std::move(source), target});
   return target;
 }
 
@@ -112,10 +113,10 @@ void StoppedValues::Commit(JobProgress& progress) {
   progress.carried = std::move(carried_);
 }
 
-void StoppedValues::Copy(Engine::Done<absl::Status> done) && {
-  parts_->deferred_work.InBackground(
-      [&device_manager = parts_->machine.device_manager(), copies = std::move(copies_),
-       memory = std::move(memory_)]() mutable {
+void StoppedValues::Copy(DeferredWork& deferred_work, Done<absl::Status> done) && {
+  deferred_work.InBackground(
+      [&device_manager = memory_->device_manager(), copies = std::move(copies_),
+       memory = std::move(kept_)]() mutable {
         const absl::Status status = copies.empty() ? absl::OkStatus() : device_manager.Copy(copies);
         memory.clear();
         return status;

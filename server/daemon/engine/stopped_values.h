@@ -7,23 +7,24 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/daemon/engine/parts.h"
+#include "server/daemon/engine/deferred_work.h"
+#include "server/daemon/engine/in_flight_jobs.h"
 
 namespace weft {
 
-// What an in-flight job that is at a stop has made so far, on its way out of the in-flight job's
-// own memory.
+// The values that a stopped job has made so far, on their way out of its scratch memory.
 class StoppedValues {
  public:
   // Takes all the memory that is needed, whatever the quota, and changes nothing. `reached` is as
   // from_worker::Finished has it.
-  static absl::StatusOr<StoppedValues> Find(const EngineParts& parts, const InFlightJob& sent,
-                                            const Stop& stop, uint32_t reached);
+  static absl::StatusOr<StoppedValues> Find(Memory& memory, DataStore& data_store,
+                                            const InFlightJob& sent, const Stop& stop,
+                                            uint32_t reached);
 
   // Changes the stored data, and sets the progress's `carried` and `half_written`. Call Copy next.
   void Commit(JobProgress& progress);
   // The data that is being filled is held until `done`.
-  void Copy(Engine::Done<absl::Status> done) &&;
+  void Copy(DeferredWork& deferred_work, Done<absl::Status> done) &&;
 
  private:
   // The new state of a piece of stored or carried data.
@@ -35,7 +36,8 @@ class StoppedValues {
     bool carried = false;
   };
 
-  explicit StoppedValues(const EngineParts& parts) : parts_(&parts) {}
+  StoppedValues(Memory& memory, DataStore& data_store)
+      : memory_(&memory), data_store_(&data_store) {}
 
   absl::Status AddStored(const InFlightJob& sent, const PieceAtStop& piece);
   absl::Status AddCarried(const InFlightJob& sent, const PieceAtStop& piece);
@@ -44,11 +46,12 @@ class StoppedValues {
   absl::StatusOr<std::shared_ptr<Allocation>> AddCopy(std::shared_ptr<Allocation> source,
                                                       uint64_t bytes);
 
-  const EngineParts* parts_;
+  Memory* memory_;
+  DataStore* data_store_;
   std::vector<Change> changes_;
   std::map<VariableId, DataRef> carried_;
   std::vector<DeviceManager::Transfer> copies_;
-  std::vector<std::shared_ptr<Allocation>> memory_;  // That the copies use.
+  std::vector<std::shared_ptr<Allocation>> kept_;  // The memory that the copies use.
 };
 
 }  // namespace weft

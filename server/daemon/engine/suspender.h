@@ -1,41 +1,41 @@
 #pragma once
 
-#include <memory>
-
-#include "absl/status/status.h"
-#include "server/daemon/engine/event_waits.h"
-#include "server/daemon/engine/parts.h"
-#include "server/daemon/engine/reports.h"
 #include "server/daemon/engine/run_preparer.h"
-#include "server/daemon/engine/stopper.h"
+#include "server/daemon/engine/worker_messages.h"
 
 namespace weft {
 
-// Takes running jobs back to their places in the queue: when asked to, and when they hold memory
-// that others need while they wait for a client.
+// Takes running jobs back to their places in the queue: on request, and when they hold memory that
+// others need while they wait for a client.
 //
 // At its stop, a job's changes to stored data are committed, and the values of its own variables
-// are copied to host memory. The rest of it is then a run of its own, which starts from those.
-class Suspender : private EngineParts {
+// are copied to host memory. The rest of the job is then a new run, which starts from those values.
+class Suspender {
  public:
-  Suspender(const EngineParts& parts, RunPreparer& preparer, EventWaits& waits, Stopper& stopper,
-            Reports& reports)
-      : EngineParts(parts),
+  Suspender(DeferredWork& deferred_work, Memory& memory, DataStore& data_store,
+            WorkerSupervisor& worker, InFlightJobs& in_flight, RunPreparer& preparer,
+            EventWaits& waits, Canceller& canceller, WorkerMessages& messages)
+      : deferred_work_(deferred_work),
+        memory_(memory),
+        data_store_(data_store),
+        worker_(worker),
+        in_flight_(in_flight),
         preparer_(preparer),
         waits_(waits),
-        stopper_(stopper),
-        reports_(reports) {}
+        canceller_(canceller),
+        messages_(messages) {}
 
-  // As Engine's.
+  // Engine's calls of the same names describe these two.
   void Suspend(const std::shared_ptr<Job>& job);
   void Resume(const std::shared_ptr<Job>& job, Hold before_start);
-  // For a job that is submitted with the progress that it made under an earlier daemon.
+  // Applies the progress that a newly submitted job made under an earlier daemon, if it made any.
   void TakeUp(const std::shared_ptr<Job>& job);
-  // As Evictor wants it.
+  // This is the evictor's `unpin`.
   bool Unpin(Place place);
 
-  // As InFlightJobs::Listener has them. A job is back in the queue by the time of the second.
+  // This is InFlightJobs::Listener::on_stopped.
   absl::Status OnStopped(InFlightJob& sent, const from_worker::Finished& finished);
+  // Call this when a job is back in the queue. It completes a suspension that was asked for.
   void OnRequeued(const std::shared_ptr<Job>& job);
 
  private:
@@ -43,10 +43,15 @@ class Suspender : private EngineParts {
   std::shared_ptr<void> KeepModules(const InFlightJob& sent);
   void AwaitInQueue(const std::shared_ptr<Job>& job);
 
+  DeferredWork& deferred_work_;
+  Memory& memory_;
+  DataStore& data_store_;
+  WorkerSupervisor& worker_;
+  InFlightJobs& in_flight_;
   RunPreparer& preparer_;
   EventWaits& waits_;
-  Stopper& stopper_;
-  Reports& reports_;
+  Canceller& canceller_;
+  WorkerMessages& messages_;
 };
 
 }  // namespace weft

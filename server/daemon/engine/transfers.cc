@@ -83,7 +83,8 @@ PlannedJob PlanTransfer(const PlanSet& plan_set, Place device) {
   return job;
 }
 
-absl::Status PlaceTransfers(InFlightJob& sent, Memory& memory, std::optional<Lack>& lack) {
+absl::Status PlaceTransfers(InFlightJob& sent, Memory& memory,
+                            std::optional<Shortfall>& shortfall) {
   const PlanSet& plan_set = *sent.plan->plan_set;
   const JobRequest& request = sent.job->request;
   sent.transfers.clear();
@@ -98,7 +99,7 @@ absl::Status PlaceTransfers(InFlightJob& sent, Memory& memory, std::optional<Lac
     }
     // A job that has run had this memory before it was suspended.
     const auto terms = sent.job->has_run() ? Memory::Terms::kOverdraft : Memory::Terms::kPlain;
-    WEFT_ASSIGN_OR_RETURN(place, memory.Allocate(Place::kHost, transfer.bytes, terms, &lack));
+    WEFT_ASSIGN_OR_RETURN(place, memory.Allocate(Place::kHost, transfer.bytes, terms, &shortfall));
     sent.transfer_bytes += transfer.bytes;
     if (transfer.output) continue;
     const std::string_view bytes = shared != nullptr

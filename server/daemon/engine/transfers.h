@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// Whether a plan can use the shared bytes as they lie.
+// True if a plan can use the shared bytes where they are, without a copy.
 bool IsDirect(const Layout& layout, const SharedBytes& bytes);
 
 // Gives each input and output that has bytes a region of its own, in place of the plan's one for
@@ -18,9 +18,9 @@ std::vector<RegionId> SplitTransfers(const PlanSet& plan_set, PlannedJob& planne
 // The plan that copies the one input or output of a graph with no tasks to or from a device.
 PlannedJob PlanTransfer(const PlanSet& plan_set, Place device);
 
-// Finds the in-flight job its `transfers`, with the inputs in them.
-absl::Status PlaceTransfers(InFlightJob& sent, Memory& memory, std::optional<Lack>& lack);
-// For an in-flight job that has succeeded.
+// Allocates the job's `transfers`, and copies its inputs there.
+absl::Status PlaceTransfers(InFlightJob& sent, Memory& memory, std::optional<Shortfall>& shortfall);
+// Returns the outputs of a job that has succeeded.
 std::vector<HostArray> TakeOutputs(const InFlightJob& sent);
 
 }  // namespace weft

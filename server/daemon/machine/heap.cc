@@ -46,7 +46,7 @@ void operator delete(void* block, size_t bytes) noexcept {
 namespace weft {
 namespace {
 
-// Nothing touches it, so it takes only address space.
+// Nothing touches the reserve, so it takes only address space.
 constexpr size_t kReserveBytes = 64 << 20;
 std::atomic<void*> reserve = nullptr;
 

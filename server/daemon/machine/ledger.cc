@@ -45,7 +45,8 @@ bool Ledger::Relieve(Place place) {
   const uint64_t slabs = PoolSlabs(place);
   const uint64_t excess = Excess(slabs, SlabLimit(place));
   // Any part of it helps.
-  return excess > 0 && Collect({place, Lack::Kind::kSlabs, std::min(excess, kBudgetStep)}, nullptr);
+  return excess > 0 &&
+         Collect({place, Shortfall::Kind::kSlabs, std::min(excess, kBudgetStep)}, nullptr);
 }
 
 Ledger::Totals Ledger::TotalsAt(Place place) const {
@@ -97,45 +98,48 @@ bool Ledger::IsAnothersTurn(Place place, const Account* account) const {
              [&](const Account* other) { return other->holdings_[Number(place)].offer.copying; });
 }
 
-bool Ledger::Collect(const Lack& lack, const Account* asker) {
+bool Ledger::Collect(const Shortfall& shortfall, const Account* asker) {
   const absl::Time now = absl::Now();
   bool awaits_answer = false;
   for (Account* account : accounts_) {
-    const Account::Holding& holding = account->holdings_[Number(lack.place)];
+    const Account::Holding& holding = account->holdings_[Number(shortfall.place)];
     if (holding.slabs == 0) continue;
     const bool stale = now - holding.offered > kOfferLife ||
-                       (lack.kind == Lack::Kind::kSlabs && !holding.asked_for_slabs);
-    if (stale && !holding.asked) account->Send({{lack.place, lack.kind}, account == asker}, now);
+                       (shortfall.kind == Shortfall::Kind::kSlabs && !holding.asked_for_slabs);
+    if (stale && !holding.asked)
+      account->Send({{shortfall.place, shortfall.kind}, account == asker}, now);
     awaits_answer |= holding.asked && now - *holding.asked < kAnswerTime;
   }
-  return awaits_answer || CollectFromOffers(lack, asker, now - kPromiseTime) ||
-         CollectFromOffers(lack, asker, absl::InfinitePast());
+  return awaits_answer || CollectFromOffers(shortfall, asker, now - kPromiseTime) ||
+         CollectFromOffers(shortfall, asker, absl::InfinitePast());
 }
 
 // An older promise counts as memory that can't go, unless it is being copied.
-bool Ledger::CollectFromOffers(const Lack& lack, const Account* asker, absl::Time promised_after) {
+bool Ledger::CollectFromOffers(const Shortfall& shortfall, const Account* asker,
+                               absl::Time promised_after) {
   uint64_t promised = 0;
   uint64_t available = 0;
   Account* coldest = nullptr;
   absl::Time coldest_use = absl::InfiniteFuture();
   for (Account* account : accounts_) {
-    const Account::Holding& holding = account->holdings_[Number(lack.place)];
+    const Account::Holding& holding = account->holdings_[Number(shortfall.place)];
     if (holding.slabs == 0 || holding.asked) continue;
     const Offer& offer = holding.offer;
     const uint64_t late =
         holding.promised < promised_after && !offer.copying ? offer.promised_bytes : 0;
     promised += offer.promised_bytes - late;
-    available += Excess(holding.Movable(lack.kind), late);
+    available += Excess(holding.Movable(shortfall.kind), late);
     if (offer.coldest && *offer.coldest < coldest_use) {
       coldest = account;
       coldest_use = *offer.coldest;
     }
   }
-  if (promised >= lack.bytes) return true;
+  if (promised >= shortfall.bytes) return true;
   // Nobody's data is moved for a job that would still not fit.
-  if (coldest == nullptr || available < lack.bytes)
+  if (coldest == nullptr || available < shortfall.bytes)
     return promised > 0 && promised_after == absl::InfinitePast();
-  coldest->Send({{lack.place, lack.kind, lack.bytes - promised}, coldest == asker}, absl::Now());
+  coldest->Send({{shortfall.place, shortfall.kind, shortfall.bytes - promised}, coldest == asker},
+                absl::Now());
   return true;
 }
 
@@ -209,27 +213,29 @@ bool Account::OthersHoldMemory(Place place) const {
   return ledger_->places_[Number(place)].slabs > holdings_[Number(place)].slabs;
 }
 
-std::optional<Lack> Account::Check(Place place, uint64_t bytes) const {
+std::optional<Shortfall> Account::Check(Place place, uint64_t bytes) const {
   const absl::MutexLock lock(ledger_->mutex_);
-  if (const std::optional<Lack> lack = LackOfBytes(place, bytes)) return lack;
+  if (const std::optional<Shortfall> shortfall = ShortfallOfBytes(place, bytes)) return shortfall;
   const Holding& holding = holdings_[Number(place)];
-  return LackOfSlabs(place, Excess(holding.used + bytes, holding.slabs));
+  return ShortfallOfSlabs(place, Excess(holding.used + bytes, holding.slabs));
 }
 
-std::optional<Lack> Account::Take(Place place, uint64_t bytes, bool overdraft) {
+std::optional<Shortfall> Account::Take(Place place, uint64_t bytes, bool overdraft) {
   const absl::MutexLock lock(ledger_->mutex_);
-  if (const std::optional<Lack> lack = LackOfBytes(place, bytes); lack && !overdraft) return lack;
+  if (const std::optional<Shortfall> shortfall = ShortfallOfBytes(place, bytes);
+      shortfall && !overdraft)
+    return shortfall;
   CountUsed(place, static_cast<int64_t>(bytes));
   return std::nullopt;
 }
 
-std::optional<Lack> Account::TakeForLoan(Place place, uint64_t bytes) {
+std::optional<Shortfall> Account::TakeForLoan(Place place, uint64_t bytes) {
   const absl::MutexLock lock(ledger_->mutex_);
   uint64_t& lent = holdings_[Number(place)].lent;
   if (const uint64_t excess = Excess(lent + bytes, LoanLimit(place).value_or(UINT64_MAX))) {
-    return Lack{place, Lack::Kind::kOwn, excess};
+    return Shortfall{place, Shortfall::Kind::kOwn, excess};
   }
-  if (const std::optional<Lack> lack = LackOfBytes(place, bytes)) return lack;
+  if (const std::optional<Shortfall> shortfall = ShortfallOfBytes(place, bytes)) return shortfall;
   lent += bytes;
   CountUsed(place, static_cast<int64_t>(bytes));
   return std::nullopt;
@@ -247,9 +253,9 @@ void Account::CountUsed(Place place, int64_t bytes) {
   if (place == Place::kHost) host_charge_.Set(holdings_[Number(place)].used);
 }
 
-std::optional<Lack> Account::TakeSlab(Place place, uint64_t bytes) {
+std::optional<Shortfall> Account::TakeSlab(Place place, uint64_t bytes) {
   const absl::MutexLock lock(ledger_->mutex_);
-  if (const std::optional<Lack> lack = LackOfSlabs(place, bytes)) return lack;
+  if (const std::optional<Shortfall> shortfall = ShortfallOfSlabs(place, bytes)) return shortfall;
   holdings_[Number(place)].slabs += bytes;
   ledger_->places_[Number(place)].slabs += bytes;
   return std::nullopt;
@@ -266,55 +272,55 @@ void Account::GiveBackSlab(Place place, uint64_t bytes) {
   ledger_->places_[Number(place)].slabs -= bytes;
 }
 
-absl::Status Account::Refusal(const Lack& lack, uint64_t bytes) const {
+absl::Status Account::Refusal(const Shortfall& shortfall, uint64_t bytes) const {
   const std::string problem =
-      absl::StrCat(PlaceName(lack.place), " has no room for ", bytes, " more bytes");
-  if (const std::optional<QuotaUse> quota = BindingQuota(lack.place);
-      quota && lack.kind == Lack::Kind::kOwn) {
+      absl::StrCat(PlaceName(shortfall.place), " has no room for ", bytes, " more bytes");
+  if (const std::optional<QuotaUse> quota = BindingQuota(shortfall.place);
+      quota && shortfall.kind == Shortfall::Kind::kOwn) {
     return QuotaExceeded(*quota, problem, "free some data, or ask an admin to raise the quota");
   }
-  const Ledger::Totals totals = ledger_->TotalsAt(lack.place);
+  const Ledger::Totals totals = ledger_->TotalsAt(shortfall.place);
   return absl::ResourceExhaustedError(
       absl::StrCat(problem, ": ", totals.used, " of ", totals.budget, " are in use"));
 }
 
-absl::Status Account::LoanRefusal(const Lack& lack, uint64_t bytes) const {
+absl::Status Account::LoanRefusal(const Shortfall& shortfall, uint64_t bytes) const {
   {
     const absl::MutexLock lock(ledger_->mutex_);
-    const uint64_t lent = holdings_[Number(lack.place)].lent;
-    if (const auto limit = LoanLimit(lack.place); limit && lent + bytes > *limit) {
+    const uint64_t lent = holdings_[Number(shortfall.place)].lent;
+    if (const auto limit = LoanLimit(shortfall.place); limit && lent + bytes > *limit) {
       return QuotaExceeded(
           {"device_memory", static_cast<double>(*limit), static_cast<double>(lent)},
-          absl::StrCat(PlaceName(lack.place), " has no room to lend ", bytes, " more bytes"),
+          absl::StrCat(PlaceName(shortfall.place), " has no room to lend ", bytes, " more bytes"),
           "end some loans, or ask an admin to set the quota");
     }
   }
-  return Refusal(lack, bytes);
+  return Refusal(shortfall, bytes);
 }
 
-bool Account::Ask(const Lack& lack) {
+bool Account::Ask(const Shortfall& shortfall) {
   const absl::MutexLock lock(ledger_->mutex_);
   if (arrival_ == 0) arrival_ = ++ledger_->arrivals_;
-  Ledger::PlaceState& state = ledger_->places_[Number(lack.place)];
+  Ledger::PlaceState& state = ledger_->places_[Number(shortfall.place)];
   if (!std::ranges::contains(state.waiters, this)) {
     const auto later = std::ranges::upper_bound(state.waiters, arrival_, {}, &Account::arrival_);
     if (later == state.waiters.begin()) state.reserved_until = absl::Now() + kReservationTime;
     state.waiters.insert(later, this);
   }
-  return lack.bytes == 0 || ledger_->IsAnothersTurn(lack.place, this) ||
-         ledger_->Collect(lack, this);
+  return shortfall.bytes == 0 || ledger_->IsAnothersTurn(shortfall.place, this) ||
+         ledger_->Collect(shortfall, this);
 }
 
-uint64_t Account::Movable(const Lack& lack) const {
+uint64_t Account::Movable(const Shortfall& shortfall) const {
   const absl::MutexLock lock(ledger_->mutex_);
   uint64_t bytes = 0;
   for (const Account* account : ledger_->accounts_)
-    bytes += account->holdings_[Number(lack.place)].Movable(lack.kind);
+    bytes += account->holdings_[Number(shortfall.place)].Movable(shortfall.kind);
   return bytes;
 }
 
-uint64_t Account::Holding::Movable(Lack::Kind kind) const {
-  return Excess(kind == Lack::Kind::kSlabs ? slabs : used, offer.pinned_bytes);
+uint64_t Account::Holding::Movable(Shortfall::Kind kind) const {
+  return Excess(kind == Shortfall::Kind::kSlabs ? slabs : used, offer.pinned_bytes);
 }
 
 void Account::StopAsking() {
@@ -361,29 +367,29 @@ uint64_t Account::OwnBudget(Place place) const {
   return quota ? std::min(budget, Excess(*quota, holdings_[Number(place)].module_bytes)) : budget;
 }
 
-std::optional<Lack> Account::LackOfBytes(Place place, uint64_t bytes) const {
+std::optional<Shortfall> Account::ShortfallOfBytes(Place place, uint64_t bytes) const {
   if (const uint64_t excess = Excess(holdings_[Number(place)].used + bytes, OwnBudget(place)))
-    return Lack{place, Lack::Kind::kOwn, excess};
+    return Shortfall{place, Shortfall::Kind::kOwn, excess};
   const Ledger::PlaceState& state = ledger_->places_[Number(place)];
   const uint64_t excess = Excess(state.used + bytes, ledger_->Budget(place));
   if (excess > 0 || (state.space.limit && ledger_->IsAnothersTurn(place, this)))
-    return Lack{place, Lack::Kind::kShared, excess};
+    return Shortfall{place, Shortfall::Kind::kShared, excess};
   return std::nullopt;
 }
 
 // The host's slabs cost nothing until they are touched.
-std::optional<Lack> Account::LackOfSlabs(Place place, uint64_t bytes) const {
+std::optional<Shortfall> Account::ShortfallOfSlabs(Place place, uint64_t bytes) const {
   if (place == Place::kHost || bytes == 0) return std::nullopt;
   const uint64_t excess = Excess(ledger_->PoolSlabs(place) + bytes, ledger_->SlabLimit(place));
   if (excess == 0 && !ledger_->IsAnothersTurn(place, this)) return std::nullopt;
-  return Lack{place, Lack::Kind::kSlabs, excess};
+  return Shortfall{place, Shortfall::Kind::kSlabs, excess};
 }
 
 void Account::Send(Demand demand, absl::Time now) {
-  Holding& holding = holdings_[Number(demand.lack.place)];
+  Holding& holding = holdings_[Number(demand.shortfall.place)];
   holding.asked = now;
-  holding.asked_for_bytes = demand.lack.bytes > 0;
-  holding.asked_for_slabs = demand.lack.kind == Lack::Kind::kSlabs;
+  holding.asked_for_bytes = demand.shortfall.bytes > 0;
+  holding.asked_for_slabs = demand.shortfall.kind == Shortfall::Kind::kSlabs;
   listener_.on_demand(demand);
 }
 

@@ -1,4 +1,5 @@
-// Who has how much memory at each place, and who must give some up for whom.
+// Counts each tenant's memory at each place, and decides whose memory is evicted when another needs
+// room.
 #pragma once
 
 #include <cstdint>
@@ -18,48 +19,50 @@
 
 namespace weft {
 
-// Why a tenant can't have some bytes at a place just now.
-struct Lack {
+// The reason why a tenant can't have some memory now.
+struct Shortfall {
   enum class Kind : uint8_t {
-    kOwn,     // They would pass its budget, so only its own data can make way.
-    kShared,  // They would pass what all tenants together may have, or another is first in line.
+    kOwn,     // It would exceed the tenant's budget, so only its own data can make way.
+    kShared,  // It would exceed all tenants' budget, or another tenant is first in line.
     kSlabs,   // The device has no room for more slabs.
   };
 
   Place place = Place::kHost;
   Kind kind = Kind::kOwn;
-  uint64_t bytes = 0;  // How many too many.
+  uint64_t bytes = 0;  // How many bytes are missing.
 };
 
-// What the ledger asks of a tenant. With no bytes it only wants a new Offer.
+// The ledger's request that a tenant free memory. If it is for 0 bytes, it only asks for a new
+// Offer.
 struct Demand {
-  Lack lack;
+  Shortfall shortfall;
   bool own = false;  // It is for this tenant's own waiting job.
 };
 
 // What a tenant could give up at a place.
 struct Offer {
-  std::optional<absl::Time> coldest;  // When it was last used; none if nothing can go.
-  uint64_t pinned_bytes = 0;          // What can't go.
-  uint64_t promised_bytes = 0;        // What is on its way out, or will be once its jobs end.
+  std::optional<absl::Time>
+      coldest;                  // When the least recently used part was last used, if any can go.
+  uint64_t pinned_bytes = 0;    // These can't be evicted.
+  uint64_t promised_bytes = 0;  // These are being freed, or will be once their jobs end.
   bool copying = false;
   bool freed = false;  // Something has gone since the last offer.
 };
 
 class Account;
 
-// Thread-safe, as are its accounts.
+// The ledger and its accounts are thread-safe.
 class Ledger : public std::enable_shared_from_this<Ledger> {
  public:
   struct Space {
     // Places with the same number share one memory, as cuda:0,cuda:0 do.
     int pool = 0;
-    uint64_t capacity = 0;          // Of the pool: what is free, with all tenants' slabs.
-    std::optional<uint64_t> limit;  // On what all tenants together use at the place.
+    uint64_t capacity = 0;          // The pool's free memory plus all tenants' slabs.
+    std::optional<uint64_t> limit;  // A limit on all tenants' use of the place.
   };
   struct Totals {
     uint64_t budget = 0;
-    uint64_t used = 0;        // With what modules take by themselves.
+    uint64_t used = 0;        // This includes what modules take by themselves.
     uint64_t pool_slabs = 0;  // At all the places of its pool.
   };
   struct TenantUse {
@@ -69,9 +72,9 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
 
   explicit Ledger(std::span<const Space> spaces);  // By Number(place).
 
-  // Outside programs and workers' contexts come and go.
+  // The capacity changes as outside programs and workers' contexts come and go.
   void SetCapacity(Place place, uint64_t capacity);
-  // If slabs leave too little room for a new worker, has the coldest go. Says whether they do.
+  // If slabs leave too little room for a new worker, starts to evict some and returns true.
   bool Relieve(Place place);
 
   Totals TotalsAt(Place place) const;
@@ -87,28 +90,31 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
     uint64_t used = 0;
     uint64_t slabs = 0;
     std::vector<Account*> waiters;  // By their arrival_.
-    // Until then, what is free is the first waiter's.
+    // Until this time, free memory is kept for the first waiter.
     absl::Time reserved_until = absl::InfinitePast();
   };
 
-  uint64_t Budget(Place place) const;
-  uint64_t PoolSlabs(Place place) const;
-  uint64_t SlabLimit(Place place) const;
-  bool IsAnothersTurn(Place place, const Account* account) const;
-  bool Collect(const Lack& lack, const Account* asker);
-  bool CollectFromOffers(const Lack& lack, const Account* asker, absl::Time promised_after);
-  void WakeWaiters(Place place) const;
+  uint64_t Budget(Place place) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t PoolSlabs(Place place) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t SlabLimit(Place place) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsAnothersTurn(Place place, const Account* account) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool Collect(const Shortfall& shortfall, const Account* asker)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool CollectFromOffers(const Shortfall& shortfall, const Account* asker,
+                         absl::Time promised_after) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeWaiters(Place place) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  mutable absl::Mutex mutex_;  // Guards the rest, and all of each account.
-  std::vector<PlaceState> places_;
-  std::vector<Account*> accounts_;
-  uint64_t arrivals_ = 0;
+  mutable absl::Mutex mutex_;
+  std::vector<PlaceState> places_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Account*> accounts_ ABSL_GUARDED_BY(mutex_);
+  uint64_t arrivals_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// One tenant's line in the ledger. It lasts until the tenant's last byte has gone.
+// One tenant's entry in the ledger. It lasts until the tenant's last byte is freed.
 class Account {
  public:
-  // Called on any thread, with the ledger locked: they should only post to the tenant's.
+  // These are called on any thread, with the ledger locked, so they should only post work.
   struct Listener {
     absl::AnyInvocable<void(Demand)> on_demand;  // To be answered with Report.
     absl::AnyInvocable<void()> on_room;          // While it waits, something has changed.
@@ -124,11 +130,11 @@ class Account {
 
   const Usage& usage() const { return *usage_; }
   void SetQuotas(const Quotas& quotas);
-  // Its quota at the place, or else its default limit there, if it has either.
+  // Returns the tenant's quota at the place, or else its default limit there, if it has either.
   std::optional<uint64_t> Quota(Place place) const;
   void SetModuleBytes(Place place, uint64_t bytes);
 
-  // The most that it could use, were it alone.
+  // The most that the tenant could use if it were alone.
   uint64_t Budget(Place place) const;
   uint64_t DataBytes(Place place) const;
   uint64_t Used(Place place) const;  // With what its modules take.
@@ -136,24 +142,24 @@ class Account {
   std::optional<QuotaUse> BindingQuota(Place place) const;
   bool OthersHoldMemory(Place place) const;
 
-  std::optional<Lack> Check(Place place, uint64_t bytes) const;
-  // These two take nothing if something is lacking. An overdraft lacks nothing.
-  std::optional<Lack> Take(Place place, uint64_t bytes, bool overdraft = false);
-  std::optional<Lack> TakeSlab(Place place, uint64_t bytes);
+  std::optional<Shortfall> Check(Place place, uint64_t bytes) const;
+  // These two take nothing if they return a shortfall. An overdraft always succeeds.
+  std::optional<Shortfall> Take(Place place, uint64_t bytes, bool overdraft = false);
+  std::optional<Shortfall> TakeSlab(Place place, uint64_t bytes);
   void GiveBack(Place place, uint64_t bytes);
   void GiveBackSlab(Place place, uint64_t bytes);
   // As Take and GiveBack, for memory that is lent. Nothing can evict that, so by default a tenant
   // may lend only half of what the other tenants' loans leave of a device.
-  std::optional<Lack> TakeForLoan(Place place, uint64_t bytes);
+  std::optional<Shortfall> TakeForLoan(Place place, uint64_t bytes);
   void GiveBackLent(Place place, uint64_t bytes);
-  absl::Status Refusal(const Lack& lack, uint64_t bytes) const;
-  absl::Status LoanRefusal(const Lack& lack, uint64_t bytes) const;
+  absl::Status Refusal(const Shortfall& shortfall, uint64_t bytes) const;
+  absl::Status LoanRefusal(const Shortfall& shortfall, uint64_t bytes) const;
 
-  // Joins the line for the place, and has the coldest memory of all tenants go. Call it again at
-  // each on_room, and every so often. False if nothing is going to go.
-  bool Ask(const Lack& lack);
-  // How many bytes could go, by the offers that the last Ask gathered.
-  uint64_t Movable(const Lack& lack) const;
+  // Joins the line for the place, and has the least recently used memory of all tenants evicted.
+  // Call it again at each on_room, and every so often. Returns false if nothing will be freed.
+  bool Ask(const Shortfall& shortfall);
+  // How many bytes could be freed, according to the offers that the last Ask gathered.
+  uint64_t Movable(const Shortfall& shortfall) const;
   void StopAsking();
   void Report(Place place, const Offer& offer);
 
@@ -164,33 +170,38 @@ class Account {
     uint64_t used = 0;
     uint64_t slabs = 0;
     uint64_t module_bytes = 0;
-    uint64_t lent = 0;  // Of what is used.
+    uint64_t lent = 0;  // The part of `used` that is on loan.
     Offer offer;
     absl::Time offered = absl::InfinitePast();
-    absl::Time promised = absl::InfinitePast();  // Since when all of its promise has been unkept.
+    absl::Time promised = absl::InfinitePast();  // When its outstanding promise was made.
     std::optional<absl::Time> asked;             // While a demand is unanswered.
     bool asked_for_bytes = false;
     bool asked_for_slabs = false;  // Only then does it close its empty ones.
 
-    uint64_t Movable(Lack::Kind kind) const;
+    uint64_t Movable(Shortfall::Kind kind) const;
   };
 
-  std::optional<uint64_t> QuotaAt(Place place) const;
-  uint64_t OwnBudget(Place place) const;
-  std::optional<uint64_t> LoanLimit(Place place) const;
-  void CountUsed(Place place, int64_t bytes);
-  std::optional<Lack> LackOfBytes(Place place, uint64_t bytes) const;
-  std::optional<Lack> LackOfSlabs(Place place, uint64_t bytes) const;
-  void Send(Demand demand, absl::Time now);
-  void LeaveLines();
+  std::optional<uint64_t> QuotaAt(Place place) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  uint64_t OwnBudget(Place place) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  std::optional<uint64_t> LoanLimit(Place place) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  void CountUsed(Place place, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  std::optional<Shortfall> ShortfallOfBytes(Place place, uint64_t bytes) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  std::optional<Shortfall> ShortfallOfSlabs(Place place, uint64_t bytes) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  void Send(Demand demand, absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  void LeaveLines() ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
 
   const std::shared_ptr<Ledger> ledger_;
   const std::string name_;
-  Quotas quotas_;
+  Quotas quotas_ ABSL_GUARDED_BY(ledger_->mutex_);
   Listener listener_;
   const std::shared_ptr<const Usage> usage_;
-  Charge host_charge_;
-  // When it joined its first line, or 0. One order for all places lets a job wait for several.
+  Charge host_charge_ ABSL_GUARDED_BY(ledger_->mutex_);
+  // The ledger's mutex guards these two as well, but the ledger and other accounts reach them
+  // through pointers that Clang can't follow. `arrival_` says when the account joined its first
+  // line, or is 0. Having one order for all places lets a job wait for several.
   uint64_t arrival_ = 0;
   std::vector<Holding> holdings_;  // By Number(place).
 };

@@ -24,7 +24,9 @@ class Lines : public testing::Test {
     for (const Place place : {Device(0), Device(1)}) mover_.Report(place, {.copying = true});
   }
 
-  static void Join(Account& account, Place place) { account.Ask({place, Lack::Kind::kShared}); }
+  static void Join(Account& account, Place place) {
+    account.Ask({place, Shortfall::Kind::kShared});
+  }
   static bool HasTurn(const Account& account, Place place) { return !account.Check(place, 0); }
 
   const Ledger::Space spaces_[3] = {{0, 1 << 30}, {1, 1 << 30, kLimit}, {2, 1 << 30, kLimit}};
@@ -74,7 +76,7 @@ class OldPromise : public testing::Test {
       demanded_.reset();
       busy_.Report(Device(0), promise);
       idle_.Report(Device(0), {.coldest = absl::UnixEpoch()});
-      EXPECT_TRUE(asker_.Ask({Device(0), Lack::Kind::kShared, wanted}));
+      EXPECT_TRUE(asker_.Ask({Device(0), Shortfall::Kind::kShared, wanted}));
     } while (demanded_ == 0);
     return demanded_.value_or(0);
   }
@@ -84,8 +86,11 @@ class OldPromise : public testing::Test {
   const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>(spaces_);
   Account asker_ = {ledger_, "asker", {}, {[](Demand) {}, [] {}}, AnyUsage()};
   Account busy_ = {ledger_, "busy", {}, {[this](Demand) { demanded_ = 0; }, [] {}}, AnyUsage()};
-  Account idle_ = {
-      ledger_, "idle", {}, {[this](Demand it) { demanded_ = it.lack.bytes; }, [] {}}, AnyUsage()};
+  Account idle_ = {ledger_,
+                   "idle",
+                   {},
+                   {[this](Demand it) { demanded_ = it.shortfall.bytes; }, [] {}},
+                   AnyUsage()};
 };
 
 TEST_F(OldPromise, IsNotWaitedForIfOtherDataCanGo) {

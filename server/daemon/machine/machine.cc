@@ -19,10 +19,10 @@
 namespace weft {
 namespace {
 
-constexpr absl::Duration kQuietRound = absl::Seconds(5);
-// Also the wait before a taken spare is replaced: making a context holds up the first job of the
-// worker that was taken.
-constexpr absl::Duration kAlertRound = absl::Milliseconds(500);
+constexpr absl::Duration kQuietPeriod = absl::Seconds(5);
+// This is also the wait before a taken spare is replaced, since making a new context would hold up
+// the taken worker's first job.
+constexpr absl::Duration kAlertPeriod = absl::Milliseconds(500);
 constexpr absl::Duration kAnswerTime = absl::Milliseconds(20);
 
 std::vector<Ledger::Space> Spaces(const std::vector<DeviceFacts>& devices,
@@ -47,7 +47,8 @@ std::vector<std::string> WorkerCommand(const MachineOptions& options,
 
 }  // namespace
 
-// Its thread keeps spares ready, follows what is free, and watches the devices' health.
+// The machine's thread keeps spares ready, follows how much memory is free, and watches the
+// devices' health.
 struct Machine::State {
   State(MachineOptions given, std::unique_ptr<DeviceManager> started,
         std::unique_ptr<Turns> arbiter)
@@ -76,9 +77,10 @@ struct Machine::State {
     for (bool alert = true, suspicious = false;;) {
       {
         const absl::MutexLock lock(mutex);
-        const auto woken = [this] { return stopping || alerted; };
-        if (!alert) mutex.AwaitWithTimeout(absl::Condition(&woken), kQuietRound);
-        if (mutex.AwaitWithTimeout(absl::Condition(&stopping), kAlertRound)) return;
+        const auto woken = [this]()
+                               ABSL_SHARED_LOCKS_REQUIRED(mutex) { return stopping || alerted; };
+        if (!alert) mutex.AwaitWithTimeout(absl::Condition(&woken), kQuietPeriod);
+        if (mutex.AwaitWithTimeout(absl::Condition(&stopping), kAlertPeriod)) return;
         // A worker is taken after each fault.
         suspicious |= std::exchange(alerted, false);
       }
@@ -98,7 +100,7 @@ struct Machine::State {
 
   // The allocator would keep for good what each burst of work has taken.
   void TrimHeapIfDue() {
-    if (absl::Now() - trimmed < kQuietRound) return;
+    if (absl::Now() - trimmed < kQuietPeriod) return;
     TrimHeap();
     trimmed = absl::Now();
   }
@@ -110,7 +112,7 @@ struct Machine::State {
     WEFT_ASSIGN_OR_RETURN(std::vector<DeviceSurvey> surveys, device_manager->Survey(request));
     for (size_t index = 0; index < slabs.size(); ++index) {
       if (!device_manager->devices()[index].cuda || !surveys[index].fault.empty()) continue;
-      // With slabs coming or going, what is free says nothing of what there is in all.
+      // If slabs came or went during the survey, it doesn't show the total.
       if (ledger->TotalsAt(Device(index)).pool_slabs != slabs[index]) continue;
       ledger->SetCapacity(Device(index), std::min(surveys[index].free_bytes + slabs[index],
                                                   surveys[index].total_bytes));
@@ -147,14 +149,14 @@ struct Machine::State {
   const std::unique_ptr<Turns> turns;
   const std::shared_ptr<Ledger> ledger;
 
-  absl::Mutex mutex;  // Guards these three.
-  bool alerted = false;
-  bool stopping = false;
-  std::vector<std::string> faults;
+  absl::Mutex mutex;
+  bool alerted ABSL_GUARDED_BY(mutex) = false;
+  bool stopping ABSL_GUARDED_BY(mutex) = false;
+  std::vector<std::string> faults ABSL_GUARDED_BY(mutex);
 
-  absl::Mutex health_mutex;  // Guards these two.
-  bool well = true;
-  absl::AnyInvocable<void(bool)> on_health;
+  absl::Mutex health_mutex;
+  bool well ABSL_GUARDED_BY(health_mutex) = true;
+  absl::AnyInvocable<void(bool)> on_health ABSL_GUARDED_BY(health_mutex);
 
   absl::Time trimmed = absl::Now();
   SpareWorkers spares;
@@ -164,6 +166,11 @@ struct Machine::State {
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(MachineOptions options) {
   WEFT_ASSIGN_OR_RETURN(auto device_manager,
                         DeviceManager::Start(options.device_manager_program, options.devices));
+  return Start(std::move(options), std::move(device_manager));
+}
+
+absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(
+    MachineOptions options, std::unique_ptr<DeviceManager> device_manager) {
   WEFT_ASSIGN_OR_RETURN(auto turns, Turns::Start());
   return std::unique_ptr<Machine>(new Machine(
       std::make_unique<State>(std::move(options), std::move(device_manager), std::move(turns))));

@@ -1,4 +1,5 @@
-// What all tenants share. A daemon has one, which outlives its engines, and any thread may use it.
+// What all tenants share: the devices, the ledger of their memory, the turns on them, and spare
+// workers. A daemon has one Machine, which outlives its engines. Any thread may use it.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +23,7 @@ class Turns;
 struct MachineOptions {
   std::filesystem::path device_manager_program;
   std::filesystem::path worker_program;
-  std::vector<std::string> worker_arguments;  // For every worker, whoever its tenant will be.
+  std::vector<std::string> worker_arguments;  // These go to every worker.
   std::string devices;                        // As DeviceManager::Start takes them.
   // What all tenants together may have on each device; by default whatever is free.
   std::optional<uint64_t> device_memory;
@@ -35,7 +36,7 @@ struct MachineStatus {
     uint64_t total_bytes = 0;
     uint64_t budget_bytes = 0;   // What all tenants' data may take just now.
     uint64_t tenant_bytes = 0;   // Their slabs, and what their modules take by themselves.
-    uint64_t outside_bytes = 0;  // By programs outside Weft.
+    uint64_t outside_bytes = 0;  // Taken by programs outside Weft.
     std::string fault;           // Why it is unusable; empty if it is well.
   };
   struct Tenant {
@@ -44,13 +45,16 @@ struct MachineStatus {
   };
 
   std::vector<Device> devices;
-  std::vector<Tenant> tenants;  // Those that have an engine.
-  int spare_workers = 0;        // That are ready.
+  std::vector<Tenant> tenants;  // Only those that have an engine.
+  int spare_workers = 0;        // Only those that are ready.
 };
 
 class Machine {
  public:
   static absl::StatusOr<std::unique_ptr<Machine>> Start(MachineOptions options);
+  // Uses this device manager in place of the process that the options name.
+  static absl::StatusOr<std::unique_ptr<Machine>> Start(
+      MachineOptions options, std::unique_ptr<DeviceManager> device_manager);
   ~Machine();
 
   const MachineOptions& options() const;
@@ -60,7 +64,7 @@ class Machine {
   SpareWorkers& spares() const;
   Turns& turns() const;
 
-  // It asks the device manager what is free, so it may take a moment.
+  // This asks the device manager what is free, so it may block for a moment.
   MachineStatus Status() const;
   // Calls `changed`, on some other thread, whenever a device becomes unusable or all are well
   // again. It replaces any earlier watcher, whose last call has then returned.

@@ -16,7 +16,7 @@ namespace weft {
 
 class Meter;
 
-// An amount that counts on a meter until this goes, on whichever thread.
+// An amount that counts on a meter until this is destroyed, on any thread.
 class Charge {
  public:
   Charge() = default;
@@ -52,20 +52,20 @@ class Meter : public std::enable_shared_from_this<Meter> {
     std::string_view advice;
     // This much may always be held, and only the rest counts on the parent.
     uint64_t exempt = 0;
-    uint64_t quota = kNoQuota;  // Beside what is exempt.
+    uint64_t quota = kNoQuota;  // This is in addition to what is exempt.
   };
   static constexpr uint64_t kNoQuota = uint64_t{1} << 62;
 
   explicit Meter(Options options) : options_(std::move(options)), quota_(options_.quota) {}
 
-  // It may hold up to `quota`, and up to one part in `parts` of what the others leave.
+  // Limits the meter to `quota`, and to one part in `parts` of what the other meters leave.
   void SetLimit(std::optional<uint64_t> quota, uint64_t parts);
 
   uint64_t used() const;
   uint64_t limit() const;
   uint64_t room() const;
 
-  // Takes it whatever the limit.
+  // Takes the amount, whatever the limit.
   Charge Take(uint64_t amount);
   absl::StatusOr<Charge> TryTake(uint64_t amount, std::string_view what);
   // RESOURCE_EXHAUSTED, which says that there is no room for `what`.

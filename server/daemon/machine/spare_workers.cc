@@ -25,7 +25,7 @@ absl::StatusOr<FreshWorker> SpareWorkers::Take() {
   on_taken_();
   {
     const absl::MutexLock lock(mutex_);
-    BuryDead();
+    ReapDead();
     if (!spares_.empty()) {
       FreshWorker spare = std::move(spares_.front());
       spares_.pop_front();
@@ -38,7 +38,7 @@ absl::StatusOr<FreshWorker> SpareWorkers::Take() {
 bool SpareWorkers::Tend() {
   {
     const absl::MutexLock lock(mutex_);
-    BuryDead();
+    ReapDead();
     const bool warm = !spares_.empty() && absl::Now() - spares_.front().started > kWarmAge;
     if (warm) failures_ = 0;
     if (spares_.size() >= wanted_) return wanted_ > 0 && !warm;
@@ -96,8 +96,8 @@ absl::StatusOr<FreshWorker> SpareWorkers::Spawn() try {
   return absl::ResourceExhaustedError(absl::StrCat("can't start a worker: ", error.what()));
 }
 
-void SpareWorkers::BuryDead() {
-  std::erase_if(spares_, [&](const FreshWorker& spare) {
+void SpareWorkers::ReapDead() {
+  std::erase_if(spares_, [&](const FreshWorker& spare) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const std::optional<Subprocess::Exit> exit =
         spare.process->process().WaitFor(absl::ZeroDuration());
     if (exit && exit->signal != SIGKILL && exit->signal != SIGTERM) {

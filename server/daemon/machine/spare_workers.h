@@ -16,7 +16,7 @@ namespace weft {
 
 // A worker that has served no tenant.
 struct FreshWorker {
-  std::shared_ptr<const int> listing;  // It is among SpareWorkers::Pids while this lives.
+  std::shared_ptr<const int> listing;  // Its pid, which SpareWorkers::Pids lists while this lives.
   std::unique_ptr<WorkerProcess> process;
   ChannelToWorker channel;
   absl::Time started;
@@ -29,9 +29,10 @@ class SpareWorkers {
   // `on_taken` should have Tend called soon.
   SpareWorkers(std::vector<std::string> command, int wanted, absl::AnyInvocable<void()> on_taken);
 
-  // The oldest spare, or else a new worker.
+  // Returns the oldest spare, or else a new worker.
   absl::StatusOr<FreshWorker> Take();
-  // Buries dead spares, and starts one if there are too few. Says whether to call it again soon.
+  // Reaps dead spares, and starts one if there are too few. Returns true if it should be called
+  // again soon.
   bool Tend();
 
   int count() const;
@@ -40,17 +41,17 @@ class SpareWorkers {
 
  private:
   absl::StatusOr<FreshWorker> Spawn();
-  void BuryDead();
+  void ReapDead() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::vector<std::string> command_;
   const size_t wanted_;
   absl::AnyInvocable<void()> on_taken_;
 
-  mutable absl::Mutex mutex_;  // Guards the rest.
-  std::deque<FreshWorker> spares_;
-  std::vector<std::weak_ptr<const int>> listed_;
-  int failures_ = 0;  // In a row.
-  std::string last_failure_;
+  mutable absl::Mutex mutex_;
+  std::deque<FreshWorker> spares_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::weak_ptr<const int>> listed_ ABSL_GUARDED_BY(mutex_);
+  int failures_ ABSL_GUARDED_BY(mutex_) = 0;  // In a row.
+  std::string last_failure_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "base/mapping.h"
 #include "core/graph/error.h"
@@ -39,22 +39,22 @@ bool HasTurn(Standing standing) {
   return standing != Standing::kIdle && standing != Standing::kWaiting;
 }
 
-// A seated worker.
+// A worker that has been admitted.
 struct ClientState {
   TurnPage& page() const { return *reinterpret_cast<TurnPage*>(mapping.data()); }
 
-  // What it says that it has used, within what weftd knows.
+  // Returns the device time that the worker reports, within the bounds that weftd knows.
   Time Used(Time now, Time charged) const {
-    const Time life = now - seated;
+    const Time life = now - admitted;
     const Time before = std::clamp(Time(page().busy_before), Time(0), life);
     const Time since(page().busy_since);
-    const Time running = since == Time(0) ? Time(0) : now - std::clamp(since, seated, now);
+    const Time running = since == Time(0) ? Time(0) : now - std::clamp(since, admitted, now);
     return std::max(std::min(before + running, life), charged - charged_before);
   }
 
   Mapping mapping;
   UniqueFd bell;
-  Time seated{};
+  Time admitted{};
   Time charged_before{};
   State told = State::kNone;
 };
@@ -75,42 +75,42 @@ class Arbiter {
   }
 
   MemberId Add(Share share) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     const MemberId id = scheduler_.Add(share);
     accounts_[id];
     return id;
   }
 
   void Remove(MemberId id) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     accounts_.erase(id);
     scheduler_.Remove(id);
     Wake();
   }
 
   void SetShare(MemberId id, Share share) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     scheduler_.SetShare(id, share);
     Wake();
   }
 
   void Admit(MemberId id, Mapping page, UniqueFd bell) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     const Time now = SteadyNow();
     scheduler_.AdvanceTo(now);
-    Unseat(id, now);
+    RemoveWorker(id, now);
     accounts_.at(id).client = std::make_shared<ClientState>(std::move(page), std::move(bell), now,
                                                             scheduler_.Charged(id));
     Wake();
   }
 
   Time Used(MemberId id) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     return CountUse(id, SteadyNow());
   }
 
   bool Waits(MemberId id) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     return scheduler_.StandingOf(id) == Standing::kWaiting;
   }
 
@@ -131,13 +131,13 @@ class Arbiter {
     while (!stop.stop_requested()) {
       std::optional<Time> wait;
       {
-        const std::lock_guard lock(mutex_);
+        const absl::MutexLock lock(mutex_);
         const Time now = SteadyNow();
         scheduler_.AdvanceTo(now);
         for (size_t i = 0; i < watched.size(); ++i) {
           const auto account = accounts_.find(watched[i].first);
           if (account == accounts_.end() || account->second.client != watched[i].second) continue;
-          if ((bells[i].revents & ~POLLIN) != 0) Unseat(account->first, now);
+          if ((bells[i].revents & ~POLLIN) != 0) RemoveWorker(account->first, now);
         }
         watched.clear();
         for (const auto& [id, account] : accounts_) {
@@ -163,7 +163,8 @@ class Arbiter {
   }
 
   // Returns how long it may sleep.
-  std::optional<Time> Arbitrate(const Watched& watched, Time now) {
+  std::optional<Time> Arbitrate(const Watched& watched, Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     for (const auto& [id, client] : watched) Hear(id, *client, now);
     for (const auto& [id, client] : watched) TakeBackIfUnused(id, *client);
     const std::optional<Time> next = scheduler_.Decide();
@@ -172,7 +173,7 @@ class Arbiter {
     return next ? std::optional(*next - now) : std::nullopt;
   }
 
-  void Hear(MemberId id, ClientState& client, Time now) {
+  void Hear(MemberId id, ClientState& client, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const Standing standing = scheduler_.StandingOf(id);
     if (HasTurn(standing) && client.page().state != State::kNone) return;
     client.told = State::kNone;
@@ -183,17 +184,17 @@ class Arbiter {
     }
   }
 
-  void TakeBackIfUnused(MemberId id, ClientState& client) {
+  void TakeBackIfUnused(MemberId id, ClientState& client) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     State open = State::kOpen;
     if (!HasTurn(scheduler_.StandingOf(id)) || !scheduler_.IsContested(id) ||
         !client.page().state.compare_exchange_strong(open, State::kNone)) {
       return;
     }
     client.told = State::kNone;
-    scheduler_.Leave(id, std::max(Time(client.page().idle_since), client.seated));
+    scheduler_.Leave(id, std::max(Time(client.page().idle_since), client.admitted));
   }
 
-  void Tell(MemberId id, ClientState& client, Time now) {
+  void Tell(MemberId id, ClientState& client, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const Standing standing = scheduler_.StandingOf(id);
     if (!HasTurn(standing)) return;
     TurnPage& page = client.page();
@@ -202,8 +203,8 @@ class Arbiter {
     State state = scheduler_.IsContested(id) ? State::kContested : State::kHeld;
     if (standing != Standing::kHolding) state = State::kRecalled;
     if (state == client.told) return;
-    // If the worker has just given the turn back it has rung; if it has just left it open, the next
-    // tick takes it back.
+    // The exchange fails if the worker has just given the turn back, in which case it has rung, or
+    // has just left it open, in which case the next tick takes it back.
     State told = client.told;
     if (client.told == State::kNone) {
       page.state = state;
@@ -216,14 +217,14 @@ class Arbiter {
     if (slice == times_.fine_slice) spin_until_ = now + kSpinForNewcomers;
   }
 
-  Time CountUse(MemberId id, Time now) {
+  Time CountUse(MemberId id, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     Account& account = accounts_.at(id);
     if (account.client == nullptr) return account.used;
     const Time used = account.client->Used(now, scheduler_.Charged(id));
     return account.used = std::max(account.used, account.used_by_earlier_workers + used);
   }
 
-  void Unseat(MemberId id, Time now) {
+  void RemoveWorker(MemberId id, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     Account& account = accounts_.at(id);
     if (account.client == nullptr) return;
     account.used_by_earlier_workers = CountUse(id, now);
@@ -239,10 +240,10 @@ class Arbiter {
   const UniqueFd wake_;
   const bool spins_ = std::thread::hardware_concurrency() >= kCoresToSpin;
 
-  std::mutex mutex_;  // Guards the next three, and each Sitter's own fields.
-  FairShareScheduler scheduler_;
-  std::map<MemberId, Account> accounts_;
-  Time spin_until_{};
+  absl::Mutex mutex_;  // It also guards each ClientState's own fields.
+  FairShareScheduler scheduler_ ABSL_GUARDED_BY(mutex_);
+  std::map<MemberId, Account> accounts_ ABSL_GUARDED_BY(mutex_);
+  Time spin_until_ ABSL_GUARDED_BY(mutex_){};
 
   std::jthread thread_;
 };

@@ -13,7 +13,7 @@ namespace weft {
 
 class Arbiter;
 
-// One tenant's place among those who take turns. Any thread may use it.
+// One tenant's place in the fair-share scheduler. Any thread may use it.
 class SchedulerClient {
  public:
   // For to_worker::TakePage and to_worker::TakeBell, which go in front of the first Start.
@@ -28,11 +28,12 @@ class SchedulerClient {
   ~SchedulerClient();
 
   void SetPolicy(const TenantPolicy& policy);
-  // Scheduler clients a worker in place of any earlier one. It leaves when the last copy of its
-  // bell is closed.
+  // Admits a worker in place of any earlier one. The worker leaves when the last copy of its bell
+  // is closed.
   absl::StatusOr<Descriptors> Admit();
 
-  // Over all of its workers. Time that nobody else wanted is as they report it.
+  // The total over all of the tenant's workers. For time that nobody else wanted, their own reports
+  // are believed.
   double device_seconds() const;
   bool waits_for_turn() const;
 

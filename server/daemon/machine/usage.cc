@@ -28,7 +28,7 @@ uint64_t HeapCapacity() { return std::min(ProcessLimit(RLIMIT_DATA), ProcessLimi
 
 uint64_t DescriptorCapacity() {
   uint64_t most = ProcessLimit(RLIMIT_NOFILE);
-  // Most of them are also mapped, and a process that runs out of mappings can't allocate.
+  // Most descriptors are also mapped, and a process that runs out of mappings can't allocate.
   if (uint64_t mappings = 0; std::ifstream("/proc/sys/vm/max_map_count") >> mappings) {
     most = std::min(most, mappings - mappings / 4);
   }

@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// What holds up a job that has not started, in words that follow "it waits for".
+// Says what holds up a job that has not started, in words that follow "it waits for".
 std::string DescribeWait(const Job& job, const JobQueue& queue, const InFlightJobs& in_flight);
 
 // Jobs that wait on each other in a cycle, if there are any.

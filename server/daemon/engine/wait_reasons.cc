@@ -1,4 +1,4 @@
-#include "server/daemon/engine/waits.h"
+#include "server/daemon/engine/wait_reasons.h"
 
 #include <algorithm>
 #include <optional>
@@ -26,7 +26,7 @@ const StoredData* SharedData(const Job& job, const Job& earlier) {
 }
 
 std::string OtherJob(const Job& earlier, const StoredData* data) {
-  if (earlier.by_host && data != nullptr) return "an upload or a download of " + Quoted(*data);
+  if (earlier.via_host && data != nullptr) return "an upload or a download of " + Quoted(*data);
   return absl::StrCat("job ", Number(earlier.id),
                       data != nullptr ? ", which uses " + Quoted(*data) : "");
 }
@@ -84,13 +84,13 @@ std::string DescribeWait(const Job& job, const JobQueue& queue, const InFlightJo
     return &earlier == &job ? "its data to be copied to where it runs"
                             : OtherJob(earlier, SharedData(job, earlier));
   }
-  if (job.obstacle == Obstacle::kMemory) return "memory on " + PlaceName(job.lacks_memory_at);
+  if (job.obstacle == Obstacle::kMemory) return "memory on " + PlaceName(job.memory_wait.place);
   if (job.obstacle == Obstacle::kWorker) return "a new worker";
   if (job.obstacle == Obstacle::kStart) return "the disk to record its start";
   if (job.obstacle == Obstacle::kLoad) return "its data to be read from the disk";
-  if (job.result || job.saving) return "the disk to take its data";
+  if (job.state == Job::State::kEnding || job.saving) return "the disk to take its data";
   if (job.unacknowledged_bytes > kEmitWindow) return "a client to take its emits";
-  if (job.suspending || job.copying) return "";
+  if (job.suspending || job.state == Job::State::kCopyingOut) return "";
   if (std::optional<std::string> entry = EarlierEntry(job, queue)) return *entry;
   for (const DataUse& use : job.run().uses) {
     if (std::optional<std::string> holder = HolderOf(*use.data)) return *holder;

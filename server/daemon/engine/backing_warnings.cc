@@ -1,4 +1,4 @@
-#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/backing_warnings.h"
 
 #include <algorithm>
 #include <memory>
@@ -27,7 +27,7 @@ bool WarnBackings(std::span<const DataRef> arrays, DeferredWork& deferred_work,
     deferred_work.Later(
         [backing = data->backing, go = deferred_work.IfAlive([data, wait, &deferred_work] {
           --data->pending;
-          deferred_work.LookAgain();
+          deferred_work.Rescan();
           if (--wait->left == 0 && wait->then) std::move(wait->then)();
         })]() mutable { backing->BeforeChange(std::move(go)); });
     if (data->outdated) data->backing = nullptr;
@@ -55,8 +55,8 @@ void CallOffWarning(StoredData& data, const InFlightJobs& in_flight, DeferredWor
   deferred_work.Later([backing = data.backing] { backing->NoChange(); });
 }
 
-std::vector<DataRef> ArraysToGuard(const PreparedRun& run, const PlannedJob& planned,
-                                   uint32_t first_phase) {
+std::vector<DataRef> ArraysToWarn(const PreparedRun& run, const PlannedJob& planned,
+                                  uint32_t first_phase) {
   std::vector<DataRef> arrays;
   if (std::ranges::none_of(run.uses, NeedsWarning, &DataUse::data)) return arrays;
   const auto await = std::ranges::upper_bound(planned.awaiting_phases, first_phase);

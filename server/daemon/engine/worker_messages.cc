@@ -1,10 +1,10 @@
-#include "server/daemon/engine/reports.h"
+#include "server/daemon/engine/worker_messages.h"
 
 #include <utility>
 #include <variant>
 
 #include "absl/strings/str_cat.h"
-#include "server/daemon/engine/guards.h"
+#include "server/daemon/engine/backing_warnings.h"
 #include "server/protocol/turn_page.h"
 
 namespace weft {
@@ -30,73 +30,73 @@ void NameFetches(const InFlightJob& sent, std::vector<TraceSpan>& spans) {
 
 }  // namespace
 
-void Reports::Hear(FromWorker& message) {
+void WorkerMessages::Hear(FromWorker& message) {
   std::visit([this](auto& content) { On(content); }, message);
 }
 
-void Reports::Trace(std::shared_ptr<Job> job, std::vector<TraceSpan> spans) {
+void WorkerMessages::Trace(std::shared_ptr<Job> job, std::vector<TraceSpan> spans) {
   if (!job->request.trace || !job->request.on_trace) return;
-  deferred_work.Later(
+  deferred_work_.Later(
       [job = std::move(job), spans = std::move(spans)] { job->request.on_trace(spans); });
 }
 
-std::shared_ptr<Job> Reports::JobOf(Ticket ticket) const {
-  const InFlightJob* sent = in_flight.Find(ticket);
+std::shared_ptr<Job> WorkerMessages::JobOf(Ticket ticket) const {
+  const InFlightJob* sent = in_flight_.Find(ticket);
   return sent != nullptr && sent->fetches.empty() ? sent->job : nullptr;
 }
 
-void Reports::On(from_worker::Traced& traced) {
-  const InFlightJob* sent = in_flight.Find(traced.ticket);
+void WorkerMessages::On(from_worker::Traced& traced) {
+  const InFlightJob* sent = in_flight_.Find(traced.ticket);
   if (sent == nullptr) return;
   NameFetches(*sent, traced.spans);
   Trace(sent->job, std::move(traced.spans));
 }
 
-void Reports::On(from_worker::Printed& printed) {
+void WorkerMessages::On(from_worker::Printed& printed) {
   std::shared_ptr<Job> job = JobOf(printed.ticket);
   if (!job || !job->request.on_print) return;
-  deferred_work.Later([job = std::move(job), text = std::move(printed.text)]() mutable {
+  deferred_work_.Later([job = std::move(job), text = std::move(printed.text)]() mutable {
     job->request.on_print(std::move(text));
   });
 }
 
-void Reports::On(from_worker::Emitted& emitted) {
+void WorkerMessages::On(from_worker::Emitted& emitted) {
   std::shared_ptr<Job> job = JobOf(emitted.ticket);
   if (!job) return;
-  if (!IsEmitOf(job->run().plan_set->program->graph, emitted))
-    return worker.Kill(absl::AbortedError("it sent a malformed emit"));
-  const uint64_t window = in_flight.Find(emitted.ticket)->stopping
+  if (!IsEmitOf(job->run().graph(), emitted))
+    return worker_.Kill(absl::AbortedError("it sent a malformed emit"));
+  const uint64_t window = in_flight_.Find(emitted.ticket)->stopping
                               ? EmitWindowWhileStopping(job->run().plan_set->largest_emit_bytes)
                               : kEmitWindow;
   if (job->unacknowledged_bytes > window)
-    return worker.Kill(absl::AbortedError("it sent emits faster than they were taken"));
+    return worker_.Kill(absl::AbortedError("it sent emits faster than they were taken"));
   if (job->unacknowledged_bytes == 0) job->acknowledged_at = SteadyNow();
   job->unacknowledged_bytes += emitted.bytes.size() + kEmitOverhead;
   EventLoop::Work deliver = [job, emitted = std::move(emitted)]() mutable {
     job->request.on_emit(emitted.task, std::move(emitted.bytes));
   };
-  if (!job->saving) return deferred_work.Later(std::move(deliver));
+  if (!job->saving) return deferred_work_.Later(std::move(deliver));
   job->AfterSave(
-      [this, deliver = std::move(deliver)]() mutable { deferred_work.Later(std::move(deliver)); });
+      [this, deliver = std::move(deliver)]() mutable { deferred_work_.Later(std::move(deliver)); });
 }
 
-void Reports::On(const from_worker::Signalled& signalled) {
+void WorkerMessages::On(const from_worker::Signalled& signalled) {
   const std::shared_ptr<Job> job = JobOf(signalled.ticket);
   if (!job) return;
   const auto left = job->signals.find(signalled.event);
   if (left == job->signals.end())
-    return worker.Kill(absl::AbortedError("it gave a signal that its job doesn't have"));
+    return worker_.Kill(absl::AbortedError("it gave a signal that its job doesn't have"));
   if (--left->second == 0) job->signals.erase(left);
   if (job->saving) return static_cast<void>(++job->signals_behind_save[signalled.event]);
   waits_.Signal(signalled.event);
 }
 
-void Reports::On(const from_worker::Awaiting& awaiting) {
+void WorkerMessages::On(const from_worker::Awaiting& awaiting) {
   const std::shared_ptr<Job> job = JobOf(awaiting.ticket);
   if (!job || job->awaiting) return;
   if (!job->run().plan_set->awaited_events.contains(awaiting.event))
-    return worker.Kill(absl::AbortedError("it awaited an event that its job doesn't"));
-  InFlightJob& sent = *in_flight.Find(awaiting.ticket);
+    return worker_.Kill(absl::AbortedError("it awaited an event that its job doesn't"));
+  InFlightJob& sent = *in_flight_.Find(awaiting.ticket);
   if (std::exchange(sent.idle_at, awaiting.reached)) return;
   sent.taken_signal.reset();
   job->AfterSave([this, job, awaiting] {
@@ -106,55 +106,55 @@ void Reports::On(const from_worker::Awaiting& awaiting) {
   });
 }
 
-void Reports::Await(const std::shared_ptr<Job>& job, const std::string& event) {
+void WorkerMessages::Await(const std::shared_ptr<Job>& job, const std::string& event) {
   const WaitId wait = waits_.Await(event, [this, job, event] {
     job->awaiting.reset();
     TakeSignal(*job, event);
   });
   job->awaiting = {wait, event};
   job->awaits_since = SteadyNow();
-  stopper_.LookForDeadlockSoon();
+  canceller_.LookForDeadlockSoon();
 }
 
-void Reports::TakeSignal(Job& job, const std::string& event) {
+void WorkerMessages::TakeSignal(Job& job, const std::string& event) {
   if (!job.ticket) {
     job.signal_in_hand = event;
-    return deferred_work.LookAgain();
+    return deferred_work_.Rescan();
   }
   const Ticket ticket = *job.ticket;
-  InFlightJob& sent = *in_flight.Find(ticket);
+  InFlightJob& sent = *in_flight_.Find(ticket);
   sent.taken_signal = event;
   // Only now does the disk hear of what the job writes after the await.
   if (job.request.atomic ||
-      !WarnBackings(ArraysToGuard(job.run(), sent.plan->planned, sent.phases_committed),
-                    deferred_work, [this, ticket] { Wake(ticket); })) {
+      !WarnBackings(ArraysToWarn(job.run(), sent.plan->planned, sent.phases_committed),
+                    deferred_work_, [this, ticket] { Wake(ticket); })) {
     Wake(ticket);
   }
 }
 
-void Reports::Wake(Ticket ticket) {
-  InFlightJob* sent = in_flight.Find(ticket);
+void WorkerMessages::Wake(Ticket ticket) {
+  InFlightJob* sent = in_flight_.Find(ticket);
   if (sent == nullptr) return;
   sent->idle_at.reset();
   sent->saving = false;
-  worker.Send(to_worker::Wake{ticket});
+  worker_.Send(to_worker::Wake{ticket});
 }
 
-void Reports::On(const from_worker::Saving& saving) {
+void WorkerMessages::On(const from_worker::Saving& saving) {
   const std::shared_ptr<Job> job = JobOf(saving.ticket);
   if (!job) return;
-  InFlightJob& sent = *in_flight.Find(saving.ticket);
+  InFlightJob& sent = *in_flight_.Find(saving.ticket);
   if (saving.index >= sent.plan->planned.saves.size() || !job->request.on_save ||
       std::exchange(sent.saving, true)) {
-    return worker.Kill(absl::AbortedError("it came to a save that its job doesn't have"));
+    return worker_.Kill(absl::AbortedError("it came to a save that its job doesn't have"));
   }
   job->AfterSave([this, saving] { Save(saving.ticket, saving.index); });
 }
 
-void Reports::Save(Ticket ticket, uint32_t index) {
+void WorkerMessages::Save(Ticket ticket, uint32_t index) {
   const std::shared_ptr<Job> job = JobOf(ticket);
   if (!job || !job->cancellation.ok()) return;
-  const InFlightJob& sent = *in_flight.Find(ticket);
+  const InFlightJob& sent = *in_flight_.Find(ticket);
   job->saving = true;
   snapshots_.SaveFrom(
       sent, sent.plan->planned.saves[index],
@@ -162,16 +162,16 @@ void Reports::Save(Ticket ticket, uint32_t index) {
         if (!arrays.ok()) return EndSave(*job, arrays.status());
         Wake(ticket);
         job->request.on_save(*std::move(arrays), [this, job](absl::Status status) {
-          deferred_work.Later([this, job, status = std::move(status)] { EndSave(*job, status); });
+          deferred_work_.Later([this, job, status = std::move(status)] { EndSave(*job, status); });
         });
       });
 }
 
-void Reports::EndSave(Job& job, const absl::Status& status) {
+void WorkerMessages::EndSave(Job& job, const absl::Status& status) {
   if (!status.ok()) {
     job.save_failure = WithDetails(
         {status.code(), absl::StrCat("a save task failed: ", status.message())}, DetailsOf(status));
-    stopper_.Cancel(job.id, job.save_failure);
+    canceller_.Cancel(job.id, job.save_failure);
   }
   job.saving = false;
   for (const auto& [event, count] : std::exchange(job.signals_behind_save, {})) {
@@ -179,7 +179,7 @@ void Reports::EndSave(Job& job, const absl::Status& status) {
   }
   // One of these may start the next save, which the rest then wait for.
   for (EventLoop::Work& work : std::exchange(job.behind_save, {})) job.AfterSave(std::move(work));
-  deferred_work.LookAgain();
+  deferred_work_.Rescan();
 }
 
 }  // namespace weft
