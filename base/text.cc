@@ -4,35 +4,34 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
-namespace weft::client {
-namespace {
+namespace weft {
 
-// Insertions, deletions, changes and swaps of neighbours.
 size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<std::vector<size_t>> d(a.size() + 1, std::vector<size_t>(b.size() + 1));
-  for (size_t i = 0; i <= a.size(); ++i) {
-    for (size_t j = 0; j <= b.size(); ++j) {
-      if (i == 0 || j == 0) {
-        d[i][j] = i + j;
-        continue;
-      }
-      d[i][j] =
-          std::min({d[i - 1][j] + 1, d[i][j - 1] + 1, d[i - 1][j - 1] + (a[i - 1] != b[j - 1])});
-      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
-        d[i][j] = std::min(d[i][j], d[i - 2][j - 2] + 1);
+  const auto same = [&](size_t i, size_t j) {
+    return absl::ascii_tolower(a[i - 1]) == absl::ascii_tolower(b[j - 1]);
+  };
+  std::vector<size_t> older(b.size() + 1), old(b.size() + 1), row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    older.swap(old);
+    old.swap(row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({old[j] + 1, row[j - 1] + 1, old[j - 1] + (same(i, j) ? 0 : 1)});
+      if (i > 1 && j > 1 && same(i, j - 1) && same(i - 1, j)) {
+        row[j] = std::min(row[j], older[j - 2] + 1);
       }
     }
   }
-  return d[a.size()][b.size()];
+  return row.back();
 }
-
-}  // namespace
 
 std::string Quoted(std::string_view text) {
   constexpr size_t kLongest = 80;
@@ -49,8 +48,7 @@ std::string Suggest(std::string_view word, std::span<const std::string_view> kno
   size_t best = (word.size() + 1) / 3 + 1;
   for (const std::string_view candidate : known) {
     if (candidate.size() > kLongest) continue;
-    const size_t distance =
-        EditDistance(absl::AsciiStrToLower(word), absl::AsciiStrToLower(candidate));
+    const size_t distance = EditDistance(word, candidate);
     if (distance >= best) continue;
     best = distance;
     advice = absl::StrCat("did you mean ", Quoted(candidate), "?");
@@ -67,4 +65,4 @@ std::string JsonString(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-}  // namespace weft::client
+}  // namespace weft

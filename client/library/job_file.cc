@@ -109,7 +109,7 @@ Request RequestFor(JobFileState& file, const JobOptions& options) {
   Request request;
   *request.mutable_graph() = std::move(file.graph);
   v1::RunOptions& run = *request.mutable_options();
-  run.set_name(client::ValidUtf8(options.name.empty() ? file.name : options.name));
+  run.set_name(ValidUtf8(options.name.empty() ? file.name : options.name));
   run.set_deadline_seconds(options.deadline.count());
   run.set_atomic(options.atomic);
   run.set_check(options.check);
@@ -206,7 +206,7 @@ const Value& JobResult::Output(std::string_view name) const {
     if (output == name) return value;
   }
   detail::Refuse(
-      absl::StrCat("the job didn't return ", client::Quoted(name), "\n  list it under outputs"));
+      absl::StrCat("the job didn't return ", Quoted(name), "\n  list it under outputs"));
 }
 
 JobResult Client::Run(JobFile file, const JobOptions& options, const JobListener& listener) const {

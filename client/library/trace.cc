@@ -13,7 +13,7 @@
 namespace weft::inline library {
 namespace {
 
-using client::JsonString;
+using JsonString;
 
 void WriteProcess(int process, std::string_view name, std::vector<const Span*> spans,
                   std::ostream& out) {

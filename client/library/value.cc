@@ -56,7 +56,7 @@ client::Array ReadArray(const std::string& file, std::string_view dtype) {
   const std::optional<v1::DType> number = client::ParseDType(dtype);
   if (client::IsMatrixMarket(file)) {
     if (!number && !dtype.empty()) {
-      detail::Refuse(absl::StrCat("unknown dtype ", client::Quoted(dtype), "\n  the types are ",
+      detail::Refuse(absl::StrCat("unknown dtype ", Quoted(dtype), "\n  the types are ",
                                   client::kDTypeNames));
     }
     return Must(client::ReadDenseMatrixMarket({file}, number.value_or(v1::DTYPE_UNSPECIFIED)));
@@ -74,7 +74,7 @@ client::Array ReadArray(const std::string& file, std::string_view dtype) {
   }
   if (client::TakeType(wanted, array)) return array;
   detail::Throw(
-      client::FileError(file, 0, "its elements aren't " + client::Quoted(dtype),
+      client::FileError(file, 0, "its elements aren't " + Quoted(dtype),
                         "a dtype makes bf16 of f32, or names the struct of a file of records"));
 }
 

@@ -35,7 +35,7 @@ TEST(Value, BytesThatDontFitTheLayoutAreRefused) {
 }
 
 TEST(Text, AnyTextMakesAValidJsonString) {
-  EXPECT_EQ(client::JsonString("a\"\n\xff"), "\"a\\\"\\n\xEF\xBF\xBD\"");
+  EXPECT_EQ(JsonString("a\"\n\xff"), "\"a\\\"\\n\xEF\xBF\xBD\"");
 }
 
 }  // namespace

@@ -6,7 +6,10 @@ cc_library(
     name = "names",
     srcs = ["names.cc"],
     hdrs = ["names.h"],
-    deps = ["@env//:absl"],
+    deps = [
+        "//base:text",
+        "@env//:absl",
+    ],
 )
 
 cc_library(

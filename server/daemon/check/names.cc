@@ -1,7 +1,6 @@
 #include "server/daemon/check/names.h"
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 
 #include "absl/base/no_destructor.h"
@@ -10,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/text.h"
 
 namespace weft::check {
 namespace {
@@ -59,27 +59,6 @@ size_t TokenLength(std::string_view code) {
     ++length;
   }
   return length;
-}
-
-// Insertions, deletions, changes and swaps of neighbours, ignoring letter case.
-size_t EditDistance(std::string_view a, std::string_view b) {
-  const auto same = [&](size_t i, size_t j) {
-    return absl::ascii_tolower(a[i - 1]) == absl::ascii_tolower(b[j - 1]);
-  };
-  std::vector<size_t> older(b.size() + 1), old(b.size() + 1), row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (size_t i = 1; i <= a.size(); ++i) {
-    older.swap(old);
-    old.swap(row);
-    row[0] = i;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      row[j] = std::min({old[j] + 1, row[j - 1] + 1, old[j - 1] + (same(i, j) ? 0 : 1)});
-      if (i > 1 && j > 1 && same(i, j - 1) && same(i - 1, j)) {
-        row[j] = std::min(row[j], older[j - 2] + 1);
-      }
-    }
-  }
-  return row.back();
 }
 
 }  // namespace
