@@ -89,6 +89,12 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "scalar",
+    srcs = ["scalar.cc"],
+    hdrs = ["scalar.h"],
+)
+
 cc_test(
     name = "base_test",
     srcs = [

@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <utility>
 
 #include "absl/numeric/int128.h"
@@ -15,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "base/scalar.h"
 #include "client/transport/array.h"
 
 namespace weft::client {
@@ -42,15 +42,6 @@ void Store(T value, std::string& bytes) {
 }
 
 v1::DType PartType(v1::DType complex) { return complex == v1::C64 ? v1::F32 : v1::F64; }
-
-// The nearest value of a real type.
-double Round(double value, v1::DType dtype) {
-  if (dtype == v1::F16) return static_cast<_Float16>(value);
-  if (dtype == v1::F32) return static_cast<float>(value);
-  if (dtype != v1::BF16 || !std::isnormal(value)) return static_cast<double>(value);
-  const int last_bit = std::max(std::ilogb(value), -126) - 7;
-  return static_cast<float>(std::ldexp(std::nearbyint(std::ldexp(value, -last_bit)), last_bit));
-}
 
 // Takes a real number, with its sign, off the front of lower-case text.
 std::optional<double> TakeReal(std::string_view& text, bool single, bool& too_large) {
@@ -117,45 +108,16 @@ absl::Status DoesNotFit(const v1::Scalar& value, v1::DType dtype, std::string_vi
       absl::StrCat(Spelling(value), " doesn't fit ", DTypeName(dtype), why));
 }
 
-absl::Status AppendInteger(const v1::Scalar& value, v1::DType dtype, std::string& bytes) {
-  const uint32_t size = ElementBytes(MakeLayout(dtype));
-  const bool is_signed = dtype >= v1::I8 && dtype <= v1::I64;
-  const int bits = dtype == v1::BOOL ? 1 : size * 8 - is_signed;
-  const absl::int128 most = (absl::int128(1) << bits) - 1;
-  const absl::int128 least = is_signed ? -most - 1 : 0;
-  absl::int128 whole = value.integer() + value.boolean();
-  if (value.has_unsigned_integer()) whole = value.unsigned_integer();
-  // From 2^53 on, a real may not be the integer that was written.
-  const bool exact = value.real() == std::trunc(value.real()) && std::abs(value.real()) < 0x1p53;
-  if (value.has_real() && exact) whole = static_cast<int64_t>(value.real());
-  if (!exact || value.has_complex() || whole < least || whole > most) {
-    return DoesNotFit(value, dtype,
-                      absl::StrFormat(", which holds the integers from %d to %d", least, most));
-  }
-  const uint64_t low = absl::Int128Low64(whole);
-  bytes.append(reinterpret_cast<const char*>(&low), size);
-  return absl::OkStatus();
-}
-
-bool AppendReal(double value, v1::DType dtype, std::string& bytes) {
-  const double rounded = Round(value, dtype);
-  if (dtype == v1::F16) Store(static_cast<_Float16>(rounded), bytes);
-  if (dtype == v1::BF16) {
-    Store<uint16_t>(std::bit_cast<uint32_t>(static_cast<float>(rounded)) >> 16, bytes);
-  }
-  if (dtype == v1::F32) Store(static_cast<float>(rounded), bytes);
-  if (dtype == v1::F64) Store(rounded, bytes);
-  return std::isinf(rounded) == std::isinf(value);
-}
-
-// The double with the fewest digits that rounds to `value`.
+// Returns the double with the fewest digits that rounds to the same element as `value`.
 double FewestDigits(double value, v1::DType dtype) {
   if (value == std::trunc(value) && std::abs(value) < 1e5) return value;
+  std::string wanted;
+  AppendScalar(value, 0, dtype, wanted);
   for (int decimals = 0;; ++decimals) {
     const std::string text = absl::StrFormat("%.*e", decimals, value);
     double read = 0;
     absl::from_chars(text.data(), text.data() + text.size(), read);
-    if (Round(read, dtype) == value) return read;
+    if (std::string found; AppendScalar(read, 0, dtype, found) && found == wanted) return read;
   }
 }
 
@@ -242,22 +204,23 @@ std::optional<absl::StatusOr<v1::Scalar>> ParseScalar(std::string_view text, v1:
 }
 
 absl::Status AppendElement(const v1::Scalar& value, v1::DType dtype, std::string& bytes) {
-  if (dtype == v1::BOOL || IsInteger(dtype)) return AppendInteger(value, dtype, bytes);
-  const bool complex = dtype == v1::C64 || dtype == v1::C128;
-  if (value.has_complex() && !complex) return DoesNotFit(value, dtype, ", which is real");
-  const v1::DType part = complex ? PartType(dtype) : dtype;
-  const auto from_integer = [&](auto integer) -> double {
-    return part == v1::F32 ? static_cast<float>(integer) : static_cast<double>(integer);
-  };
-  double real = value.has_complex() ? value.complex().real() : value.real();
+  ExactReal real = value.has_complex() ? value.complex().real() : value.real();
   if (value.has_boolean()) real = value.boolean();
-  if (value.has_integer()) real = from_integer(value.integer());
-  if (value.has_unsigned_integer()) real = from_integer(value.unsigned_integer());
-  if (!AppendReal(real, part, bytes) ||
-      (complex && !AppendReal(value.complex().imaginary(), part, bytes))) {
-    return DoesNotFit(value, dtype, ": it would become infinite");
+  if (value.has_integer()) real = value.integer();
+  if (value.has_unsigned_integer()) real = value.unsigned_integer();
+  const auto [kind, size] = FormatOfDType(dtype);
+  if (dtype == v1::BOOL || IsInteger(dtype)) {
+    // From 2^53 on, a real may not be the integer that was written.
+    const bool exact = !value.has_complex() && std::abs(value.real()) < 0x1p53;
+    if (exact && AppendScalar(real, 0, dtype, bytes)) return absl::OkStatus();
+    const absl::int128 most = (absl::int128(1) << (kind == 'b' ? 1 : size * 8 - (kind == 'i'))) - 1;
+    const absl::int128 least = kind == 'i' ? -most - 1 : 0;
+    return DoesNotFit(value, dtype,
+                      absl::StrFormat(", which holds the integers from %d to %d", least, most));
   }
-  return absl::OkStatus();
+  if (value.has_complex() && kind != 'c') return DoesNotFit(value, dtype, ", which is real");
+  if (AppendScalar(real, value.complex().imaginary(), dtype, bytes)) return absl::OkStatus();
+  return DoesNotFit(value, dtype, ": it would become infinite");
 }
 
 void PrintElement(std::string_view bytes, v1::DType dtype, Notation notation, std::string& text) {

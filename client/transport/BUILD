@@ -16,6 +16,7 @@ cc_library(
         "job_result.h",
     ],
     deps = [
+        "//base:scalar",
         "//proto:messages",
         "@env//:absl",
     ],

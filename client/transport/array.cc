@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/scalar.h"
 
 namespace weft::client {
 
@@ -17,30 +18,7 @@ v1::Layout MakeLayout(v1::DType dtype, const std::vector<int64_t>& shape) {
 }
 
 uint32_t ElementBytes(const v1::Layout& layout) {
-  switch (layout.dtype()) {
-    case v1::BOOL:
-    case v1::I8:
-    case v1::U8:
-      return 1;
-    case v1::I16:
-    case v1::U16:
-    case v1::F16:
-    case v1::BF16:
-      return 2;
-    case v1::I32:
-    case v1::U32:
-    case v1::F32:
-      return 4;
-    case v1::I64:
-    case v1::U64:
-    case v1::F64:
-    case v1::C64:
-      return 8;
-    case v1::C128:
-      return 16;
-    default:
-      return layout.struct_bytes();
-  }
+  return FormatOfDType(layout.dtype(), layout.struct_bytes()).bytes;
 }
 
 std::optional<uint64_t> TotalBytes(const v1::Layout& layout) {

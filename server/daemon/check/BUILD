@@ -18,6 +18,7 @@ cc_library(
     hdrs = ["values.h"],
     deps = [
         ":names",
+        "//base:scalar",
         "//core/graph",
         "//proto:messages",
     ],

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <optional>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/scalar.h"
 #include "core/graph/graph.h"
 #include "server/daemon/check/names.h"
 
@@ -20,74 +20,7 @@ absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// Holds every 64-bit integer and every double exactly, so a value is rounded only once.
-using Exact = long double;
-static_assert(std::numeric_limits<Exact>::digits >= 64);
-
-template <typename T>
-std::optional<std::string> AsInteger(Exact value) {
-  if (value != std::trunc(value) || value < std::numeric_limits<T>::min() ||
-      value > std::numeric_limits<T>::max()) {
-    return std::nullopt;
-  }
-  return BytesOf(static_cast<T>(value));
-}
-
-template <typename T>
-std::optional<std::string> AsReal(Exact value) {
-  const T rounded = static_cast<T>(value);
-  if (std::isfinite(value) && !std::isfinite(static_cast<double>(rounded))) return std::nullopt;
-  return BytesOf(rounded);
-}
-
-template <typename T>
-std::optional<std::string> AsComplex(Exact real, Exact imaginary) {
-  const auto first = AsReal<T>(real);
-  const auto second = AsReal<T>(imaginary);
-  if (!first || !second) return std::nullopt;
-  return *first + *second;
-}
-
-std::optional<std::string> Convert(Exact real, Exact imaginary, DType dtype) {
-  if (imaginary != 0 && !IsComplex(dtype)) return std::nullopt;
-  switch (dtype) {
-    case DType::kBool:
-      return AsInteger<bool>(real);
-    case DType::kI8:
-      return AsInteger<int8_t>(real);
-    case DType::kI16:
-      return AsInteger<int16_t>(real);
-    case DType::kI32:
-      return AsInteger<int32_t>(real);
-    case DType::kI64:
-      return AsInteger<int64_t>(real);
-    case DType::kU8:
-      return AsInteger<uint8_t>(real);
-    case DType::kU16:
-      return AsInteger<uint16_t>(real);
-    case DType::kU32:
-      return AsInteger<uint32_t>(real);
-    case DType::kU64:
-      return AsInteger<uint64_t>(real);
-    case DType::kF16:
-      return AsReal<_Float16>(real);
-    case DType::kBf16:
-      return AsReal<__bf16>(real);
-    case DType::kF32:
-      return AsReal<float>(real);
-    case DType::kF64:
-      return AsReal<double>(real);
-    case DType::kC64:
-      return AsComplex<float>(real, imaginary);
-    case DType::kC128:
-      return AsComplex<double>(real, imaginary);
-    case DType::kStruct:
-      break;
-  }
-  return std::nullopt;
-}
-
-std::string NumberText(Exact value) {
+std::string NumberText(ExactReal value) {
   const bool whole = value == std::trunc(value) && std::fabs(value) < 1e20L;
   return whole ? absl::StrFormat("%.0f", value) : absl::StrFormat("%.15g", value);
 }
@@ -158,8 +91,8 @@ void FromLayout(const Layout& layout, v1::Layout& message) {
 }
 
 absl::StatusOr<std::string> ToElement(const v1::Scalar& scalar, const ElementType& type) {
-  Exact real = 0;
-  Exact imaginary = 0;
+  ExactReal real = 0;
+  ExactReal imaginary = 0;
   switch (scalar.value_case()) {
     case v1::Scalar::VALUE_NOT_SET:
       return Invalid("the value is missing");
@@ -187,7 +120,8 @@ absl::StatusOr<std::string> ToElement(const v1::Scalar& scalar, const ElementTyp
       if (type.dtype != DType::kBool) return scalar.raw();
       real = static_cast<uint8_t>(scalar.raw()[0]);
   }
-  if (auto bytes = Convert(real, imaginary, type.dtype)) return *std::move(bytes);
+  std::string bytes;
+  if (AppendScalar(real, imaginary, std::to_underlying(type.dtype), bytes)) return bytes;
   if (type.dtype == DType::kStruct) {
     constexpr uint32_t kMaxZeroedBytes = 1 << 20;
     if (real == 0 && imaginary == 0 && type.bytes() <= kMaxZeroedBytes) {
