@@ -95,16 +95,30 @@ cc_library(
     hdrs = ["scalar.h"],
 )
 
+cc_library(
+    name = "npy_header",
+    srcs = ["npy_header.cc"],
+    hdrs = ["npy_header.h"],
+    deps = [
+        ":scalar",
+        "@env//:absl",
+    ],
+)
+
 cc_test(
     name = "base_test",
     srcs = [
         "channels_test.cc",
         "memory_limit_test.cc",
+        "npy_header_test.cc",
+        "socket_path_test.cc",
         "subprocess_test.cc",
     ],
     deps = [
         ":channels",
         ":memory_limit",
+        ":npy_header",
+        ":socket_path",
         ":subprocess",
         "@env//:gtest_main",
     ],

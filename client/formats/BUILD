@@ -17,6 +17,7 @@ cc_library(
         "npy.h",
     ],
     deps = [
+        "//base:npy_header",
         "//base:scalar",
         "//base:text",
         "//client/transport:values",

@@ -11,24 +11,17 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "base/npy_header.h"
 #include "client/formats/element.h"
 
 namespace weft::client {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr uint32_t kMaxHeaderBytes = 128 << 10;
 constexpr int kMaxRank = 4;
 constexpr std::string_view kSaveAgain = "write it again with numpy.save";
-
-constexpr std::pair<std::string_view, v1::DType> kCodes[] = {
-    {"b1", v1::BOOL}, {"i1", v1::I8},  {"i2", v1::I16}, {"i4", v1::I32},   {"i8", v1::I64},
-    {"u1", v1::U8},   {"u2", v1::U16}, {"u4", v1::U32}, {"u8", v1::U64},   {"f2", v1::F16},
-    {"f4", v1::F32},  {"f8", v1::F64}, {"c8", v1::C64}, {"c16", v1::C128},
-};
 
 // Where the big-endian numbers are in an element: it is a run of them, or has them in fields.
 struct ByteOrder {
@@ -52,11 +45,11 @@ bool ReadType(const YAML::Node& description, Header& header) {
     std::string_view code = description.Scalar();
     const bool big_endian = code.starts_with('>');
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-    for (const auto& [known, dtype] : kCodes) {
-      if (code != known) continue;
-      header.layout.set_dtype(dtype);
-      header.order = {.stride = ElementBytes(header.layout) / (code.starts_with('c') ? 2 : 1),
-                      .big_endian = big_endian};
+    for (int dtype = v1::BOOL; dtype <= v1::C128; ++dtype) {
+      const auto [kind, size] = FormatOfDType(dtype);
+      if (kind == 'V' || code != kind + std::to_string(size)) continue;
+      header.layout.set_dtype(static_cast<v1::DType>(dtype));
+      header.order = {.stride = kind == 'c' ? size / 2 : size, .big_endian = big_endian};
       return true;
     }
     if (!absl::ConsumePrefix(&code, "V") || !absl::SimpleAtoi(code, &bytes)) return false;
@@ -133,14 +126,6 @@ std::string ToRowMajor(const Array& array) {
   return bytes;
 }
 
-std::string TypeCode(const v1::Layout& layout) {
-  const v1::DType written = layout.dtype() == v1::BF16 ? v1::F32 : layout.dtype();
-  for (const auto& [code, dtype] : kCodes) {
-    if (dtype == written) return absl::StrCat(ElementBytes(layout) == 1 ? "|" : "<", code);
-  }
-  return absl::StrCat("|V", layout.struct_bytes());
-}
-
 }  // namespace
 
 absl::StatusOr<Array> ReadNpy(const File& file) {
@@ -164,7 +149,7 @@ absl::StatusOr<Array> ReadNpy(const File& file) {
   if (start.starts_with("PK")) {
     return FileError(file.name, 0, "this is an .npz archive", "save one array with numpy.save");
   }
-  if (!kMagic.starts_with(start.substr(0, kMagic.size()))) {
+  if (!kNpyMagic.starts_with(start.substr(0, kNpyMagic.size()))) {
     return FileError(file.name, 0, "this isn't an .npy file", "write it with numpy.save");
   }
   if (start.size() < 8 || left < 4) return truncated("it ends within its header");
@@ -225,17 +210,10 @@ bool TakeType(const v1::Layout& wanted, Array& array) {
 }
 
 absl::Status WriteNpy(const File& file, const v1::Layout& layout, std::string_view bytes) {
-  constexpr size_t kAlignment = 64;
-  const auto& shape = layout.shape();
-  std::string header =
-      absl::StrCat("{'descr': '", TypeCode(layout), "', 'fortran_order': False, 'shape': (",
-                   absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
-  header.append(kAlignment - 1 - (kMagic.size() + 4 + header.size()) % kAlignment, ' ');
-  header += '\n';
-
+  const v1::DType written = layout.dtype() == v1::BF16 ? v1::F32 : layout.dtype();
   std::ofstream out(file.path(), std::ios::binary);
-  out << kMagic << '\1' << '\0' << static_cast<char>(header.size() & 0xff)
-      << static_cast<char>(header.size() >> 8) << header;
+  out << NpyHeader(FormatOfDType(written, layout.struct_bytes()), layout.shape(),
+                   NpySpelling::kNumPy);
   if (layout.dtype() == v1::BF16) {
     std::string wide(2 * bytes.size(), '\0');  // A bf16 is the upper half of an f32.
     for (size_t at = 0; at < bytes.size(); at += 2) bytes.copy(&wide[2 * at + 2], 2, at);

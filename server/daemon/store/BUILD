@@ -40,6 +40,7 @@ cc_library(
     ],
     deps = [
         ":database",
+        "//base:npy_header",
         "//base:unique_fd",
     ],
 )

@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
+#include "base/npy_header.h"
 #include "base/unique_fd.h"
 #include "core/graph/error.h"
 
@@ -21,29 +23,9 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kBlockBytes = 4 << 20;
 
-// NumPy has no bf16, and doesn't know a struct's fields, so those are raw bytes.
-std::string Descriptor(const ElementType& type) {
-  const DType dtype = type.dtype;
-  char kind = 'V';
-  if (dtype == DType::kBool) kind = 'b';
-  if (IsInteger(dtype)) kind = dtype <= DType::kI64 ? 'i' : 'u';
-  if (IsReal(dtype) && dtype != DType::kBf16) kind = 'f';
-  if (IsComplex(dtype)) kind = 'c';
-  return absl::StrCat(kind == 'V' || type.bytes() == 1 ? "|" : "<", std::string(1, kind),
-                      type.bytes());
-}
-
 std::string Header(const Layout& layout) {
-  constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
-  constexpr size_t kAlignment = 64;
-  std::string text =
-      absl::StrCat("{'descr': '", Descriptor(layout.type), "', 'fortran_order': False, 'shape': (");
-  for (const int64_t extent : layout.shape) absl::StrAppend(&text, extent, ",");
-  text += ")}";
-  text.append(kAlignment - 1 - (kMagic.size() + 2 + text.size()) % kAlignment, ' ');
-  text += '\n';
-  const std::string length = {static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)};
-  return absl::StrCat(kMagic, length, text);
+  return NpyHeader(FormatOfDType(std::to_underlying(layout.type.dtype), layout.type.struct_bytes),
+                   layout.shape, NpySpelling::kCompact);
 }
 
 bool WriteAll(int fd, std::string_view bytes) {
