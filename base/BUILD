@@ -105,6 +105,12 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "socket_path",
+    srcs = ["socket_path.cc"],
+    hdrs = ["socket_path.h"],
+)
+
 cc_test(
     name = "base_test",
     srcs = [

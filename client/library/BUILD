@@ -16,8 +16,6 @@ cc_library(
 cc_library(
     name = "library",
     srcs = [
-        "address.cc",
-        "address.h",
         "client.cc",
         "daemon.cc",
         "graph.cc",
@@ -42,6 +40,7 @@ cc_library(
     includes = ["include"],
     linkopts = ["-ldl"],
     deps = [
+        "//base:socket_path",
         "//base:text",
         "//client/formats",
         "//client/jobfile",
@@ -71,7 +70,7 @@ cc_test(
     name = "library_test",
     size = "small",
     srcs = [
-        "address_test.cc",
+        "session_test.cc",
         "value_test.cc",
     ],
     deps = [

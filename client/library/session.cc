@@ -10,11 +10,17 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "client/library/address.h"
+#include "base/socket_path.h"
 #include "client/library/job_stream.h"
 
 namespace weft::inline library {
 namespace detail {
+
+bool IsLoopback(std::string_view address) {
+  const std::string_view host = address.substr(0, address.rfind(':'));
+  return host == "localhost" || host == "[::1]" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == host.npos);
+}
 
 Session::Session(std::unique_ptr<client::LocalDaemon> daemon, std::string address,
                  client::Credentials credentials)
@@ -84,7 +90,7 @@ std::filesystem::path InstalledDaemon() {
 
 std::optional<std::string> FindDaemon(std::string address) {
   if (address.empty()) address = absl::NullSafeStringView(std::getenv("WEFT_SERVER"));
-  if (address.empty()) return client::FindSocket(client::SocketDirectories::OfThisMachine());
+  if (address.empty()) return FindSocket(SocketDirectories::OfThisMachine());
   return address.starts_with('/') || address.starts_with('.') ? "unix:" + address : address;
 }
 
@@ -110,7 +116,7 @@ Client Client::Connect(const ConnectOptions& options) {
       std::string(absl::StripAsciiWhitespace(absl::StripPrefix(credentials.token, "\xEF\xBB\xBF")));
   std::string_view address = *found;
   credentials.plaintext = absl::ConsumePrefix(&address, "plain:") || options.plaintext ||
-                          (options.plaintext_on_loopback && client::IsLoopback(address) &&
+                          (options.plaintext_on_loopback && detail::IsLoopback(address) &&
                            credentials.ca_file.empty() && credentials.cert_file.empty());
   auto session = std::make_shared<detail::Session>(nullptr, std::string(address), credentials);
   if (!options.lazy) session->Id();

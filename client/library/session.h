@@ -12,7 +12,10 @@
 
 namespace weft::inline library::detail {
 
-// A client's way to its daemon. Thread-safe.
+// Returns whether the host of a HOST:PORT address can only be this machine.
+bool IsLoopback(std::string_view address);
+
+// A client's connection to its daemon, and that daemon too if it is private. Thread-safe.
 class Session {
  public:
   Session(std::unique_ptr<client::LocalDaemon> daemon, std::string address,

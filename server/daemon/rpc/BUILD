@@ -8,6 +8,7 @@ cc_library(
     srcs = ["socket.cc"],
     hdrs = ["socket.h"],
     deps = [
+        "//base:socket_path",
         "//base:unique_fd",
         "//core/graph",
         "//server/daemon/config",

@@ -12,11 +12,11 @@
 #include <sys/un.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "base/socket_path.h"
 #include "core/graph/error.h"
 
 namespace weft::api {
@@ -73,22 +73,17 @@ UniqueFd Bind(const addrinfo& at, uint16_t& port) {
 }  // namespace
 
 absl::StatusOr<fs::path> DefaultSocketPath() {
-  const char* runtime = std::getenv("XDG_RUNTIME_DIR");
-  if (runtime != nullptr && *runtime != '\0') return fs::path(runtime) / "weft.sock";
-  const fs::path directory = absl::StrCat("/tmp/weft-", getuid());
-  WEFT_RETURN_IF_ERROR(MakePrivateDirectory(directory));
-  return directory / "weft.sock";
+  const SocketDirectories directories = SocketDirectories::OfThisMachine();
+  if (!directories.runtime.empty()) return directories.runtime / kSocketName;
+  WEFT_RETURN_IF_ERROR(MakePrivateDirectory(directories.temporary));
+  return directories.temporary / kSocketName;
 }
 
 absl::Status MakePrivateDirectory(const fs::path& directory) {
-  struct stat facts{};
-  if ((mkdir(directory.c_str(), 0700) != 0 && errno != EEXIST) ||
-      lstat(directory.c_str(), &facts) != 0) {
+  if (mkdir(directory.c_str(), 0700) != 0 && errno != EEXIST) {
     return absl::ErrnoToStatus(errno, absl::StrCat("can't make ", directory.string()));
   }
-  if (S_ISDIR(facts.st_mode) && facts.st_uid == geteuid() && (facts.st_mode & 0077) == 0) {
-    return absl::OkStatus();
-  }
+  if (IsOwnDirectory(directory, S_IRWXG | S_IRWXO)) return absl::OkStatus();
   return absl::PermissionDeniedError(
       absl::StrCat(directory.string(),
                    " is not a directory of yours with mode 0700; remove it, or use --listen"));

@@ -1,12 +1,11 @@
-#include "client/library/address.h"
+#include "base/socket_path.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <fstream>
 
-#include "client/transport/temp_directory.h"
-
-namespace weft::client {
+namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
@@ -20,8 +19,11 @@ class DefaultAddress : public ::testing::Test {
     return "unix:" + (directory / "weft.sock").string();
   }
 
-  const TempDirectory root_ = TempDirectory::Create().value();
-  const SocketDirectories places_{root_.path() / "a", root_.path() / "b", root_.path() / "c"};
+  void SetUp() override { ASSERT_TRUE(fs::create_directory(root_)); }
+  void TearDown() override { fs::remove_all(root_); }
+
+  const fs::path root_ = fs::path(::testing::TempDir()) / ("sockets-" + std::to_string(getpid()));
+  const SocketDirectories places_{root_ / "a", root_ / "b", root_ / "c"};
 };
 
 TEST_F(DefaultAddress, IsTheFirstSocketThatExists) {
@@ -38,17 +40,10 @@ TEST_F(DefaultAddress, IsNeverInATemporaryDirectoryThatOthersCanChange) {
   EXPECT_EQ(FindSocket(places_), std::nullopt);
 
   fs::remove_all(places_.temporary);
-  AddSocket(root_.path() / "elsewhere");
-  fs::create_directory_symlink(root_.path() / "elsewhere", places_.temporary);
+  AddSocket(root_ / "elsewhere");
+  fs::create_directory_symlink(root_ / "elsewhere", places_.temporary);
   EXPECT_EQ(FindSocket(places_), std::nullopt);
 }
 
-TEST(Address, ANameThatOnlyLooksLikeLoopbackIsNot) {
-  EXPECT_TRUE(IsLoopback("127.0.0.1:7000"));
-  EXPECT_TRUE(IsLoopback("[::1]:7000"));
-  EXPECT_FALSE(IsLoopback("127.0.0.1.example.org:7000"));
-  EXPECT_FALSE(IsLoopback("localhost.example.org:7000"));
-}
-
 }  // namespace
-}  // namespace weft::client
+}  // namespace weft

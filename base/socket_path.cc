@@ -1,20 +1,17 @@
-#include "client/library/address.h"
+#include "base/socket_path.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
-namespace weft::client {
-namespace {
+namespace weft {
 
-bool IsOwnDirectory(const std::filesystem::path& path) {
+bool IsOwnDirectory(const std::filesystem::path& path, mode_t forbidden) {
   struct stat status = {};
   return lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-         status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+         status.st_uid == geteuid() && (status.st_mode & forbidden) == 0;
 }
-
-}  // namespace
 
 SocketDirectories SocketDirectories::OfThisMachine() {
   const char* runtime = std::getenv("XDG_RUNTIME_DIR");
@@ -26,8 +23,8 @@ SocketDirectories SocketDirectories::OfThisMachine() {
 std::optional<std::string> FindSocket(const SocketDirectories& directories) {
   for (const std::filesystem::path& directory :
        {directories.system, directories.runtime,
-        IsOwnDirectory(directories.temporary) ? directories.temporary : ""}) {
-    const std::filesystem::path socket = directory / "weft.sock";
+        IsOwnDirectory(directories.temporary, S_IWGRP | S_IWOTH) ? directories.temporary : ""}) {
+    const std::filesystem::path socket = directory / kSocketName;
     std::error_code ignored;
     if (!directory.empty() && std::filesystem::exists(socket, ignored)) {
       return "unix:" + socket.string();
@@ -36,10 +33,4 @@ std::optional<std::string> FindSocket(const SocketDirectories& directories) {
   return std::nullopt;
 }
 
-bool IsLoopback(std::string_view address) {
-  const std::string_view host = address.substr(0, address.rfind(':'));
-  return host == "localhost" || host == "[::1]" ||
-         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == host.npos);
-}
-
-}  // namespace weft::client
+}  // namespace weft
