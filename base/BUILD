@@ -111,6 +111,13 @@ cc_library(
     hdrs = ["socket_path.h"],
 )
 
+cc_library(
+    name = "cpp_tokens",
+    srcs = ["cpp_tokens.cc"],
+    hdrs = ["cpp_tokens.h"],
+    deps = ["@env//:absl"],
+)
+
 cc_test(
     name = "base_test",
     srcs = [

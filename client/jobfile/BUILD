@@ -44,6 +44,7 @@ cc_library(
     hdrs = ["job_file.h"],
     deps = [
         ":syntax",
+        "//base:cpp_tokens",
         "//client/formats",
         "//client/transport:values",
         "//proto:messages",

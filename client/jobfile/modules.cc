@@ -12,8 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "base/cpp_tokens.h"
 
 namespace weft::client {
 namespace {
@@ -21,23 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kMaxModuleBytes = 128 << 20;
-
-struct Include {
-  std::string_view name;  // A part of its line.
-  bool quoted;
-};
-
-std::optional<Include> ParseInclude(std::string_view line) {
-  for (const std::string_view token : {"#", "include"}) {
-    line = absl::StripLeadingAsciiWhitespace(line);
-    if (!absl::ConsumePrefix(&line, token)) return std::nullopt;
-  }
-  line = absl::StripLeadingAsciiWhitespace(line);
-  const bool quoted = line.starts_with('"');
-  const size_t end = line.find(quoted ? '"' : '>', 1);
-  if ((!quoted && !line.starts_with('<')) || end == line.npos) return std::nullopt;
-  return Include{line.substr(1, end - 1), quoted};
-}
 
 // The daemon knows a header by one name, and has no directories. Where a file is spelled in two
 // ways, or a spelling stands for two files or leaves its directory, the #include is respelled.
@@ -61,11 +43,11 @@ class HeaderCollector {
   }
 
  private:
-  std::optional<File> Locate(const Include& include, const File& from) const {
+  std::optional<File> Locate(const Token& include, const File& from) const {
     std::vector<File> candidates;
-    if (include.quoted) candidates.push_back(from.Beside(include.name));
+    if (include.text.starts_with('"')) candidates.push_back(from.Beside(include.header()));
     for (const File& directory : directories_) {
-      candidates.push_back({fs::path(directory.name) / include.name, directory.directory});
+      candidates.push_back({fs::path(directory.name) / include.header(), directory.directory});
     }
     std::error_code ignored;
     for (const File& file : candidates) {
@@ -87,16 +69,13 @@ class HeaderCollector {
   }
 
   std::string Scan(std::string_view text, const File& from) {
-    std::string result;
-    const char* copied = text.data();
-    for (const std::string_view line : absl::StrSplit(text, '\n')) {
-      const std::optional<Include> include = ParseInclude(line);
-      const std::optional<File> file = include ? Locate(*include, from) : std::nullopt;
-      if (!file) continue;
-      result.append(copied, include->name.data()).append(NameOf(*file, include->name));
-      copied = include->name.data() + include->name.size();
-    }
-    return result.append(copied, text.data() + text.size());
+    TokenEditor editor(text);
+    ForEachToken(text, [&](const Token& token) {
+      const std::optional<File> file = token.header().empty() ? std::nullopt : Locate(token, from);
+      if (!file) return;
+      editor.Replace(token, token.text.front() + NameOf(*file, token.header()) + token.text.back());
+    });
+    return std::move(editor).Finish();
   }
 
   const Node& node_;

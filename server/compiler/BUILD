@@ -22,6 +22,7 @@ cc_library(
     ),
     hdrs = glob(["source/*.h"]),
     deps = [
+        "//base:cpp_tokens",
         "//base:digest",
         "//core/plan",
         "@env//:absl",

@@ -18,30 +18,6 @@ using Tokens = std::span<const Token>;
 
 constexpr size_t kMaxDeclarationTokens = 256;
 
-// Copies a text, with some tokens replaced. Every line keeps its number.
-class Editor {
- public:
-  explicit Editor(std::string_view text) : rest_(text) {}
-
-  // In the order of the text.
-  void Replace(const Token& first, const Token& last, std::string_view replacement) {
-    const std::string_view old(first.text.data(), last.text.data() + last.text.size());
-    if (old.data() < rest_.data()) return;
-    absl::StrAppend(&result_, std::string_view(rest_.data(), old.data()), replacement);
-    for (auto lines = std::ranges::count(old, '\n'); lines > 0; --lines) result_ += "\\\n";
-    rest_.remove_prefix(old.data() + old.size() - rest_.data());
-  }
-  void Replace(const Token& token, std::string_view replacement) {
-    Replace(token, token, replacement);
-  }
-
-  std::string Finish() && { return absl::StrCat(result_, rest_); }
-
- private:
-  std::string_view rest_;
-  std::string result_;
-};
-
 // The prelude that takes a header's place; empty if it needs none. Each serves one toolchain.
 std::optional<std::string_view> StandIn(std::string_view header, Toolchain toolchain) {
   struct Row {
@@ -121,7 +97,7 @@ std::optional<std::string> ForeignInclude(std::string_view header, Toolchain too
 }
 
 // `extern __shared__ T name[];` becomes a reference to the block's memory.
-void BindDynamicShared(Tokens tokens, Editor& editor) {
+void BindDynamicShared(Tokens tokens, TokenEditor& editor) {
   const auto ends = [](const Token& token) {
     return token == ";" || token == "{" || token.kind == Token::Kind::kDirectiveEnd;
   };
@@ -195,7 +171,7 @@ void UnitText::AppendUsersText(std::string_view text, const Location& location) 
 std::string UnitText::Rewrite(std::string_view text, const Location& location,
                               std::string_view own_name, const HeaderPaths& paths) {
   const std::vector<Token> all = Tokenize(text);
-  Editor editor(text);
+  TokenEditor editor(text);
   Replacements replacements;
   if (toolchain_ == Toolchain::kHost) replacements = WatchVolatileElements(all);
   AddRenamedKernels(all, renamed_, replacements);
@@ -204,8 +180,8 @@ std::string UnitText::Rewrite(std::string_view text, const Location& location,
     if (const auto found = replacements.find(at); found != replacements.end()) {
       editor.Replace(token, found->second);
     }
-    if (token.kind == Token::Kind::kHeaderName && token.text.size() > 2) {
-      const std::filesystem::path header = token.text.substr(1, token.text.size() - 2);
+    if (!token.header().empty()) {
+      const std::filesystem::path header = token.header();
       auto own = paths.find(
           (std::filesystem::path(own_name).parent_path() / header).lexically_normal().string());
       if (own == paths.end()) own = paths.find(header.lexically_normal().string());
