@@ -118,6 +118,17 @@ cc_library(
     deps = ["@env//:absl"],
 )
 
+cc_library(
+    name = "yaml",
+    srcs = ["yaml.cc"],
+    hdrs = ["yaml.h"],
+    deps = [
+        ":text",
+        "@env//:absl",
+        "@env//:yaml_cpp",
+    ],
+)
+
 cc_test(
     name = "base_test",
     srcs = [

@@ -15,11 +15,11 @@ cc_library(
     ],
     deps = [
         "//base:text",
+        "//base:yaml",
         "//client/formats",
         "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
-        "@env//:yaml_cpp",
     ],
 )
 

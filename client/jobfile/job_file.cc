@@ -35,7 +35,7 @@ absl::StatusOr<v1::Graph> LoadJobText(std::string_view text, const std::string& 
   try {
     return Loading(options).LoadRoot(*clean, {file, options.directory});
   } catch (const Refusal& refusal) {
-    return refusal.ToStatus();
+    return StatusOf(refusal);
   }
 }
 
@@ -54,7 +54,7 @@ void ForEachData(v1::Graph& graph, const std::function<void(v1::Data&)>& visit) 
 }
 
 absl::Status BlameData(const v1::Data& data, const absl::Status& cause) {
-  return RefusalOf(data, cause).ToStatus();
+  return StatusOf(RefusalOf(data, cause));
 }
 
 }  // namespace weft::client

@@ -27,7 +27,7 @@ v1::Operator ReadOperator(const Node& name, const Node& node) {
   node.AllowOnly("identity init combine commutative");
   v1::Operator op;
   op.set_name(name.Name());
-  *op.mutable_location() = name.location();
+  *op.mutable_location() = LocationOf(name);
   const Node& combine = node.Need("combine", kForms);
   if (const Node* init = node.Find("init")) {
     if (node.Find("identity")) node.Refuse("both init and identity are given", std::string(kForms));

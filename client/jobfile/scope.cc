@@ -78,7 +78,7 @@ void Scope::Claim(const Node& name) {
 void Scope::Declare(const std::string& name, const Node& key, const Node& node) {
   v1::Data& data = *graph_.add_data();
   data.set_name(name);
-  *data.mutable_location() = key.location();
+  *data.mutable_location() = LocationOf(key);
   Declared& declared = data_.emplace(name, Declared{&key, &node, &data}).first->second;
   if (const Node* members = node.Find("bundle")) {
     data.mutable_bundle();
@@ -92,7 +92,7 @@ void Scope::Declare(const std::string& name, const Node& key, const Node& node) 
       data.mutable_bundle()->add_members(member);
       v1::Data& array = *graph_.add_data();
       array.set_name(name + "." + member);
-      *array.mutable_location() = key.location();
+      *array.mutable_location() = LocationOf(key);
       data_.emplace(array.name(), Declared{.name = &key, .data = &array, .matrix = &declared});
     }
   }
@@ -130,7 +130,7 @@ void Scope::ReadParameter(const Node& name, const Node& node) {
   node.AllowOnly("dtype value");
   v1::Parameter& parameter = *graph_.add_parameters();
   parameter.set_name(name.text);
-  *parameter.mutable_location() = name.location();
+  *parameter.mutable_location() = LocationOf(name);
   parameter.set_dtype(ReadDType(node.Need("dtype", absl::StrCat("write ", kExample))));
   const v1::Layout type = MakeLayout(parameter.dtype());
   if (const Node* value = node.Find("value")) {

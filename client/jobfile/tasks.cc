@@ -161,7 +161,7 @@ class TaskCounter : TaskWalker {
       const auto [bytes, fresh] = bytes_.try_emplace(&node, 0);
       if (fresh || kind.key == "graph") {
         v1::Task task;
-        *task.mutable_location() = node.location();
+        *task.mutable_location() = LocationOf(node);
         if (kind.read != nullptr) kind.read(node, scope_, task);
         task.clear_graph();  // A child counts itself.
         bytes->second = task.ByteSizeLong();
@@ -244,7 +244,7 @@ class TaskReader : TaskWalker {
     ReadCommon(node, task);
     if (kind.key == "for") return ReadFor(node, task, tasks);
 
-    *task.mutable_location() = node.location();
+    *task.mutable_location() = LocationOf(node);
     const bool has_inner_tasks = kind.read == nullptr || kind.key == "graph";
     if (!has_inner_tasks) kind.read(node, scope_, task);
     scope_.loading().CountBytes(node, task.ByteSizeLong());  // Inner tasks count themselves.

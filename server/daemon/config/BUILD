@@ -14,9 +14,9 @@ cc_library(
     ],
     deps = [
         ":policy",
+        "//base:yaml",
         "//core/graph",
         "//server/daemon/check:names",
-        "@env//:yaml_cpp",
     ],
 )
 

@@ -1,8 +1,6 @@
 #include "server/daemon/config/config.h"
 
 #include <sys/stat.h>
-#include <yaml-cpp/depthguard.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -13,13 +11,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "base/yaml.h"
 #include "core/graph/error.h"
 #include "server/daemon/check/names.h"
 
@@ -73,13 +71,13 @@ std::optional<absl::Duration> ToDuration(std::string_view text) {
 
 bool IsUnlimited(std::string_view text) { return absl::EqualsIgnoreCase(text, "unlimited"); }
 
-// Keeps the first error, and reads on as if the faulty part were not there.
+// Reads a config from its document, and throws a yaml::Refusal at the first error.
 class Reader {
  public:
   explicit Reader(fs::path file) : file_(std::move(file)) {}
 
-  absl::StatusOr<Config> Read(const YAML::Node& root) && {
-    const Section top = Keys({"the config", root, root}, {"listen", "tls", "web", "admins",
+  Config Read(const yaml::Node& root) && {
+    const Section top = Keys({"the config", &root, &root}, {"listen", "tls", "web", "admins",
                                                           "unlisted_users", "defaults", "tenants"});
     if (const Entry* tls = Find(top, "tls")) ReadTls(*tls);
     if (const Entry* listen = Find(top, "listen")) ReadListen(*listen);
@@ -95,50 +93,40 @@ class Reader {
       for (const Entry& tenant : Entries(*tenants)) ReadTenant(tenant);
     }
     if (const Entry* admins = Find(top, "admins")) ReadAdmins(*admins);
-    if (!error_.ok()) return error_;
     return std::move(config_);
   }
 
  private:
   struct Entry {
     std::string name;
-    YAML::Node key;
-    YAML::Node value;
+    const yaml::Node* key;
+    const yaml::Node* value;
   };
   using Section = std::vector<Entry>;
-
-  void Fail(const YAML::Node& at, std::string_view problem, std::string_view advice = "") {
-    if (!error_.ok()) return;
-    const Location location{file_.string(), static_cast<uint32_t>(at.Mark().line + 1)};
-    error_ = MakeError(absl::StatusCode::kInvalidArgument, {.location = location}, problem, advice);
-  }
 
   static const Entry* Find(const Section& section, std::string_view name) {
     const auto found = std::ranges::find(section, name, &Entry::name);
     return found == section.end() ? nullptr : &*found;
   }
 
-  Section Entries(const Entry& map) {
-    Section section;
-    if (!error_.ok() || map.value.IsNull()) return section;
-    if (!map.value.IsMap()) {
-      Fail(map.key, absl::StrCat(map.name, " must be a map of `key: value`"));
-      return section;
+  static Section Entries(const Entry& map) {
+    if (map.value->kind != yaml::Node::kMap && map.value->kind != yaml::Node::kNull) {
+      map.key->Refuse(absl::StrCat(map.name, " must be a map of `key: value`"));
     }
-    absl::flat_hash_set<std::string> seen;
-    for (const auto& pair : map.value) {
-      const std::string& name = pair.first.Scalar();
-      if (!seen.insert(name).second) Fail(pair.first, absl::StrCat(Quote(name), " is given twice"));
-      section.push_back({name, pair.first, pair.second});
+    Section section;
+    absl::flat_hash_set<std::string_view> seen;
+    for (const auto& [key, value] : map.value->entries) {
+      if (!seen.insert(key->text).second) key->Refuse(Quote(key->text) + " is given twice");
+      section.push_back({key->text, key, value});
     }
     return section;
   }
 
-  Section Keys(const Entry& map, std::initializer_list<std::string_view> known) {
+  static Section Keys(const Entry& map, std::initializer_list<std::string_view> known) {
     Section section = Entries(map);
     for (const Entry& entry : section) {
-      if (!error_.ok() || std::ranges::contains(known, entry.name)) continue;
-      Fail(entry.key, absl::StrCat(map.name, " has no key ", Quote(entry.name)),
+      if (std::ranges::contains(known, entry.name)) continue;
+      entry.key->Refuse(absl::StrCat(map.name, " has no key ", Quote(entry.name)),
            check::Suggestion(entry.name)
                .Among(known)
                .Or("its keys are " + absl::StrJoin(known, ", ")));
@@ -146,17 +134,15 @@ class Reader {
     return section;
   }
 
-  std::string Text(const Entry& entry) {
-    if (!error_.ok()) return "";
-    text_bytes_ += entry.value.Scalar().size();
-    if (text_bytes_ > kMaxTextBytes) Fail(entry.key, "aliases expand to more than 4 MiB");
-    if (entry.value.IsScalar() && !entry.value.Scalar().empty()) return entry.value.Scalar();
-    Fail(entry.key, absl::StrCat(entry.name, " needs one value"));
-    return "";
+  const std::string& Text(const Entry& entry) {
+    text_bytes_ += entry.value->text.size();
+    if (text_bytes_ > kMaxTextBytes) entry.key->Refuse("aliases expand to more than 4 MiB");
+    if (entry.value->text.empty()) entry.key->Refuse(entry.name + " needs one value");
+    return entry.value->text;
   }
 
-  void Refuse(const Entry& entry, std::string_view wanted) {
-    Fail(entry.key, absl::StrCat(entry.name, " can't be ", Quote(Text(entry))),
+  [[noreturn]] void Refuse(const Entry& entry, std::string_view wanted) {
+    entry.key->Refuse(absl::StrCat(entry.name, " can't be ", Quote(Text(entry))),
          absl::StrCat("give ", wanted));
   }
 
@@ -164,19 +150,18 @@ class Reader {
     const auto* found = std::ranges::find(words, absl::AsciiStrToLower(Text(entry)));
     if (found != words.end()) return found - words.begin();
     Refuse(entry, absl::StrJoin(words, " or "));
-    return 0;
   }
 
   // One value stands for a list of one.
-  Section Items(const Entry* list) {
-    if (list == nullptr || list->value.IsNull()) return {};
-    if (!list->value.IsSequence()) return {*list};
+  static Section Items(const Entry* list) {
+    if (list == nullptr || list->value->kind == yaml::Node::kNull) return {};
+    if (list->value->kind != yaml::Node::kList) return {*list};
     Section items;
-    for (const YAML::Node& item : list->value) items.push_back({list->name, item, item});
+    for (const yaml::Node* item : list->value->items) items.push_back({list->name, item, item});
     return items;
   }
 
-  // With a `tenant`, each may belong to only one.
+  // If `tenant` is given, this refuses a name that already belongs to another tenant.
   std::vector<std::string> Names(const Section& section, std::string_view key,
                                  const std::string& tenant = "") {
     std::vector<std::string> names;
@@ -189,7 +174,7 @@ class Reader {
       const std::string& owner =
           owners_.try_emplace(absl::StrCat(key, ":", name), tenant).first->second;
       if (owner == tenant) continue;
-      Fail(item.key, absl::StrCat(Quote(name), " is already among the ", key, " of ", Quote(owner)),
+      item.key->Refuse(absl::StrCat(Quote(name), " is already among the ", key, " of ", Quote(owner)),
            "each can belong to only one tenant");
     }
     return names;
@@ -225,7 +210,7 @@ class Reader {
     ReadQuota(keys, "compile_time", quotas.compile_time, ToDuration, kTime);
     ReadQuota(keys, "request_rate", quotas.request_rate, ToPositive, "a number over 0");
     for (const Entry& quota : keys) {
-      if (IsUnlimited(quota.value.Scalar())) quotas.lifted.push_back(quota.name);
+      if (IsUnlimited(quota.value->text)) quotas.lifted.push_back(quota.name);
     }
   }
 
@@ -248,7 +233,7 @@ class Reader {
 
   void ReadTenant(const Entry& entry) {
     if (!IsTenantName(entry.name)) {
-      return Fail(entry.key, absl::StrCat(Quote(entry.name), " can't name a tenant"),
+      entry.key->Refuse(absl::StrCat(Quote(entry.name), " can't name a tenant"),
                   absl::StrCat("use up to ", kMaxTenantNameBytes,
                                " letters, digits, `_`, `-` and `.`, and start with none of the "
                                "last two"));
@@ -270,7 +255,7 @@ class Reader {
       const std::string& name = config_.admin_tenants.emplace_back(Text(item));
       const auto is_it = [&](const TenantConfig& tenant) { return tenant.policy.name == name; };
       if (std::ranges::none_of(config_.tenants, is_it)) {
-        Fail(item.key, absl::StrCat("there is no tenant ", Quote(name)), "list it under tenants");
+        item.key->Refuse(absl::StrCat("there is no tenant ", Quote(name)), "list it under tenants");
       }
     }
   }
@@ -283,7 +268,7 @@ class Reader {
     };
     config_.tls = {path("certificate"), path("key"), path("client_ca")};
     if (config_.tls->certificate.empty() || config_.tls->key.empty()) {
-      Fail(entry.key, "tls needs both a certificate and a key", "give the paths of PEM files");
+      entry.key->Refuse("tls needs both a certificate and a key", "give the paths of PEM files");
     }
   }
 
@@ -292,7 +277,7 @@ class Reader {
       const absl::StatusOr<ListenAddress> address = ParseListenAddress(Text(item));
       const absl::Status status =
           address.ok() ? CheckPrivate(*address, config_.tls.has_value()) : address.status();
-      if (!status.ok()) return Fail(item.key, status.message());
+      if (!status.ok()) item.key->Refuse(status);
       config_.listen.push_back(*address);
     }
   }
@@ -300,25 +285,24 @@ class Reader {
   void ReadWeb(const Entry& entry) {
     const Section section = Keys(entry, {"listen"});
     const Entry* listen = Find(section, "listen");
-    if (listen == nullptr) return Fail(entry.key, "web needs `listen: HOST:PORT`");
+    if (listen == nullptr) entry.key->Refuse("web needs `listen: HOST:PORT`");
     const absl::StatusOr<HostPort> address = ParseHostPort(Text(*listen));
-    if (!address.ok()) return Fail(listen->key, address.status().message());
+    if (!address.ok()) listen->key->Refuse(address.status());
     config_.web = *address;
   }
 
   const fs::path file_;
   Config config_;
-  absl::Status error_;
   size_t text_bytes_ = 0;
-  absl::flat_hash_map<std::string, std::string> owners_;  // From "users:ada" to her tenant.
+  absl::flat_hash_map<std::string, std::string> owners_;  // Maps "users:NAME" to its tenant.
 };
 
 }  // namespace
 
 absl::StatusOr<Config> ReadConfig(const fs::path& file) {
-  const auto refuse = [&](std::string_view problem, std::string_view advice, int line = 0) {
+  const auto refuse = [&](std::string_view problem, std::string_view advice, uint32_t line = 0) {
     return MakeError(absl::StatusCode::kInvalidArgument,
-                     {.location = {file.string(), static_cast<uint32_t>(line)}}, problem, advice);
+                     {.location = {file.string(), line}}, problem, advice);
   };
   struct stat facts{};
   if (stat(file.c_str(), &facts) != 0) return refuse(std::strerror(errno), "check --config");
@@ -332,22 +316,28 @@ absl::StatusOr<Config> ReadConfig(const fs::path& file) {
   const std::string text = absl::StrReplaceAll(
       std::string(std::istreambuf_iterator<char>(stream), {}), {{"\r\n", "\n"}, {"\r", "\n"}});
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
-    const auto is_empty = [](const YAML::Node& document) { return document.IsNull(); };
+    return Reader(file).Read(yaml::Document(text, file, yaml::Keys::kAsWritten).root());
+  } catch (const yaml::Refusal& refusal) {
+    return refuse(refusal.problem, refusal.advice, refusal.line);
+  } catch (const yaml::ParseError& error) {
+    using enum yaml::ParseError::Kind;
     // An empty file would let everybody in, and is what a reload may find of one being written.
-    const auto count = documents.size() - std::ranges::count_if(documents, is_empty);
-    if (count == 0) return refuse("it is empty", "start from deploy/weft.yaml");
-    if (count > 1) return refuse("it has several documents", "remove the `---` between them");
-    return Reader(file).Read(*std::ranges::find_if_not(documents, is_empty));
-  } catch (const YAML::DeepRecursion& error) {
-    return refuse("its lists and maps nest too deep", "check the brackets", error.mark.line + 1);
-  } catch (const YAML::Exception& error) {
-    // Escaped, so that a tab or an odd space shows.
+    if (error.kind == kEmpty) return refuse("it is empty", "start from deploy/weft.yaml");
+    if (error.kind == kSecondDocument) {
+      return refuse("it has several documents", "remove the `---` between them");
+    }
+    if (error.kind == kTooDeep) {
+      return refuse("its lists and maps nest too deep", "check the brackets", error.line);
+    }
+    if (error.kind == kTooManyAliases) {
+      return refuse("aliases expand to more than 4 MiB", "", error.line);
+    }
+    // The line is escaped, so that a tab or an odd space shows.
     const std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
-    const std::string_view line = lines[std::min<size_t>(error.mark.line, lines.size() - 1)];
-    return refuse(absl::StrCat("this is not YAML: ", error.msg, ", at \"",
+    const std::string_view line = lines[std::min<size_t>(error.line - 1, lines.size() - 1)];
+    return refuse(absl::StrCat("this is not YAML: ", error.detail, ", at \"",
                                absl::CHexEscape(line.substr(0, 80)), "\""),
-                  "use plain spaces, both to indent and after each colon", error.mark.line + 1);
+                  "use plain spaces, both to indent and after each colon", error.line);
   }
 }
 
