@@ -13,7 +13,8 @@ constexpr size_t kNowhere = std::string_view::npos;
 
 class Tokenizer {
  public:
-  Tokenizer(std::string_view text, absl::FunctionRef<void(const Token&)> visit) : rest_(text), visit_(visit) {}
+  Tokenizer(std::string_view text, absl::FunctionRef<void(const Token&)> visit)
+      : rest_(text), visit_(visit) {}
 
   void Run() {
     while (!rest_.empty()) Step();
@@ -129,11 +130,11 @@ std::vector<Token> Tokenize(std::string_view text) {
 }
 
 void TokenEditor::Replace(const Token& first, const Token& last, std::string_view replacement) {
-    const std::string_view old(first.text.data(), last.text.data() + last.text.size());
-    if (old.data() < rest_.data()) return;
-    absl::StrAppend(&result_, std::string_view(rest_.data(), old.data()), replacement);
-    for (auto lines = std::ranges::count(old, '\n'); lines > 0; --lines) result_ += "\\\n";
-    rest_.remove_prefix(old.data() + old.size() - rest_.data());
+  const std::string_view old(first.text.data(), last.text.data() + last.text.size());
+  if (old.data() < rest_.data()) return;
+  absl::StrAppend(&result_, std::string_view(rest_.data(), old.data()), replacement);
+  for (auto lines = std::ranges::count(old, '\n'); lines > 0; --lines) result_ += "\\\n";
+  rest_.remove_prefix(old.data() + old.size() - rest_.data());
 }
 
 }  // namespace weft

@@ -9,13 +9,13 @@
 #include <sys/wait.h>
 
 #include <cerrno>
-#include <mutex>
 #include <semaphore>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 
 namespace weft {
@@ -33,7 +33,7 @@ class Spawner {
  public:
   static void Run(absl::FunctionRef<void()> work) {
     static Spawner& spawner = *new Spawner;
-    const std::lock_guard lock(spawner.turn_);
+    const absl::MutexLock lock(spawner.turn_);
     spawner.work_ = &work;
     spawner.asked_.release();
     spawner.done_.acquire();
@@ -53,7 +53,7 @@ class Spawner {
     }).detach();
   }
 
-  std::mutex turn_;
+  absl::Mutex turn_;  // Admits one caller at a time. The semaphores hand `work_` to the thread.
   absl::FunctionRef<void()>* work_ = nullptr;
   std::binary_semaphore asked_{0};
   std::binary_semaphore done_{0};

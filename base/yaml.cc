@@ -292,7 +292,8 @@ Document::Document(std::string_view text, std::string file, Keys keys) : file_(s
     // The parser never gets past a stray comma, so the number of documents is bounded here.
     YAML::Parser parser(in);
     for (int documents = 0; parser.HandleNextDocument(builder); ++documents) {
-      if (documents == 8) throw ParseError{ParseError::kStrayText, nodes_.back().line, "unexpected text"};
+      if (documents == 8)
+        throw ParseError{ParseError::kStrayText, nodes_.back().line, "unexpected text"};
     }
   } catch (const YAML::Exception& error) {
     throw ParseError{ParseError::kSyntax, static_cast<uint32_t>(error.mark.line + 1), error.msg};

@@ -33,7 +33,7 @@ std::optional<std::string> Context::Address() const {
 }
 
 Client Context::Connect() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (client_) return *client_;
   if (const std::optional<std::string> address = Address()) {
     if (!(flags_.daemon.devices + flags_.daemon.device_memory).empty()) {
@@ -53,7 +53,7 @@ Client Context::Connect() {
 }
 
 void Context::Disconnect() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   disconnected_ = true;
   if (const std::optional<Client> client = std::exchange(client_, std::nullopt)) client->Close();
 }
@@ -76,12 +76,12 @@ void Context::CancelOnSignals() {
 }
 
 void Context::SetJob(uint64_t id) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   job_ = id;
 }
 
 void Context::Cancel() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (disconnected_) return;
   if (!cancelled()) cancelled_.Notify();
   if (!client_) std::_Exit(Fail(kFailed, "cancelled"));
@@ -94,20 +94,22 @@ void Context::Cancel() {
 }
 
 bool Context::Print(std::string_view line) {
-  const auto hidden = Progress::Hide();
-  std::fwrite(line.data(), 1, line.size(), stdout);
-  std::fputc('\n', stdout);
-  return std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
+  bool written = false;
+  Progress::WhileHidden([&] {
+    std::fwrite(line.data(), 1, line.size(), stdout);
+    std::fputc('\n', stdout);
+    written = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
+  });
+  return written;
 }
 
 void Context::Note(std::string_view text) {
-  const auto hidden = Progress::Hide();
-  std::fprintf(stderr, "weft: %s\n", OneLine(text).c_str());
+  Progress::WhileHidden([&] { std::fprintf(stderr, "weft: %s\n", OneLine(text).c_str()); });
 }
 
 ExitCode Context::Fail(ExitCode code, std::string_view message) const {
-  Progress::Hide();
-  std::fprintf(stderr, "%.*s\n", static_cast<int>(message.size()), message.data());
+  Progress::WhileHidden(
+      [&] { std::fprintf(stderr, "%.*s\n", static_cast<int>(message.size()), message.data()); });
   if (json()) Print(absl::StrCat(R"({"state": "failed", "error": )", JsonString(message), "}"));
   return code;
 }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "base/text.h"
 #include "weft/weft.h"
@@ -56,10 +56,10 @@ class Context {
  private:
   const Flags flags_;
   absl::Notification cancelled_;
-  std::mutex mutex_;  // Guards the rest against the thread that takes signals.
-  std::optional<Client> client_;
-  uint64_t job_ = 0;
-  bool disconnected_ = false;
+  absl::Mutex mutex_;  // The thread that takes signals shares the members below.
+  std::optional<Client> client_ ABSL_GUARDED_BY(mutex_);
+  uint64_t job_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool disconnected_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace weft::client

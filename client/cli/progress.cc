@@ -4,23 +4,23 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
 #include "client/cli/print.h"
 
 namespace weft::client {
 namespace {
 
-constexpr std::chrono::milliseconds kPeriod(200);
+constexpr absl::Duration kPeriod = absl::Milliseconds(200);
 constexpr char kEraseLine[] = "\r\x1b[K";
 
-std::mutex terminal_mutex;
-bool line_is_shown = false;  // Guarded by terminal_mutex.
+constinit absl::Mutex terminal_mutex(absl::kConstInit);
+bool line_is_shown ABSL_GUARDED_BY(terminal_mutex) = false;
 
 bool CanRedraw() {
   const char* terminal = std::getenv("TERM");
@@ -36,14 +36,15 @@ size_t Columns() {
 }  // namespace
 
 Progress::Progress(std::function<std::string()> describe) : describe_(std::move(describe)) {
-  if (CanRedraw()) thread_ = std::jthread([this](const std::stop_token& stop) { Draw(stop); });
+  if (CanRedraw()) thread_ = std::thread([this] { Draw(); });
 }
 
 Progress::Progress(std::string label) : Progress([label = std::move(label)] { return label; }) {}
 
 Progress::~Progress() {
-  thread_ = {};
-  Hide();
+  stop_.Notify();
+  if (thread_.joinable()) thread_.join();
+  WhileHidden([] {});
 }
 
 std::function<void(uint64_t, uint64_t)> Progress::Meter() {
@@ -53,25 +54,22 @@ std::function<void(uint64_t, uint64_t)> Progress::Meter() {
   };
 }
 
-std::unique_lock<std::mutex> Progress::Hide() {
-  std::unique_lock lock(terminal_mutex);
+void Progress::WhileHidden(absl::FunctionRef<void()> print) {
+  const absl::MutexLock lock(terminal_mutex);
   if (std::exchange(line_is_shown, false)) std::fputs(kEraseLine, stderr);
-  return lock;
+  print();
 }
 
-void Progress::Draw(const std::stop_token& stop) {
+void Progress::Draw() {
   const auto start = std::chrono::steady_clock::now();
-  std::mutex mutex;
-  std::unique_lock asleep(mutex);
-  std::condition_variable_any alarm;
-  while (!alarm.wait_for(asleep, stop, kPeriod, [&] { return stop.stop_requested(); })) {
+  while (!stop_.WaitForNotificationWithTimeout(kPeriod)) {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     std::string line = absl::StrFormat("%6s  %s", ReadableSeconds(elapsed.count()), describe_());
     if (const uint64_t bytes = bytes_; bytes_done_ < bytes) {
       absl::StrAppend(&line, "  ", Bar(static_cast<double>(bytes_done_) / bytes), " ",
                       ReadableBytes(bytes_done_), " of ", ReadableBytes(bytes));
     }
-    const std::scoped_lock lock(terminal_mutex);
+    const absl::MutexLock lock(terminal_mutex);
     std::fprintf(stderr, "%s%s", kEraseLine, OneLine(line).substr(0, Columns() - 1).c_str());
     line_is_shown = true;
   }

@@ -3,9 +3,11 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <thread>
+
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/notification.h"
 
 namespace weft::client {
 
@@ -21,16 +23,17 @@ class Progress {
   // Shows a bar, until it is full.
   std::function<void(uint64_t bytes_done, uint64_t bytes)> Meter();
 
-  // Takes the line away, and keeps it away while the lock is held.
-  static std::unique_lock<std::mutex> Hide();
+  // Erases the line, and keeps it from being drawn again until `print` has returned.
+  static void WhileHidden(absl::FunctionRef<void()> print);
 
  private:
-  void Draw(const std::stop_token& stop);
+  void Draw();
 
   std::function<std::string()> describe_;
   std::atomic<uint64_t> bytes_done_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
-  std::jthread thread_;
+  absl::Notification stop_;
+  std::thread thread_;
 };
 
 }  // namespace weft::client

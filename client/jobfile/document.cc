@@ -58,7 +58,10 @@ Refusal Describe(const yaml::ParseError& error, std::string_view text, std::stri
   using enum yaml::ParseError::Kind;
   uint32_t line = error.line;
   const auto refusal = [&](std::string problem, std::string advice = "") {
-    return Refusal{.file = ValidUtf8(file), .line = line, .problem = std::move(problem), .advice = std::move(advice)};
+    return Refusal{.file = ValidUtf8(file),
+                   .line = line,
+                   .problem = std::move(problem),
+                   .advice = std::move(advice)};
   };
   switch (error.kind) {
     case kStrayText:
@@ -70,8 +73,9 @@ Refusal Describe(const yaml::ParseError& error, std::string_view text, std::stri
     case kTooDeep:
       return refusal(absl::StrCat("lists and maps nest more than ", yaml::kMaxDepth, " deep"));
     case kTooManyAliases:
-      return refusal(absl::StrCat("aliases expand to more than ", yaml::kMaxAliasedNodes, " values"),
-                     "say what repeats with for, repeat or fill");
+      return refusal(
+          absl::StrCat("aliases expand to more than ", yaml::kMaxAliasedNodes, " values"),
+          "say what repeats with for, repeat or fill");
     default:
       line = std::min<uint32_t>(line, std::ranges::count(text, '\n') + !text.ends_with('\n'));
       return refusal("this isn't valid YAML: " + error.detail, SyntaxAdvice(text, line));
@@ -80,14 +84,15 @@ Refusal Describe(const yaml::ParseError& error, std::string_view text, std::stri
 
 }  // namespace
 
-Document::Document(std::string_view source, std::string_view file) try
-    : yaml::Document(JoinSurrogates(source), ValidUtf8(file), yaml::Keys::kResolved) {
-} catch (const yaml::ParseError& error) {
+Document::Document(std::string_view source, std::string_view file) try : yaml
+  ::Document(JoinSurrogates(source), ValidUtf8(file), yaml::Keys::kResolved) {}
+catch (const yaml::ParseError& error) {
   throw Describe(error, source, file);
 }
 
 absl::Status StatusOf(const Refusal& refusal) {
-  const std::string problem = refusal.subject.empty() ? refusal.problem : refusal.subject + ": " + refusal.problem;
+  const std::string problem =
+      refusal.subject.empty() ? refusal.problem : refusal.subject + ": " + refusal.problem;
   v1::Error error = ErrorOf(FileError(refusal.file, refusal.line, problem, refusal.advice));
   error.set_code(static_cast<int>(refusal.code));
   error.set_task(refusal.task);

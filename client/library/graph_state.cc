@@ -94,7 +94,7 @@ std::vector<DataUse> GraphState::Uses() const {
 }
 
 const Registration& GraphState::Register() {
-  const std::lock_guard lock(mutex);
+  const absl::MutexLock lock(mutex);
   if (registration == nullptr) {
     Session& session = *stream->session();
     v1::RegisterGraphRequest request;

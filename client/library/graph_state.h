@@ -4,7 +4,6 @@
 #include <deque>
 #include <memory>
 #include <memory_resource>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/synchronization/mutex.h"
 #include "client/library/internals.h"
 #include "client/library/unreported_failures.h"
 #include "client/library/wire.h"
@@ -55,8 +55,9 @@ struct ListedTask {
 };
 
 struct GraphState {
-  // These three make the next run register it anew.
-  v1::Graph& Change();
+  // These three make the next run register the graph anew. They take no lock, since they run for
+  // each task, and no other thread may use a graph while the graph changes.
+  v1::Graph& Change() ABSL_NO_THREAD_SAFETY_ANALYSIS;
   Heading& ChangeHeading(size_t task);
   void AddEdge(size_t later, size_t earlier);
 
@@ -84,8 +85,9 @@ struct GraphState {
   std::vector<DataUse> uses_of_children;
   size_t paths = 0;
 
-  std::mutex mutex;                            // Held to register it.
-  std::unique_ptr<Registration> registration;  // Null since it last changed.
+  // Several threads may run a graph at once.
+  absl::Mutex mutex;
+  std::unique_ptr<Registration> registration ABSL_GUARDED_BY(mutex);  // Null after each change.
 };
 
 }  // namespace weft::inline library::detail

@@ -12,10 +12,10 @@ namespace weft::inline library {
 namespace detail {
 namespace {
 
-// So much fits the call's buffers, whether or not the daemon is reading.
+// Requests of this many bytes fit the call's buffers, whether or not the daemon is reading.
 constexpr uint64_t kWeightUnread = 128 << 10;
 constexpr uint64_t kJobWeight = 1 << 10;
-constexpr std::chrono::milliseconds kPatienceForNews(20);
+constexpr std::chrono::milliseconds kEventPatience(20);
 
 void ThrowEarlier(const absl::Status& failure) {
   if (failure.ok()) return;
@@ -28,67 +28,68 @@ void ThrowEarlier(const absl::Status& failure) {
 
 JobStream::~JobStream() {
   {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     closing_ = true;
     if (call_) call_->Cancel();
   }
-  helper_called_.notify_all();
+  helper_called_.SignalAll();
   if (helper_.joinable()) helper_.join();
 }
 
 client::Connection& JobStream::AfterJobs() {
-  std::unique_lock lock(mutex_);
-  ReadUntil(lock, [this, started = started_] { return arrived_ >= started; });
+  const absl::MutexLock lock(mutex_);
+  ReadUntil([this, started = started_]()
+                ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return arrived_ >= started; });
   CallHelper();
   return session_->connection();
 }
 
 uint64_t JobStream::LastJob() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return started_;
 }
 
 uint64_t JobStream::IdIfInDoubt(const std::string& name) {
-  if (const std::lock_guard lock(mutex_); open_.empty() && unreported_.empty()) return 0;
+  if (const absl::MutexLock lock(mutex_); open_.empty() && unreported_.empty()) return 0;
   const absl::StatusOr<v1::DataInfo> data =
       session_->connection().InspectData(client::ByName(name));
   return data.ok() ? data->id() : 0;
 }
 
 // After a call that used the data, the jobs that changed it have ended, but the news of that may
-// still be on its way. Returns with the lock held.
-std::unique_lock<std::mutex> JobStream::AwaitWriters(uint64_t data, uint64_t last_job) {
-  std::unique_lock lock(mutex_);
+// still be on its way.
+void JobStream::AwaitWriters(uint64_t data, uint64_t last_job) {
   std::vector<std::shared_ptr<JobState>> writers;
   for (const auto& [tag, job] : open_) {
     if (tag <= last_job && std::ranges::contains(job->footprint.Ids(/*only_changed=*/true), data)) {
       writers.push_back(job);
     }
   }
-  if (writers.empty()) return lock;
+  if (writers.empty()) return;
   CallHelper();
-  const auto deadline = std::chrono::steady_clock::now() + kPatienceForNews;
+  const auto deadline = std::chrono::steady_clock::now() + kEventPatience;
   for (const std::shared_ptr<JobState>& job : writers) {
     const auto done = [&] { return job->done; };
-    if (changed_.wait_until(lock, deadline, done)) continue;
+    if (WaitUntil(deadline, done)) continue;
     // The call may not have waited for the job: it was refused, say. Only the daemon knows.
     const uint64_t id = job->events.result().id;
-    lock.unlock();
+    mutex_.unlock();
     const absl::StatusOr<v1::JobInfo> info = session_->connection().GetJob(id);
-    lock.lock();
-    if (!info.ok() ? absl::IsNotFound(info.status()) : info->finished() > 0) ReadUntil(lock, done);
+    mutex_.lock();
+    if (!info.ok() ? absl::IsNotFound(info.status()) : info->finished() > 0) ReadUntil(done);
   }
-  return lock;
 }
 
 void JobStream::CheckRead(uint64_t data, uint64_t last_job) {
-  const auto lock = AwaitWriters(data, last_job);
+  const absl::MutexLock lock(mutex_);
+  AwaitWriters(data, last_job);
   ThrowEarlier(unreported_.TakeForRead(data, last_job));
 }
 
 void JobStream::NoteOverwritten(uint64_t data) {
   const uint64_t last_job = LastJob();
-  const auto lock = AwaitWriters(data, last_job);
+  const absl::MutexLock lock(mutex_);
+  AwaitWriters(data, last_job);
   unreported_.Overwritten(data, last_job);
 }
 
@@ -102,18 +103,11 @@ void JobStream::Report(JobState& job) {
   ReportEarlier(job);
 }
 
-std::unique_lock<std::mutex> JobStream::AwaitEnd(JobState& job) {
-  std::unique_lock lock(mutex_);
-  job.awaited = true;
-  ReadUntil(lock, [&] { return job.done; });
-  return lock;
-}
-
 void JobStream::Start(v1::RunRequest& request, std::shared_ptr<JobState> job) {
   job->weight = kJobWeight + request.ByteSizeLong();
-  const std::lock_guard sending(sending_);
+  const absl::MutexLock sending(sending_);
   {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     Must(broken_);
     if (!call_) call_ = session_->connection().OpenRunStream();
     request.mutable_options()->set_tag(job->tag = ++started_);
@@ -124,39 +118,42 @@ void JobStream::Start(v1::RunRequest& request, std::shared_ptr<JobState> job) {
   call_->Send(request);  // If the call has broken, reading it says why.
 }
 
-std::unique_lock<std::mutex> JobStream::Await(absl::FunctionRef<bool()> ready) {
-  std::unique_lock lock(mutex_);
-  ReadUntil(lock, ready);
-  return lock;
-}
-
-std::unique_lock<std::mutex> JobStream::AwaitFor(std::chrono::duration<double> timeout,
-                                                 absl::FunctionRef<bool()> ready) {
+void JobStream::AwaitFor(std::chrono::duration<double> timeout, absl::FunctionRef<bool()> ready) {
   constexpr std::chrono::duration<double> kForever = std::chrono::years(100);
-  std::unique_lock lock(mutex_);
   if (!ready()) CallHelper();
-  changed_.wait_for(lock, std::min(timeout, kForever), ready);
-  return lock;
+  const auto patience =
+      std::chrono::ceil<std::chrono::nanoseconds>(std::clamp(timeout, {}, kForever));
+  WaitUntil(std::chrono::steady_clock::now() + patience, ready);
 }
 
-void JobStream::ReadUntil(std::unique_lock<std::mutex>& lock, absl::FunctionRef<bool()> ready) {
+// Waits for another thread to read the events that make `ready` true. Returns false on a timeout.
+bool JobStream::WaitUntil(std::chrono::steady_clock::time_point deadline,
+                          absl::FunctionRef<bool()> ready) {
+  while (!ready()) {
+    const std::chrono::nanoseconds left = deadline - std::chrono::steady_clock::now();
+    if (changed_.WaitWithTimeout(&mutex_, absl::FromChrono(left))) return ready();
+  }
+  return true;
+}
+
+void JobStream::ReadUntil(absl::FunctionRef<bool()> ready) {
   while (!ready()) {
     if (std::exchange(reading_, true)) {
-      changed_.wait(lock);
+      changed_.Wait(&mutex_);
       continue;
     }
-    lock.unlock();
+    mutex_.unlock();
     const bool received = call_->Receive(events_);
     // With no events left, this gives the call's status, and doesn't touch its sending side.
     const absl::Status status = received ? absl::OkStatus() : call_->ReceiveJob().status();
-    lock.lock();
+    mutex_.lock();
     reading_ = false;
     if (received) {
       for (const v1::JobEvent& event : events_.events()) Take(event);
     } else {
       FailAll(status);
     }
-    changed_.notify_all();
+    changed_.SignalAll();
   }
 }
 
@@ -191,16 +188,16 @@ void JobStream::FailAll(const absl::Status& why) {
   }
 }
 
-// It reads until no job is open.
+// Has the helper thread read the call until no job is open.
 void JobStream::CallHelper() {
   if (open_.empty() || std::exchange(helping_, true)) return;
-  if (helper_.joinable()) return helper_called_.notify_one();
+  if (helper_.joinable()) return helper_called_.Signal();
   helper_ = std::thread([this] {
-    std::unique_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     while (!closing_) {
-      ReadUntil(lock, [this] { return open_.empty(); });
+      ReadUntil([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return open_.empty(); });
       helping_ = false;
-      helper_called_.wait(lock, [this] { return helping_ || closing_; });
+      while (!helping_ && !closing_) helper_called_.Wait(&mutex_);
     }
   });
 }
@@ -260,35 +257,42 @@ Job Internals::StartJob(const detail::Registration& graph, const RunOptions& opt
 }
 
 void Job::Wait() const {
-  const auto lock = stream_->AwaitEnd(*state_);
+  const absl::MutexLock lock(stream_->mutex());
+  state_->awaited = true;
+  stream_->ReadUntil([this] { return state_->done; });
   stream_->Report(*state_);
 }
 
 bool Job::WaitFor(std::chrono::duration<double> timeout) const {
-  const auto lock = stream_->AwaitFor(timeout, [this] { return state_->done; });
+  const absl::MutexLock lock(stream_->mutex());
+  stream_->AwaitFor(timeout, [this] { return state_->done; });
   return state_->done;
 }
 
 uint64_t Job::Id() const {
-  const auto lock = stream_->Await([this] { return state_->arrived; });
+  const absl::MutexLock lock(stream_->mutex());
+  stream_->ReadUntil([this] { return state_->arrived; });
   const client::JobResult& job = state_->events.result();
   if (job.id == 0) stream_->Report(*state_);
   return job.id;
 }
 
 void Job::Cancel() const {
-  auto lock = stream_->Await([this] { return state_->arrived; });
+  absl::ReleasableMutexLock lock(stream_->mutex());
+  stream_->ReadUntil([this] { return state_->arrived; });
   if (state_->done) return;
   const uint64_t id = state_->events.result().id;
   state_->awaited = true;
-  lock.unlock();
+  lock.Release();
   const absl::Status status = stream_->session()->connection().CancelJob(id).status();
   if (!absl::IsNotFound(status)) Must(status);
-  lock = stream_->Await([this] { return state_->done; });
+  const absl::MutexLock again(stream_->mutex());
+  stream_->ReadUntil([this] { return state_->done; });
 }
 
 std::optional<Emitted> Job::Next() const {
-  const auto lock = stream_->Await([this] { return state_->done || !state_->emits.empty(); });
+  const absl::MutexLock lock(stream_->mutex());
+  stream_->ReadUntil([this] { return state_->done || !state_->emits.empty(); });
   if (state_->emits.empty()) {
     stream_->Report(*state_);
     return std::nullopt;
@@ -323,7 +327,8 @@ JobStats Job::Stats() const {
 }
 
 std::string Job::TakePrinted() const {
-  const auto lock = stream_->AwaitFor({}, [this] { return state_->done; });
+  const absl::MutexLock lock(stream_->mutex());
+  stream_->AwaitFor({}, [this] { return state_->done; });
   return std::exchange(state_->events.result().printed, {});
 }
 

@@ -205,8 +205,7 @@ const Value& JobResult::Output(std::string_view name) const {
   for (const auto& [output, value] : outputs) {
     if (output == name) return value;
   }
-  detail::Refuse(
-      absl::StrCat("the job didn't return ", Quoted(name), "\n  list it under outputs"));
+  detail::Refuse(absl::StrCat("the job didn't return ", Quoted(name), "\n  list it under outputs"));
 }
 
 JobResult Client::Run(JobFile file, const JobOptions& options, const JobListener& listener) const {

@@ -1,17 +1,16 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "client/library/internals.h"
 #include "client/library/unreported_failures.h"
 
@@ -58,45 +57,49 @@ class JobStream {
   // The id of named data, for the calls here. It is 0 if there is no such data, and also, to save a
   // call, if all the jobs have ended and no failure is unreported.
   uint64_t IdIfInDoubt(const std::string& name);
-  // These two need the lock. The first throws the error of an unreported job that spoiled this
-  // one's data. The second is for a job that has ended, and prefers its own error.
-  void ReportEarlier(const JobState& job);
-  void Report(JobState& job);
 
   void Start(v1::RunRequest& request, std::shared_ptr<JobState> job);
-  // These return with the lock held. `ready` is called under it, and must hold once no job is open.
-  std::unique_lock<std::mutex> AwaitEnd(JobState& job);
-  std::unique_lock<std::mutex> Await(absl::FunctionRef<bool()> ready);
-  std::unique_lock<std::mutex> AwaitFor(std::chrono::duration<double> timeout,
-                                        absl::FunctionRef<bool()> ready);
+
+  // Guards the stream, and the state of each of its jobs.
+  absl::Mutex& mutex() ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
+  // Throws the error of an unreported job that spoiled this job's data, if there is one.
+  void ReportEarlier(const JobState& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Throws the error of a job that has ended, or else does as ReportEarlier.
+  void Report(JobState& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Both functions release the lock while they wait. `ready` is called with the lock held, and
+  // must return true once no job is open.
+  void ReadUntil(absl::FunctionRef<bool()> ready) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AwaitFor(std::chrono::duration<double> timeout, absl::FunctionRef<bool()> ready)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
  private:
-  std::unique_lock<std::mutex> AwaitWriters(uint64_t data, uint64_t last_job);
-
-  // These need the lock.
-  void ReadUntil(std::unique_lock<std::mutex>& lock, absl::FunctionRef<bool()> ready);
-  void Take(const v1::JobEvent& event);
-  void FailAll(const absl::Status& why);
-  void CallHelper();
+  void AwaitWriters(uint64_t data, uint64_t last_job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool WaitUntil(std::chrono::steady_clock::time_point deadline, absl::FunctionRef<bool()> ready)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Take(const v1::JobEvent& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FailAll(const absl::Status& why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CallHelper() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<Session> session_;
-  std::mutex sending_;    // Taken before mutex_.
-  v1::JobEvents events_;  // The reading thread's.
+  absl::Mutex sending_ ABSL_ACQUIRED_BEFORE(mutex_);  // Keeps requests in the order of their tags.
+  v1::JobEvents events_;  // Only the thread that has set reading_ uses this.
 
-  std::mutex mutex_;  // Guards the rest.
-  std::condition_variable changed_;
-  std::condition_variable helper_called_;
+  absl::Mutex mutex_;
+  absl::CondVar changed_;
+  absl::CondVar helper_called_;
+  // The first job sets this with the lock held. Threads then send and receive without the lock.
   std::unique_ptr<client::RunStream> call_;
-  absl::Status broken_;
-  absl::flat_hash_map<uint64_t, std::shared_ptr<JobState>> open_;  // By tag.
-  UnreportedFailures unreported_;
-  uint64_t open_weight_ = 0;
-  uint64_t started_ = 0;
-  uint64_t arrived_ = 0;
-  bool reading_ = false;
-  bool helping_ = false;
-  bool closing_ = false;
-  std::thread helper_;
+  absl::Status broken_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<uint64_t, std::shared_ptr<JobState>> open_
+      ABSL_GUARDED_BY(mutex_);  // By tag.
+  UnreportedFailures unreported_ ABSL_GUARDED_BY(mutex_);
+  uint64_t open_weight_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t started_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t arrived_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool helping_ ABSL_GUARDED_BY(mutex_) = false;
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread helper_;  // Started with the lock held, and joined by the destructor.
 };
 
 }  // namespace weft::inline library::detail

@@ -30,7 +30,7 @@ Session::Session(std::unique_ptr<client::LocalDaemon> daemon, std::string addres
       connection_(address_, credentials_) {}
 
 uint64_t Session::Id() {
-  const std::lock_guard lock(opening_);
+  const absl::MutexLock lock(opening_);
   if (opened_ == nullptr) opened_ = Must(connection_.OpenSession());
   return opened_->id();
 }
@@ -42,7 +42,7 @@ std::shared_ptr<client::Connection> Session::AwaitDaemon(absl::Duration patience
   while (absl::Now() < deadline && !closed_.WaitForNotificationWithTimeout(kPeriod)) {
     auto fresh = std::make_shared<client::Connection>(address_, credentials_);
     {
-      const std::lock_guard lock(closing_);
+      const absl::MutexLock lock(closing_);
       if (closed()) break;
       std::erase_if(others_, [](const auto& other) { return other.expired(); });
       others_.push_back(fresh);
@@ -53,7 +53,7 @@ std::shared_ptr<client::Connection> Session::AwaitDaemon(absl::Duration patience
 }
 
 absl::Status Session::Close() {
-  const std::lock_guard lock(closing_);
+  const absl::MutexLock lock(closing_);
   if (closed()) return absl::OkStatus();
   closed_.Notify();
   connection_.Close();
@@ -62,7 +62,7 @@ absl::Status Session::Close() {
   }
   if (daemon_ == nullptr) return absl::OkStatus();
   {
-    const std::lock_guard opening(opening_);
+    const absl::MutexLock opening(opening_);
     opened_ = nullptr;  // Its call would keep the socket open.
   }
   return daemon_->Stop();

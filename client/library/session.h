@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "client/transport/connection.h"
 #include "client/transport/local_daemon.h"
@@ -40,12 +40,12 @@ class Session {
   const client::Credentials credentials_;
   client::Connection connection_;
 
-  std::mutex opening_;  // Guards opened_.
-  std::unique_ptr<client::Session> opened_;
+  absl::Mutex opening_;
+  std::unique_ptr<client::Session> opened_ ABSL_GUARDED_BY(opening_);
 
-  std::mutex closing_;  // Guards the rest.
-  absl::Notification closed_;
-  std::vector<std::weak_ptr<client::Connection>> others_;
+  absl::Mutex closing_ ABSL_ACQUIRED_BEFORE(opening_);
+  absl::Notification closed_;  // Notified with closing_ held.
+  std::vector<std::weak_ptr<client::Connection>> others_ ABSL_GUARDED_BY(closing_);
 };
 
 }  // namespace weft::inline library::detail

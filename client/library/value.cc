@@ -56,8 +56,8 @@ client::Array ReadArray(const std::string& file, std::string_view dtype) {
   const std::optional<v1::DType> number = client::ParseDType(dtype);
   if (client::IsMatrixMarket(file)) {
     if (!number && !dtype.empty()) {
-      detail::Refuse(absl::StrCat("unknown dtype ", Quoted(dtype), "\n  the types are ",
-                                  client::kDTypeNames));
+      detail::Refuse(
+          absl::StrCat("unknown dtype ", Quoted(dtype), "\n  the types are ", client::kDTypeNames));
     }
     return Must(client::ReadDenseMatrixMarket({file}, number.value_or(v1::DTYPE_UNSPECIFIED)));
   }

@@ -7,13 +7,13 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <mutex>
 #include <optional>
 #include <sstream>
 #include <unordered_set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "client/transport/error.h"
 #include "client/transport/transport.h"
@@ -73,7 +73,7 @@ class GrpcTransport final : public Transport {
       : address_(address),
         token_(credentials.token),
         tls_(!address.starts_with("unix:") && !credentials.plaintext) {
-    // Its cleanup at exit would race with the threads that gRPC leaves running.
+    // OpenSSL's cleanup at exit would race with the threads that gRPC leaves running.
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
     const auto security = Secure(tls_, credentials);
     if (!security.ok()) {
@@ -86,8 +86,8 @@ class GrpcTransport final : public Transport {
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-    // Or a call would wait for ever on a machine that has vanished. Servers with gRPC's defaults
-    // hang up on more than a ping in five minutes.
+    // Without pings, a call would wait for ever on a machine that has vanished. Servers with gRPC's
+    // defaults hang up on more than a ping in five minutes.
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 360'000);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // An error travels in the trailers, and a compiler's can be long.
@@ -96,15 +96,15 @@ class GrpcTransport final : public Transport {
   }
 
   std::unique_ptr<Call> Start(const Method& method, absl::Duration timeout) override {
-    std::unique_lock lock(mutex_);
+    absl::ReleasableMutexLock lock(mutex_);
     const absl::StatusOr<std::shared_ptr<grpc::Channel>> channel = channel_;
-    lock.unlock();
+    lock.Release();
     if (!channel.ok()) return std::make_unique<FailedCall>(channel.status());
     return std::make_unique<GrpcCall>(*this, **channel, method, timeout);
   }
 
   void Close() override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     // The socket closes with the last call. gRPC logs it if a daemon that stops gets there first.
     channel_ = absl::CancelledError("the connection is closed");
     for (grpc::ClientContext* call : calls_) call->TryCancel();
@@ -125,7 +125,7 @@ class GrpcTransport final : public Transport {
       }
       context_.set_initial_metadata_corked(!method.streams_requests);
       {
-        const std::lock_guard lock(transport.mutex_);
+        const absl::MutexLock lock(transport.mutex_);
         transport.calls_.insert(&context_);
         if (!transport.channel_.ok()) context_.TryCancel();
       }
@@ -137,7 +137,7 @@ class GrpcTransport final : public Transport {
     ~GrpcCall() override {
       if (!status_) Cancel();
       Finish().IgnoreError();
-      const std::lock_guard lock(transport_.mutex_);
+      const absl::MutexLock lock(transport_.mutex_);
       transport_.calls_.erase(&context_);
     }
 
@@ -202,9 +202,9 @@ class GrpcTransport final : public Transport {
   const std::string address_;
   const std::string token_;
   const bool tls_;
-  std::mutex mutex_;  // Guards the rest.
-  absl::StatusOr<std::shared_ptr<grpc::Channel>> channel_;
-  std::unordered_set<grpc::ClientContext*> calls_;
+  absl::Mutex mutex_;
+  absl::StatusOr<std::shared_ptr<grpc::Channel>> channel_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_set<grpc::ClientContext*> calls_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -3,14 +3,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
 #include <limits>
-#include <mutex>
 #include <optional>
 #include <unordered_set>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "base/ring_calls.h"
 #include "base/ring_channel.h"
 #include "base/side_socket.h"
@@ -37,32 +36,33 @@ class Doorbell {
  public:
   explicit Doorbell(RingChannel& channel) : channel_(channel) {}
 
-  // Take this before the last look at the ring.
+  // Counts wake-ups. Read it before the last check of the ring, and pass it to WaitPast.
   uint64_t rings() const { return rings_.load(); }
   bool closed() const { return closed_.load(); }
 
   void WaitPast(uint64_t rings) {
-    std::unique_lock lock(mutex_);
-    rang_.wait(lock, [&] { return rings_ != rings || !polled_; });
-    if (rings_ != rings || closed_) return;
-    polled_ = true;
-    lock.unlock();
+    {
+      const absl::MutexLock lock(mutex_);
+      while (rings_ == rings && polled_) rang_.Wait(&mutex_);
+      if (rings_ != rings || closed_) return;
+      polled_ = true;
+    }
     pollfd socket = {channel_.fd(), POLLIN};
     poll(&socket, 1, -1);
     if (!channel_.ReadSocket().ok()) closed_ = true;
-    lock.lock();
+    const absl::MutexLock lock(mutex_);
     polled_ = false;
     ++rings_;
-    rang_.notify_all();
+    rang_.SignalAll();
   }
 
  private:
   RingChannel& channel_;
   std::atomic<uint64_t> rings_ = 0;
   std::atomic<bool> closed_ = false;
-  std::mutex mutex_;
-  std::condition_variable rang_;
-  bool polled_ = false;  // Guarded by mutex_.
+  absl::Mutex mutex_;
+  absl::CondVar rang_;
+  bool polled_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 // Each call has a channel to itself, so none holds up another, and breaking one is closing its
@@ -78,7 +78,7 @@ class RingTransport final : public Transport {
     if (!std::ranges::contains(kRingMethods, method.name())) return nullptr;
     std::unique_ptr<RingChannel> channel = TakeIdleChannel();
     if (channel == nullptr) channel = Connect();
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (channel == nullptr || closed_) return nullptr;
     auto call = std::make_unique<RingCall>(*this, std::move(channel), method);
     calls_.insert(call.get());
@@ -86,7 +86,7 @@ class RingTransport final : public Transport {
   }
 
   void Close() override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     closed_ = true;
     idle_.clear();
     for (Call* call : calls_) call->Cancel();
@@ -105,7 +105,7 @@ class RingTransport final : public Transport {
     }
 
     ~RingCall() override {
-      const std::lock_guard lock(transport_.mutex_);
+      const absl::MutexLock lock(transport_.mutex_);
       transport_.calls_.erase(this);
       if (ended_cleanly_ && !cancelled_ && channel_->queued_bytes() == 0 &&
           transport_.idle_.size() < kMaxIdleChannels) {
@@ -212,13 +212,13 @@ class RingTransport final : public Transport {
     std::atomic<bool> cancelled_ = false;
     std::atomic<bool> too_large_ = false;
     std::atomic<bool> ended_ = false;
-    // The reader's.
+    // Only the reading thread uses these.
     absl::Status status_;
-    bool ended_cleanly_ = false;  // So the channel can carry another call.
+    bool ended_cleanly_ = false;  // If so, the channel can carry another call.
   };
 
   std::unique_ptr<RingChannel> TakeIdleChannel() {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     while (!idle_.empty()) {
       std::unique_ptr<RingChannel> channel = std::move(idle_.back());
       idle_.pop_back();
@@ -239,10 +239,10 @@ class RingTransport final : public Transport {
 
   const std::string side_socket_;
   const std::string greeting_;
-  std::mutex mutex_;  // Guards the rest.
-  std::vector<std::unique_ptr<RingChannel>> idle_;
-  std::unordered_set<Call*> calls_;
-  bool closed_ = false;
+  absl::Mutex mutex_;
+  std::vector<std::unique_ptr<RingChannel>> idle_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_set<Call*> calls_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace

@@ -16,7 +16,8 @@ std::string CleanText(std::string_view text);
 // Returns the position after the ')' that closes the '(' at `open`, or the end if none does.
 size_t SkipParentheses(std::span<const Token> tokens, size_t open);
 
-// Returns whether `text` is safe to write into code as a type's or a function's name, such as "ns::f<int, 2>".
+// Returns whether `text` is safe to write into code as a type's or a function's name, such as
+// "ns::f<int, 2>".
 bool IsCppName(std::string_view text);
 
 }  // namespace weft

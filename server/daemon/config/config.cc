@@ -77,8 +77,9 @@ class Reader {
   explicit Reader(fs::path file) : file_(std::move(file)) {}
 
   Config Read(const yaml::Node& root) && {
-    const Section top = Keys({"the config", &root, &root}, {"listen", "tls", "web", "admins",
-                                                          "unlisted_users", "defaults", "tenants"});
+    const Section top =
+        Keys({"the config", &root, &root},
+             {"listen", "tls", "web", "admins", "unlisted_users", "defaults", "tenants"});
     if (const Entry* tls = Find(top, "tls")) ReadTls(*tls);
     if (const Entry* listen = Find(top, "listen")) ReadListen(*listen);
     if (const Entry* web = Find(top, "web")) ReadWeb(*web);
@@ -127,9 +128,9 @@ class Reader {
     for (const Entry& entry : section) {
       if (std::ranges::contains(known, entry.name)) continue;
       entry.key->Refuse(absl::StrCat(map.name, " has no key ", Quote(entry.name)),
-           check::Suggestion(entry.name)
-               .Among(known)
-               .Or("its keys are " + absl::StrJoin(known, ", ")));
+                        check::Suggestion(entry.name)
+                            .Among(known)
+                            .Or("its keys are " + absl::StrJoin(known, ", ")));
     }
     return section;
   }
@@ -143,7 +144,7 @@ class Reader {
 
   [[noreturn]] void Refuse(const Entry& entry, std::string_view wanted) {
     entry.key->Refuse(absl::StrCat(entry.name, " can't be ", Quote(Text(entry))),
-         absl::StrCat("give ", wanted));
+                      absl::StrCat("give ", wanted));
   }
 
   size_t Choice(const Entry& entry, std::initializer_list<std::string_view> words) {
@@ -174,8 +175,9 @@ class Reader {
       const std::string& owner =
           owners_.try_emplace(absl::StrCat(key, ":", name), tenant).first->second;
       if (owner == tenant) continue;
-      item.key->Refuse(absl::StrCat(Quote(name), " is already among the ", key, " of ", Quote(owner)),
-           "each can belong to only one tenant");
+      item.key->Refuse(
+          absl::StrCat(Quote(name), " is already among the ", key, " of ", Quote(owner)),
+          "each can belong to only one tenant");
     }
     return names;
   }
@@ -233,10 +235,11 @@ class Reader {
 
   void ReadTenant(const Entry& entry) {
     if (!IsTenantName(entry.name)) {
-      entry.key->Refuse(absl::StrCat(Quote(entry.name), " can't name a tenant"),
-                  absl::StrCat("use up to ", kMaxTenantNameBytes,
-                               " letters, digits, `_`, `-` and `.`, and start with none of the "
-                               "last two"));
+      entry.key->Refuse(
+          absl::StrCat(Quote(entry.name), " can't name a tenant"),
+          absl::StrCat("use up to ", kMaxTenantNameBytes,
+                       " letters, digits, `_`, `-` and `.`, and start with none of the "
+                       "last two"));
     }
     const Section section =
         Keys({"tenant " + Quote(entry.name), entry.key, entry.value},
@@ -301,8 +304,8 @@ class Reader {
 
 absl::StatusOr<Config> ReadConfig(const fs::path& file) {
   const auto refuse = [&](std::string_view problem, std::string_view advice, uint32_t line = 0) {
-    return MakeError(absl::StatusCode::kInvalidArgument,
-                     {.location = {file.string(), line}}, problem, advice);
+    return MakeError(absl::StatusCode::kInvalidArgument, {.location = {file.string(), line}},
+                     problem, advice);
   };
   struct stat facts{};
   if (stat(file.c_str(), &facts) != 0) return refuse(std::strerror(errno), "check --config");
