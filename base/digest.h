@@ -6,7 +6,8 @@
 
 namespace weft {
 
-// 32 hexadecimal digits of a cryptographic hash, which tells where each part ends.
+// Returns a cryptographic hash of the parts as 32 hexadecimal digits. The boundaries between parts
+// count, so ("ab", "c") and ("a", "bc") differ.
 std::string Digest(std::span<const std::string_view> parts);
 
 template <typename... Parts>

@@ -19,7 +19,7 @@ struct LogField {
   std::string value;
 };
 
-// `level` is as --log-level spells it. What is then logged through spdlog gets the same form.
+// Sets the level, spelled as for --log-level. Messages logged through spdlog get the same format.
 void StartLog(const std::string& level);
 
 bool IsLogged(LogLevel level);

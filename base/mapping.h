@@ -9,10 +9,10 @@
 
 namespace weft {
 
-// Zeroed memory that costs nothing until touched. No holder can change its size.
+// Makes a file of zeroed memory that costs nothing until it is touched. No holder can resize it.
 absl::StatusOr<UniqueFd> MakeSealedMemfd(const char* name, uint64_t bytes);
 
-// The start of a file, shared and writable. It outlives the descriptor.
+// Owns a shared, writable mapping of the start of a file. The descriptor may be closed after Map.
 class Mapping {
  public:
   static absl::StatusOr<Mapping> Map(int fd, uint64_t bytes);

@@ -58,10 +58,10 @@ std::optional<fs::path> OwnCgroup(const fs::path& root, bool version_2) {
 uint64_t LimitAt(const fs::path& cgroup) {
   constexpr std::pair<std::string_view, std::string_view> kFilesAndKeys[] = {
       {"memory.max", ""},
-      // Past this the kernel stalls the processes, and has nothing of theirs that it can drop.
+      // Past this limit the kernel stalls the processes, since they have no pages that it can drop.
       {"memory.high", ""},
       {"memory.limit_in_bytes", ""},
-      // It includes the ancestors that a container can't see.
+      // This limit includes those of the ancestors that a container can't see.
       {"memory.stat", "hierarchical_memory_limit "}};
   uint64_t lowest = kUnlimited;
   for (const auto& [file, key] : kFilesAndKeys) {

@@ -12,19 +12,18 @@ namespace weft {
 // `root` stands for "/".
 std::optional<uint64_t> CgroupMemoryLimit(const std::filesystem::path& root = "/");
 
-// In bytes.
+// The shares of host memory, in bytes.
 struct HostMemory {
   static HostMemory Divide(uint64_t physical, std::optional<uint64_t> cgroup_limit);
-  // This process's, as it was at the first call.
+  // Returns the shares for this process, which are computed at the first call.
   static const HostMemory& Get();
 
-  uint64_t total = 0;  // The machine's memory, or the cgroup's limit if that is less.
-  uint64_t data = 0;   // For the slabs at the host.
-  uint64_t cpu_data =
-      0;  // For those at the host, and for those of all cpu devices, if there are any.
+  uint64_t total = 0;     // The machine's memory, or the cgroup's limit if that is less.
+  uint64_t data = 0;      // For the slabs at the host.
+  uint64_t cpu_data = 0;  // The same, but with cpu devices' slabs, if there are any.
   uint64_t workers = 0;   // For all workers together, beside their slabs.
   uint64_t compiler = 0;  // For the address space of one compiler.
-  int compilers = 0;      // How many a tenant has the memory to run at once.
+  int compilers = 0;      // How many compilers a tenant has the memory to run at once.
 };
 
 }  // namespace weft

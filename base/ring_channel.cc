@@ -46,7 +46,7 @@ absl::StatusOr<Rings*> Map(const UniqueFd& memory) {
 
 absl::StatusOr<std::unique_ptr<RingChannel>> RingChannel::Make(UniqueFd socket,
                                                                uint64_t max_incoming_bytes) {
-  // Were the other side able to shrink it, this one would die of SIGBUS.
+  // The memory is sealed, since the other side could otherwise shrink it and cause a SIGBUS here.
   const UniqueFd memory(memfd_create("weft-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!memory.valid() || ftruncate(memory.get(), sizeof(Rings)) != 0 ||
       fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {

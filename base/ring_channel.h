@@ -40,13 +40,13 @@ struct Rings {
 };
 
 struct FrameHeader {
-  uint64_t bytes : 55;  // That follow it.
+  uint64_t bytes : 55;  // The size of the frame after this header.
   uint64_t has_descriptor : 1;
   uint64_t kind : 8;
 };
 
-// Nothing here blocks. One thread may send while another receives. UNAVAILABLE means that the other
-// side has gone; after any error the channel is of no more use.
+// One end of a channel. No method blocks. One thread may send while another receives. UNAVAILABLE
+// means that the other side has gone; after any error the channel is of no more use.
 class RingChannel {
  public:
   struct Frame {
@@ -66,25 +66,26 @@ class RingChannel {
 
   // `append` adds the frame's bytes to its argument. The descriptor, unless -1, is duplicated.
   void Queue(uint8_t kind, absl::FunctionRef<void(std::string&)> append, int fd = -1);
-  // Whether bytes remain, in which case fd() becomes readable when more of them can go.
+  // Sends as many queued bytes as fit. Returns true if some remain, and fd() then becomes readable
+  // when there is room for more.
   absl::StatusOr<bool> Flush();
   uint64_t queued_bytes() const { return out_.size() - sent_; }
 
   void AllowIncoming(uint64_t bytes) { max_incoming_bytes_ = std::max(max_incoming_bytes_, bytes); }
-  // The next frame, if all of it has come.
+  // Returns the next frame, if all of the frame has arrived.
   absl::StatusOr<std::optional<Frame>> Next();
-  // The memory that its two buffers take. The first counts all of a frame that is still arriving.
+  // These return the memory that each buffer takes. A frame that is still arriving counts whole.
   uint64_t incoming_bytes() const;
   uint64_t outgoing_bytes() const;
   // Whether the ring holds bytes that Next has not taken in.
   bool Arrived() const { return in_ring_.written.load(std::memory_order_relaxed) != read_; }
 
-  // Has fd() become readable when bytes next come, as it does at first. Check Arrived() after this,
-  // and before sleeping.
+  // Asks the other side to make fd() readable when it next sends bytes. A new channel starts in
+  // this state. Check Arrived() after this call and before sleeping.
   void Sleep();
-  // Spares the other side that system call.
+  // Undoes Sleep(), which saves the other side a system call.
   void Wake() { in_ring_.reader_sleeps.store(0, std::memory_order_relaxed); }
-  // Call it when fd() is readable. What the other side sent before it went can still be received.
+  // Call this when fd() is readable. Even if the other side has gone, what it sent can be received.
   absl::Status ReadSocket();
 
  private:
@@ -109,14 +110,14 @@ class RingChannel {
   uint64_t written_ = 0;
   uint64_t known_read_ = 0;  // The other side's position, when last looked at.
   std::string out_;
-  uint64_t sent_ = 0;  // Of out_.
+  uint64_t sent_ = 0;  // How many bytes of out_ are in the ring.
   std::deque<Attachment> attachments_;
   absl::Status queue_error_;
 
   Ring& in_ring_;
   uint64_t read_ = 0;
   std::string in_;
-  uint64_t taken_ = 0;  // Of in_.
+  uint64_t taken_ = 0;  // How many bytes of in_ Next has returned.
   std::deque<UniqueFd> descriptors_;
 };
 

@@ -16,12 +16,13 @@ namespace weft::local {
 std::string SideSocketPath(std::string_view grpc_socket_path);
 absl::StatusOr<sockaddr_un> SocketAddress(std::string_view path);
 
-// `bytes` more follow it.
+// Starts a greeting. A payload of `bytes` bytes follows.
 struct GreetingHeader {
   enum class Purpose : uint32_t {
-    kRings =
-        0x31524657,  // "WFR1". A token follows, or nothing. The answer is a RingChannel's memory.
-    kClaim = 0x31434657,  // "WFC1". A secret follows. The answer is the descriptor that it claims.
+    // "WFR1": the payload is a token or empty, and the answer is a RingChannel's memory.
+    kRings = 0x31524657,
+    // "WFC1": the payload is a secret, and the answer is the descriptor that the secret claims.
+    kClaim = 0x31434657,
   };
   static constexpr uint32_t kMaxBytes = 1024;
 
@@ -36,7 +37,7 @@ struct Greeted {
   UniqueFd answer;
 };
 
-// The client's side. It waits for the answer, for `seconds` at most.
+// Connects as a client, sends the greeting, and waits up to `seconds` for the answer.
 absl::StatusOr<Greeted> Greet(std::string_view path, std::string_view greeting, int seconds);
 
 }  // namespace weft::local

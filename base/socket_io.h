@@ -11,8 +11,8 @@
 
 namespace weft::local {
 
-// Returns how many went, which is 0 while the socket is full: it never blocks. `fd`, unless it is
-// -1, goes with the first.
+// Never blocks. Returns how many bytes were sent, which is 0 while the socket is full. Unless `fd`
+// is -1, that descriptor is sent with the first byte.
 absl::StatusOr<size_t> SendSome(int socket, std::string_view bytes, int fd = -1);
 
 struct Arrival {
@@ -20,10 +20,10 @@ struct Arrival {
   UniqueFd descriptor;
 };
 
-// Takes what has come, and stops after the bytes that bring a descriptor.
+// Reads the bytes that have arrived, and stops after any that bring a descriptor.
 absl::StatusOr<Arrival> ReceiveSome(int socket, std::span<char> room, bool wait);
 
-// For a socket whose bytes say nothing: they only wake its reader, or carry a descriptor.
+// These are for a socket whose bytes only wake the reader or carry a descriptor.
 absl::StatusOr<size_t> SendByte(int socket, int fd = -1);
 absl::StatusOr<Arrival> ReceiveBytes(int socket, bool wait);
 

@@ -20,7 +20,8 @@ constexpr microseconds kLongestPeriod{50'000};
 constexpr microseconds kAroundDue{500};
 // On a virtual machine, a thread that has slept for longer takes 100 us more to wake.
 constexpr microseconds kLongestNap{100};
-// Each burst on time adds one, up to the most, and each other takes one away.
+// Steadiness rises by one for each burst that is on time, up to a cap, and falls by one for each
+// other burst.
 constexpr int kSteady = 2;
 constexpr int kMostSteady = 6;
 

@@ -13,17 +13,18 @@ class Spinner {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // WEFT_SPIN_US if that is set. Else 1 ms, or 0 with fewer than 4 processors: there a client,
-  // the daemon and a worker would take them from each other.
+  // Returns how long to spin after work: WEFT_SPIN_US if that is set, and else 1 ms. With fewer
+  // than 4 processors the default is 0, since a client, the daemon and a worker would compete for
+  // them.
   static Clock::duration DefaultLinger();
 
   explicit Spinner(Clock::duration linger = DefaultLinger()) : linger_(linger) {}
 
   void NoteWork(Clock::time_point now);
-  // How long to sleep unless woken: 0 to spin, and nothing for no limit.
+  // Returns how long to sleep unless woken: 0 means spin, and nullopt means no limit.
   std::optional<Clock::duration> Nap(Clock::time_point now) const;
   bool Spins(Clock::time_point now) const { return Nap(now) == Clock::duration::zero(); }
-  // Call it between two looks. After the first few, it lets any other thread have the processor.
+  // Call this between two checks of the ring. After the first few calls it yields the processor.
   void Pause(Clock::time_point now);
 
  private:

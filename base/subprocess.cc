@@ -70,9 +70,11 @@ struct ChildSetup {
 
   bool Prepare() {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) return false;
-    // A session of its own, so that a terminal neither interrupts it nor stops it for writing.
+    // The child gets its own session, so that a terminal neither interrupts it nor stops it for
+    // writing.
     if (setsid() < 0) return false;
-    // Out of the way first, since a source may have the number of another's target.
+    // Move the descriptors out of the way first, since one may have the number that another is to
+    // get.
     const int count = descriptors.size();
     for (int& fd : descriptors) {
       if ((fd = fcntl(fd, F_DUPFD, count)) < 0) return false;
@@ -144,7 +146,7 @@ absl::StatusOr<Subprocess> Subprocess::Spawn(const Options& options) {
     setup.argv.push_back(const_cast<char*>(word.c_str()));
   }
   setup.argv.push_back(nullptr);
-  // The first of a name is the one that counts.
+  // If a variable is given twice, the first value counts.
   for (const std::string& variable : options.environment) {
     setup.environment.push_back(const_cast<char*>(variable.c_str()));
   }

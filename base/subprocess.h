@@ -13,8 +13,8 @@
 
 namespace weft {
 
-// A child process, leading a process group of its own. It is killed when this object goes, and
-// when this process dies. Any thread may spawn one; one thread at a time may use it.
+// A child process, leading a process group of its own. The child is killed when this object is
+// destroyed, and when this process dies. Any thread may spawn one; one thread at a time may use it.
 class Subprocess {
  public:
   // The number that the first of Options::inherited has in the child.
@@ -63,11 +63,11 @@ class Subprocess {
   std::optional<Exit> exit_;
 };
 
-// Reaps the ended processes that this one has adopted, as the first process of a container does all
-// orphans. It never takes the status of a Subprocess. Only the main thread may call it.
+// Reaps the ended processes that this one has adopted, as a container's first process adopts all
+// orphans. The status of a Subprocess is never taken. Only the main thread may call this.
 void ReapOrphans();
 
-// "SIGSEGV". Safe in a signal handler.
+// Returns a name such as "SIGSEGV". This is safe in a signal handler.
 const char* SignalName(int signal);
 
 }  // namespace weft

@@ -6,6 +6,7 @@
 
 namespace weft {
 
+// Owns a file descriptor, and closes it when destroyed.
 class UniqueFd {
  public:
   UniqueFd() = default;

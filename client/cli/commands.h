@@ -8,7 +8,7 @@
 
 namespace weft::client {
 
-// Of the commands that take a job file or follow a job.
+// The flags of the commands that take a job file or follow a job.
 struct JobFlags {
   std::string job;
   std::vector<std::string> parameters;  // NAME=VALUE
@@ -40,8 +40,8 @@ struct TokenFlags {
   std::string id;
 };
 
-// Each throws Error. Those that take the context connect when they need to, which is after they
-// have read their files.
+// Each function runs one command of `weft`, and throws Error if the command fails. A command that
+// takes the context connects only after it has read its files.
 ExitCode RunJob(Context& context, const JobFlags& flags);
 void SubmitJob(Context& context, const JobFlags& flags);
 void ValidateJob(Context& context, const JobFlags& flags);
@@ -64,7 +64,7 @@ void CreateToken(Context& context, const TokenFlags& flags);
 void ListTokens(const Client& daemon, const TokenFlags& flags, bool json);
 
 void ShowStatus(const Client& daemon, bool json);
-// Until it is interrupted, if `count` is 0.
+// Shows `count` screens, or goes on until interrupted if `count` is 0.
 void ShowTop(Context& context, double interval_seconds, int count);
 ExitCode Doctor(Context& context);
 

@@ -1,4 +1,4 @@
-// What every command has: its daemon, its output and its way to fail.
+// Gives each command its connection to the daemon, its output, and its way to report a failure.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +30,7 @@ class Context {
 
   explicit Context(Flags flags) : flags_(std::move(flags)) {}
 
-  // Of the daemon that is named or installed.
+  // Returns the address of the daemon that is named or installed, if there is one.
   std::optional<std::string> Address() const;
   // Finds or starts the daemon, the first time.
   Client Connect();
@@ -43,7 +43,7 @@ class Context {
   void SetJob(uint64_t id);
   void Cancel();
   bool cancelled() const { return cancelled_.HasBeenNotified(); }
-  // False, and at once, when the work is cancelled.
+  // Returns false as soon as the work is cancelled.
   bool Sleep(absl::Duration time) const { return !cancelled_.WaitForNotificationWithTimeout(time); }
 
   bool json() const { return flags_.json; }
@@ -51,7 +51,7 @@ class Context {
   static bool Print(std::string_view line);
   static void Note(std::string_view text);  // For a person, on stderr.
   ExitCode Fail(ExitCode code, std::string_view message) const;
-  ExitCode Fail(const Error& error) const;  // Of a call, or of reading a file.
+  ExitCode Fail(const Error& error) const;  // Picks the exit code from the error's code.
 
  private:
   const Flags flags_;

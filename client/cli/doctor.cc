@@ -23,7 +23,7 @@ struct Trial {
   std::string_view check;
   std::string_view subject;
   Verdict if_it_fails;
-  Devices devices;  // Of the daemons on which it is tried.
+  Devices devices;  // The trial runs only on a daemon with such devices.
   std::string_view job;
 };
 
@@ -33,7 +33,7 @@ tasks: [{for_each: "r *= r;", update: [r]}])";
 
 constexpr Trial kTrials[] = {
     {"compiler", "the host compiler", Verdict::kFailed, Devices::kCpu, kSquare},
-    // Beside a GPU only host tasks need it.
+    // With a GPU, only host tasks need the host compiler.
     {"compiler", "the host compiler", Verdict::kWarning, Devices::kGpu, R"(
 data: {r: {dtype: f32, fill: 2}}
 tasks: [{for_each: "r *= r;", update: [r], place: host}])"},
@@ -62,7 +62,7 @@ tasks: [{call: spmv, args: {a: a, x: x, y: r}}])"},
 
 struct Finding {
   Verdict verdict;
-  std::string text;  // It follows the trial's subject.
+  std::string text;  // This is printed after the trial's subject.
 };
 
 Finding Try(const Client& daemon, const Trial& trial) {
@@ -142,7 +142,7 @@ class Examination {
   }
 
  private:
-  // Returns whether they are GPUs.
+  // Prints the daemon's devices, and returns whether they are GPUs.
   bool SayDevices(const DaemonStatus& status) {
     bool gpu = false;
     for (const DaemonStatus::Device& device : status.devices) {

@@ -99,7 +99,7 @@ ExitCode Follower::Report(const JobResult& job) {
   std::string_view separator;
   for (const auto& [name, value] : job.outputs) {
     if (!flags_.out.empty()) {
-      // The name is the daemon's word, and must not lead out of the directory.
+      // The name comes from the daemon, so check that it doesn't lead out of the directory.
       if (name.contains('/')) return context_.Fail(kFailed, Quoted(name) + " can't name a file");
       WriteNpy(std::filesystem::path(flags_.out) / (name + ".npy"), value);
     }

@@ -15,7 +15,7 @@ class Follower {
   // Runs or watches the job.
   using Call = std::function<JobResult(const Client&, const JobListener&)>;
 
-  // Refuses at once, so that no job runs only to find that its results have nowhere to go.
+  // Throws if the results would have nowhere to go, so that the job doesn't run in vain.
   Follower(Context& context, const JobFlags& flags);
 
   // `id` is 0 for a new job.

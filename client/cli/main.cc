@@ -403,7 +403,7 @@ class CommandLine {
 }  // namespace weft::client
 
 int main(int argc, char** argv) {
-  // Until this, gRPC's notes on its connections all go to stderr.
+  // Without this call, all of gRPC's notes on its connections would go to stderr.
   absl::InitializeLog();
   return weft::client::CommandLine().Main(argc, argv);
 }

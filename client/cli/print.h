@@ -1,4 +1,4 @@
-// Figures and tables, for a person.
+// Formats figures and tables for people to read.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,8 @@ std::string ReadableSeconds(double seconds);          // "12 ms", "3.5 s", "2h05
 std::string ReadableTime(double seconds_since_1970);  // In the local zone.
 std::string Bar(double fraction);                     // "[#####...............]"
 
-// With spaces for control characters, so that one tenant's text can't steer another's terminal.
+// Replaces control characters with spaces, so that one tenant's text can't steer another's
+// terminal.
 std::string OneLine(std::string_view text);
 
 using Table = std::vector<std::vector<std::string>>;

@@ -11,8 +11,8 @@
 
 namespace weft::client {
 
-// While it lives, one line of stderr says how the work goes, if stderr is a terminal and the work
-// isn't done at once. One at a time.
+// Shows a line of progress on stderr until it is destroyed, if stderr is a terminal and the work
+// takes a while. Only one Progress may exist at a time.
 class Progress {
  public:
   // `describe` is called on another thread, a few times a second.
@@ -20,7 +20,7 @@ class Progress {
   explicit Progress(std::string label);
   ~Progress();
 
-  // Shows a bar, until it is full.
+  // Returns a callback that shows a bar until all the bytes are done.
   std::function<void(uint64_t bytes_done, uint64_t bytes)> Meter();
 
   // Erases the line, and keeps it from being drawn again until `print` has returned.

@@ -53,7 +53,7 @@ std::optional<double> TakeReal(std::string_view& text, bool single, bool& too_la
   const auto [end, error] = absl::from_chars(text.begin(), text.end(), value);
   if (error == std::errc::invalid_argument) return std::nullopt;
   too_large |= error == std::errc::result_out_of_range && value > 1;
-  // By way of a double, a float would be rounded twice.
+  // Parse a float directly, since going through a double would round it twice.
   if (float narrow = 0; single && absl::from_chars(text.begin(), end, narrow).ec == std::errc()) {
     value = narrow;
   }

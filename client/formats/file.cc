@@ -39,7 +39,7 @@ absl::StatusOr<std::string> Read(const File& file, uint64_t limit, bool stop_at_
 }  // namespace
 
 File File::Beside(std::string_view relative) const {
-  // Not made normal: past a link, ".." doesn't undo the name before it.
+  // The path isn't normalized, since ".." after a symbolic link doesn't undo the name before it.
   return {std::filesystem::path(name).parent_path() / relative, directory};
 }
 

@@ -11,7 +11,7 @@
 
 namespace weft::client {
 
-// A file of the user's.
+// Names a user's file, in the way that errors should show it.
 struct File {
   std::string name;                 // What errors call it.
   std::filesystem::path directory;  // Where `name` starts, if it is relative.
@@ -30,7 +30,7 @@ uint64_t MaxDataFileBytes();
 absl::StatusOr<std::ifstream> OpenFile(const File& file);
 absl::StatusOr<std::string> ReadBytes(const File& file, uint64_t limit);
 
-// UTF-8, without a byte order mark, and with "\n" at the ends of lines.
+// Both functions return UTF-8, without a byte order mark, and with "\n" at the ends of lines.
 absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view file);
 absl::StatusOr<std::string> ReadText(const File& file, uint64_t limit);
 

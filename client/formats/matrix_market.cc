@@ -24,7 +24,7 @@ constexpr int64_t kMaxIndex = std::numeric_limits<int32_t>::max() - 1;
 // A row takes memory even if it is empty, so a short file mustn't claim any number of them.
 constexpr int64_t kMaxRowsOfAnyFile = 1 << 25;
 constexpr int64_t kMaxRowsAnEntry = 64;
-constexpr size_t kMaxWords = 5;  // Of a good line.
+constexpr size_t kMaxWords = 5;  // No valid line has more.
 
 struct Entry {
   int32_t row;

@@ -9,7 +9,7 @@
 
 namespace weft::client {
 
-// A row's columns are in order, and each is there once.
+// A sparse matrix in compressed rows. Each row's columns are sorted and distinct.
 struct CsrMatrix {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -18,12 +18,13 @@ struct CsrMatrix {
   Array value;
 };
 
-// Of any format, field and symmetry. Entries at the same position are summed, and the zeros of a
-// dense file are left out. Without a `dtype` the values are f64, or c128.
+// Parses a Matrix Market file of any format, field and symmetry. Entries at the same position are
+// summed, and the zeros of a dense file are left out. Without a `dtype` the values are f64, or
+// c128.
 absl::StatusOr<CsrMatrix> ParseMatrixMarket(std::string_view text, std::string_view file,
                                             v1::DType dtype);
 
-// A file in the array format, as an array of two dimensions.
+// Reads a file in Matrix Market's array format as an array of two dimensions.
 absl::StatusOr<Array> ReadDenseMatrixMarket(const File& file, v1::DType dtype);
 
 bool IsMatrixMarket(std::string_view file_name);

@@ -77,7 +77,7 @@ absl::StatusOr<Header> ParseHeader(std::string_view text, const std::string& fil
   const absl::Status damaged = FileError(file, 0, "its .npy header is damaged", kSaveAgain);
   Header header;
   try {
-    // With lists for its tuples, the Python literal is YAML. No alias may expand in it.
+    // The Python literal is YAML once its tuples become lists. Replacing "*" rules out aliases.
     const YAML::Node fields = YAML::Load(
         absl::StrReplaceAll(text, {{"(", "["}, {")", "]"}, {"L,", ","}, {"L)", "]"}, {"*", "_"}}));
     if (!fields["shape"].IsSequence()) return damaged;

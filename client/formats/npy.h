@@ -1,4 +1,4 @@
-// NumPy's .npy files.
+// Reads and writes NumPy's .npy files.
 #pragma once
 
 #include <string_view>
@@ -9,12 +9,13 @@
 
 namespace weft::client {
 
-// Any version, order and byte order. Records and raw bytes come as a STRUCT with no name.
+// Reads a file of any version, element order and byte order. Records and raw bytes come as a STRUCT
+// with no name.
 absl::StatusOr<Array> ReadNpy(const File& file);
 
 // Gives an array that was read the element type of `wanted`. Only the types that .npy lacks are
-// converted: bf16 from f32, and a struct from records of its size. Otherwise false, unless the
-// types are equal.
+// converted: bf16 from f32, and a struct from records of its size. Returns false if the types
+// differ in any other way.
 bool TakeType(const v1::Layout& wanted, Array& array);
 
 // bf16 is written as f32, which is exact, and a struct as raw bytes ("|V16").

@@ -9,7 +9,7 @@
 
 namespace weft::client {
 
-// What names mean. Each method refuses, at `at`, a name that it doesn't know.
+// Resolves the names in an expression. Each method refuses an unknown name at the node `at`.
 class Names {
  public:
   virtual ~Names() = default;
@@ -21,7 +21,8 @@ int64_t Evaluate(const Node& expression, Names& names);    // cdiv(x.extent(0), 
 v1::DataRef ParseDataRef(const Node& text, Names& names);  // A.tile(0, p + 1)
 v1::Slice ParseSlice(const Node& text, Names& names);      // x[1:n, :]
 
-// The name at the front of the text, if no more than a tile index or a slice follows; else empty.
+// Returns the name at the front of the text if at most a tile index or a slice follows it, and else
+// an empty string.
 std::string LeadingDataName(const Node& text);
 
 int64_t TileCount(const v1::Layout& layout, int dimension);

@@ -21,25 +21,25 @@ struct LoadOptions {
   std::map<std::string, std::string> data_files;  // New sources of data.
   std::filesystem::path directory;                // Where relative paths start.
 
-  // Asked for stored data, and only if the file needs its shape.
+  // Looks up stored data. It is called only if the file needs the data's shape.
   std::function<absl::StatusOr<v1::DataInfo>(const std::string& name)> inspect;
   // Keeps a large value for as long as the graph is used. It is called only once the whole file
   // has proved good. Without it every value goes in the graph.
   std::function<absl::StatusOr<v1::DataInfo>(Array value)> upload;
 };
 
-// A fault in a file is kInvalidArgument, and ErrorOf() gives its place. A failure of `inspect` or
-// `upload` keeps its code.
+// An error in a file is kInvalidArgument, and ErrorOf() gives its location. A failure of `inspect`
+// or `upload` keeps its code.
 absl::StatusOr<v1::Graph> LoadJobFile(const std::string& file, const LoadOptions& options = {});
 absl::StatusOr<v1::Graph> LoadJobText(std::string_view text, const std::string& file,
                                       const LoadOptions& options = {});
 
-// A module's file, with the headers that it includes from beside it.
+// Reads a module's file, and the headers that the file includes from its own directory.
 absl::StatusOr<v1::Module> LoadModuleFile(const std::string& file);
 
-// Of the graph, and of its children at any depth.
+// Visits the data of the graph, and that of its children at any depth.
 void ForEachData(v1::Graph& graph, const std::function<void(v1::Data&)>& visit);
-// `cause`, as a fault at the declaration of `data`.
+// Returns `cause` as an error located at the declaration of `data`.
 absl::Status BlameData(const v1::Data& data, const absl::Status& cause);
 
 }  // namespace weft::client

@@ -49,7 +49,7 @@ std::filesystem::path Identity(const File& file) {
 
 }  // namespace
 
-// A file, as one set of overrides makes it.
+// One file, loaded with one set of overrides.
 struct Loading::Unit {
   File file;
   Overrides overrides;
@@ -57,7 +57,7 @@ struct Loading::Unit {
   v1::Graph graph;
   std::optional<Scope> scope;
   uint64_t declared_bytes = 0;
-  Amount amount;  // By the latest round that has read it.
+  Amount amount;  // As of the latest phase that has read the file.
   bool written = false;
 };
 

@@ -15,7 +15,7 @@
 
 namespace weft::client {
 
-// What is said of a graph from outside its file: by flags, or by the task that uses it.
+// Settings that come from outside a graph's file: from flags, or from the task that uses the graph.
 struct Overrides {
   std::map<std::string, int64_t> sizes;
   std::map<std::string, std::string> parameters;  // Or sizes.
@@ -23,26 +23,26 @@ struct Overrides {
   std::map<std::string, v1::Layout> bound;
 };
 
-// How much a job comes to once it is written out.
+// The size of a job once its `for` loops are expanded.
 struct Amount {
   uint64_t tasks = 0;
   uint64_t bytes = 0;
-  uint64_t passes = 0;  // Of for loops.
+  uint64_t passes = 0;  // Iterations of `for` loops.
 
   Amount operator-(const Amount& other) const {
     return {tasks - other.tasks, bytes - other.bytes, passes - other.passes};
   }
 };
 
-// A job is read in two rounds. The first reads declarations and only counts tasks, so that a job
-// that is too large is refused before any of it is written out.
+// Loads a job in two phases. The first reads declarations and only counts tasks, so that a job that
+// is too large is refused before the second expands any of it.
 class Loading {
  public:
   explicit Loading(const LoadOptions& options);
   ~Loading();
 
   v1::Graph LoadRoot(std::string_view text, const File& file);
-  // In the first round it has no tasks.
+  // In the first phase, the graph that this returns has no tasks.
   const v1::Graph& LoadChild(const Node& name, const File& file, const Overrides& overrides);
 
   // Makes `value` what `data` starts with: in the graph if it is small, else by an upload later.
@@ -67,9 +67,9 @@ class Loading {
 
   const LoadOptions& options_;
   bool counting_ = true;
-  Amount amount_;  // So far in this round.
+  Amount amount_;  // So far in this phase.
   std::vector<std::filesystem::path> open_files_;
-  std::map<std::string, Document> documents_;              // Of children, by file.
+  std::map<std::string, Document> documents_;              // Children's, by file name.
   std::map<std::string, std::unique_ptr<Unit>> children_;  // By file and overrides.
   std::vector<LargeValue> large_values_;  // Until they are uploaded, copy_of has their index.
   uint64_t inline_bytes_ = 0;

@@ -6,7 +6,8 @@
 
 namespace weft::client {
 
-// One entry of `modules`, with the headers that it includes from beside it or under `include`.
+// Reads one entry of `modules`, with the headers that the module includes from its own directory or
+// from those under `include`. Throws a Refusal on an error.
 v1::Module ReadModule(const Node& node, const File& job);
 
 }  // namespace weft::client

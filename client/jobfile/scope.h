@@ -42,7 +42,7 @@ class Scope final : public Names {
   bool IsParameter(const std::string& name) const;  // Or the index of a running loop.
   [[noreturn]] void RefuseUnknown(std::string_view what, const std::string& name,
                                   const Node& at) const;
-  // With no dtype, if only the daemon knows.
+  // Returns a layout with no dtype if only the daemon knows the data's type.
   v1::Layout KnownType(const std::string& data) const;
 
   void OpenLoop(const Node& name, std::optional<int64_t> value);
@@ -97,7 +97,7 @@ class Scope final : public Names {
   std::map<std::string, v1::DType> parameters_;
   std::map<std::string, Declared> data_;
   std::vector<Variable> variables_;
-  int depth_ = 0;  // Of the sizes and data that are being read.
+  int depth_ = 0;  // How many sizes and data are being read, one within another.
 };
 
 }  // namespace weft::client

@@ -81,12 +81,12 @@ struct Passes {
   uint64_t count;
 };
 
-// What the two rounds share.
+// The base of the two phases of loading: counting tasks, and expanding them.
 class TaskWalker {
  protected:
   explicit TaskWalker(Scope& scope) : scope_(scope) {}
 
-  // A fault gets the name of its task.
+  // Adds the task's name to any error that its visit throws.
   template <typename Visit>
   void ForEachTask(const Node& list, const Visit& visit) {
     for (const Node* node : list.List("a list of tasks")) {
@@ -150,7 +150,7 @@ class TaskWalker {
   absl::flat_hash_map<const Node*, const Kind*> kinds_;
 };
 
-// The first round. A plain task is read once, and taken to be as large in its other passes.
+// The first phase. A plain task is read once, and assumed to be as large in every iteration.
 class TaskCounter : TaskWalker {
  public:
   explicit TaskCounter(Scope& scope) : TaskWalker(scope), loading_(scope.loading()) {}

@@ -1,3 +1,4 @@
+// Reads the task lists of a job file. Each function throws a Refusal on an error.
 #pragma once
 
 #include <string>

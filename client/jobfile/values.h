@@ -1,4 +1,4 @@
-// Types, numbers and arrays, as a job file writes them.
+// Reads the types, numbers and arrays of a job file. Each function throws a Refusal on an error.
 #pragma once
 
 #include <optional>
@@ -10,13 +10,13 @@
 namespace weft::client {
 
 v1::DType ReadDType(const Node& node);
-// Also a struct. The layout has no shape.
+// Reads a scalar type or a struct, as a layout with no shape.
 v1::Layout ReadElementType(const Node& node, Names& names);
 
-// A number or an integer expression. It is checked against `type`, unless that has no dtype.
+// Reads a number or an integer expression, and checks that it fits `type` if that has a dtype.
 v1::Scalar ReadScalar(const Node& node, const v1::Layout& type, Names& names);
 
-// Nested lists. If `type` has no dtype, the values choose among bool, i64, f64 and c128.
+// Reads nested lists. If `type` has no dtype, the values choose among bool, i64, f64 and c128.
 Array ReadArray(const Node& node, const v1::Layout& type, Names& names);
 
 }  // namespace weft::client

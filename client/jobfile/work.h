@@ -1,4 +1,4 @@
-// The tasks that hold no list of others. Each function is given a task whose keys are checked.
+// Reads the kinds of task that contain no other tasks. The caller has checked each task's keys.
 #pragma once
 
 #include <optional>

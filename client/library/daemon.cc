@@ -78,7 +78,8 @@ JobInfo Client::Suspend(uint64_t id) const {
   return FromMessage(Must(stream_->AfterJobs().SuspendJob(id)));
 }
 
-// Not after this client's jobs, which the daemon may take only once the suspended one has ended.
+// This must not wait for the client's other jobs, since the daemon may accept those only once the
+// suspended job has ended.
 JobInfo Client::Resume(uint64_t id) const {
   return FromMessage(Must(stream_->session()->connection().ResumeJob(id)));
 }

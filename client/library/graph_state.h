@@ -1,4 +1,4 @@
-// What lies behind a Graph, its Paths and its Tasks.
+// Declares the state behind a Graph, its Paths and its Tasks.
 #pragma once
 
 #include <deque>
@@ -21,10 +21,10 @@ namespace weft::inline library::detail {
 struct PathState {
   std::string name;
   std::string place;
-  std::vector<size_t> ends;  // The tasks that its next one comes after.
+  std::vector<size_t> ends;  // The path's next task comes after these tasks.
 };
 
-// A graph as the daemon has it.
+// A graph that is registered with the daemon, until this is destroyed.
 struct Registration {
   ~Registration();
 
@@ -35,8 +35,8 @@ struct Registration {
 
 // The tasks inside a loop or a branch.
 struct InnerTasks {
-  int kind = 0;   // The number of its work in Task,
-  int field = 0;  // and of this list in that.
+  int kind = 0;   // The field number in Task of the loop or the branch.
+  int field = 0;  // The field number of this list in that message.
   std::vector<size_t> tasks;
 };
 
@@ -45,12 +45,12 @@ struct Heading {
   std::string name;
   std::optional<std::string> place;
   std::vector<size_t> after;
-  bool is_awaited = false;  // Then it needs a name.
+  bool is_awaited = false;  // A task that another waits for needs a name.
   std::vector<std::unique_ptr<InnerTasks>> lists;
 };
 
 struct ListedTask {
-  std::string_view bytes;  // Of its work and its location.
+  std::string_view bytes;  // The serialized work and location.
   std::shared_ptr<const PathState> path;
 };
 
@@ -63,9 +63,9 @@ struct GraphState {
 
   // Declares the data, unless the graph has it.
   void Use(const std::shared_ptr<const DataState>& data);
-  // The bytes of its Graph.
+  // Returns the bytes of the Graph message.
   std::string Serialize() const;
-  // Its data, and the stored data of its children.
+  // Returns the graph's data, and the stored data of its children.
   std::vector<DataUse> Uses() const;
   const Registration& Register();
 

@@ -1,4 +1,4 @@
-// What lies behind the library's handles.
+// Declares the state behind the library's public handles, and how statuses become exceptions.
 #pragma once
 
 #include <memory>
@@ -54,14 +54,14 @@ struct DataState {
 
 }  // namespace detail
 
-// The way into the handles.
+// Gives the library's own code access to the private parts of the public handles.
 struct Internals {
   static Data MakeData(detail::DataState state);
   static const std::shared_ptr<const detail::DataState>& StateOf(const Data& data) {
     return data.state_;
   }
   static const Shape& TileOf(const Data& data) { return data.tile_; }
-  // Throws unless it is all of some data that the daemon keeps.
+  // Throws unless `data` is kept by the daemon, and is not just one tile.
   static const detail::Stored& StoredOf(const Data& data);
 
   static SharedBytes MakeShared(detail::SharedState state);
@@ -70,14 +70,14 @@ struct Internals {
 
   static Graph MakeGraph(std::shared_ptr<detail::JobStream> stream);
   static detail::GraphState& StateOf(const TaskList& list) { return *list.graph_; }
-  // `write` gives the fields of its work, which has this number in Task.
+  // Adds a task. `kind` is the field number of its work in Task, and `write` writes that message.
   static Task AddTask(TaskList& list, int kind, absl::FunctionRef<void(detail::Wire&)> write,
                       Here here);
   // Throws unless the task is this graph's.
   static size_t NumberOf(const Task& task, const detail::GraphState& graph);
 
   static JobFile MakeJobFile(detail::JobFileState state);
-  // A copy, unless this is the file's last handle.
+  // Moves the state out of the file's last handle, and copies it from any other.
   static detail::JobFileState Take(JobFile file);
 
   static void Convert(const RunOptions& options, const detail::Session& session,

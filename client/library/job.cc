@@ -56,8 +56,8 @@ uint64_t JobStream::IdIfInDoubt(const std::string& name) {
   return data.ok() ? data->id() : 0;
 }
 
-// After a call that used the data, the jobs that changed it have ended, but the news of that may
-// still be on its way.
+// After a call that used the data, the jobs that changed it have ended, but their last events may
+// still be on their way.
 void JobStream::AwaitWriters(uint64_t data, uint64_t last_job) {
   std::vector<std::shared_ptr<JobState>> writers;
   for (const auto& [tag, job] : open_) {

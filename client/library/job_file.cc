@@ -52,7 +52,7 @@ JobFile Load(const std::filesystem::path& file, const JobFileOptions& options, L
   return Internals::MakeJobFile(std::move(state));
 }
 
-// The session that it returns, if it needs one, holds them.
+// Returns the session that holds the uploaded values, if one was needed.
 std::unique_ptr<client::Session> UploadLargeValues(JobFileState& file, client::Connection& daemon,
                                                    const Meter& meter) {
   if (file.large_values.empty()) return nullptr;
@@ -75,7 +75,7 @@ std::unique_ptr<client::Session> UploadLargeValues(JobFileState& file, client::C
   return session;
 }
 
-// For a job that outlives its client's session, and may outlive the daemon.
+// Puts the values in the graph, for a job that outlives its client's session and maybe the daemon.
 void EmbedLargeValues(JobFileState& file) {
   if (file.large_values.empty()) return;
   uint64_t bytes = file.graph.ByteSizeLong();

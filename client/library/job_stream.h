@@ -16,7 +16,7 @@
 
 namespace weft::inline library::detail {
 
-// Guarded by its stream's lock, until it is done.
+// One job's progress. Its stream's mutex guards all of it until the job is done.
 struct JobState {
   client::JobGatherer events;
   std::deque<client::Emit> emits;
@@ -30,19 +30,20 @@ struct JobState {
 };
 
 // All of a client's jobs, on one Run call. Whichever thread waits for a job reads the call, so that
-// a result changes threads nowhere. A helper thread reads only where no caller may: while one waits
-// for something else that a job can hold up, or has started more jobs than the call can buffer.
+// no result has to pass between threads. A helper thread reads only when no caller can: while a
+// caller waits for something else that a job can hold up, or has started more jobs than the call
+// can buffer.
 class JobStream {
  public:
   explicit JobStream(std::shared_ptr<Session> session) : session_(std::move(session)) {}
   ~JobStream();
 
   const std::shared_ptr<Session>& session() const { return session_; }
-  // For a call that must come after the jobs started so far.
+  // Returns the connection once the daemon has received all the jobs started so far.
   client::Connection& AfterJobs();
 
-  // Makes a call that reads the data, after the jobs started so far. If one of those spoiled the
-  // data and nobody has heard of that, it throws that job's error.
+  // Makes a call that reads the data, after the jobs started so far. If one of those jobs spoiled
+  // the data and its failure is unreported, this throws that job's error.
   template <typename Call>
   auto Read(uint64_t data, const Call& call) {
     const uint64_t last_job = LastJob();
@@ -54,8 +55,8 @@ class JobStream {
   uint64_t LastJob();
   void CheckRead(uint64_t data, uint64_t last_job);
   void NoteOverwritten(uint64_t data);
-  // The id of named data, for the calls here. It is 0 if there is no such data, and also, to save a
-  // call, if all the jobs have ended and no failure is unreported.
+  // Returns the id of named data, for the methods above. Returns 0 if there is no such data, and
+  // also, to save a call, if all the jobs have ended and no failure is unreported.
   uint64_t IdIfInDoubt(const std::string& name);
 
   void Start(v1::RunRequest& request, std::shared_ptr<JobState> job);

@@ -1,4 +1,4 @@
-// Between the protocol's messages and the library's own types.
+// Converts between the protocol's messages and the library's own types.
 #pragma once
 
 #include <string>

@@ -63,7 +63,7 @@ absl::Status Session::Close() {
   if (daemon_ == nullptr) return absl::OkStatus();
   {
     const absl::MutexLock opening(opening_);
-    opened_ = nullptr;  // Its call would keep the socket open.
+    opened_ = nullptr;  // The session's call would keep the socket open.
   }
   return daemon_->Stop();
 }

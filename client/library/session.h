@@ -21,14 +21,14 @@ class Session {
   Session(std::unique_ptr<client::LocalDaemon> daemon, std::string address,
           client::Credentials credentials);
 
-  // Opens it on the daemon, the first time.
+  // Returns the session's id. The first call opens the session on the daemon.
   uint64_t Id();
 
-  // A connection of its own, on which the daemon has answered again. Null if the time runs out or
-  // the session is closed.
+  // Waits until the daemon answers again, and returns a new connection to it. Returns null if the
+  // time runs out or the session is closed.
   std::shared_ptr<client::Connection> AwaitDaemon(absl::Duration patience);
 
-  // Also stops a private daemon, and says how that went.
+  // Cancels all calls. If the daemon is private, this stops it and returns the result.
   absl::Status Close();
   bool closed() const { return closed_.HasBeenNotified(); }
 

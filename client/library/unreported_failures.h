@@ -36,18 +36,18 @@ class UnreportedFailures {
   bool empty() const { return failures_.empty(); }
 
   void JobFailed(uint64_t job, const Footprint& footprint, const absl::Status& why);
-  // What it changed is as wrong as what it used.
+  // If the job used spoiled data, the data that it changed is spoiled too.
   void JobSucceeded(uint64_t job, const Footprint& footprint);
   void Overwritten(uint64_t data, uint64_t after_job);
   void Reported(uint64_t job) { failures_.erase(job); }
 
-  // Each gives the first failure that spoiled the data, or OK. That failure then counts as
+  // Each returns the first failure that spoiled the data, or OK, and marks that failure as
   // reported.
   absl::Status TakeForRead(uint64_t data, uint64_t after_job);
   absl::Status TakeForJob(uint64_t job, const Footprint& footprint);
 
  private:
-  // Data is wrong for what comes after the job `since`, up to and with the job `until`.
+  // Data is spoiled for the jobs after `since`, up to and including `until`.
   struct Interval {
     uint64_t since = 0;
     uint64_t until = std::numeric_limits<uint64_t>::max();

@@ -13,8 +13,8 @@
 
 namespace weft::inline library::detail {
 
-// Writes a message's fields. A task's own message would take ten times the memory,
-// and the time.
+// Writes a message's fields straight to Protobuf's wire format. Building a Task message first would
+// take ten times the memory and time.
 class Wire {
  public:
   explicit Wire(size_t expected_bytes = 0) { Room(expected_bytes); }
@@ -94,7 +94,7 @@ class Wire {
   }
 
   std::string buffer_;
-  size_t size_ = 0;  // Of what has been written in it.
+  size_t size_ = 0;  // How much of the buffer is written.
 };
 
 }  // namespace weft::inline library::detail

@@ -30,7 +30,7 @@ std::string BytesOf(const std::vector<T>& values) {
 
 v1::Layout MakeLayout(v1::DType dtype, const std::vector<int64_t>& shape = {});
 uint32_t ElementBytes(const v1::Layout& layout);
-// Nothing if an extent is negative or the size passes 2^63.
+// Returns nullopt if an extent is negative or the size passes 2^63.
 std::optional<uint64_t> TotalBytes(const v1::Layout& layout);
 
 std::string DTypeName(v1::DType dtype);            // "f32"

@@ -36,7 +36,7 @@ absl::StatusOr<UniqueFd> Channel::Claim(const v1::DescriptorClaim& claim) const 
     return absl::FailedPreconditionError(
         "memory can be shared only with a daemon on this machine\n  connect to its Unix socket");
   }
-  // Not the claim's own path, which is the daemon's name for it: a container may have another.
+  // The path in the claim is not used, since a container may see the socket at another path.
   absl::StatusOr<local::Greeted> greeted = local::Greet(side_socket_, claim.claim(), kSeconds);
   if (!greeted.ok()) return absl::FailedPreconditionError(greeted.status().message());
   return std::move(greeted->answer);

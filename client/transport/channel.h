@@ -20,7 +20,7 @@ class Connection::Channel {
 
   std::unique_ptr<Call> Start(const Method& method,
                               absl::Duration timeout = absl::InfiniteDuration());
-  // A call with one request.
+  // Starts a call and sends its only request.
   std::unique_ptr<Call> Ask(const char* path, const Message& request,
                             absl::Duration timeout = absl::InfiniteDuration());
   absl::StatusOr<UniqueFd> Claim(const v1::DescriptorClaim& claim) const;
@@ -51,7 +51,7 @@ absl::StatusOr<Response> Unary(Channel& channel, const char* path, const Message
   return ReadOnly<Response>(*channel.Ask(path, request, timeout));
 }
 
-// All the pages of a list. `items` picks a page's.
+// Fetches all the pages of a list. `items` is the accessor of a page's items.
 template <typename Request, typename Response, typename Item>
 absl::StatusOr<std::vector<Item>> List(
     Channel& channel, const char* path,

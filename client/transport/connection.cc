@@ -8,7 +8,7 @@
 namespace weft::client {
 namespace {
 
-// It lasts as long as its call.
+// The daemon keeps a session for as long as its call is open.
 struct OpenedSession final : Session {
   uint64_t id() const override { return session.id(); }
 
@@ -104,8 +104,7 @@ absl::Status Connection::Await(const std::string& event, absl::Duration timeout)
   if (timeout < absl::InfiniteDuration()) {
     request.set_deadline_seconds(absl::ToDoubleSeconds(std::max(timeout, absl::Milliseconds(1))));
   }
-  // Only the daemon can give up without losing a signal. The call's deadline is for when it fails
-  // to.
+  // Only the daemon can give up without losing a signal. The call's own deadline is a fallback.
   return Unary<v1::AwaitResponse>(*channel_, WEFT_RPC(Await), request, timeout + absl::Seconds(10))
       .status();
 }

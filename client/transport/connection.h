@@ -21,14 +21,14 @@
 
 namespace weft::client {
 
-// Ends when destroyed, and takes its data, modules and graphs with it.
+// A session on the daemon. Destroying it frees the session's data, modules and graphs.
 class Session {
  public:
   virtual ~Session() = default;
   virtual uint64_t id() const = 0;
 };
 
-// Pinned memory that the daemon can reach too, zeroed at first. It goes when destroyed.
+// Pinned memory that the daemon can reach too, zeroed at first. Destroying this frees the memory.
 class SharedMemory {
  public:
   virtual ~SharedMemory() = default;
@@ -38,13 +38,13 @@ class SharedMemory {
   v1::SharedRange Range(uint64_t offset, uint64_t bytes) const;
 };
 
-// Data's value at one place. Jobs that use the data wait until the loan ends. Destroying a writable
-// loan without End() leaves the data failed.
+// Direct access to the value of data at one place. Jobs that use the data wait until the loan ends.
+// Destroying a writable loan without End() leaves the data failed.
 class Loan {
  public:
   virtual ~Loan() = default;
   virtual const v1::Loan& terms() const = 0;
-  virtual int slab() const = 0;  // Its descriptor.
+  virtual int slab() const = 0;  // Returns the slab's file descriptor.
   // Returns when what was written to the slab is the data's value.
   virtual absl::Status End() = 0;
 };
@@ -79,7 +79,7 @@ class Connection {
   using Progress = std::function<void(uint64_t bytes_done, uint64_t bytes)>;
 
   // On a Unix socket, the calls for which latency counts go by rings in shared memory, if the
-  // daemon offers them. kGrpc keeps them from that, and so does WEFT_TRANSPORT=grpc.
+  // daemon offers them. With kGrpc, or with WEFT_TRANSPORT=grpc, all calls go by gRPC.
   enum class Route : uint8_t { kFastest, kGrpc };
 
   // "unix:PATH" or "HOST:PORT". Connects at the first call, with a socket of its own. Credentials
@@ -125,7 +125,7 @@ class Connection {
   absl::StatusOr<std::string> Explain(const v1::ExplainRequest& request);
 
   std::unique_ptr<RunStream> OpenRunStream();
-  // These three fail only if the call does; the job's own fate is in its result.
+  // These three fail only if the call does; the job's own outcome is in its result.
   absl::StatusOr<JobResult> Run(uint64_t graph_id, const v1::RunOptions& options = {});
   absl::StatusOr<JobResult> Submit(const v1::Graph& graph, const v1::RunOptions& options = {});
   absl::StatusOr<JobResult> WatchJob(uint64_t id);

@@ -4,13 +4,14 @@
 
 namespace weft::client {
 
-// On a Unix socket the daemon knows the caller's user, so none of this is needed there.
+// How a client and a daemon prove who they are. On a Unix socket the daemon knows the caller's
+// user, so none of this is needed there.
 struct Credentials {
   // WEFT_TOKEN, WEFT_CA, WEFT_CERT and WEFT_KEY.
   static Credentials FromEnvironment();
 
   std::string token;
-  // PEM files. Without a CA, the system's vouch for the daemon.
+  // PEM files. Without `ca_file`, the system's root certificates verify the daemon.
   std::string ca_file;
   std::string cert_file;
   std::string key_file;

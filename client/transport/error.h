@@ -5,10 +5,10 @@
 
 namespace weft::client {
 
-// A status that carries the whole error.
+// Returns a status that carries the whole Error message as a payload.
 absl::Status ToStatus(const v1::Error& error);
 
-// The error that `status` carries; else one with just its code and message.
+// Returns the Error that `status` carries, or else one with just the status's code and message.
 v1::Error ErrorOf(const absl::Status& status);
 
 }  // namespace weft::client

@@ -62,7 +62,7 @@ class RunCall final : public RunStream {
 
  private:
   const std::unique_ptr<Call> call_;
-  bool send_closed_ = false;  // The sender's. The rest is the receiver's.
+  bool send_closed_ = false;  // The sending thread uses only this member.
   bool ended_ = false;
   v1::JobEvents events_;
   std::unordered_map<uint64_t, JobGatherer> running_;

@@ -17,7 +17,7 @@ struct Emit {
   Array value;
 };
 
-// All that a job's events said.
+// Everything that a job's events have reported.
 struct JobResult {
   uint64_t id = 0;
   uint64_t tag = 0;
@@ -26,7 +26,7 @@ struct JobResult {
   v1::JobStats stats;
   std::vector<Emit> emits;
   std::map<std::string, Array> outputs;
-  std::string printed;  // By its kernels.
+  std::string printed;  // What the job's kernels printed.
   v1::Trace trace;
 };
 

@@ -105,7 +105,8 @@ absl::Status LocalDaemon::Spawn(const Options& options) {
   posix_spawn_file_actions_adddup2(&files, log_.theirs, STDERR_FILENO);
   posix_spawn_file_actions_adddup2(&files, lifeline_.theirs, kLifelineFd);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // In a process group of its own, so that Ctrl-C reaches only the client, which cancels its job.
+  // The daemon gets its own process group, so that Ctrl-C reaches only the client, which cancels
+  // its job.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t none;

@@ -29,12 +29,12 @@ class LocalDaemon {
     std::filesystem::path program;  // By default ProgramPath("weftd").
   };
 
-  // Returns once it serves. kInvalidArgument means that weftd refused the options.
+  // Returns once the daemon is serving. kInvalidArgument means that weftd refused the options.
   static absl::StatusOr<std::unique_ptr<LocalDaemon>> Start(const Options& options);
   ~LocalDaemon();
 
-  // Returns when it has exited, however long it takes to save its data. Fails unless it exits with
-  // 0. Later calls do nothing.
+  // Stops the daemon, and waits for as long as the daemon takes to save its data. Fails unless the
+  // exit code is 0. Later calls do nothing.
   absl::Status Stop();
 
   std::string address() const;

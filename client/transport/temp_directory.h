@@ -7,14 +7,14 @@
 
 namespace weft::client {
 
-// A fresh directory that only its owner can enter. It goes with all that is in it.
+// A fresh directory that only its owner can enter. The destructor removes it and its contents.
 class TempDirectory {
  public:
   static absl::StatusOr<TempDirectory> Create();
   TempDirectory(TempDirectory&& other) noexcept : path_(std::exchange(other.path_, {})) {}
   ~TempDirectory();
 
-  // Short enough for the path of a socket in it.
+  // The path is short enough for a Unix socket inside the directory.
   const std::filesystem::path& path() const { return path_; }
 
  private:

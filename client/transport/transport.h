@@ -1,4 +1,4 @@
-// The two ways in which a Connection's calls travel.
+// The two transports that carry a Connection's calls: gRPC, and rings in shared memory.
 #pragma once
 
 #include <memory>
@@ -26,9 +26,9 @@ class Call {
   virtual void CloseWrites() = 0;
   // False after the last response.
   virtual bool Read(Message& response) = 0;
-  // Drops the responses that are left. Not while a thread writes.
+  // Drops the remaining responses and returns the call's status. No thread may be writing.
   virtual absl::Status Finish() = 0;
-  // From any thread.
+  // Any thread may call this.
   virtual void Cancel() = 0;
 };
 
@@ -43,7 +43,7 @@ struct Method {
   }
 };
 
-// Thread-safe. It must outlive its calls.
+// Starts calls. A transport is thread-safe, and must outlive its calls.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -54,7 +54,7 @@ class Transport {
   virtual void Close() = 0;
 };
 
-// It carries every call, if only to fail it.
+// The gRPC transport never returns a null call. If it is closed, the call fails instead.
 std::unique_ptr<Transport> MakeGrpcTransport(const std::string& address,
                                              const Credentials& credentials);
 std::unique_ptr<Transport> MakeRingTransport(std::string side_socket, std::string_view token);

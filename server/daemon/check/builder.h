@@ -1,5 +1,5 @@
-// The graph that checking builds, with one entry for each distinct file, module, kernel and
-// reduction, wherever it is written.
+// Builds the checked graph, with one entry for each distinct file, module, kernel and reduction,
+// wherever it is written.
 #pragma once
 
 #include <cstdint>
@@ -26,10 +26,10 @@ class GraphBuilder {
   uint32_t FileNumber(std::string_view file);
   const std::vector<std::string_view>& NamesIn(std::string_view body);
 
-  // Which of Graph::scopes has the modules of `message`, a graph within `source`.
+  // Returns the index in Graph::scopes of the modules of `message`, a graph within `source`.
   absl::StatusOr<uint32_t> ModuleScope(const v1::Graph& message, const GraphSource& source);
 
-  // `kernel` is on the host or on a device as this one use needs it.
+  // Returns the id of the kernel. `kernel` says whether this one use is on the host or on a device.
   KernelId UseKernel(Kernel kernel);
   void UseAgain(KernelId id, bool on_host, bool on_device);
 
@@ -41,11 +41,12 @@ class GraphBuilder {
 
   absl::StatusOr<VariableId> AddVariable(Variable variable);
 
-  // A few bytes can stand for many of these, so each has a limit for the whole graph.
+  // A short message can stand for many bundle members or fill bytes, so these enforce a limit on
+  // each for the whole graph.
   absl::Status CountBundleMembers(uint64_t members);
   absl::Status CountFillBytes(uint64_t bytes);
 
-  // Once all tasks are in.
+  // Call this once all tasks have been added.
   void Finish();
 
  private:

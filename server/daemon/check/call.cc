@@ -18,7 +18,7 @@
 namespace weft::check {
 namespace {
 
-// Of an f32 or an f64, with either sign.
+// Returns whether an f32 or an f64 is zero, of either sign.
 bool IsZero(std::string element) {
   element.back() &= 0x7f;
   return element.find_first_not_of('\0') == std::string::npos;
@@ -148,7 +148,7 @@ class CallChecker {
                             ToElement(value == nullptr ? fallback : value->scalar(), type));
   }
 
-  // After the arrays, of which the last is the result.
+  // Call this after adding the arrays, of which the last is the result.
   absl::Status AddFactors(bool has_beta) {
     work_.array_count = checker_.task().operands.size();
     WEFT_ASSIGN_OR_RETURN(work_.factors.emplace_back(), Factor("alpha", 1));

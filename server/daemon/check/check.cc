@@ -31,7 +31,7 @@ class Walker {
  public:
   explicit Walker(GraphBuilder& builder) : builder_(builder), graph_(builder.graph()) {}
 
-  // Those at the top level of the scope's graph.
+  // Checks the tasks at the top level of the scope's graph.
   absl::Status CheckOwnTasks(Scope& scope, const Surroundings& around, std::vector<TaskId>& body) {
     WEFT_RETURN_IF_ERROR(CheckTasks(scope, scope.message.tasks(), around, body));
     int position = scope.message.tasks_size();
@@ -320,7 +320,7 @@ class Walker {
       return checker.Refuse("can't use its child graph", status.message(), DetailsOf(status).data);
     }
 
-    // Each use has variables of its own, so only a loop can come upon them again.
+    // Each use of a child graph has its own variables, so only a loop can use them twice.
     if (around.loops > 0) {
       for (const VariableId variable : scope.own_variables) {
         Add(PartOf(checker, RestartTask{variable}, {}), body);

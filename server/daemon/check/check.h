@@ -1,4 +1,4 @@
-// From a client's graph to a checked one.
+// Validates a client's Graph message, and turns it into the Graph that the planner takes.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 
 namespace weft::check {
 
-// These hold once child graphs are inlined.
+// These limits apply once child graphs are inlined.
 constexpr uint32_t kMaxChildDepth = 16;
 constexpr uint64_t kMaxGraphItems = 1 << 23;            // Tasks and declarations.
 constexpr uint64_t kMaxGraphBytes = uint64_t{1} << 31;  // As sent, without values and modules.
@@ -33,7 +33,7 @@ struct GraphSource {
   Size inlined;
 };
 
-// What the daemon has, for a graph to refer to.
+// Looks up the devices, data, modules and graphs that a graph may refer to.
 class Catalog {
  public:
   virtual ~Catalog() = default;
@@ -45,7 +45,7 @@ class Catalog {
   virtual std::shared_ptr<const GraphSource> FindGraph(uint64_t id) const = 0;
 };
 
-// How a run speaks to a graph. None of it is part of the graph's structure.
+// The names and defaults by which a run refers to a graph. They are not part of its structure.
 struct GraphInterface {
   // The data that the graph itself declares: an array or a token, or a bundle's members.
   struct Data {
@@ -66,10 +66,10 @@ struct GraphInterface {
 
   absl::flat_hash_map<std::string, ParameterId> parameters;
   std::string defaults;               // kParameterBytes for each parameter.
-  std::vector<ParameterId> required;  // Those with no default.
-  std::vector<ParameterId> counts;    // Those that count a loop's passes.
+  std::vector<ParameterId> required;  // Parameters with no default.
+  std::vector<ParameterId> counts;    // Parameters that count a loop's passes.
 
-  // The variables that these outputs stand for, each once.
+  // Returns the variables that the named outputs stand for, without duplicates.
   absl::StatusOr<std::vector<VariableId>> FindOutputs(
       const google::protobuf::RepeatedPtrField<std::string>& names) const;
 };

@@ -84,7 +84,8 @@ class ForEachChecker {
             return absl::OkStatus();
           }));
     }
-    // Sorted, the order written makes no new kernel, and a bundle's members follow each other.
+    // Sorting lets tasks that list their arrays in different orders share a kernel, and puts a
+    // bundle's members together.
     std::ranges::sort(arrays_, {}, &NamedArray::name);
     // Naming data twice is no fault by itself; FinishOperands refuses it if the task changes it.
     const auto same = [](const NamedArray& a, const NamedArray& b) {
@@ -138,7 +139,8 @@ class ForEachChecker {
     return absl::OkStatus();
   }
 
-  // Only those that the body mentions, so that the others can't make two kernels of one.
+  // Adds only the values that the body mentions, so that tasks that differ in the rest share a
+  // kernel.
   absl::Status AddValues() {
     absl::flat_hash_map<std::string_view, NamedValue> constants;
     for (const v1::Constant& constant : message_.constants()) {

@@ -55,7 +55,7 @@ Field ValueField(const NamedValue& value) {
 
 absl::StatusOr<Field> LiteralField(const TaskChecker& checker, const v1::Argument::Value& value) {
   if (const std::string& raw = value.value().raw(); value.dtype() == v1::STRUCT && !raw.empty()) {
-    // Its members are unknown, so it is aligned as strictly as its size allows.
+    // A raw struct's members are unknown, so the struct is aligned as strictly as its size allows.
     return Field{.content = {.bytes = raw},
                  .alignment = size_t{1} << std::countr_zero(raw.size() | kPointerBytes)};
   }
@@ -137,7 +137,7 @@ absl::StatusOr<TaskArguments> LayOut(
   arguments.relocations.reserve(operands);
   arguments.bytes.reserve(size_t{kArgumentAlignment} * messages.size());
   for (const v1::Argument& message : messages) {
-    // Most arguments are these, so they go straight to their place.
+    // Most arguments are operands, so those are appended without a temporary field.
     if (message.has_operand()) {
       Align(arguments, kArgumentAlignment);
       const uint32_t at = arguments.bytes.size();

@@ -14,16 +14,17 @@
 
 namespace weft::check {
 
-// For the packed tasks of one scope, whose bytes must outlive it.
+// Finds models for the packed tasks of one scope. The tasks' bytes must outlive this object.
 class LikeTasks {
  public:
   LikeTasks(GraphBuilder& builder, Scope& scope) : builder_(builder), scope_(scope) {}
 
-  // Takes the next task in hand. If it has a model, returns its message without its work.
+  // Makes `wire` the current task. If the task has a model, this returns the task's message without
+  // its work, and else null.
   const v1::Task* Match(std::string_view wire);
-  // Gives the task in hand its model's work, on its own operands.
+  // Gives `task` the work of the current task's model, with the current task's operands.
   void CopyWork(Task& task) const;
-  // The task in hand had no model, and has passed as this one.
+  // Offers the current task, which had no model and has been checked whole, as a model.
   void Learn(TaskId checked);
 
  private:
@@ -38,14 +39,14 @@ class LikeTasks {
 
   GraphBuilder& builder_;
   Scope& scope_;
-  // By their bytes: those of kernels, and those of for_each tasks.
+  // Operands by their bytes, in one map for kernels and one for for_each tasks.
   std::array<absl::flat_hash_map<std::string_view, KnownOperand>, 2> operands_;
   absl::flat_hash_map<std::string, uint32_t> forms_;
   absl::flat_hash_map<std::string, TaskId> models_;  // By key.
 
-  // Of the task in hand.
-  std::string
-      key_;  // Its work's bytes, with a form for each operand. Empty if it can have no model.
+  // These describe the current task. Its key is the bytes of its work, with a form in place of each
+  // operand.
+  std::string key_;  // Empty if the task can have no model.
   std::vector<PieceRef> pieces_;
   std::string heading_bytes_;  // All but its work.
   TaskId model_{};

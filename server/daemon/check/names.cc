@@ -37,7 +37,7 @@ size_t LengthThrough(std::string_view code, std::string_view end, size_t from) {
   return at == std::string_view::npos ? code.size() : at + end.size();
 }
 
-// Of the comment, literal, word or punctuation at the start of `code`.
+// Returns the length of the comment, literal, word or punctuation at the start of `code`.
 size_t TokenLength(std::string_view code) {
   if (code.starts_with("//")) return LengthThrough(code, "\n", 2);
   if (code.starts_with("/*")) return LengthThrough(code, "*/", 2);

@@ -1,4 +1,4 @@
-// Users' names: which may enter generated source, and how errors speak of them.
+// Checks which of a user's names may enter generated source, and formats names for errors.
 #pragma once
 
 #include <cstddef>
@@ -12,20 +12,21 @@ namespace weft::check {
 
 constexpr size_t kMaxNameBytes = 256;
 
-// For the name of a `thing`, such as "data" or "event": it may be any short text.
+// Checks the name of a `thing`, such as "data" or "event". Any short, non-empty text will do.
 absl::Status CheckName(std::string_view thing, std::string_view name);
 
-// A C++ identifier that is no keyword.
+// Returns whether `name` is a C++ identifier and no keyword.
 bool IsIdentifier(std::string_view name);
 
-// Could name a function, variable or type, as "ns::scale<float, 4>" does, and nothing more.
+// Returns whether `name` could name a function, variable or type, as "ns::scale<float, 4>" does,
+// and could be no other code.
 bool IsCppName(std::string_view name);
 
 // The distinct identifiers in `code` that could be variables: not in comments or literals, and not
 // after `.`, `->` or `::`.
 std::vector<std::string_view> MentionedNames(std::string_view code);
 
-// In double quotes, escaped, and cut if long.
+// Returns the name in double quotes, escaped, and cut if it is long.
 std::string Quote(std::string_view name);
 
 // Finds the known name that an unknown one may be a misspelling of.

@@ -16,7 +16,7 @@ namespace {
 constexpr int kPackedField = google::protobuf::FieldDescriptor::kMaxNumber;
 constexpr size_t kLeastPackedBytes = 16 << 10;
 constexpr int kLeastPackedTasks = 256;
-// A longer one is parsed with its request, where it is measured first.
+// A longer task is parsed with its request, where its size is measured first.
 constexpr size_t kMostBytesOfAPackedTask = 64 << 10;
 
 bool HasTasks(const v1::Task& task) {

@@ -18,18 +18,18 @@ constexpr uint64_t kMostParsedBytesOfAByte = 128;
 using Merge = absl::FunctionRef<bool(std::string_view wire, google::protobuf::Message& message)>;
 bool MergePlainly(std::string_view wire, google::protobuf::Message& message);
 
-// As ParseFromString, for an empty request. A malformed task may be found only later. `merge`
-// parses the parts that don't stay packed.
+// Parses into an empty request like ParseFromString, but leaves the last tasks packed. A malformed
+// task may be found only later. `merge` parses the parts that don't stay packed.
 bool ParsePacking(std::string_view wire, v1::RegisterGraphRequest& request,
                   Merge merge = MergePlainly);
 bool ParsePacking(std::string_view wire, v1::SubmitRequest& request, Merge merge = MergePlainly);
 
-// For a graph that was parsed whole.
+// Packs the last tasks of a graph that was parsed whole.
 void PackLastTasks(v1::Graph& graph);
 
 // Packed tasks come after the graph's others. None has tasks within it or names a child graph.
 uint64_t CountPackedTasks(const v1::Graph& graph);
-// Visits the bytes of each.
+// Visits the bytes of each packed task.
 absl::Status ForEachPackedTask(const v1::Graph& graph,
                                absl::FunctionRef<absl::Status(std::string_view wire)> visit);
 // The task lasts only for the visit.

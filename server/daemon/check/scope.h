@@ -1,4 +1,4 @@
-// The names of one graph, or of one use of a child graph.
+// Resolves the names of one graph, or of one use of a child graph.
 #pragma once
 
 #include <array>
@@ -34,7 +34,7 @@ struct NamedData {
   bool frozen = false;
   std::vector<Member> members;
 
-  // Of the array as this name sees it: a tile is an array of its own.
+  // Returns the layout that this name stands for. A tile counts as an array of its own.
   Layout LayoutIn(const Graph& graph) const;
 };
 
@@ -69,14 +69,15 @@ struct Scope {
   absl::flat_hash_map<std::string, std::vector<TaskId>> named_tasks;
   absl::flat_hash_map<std::string, TaskId> path_ends;
 
-  // The innermost of that name, or null.
+  // Returns the innermost value of that name, or null.
   const NamedValue* FindValue(std::string_view name) const;
 };
 
-// Checks the graph's declarations, and enters them. `given` is null unless it is a child graph.
+// Checks the graph's declarations, and adds them to `scope`. `given` is null except for a child
+// graph.
 absl::Status Declare(GraphBuilder& builder, Scope& scope, const Scope::Given* given);
 
-// Its error says what is wrong with the place, and not where.
+// Parses a place's name. An error has no location, which the caller adds.
 absl::StatusOr<Place> ToPlace(std::string_view name, int device_count);
 
 }  // namespace weft::check

@@ -10,7 +10,7 @@
 namespace weft::check {
 namespace {
 
-// Most of what it is given is a byte long, which a string would take a call to append.
+// A byte buffer. Most appends are of one byte, for which std::string would make a call.
 class Key {
  public:
   // Seven bits at a time, since most numbers are small.

@@ -1,5 +1,5 @@
-// Bytes that are equal exactly when the values are. They follow each struct's own list of fields,
-// so a new field can't be forgotten.
+// Makes keys that are equal exactly when the values are. A key follows each struct's own list of
+// fields, so a new field can't be forgotten.
 #pragma once
 
 #include <string>
@@ -8,12 +8,13 @@
 
 namespace weft::check {
 
-// Of all but its tasks, which are too many to copy, and which compiling leaves as they are.
+// A graph's key leaves out its tasks, which are too many to copy, and which compiling doesn't
+// change.
 std::string StructureKey(const Graph& graph);
 bool HaveSameTasks(const Graph& a, const Graph& b);
 
 std::string StructureKey(const Module& module);
-// Of its code and scope alone.
+// A kernel's key covers only its code and its scope.
 std::string StructureKey(const Kernel& kernel);
 
 }  // namespace weft::check

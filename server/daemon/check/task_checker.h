@@ -37,7 +37,8 @@ class TaskChecker {
   const v1::Task& message() const { return message_; }
   Task& task() { return task_; }
 
-  // `problem` goes on from the task's label, as in `reads "x", which is not declared`.
+  // Returns an error about the task. `problem` continues the task's label, as in `reads "x", which
+  // is not declared`.
   absl::Status Refuse(std::string_view problem, std::string_view advice = "",
                       std::string_view data = "") const;
   // Says which task, and which part of it, an error from values.h is about.
@@ -87,7 +88,7 @@ struct DraftArguments {
 void Align(DraftArguments& arguments, size_t alignment);
 void AppendRelocation(DraftArguments& arguments, Relocation::Kind kind, uint32_t index,
                       size_t bytes);
-// In its own size. A loop index is a plain i64.
+// Appends the value in the size of its own type. A loop index is a plain i64.
 void AppendValue(DraftArguments& arguments, const NamedValue& value);
 absl::StatusOr<TaskArguments> FinishArguments(const TaskChecker& checker,
                                               DraftArguments& arguments);
@@ -101,7 +102,7 @@ absl::Status CheckFill(TaskChecker& checker, const v1::Fill& message);
 absl::Status CheckEmit(TaskChecker& checker, const v1::DataRef& message);
 absl::Status CheckSave(TaskChecker& checker, const v1::DataRef& message);
 
-// What a task gives to `child`.
+// Checks and returns the data and parameters that a task gives to `child`.
 absl::StatusOr<Scope::Given> CheckGiven(const TaskChecker& checker, const v1::ChildGraph& message,
                                         const v1::Graph& child);
 

@@ -1,5 +1,5 @@
-// Types, layouts, scalars and modules: from their messages, and back. An error here says what is
-// wrong, and leaves it to the caller to say where.
+// Converts types, layouts, scalars and modules from their messages, and layouts back. An error here
+// says what is wrong, and leaves it to the caller to say where.
 #pragma once
 
 #include <cstdint>
@@ -15,21 +15,21 @@ namespace weft::check {
 constexpr int64_t kMaxArrayBytes = int64_t{1} << 56;
 constexpr int64_t kMaxTiles = 1 << 22;
 
-// Any but STRUCT.
+// Accepts any type but STRUCT.
 absl::StatusOr<DType> ToScalarType(v1::DType dtype);
 
 absl::StatusOr<Layout> ToLayout(const v1::Layout& message);
 void FromLayout(const Layout& layout, v1::Layout& message);
 
-// The bytes of one element. A float is rounded to the nearest, but never to infinity.
+// Returns the bytes of one element. A float is rounded to the nearest, but never to infinity.
 absl::StatusOr<std::string> ToElement(const v1::Scalar& scalar, const ElementType& type);
 
-// The same, extended to kParameterBytes.
+// Like ToElement, but extends the bytes to kParameterBytes.
 absl::StatusOr<std::string> ToParameter(const v1::Scalar& scalar, DType dtype);
 
 Location ToLocation(const v1::Location& message);
 
-// For a module with its content, rather than an id. Its errors do say where.
+// Converts a module that has its content, rather than an id. These errors do have a location.
 absl::StatusOr<Module> ToModule(const v1::Module& message);
 
 template <typename T>

@@ -28,7 +28,7 @@ class Fields {
   }
   bool Ended() const { return begin_ == end_; }
 
-  // Whether it is a message or a string with this number.
+  // Returns whether the current field is a message or a string with this number.
   bool Is(int number) const {
     return tag_ == Format::MakeTag(number, Format::WIRETYPE_LENGTH_DELIMITED);
   }
@@ -55,9 +55,9 @@ class Fields {
     return true;
   }
 
-  const char* begin_ = nullptr;  // Of the field in hand,
+  const char* begin_ = nullptr;  // The start of the current field.
   const char* content_ = nullptr;
-  const char* next_;  // and its end.
+  const char* next_;  // The end of the current field.
   const char* const end_;
   uint32_t tag_ = 0;
 };

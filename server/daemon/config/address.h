@@ -1,4 +1,4 @@
-// Where weftd listens.
+// Parses and checks the addresses that weftd listens on.
 #pragma once
 
 #include <cstdint>
@@ -39,7 +39,8 @@ struct ListenAddress {
 
 absl::StatusOr<ListenAddress> ParseListenAddress(std::string_view text);
 
-// Refuses an address on which tokens would cross a network in the clear, unless it says so.
+// Refuses an address on which tokens would cross a network in the clear, unless the address starts
+// with `plain:`.
 absl::Status CheckPrivate(const ListenAddress& address, bool has_tls);
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// The config file. docs/admins/tenants.md describes it.
+// Reads weftd's config file. docs/admins/tenants.md describes it.
 #pragma once
 
 #include <filesystem>
@@ -13,7 +13,7 @@
 
 namespace weft {
 
-// Each is a name or a number.
+// Users and groups, each given by name or by number.
 struct Members {
   std::vector<std::string> users;
   std::vector<std::string> groups;

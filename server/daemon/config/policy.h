@@ -18,7 +18,7 @@ namespace weft {
 
 enum class Priority : uint8_t { kLow, kNormal, kUrgent };
 
-// As the config spells it.
+// Returns the priority as the config spells it.
 constexpr std::string_view PriorityName(Priority priority) {
   if (priority == Priority::kLow) return "low";
   return priority == Priority::kNormal ? "normal" : "urgent";
@@ -27,18 +27,18 @@ constexpr std::string_view PriorityName(Priority priority) {
 // By how much a value is over a limit, or 0.
 constexpr uint64_t Excess(uint64_t value, uint64_t limit) { return value - std::min(value, limit); }
 
-// The config spells each as it is spelled here.
+// A tenant's limits. Each optional member has the name of its key in the config.
 struct Quotas {
   std::optional<uint64_t> device_memory;       // Bytes, on each device.
   std::optional<uint64_t> host_memory;         // Bytes.
-  std::optional<uint64_t> daemon_memory;       // Bytes that the daemon allocates for it.
+  std::optional<uint64_t> daemon_memory;       // Bytes that the daemon allocates for the tenant.
   std::optional<uint64_t> disk;                // Bytes of compiled kernels and saved data.
   std::optional<uint64_t> queued_jobs;         // Jobs that have not finished.
   std::optional<uint64_t> handles;             // Sessions, data, modules and graphs.
   std::optional<uint64_t> descriptors;         // Of connections, slabs, loans and shared memory.
   std::optional<absl::Duration> run_time;      // For one job.
   std::optional<absl::Duration> compile_time;  // For one graph.
-  std::optional<double> request_rate;          // A second.
+  std::optional<double> request_rate;          // Requests a second.
 
   bool has_neighbours = false;      // Whether the config allows several tenants.
   std::vector<std::string> lifted;  // The quotas that the config sets to `unlimited`.
@@ -61,7 +61,7 @@ struct TenantPolicy {
   bool operator==(const TenantPolicy&) const = default;
 };
 
-// Times are in seconds.
+// A quota's limit and its present use. Times are in seconds.
 struct QuotaUse {
   std::string quota;
   double limit = 0;

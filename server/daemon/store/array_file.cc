@@ -79,7 +79,7 @@ absl::StatusOr<uint32_t> WriteArrayFile(const fs::path& file, const Layout& layo
 
 absl::Status ReadArrayFile(std::span<const fs::path> names, const Layout& layout, uint32_t checksum,
                            absl::FunctionRef<void(uint64_t, std::string_view)> write) {
-  // A rename can slip between two looks, but not between each two of so many.
+  // A rename can make one pass over the names miss the file, so several passes are made.
   constexpr size_t kRounds = 4;
   UniqueFd fd;
   const fs::path* file = names.data();

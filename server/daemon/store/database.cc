@@ -62,7 +62,8 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
 Database::~Database() { sqlite3_close(handle_); }
 
 absl::Status Database::Prepare(const Migrations& migrations) {
-  // So the log needs no mapped file, which a full disk would turn into a signal.
+  // With exclusive locking the log needs no mapped file, which a full disk would turn into a
+  // signal.
   WEFT_RETURN_IF_ERROR(Run("PRAGMA locking_mode = EXCLUSIVE"));
   uint64_t version = 0;
   WEFT_RETURN_IF_ERROR(
@@ -116,7 +117,7 @@ absl::Status Database::Transact(absl::FunctionRef<absl::Status()> changes) {
   absl::Status status = changes();
   if (status.ok()) status = Run("COMMIT");
   if (sqlite3_get_autocommit(handle_) == 0) status.Update(Run("ROLLBACK"));
-  // What was written of it still takes room in the log.
+  // A failed change still takes room in the log until a checkpoint.
   if (!status.ok()) Checkpoint().IgnoreError();
   return status;
 }

@@ -17,7 +17,7 @@ struct sqlite3_stmt;
 
 namespace weft::store {
 
-// Of all that is in a state directory. docs/admins/state-format.md describes it.
+// The version of everything in a state directory. docs/admins/state-format.md describes it.
 constexpr int kFormatVersion = 2;
 
 // An SQLite file, for one thread at a time. A change that has returned is on disk. Errors name the
@@ -55,7 +55,8 @@ class Database {
 
   absl::Status Run(std::string_view sql, Values values = {});
   absl::Status Query(std::string_view sql, Values values, absl::FunctionRef<void(Row)> visit);
-  // All of `changes`, or none if it fails. Within another transaction, it is a part of that.
+  // Commits all of `changes`, or none of them on a failure. A nested call joins the outer
+  // transaction.
   absl::Status Transact(absl::FunctionRef<absl::Status()> changes);
   // Empties the log, so that it takes no room, and so that no change that failed can come back.
   absl::Status Checkpoint();

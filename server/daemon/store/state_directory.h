@@ -15,15 +15,16 @@ namespace weft::store {
 // A --state-dir, which no other daemon can open while this lasts.
 class StateDirectory {
  public:
-  // Makes it if need be. It opens even if its database is damaged, but not if that is newer.
+  // Makes the directory if needed. This succeeds even if the database is damaged, but fails if the
+  // database has a newer format.
   static absl::StatusOr<std::unique_ptr<StateDirectory>> Open(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
-  // The daemon's own, with the tokens; or why it can't be used.
+  // Returns the daemon's own database, which holds the tokens, or why it can't be used.
   absl::StatusOr<Database*> database() const;
 
   std::filesystem::path TenantDirectory(std::string_view tenant) const;
-  // Those that have a directory.
+  // Returns the names of the tenants that have a directory.
   std::vector<std::string> Tenants() const;
 
  private:

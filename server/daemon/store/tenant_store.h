@@ -32,17 +32,17 @@ struct DataRecord {
 
   // The rest is for drafts.
   std::string pieces;   // A Piece for each, or none if all are kValue.
-  std::string failure;  // Why the failed ones are.
-  uint64_t job = 0;     // The one that the half-written pieces wait for.
+  std::string failure;  // Why the failed pieces failed.
+  uint64_t job = 0;     // The job that the half-written pieces wait for.
 };
 
 // The names that the file with one number can have.
 struct FileNames {
   static FileNames Of(const std::filesystem::path& directory, uint64_t file);
 
-  std::filesystem::path present;  // It has the data's present value,
-  std::filesystem::path changed;  // or it may not have,
-  std::filesystem::path part;     // or no row has named it yet.
+  std::filesystem::path present;  // The file has the data's present value.
+  std::filesystem::path changed;  // The data may have changed since the file was written.
+  std::filesystem::path part;     // No row has named the file yet.
 };
 
 struct ModuleRecord {
@@ -65,7 +65,7 @@ struct JobRecord {
   Stage stage = Stage::kQueued;
   std::string info;
   uint64_t event_bytes = 0;
-  bool suspended = false;  // By request, so it waits for another.
+  bool suspended = false;  // By a request, so the job waits for a request to resume.
   std::string progress;    // Empty unless it has been suspended, by request or at a stop.
 };
 
@@ -75,13 +75,13 @@ struct EventPage {
   std::string events;
 };
 
-// Each call blocks until its change is on disk, unless it is within a transaction. All but the
-// const ones are for one thread at a time.
+// Stores one tenant's data, modules, graphs and jobs. Outside a transaction, each call blocks until
+// its change is on disk. Only one thread at a time may call the non-const methods.
 class TenantStore {
  public:
   using Signals = std::map<std::string, uint64_t>;
   using Pages =
-      absl::FunctionRef<std::optional<EventPage>()>;  // It gives them until there is none.
+      absl::FunctionRef<std::optional<EventPage>()>;  // Returns nullopt after the last page.
 
   struct Contents {
     uint64_t next_id = 1;
@@ -100,15 +100,15 @@ class TenantStore {
   // No later daemon will give out an id below this.
   absl::Status SetNextId(uint64_t id);
 
-  // All of `changes`, which write about so many bytes, or none of them.
+  // Commits all of `changes` or none of them. `bytes` is about how much they write.
   absl::Status Transact(uint64_t bytes, absl::FunctionRef<absl::Status()> changes);
 
   const std::filesystem::path& files() const { return files_; }
   FileNames NamesOf(uint64_t file) const { return FileNames::Of(files_, file); }
-  // Gives each file its name as changed, or as present. Unlike a row, that can be had on a full
-  // disk. A file must have one of those before a row names it.
+  // Renames each file to its `changed` or its `present` name. Unlike writing a row, this works on a
+  // full disk. A file must have one of those two names before a row refers to it.
   absl::Status NameFiles(const std::map<uint64_t, bool>& changed);
-  // For a file that no row names.
+  // Removes a file that no row refers to.
   void RemoveFile(uint64_t file);
 
   // These two replace the name's draft, if it has one.
@@ -122,22 +122,22 @@ class TenantStore {
 
   absl::Status PutModule(const ModuleRecord& record);
   absl::Status DropModule(uint64_t id);
-  // It replaces any of the same name.
+  // Replaces any graph of the same name.
   absl::Status PutGraph(const GraphRecord& record);
   absl::Status DropGraph(uint64_t id);
 
   absl::Status PutJob(const JobRecord& record, std::string_view order);
   absl::StatusOr<std::string> OrderOf(uint64_t job);
   absl::Status MarkStarted(uint64_t job);
-  // Makes it queued again, with the record's `info`, `suspended` and `progress`.
+  // Makes the job queued again, with the record's `info`, `suspended` and `progress`.
   absl::Status SuspendJob(const JobRecord& record, Pages next_page);
   absl::Status MarkResumed(uint64_t job);
   absl::Status FinishJob(uint64_t job, std::string_view info, Pages next_page);
-  // The first with a later event, if any.
+  // Returns the job's first page that has an event after `sequence`, if there is one.
   absl::StatusOr<std::optional<EventPage>> PageAfter(uint64_t job, uint64_t sequence);
   absl::Status DropJob(uint64_t job);
 
-  // It replaces all that there were.
+  // Replaces all the stored signals.
   absl::Status PutSignals(const Signals& signals);
 
  private:

@@ -16,8 +16,8 @@
 
 namespace weft::inline library {
 
-// What is empty comes from WEFT_SERVER, WEFT_TOKEN, WEFT_CA, WEFT_CERT and WEFT_KEY. With no
-// address at all, it is the socket of this machine's daemon.
+// An option that is empty comes from WEFT_SERVER, WEFT_TOKEN, WEFT_CA, WEFT_CERT and WEFT_KEY. With
+// no address at all, the client looks for the socket of this machine's daemon.
 struct ConnectOptions {
   std::string address = {};  // "unix:PATH", a socket's path, "HOST:PORT" or "plain:HOST:PORT".
   std::string token = {};
@@ -27,14 +27,15 @@ struct ConnectOptions {
   bool plaintext = false;  // No TLS for HOST:PORT.
   // No TLS for a loopback address either, unless a CA or a certificate is given.
   bool plaintext_on_loopback = false;
-  // Connect calls nobody, and a session is opened only for unnamed data or a graph.
+  // If set, Connect makes no call, and a session is opened only for unnamed data or a graph.
   bool lazy = false;
 };
 
-// The address that Connect would use, given this one; nothing if no daemon is named or installed.
+// Returns the address that Connect would use for `address`, or nullopt if no daemon is named or
+// installed.
 std::optional<std::string> FindDaemon(std::string address = "");
 
-// As weftd's flags of these names.
+// Each option means the same as weftd's flag of that name.
 struct LocalOptions {
   std::string devices = {};
   std::string device_memory = {};
@@ -48,9 +49,9 @@ struct ArrayOptions {
 };
 
 struct TokenOptions {
-  std::string tenant = {};  // Only an admin may name another's.
+  std::string tenant = {};  // Only an admin may name another tenant.
   std::string note = {};
-  std::chrono::duration<double> lifetime = {};  // With none it lasts until it is revoked.
+  std::chrono::duration<double> lifetime = {};  // With 0, the token lasts until it is revoked.
 };
 
 // A session with a daemon. It is thread-safe, and copies share it. It ends with the last handle
@@ -62,7 +63,7 @@ class Client {
   // Starts a private daemon, which ends with the session.
   static Client Local(const LocalOptions& options = {});
 
-  // Data that the daemon keeps, with no value yet. It replaces nothing.
+  // Makes data that the daemon keeps, with no value yet. Existing data is never replaced.
   template <Element T>
   Array<T> Empty(const Shape& shape, const ArrayOptions& options = {}) const {
     return Array<T>(Make(TypeOf<T>(), shape, options, std::nullopt));
@@ -76,24 +77,24 @@ class Client {
   Array<T> Upload(const std::vector<T>& values) const {
     return Upload<T>(values, {static_cast<int64_t>(values.size())});
   }
-  // Named data. "NAME@saved" is its latest saved value, which nothing may change.
+  // Opens named data. "NAME@saved" is its latest saved value, which nothing may change.
   template <Element T>
   Array<T> Open(const std::string& name) const {
     return Array<T>(Find(TypeOf<T>(), name));
   }
   void Delete(const std::string& name) const;
 
-  // Named data of any type. Put replaces any of the same name, whole or not at all.
+  // These move named data of any type. Put atomically replaces any data of the same name.
   DataInfo Put(const std::string& name, const Value& value, const Meter& meter = {}) const;
   Value Get(const std::string& name, const Meter& meter = {}) const;
-  // Returns once its value is on the daemon's disk.
+  // Returns once the data's value is on the daemon's disk.
   DataInfo Save(const std::string& name) const;
-  // Takes it back to its saved value. Open it again afterwards.
+  // Takes the data back to its saved value. Open the data again afterwards.
   DataInfo Restore(const std::string& name) const;
   DataInfo Inspect(const std::string& name) const;
   std::vector<DataInfo> ListData() const;  // By name.
 
-  // Zeroed. It needs a daemon on this machine.
+  // Returns zeroed memory that is shared with the daemon, which must be on this machine.
   template <Element T>
   SharedArray<T> Share(size_t count) const {
     return SharedArray<T>(ShareBytes(count, sizeof(T)));
@@ -101,24 +102,26 @@ class Client {
 
   Graph NewGraph() const;
 
-  // Returns at the job's end. It throws only if the call fails, or if a graph's job that nobody
-  // waited for has failed to change its data. The job's own fate is in the result.
+  // Runs the job to its end, and returns its outcome, even if the job fails. Throws only if the
+  // call fails, or if an earlier job that nobody waited for has failed to change this job's data.
   JobResult Run(JobFile file, const JobOptions& options = {},
                 const JobListener& listener = {}) const;
   // Starts a job that goes on without this client, and returns its id.
   uint64_t Submit(JobFile file, const JobOptions& options = {}) const;
-  // The inferred graph and the plan. It runs nothing, and throws where Run would refuse the job.
+  // Returns the inferred graph and the plan without running them. Throws if Run would refuse the
+  // job.
   std::string Explain(JobFile file, const JobOptions& options = {},
                       PlanFormat format = PlanFormat::kText) const;
-  // As Run, for a submitted job, from its first emit on. Of any other job it gives only the end. If
-  // the daemon goes, it waits so long for it to come back, and misses no event.
+  // Follows a submitted job as Run does, from its first emit on. For any other job, Watch gives
+  // only the end. If the daemon goes away, Watch waits up to `reconnect` for it, and misses no
+  // event.
   JobResult Watch(uint64_t id, const JobListener& listener = {},
                   std::chrono::duration<double> reconnect = std::chrono::minutes(1)) const;
 
-  // Any of the tenant's jobs, whichever client started it.
+  // Finds any of the tenant's jobs, whichever client started it.
   JobInfo FindJob(uint64_t id) const;
   std::vector<JobInfo> ListJobs() const;  // By id.
-  // Returns once it has ended, which may still be by succeeding.
+  // Returns once the job has ended. The job may succeed before the cancellation reaches it.
   JobInfo Cancel(uint64_t id) const;
   // Parks a submitted job until Resume. Returns once it is suspended, or has ended first. Whatever
   // comes after the job and uses its data waits.
@@ -133,7 +136,7 @@ class Client {
   DaemonStatus Status() const;
 
   TokenInfo CreateToken(const TokenOptions& options = {}) const;
-  // By default the caller's tenant's, or for an admin all.
+  // With no `tenant`, this lists the tokens of the caller's tenant, or all tokens for an admin.
   std::vector<TokenInfo> ListTokens(const std::string& tenant = "") const;
   void RevokeToken(const std::string& id) const;
 

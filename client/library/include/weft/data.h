@@ -53,7 +53,7 @@ class Data {
   Operand update() const;
   // `op` is sum, product, min, max, and, or, xor, or an operator of the graph.
   Operand reduce(std::string op) const;
-  // Likewise, but it drops the old value first.
+  // Like reduce, but the data's old value is dropped first.
   Operand reduce_afresh(std::string op) const;
 
   // A range for each dimension, to copy or fill.
@@ -66,11 +66,11 @@ class Data {
   // How many tiles there are along each dimension.
   Shape tiles() const;
 
-  // The rest is for data that the daemon keeps. It comes after the jobs started so far. If one of
-  // those would have changed the data, but failed with nobody waiting for it, the next Download or
-  // Save throws its error.
+  // The methods below are for data that the daemon keeps, and take effect after the jobs started so
+  // far. If one of those jobs would have changed the data, but failed with nobody waiting for it,
+  // the next Download or Save throws that job's error.
 
-  // From now on nothing may change it.
+  // From now on nothing may change the data.
   void Freeze() const;
   // Returns once named data's value is on the daemon's disk.
   void Save() const;
@@ -112,7 +112,7 @@ struct Slice {
       : data(std::move(whole)), ranges(std::move(part)) {}
 
   Data data;
-  std::vector<Range> ranges;  // None for all of it.
+  std::vector<Range> ranges;  // Empty for the whole array.
 };
 
 template <Element T>
@@ -120,7 +120,7 @@ class Array : public Data {
  public:
   Array tile(Shape index) const { return Array(Tile(std::move(index))); }
 
-  // For data that the daemon keeps: all of it, row-major, after the jobs started so far.
+  // These copy the whole of data that the daemon keeps, row-major, after the jobs started so far.
   void Upload(std::span<const T> values) const { UploadBytes(std::as_bytes(values)); }
   void Upload(const SharedArray<T>& from) const { UploadShared(from); }
   std::vector<T> Download() const { return detail::Elements<T>(DownloadBytes()); }

@@ -16,7 +16,7 @@
 
 namespace weft::inline library {
 
-// None of it outlasts the run.
+// The settings of one run. None of them affects later runs.
 class RunOptions {
  public:
   template <typename T>
@@ -48,7 +48,7 @@ class RunOptions {
     outputs_.emplace_back(data, std::nullopt);
     return *this;
   }
-  // Leaves it in `to` instead.
+  // Writes the data's final value to `to` instead.
   template <typename T>
   RunOptions& Output(const Array<T>& data, const SharedArray<T>& to) {
     outputs_.emplace_back(data, to);
@@ -116,20 +116,20 @@ struct JobStats {
 // long as its client does.
 class Job {
  public:
-  // Throws if the job was refused, failed or was cancelled. So do all below that wait. It also
-  // throws, once, the error of an earlier job that nobody waited for and that would have changed
-  // this one's data.
+  // Throws if the job was refused, failed or was cancelled. So do all the methods below that wait.
+  // Wait also throws, once, the error of an earlier job that nobody waited for and that would have
+  // changed this one's data.
   void Wait() const;
-  // Whether it has ended, in whatever way.
+  // Waits up to `timeout`, and returns whether the job has ended, in whatever way.
   bool WaitFor(std::chrono::duration<double> timeout) const;
   bool Ready() const { return WaitFor({}); }
-  // Returns once it has ended, which may still be by succeeding.
+  // Returns once the job has ended. The job may succeed before the cancellation reaches it.
   void Cancel() const;
 
-  // For Client::FindJob and `weft jobs`. It waits until the daemon has given it one.
+  // Waits until the daemon has given the job its id, as used by Client::FindJob and `weft jobs`.
   uint64_t Id() const;
 
-  // Waits for the next emitted value, in the order written. Nothing means that the job is done.
+  // Waits for the next emitted value, in the order written. Returns nullopt once the job is done.
   std::optional<Emitted> Next() const;
 
   // These wait for the end.

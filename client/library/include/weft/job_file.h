@@ -32,7 +32,7 @@ struct JobFileOptions {
 class JobFile {
  public:
   static JobFile Read(const std::filesystem::path& file, const JobFileOptions& options = {});
-  // `file` is what errors call the text, and its paths start beside that.
+  // Errors name `file`, and relative paths in the text start at the directory of `file`.
   static JobFile Parse(std::string_view text, const std::filesystem::path& file,
                        const JobFileOptions& options = {});
   // The JSON Schema of job files.
@@ -58,7 +58,7 @@ struct JobOptions {
 
 enum class PlanFormat : uint8_t { kText, kDot, kSvg };
 
-// Told of `done` of `bytes`, as a transfer goes on.
+// Called as a transfer goes on, with how many of its bytes are done.
 using Meter = std::function<void(uint64_t done, uint64_t bytes)>;
 
 // Each is called in the order of the job's events, on the thread that runs or watches the job.

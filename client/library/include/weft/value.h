@@ -32,7 +32,7 @@ struct Value {
   std::string bytes;  // Row-major, however it is tiled.
 };
 
-// From an .npy file, or a dense .mtx. `dtype` is any type for an .mtx; "bf16", to round a file of
+// Reads an .npy file, or a dense .mtx. `dtype` is any type for an .mtx; "bf16", to round a file of
 // f32; or the C++ name of the struct that a file's records are.
 Value ReadValue(const std::filesystem::path& file, std::string_view dtype = "");
 // bf16 is written as f32, which is exact, and a struct as raw bytes.
@@ -41,7 +41,7 @@ void WriteNpy(const std::filesystem::path& file, const Value& value);
 std::string ToText(const Layout& layout);  // "f32[64, 64]"
 // "name = value" for a person: a large array shows only its edges.
 std::string ToText(std::string_view name, const Value& value);
-// All of it, as nested lists. docs/users/cli.md has the form of each type.
+// Returns the whole value as nested lists. docs/users/cli.md has the form of each type.
 std::string ToJson(const Value& value);
 
 }  // namespace weft::inline library
