@@ -212,8 +212,8 @@ bool TakeType(const v1::Layout& wanted, Array& array) {
 absl::Status WriteNpy(const File& file, const v1::Layout& layout, std::string_view bytes) {
   const v1::DType written = layout.dtype() == v1::BF16 ? v1::F32 : layout.dtype();
   std::ofstream out(file.path(), std::ios::binary);
-  out << NpyHeader(FormatOfDType(written, layout.struct_bytes()), layout.shape(),
-                   NpySpelling::kNumPy);
+  const std::vector<int64_t> shape(layout.shape().begin(), layout.shape().end());
+  out << NpyHeader(FormatOfDType(written, layout.struct_bytes()), shape, NpySpelling::kNumPy);
   if (layout.dtype() == v1::BF16) {
     std::string wide(2 * bytes.size(), '\0');  // A bf16 is the upper half of an f32.
     for (size_t at = 0; at < bytes.size(); at += 2) bytes.copy(&wide[2 * at + 2], 2, at);

@@ -2,6 +2,7 @@
 #include <iterator>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/library/graph_state.h"
 #include "client/library/job_stream.h"
@@ -16,6 +17,15 @@ namespace {
 constexpr uint64_t kWeightUnread = 128 << 10;
 constexpr uint64_t kJobWeight = 1 << 10;
 constexpr std::chrono::milliseconds kEventPatience(20);
+
+// Releases the mutex while `work` runs, and takes it again even if `work` throws. Clang's analysis
+// can't follow a lock that is taken in a cleanup.
+void WithoutLock(absl::Mutex& mutex,
+                 absl::FunctionRef<void()> work) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  mutex.unlock();
+  const absl::Cleanup relock = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { mutex.lock(); };
+  work();
+}
 
 void ThrowEarlier(const absl::Status& failure) {
   if (failure.ok()) return;
@@ -73,9 +83,8 @@ void JobStream::AwaitWriters(uint64_t data, uint64_t last_job) {
     if (WaitUntil(deadline, done)) continue;
     // The call may not have waited for the job: it was refused, say. Only the daemon knows.
     const uint64_t id = job->events.result().id;
-    mutex_.unlock();
-    const absl::StatusOr<v1::JobInfo> info = session_->connection().GetJob(id);
-    mutex_.lock();
+    absl::StatusOr<v1::JobInfo> info;
+    WithoutLock(mutex_, [&] { info = session_->connection().GetJob(id); });
     if (!info.ok() ? absl::IsNotFound(info.status()) : info->finished() > 0) ReadUntil(done);
   }
 }
@@ -142,11 +151,13 @@ void JobStream::ReadUntil(absl::FunctionRef<bool()> ready) {
       changed_.Wait(&mutex_);
       continue;
     }
-    mutex_.unlock();
-    const bool received = call_->Receive(events_);
-    // With no events left, this gives the call's status, and doesn't touch its sending side.
-    const absl::Status status = received ? absl::OkStatus() : call_->ReceiveJob().status();
-    mutex_.lock();
+    bool received = false;
+    absl::Status status;
+    WithoutLock(mutex_, [&] {
+      received = call_->Receive(events_);
+      // With no events left, this gives the call's status, and doesn't touch its sending side.
+      if (!received) status = call_->ReceiveJob().status();
+    });
     reading_ = false;
     if (received) {
       for (const v1::JobEvent& event : events_.events()) Take(event);
