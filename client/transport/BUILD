@@ -42,6 +42,7 @@ cc_library(
     deps = [
         ":values",
         "//base:channels",
+        "//base:unique_fd",
         "//proto:messages",
         "@env//:absl",
         "@env//:grpc",

@@ -8,13 +8,15 @@
 
 namespace weft::client {
 
-Channel::Channel(const std::string& address, const Credentials& credentials, Route route)
+Channel::Channel(const std::string& address, const Credentials& credentials,
+                 Connection::Route route)
     : grpc_(MakeGrpcTransport(address, credentials)) {
   std::string_view path = address;
   if (!absl::ConsumePrefix(&path, "unix://") && !absl::ConsumePrefix(&path, "unix:")) return;
   side_socket_ = local::SideSocketPath(path);
   const char* const wanted = std::getenv("WEFT_TRANSPORT");
-  if (route == Route::kGrpc || (wanted != nullptr && std::string_view(wanted) == "grpc")) return;
+  if (route == Connection::Route::kGrpc) return;
+  if (wanted != nullptr && std::string_view(wanted) == "grpc") return;
   rings_ = MakeRingTransport(side_socket_, credentials.token);
 }
 

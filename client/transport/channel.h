@@ -14,9 +14,9 @@
 namespace weft::client {
 
 // Chooses a transport for each call.
-class Connection::Channel {
+class Channel {
  public:
-  Channel(const std::string& address, const Credentials& credentials, Route route);
+  Channel(const std::string& address, const Credentials& credentials, Connection::Route route);
 
   std::unique_ptr<Call> Start(const Method& method,
                               absl::Duration timeout = absl::InfiniteDuration());
@@ -31,8 +31,6 @@ class Connection::Channel {
   std::unique_ptr<Transport> rings_;
   std::string side_socket_;  // Empty for TCP.
 };
-
-using Channel = Connection::Channel;
 
 absl::Status ReadFirst(Call& call, Message& response);
 

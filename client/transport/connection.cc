@@ -6,17 +6,9 @@
 #include "client/transport/channel.h"
 
 namespace weft::client {
-namespace {
 
-// The daemon keeps a session for as long as its call is open.
-struct OpenedSession final : Session {
-  uint64_t id() const override { return session.id(); }
-
-  std::unique_ptr<Call> call;
-  v1::Session session;
-};
-
-}  // namespace
+Session::Session() = default;
+Session::~Session() = default;
 
 Credentials Credentials::FromEnvironment() {
   const auto variable = [](const char* name) {
@@ -37,9 +29,10 @@ Connection& Connection::operator=(Connection&&) noexcept = default;
 void Connection::Close() { channel_->Close(); }
 
 absl::StatusOr<std::unique_ptr<Session>> Connection::OpenSession() {
-  auto opened = std::make_unique<OpenedSession>();
-  opened->call = channel_->Ask(WEFT_RPC(OpenSession), v1::OpenSessionRequest());
-  if (absl::Status status = ReadFirst(*opened->call, opened->session); !status.ok()) return status;
+  auto opened = std::make_unique<Session>();
+  opened->call_ = channel_->Ask(WEFT_RPC(OpenSession), v1::OpenSessionRequest());
+  if (absl::Status status = ReadFirst(*opened->call_, opened->session_); !status.ok())
+    return status;
   return opened;
 }
 

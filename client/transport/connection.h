@@ -4,16 +4,19 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "base/unique_fd.h"
 #include "client/transport/array.h"
 #include "client/transport/credentials.h"
 #include "client/transport/job_result.h"
@@ -21,55 +24,87 @@
 
 namespace weft::client {
 
+class Call;
+class Channel;
+
 // A session on the daemon. Destroying it frees the session's data, modules and graphs.
 class Session {
  public:
-  virtual ~Session() = default;
-  virtual uint64_t id() const = 0;
+  Session();
+  ~Session();
+  uint64_t id() const { return session_.id(); }
+
+ private:
+  friend class Connection;
+  std::unique_ptr<Call> call_;  // The daemon keeps the session for as long as this call is open.
+  v1::Session session_;
 };
 
 // Pinned memory that the daemon can reach too, zeroed at first. Destroying this frees the memory.
 class SharedMemory {
  public:
-  virtual ~SharedMemory() = default;
-  virtual uint64_t id() const = 0;
-  virtual std::span<char> bytes() const = 0;
-
+  SharedMemory();
+  ~SharedMemory();
+  uint64_t id() const { return memory_.id(); }
+  std::span<char> bytes() const { return mapped_; }
   v1::SharedRange Range(uint64_t offset, uint64_t bytes) const;
+
+ private:
+  friend class Connection;
+  std::unique_ptr<Call> call_;  // The daemon keeps the memory for as long as this call is open.
+  v1::SharedMemory memory_;
+  std::span<char> mapped_;
 };
 
 // Direct access to the value of data at one place. Jobs that use the data wait until the loan ends.
 // Destroying a writable loan without End() leaves the data failed.
 class Loan {
  public:
-  virtual ~Loan() = default;
-  virtual const v1::Loan& terms() const = 0;
-  virtual int slab() const = 0;  // Returns the slab's file descriptor.
+  explicit Loan(Channel& channel);
+  ~Loan();
+  const v1::Loan& terms() const { return loan_; }
+  int slab() const { return slab_.get(); }  // Returns the slab's file descriptor.
   // Returns when what was written to the slab is the data's value.
-  virtual absl::Status End() = 0;
+  absl::Status End();
+
+ private:
+  friend class Connection;
+  std::unique_ptr<Call> call_;  // The daemon keeps the loan for as long as this call is open.
+  Channel& channel_;
+  v1::Loan loan_;
+  UniqueFd slab_;
 };
 
 // Pipelines jobs. One thread may send while another receives. Destroying it before Finish() breaks
 // the stream.
 class RunStream {
  public:
-  virtual ~RunStream() = default;
+  explicit RunStream(Channel& channel);
+  ~RunStream();
 
   // False once the stream is broken. With `more`, the request may wait to travel with the next.
-  virtual bool Send(const v1::RunRequest& request, bool more = false) = 0;
+  bool Send(const v1::RunRequest& request, bool more = false);
   bool Send(uint64_t graph_id, const v1::RunOptions& options = {});
-  virtual void CloseSend() = 0;
+  void CloseSend();
 
   // Receive either events or whole jobs; don't mix the two.
   // False at the end of the stream, for which Finish() gives the reason.
-  virtual bool Receive(v1::JobEvents& events) = 0;
+  bool Receive(v1::JobEvents& events);
   // The next job to finish. Fails if the stream ends first.
-  virtual absl::StatusOr<JobResult> ReceiveJob() = 0;
+  absl::StatusOr<JobResult> ReceiveJob();
 
   // Closes the sending side, and drops events until the jobs are done. Not while a thread sends.
-  virtual absl::Status Finish() = 0;
+  absl::Status Finish();
   // Breaks the stream, from any thread.
-  virtual void Cancel() = 0;
+  void Cancel();
+
+ private:
+  const std::unique_ptr<Call> call_;
+  bool send_closed_ = false;  // The sending thread uses only this member.
+  bool ended_ = false;
+  v1::JobEvents events_;
+  std::unordered_map<uint64_t, JobGatherer> running_;
+  std::deque<JobResult> finished_;
 };
 
 // Thread-safe. It must outlive its sessions and streams.
@@ -147,8 +182,6 @@ class Connection {
 
   // Cancels every call in progress, sessions too, and all later ones.
   void Close();
-
-  class Channel;
 
  private:
   std::unique_ptr<Channel> channel_;

@@ -47,36 +47,21 @@ absl::StatusOr<v1::DataInfo> SendRange(Channel& channel, v1::UploadRequest reque
   return Unary<v1::DataInfo>(channel, WEFT_RPC(Upload), request);
 }
 
-// Each of these two lasts as long as its call.
-
-struct MappedMemory final : SharedMemory {
-  ~MappedMemory() override {
-    if (!mapped.empty()) munmap(mapped.data(), mapped.size());
-  }
-  uint64_t id() const override { return memory.id(); }
-  std::span<char> bytes() const override { return mapped; }
-
-  std::unique_ptr<Call> call;
-  v1::SharedMemory memory;
-  std::span<char> mapped;
-};
-
-struct ClaimedLoan final : Loan {
-  const v1::Loan& terms() const override { return loan; }
-  int slab() const override { return descriptor.get(); }
-  absl::Status End() override {
-    return Unary<v1::EndLoanResponse>(*channel, WEFT_RPC(EndLoan),
-                                      WithId<v1::EndLoanRequest>(loan.id()))
-        .status();
-  }
-
-  Channel* channel = nullptr;
-  std::unique_ptr<Call> call;
-  v1::Loan loan;
-  UniqueFd descriptor;
-};
-
 }  // namespace
+
+Loan::Loan(Channel& channel) : channel_(channel) {}
+Loan::~Loan() = default;
+
+absl::Status Loan::End() {
+  return Unary<v1::EndLoanResponse>(channel_, WEFT_RPC(EndLoan),
+                                    WithId<v1::EndLoanRequest>(loan_.id()))
+      .status();
+}
+
+SharedMemory::SharedMemory() = default;
+SharedMemory::~SharedMemory() {
+  if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
+}
 
 v1::SharedRange SharedMemory::Range(uint64_t offset, uint64_t bytes) const {
   v1::SharedRange range;
@@ -152,15 +137,15 @@ absl::StatusOr<v1::DataInfo> Connection::NameData(const v1::DataHandle& data,
 absl::StatusOr<std::unique_ptr<SharedMemory>> Connection::ShareMemory(uint64_t bytes) {
   v1::ShareMemoryRequest request;
   request.set_bytes(bytes);
-  auto shared = std::make_unique<MappedMemory>();
-  shared->call = channel_->Ask(WEFT_RPC(ShareMemory), request);
-  if (absl::Status status = ReadFirst(*shared->call, shared->memory); !status.ok()) return status;
-  const absl::StatusOr<UniqueFd> file = channel_->Claim(shared->memory.memory());
+  auto shared = std::make_unique<SharedMemory>();
+  shared->call_ = channel_->Ask(WEFT_RPC(ShareMemory), request);
+  if (absl::Status status = ReadFirst(*shared->call_, shared->memory_); !status.ok()) return status;
+  const absl::StatusOr<UniqueFd> file = channel_->Claim(shared->memory_.memory());
   if (!file.ok()) return file.status();
   if (bytes == 0) return shared;
   void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file->get(), 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "can't map the shared memory");
-  shared->mapped = {static_cast<char*>(data), bytes};
+  shared->mapped_ = {static_cast<char*>(data), bytes};
   return shared;
 }
 
@@ -184,13 +169,12 @@ absl::StatusOr<v1::Layout> Connection::Download(const v1::DataHandle& data,
 }
 
 absl::StatusOr<std::unique_ptr<Loan>> Connection::LendData(const v1::LendDataRequest& request) {
-  auto lent = std::make_unique<ClaimedLoan>();
-  lent->channel = channel_.get();
-  lent->call = channel_->Ask(WEFT_RPC(LendData), request);
-  if (absl::Status status = ReadFirst(*lent->call, lent->loan); !status.ok()) return status;
-  absl::StatusOr<UniqueFd> slab = channel_->Claim(lent->loan.slab());
+  auto lent = std::make_unique<Loan>(*channel_);
+  lent->call_ = channel_->Ask(WEFT_RPC(LendData), request);
+  if (absl::Status status = ReadFirst(*lent->call_, lent->loan_); !status.ok()) return status;
+  absl::StatusOr<UniqueFd> slab = channel_->Claim(lent->loan_.slab());
   if (!slab.ok()) return slab.status();
-  lent->descriptor = *std::move(slab);
+  lent->slab_ = *std::move(slab);
   return lent;
 }
 

@@ -1,7 +1,5 @@
 // A Connection's calls that run, watch, suspend and cancel jobs.
 
-#include <deque>
-#include <unordered_map>
 #include <utility>
 
 #include "client/transport/channel.h"
@@ -16,60 +14,49 @@ absl::Status ReadEvents(Call& call, const Connection::EventHandler& on_event) {
   return call.Finish();
 }
 
-class RunCall final : public RunStream {
- public:
-  explicit RunCall(Channel& channel)
-      : call_(
-            channel.Start({WEFT_RPC(Run), /*streams_requests=*/true, /*streams_responses=*/true})) {
-  }
-
-  bool Send(const v1::RunRequest& request, bool more) override {
-    return !send_closed_ && call_->Write(request, more ? Call::Then::kMore : Call::Then::kPause);
-  }
-
-  void CloseSend() override {
-    if (!std::exchange(send_closed_, true)) call_->CloseWrites();
-  }
-
-  bool Receive(v1::JobEvents& events) override { return call_->Read(events); }
-
-  absl::StatusOr<JobResult> ReceiveJob() override {
-    while (finished_.empty()) {
-      if (!Receive(events_)) {
-        ended_ = true;
-        const absl::Status status = call_->Finish();
-        return status.ok() ? absl::OutOfRangeError("the stream has no more jobs") : status;
-      }
-      for (const v1::JobEvent& event : events_.events()) {
-        if (event.has_accepted()) continue;
-        JobGatherer& job = running_[event.job_id()];
-        if (!job.Add(event)) continue;
-        finished_.push_back(std::move(job.result()));
-        running_.erase(event.job_id());
-      }
-    }
-    JobResult result = std::move(finished_.front());
-    finished_.pop_front();
-    return result;
-  }
-
-  absl::Status Finish() override {
-    if (!std::exchange(ended_, true)) CloseSend();
-    return call_->Finish();
-  }
-
-  void Cancel() override { call_->Cancel(); }
-
- private:
-  const std::unique_ptr<Call> call_;
-  bool send_closed_ = false;  // The sending thread uses only this member.
-  bool ended_ = false;
-  v1::JobEvents events_;
-  std::unordered_map<uint64_t, JobGatherer> running_;
-  std::deque<JobResult> finished_;
-};
-
 }  // namespace
+
+RunStream::RunStream(Channel& channel)
+    : call_(channel.Start({WEFT_RPC(Run), /*streams_requests=*/true, /*streams_responses=*/true})) {
+}
+RunStream::~RunStream() = default;
+
+bool RunStream::Send(const v1::RunRequest& request, bool more) {
+  return !send_closed_ && call_->Write(request, more ? Call::Then::kMore : Call::Then::kPause);
+}
+
+void RunStream::CloseSend() {
+  if (!std::exchange(send_closed_, true)) call_->CloseWrites();
+}
+
+bool RunStream::Receive(v1::JobEvents& events) { return call_->Read(events); }
+
+absl::StatusOr<JobResult> RunStream::ReceiveJob() {
+  while (finished_.empty()) {
+    if (!Receive(events_)) {
+      ended_ = true;
+      const absl::Status status = call_->Finish();
+      return status.ok() ? absl::OutOfRangeError("the stream has no more jobs") : status;
+    }
+    for (const v1::JobEvent& event : events_.events()) {
+      if (event.has_accepted()) continue;
+      JobGatherer& job = running_[event.job_id()];
+      if (!job.Add(event)) continue;
+      finished_.push_back(std::move(job.result()));
+      running_.erase(event.job_id());
+    }
+  }
+  JobResult result = std::move(finished_.front());
+  finished_.pop_front();
+  return result;
+}
+
+absl::Status RunStream::Finish() {
+  if (!std::exchange(ended_, true)) CloseSend();
+  return call_->Finish();
+}
+
+void RunStream::Cancel() { call_->Cancel(); }
 
 bool RunStream::Send(uint64_t graph_id, const v1::RunOptions& options) {
   v1::RunRequest request;
@@ -79,7 +66,7 @@ bool RunStream::Send(uint64_t graph_id, const v1::RunOptions& options) {
 }
 
 std::unique_ptr<RunStream> Connection::OpenRunStream() {
-  return std::make_unique<RunCall>(*channel_);
+  return std::make_unique<RunStream>(*channel_);
 }
 
 absl::StatusOr<JobResult> Connection::Run(uint64_t graph_id, const v1::RunOptions& options) {
