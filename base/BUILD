@@ -89,16 +89,60 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "scalar",
+    srcs = ["scalar.cc"],
+    hdrs = ["scalar.h"],
+)
+
+cc_library(
+    name = "npy_header",
+    srcs = ["npy_header.cc"],
+    hdrs = ["npy_header.h"],
+    deps = [
+        ":scalar",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "socket_path",
+    srcs = ["socket_path.cc"],
+    hdrs = ["socket_path.h"],
+)
+
+cc_library(
+    name = "cpp_tokens",
+    srcs = ["cpp_tokens.cc"],
+    hdrs = ["cpp_tokens.h"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
+    name = "yaml",
+    srcs = ["yaml.cc"],
+    hdrs = ["yaml.h"],
+    deps = [
+        ":text",
+        "@env//:absl",
+        "@env//:yaml_cpp",
+    ],
+)
+
 cc_test(
     name = "base_test",
     srcs = [
         "channels_test.cc",
         "memory_limit_test.cc",
+        "npy_header_test.cc",
+        "socket_path_test.cc",
         "subprocess_test.cc",
     ],
     deps = [
         ":channels",
         ":memory_limit",
+        ":npy_header",
+        ":socket_path",
         ":subprocess",
         "@env//:gtest_main",
     ],

@@ -9,13 +9,13 @@
 #include <sys/wait.h>
 
 #include <cerrno>
-#include <mutex>
 #include <semaphore>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 
 namespace weft {
@@ -33,7 +33,7 @@ class Spawner {
  public:
   static void Run(absl::FunctionRef<void()> work) {
     static Spawner& spawner = *new Spawner;
-    const std::lock_guard lock(spawner.turn_);
+    const absl::MutexLock lock(spawner.turn_);
     spawner.work_ = &work;
     spawner.asked_.release();
     spawner.done_.acquire();
@@ -53,7 +53,7 @@ class Spawner {
     }).detach();
   }
 
-  std::mutex turn_;
+  absl::Mutex turn_;  // Admits one caller at a time. The semaphores hand `work_` to the thread.
   absl::FunctionRef<void()>* work_ = nullptr;
   std::binary_semaphore asked_{0};
   std::binary_semaphore done_{0};
@@ -70,9 +70,11 @@ struct ChildSetup {
 
   bool Prepare() {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) return false;
-    // A session of its own, so that a terminal neither interrupts it nor stops it for writing.
+    // The child gets its own session, so that a terminal neither interrupts it nor stops it for
+    // writing.
     if (setsid() < 0) return false;
-    // Out of the way first, since a source may have the number of another's target.
+    // Move the descriptors out of the way first, since one may have the number that another is to
+    // get.
     const int count = descriptors.size();
     for (int& fd : descriptors) {
       if ((fd = fcntl(fd, F_DUPFD, count)) < 0) return false;
@@ -144,7 +146,7 @@ absl::StatusOr<Subprocess> Subprocess::Spawn(const Options& options) {
     setup.argv.push_back(const_cast<char*>(word.c_str()));
   }
   setup.argv.push_back(nullptr);
-  // The first of a name is the one that counts.
+  // If a variable is given twice, the first value counts.
   for (const std::string& variable : options.environment) {
     setup.environment.push_back(const_cast<char*>(variable.c_str()));
   }

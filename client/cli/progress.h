@@ -3,14 +3,16 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <thread>
 
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/notification.h"
+
 namespace weft::client {
 
-// While it lives, one line of stderr says how the work goes, if stderr is a terminal and the work
-// isn't done at once. One at a time.
+// Shows a line of progress on stderr until it is destroyed, if stderr is a terminal and the work
+// takes a while. Only one Progress may exist at a time.
 class Progress {
  public:
   // `describe` is called on another thread, a few times a second.
@@ -18,19 +20,20 @@ class Progress {
   explicit Progress(std::string label);
   ~Progress();
 
-  // Shows a bar, until it is full.
+  // Returns a callback that shows a bar until all the bytes are done.
   std::function<void(uint64_t bytes_done, uint64_t bytes)> Meter();
 
-  // Takes the line away, and keeps it away while the lock is held.
-  static std::unique_lock<std::mutex> Hide();
+  // Erases the line, and keeps it from being drawn again until `print` has returned.
+  static void WhileHidden(absl::FunctionRef<void()> print);
 
  private:
-  void Draw(const std::stop_token& stop);
+  void Draw();
 
   std::function<std::string()> describe_;
   std::atomic<uint64_t> bytes_done_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
-  std::jthread thread_;
+  absl::Notification stop_;
+  std::thread thread_;
 };
 
 }  // namespace weft::client

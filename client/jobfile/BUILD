@@ -15,11 +15,11 @@ cc_library(
     ],
     deps = [
         "//base:text",
+        "//base:yaml",
         "//client/formats",
         "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
-        "@env//:yaml_cpp",
     ],
 )
 
@@ -44,6 +44,7 @@ cc_library(
     hdrs = ["job_file.h"],
     deps = [
         ":syntax",
+        "//base:cpp_tokens",
         "//client/formats",
         "//client/transport:values",
         "//proto:messages",

@@ -27,7 +27,7 @@ v1::Operator ReadOperator(const Node& name, const Node& node) {
   node.AllowOnly("identity init combine commutative");
   v1::Operator op;
   op.set_name(name.Name());
-  *op.mutable_location() = name.location();
+  *op.mutable_location() = LocationOf(name);
   const Node& combine = node.Need("combine", kForms);
   if (const Node* init = node.Find("init")) {
     if (node.Find("identity")) node.Refuse("both init and identity are given", std::string(kForms));
@@ -49,7 +49,7 @@ std::filesystem::path Identity(const File& file) {
 
 }  // namespace
 
-// A file, as one set of overrides makes it.
+// One file, loaded with one set of overrides.
 struct Loading::Unit {
   File file;
   Overrides overrides;
@@ -57,7 +57,7 @@ struct Loading::Unit {
   v1::Graph graph;
   std::optional<Scope> scope;
   uint64_t declared_bytes = 0;
-  Amount amount;  // By the latest round that has read it.
+  Amount amount;  // As of the latest phase that has read the file.
   bool written = false;
 };
 

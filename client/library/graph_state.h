@@ -1,10 +1,9 @@
-// What lies behind a Graph, its Paths and its Tasks.
+// Declares the state behind a Graph, its Paths and its Tasks.
 #pragma once
 
 #include <deque>
 #include <memory>
 #include <memory_resource>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/synchronization/mutex.h"
 #include "client/library/internals.h"
 #include "client/library/unreported_failures.h"
 #include "client/library/wire.h"
@@ -21,10 +21,10 @@ namespace weft::inline library::detail {
 struct PathState {
   std::string name;
   std::string place;
-  std::vector<size_t> ends;  // The tasks that its next one comes after.
+  std::vector<size_t> ends;  // The path's next task comes after these tasks.
 };
 
-// A graph as the daemon has it.
+// A graph that is registered with the daemon, until this is destroyed.
 struct Registration {
   ~Registration();
 
@@ -35,8 +35,8 @@ struct Registration {
 
 // The tasks inside a loop or a branch.
 struct InnerTasks {
-  int kind = 0;   // The number of its work in Task,
-  int field = 0;  // and of this list in that.
+  int kind = 0;   // The field number in Task of the loop or the branch.
+  int field = 0;  // The field number of this list in that message.
   std::vector<size_t> tasks;
 };
 
@@ -45,26 +45,27 @@ struct Heading {
   std::string name;
   std::optional<std::string> place;
   std::vector<size_t> after;
-  bool is_awaited = false;  // Then it needs a name.
+  bool is_awaited = false;  // A task that another waits for needs a name.
   std::vector<std::unique_ptr<InnerTasks>> lists;
 };
 
 struct ListedTask {
-  std::string_view bytes;  // Of its work and its location.
+  std::string_view bytes;  // The serialized work and location.
   std::shared_ptr<const PathState> path;
 };
 
 struct GraphState {
-  // These three make the next run register it anew.
-  v1::Graph& Change();
+  // These three make the next run register the graph anew. They take no lock, since they run for
+  // each task, and no other thread may use a graph while the graph changes.
+  v1::Graph& Change() ABSL_NO_THREAD_SAFETY_ANALYSIS;
   Heading& ChangeHeading(size_t task);
   void AddEdge(size_t later, size_t earlier);
 
   // Declares the data, unless the graph has it.
   void Use(const std::shared_ptr<const DataState>& data);
-  // The bytes of its Graph.
+  // Returns the bytes of the Graph message.
   std::string Serialize() const;
-  // Its data, and the stored data of its children.
+  // Returns the graph's data, and the stored data of its children.
   std::vector<DataUse> Uses() const;
   const Registration& Register();
 
@@ -84,8 +85,9 @@ struct GraphState {
   std::vector<DataUse> uses_of_children;
   size_t paths = 0;
 
-  std::mutex mutex;                            // Held to register it.
-  std::unique_ptr<Registration> registration;  // Null since it last changed.
+  // Several threads may run a graph at once.
+  absl::Mutex mutex;
+  std::unique_ptr<Registration> registration ABSL_GUARDED_BY(mutex);  // Null after each change.
 };
 
 }  // namespace weft::inline library::detail

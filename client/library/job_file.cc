@@ -52,7 +52,7 @@ JobFile Load(const std::filesystem::path& file, const JobFileOptions& options, L
   return Internals::MakeJobFile(std::move(state));
 }
 
-// The session that it returns, if it needs one, holds them.
+// Returns the session that holds the uploaded values, if one was needed.
 std::unique_ptr<client::Session> UploadLargeValues(JobFileState& file, client::Connection& daemon,
                                                    const Meter& meter) {
   if (file.large_values.empty()) return nullptr;
@@ -75,7 +75,7 @@ std::unique_ptr<client::Session> UploadLargeValues(JobFileState& file, client::C
   return session;
 }
 
-// For a job that outlives its client's session, and may outlive the daemon.
+// Puts the values in the graph, for a job that outlives its client's session and maybe the daemon.
 void EmbedLargeValues(JobFileState& file) {
   if (file.large_values.empty()) return;
   uint64_t bytes = file.graph.ByteSizeLong();
@@ -109,7 +109,7 @@ Request RequestFor(JobFileState& file, const JobOptions& options) {
   Request request;
   *request.mutable_graph() = std::move(file.graph);
   v1::RunOptions& run = *request.mutable_options();
-  run.set_name(client::ValidUtf8(options.name.empty() ? file.name : options.name));
+  run.set_name(ValidUtf8(options.name.empty() ? file.name : options.name));
   run.set_deadline_seconds(options.deadline.count());
   run.set_atomic(options.atomic);
   run.set_check(options.check);
@@ -205,8 +205,7 @@ const Value& JobResult::Output(std::string_view name) const {
   for (const auto& [output, value] : outputs) {
     if (output == name) return value;
   }
-  detail::Refuse(
-      absl::StrCat("the job didn't return ", client::Quoted(name), "\n  list it under outputs"));
+  detail::Refuse(absl::StrCat("the job didn't return ", Quoted(name), "\n  list it under outputs"));
 }
 
 JobResult Client::Run(JobFile file, const JobOptions& options, const JobListener& listener) const {

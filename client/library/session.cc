@@ -10,11 +10,17 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "client/library/address.h"
+#include "base/socket_path.h"
 #include "client/library/job_stream.h"
 
 namespace weft::inline library {
 namespace detail {
+
+bool IsLoopback(std::string_view address) {
+  const std::string_view host = address.substr(0, address.rfind(':'));
+  return host == "localhost" || host == "[::1]" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == host.npos);
+}
 
 Session::Session(std::unique_ptr<client::LocalDaemon> daemon, std::string address,
                  client::Credentials credentials)
@@ -24,7 +30,7 @@ Session::Session(std::unique_ptr<client::LocalDaemon> daemon, std::string addres
       connection_(address_, credentials_) {}
 
 uint64_t Session::Id() {
-  const std::lock_guard lock(opening_);
+  const absl::MutexLock lock(opening_);
   if (opened_ == nullptr) opened_ = Must(connection_.OpenSession());
   return opened_->id();
 }
@@ -36,7 +42,7 @@ std::shared_ptr<client::Connection> Session::AwaitDaemon(absl::Duration patience
   while (absl::Now() < deadline && !closed_.WaitForNotificationWithTimeout(kPeriod)) {
     auto fresh = std::make_shared<client::Connection>(address_, credentials_);
     {
-      const std::lock_guard lock(closing_);
+      const absl::MutexLock lock(closing_);
       if (closed()) break;
       std::erase_if(others_, [](const auto& other) { return other.expired(); });
       others_.push_back(fresh);
@@ -47,7 +53,7 @@ std::shared_ptr<client::Connection> Session::AwaitDaemon(absl::Duration patience
 }
 
 absl::Status Session::Close() {
-  const std::lock_guard lock(closing_);
+  const absl::MutexLock lock(closing_);
   if (closed()) return absl::OkStatus();
   closed_.Notify();
   connection_.Close();
@@ -56,8 +62,8 @@ absl::Status Session::Close() {
   }
   if (daemon_ == nullptr) return absl::OkStatus();
   {
-    const std::lock_guard opening(opening_);
-    opened_ = nullptr;  // Its call would keep the socket open.
+    const absl::MutexLock opening(opening_);
+    opened_ = nullptr;  // The session's call would keep the socket open.
   }
   return daemon_->Stop();
 }
@@ -84,7 +90,7 @@ std::filesystem::path InstalledDaemon() {
 
 std::optional<std::string> FindDaemon(std::string address) {
   if (address.empty()) address = absl::NullSafeStringView(std::getenv("WEFT_SERVER"));
-  if (address.empty()) return client::FindSocket(client::SocketDirectories::OfThisMachine());
+  if (address.empty()) return FindSocket(SocketDirectories::OfThisMachine());
   return address.starts_with('/') || address.starts_with('.') ? "unix:" + address : address;
 }
 
@@ -110,7 +116,7 @@ Client Client::Connect(const ConnectOptions& options) {
       std::string(absl::StripAsciiWhitespace(absl::StripPrefix(credentials.token, "\xEF\xBB\xBF")));
   std::string_view address = *found;
   credentials.plaintext = absl::ConsumePrefix(&address, "plain:") || options.plaintext ||
-                          (options.plaintext_on_loopback && client::IsLoopback(address) &&
+                          (options.plaintext_on_loopback && detail::IsLoopback(address) &&
                            credentials.ca_file.empty() && credentials.cert_file.empty());
   auto session = std::make_shared<detail::Session>(nullptr, std::string(address), credentials);
   if (!options.lazy) session->Id();

@@ -2,30 +2,33 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "client/transport/connection.h"
 #include "client/transport/local_daemon.h"
 
 namespace weft::inline library::detail {
 
-// A client's way to its daemon. Thread-safe.
+// Returns whether the host of a HOST:PORT address can only be this machine.
+bool IsLoopback(std::string_view address);
+
+// A client's connection to its daemon, and that daemon too if it is private. Thread-safe.
 class Session {
  public:
   Session(std::unique_ptr<client::LocalDaemon> daemon, std::string address,
           client::Credentials credentials);
 
-  // Opens it on the daemon, the first time.
+  // Returns the session's id. The first call opens the session on the daemon.
   uint64_t Id();
 
-  // A connection of its own, on which the daemon has answered again. Null if the time runs out or
-  // the session is closed.
+  // Waits until the daemon answers again, and returns a new connection to it. Returns null if the
+  // time runs out or the session is closed.
   std::shared_ptr<client::Connection> AwaitDaemon(absl::Duration patience);
 
-  // Also stops a private daemon, and says how that went.
+  // Cancels all calls. If the daemon is private, this stops it and returns the result.
   absl::Status Close();
   bool closed() const { return closed_.HasBeenNotified(); }
 
@@ -37,12 +40,12 @@ class Session {
   const client::Credentials credentials_;
   client::Connection connection_;
 
-  std::mutex opening_;  // Guards opened_.
-  std::unique_ptr<client::Session> opened_;
+  absl::Mutex opening_;
+  std::unique_ptr<client::Session> opened_ ABSL_GUARDED_BY(opening_);
 
-  std::mutex closing_;  // Guards the rest.
-  absl::Notification closed_;
-  std::vector<std::weak_ptr<client::Connection>> others_;
+  absl::Mutex closing_ ABSL_ACQUIRED_BEFORE(opening_);
+  absl::Notification closed_;  // Notified with closing_ held.
+  std::vector<std::weak_ptr<client::Connection>> others_ ABSL_GUARDED_BY(closing_);
 };
 
 }  // namespace weft::inline library::detail

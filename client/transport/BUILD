@@ -16,6 +16,7 @@ cc_library(
         "job_result.h",
     ],
     deps = [
+        "//base:scalar",
         "//proto:messages",
         "@env//:absl",
     ],
@@ -41,6 +42,7 @@ cc_library(
     deps = [
         ":values",
         "//base:channels",
+        "//base:unique_fd",
         "//proto:messages",
         "@env//:absl",
         "@env//:grpc",

@@ -8,13 +8,15 @@
 
 namespace weft::client {
 
-Channel::Channel(const std::string& address, const Credentials& credentials, Route route)
+Channel::Channel(const std::string& address, const Credentials& credentials,
+                 Connection::Route route)
     : grpc_(MakeGrpcTransport(address, credentials)) {
   std::string_view path = address;
   if (!absl::ConsumePrefix(&path, "unix://") && !absl::ConsumePrefix(&path, "unix:")) return;
   side_socket_ = local::SideSocketPath(path);
   const char* const wanted = std::getenv("WEFT_TRANSPORT");
-  if (route == Route::kGrpc || (wanted != nullptr && std::string_view(wanted) == "grpc")) return;
+  if (route == Connection::Route::kGrpc) return;
+  if (wanted != nullptr && std::string_view(wanted) == "grpc") return;
   rings_ = MakeRingTransport(side_socket_, credentials.token);
 }
 
@@ -36,7 +38,7 @@ absl::StatusOr<UniqueFd> Channel::Claim(const v1::DescriptorClaim& claim) const 
     return absl::FailedPreconditionError(
         "memory can be shared only with a daemon on this machine\n  connect to its Unix socket");
   }
-  // Not the claim's own path, which is the daemon's name for it: a container may have another.
+  // The path in the claim is not used, since a container may see the socket at another path.
   absl::StatusOr<local::Greeted> greeted = local::Greet(side_socket_, claim.claim(), kSeconds);
   if (!greeted.ok()) return absl::FailedPreconditionError(greeted.status().message());
   return std::move(greeted->answer);

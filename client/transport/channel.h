@@ -14,13 +14,13 @@
 namespace weft::client {
 
 // Chooses a transport for each call.
-class Connection::Channel {
+class Channel {
  public:
-  Channel(const std::string& address, const Credentials& credentials, Route route);
+  Channel(const std::string& address, const Credentials& credentials, Connection::Route route);
 
   std::unique_ptr<Call> Start(const Method& method,
                               absl::Duration timeout = absl::InfiniteDuration());
-  // A call with one request.
+  // Starts a call and sends its only request.
   std::unique_ptr<Call> Ask(const char* path, const Message& request,
                             absl::Duration timeout = absl::InfiniteDuration());
   absl::StatusOr<UniqueFd> Claim(const v1::DescriptorClaim& claim) const;
@@ -31,8 +31,6 @@ class Connection::Channel {
   std::unique_ptr<Transport> rings_;
   std::string side_socket_;  // Empty for TCP.
 };
-
-using Channel = Connection::Channel;
 
 absl::Status ReadFirst(Call& call, Message& response);
 
@@ -51,7 +49,7 @@ absl::StatusOr<Response> Unary(Channel& channel, const char* path, const Message
   return ReadOnly<Response>(*channel.Ask(path, request, timeout));
 }
 
-// All the pages of a list. `items` picks a page's.
+// Fetches all the pages of a list. `items` is the accessor of a page's items.
 template <typename Request, typename Response, typename Item>
 absl::StatusOr<std::vector<Item>> List(
     Channel& channel, const char* path,

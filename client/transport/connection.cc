@@ -6,17 +6,9 @@
 #include "client/transport/channel.h"
 
 namespace weft::client {
-namespace {
 
-// It lasts as long as its call.
-struct OpenedSession final : Session {
-  uint64_t id() const override { return session.id(); }
-
-  std::unique_ptr<Call> call;
-  v1::Session session;
-};
-
-}  // namespace
+Session::Session() = default;
+Session::~Session() = default;
 
 Credentials Credentials::FromEnvironment() {
   const auto variable = [](const char* name) {
@@ -37,9 +29,10 @@ Connection& Connection::operator=(Connection&&) noexcept = default;
 void Connection::Close() { channel_->Close(); }
 
 absl::StatusOr<std::unique_ptr<Session>> Connection::OpenSession() {
-  auto opened = std::make_unique<OpenedSession>();
-  opened->call = channel_->Ask(WEFT_RPC(OpenSession), v1::OpenSessionRequest());
-  if (absl::Status status = ReadFirst(*opened->call, opened->session); !status.ok()) return status;
+  auto opened = std::make_unique<Session>();
+  opened->call_ = channel_->Ask(WEFT_RPC(OpenSession), v1::OpenSessionRequest());
+  if (absl::Status status = ReadFirst(*opened->call_, opened->session_); !status.ok())
+    return status;
   return opened;
 }
 
@@ -104,8 +97,7 @@ absl::Status Connection::Await(const std::string& event, absl::Duration timeout)
   if (timeout < absl::InfiniteDuration()) {
     request.set_deadline_seconds(absl::ToDoubleSeconds(std::max(timeout, absl::Milliseconds(1))));
   }
-  // Only the daemon can give up without losing a signal. The call's deadline is for when it fails
-  // to.
+  // Only the daemon can give up without losing a signal. The call's own deadline is a fallback.
   return Unary<v1::AwaitResponse>(*channel_, WEFT_RPC(Await), request, timeout + absl::Seconds(10))
       .status();
 }

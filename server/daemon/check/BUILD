@@ -6,7 +6,10 @@ cc_library(
     name = "names",
     srcs = ["names.cc"],
     hdrs = ["names.h"],
-    deps = ["@env//:absl"],
+    deps = [
+        "//base:text",
+        "@env//:absl",
+    ],
 )
 
 cc_library(
@@ -15,6 +18,7 @@ cc_library(
     hdrs = ["values.h"],
     deps = [
         ":names",
+        "//base:scalar",
         "//core/graph",
         "//proto:messages",
     ],
