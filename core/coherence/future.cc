@@ -19,8 +19,8 @@ void Future::ForEachUse(absl::FunctionRef<void(PieceId, uint32_t)> visit) const 
   }
 }
 
-// A counting sort, in which each piece's entry moves from its start to its end, the next one's
-// start.
+// This is a counting sort. While it fills `times_`, each piece's entry in `starts_` advances to the
+// start of the next piece.
 void Future::ListUses() const {
   starts_.resize(pieces_.size() + 2);
   uint64_t uses = 0;

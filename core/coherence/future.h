@@ -9,7 +9,7 @@
 
 namespace weft {
 
-// When each piece will be used. Times are task numbers.
+// Tells the planner when each piece is next used. Times are task numbers.
 class Future {
  public:
   static constexpr uint32_t kNever = std::numeric_limits<uint32_t>::max();
@@ -17,7 +17,7 @@ class Future {
   Future(const PlanRequest& request, const PieceTable& pieces)
       : request_(request), pieces_(pieces) {}
 
-  // An output's last use comes after every task.
+  // Returns kNever if there is no later use. An output's last use comes after every task.
   uint32_t NextUse(PieceId piece, uint32_t after) const;
 
  private:
@@ -26,7 +26,8 @@ class Future {
 
   const PlanRequest& request_;
   const PieceTable& pieces_;
-  // The times of each piece in turn, and where each piece's start. Many plans never ask for them.
+  // The times of all uses, grouped by piece, and the start of each group. They are listed on
+  // demand, because many plans never need them.
   mutable std::vector<uint32_t> times_;
   mutable std::vector<size_t> starts_;
 };

@@ -10,8 +10,8 @@
 namespace weft {
 namespace {
 
-// A copy into memory that a task has only just used can't overlap with that task, so what the last
-// few used is evicted last.
+// A copy into memory that a task has just used must wait for that task. So the pieces of the most
+// recent tasks are evicted last.
 constexpr uint32_t kRecentTasks = 4;
 constexpr int kVictimsConsidered = 32;
 
@@ -87,7 +87,7 @@ absl::StatusOr<std::vector<BufferId>> Instances::Acquire(Place place, std::span<
                                                          std::span<const Temporary> temporaries) {
   std::optional<std::vector<BufferId>> buffers = Reserve(place, wants, temporaries);
   if (!buffers) {
-    // What was already there may have split up the room.
+    // The pieces that were already there may have fragmented the memory.
     Unpin(place);
     while (EvictOne(place)) {
     }
@@ -113,7 +113,7 @@ void Instances::Release(BufferId temporary) {
 
 void Instances::Wrote(PieceId piece, Place place) {
   Assume(piece, place);
-  // The block in hand becomes the next instruction.
+  // The current block becomes the next instruction.
   uint32_t& first_write = records_[piece].first_write;
   first_write = std::min<uint32_t>(first_write, builder_.plan().program.size());
 }

@@ -31,7 +31,7 @@ class Instances {
 
   struct Want {
     PieceId piece{};
-    bool value = true;  // Otherwise only memory for it.
+    bool value = true;  // If false, only memory is wanted, not the value.
   };
   struct Temporary {
     uint64_t bytes = 0;
@@ -47,11 +47,12 @@ class Instances {
 
   Value ValueOf(PieceId piece) const;
   const PieceState& StateOf(PieceId piece) const { return records_[piece].state; }
-  // The error for the current task, which `verb` a piece whose value isn't kSome.
+  // The error for a task that uses a piece whose value isn't kSome. `verb` says how it uses it.
   absl::Status NoValue(PieceId piece, std::string_view verb) const;
 
-  // Has all of these at the place at once. The instances stay until the next call, and the
-  // temporaries, which it returns, until they are released.
+  // Makes all the wanted instances and the temporaries present at the place at once, and returns
+  // the temporaries' buffers. The instances stay until the next call, the temporaries until
+  // Release.
   absl::StatusOr<std::vector<BufferId>> Acquire(Place place, std::span<const Want> wants,
                                                 std::span<const Temporary> temporaries = {});
   absl::StatusOr<BufferId> AcquireValue(PieceId piece, Place place);
@@ -64,21 +65,21 @@ class Instances {
   void Release(BufferId temporary);
 
   void Wrote(PieceId piece, Place place);
-  // The same for the planner, but no step writes it: where paths meet, it counts as valid only
-  // there.
+  // Like Wrote, though no step writes the piece. Where two paths of control meet, this makes the
+  // piece count as valid only at `place`.
   void Assume(PieceId piece, Place place);
-  // It counts as written, since from here on its instances may hold anything.
+  // The piece counts as written, since from here on its instances may hold anything.
   void LoseValue(PieceId piece, Value value);
   void Restart(PieceId piece);
   void StartFromInput(PieceId piece, BufferId input);
-  // For a job that goes on from a stop: each piece that had a value there starts with it.
+  // Gives each piece of a resumed job the value that it had at the stop, if it had one.
   void StartFromCarried();
   // Frees the instances of one of the job's own pieces, which nothing will use again.
   void Retire(PieceId piece);
   // Empties the devices of a staged job.
   void EvictAll();
 
-  // Leaves each stored piece that has changed valid in an instance of its own, and says how.
+  // Leaves each changed stored piece valid in an instance of its own, and returns the changes.
   absl::StatusOr<std::vector<StateChange>> EndPhase();
   void Describe(PlannedJob& job) const;
   // What a job that stopped here would have to keep. No piece may have partials.
@@ -99,12 +100,12 @@ class Instances {
     PieceState state;
     Origin origin = Origin::kNone;
     Value lack = Value::kNone;       // Why it has no value, if it has none.
-    bool changed = false;            // In this phase,
-    bool written = false;            // as is this.
+    bool changed = false;            // It has changed in this phase.
+    bool written = false;            // It has been written in this phase.
     bool replaced = false;           // Its value at entry is gone.
-    mutable bool consulted = false;  // ValueOf was asked before that.
+    mutable bool consulted = false;  // ValueOf was asked about its value at entry.
     uint32_t last_use = 0;
-    uint32_t first_write = kUnwritten;  // The instruction, in this phase.
+    uint32_t first_write = kUnwritten;  // The first instruction of this phase to write it.
     Place written_at = Place::kHost;
   };
   // The pieces in a staged device's scratch memory that may be evicted, by their next use.
@@ -146,8 +147,8 @@ class Instances {
   const size_t place_count_;
   IdVector<PieceId, Record> records_;
   std::vector<std::optional<BufferId>> slots_;
-  std::vector<Scratch> scratch_;  // By Number(place),
-  std::vector<Cache> caches_;     // as is this.
+  std::vector<Scratch> scratch_;  // Indexed by Number(place).
+  std::vector<Cache> caches_;     // Indexed by Number(place).
   absl::flat_hash_map<PieceId, BufferId> inputs_;
   IdVector<RegionId, std::optional<StoredInstance>> stored_;
   std::vector<PieceId> changed_;

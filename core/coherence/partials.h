@@ -12,25 +12,25 @@
 
 namespace weft {
 
-// The Reduction state: partials that haven't been folded into their piece yet. They always fold one
-// by one in the order written, so when that happens never changes a result.
+// Tracks the Reduction state: the partials that haven't been folded into their piece yet. Partials
+// always fold one by one in task order, so the time of a fold never changes a result.
 class Partials {
  public:
   Partials(const Graph& graph, const PieceTable& pieces, PlanBuilder& builder,
            Instances& instances);
 
-  // A task is about to reduce at the place: drops the old value if it says so, and folds the
-  // partials of another operator.
+  // Call this before a task reduces at the place. It drops the old value if the use has `reset`,
+  // and folds any partials of another operator.
   absl::Status Open(const PieceUse& use, Place place);
   // Sets a new partial of the piece to the identity.
   void Initialise(PieceId piece, BufferId partial);
-  // The partial has been written. It may fold at once, to bound memory.
+  // Records a partial that has been written. It may be folded at once, to bound memory.
   absl::Status Add(PieceId piece, BufferId partial);
 
-  // Each does nothing to a piece that has no partials.
+  // Fold and Drop do nothing to a piece that has no partials.
   absl::Status Fold(PieceId piece, Place place);
   void Drop(PieceId piece);
-  // Each at the place of its last partial.
+  // Folds each piece at the place of its last partial.
   absl::Status FoldAll();
 
   bool AreOpenFor(PieceId piece) const { return pending_.contains(piece); }

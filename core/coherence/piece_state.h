@@ -1,3 +1,4 @@
+// The coherence state of one piece: where it is allocated, and where it is valid.
 #pragma once
 
 #include <bit>

@@ -1,4 +1,5 @@
-// What an explanation says, in whichever format. Each part has at most `limit` nodes or lines.
+// Builds the parts of an explanation, in no particular format. Each has at most `limit` nodes or
+// lines.
 #pragma once
 
 #include <cstddef>

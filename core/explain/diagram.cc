@@ -19,7 +19,7 @@ bool IsControl(std::string_view character) {
          character == "\uFFFE" || character == "\uFFFF";
 }
 
-// Each line ends in DOT's mark for one that is set to the left.
+// Each line ends in DOT's escape for a left-justified line.
 std::string DotLabel(std::span<const std::string> lines) {
   std::string label = "label=\"";
   for (const std::string& line : lines) {

@@ -10,7 +10,7 @@
 
 namespace weft::explain {
 
-// All of its text is raw: each format makes it safe.
+// The text is not escaped; each output format does that.
 struct Diagram {
   enum class Look : uint8_t { kWork, kMerged, kMove, kControl };
 

@@ -32,7 +32,7 @@ void AppendDiagram(const Diagram& diagram, std::string& text) {
     std::string after;
     for (; edge != diagram.edges.end() && edge->to == node; ++edge) {
       const Diagram::Node& source = diagram.nodes[edge->from];
-      // The order of the lines says as much.
+      // The order of the lines already shows this edge.
       if (edge->dashed && (source.look == Diagram::Look::kControl ||
                            diagram.nodes[node].look == Diagram::Look::kControl)) {
         continue;

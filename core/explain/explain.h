@@ -1,6 +1,5 @@
-// Graphs and plans as people read them. The size of what these return is bounded: of a huge graph
-// or plan they show the start, and say how much is left out. Users' names stay text in every
-// format.
+// Renders graphs and plans for people. The output is bounded: for a huge graph or plan it shows the
+// start and says how much is left out. Users' names are escaped in every format.
 #pragma once
 
 #include <cstdint>

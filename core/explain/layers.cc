@@ -9,7 +9,7 @@ namespace {
 constexpr int kGap = 20;
 constexpr int kLayerGap = 44;
 constexpr int kSweeps = 5;
-// Past so many bends, an edge goes straight, over whatever is in its way.
+// Once a diagram has this many bends, further edges go straight, over whatever is in their way.
 constexpr size_t kMaxBends = 4096;
 
 // A node, or the bend of an edge in a layer that it passes.
@@ -31,7 +31,7 @@ void Arrange(std::vector<size_t>& layer, std::vector<Item>& items, bool from_abo
   }
   std::ranges::stable_sort(layer, {}, [&](size_t id) { return items[id].middle; });
 
-  // Items that would overlap form a row, which goes where they would on average like it to.
+  // Items that would overlap form a row, which is put at the mean of their preferred positions.
   struct Row {
     double sum_of_lefts = 0;
     int count = 0;

@@ -187,7 +187,7 @@ class PlanDescriber {
     } else if (launch.rows > 1) {
       ways.push_back(absl::StrCat("a batch of ", launch.rows));
     }
-    // A chain's kernel is only the first of its kernel group.
+    // A chain's step names only one of the kernels that it runs.
     if (fused != nullptr && launch.stages == 0) {
       const size_t tasks = fused->loops.size() + fused->tail.size();
       ways.push_back(tasks == 1 ? "fused with its fold" : absl::StrCat(tasks, " tasks fused"));
@@ -250,7 +250,8 @@ class PlanDescriber {
   size_t steps_shown_ = 0;
   bool edges_left_out_ = false;
   std::vector<uint32_t> ends_;  // The nodes that the next instruction follows.
-  absl::flat_hash_map<uint32_t, std::vector<uint32_t>> jumps_;  // The nodes that lead to each.
+  // The nodes that jump to each instruction.
+  absl::flat_hash_map<uint32_t, std::vector<uint32_t>> jumps_;
 };
 
 }  // namespace
@@ -285,7 +286,7 @@ std::vector<std::string> DescribeStates(const Graph& graph, const PlannedJob& jo
 }
 
 std::vector<std::string> DescribePasses(const PlannedJob& job, size_t limit) {
-  // Each pass has its share, so that a talkative one doesn't hide the others.
+  // Each pass gets a share of the limit, so that one with many notes doesn't hide the others.
   std::vector<std::string> lines;
   for (auto first = job.notes.begin(); first != job.notes.end();) {
     const auto end = std::find_if(first, job.notes.end(),

@@ -197,7 +197,7 @@ class TaskDescriber {
   const size_t limit_;
   Diagram diagram_ = {.title = "Graph"};
   AllUsers users_;
-  std::vector<Operand> uses_;  // Of the task in hand.
+  std::vector<Operand> uses_;  // Of the current task.
   bool edges_left_out_ = false;
 };
 

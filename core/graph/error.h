@@ -1,3 +1,4 @@
+// Errors that carry their subject (file, line, task, data and job), and macros to propagate them.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,8 @@ struct Location {
   bool operator==(const Location&) const = default;
 };
 
-// What an error is about. It rides on the absl::Status, and reaches clients as structured details.
+// What an error is about. It is a payload of the absl::Status, and reaches clients as structured
+// details.
 struct ErrorDetails {
   Location location;
   std::string task;
@@ -28,7 +30,7 @@ struct ErrorDetails {
 absl::Status MakeError(absl::StatusCode code, const ErrorDetails& details, std::string_view problem,
                        std::string_view advice = "");
 
-// Leaves the message as it is.
+// Attaches the details without changing the message.
 absl::Status WithDetails(absl::Status status, const ErrorDetails& details);
 ErrorDetails DetailsOf(const absl::Status& status);
 

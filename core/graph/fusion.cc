@@ -63,7 +63,7 @@ uint32_t VectorWidth(const ForEachKernel& kernel) {
   uint32_t widest = 0;
   for (const BodyName& name : kernel.names) {
     if (name.rank == 0 || name.kind == Kind::kReduce) continue;
-    // Its loads can't be vectors, and are best made by neighbouring threads.
+    // Such an array can't be loaded as vectors, and is best read by neighbouring threads.
     if (name.reach == Reach::kAnywhere) return 1;
     widest = std::max(widest, name.type.bytes());
   }

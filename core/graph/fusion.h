@@ -19,10 +19,10 @@
 
 namespace weft {
 
-// On a GPU, a block of a simple kernel takes so many indices at a time, if it has that many.
+// On a GPU, a block of a simple kernel processes up to this many indices at a time.
 constexpr uint32_t kTileIndices = 4 * kGeneratedBlockThreads;
 
-// The room that these take in a launch's arguments, in words of kArgumentAlignment bytes.
+// The size of each in a launch's arguments, in words of kArgumentAlignment bytes.
 uint32_t WordsOf(const BodyName& name);
 uint32_t WordsOf(const ForEachKernel& kernel);
 uint32_t WordsOf(const FusedKernel& kernel);
@@ -44,11 +44,12 @@ struct Slot {
   uint32_t last_writer = 0;
 };
 
-// They point into the loops.
+// The slots point into `loops`, which must outlive them.
 std::vector<Slot> SlotsOf(std::span<const FusedKernel::Member> loops);
 
-// How many neighbouring indices of a tile each thread has: 1, 2 or 4. A reduction's tree depends on
-// it, so loops that reduce can only be fused if they agree, and the other loops follow them.
+// How many neighbouring indices of a tile each thread has: 1, 2 or 4. The shape of a reduction's
+// tree depends on this width, so reducing loops are fused only if their widths agree. The other
+// loops adopt that width.
 uint32_t VectorWidth(const ForEachKernel& kernel);
 uint32_t VectorWidth(std::span<const FusedKernel::Member> loops);
 

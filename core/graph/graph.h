@@ -59,11 +59,11 @@ enum class Access : uint8_t { kRead, kWrite, kUpdate, kReduce };
 struct Operand {
   PieceRef data;
   Access access = Access::kRead;
-  bool reset = false;       // For kReduce,
-  ReductionId reduction{};  // as is this.
+  bool reset = false;       // Only for kReduce.
+  ReductionId reduction{};  // Only for kReduce.
 };
 
-// So many take no allocation.
+// Up to four operands need no heap allocation.
 using Operands = absl::InlinedVector<Operand, 4>;
 
 struct ForEachTask {
@@ -183,7 +183,7 @@ struct Fusion {
   KernelId kernel{};  // A FusedKernel, with a member for each task.
 };
 
-// Why a for_each task is not in one fusion with the for_each in front of it.
+// Records why a for_each task is not fused with the for_each before it.
 struct FusionBarrier {
   TaskId task{};
   uint32_t reason = 0;  // In Graph::fusion_barrier_reasons.
@@ -200,8 +200,8 @@ struct Graph {
   std::vector<TaskId> body;      // Those at the top level.
   std::vector<std::string> files = {""};
   bool device_launch = false;
-  std::vector<Fusion> fusions;                 // In the order of their tasks,
-  std::vector<FusionBarrier> fusion_barriers;  // as are these.
+  std::vector<Fusion> fusions;                 // In task order.
+  std::vector<FusionBarrier> fusion_barriers;  // In task order.
   std::vector<std::string> fusion_barrier_reasons;
   ArgumentPool argument_pool;
 

@@ -1,3 +1,4 @@
+// Strongly typed indices, and the lists that they index.
 #pragma once
 
 #include <cstddef>

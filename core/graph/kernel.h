@@ -162,28 +162,28 @@ struct Kernel {
   Location location;      // Of its first task; for a for_each, of the body's first line.
   std::string task;       // That task's name, if it has one.
   uint32_t scope = 0;     // Which of Graph::scopes it can see.
-  bool on_host = false;   // Whether it may run at the host,
-  bool on_device = true;  // and on a device.
+  bool on_host = false;   // Whether it may run at the host.
+  bool on_device = true;  // Whether it may run on a device.
   bool repeated = false;  // Several tasks use it, so a batched entry is worth compiling.
   // It is straight-line code that is proved to do nothing but compute with its operands. Such code
   // is compiled with no contraction of floats, so it gives the same bits fused as alone.
   bool simple = false;
 };
 
-// What compiling a kernel found out.
+// What the compiler found out about a kernel.
 struct KernelFacts {
   // The largest block with which the batched entry can run; 0 when there is no such entry.
   uint32_t max_batched_threads = 0;
   // Set if it can see a module's __device__ or __constant__ variables. Kernels that share any have
   // the same number.
   uint32_t variable_group = 0;
-  // Kernels of one kernel group share a chained entry, which runs any of them; 0 is no kernel
-  // group. See core/plan/chain_table.h.
+  // The kernels of a group share one chained entry, which can run any of them; see
+  // core/plan/chain_table.h. 0 means that the kernel is in no group.
   uint32_t kernel_group = 0;
   uint32_t chain_member = 0;         // Its number in the kernel group.
   uint32_t max_chained_threads = 0;  // The largest block with which that entry can run it.
-  // Whether a block can go on to other work after it. If a thread may end early while others
-  // still synchronise, they count on its being gone.
+  // Whether a block can go on to another stage after this kernel. It can't if some threads may exit
+  // early while others still synchronise, since the barrier relies on those threads being gone.
   bool may_loop = false;
   // The most blocks that are sure to run at the same time and can wait for each other.
   uint32_t max_looping_blocks = 0;

@@ -1,3 +1,4 @@
+// Element types, shapes and tiling: how an array's elements lie in its pieces.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// A task's argument bytes, as the checker leaves them for the planner.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace weft {
 
-// A spot in a task's argument bytes that is filled in later.
+// A position in a task's argument bytes whose value is filled in later.
 struct Relocation {
   enum class Kind : uint8_t {
     kOperand,    // The address of the task's operands[index], or of its partial. Null if empty.
@@ -21,13 +22,13 @@ struct Relocation {
   uint32_t index = 0;
 };
 
-// They lie in the graph's pool, where tasks that differ only in their operands can share them.
+// A view into the graph's ArgumentPool. Tasks that differ only in their operands can share one.
 struct TaskArguments {
   std::string_view bytes;  // Laid out as kernel.h says.
   std::span<const Relocation> relocations;
 };
 
-// What it keeps lasts as long as it, or any copy of it, does.
+// Owns arguments. The views that Keep returns are valid while the pool, or any copy of it, lives.
 class ArgumentPool {
  public:
   TaskArguments Keep(std::string_view bytes, std::span<const Relocation> relocations = {});

@@ -15,15 +15,15 @@ namespace weft {
 // Instead, code whose memory can grow much faster than its input calls Check as it goes.
 class HeapBudget {
  public:
-  // `grant` is asked for more whenever what it has granted runs out, and must outlive this.
+  // `grant` is called whenever the bytes granted so far run out, and must outlive the budget.
   explicit HeapBudget(absl::FunctionRef<bool(uint64_t bytes)> grant)
       : grant_(grant), outer_(std::exchange(current_, this)) {}
   HeapBudget(const HeapBudget&) = delete;
   HeapBudget& operator=(const HeapBudget&) = delete;
   ~HeapBudget() { current_ = outer_; }
 
-  // Throws std::bad_alloc unless what is held, and `more` bytes beside it, can be granted. It does
-  // nothing on a thread that has no budget.
+  // Throws std::bad_alloc unless the bytes held, plus `more`, can be granted. Does nothing on a
+  // thread that has no budget.
   static void Check(uint64_t more = 0) {
     HeapBudget* const budget = current_;
     if (budget == nullptr || budget->held() + more <= budget->granted_) return;
@@ -36,7 +36,7 @@ class HeapBudget {
   static HeapBudget* current() { return current_; }
   void Count(int64_t bytes) { held_ += bytes; }
 
-  // What has been allocated since it was made, less what has been freed.
+  // The bytes allocated since the budget was made, less those freed.
   uint64_t held() const { return std::max<int64_t>(held_, 0); }
 
  private:

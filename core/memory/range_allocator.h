@@ -12,8 +12,8 @@ constexpr uint64_t RoundUp(uint64_t value, uint64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
-// Hands out ranges of [0, capacity). It goes round, so that what was given back longest ago is
-// taken first: whoever reuses a range has to wait for its former users.
+// Allocates ranges of [0, capacity), by next fit. That tends to reuse the range that was freed
+// longest ago, which matters because a range's new user has to wait for its former users.
 class RangeAllocator {
  public:
   explicit RangeAllocator(uint64_t capacity);

@@ -1,3 +1,4 @@
+// Names a slab of memory, and a position in one, in a way that holds in every process.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// A step's arguments. Those of a usual task lie within the step, so that it takes no allocation.
+// A step's arguments. Typical ones are stored inline in the step, with no heap allocation.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,14 @@
 
 namespace weft {
 
-// A spot in argument bytes that the worker fills in. It has no padding, so lists of them go to the
-// worker as they are.
+// A position in argument bytes that the worker fills in. The struct has no padding, so lists of
+// patches are sent to the worker as raw bytes.
 struct Patch {
   enum class Kind : uint16_t {
-    kReadAddress,   // The address of buffer `index`,
-    kWriteAddress,  // which the step may change.
+    kReadAddress,   // The address of buffer `index`, which the step only reads.
+    kWriteAddress,  // The address of buffer `index`, which the step may write.
     kParameter,     // The first `bytes` of parameter `index`.
-    kLoopIndex,     // As Relocation::Kind has them, for counter `index`.
+    kLoopIndex,     // These two are as in Relocation::Kind, for counter `index`.
     kLoopValue,
   };
 
@@ -34,7 +34,7 @@ class ArgumentBytes : public absl::InlinedVector<char, 72> {
 
   operator std::string_view() const { return {data(), size()}; }
 
-  // `bytes` lie elsewhere.
+  // `bytes` must not point into this object.
   void operator+=(std::string_view bytes) {
     const size_t at = size();
     resize(at + bytes.size());

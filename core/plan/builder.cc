@@ -10,7 +10,8 @@
 namespace weft {
 
 PlanBuilder::PlanBuilder(const Graph& graph, bool serial) : graph_(graph), serial_(serial) {
-  // Growing would hold the steps twice, and what stays untouched takes no memory.
+  // Reserve generously: growing would briefly hold the steps twice, and untouched pages cost
+  // nothing.
   block_.steps.reserve(2 * graph.tasks.size());
   for (const Task& task : graph.tasks) {
     for (const TaskId earlier : task.after) awaited_tasks_.try_emplace(earlier);
@@ -41,7 +42,7 @@ void PlanBuilder::BeginTask(TaskId task, std::span<const Lock> locks) {
   sharers_.clear();
   sharers_labels_.clear();
   locks_.clear();
-  gate_.clear();
+  prerequisites_.clear();
   work_.clear();
   ContinueTask(task, locks);
 }
@@ -53,10 +54,10 @@ void PlanBuilder::ContinueTask(TaskId task, std::span<const Lock> locks) {
   sharers_labels_.push_back(TaskLabel(task));
   locks_.insert(locks_.end(), locks.begin(), locks.end());
   for (const TaskId earlier : graph_.tasks[task].after) {
-    AppendConflicts(Current(awaited_tasks_[earlier]), /*write=*/false, gate_);
+    AppendConflicts(Current(awaited_tasks_[earlier]), /*write=*/false, prerequisites_);
   }
   for (const Lock& lock : locks)
-    AppendConflicts(Current(lock_users_[lock.key]), lock.exclusive, gate_);
+    AppendConflicts(Current(lock_users_[lock.key]), lock.exclusive, prerequisites_);
 }
 
 void PlanBuilder::EndTask() {
@@ -64,7 +65,7 @@ void PlanBuilder::EndTask() {
   std::erase_if(sharers_, [&](TaskId task) { return !awaited_tasks_.contains(task); });
   if (sharers_.empty() && locks_.empty()) return;
   // A task with no work still passes on the order of what it waited for.
-  const std::vector<StepId>& ends = work_.empty() ? gate_ : work_;
+  const std::vector<StepId>& ends = work_.empty() ? prerequisites_ : work_;
   if (ends.empty()) return;
   const StepId last =
       ends.size() == 1 ? ends[0] : Add({JoinStep{}, block_.steps[ends[0]].place}, ends);
@@ -73,13 +74,13 @@ void PlanBuilder::EndTask() {
 }
 
 void PlanBuilder::AddWork(Step&& step) {
-  work_.push_back(Add(std::move(step), gate_));
+  work_.push_back(Add(std::move(step), prerequisites_));
   if (sharers_labels_.size() > 1) SortUnique(block_.steps.back().tasks = sharers_labels_);
 }
 
 void PlanBuilder::AfterWorkSoFar() {
   if (work_.empty()) return;
-  gate_.swap(work_);
+  prerequisites_.swap(work_);
   work_.clear();
 }
 
@@ -121,7 +122,7 @@ uint32_t PlanBuilder::Next() {
     if (block_.steps.size() < block_.steps.capacity() / 4) block_.steps.shrink_to_fit();
     plan_.program.emplace_back(instruction::Run{plan_.blocks.Add(std::exchange(block_, {}))});
     ++block_number_;
-    gate_.clear();
+    prerequisites_.clear();
     work_.clear();
   }
   return plan_.program.size();

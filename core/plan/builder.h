@@ -29,28 +29,30 @@ class PlanBuilder {
   Plan& plan() { return plan_; }
 
   BufferId AddBuffer(Buffer buffer);
-  // The buffers share memory, so the new one's first writer waits for all users of the old.
+  // Declares that the buffers share memory, so the first writer of `fresh` waits for all users of
+  // `former`.
   void Inherit(BufferId fresh, BufferId former);
 
   void BeginTask(TaskId task, std::span<const Lock> locks);
-  // Begins a task that shares its work with those since BeginTask, none of which has added any yet.
+  // Begins a task that shares its steps with the tasks since BeginTask. None of them may have added
+  // work yet.
   void ContinueTask(TaskId task, std::span<const Lock> locks);
   void EndTask();
-  // What the end of the job does, it does for no task.
+  // Steps that are added from here on belong to the end of the job, and to no task.
   void LeaveTasks() { task_.reset(); }
   std::optional<TaskId> task() const { return task_; }
 
-  // The task's own work, which also waits for its locks and its `after`.
+  // Adds the task's own work, which also waits for the task's locks and its `after`.
   void AddWork(Step&& step);
-  // The rest of its work waits for this part.
+  // Makes the rest of the task's work wait for what it has added so far.
   void AfterWorkSoFar();
-  // What is done on its behalf, such as a copy for coherence.
+  // Adds a step on the task's behalf, such as a copy for coherence.
   StepId AddSupport(Step&& step);
 
-  // The current task's label and then the text, as an error.
+  // Adds the label of an error: the current task's label, followed by `text`.
   LabelId AddProblem(std::string_view text, std::string_view advice, std::string data);
 
-  // These end the current block. Next is the position of the next instruction.
+  // Both end the current block. Next returns the position of the next instruction.
   uint32_t Next();
   uint32_t Append(Instruction instruction);
 
@@ -84,12 +86,12 @@ class PlanBuilder {
   std::optional<std::pair<LabelKey, LabelId>> last_label_;
 
   std::optional<TaskId> task_;
-  std::vector<TaskId> sharers_;  // The tasks since BeginTask,
-  LabelIds sharers_labels_;      // their labels,
-  std::vector<Lock> locks_;      // and their locks.
-  std::vector<StepId> gate_;     // What the task's work waits for.
+  std::vector<TaskId> sharers_;  // The tasks since BeginTask.
+  LabelIds sharers_labels_;
+  std::vector<Lock> locks_;            // The locks of all the sharers.
+  std::vector<StepId> prerequisites_;  // What the task's work waits for.
   std::vector<StepId> work_;
-  std::vector<StepId> edges_;  // Of the step in hand.
+  std::vector<StepId> edges_;  // Of the step that is being added.
 };
 
 }  // namespace weft

@@ -26,7 +26,7 @@ struct ChainHeader {
   uint16_t grid_x = 0;
   uint16_t grid_y = 0;
   KernelId kernel{};
-  LabelId task{};  // Or kUnknownTask, and then it is among the step's.
+  LabelId task{};  // If kUnknownTask, the task is one of Step::tasks.
 
   Dim3 grid() const { return {grid_x, grid_y, blocks / (uint32_t{grid_x} * grid_y)}; }
 };

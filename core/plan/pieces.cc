@@ -72,7 +72,7 @@ absl::StatusOr<PieceTable> PieceTable::Create(const Graph& graph, const JobShape
   }
   table.stored_count_ = table.size();
 
-  // Only what starts as a copy asks.
+  // These are filled only if some variable starts as a copy of stored data.
   IdVector<VariableId, char> changed;
   std::vector<bool> written;
   if (std::ranges::any_of(shape.bindings, &JobShape::Binding::initial_value)) {

@@ -1,3 +1,4 @@
+// Maps a graph's variables to the pieces of one job, and lists each task's uses of them.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +32,7 @@ std::vector<bool> WrittenArrays(const Graph& graph, const JobShape& shape);
 
 // Whether a for_each or kernel task has no index or block to run.
 bool RunsNothing(const Task& task);
-// That of its kernel, or 0.
+// The KernelFacts::variable_group of the task's kernel, or 0 if it has none.
 uint32_t VariableGroup(const Task& task, const IdVector<KernelId, KernelFacts>& facts);
 
 // The pieces behind a graph's variables in one job. Variables that are bound to the same data share

@@ -50,10 +50,10 @@ class Placer {
 
   IdVector<TaskId, Place> Run() && {
     for (const TaskId id : graph_.body) {
-      kernel_group_.clear();
+      members_.clear();
       Collect(id);
       const Place shared = SharedPlace();
-      for (const TaskId member : kernel_group_)
+      for (const TaskId member : members_)
         Assign(member, graph_.tasks[member].place.value_or(shared));
     }
     return std::move(places_);
@@ -66,7 +66,7 @@ class Placer {
   };
 
   void Collect(TaskId id) {
-    kernel_group_.push_back(id);
+    members_.push_back(id);
     ForEachBody(graph_.tasks[id], [&](const std::vector<TaskId>& body) {
       for (const TaskId inner : body) Collect(inner);
     });
@@ -75,7 +75,7 @@ class Placer {
   Place SharedPlace() const {
     std::optional<Place> named;
     bool all_on_host = true;
-    for (const TaskId id : kernel_group_) {
+    for (const TaskId id : members_) {
       const Task& task = graph_.tasks[id];
       if (!DoesWork(task)) continue;
       if (!named || named == Place::kHost) named = task.place;
@@ -89,7 +89,7 @@ class Placer {
     for (int device = 0; device < request_.device_budgets.size() && busy_until_.size() > 2;
          ++device) {
       double start = 0;
-      for (const TaskId id : kernel_group_)
+      for (const TaskId id : members_)
         start = std::max(start, Start(graph_.tasks[id], Device(device)));
       if (start < best_start) {
         best = Device(device);
@@ -115,7 +115,7 @@ class Placer {
     pieces_.ForEachUse(task, [&](const PieceUse& use) {
       const Whereabouts& piece = whereabouts_[use.piece];
       if (use.NeedsValue()) ready = std::max(ready, piece.ready);
-      // Data that is written stays put too, or each run of a graph would move it.
+      // Moving data that is only written counts too, or each run of a graph would move it.
       if (!piece.places.empty() && !piece.places.Has(place) && use.access != Access::kReduce) {
         copying +=
             kCopyTime + static_cast<double>(pieces_[use.piece].bytes) / kLinkBytesPerMicrosecond;
@@ -152,8 +152,8 @@ class Placer {
   const PieceTable& pieces_;
   IdVector<TaskId, Place> places_;
   IdVector<PieceId, Whereabouts> whereabouts_;
-  std::vector<double> busy_until_;    // By Number(place).
-  std::vector<TaskId> kernel_group_;  // A top-level task and all inside it.
+  std::vector<double> busy_until_;  // By Number(place).
+  std::vector<TaskId> members_;     // A top-level task and all inside it.
   absl::flat_hash_map<uint32_t, Place> group_places_;
   mutable std::optional<Place> launching_device_;
 };

@@ -9,8 +9,8 @@ namespace weft {
 // Whether PlaceTasks has any choice to make, and so looks at where stored data is.
 bool PlacementIsOpen(const Graph& graph, size_t device_count);
 
-// Gives each unplaced task the device on which it would finish first, counting the copies that it
-// needs and the work already there. Those of one loop or branch share a device, which can then
+// Gives each unplaced task the device on which it could start first, counting the copies that it
+// needs and the work already there. The tasks of one loop or branch share a device, which can then
 // drive it.
 IdVector<TaskId, Place> PlaceTasks(const PlanRequest& request, const PieceTable& pieces);
 

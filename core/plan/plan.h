@@ -59,8 +59,8 @@ struct LaunchStep {
   // is that entry's. See core/graph/kernel.h.
   uint32_t rows = 0;
   Arguments arguments;
-  // With stages, it launches the chained entry of the kernel's kernel group instead, which runs the
-  // rows in so many rounds. See core/plan/chain_table.h.
+  // With stages, it launches the chained entry of the kernel's group instead, which runs the rows
+  // in that many stages. See core/plan/chain_table.h.
   uint32_t stages = 0;
 };
 
@@ -119,7 +119,8 @@ struct CallStep {
   // place.
   std::vector<std::string> constant_factors;
   std::vector<BufferId> factor_buffers;
-  // So many independent calls with this spec and these factors, whose operands follow each other.
+  // The number of independent calls with this spec and these factors. Their operands are
+  // concatenated.
   uint32_t count = 1;
 };
 
@@ -150,7 +151,7 @@ struct VerifyStep {
 // Does nothing: it stands for the steps that it comes after.
 struct JoinStep {};
 
-// So many take no allocation.
+// Lists of the usual length need no heap allocation.
 using StepIds = absl::InlinedVector<StepId, 6>;
 using LabelIds = absl::InlinedVector<LabelId, 4>;
 
@@ -160,10 +161,11 @@ struct Step {
       action;
   Place place = Place::kHost;  // For a copy between the host and a device, the device.
   StepIds after;               // Earlier steps, ascending.
-  LabelIds tasks;              // Those that it does the work of, or for.
+  LabelIds tasks;              // The tasks whose work it does, or on whose behalf it runs.
 };
 
-// Steps that may run in any order that their edges allow. It starts when all before it is done.
+// Steps that may run in any order that their edges allow. A block starts when all earlier work is
+// done.
 struct Block {
   IdVector<StepId, Step> steps;
   uint64_t bytes_copied = 0;  // By coherence, each time that it runs.
@@ -270,8 +272,8 @@ struct Stop {
   bool needs_variables = false;
 };
 
-// Every CUDA graph holds memory of the GPU. So of the Runs that no device drives only the first get
-// one of their own, and the rest are built as they come, like slices.
+// Every CUDA graph holds GPU memory. So of the Runs that no device drives, only this many get a
+// graph of their own. The rest are built as they come, like slices.
 constexpr uint32_t kMaxUndrivenGraphs = 256;
 
 constexpr uint64_t kMaxDeviceEmitBytes = 256 << 10;

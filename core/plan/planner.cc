@@ -110,7 +110,8 @@ absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
   if (!Fits(job.plan, request.device_budgets)) {
     WEFT_ASSIGN_OR_RETURN(job, lower(/*staged=*/true));
   }
-  // A checked job blames single steps, and reads buffers by the names of others that hold them.
+  // No pass runs under `--check`, which blames single steps, and reads buffers through others that
+  // contain them.
   if (request.shape.check) return job;
   PassContext context = {request.facts, job.scratch, request.trace ? &job.notes : nullptr};
   // A staged job may have evicted the instance that it wrote, so a stop may read any copy of it.
@@ -179,8 +180,8 @@ Plan PlanFetches(std::span<const Fetch> fetches) {
   }
   const BlockId only = plan.blocks.Add(std::move(block));
   plan = std::ranges::find(Passes(), "batch", &Pass::name)->apply(std::move(plan), {Facts()});
-  // Copies in one direction share a stage, and a graph that is a few chains starts faster than a
-  // wide one.
+  // Copies in one direction share a bus anyway, and a CUDA graph of a few sequences starts faster
+  // than a wide one.
   absl::flat_hash_map<std::pair<Place, Place>, StepId> latest;
   IdVector<StepId, Step>& steps = plan.blocks[only].steps;
   for (StepId id{}; id < steps.NextId(); id = StepId{Number(id) + 1}) {

@@ -1,3 +1,4 @@
+// The planner: a pure function from a checked graph and the state of its data to a plan.
 #pragma once
 
 #include <span>
@@ -18,7 +19,7 @@ absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request);
 absl::StatusOr<std::vector<PieceAtStop>> PiecesAtStop(PlanRequest request, const PlannedJob& job,
                                                       uint32_t instruction);
 
-// What PlanJob may know of these states.
+// Reduces the states to what PlanJob may depend on, so that one plan serves many states.
 IdVector<PieceId, EntryState> EntryStates(const IdVector<PieceId, PieceState>& states,
                                           bool placement_is_open);
 

@@ -72,7 +72,7 @@ struct PlanRequest {
   const JobShape& shape;
   const IdVector<PieceId, EntryState>& entry;
   std::vector<uint64_t> device_budgets;                 // In bytes, one for each device.
-  absl::flat_hash_map<PieceId, absl::Status> failures;  // Why each failed piece is.
+  absl::flat_hash_map<PieceId, absl::Status> failures;  // Why each failed piece failed.
   bool trace = false;
 };
 
@@ -140,8 +140,8 @@ struct PlannedJob {
   bool staged = false;                           // See Instances.
   // The stored pieces for which it matters whether they have a value at entry.
   std::vector<PieceId> consulted;
-  std::vector<TracedState> trace;  // Only with PlanRequest::trace,
-  std::vector<PassNote> notes;     // as are these.
+  std::vector<TracedState> trace;  // Only with PlanRequest::trace.
+  std::vector<PassNote> notes;     // Only with PlanRequest::trace.
 };
 
 }  // namespace weft

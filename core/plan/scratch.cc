@@ -6,7 +6,7 @@
 namespace weft {
 namespace {
 
-// Reuse orders steps that could have run side by side, so it begins only past this much.
+// Reusing memory orders steps that could have run side by side, so it begins only past this size.
 constexpr uint64_t kBytesBeforeReuse = 64 << 20;
 
 }  // namespace

@@ -18,7 +18,7 @@ class Scratch {
 
   // Nothing if there is no room under the limit.
   std::optional<BufferId> Take(uint64_t bytes, const std::string& name);
-  // Steps that were added before may still use it.
+  // Frees the buffer's memory for later steps. Steps that were already added may still use it.
   void GiveBack(BufferId buffer);
   // Packs what is taken next from the start.
   void Rewind() { ranges_.Rewind(); }

@@ -85,7 +85,7 @@ class Cutter {
           while (control != controls.end() && control->begin < at) ++control;
           continue;
         }
-        // The worker follows this one, and may come to its end from several places.
+        // The worker follows this control, and may reach its end from several instructions.
         Close();
         ends_.push_back(span.end);
       }

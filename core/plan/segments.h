@@ -1,3 +1,4 @@
+// Cuts a plan's program into segments, each of which becomes one CUDA graph.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ struct ControlSpan {
   uint32_t end = 0;
 };
 
-// Whether one device can follow it with no help from the host.
+// Whether one device can run the loop or branch with no help from the host.
 bool CanDrive(const Plan& plan, ControlSpan control);
 
 // Sets plan.segments, making each as long as it can be. Outer controls come before inner ones.

@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// Calls visit(buffer, write) for each that the step reads or writes, perhaps more than once.
+// Calls visit(buffer, write) for each buffer that the step reads or writes, perhaps repeatedly.
 template <typename Visit>
 void ForEachBuffer(const Step& step, const Visit& visit) {
   const auto patched = [&](const Arguments& arguments) {
@@ -45,11 +45,11 @@ void ForEachBuffer(const Step& step, const Visit& visit) {
              step.action);
 }
 
-// Whether it is the host's own work. A GPU can make a plain copy for the host, and nothing else.
+// Whether the step must run on the CPU. A plain copy is the only host step that a GPU can do.
 bool NeedsTheCpu(const Step& step);
 
-// A step's parts can run one after another, each range of them by itself, with any pause between.
-// A chain has one for each stage, and any other step just one.
+// The number of parts of a step: one for each stage of a chain, and otherwise 1. Any range of parts
+// can run by itself, with a pause before the next.
 uint32_t PartsOf(const Step& step);
 
 // Copies contiguous bytes from the start of one buffer to the start of another.
@@ -64,7 +64,7 @@ Arguments ParameterValue(ParameterId parameter, uint32_t bytes);
 // Adds a row to a launch of a batched entry.
 void AppendRow(LaunchStep& launch, Dim3 grid, const Arguments& arguments);
 
-// The launches of tasks, once for each that is written in the plan however often it runs.
+// Counts the launches of tasks in the plan. A launch in a loop counts once.
 uint64_t CountLaunches(const Plan& plan);
 
 template <typename List>

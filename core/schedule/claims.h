@@ -15,11 +15,11 @@ using IsUnfinished = absl::FunctionRef<bool(Ticket)>;
 // intact, one more run can join it without looking at the data.
 class Claim {
  public:
-  // Nothing has changed or claimed its data in a way that its next run would have to know.
+  // True if nothing has changed or claimed the data in a way that affects the next run.
   bool intact() const { return intact_; }
   void Disturb() { intact_ = false; }
 
-  // What its next run must come after.
+  // The unfinished runs that the claim's next run must wait for.
   std::vector<Ticket> Predecessors(IsUnfinished unfinished) const;
   void AddRun(Ticket ticket, IsUnfinished unfinished);
 
@@ -29,22 +29,22 @@ class Claim {
 
   bool intact_ = true;
   bool exclusive_ = false;
-  std::vector<Ticket> after_;  // Of its first run.
+  std::vector<Ticket> after_;  // What the first run had to wait for.
   std::vector<Ticket> runs_;
 };
 
-// Claims with a run that will never finish. Whoever would have waited for it must wait for the runs
-// before it instead, and if those are abandoned in their turn, for the runs before them.
+// Repairs claims that have a run that will never finish. A job that would have waited for that run
+// waits for the run's predecessors instead, and for theirs if they are abandoned too.
 class AbandonedClaims {
  public:
-  // `claims` are those of the runs that are `gone`, and `survivors` the unfinished runs that those
-  // came after.
+  // `gone` tells the abandoned runs, `claims` are their claims, and `survivors` are the unfinished
+  // runs that they waited for.
   void Abandon(const std::vector<std::shared_ptr<Claim>>& claims,
                absl::FunctionRef<bool(Ticket)> gone, const std::vector<Ticket>& survivors,
                IsUnfinished unfinished);
 
  private:
-  std::vector<std::weak_ptr<Claim>> claims_;  // Those that stand for a survivor.
+  std::vector<std::weak_ptr<Claim>> claims_;  // The claims that still have a survivor.
 };
 
 // The latest claims on one array.
@@ -55,9 +55,9 @@ class ClaimHistory {
   bool IsIdle(IsUnfinished unfinished) const;
 
   void Add(const std::shared_ptr<Claim>& claim, bool exclusive, IsUnfinished unfinished);
-  // The array has changed while it was idle.
+  // Call this when the array has changed while it was idle. It unsettles and forgets all claims.
   void Disturb();
-  // The next run of each claim has to look at the array again, which may be in use.
+  // Makes the next run of each claim look at the array again. The array may be in use.
   void Unsettle();
 
  private:

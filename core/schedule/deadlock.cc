@@ -12,7 +12,7 @@ namespace {
 absl::flat_hash_set<std::string> StillSignalled(std::span<const Contender> contenders,
                                                 const std::vector<size_t>& suspects) {
   absl::flat_hash_set<std::string> events;
-  absl::flat_hash_map<uintptr_t, bool> held;  // By the stuck, and whether exclusively.
+  absl::flat_hash_map<uintptr_t, bool> held;  // Data that stuck jobs hold; true if exclusively.
   for (size_t index = 0; index < contenders.size(); ++index) {
     const Contender& contender = contenders[index];
     const bool behind =

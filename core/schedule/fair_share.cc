@@ -8,7 +8,7 @@ namespace {
 
 using enum FairShareScheduler::Standing;
 
-// A class takes at most so much time for each part that it leaves to those below.
+// A class takes at most this many parts of the time for each part that it leaves to lower classes.
 constexpr int kPartsKept = 9;
 
 }  // namespace
@@ -124,7 +124,7 @@ FairShareScheduler::Time FairShareScheduler::SliceFor(MemberId id) const {
   for (const auto& [other_id, other] : members_) {
     const bool idle = other.standing == kIdle;
     if (other_id == id || (idle && !IsExpectedBack(other))) continue;
-    // These may need the turn at any moment. The rest wait for a quantum to end.
+    // Such a member may need the turn at any moment. The others wait for a quantum to end.
     if (other.share.rank > rank || (other.share.rank == rank && idle)) return times_.fine_slice;
     slice = times_.coarse_slice;
   }

@@ -1,4 +1,4 @@
-// Whose turn it is on a machine's devices.
+// The fair-share scheduler, which decides whose turn it is on a machine's devices.
 //
 // The highest class that has work goes first, but leaves a tenth of the time to those below it.
 // Within a class, time is shared by weight. Only time that somebody else wanted is charged.
@@ -34,12 +34,13 @@ struct FairShareTimes {
   // How long a holder's work may run between chances to give way.
   Time fine_slice = std::chrono::microseconds(150);
   Time coarse_slice = std::chrono::milliseconds(2);
-  // A member that has been idle for so long is no longer expected back.
+  // A member that has been idle for this long is no longer expected back.
   Time memory = std::chrono::seconds(5);
   Time tick = std::chrono::milliseconds(1);
 };
 
-// Its owner calls AdvanceTo, then says what has happened, and then calls Decide.
+// The scheduler has no clock and no lock. Its owner calls AdvanceTo, then reports what has
+// happened, and then calls Decide.
 class FairShareScheduler {
  public:
   using Time = FairShareTimes::Time;
@@ -49,7 +50,7 @@ class FairShareScheduler {
     kWaiting,
     kHolding,
     kRecalled,     // It has been asked to give the turn back.
-    kOverrunning,  // It didn't in time. It is still charged, but nobody waits for it.
+    kOverrunning,  // It kept the turn too long. It is still charged, but not waited for.
   };
 
   explicit FairShareScheduler(const FairShareTimes& times = {}) : times_(times) {}
@@ -59,18 +60,18 @@ class FairShareScheduler {
   void Remove(MemberId id) { members_.erase(id); }
 
   void AdvanceTo(Time now);
-  // An idle member has work, or one with the turn has given it back and has more.
+  // Reports that an idle member has work, or that the holder has given the turn back and has more.
   void Ask(MemberId id);
-  // It has had no work since then, and has no turn.
+  // Reports that the member has had no work since `since`, and gives up its turn if it has one.
   void Leave(MemberId id, Time since);
-  // Returns when to decide again though nothing has happened.
+  // Updates the standings. Returns when to call it again even if nothing happens.
   std::optional<Time> Decide();
 
   Standing StandingOf(MemberId id) const { return members_.at(id).standing; }
   Time Charged(MemberId id) const { return members_.at(id).charged; }
   // Whether any other member has work.
   bool IsContested(MemberId id) const;
-  // Zero if it has the devices to itself.
+  // How long the member's work may run between chances to give way. Zero means no limit.
   Time SliceFor(MemberId id) const;
 
  private:

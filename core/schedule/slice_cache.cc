@@ -12,7 +12,7 @@ void SliceCache::Use(Entry& entry) {
   if (passing_.size() > kMostPassing) Drop(*passing_.front());
 }
 
-// Only at the cost of slices that have gone unused since before this one's last use.
+// Drops only slices that have been unused since before this entry's last use.
 bool SliceCache::MakeRoomToKeep(const Entry& entry) {
   if (entry.branches_ > kMostKeptBranches) return false;
   while (kept_branches_ + entry.branches_ > kMostKeptBranches) {

@@ -19,10 +19,10 @@ class SliceCache {
   static constexpr uint64_t kUsesToKeep = 4;
   static constexpr uint64_t kMostKeptBranches = 1024;
 
-  // It must not outlive its cache.
+  // One slice's place in the cache. An entry must not outlive its cache.
   class Entry {
    public:
-    // `drop` frees what was built, during another entry's Use.
+    // `drop` frees what was built for the slice. It is called during another entry's Use.
     Entry(SliceCache& cache, uint32_t branches, std::function<void()> drop)
         : cache_(cache), branches_(branches), drop_(std::move(drop)) {}
     Entry(const Entry&) = delete;

@@ -49,7 +49,7 @@ void Slicer::Record(TimeSlice slice, Time took) {
   if (count == 1) return;
   const double ratio = measured / CostOfHalves(slice.begin, width);
   nodes_[NodeOf(slice.begin, width)] = std::min(ratio, 1.0);
-  // Together they can't be slower than apart, so it is they that have become slower.
+  // Parts can't be slower together than apart, so the parts themselves have become slower.
   for (uint32_t part = slice.begin; ratio > 1 && part < slice.end; ++part) {
     nodes_[NodeOf(part, 1)] *= ratio;
   }

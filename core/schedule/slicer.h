@@ -16,7 +16,7 @@ class Slicer {
  public:
   using Time = std::chrono::duration<double, std::nano>;
 
-  // For each part, one more than the last part that it must follow, or 0.
+  // `follows` has, for each part, one more than the index of the last part that it waits for, or 0.
   explicit Slicer(std::vector<uint32_t> follows);
 
   uint32_t parts() const { return follows_.size(); }
@@ -39,7 +39,7 @@ class Slicer {
   // A heap, with 0 for what has not been measured. A leaf has its nanoseconds, and any other node
   // its time over the sum of its halves'.
   std::vector<double> nodes_;
-  double recent_part_;  // What is assumed of a part that has not been measured.
+  double recent_part_;  // The time assumed for a part that has not been measured.
 };
 
 }  // namespace weft

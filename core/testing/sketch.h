@@ -39,7 +39,7 @@ class Sketch {
 
   static constexpr KernelId kBatchable{0};
   static constexpr KernelId kUnbatchable{1};
-  // These three are one kernel group, and only the first has a batched entry.
+  // These three kernels are in one group, and only the first has a batched entry.
   static constexpr KernelId kChainable{4};
   static constexpr KernelId kRelative{5};
   static constexpr KernelId kSynchronising{6};  // It may not loop.
@@ -67,13 +67,13 @@ class Sketch {
           const std::function<void()>& else_body);
 
   absl::StatusOr<PlannedJob> TryPlan();
-  // Of the last plan, at the stop that has this instruction.
+  // The pieces of the last plan, at the stop that has this instruction.
   std::vector<PieceAtStop> AtStop(uint32_t instruction) const;
   // The job's plan, which must not be refused.
   weft::Plan Plan();
   // The copies in front of that plan: "x: host -> device:1".
   std::vector<std::string> Fetches() const;
-  // Of stored data, after them both: "host:S device:0:I device:1:S".
+  // The states of stored data after the fetches and the plan: "host:S device:0:I device:1:S".
   std::string States(VariableId data) const;
 
   Graph graph;

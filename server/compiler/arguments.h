@@ -9,7 +9,8 @@
 
 namespace weft {
 
-// Checks a GlobalKernel's arguments and symbols against what prelude/signature.h found.
+// Checks what a task passes to a __global__ function, and copies into its module's variables,
+// against what prelude/signature.h found. Errors point at the task.
 absl::Status CheckSignature(const Kernel& kernel, std::span<const TypeCode> signature);
 
 absl::Status CheckSymbolSize(const Kernel& kernel, const SymbolUse& symbol, uint64_t bytes);

@@ -11,7 +11,7 @@
 
 namespace weft {
 
-// A module that comes compiled: PTX, a cubin or a library.
+// The symbols of a precompiled module: PTX, a cubin or a library. The Module must outlive this.
 struct BinaryModule {
   struct Symbol {
     std::string name;
@@ -21,7 +21,7 @@ struct BinaryModule {
 
   static absl::StatusOr<BinaryModule> From(const Module& module);
 
-  // Those that `name` could mean.
+  // Returns the symbols that a user's `name` could mean.
   static std::vector<const Symbol*> Find(const std::vector<Symbol>& symbols, std::string_view name);
 
   const Module* module;

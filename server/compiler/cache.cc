@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// No compilation takes so long, so its process has died.
+// No compilation takes this long, so an older scratch directory belongs to a process that has died.
 constexpr std::chrono::hours kAbandonedAfter(24);
 
 uint64_t DiskBytes(uint64_t bytes) { return (bytes / 4096 + 1) * 4096; }
@@ -31,7 +31,7 @@ struct Listed {
   uint64_t bytes;
 };
 
-// Passes over what another process removes meanwhile.
+// Skips files that another process removes meanwhile.
 std::vector<Listed> List(const fs::path& directory) {
   std::vector<Listed> listed;
   std::error_code error;
@@ -56,7 +56,7 @@ FileCache::FileCache(const fs::path& directory, uint64_t capacity_bytes)
       capacity_bytes_(capacity_bytes) {}
 
 FileCache::File FileCache::Hold(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   std::weak_ptr<const std::string>& held = held_[name];
   File file = held.lock();
   if (!file) held = file = std::make_shared<const std::string>(files_ / name);
@@ -66,7 +66,7 @@ FileCache::File FileCache::Hold(const std::string& name) {
 FileCache::File FileCache::Find(const std::string& name) {
   File file = Hold(name);
   if (utimensat(AT_FDCWD, file->c_str(), nullptr, 0) == 0) return file;
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (file.use_count() == 1) held_.erase(name);
   return nullptr;
 }
@@ -80,14 +80,14 @@ absl::StatusOr<FileCache::File> FileCache::Put(const std::string& name, std::str
       rename(draft.c_str(), file->c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "writing " + *file);
   }
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   bytes_until_trim_ -= std::min(bytes_until_trim_, DiskBytes(content.size()));
   if (bytes_until_trim_ == 0) Trim();
   return file;
 }
 
 uint64_t FileCache::Shrink(uint64_t bytes) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   absl::erase_if(held_, [](const auto& entry) { return entry.second.expired(); });
   std::vector<Listed> files = List(files_);
   std::ranges::sort(files, std::less(), &Listed::used);

@@ -102,7 +102,7 @@ class Compilation {
     for (Unit& unit : units) unit.deadline = deadline;
     WEFT_RETURN_IF_ERROR(BuildAll(units));
     for (const Request& request : requests_) WEFT_RETURN_IF_ERROR(Deliver(request));
-    WEFT_RETURN_IF_ERROR(AddKernelGroups(graph_, Linkables(),
+    WEFT_RETURN_IF_ERROR(AddKernelGroups(graph_, ChainableKernels(),
                                          {cuda_architecture_, runner_, cache_, deadline}, result_));
     for (auto& [name, file] : files_) result_.files.push_back(std::move(file));
     return std::move(result_);
@@ -149,8 +149,8 @@ class Compilation {
     return absl::OkStatus();
   }
 
-  // Kernels that can see the same changing variable get the same modules and the same number, which
-  // depends on all of them.
+  // Kernels that can see the same mutable variable form a variable group. They all get the same
+  // modules, and a group number that depends on all of them.
   void GroupByVariables() {
     absl::flat_hash_map<const SourceModule*, const SourceModule*> parents;
     const auto root = [&](const SourceModule* module) {
@@ -213,8 +213,8 @@ class Compilation {
     }
   }
 
-  // A digest of the source that is compiled for a kernel. Where its text stands in a file counts
-  // only if the code can tell.
+  // A digest of the source that is compiled for a kernel. The text's position in its file counts
+  // only if the code can observe it.
   std::string ContentOf(KernelId id, Toolchain toolchain, bool batched) const {
     const Kernel& kernel = graph_.kernels[id];
     UnitText text(toolchain, /*with_locations=*/mentions_[id].knows_its_location);
@@ -285,7 +285,7 @@ class Compilation {
   }
 
   std::vector<Unit> UnitsForMissingKernels() {
-    // A group comes from one file or is compiled again, whole.
+    // The kernels of a variable group must all come from one file, or all be compiled again.
     std::map<std::pair<Toolchain, uint32_t>, absl::flat_hash_set<std::string>> group_files;
     for (const Request& request : requests_) {
       if (request.variable_group == 0) continue;
@@ -369,20 +369,20 @@ class Compilation {
     for (EntryPoint* entry : {&code.plain, &code.batched}) {
       if (!entry->path.empty()) entry->path = *files_.at(entry->path);
     }
-    // A table must work wherever the kernel runs, and the CPU's request comes first.
+    // A batch must work wherever the kernel runs. The CPU's request comes before the GPU's.
     const uint32_t threads = wants_table ? record.max_batched_threads : 0;
     uint32_t& limit = result_.facts[request.id].max_batched_threads;
     limit = &code == &both.cuda && NeedsCpu(kernel) ? std::min(limit, threads) : threads;
     return absl::OkStatus();
   }
 
-  std::vector<Linkable> Linkables() const {
-    std::vector<Linkable> linkables;
+  std::vector<ChainableKernel> ChainableKernels() const {
+    std::vector<ChainableKernel> chainables;
     for (const Request& request : requests_) {
       const std::optional<StageCode>& stage = records_.at(request.member.key).stage;
-      if (stage) linkables.push_back({request.id, request.member.key, &*stage});
+      if (stage) chainables.push_back({request.id, request.member.key, &*stage});
     }
-    return linkables;
+    return chainables;
   }
 
   const Graph& graph_;
@@ -391,7 +391,7 @@ class Compilation {
   FileCache& cache_;
 
   IdVector<KernelId, Mentions> mentions_;
-  IdVector<KernelId, std::optional<Sources>> sources_;  // Unset for what comes compiled.
+  IdVector<KernelId, std::optional<Sources>> sources_;  // Unset for a precompiled kernel.
   absl::flat_hash_map<KernelId, std::string> group_digests_;
   std::vector<Request> requests_;
   absl::flat_hash_map<std::string, KernelRecord> records_;   // By key.

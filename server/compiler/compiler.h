@@ -29,10 +29,10 @@ class Compiler {
   absl::StatusOr<CompiledGraph> Compile(const Graph& graph,
                                         absl::Time deadline = absl::InfiniteFuture());
 
-  // As FileCache::Shrink.
+  // See FileCache::Shrink.
   uint64_t ShrinkCache(uint64_t bytes);
 
-  // Ends the running processes, and refuses from now on.
+  // Ends the running compiler processes. Compilations fail with UNAVAILABLE from then on.
   void Stop();
 
  private:

@@ -81,8 +81,8 @@ std::string WithoutNoise(std::string_view message, const Unit& unit) {
       .substr(0, kMaxMessageBytes);
 }
 
-// An error inside a template is put where the user's code instantiates it. GCC says that before the
-// error, and the others after.
+// An error inside a template is reported where the user's code instantiates it. GCC prints that
+// place before the error, and the other compilers after it.
 std::vector<Diagnostic> ReadLog(const Unit& unit, const UnitText& text, std::string_view log) {
   std::vector<Diagnostic> errors;
   std::optional<Location> instantiated_at;
@@ -102,7 +102,7 @@ std::vector<Diagnostic> ReadLog(const Unit& unit, const UnitText& text, std::str
   return errors;
 }
 
-// Of the kernel whose text has the line; else of the only kernel.
+// The task of the kernel whose text has that line, or else of the unit's only kernel.
 std::string TaskAt(const Unit& unit, const Location& location) {
   for (const Unit::Member& member : unit.members) {
     const auto* for_each = std::get_if<ForEachKernel>(&member.kernel->code);

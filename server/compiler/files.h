@@ -1,3 +1,4 @@
+// Reads and writes whole files.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +11,7 @@ namespace weft {
 
 absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path);
 
-// Makes the directories that it needs.
+// Creates any missing parent directories.
 absl::Status WriteWholeFile(const std::filesystem::path& path, std::string_view content);
 
 }  // namespace weft

@@ -20,14 +20,14 @@ namespace {
 
 using Kind = BodyName::Kind;
 
-// These bound a fused kernel's registers, its arguments and the time to compile it,
+// These limits bound a fused kernel's registers, its arguments and the time to compile it.
 constexpr size_t kMaxMembers = 16;
 constexpr size_t kMaxPieces = 24;
 constexpr size_t kMaxWords = 256;
 constexpr size_t kMaxBodyBytes = 16 << 10;
-// and this the time to compile a graph.
+// This limit bounds the time to compile a graph.
 constexpr size_t kMaxFusedKernels = 32;
-// Nobody reads more explanations.
+// Barriers only serve explanations, and nobody reads more than this many.
 constexpr size_t kMaxFusionBarriers = 4096;
 
 // What is known of one of the graph's kernels.
@@ -89,7 +89,7 @@ struct Use {
 
 struct Obstacle {
   std::string_view text;
-  std::optional<PieceRef> data;  // Its name follows the text.
+  std::optional<PieceRef> data;  // This piece's name is appended to the text.
 };
 
 class Finder {
@@ -155,7 +155,7 @@ class Finder {
     return Member{id, &task, work, rank};
   }
 
-  // In the order of its names, where data comes before values.
+  // Lists a member's uses in the order of its names, where data comes before values.
   void FindUses(const Member& member, std::vector<Use>& uses) const {
     uses.clear();
     if (member.work == nullptr) {
@@ -163,10 +163,10 @@ class Finder {
       uses = {{.piece = {copy.from.variable}}, {.piece = {copy.to.variable}, .kind = Kind::kWrite}};
       return;
     }
-    for (const Blank& blank : member.work->arguments.blanks) {
-      if (blank.kind != Blank::Kind::kOperand) continue;
+    for (const Relocation& relocation : member.work->arguments.relocations) {
+      if (relocation.kind != Relocation::Kind::kOperand) continue;
       const BodyName& name = CodeOf(*member.work).names[uses.size()];
-      uses.push_back({.piece = member.task->operands[blank.index].data,
+      uses.push_back({.piece = member.task->operands[relocation.index].data,
                       .kind = name.kind,
                       .is_array = name.rank > 0,
                       .own_element = name.reach != BodyName::Reach::kAnywhere});
@@ -228,8 +228,8 @@ class Finder {
     const Task& first = *earlier.task;
     const Task& second = *later.task;
     const bool have_code = earlier.work != nullptr && later.work != nullptr;
-    // How often a line was written out can depend on a size, which must not change what is
-    // compiled.
+    // How often a job file's line was expanded can depend on a size, and sizes must not change what
+    // is compiled.
     const bool alike =
         have_code ? earlier.work->kernel == later.work->kernel : earlier.work == later.work;
     if (alike && first.file == second.file && first.line == second.line) {
@@ -267,8 +267,8 @@ class Finder {
             verdicts_[a].sources == verdicts_[b].sources);
   }
 
-  // The run is cut wherever no data joins its two sides. Such tasks can run side by side, or in one
-  // batch with their like, and their ranges may be equal only by chance.
+  // Cuts the run wherever no data joins its two sides. Such tasks can run side by side or in a
+  // batch, and their ranges may be equal only by chance.
   void EndRun(bool repeats) {
     size_t begin = 0;
     for (size_t cut = 1; cut <= run_.size(); ++cut) {
@@ -291,48 +291,51 @@ class Finder {
     return std::any_of(later, uses_.end(), [&](const Use& use) {
       return std::any_of(uses_.begin(), later, [&](const Use& earlier) {
         return earlier.piece == use.piece && (use.is_array || run_[use.member].rank == 0 ||
-                                              HaveKindredArrays(earlier.member, use.member));
+                                              ShareASizeClass(earlier.member, use.member));
       });
     });
   }
 
-  // Arrays that some task walks in step are kin: their sizes change together.
-  void FindKin() {
-    while (kin_.size() < graph_.variables.size()) kin_.push_back(kin_.NextId());
+  // Arrays that one task indexes element by element are in one size class: their sizes change
+  // together.
+  void FindSizeClasses() {
+    while (size_parents_.size() < graph_.variables.size())
+      size_parents_.push_back(size_parents_.NextId());
     for (const Task& task : graph_.tasks) {
       const auto* work = std::get_if<ForEachTask>(&task.work);
       if (work == nullptr) continue;
       FindUses({.task = &task, .work = work}, member_uses_);
-      std::optional<VariableId> kernel_group;
+      std::optional<VariableId> size_class;
       for (const Use& use : member_uses_) {
         if (!use.own_element) continue;
-        const VariableId own = KernelGroupOf(use.piece.variable);
-        kernel_group = kin_[own] = kernel_group.value_or(own);
+        const VariableId own = SizeClassOf(use.piece.variable);
+        size_class = size_parents_[own] = size_class.value_or(own);
       }
     }
   }
 
-  VariableId KernelGroupOf(VariableId variable) {
-    for (; kin_[variable] != variable; variable = kin_[variable]) {
-      kin_[variable] = kin_[kin_[variable]];
+  VariableId SizeClassOf(VariableId variable) {
+    for (; size_parents_[variable] != variable; variable = size_parents_[variable]) {
+      size_parents_[variable] = size_parents_[size_parents_[variable]];
     }
     return variable;
   }
 
-  bool HaveKindredArrays(uint32_t first, uint32_t second) {
-    if (kin_.empty()) FindKin();
-    const auto kernel_group = [&](uint32_t member) {
+  bool ShareASizeClass(uint32_t first, uint32_t second) {
+    if (size_parents_.empty()) FindSizeClasses();
+    const auto size_class = [&](uint32_t member) {
       const auto own = std::ranges::find_if(
           uses_, [&](const Use& use) { return use.member == member && use.own_element; });
-      return own == uses_.end() ? std::nullopt : std::optional(KernelGroupOf(own->piece.variable));
+      return own == uses_.end() ? std::nullopt : std::optional(SizeClassOf(own->piece.variable));
     };
-    return kernel_group(first).has_value() && kernel_group(first) == kernel_group(second);
+    return size_class(first).has_value() && size_class(first) == size_class(second);
   }
 
   void Propose(std::span<const Member> members, bool repeats) {
     const auto with_code = std::ranges::find_if(members, &Member::work);
     if (with_code == members.end()) return;
-    // Alone, a task saves only its fold, which is worth another kernel where it is run again.
+    // Fusing a single task saves only its fold, which is worth another kernel only if the task
+    // repeats.
     if (members.size() == 1 &&
         !(repeats && std::ranges::any_of(CodeOf(*with_code->work).names, ReducesScalar))) {
       return;
@@ -360,8 +363,8 @@ class Finder {
                               static_cast<KernelId>(graph_.kernels.size() + known->second)});
   }
 
-  // Sets the key, which tells kernels apart: each member's kernel or type, and after a loop's the
-  // slot of each of its names.
+  // Also sets the key that identifies the fused kernel. It has each member's kernel or type and,
+  // for a loop, the slot of each name.
   void FindSlots(std::span<const Member> members) {
     key_.clear();
     slot_pieces_.clear();
@@ -418,7 +421,8 @@ class Finder {
   std::vector<Kernel> fused_;
   absl::flat_hash_map<std::vector<uint32_t>, uint32_t> numbers_;  // In `fused_`, by key.
   absl::flat_hash_map<std::string, uint32_t> reasons_;
-  IdVector<VariableId, VariableId> kin_;  // A forest, made when it is first needed.
+  // A union-find forest of the size classes, built on demand.
+  IdVector<VariableId, VariableId> size_parents_;
 
   // The tasks since the last obstacle.
   std::vector<Member> run_;

@@ -19,7 +19,7 @@ Graph Found(std::vector<Kernel> kernels, std::vector<Module> modules = {}) {
   const size_t count = graph.kernels.size();
   for (uint32_t number = 0; number < count; ++number) {
     const auto code = std::get<ForEachKernel>(graph.kernels[KernelId{number}].code);
-    std::vector<Blank> blanks;
+    std::vector<Relocation> relocations;
     Task task;
     for (const BodyName& name : code.names) {
       const auto known = std::ranges::find(graph.variables, name.name, &Variable::name);
@@ -30,11 +30,11 @@ Graph Found(std::vector<Kernel> kernels, std::vector<Module> modules = {}) {
         operand.reduction =
             graph.reductions.Add({.fold = graph.kernels.Add(Fold(name.type, name.op))});
       }
-      blanks.push_back({.index = static_cast<uint32_t>(task.operands.size())});
+      relocations.push_back({.index = static_cast<uint32_t>(task.operands.size())});
       task.operands.push_back(operand);
     }
     const std::string bytes(size_t{8} * WordsOf(code), '\0');
-    task.work = ForEachTask{KernelId{number}, 1, graph.argument_pool.Keep(bytes, blanks)};
+    task.work = ForEachTask{KernelId{number}, 1, graph.argument_pool.Keep(bytes, relocations)};
     graph.body.push_back(graph.tasks.Add(std::move(task)));
   }
   FindFusions(graph);

@@ -23,17 +23,18 @@ constexpr char kEntry[] = "weft_chained";
 
 // A chain saves under a microsecond a launch, and its entry takes a tenth of a second to compile.
 constexpr uint64_t kLeastSmallTasks = 8;
-constexpr uint64_t kPassesOfALoop = 4;  // For that count.
+constexpr uint64_t kPassesOfALoop = 4;  // How many times a task in a loop counts.
 // A thread of a for_each may have several indices.
 constexpr int64_t kMaxSmallIndices = 4 * kMaxSmallLaunchBlocks * kGeneratedBlockThreads;
 
 // These bound the time that a graph's kernel groups take to compile.
 constexpr size_t kMaxKernels = 64;
 constexpr size_t kMaxMembers = 32;
-constexpr size_t kMaxKernelGroupTextBytes = 256 << 10;
+constexpr size_t kMaxGroupTextBytes = 256 << 10;
 constexpr size_t kMaxUnrolledTextBytes = 12 << 10;  // See RunChain.
-// With its rows and the dynamic part, an entry stays within the 48 KiB that every GPU gives it.
-constexpr uint32_t kMaxKernelGroupSharedBytes = 26 << 10;
+// With its rows and its dynamic shared memory, an entry stays within the 48 KiB that every GPU
+// allows.
+constexpr uint32_t kMaxGroupSharedBytes = 26 << 10;
 
 constexpr int kFirstWithClusters = 90;
 constexpr uint32_t kClusterBlocks = 8;  // The most that every GPU with clusters has.
@@ -84,8 +85,8 @@ bool LoopsOrCalls(std::string_view ptx) {
   return false;
 }
 
-// Whether a small launch of it is sure to end about as soon as it has started, whatever its
-// arguments. A simple body has no loop, but a reduction ends in a tree and a fold.
+// Whether a small launch of the kernel is sure to end almost at once, whatever its arguments. A
+// simple body has no loop, but a reduction ends in a tree and a fold.
 bool IsQuick(const Kernel& kernel, const StageCode& code) {
   if (!kernel.simple) return !LoopsOrCalls(code.body);
   const auto reduces = [](const ForEachKernel& loop) {
@@ -109,8 +110,8 @@ class KernelGroup {
  public:
   bool HasRoomFor(const StageCode& code) const {
     return members_.size() < kMaxMembers &&
-           shared_bytes_ + code.shared_bytes <= kMaxKernelGroupSharedBytes &&
-           text_bytes_ + code.body.size() + code.declarations.size() <= kMaxKernelGroupTextBytes;
+           shared_bytes_ + code.shared_bytes <= kMaxGroupSharedBytes &&
+           text_bytes_ + code.body.size() + code.declarations.size() <= kMaxGroupTextBytes;
   }
 
   void Add(const Member& member) {
@@ -194,12 +195,13 @@ absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
   return entry;
 }
 
-// By key, so that graphs with the same kernels have the same kernel groups.
-std::map<std::string_view, Member> MostUsed(const Graph& graph, std::span<const Linkable> linkables,
+// The result is ordered by cache key, so that graphs with the same kernels get the same groups.
+std::map<std::string_view, Member> MostUsed(const Graph& graph,
+                                            std::span<const ChainableKernel> chainables,
                                             const IdVector<KernelId, uint64_t>& uses) {
-  std::vector<Linkable> sorted(linkables.begin(), linkables.end());
+  std::vector<ChainableKernel> sorted(chainables.begin(), chainables.end());
   std::ranges::stable_sort(sorted, std::greater(),
-                           [&](const Linkable& one) { return uses[one.id]; });
+                           [&](const ChainableKernel& one) { return uses[one.id]; });
   std::map<std::string_view, Member> members;
   for (const auto& [id, key, code] : sorted) {
     if (uses[id] == 0 || members.size() == kMaxKernels) break;
@@ -224,7 +226,7 @@ void AddCpuKernelGroup(const Graph& graph, CompiledGraph& compiled) {
 
 }  // namespace
 
-absl::Status AddKernelGroups(const Graph& graph, std::span<const Linkable> linkables,
+absl::Status AddKernelGroups(const Graph& graph, std::span<const ChainableKernel> chainables,
                              const KernelGroupTools& tools, CompiledGraph& compiled) {
   if (tools.cuda_architecture == 0) {
     AddCpuKernelGroup(graph, compiled);
@@ -232,30 +234,27 @@ absl::Status AddKernelGroups(const Graph& graph, std::span<const Linkable> linka
   }
   const IdVector<KernelId, uint64_t> uses = SmallUses(graph);
   uint64_t small_tasks = 0;
-  for (const Linkable& linkable : linkables) small_tasks += uses[linkable.id];
+  for (const ChainableKernel& chainable : chainables) small_tasks += uses[chainable.id];
   if (small_tasks < kLeastSmallTasks) return absl::OkStatus();
 
   WEFT_ASSIGN_OR_RETURN(const CudaTarget target, tools.runner.NvrtcTarget(tools.cuda_architecture));
-  const std::map<std::string_view, Member> members = MostUsed(graph, linkables, uses);
-  std::vector<KernelGroup> kernel_groups;
+  const std::map<std::string_view, Member> members = MostUsed(graph, chainables, uses);
+  std::vector<KernelGroup> groups;
   for (const auto& [key, member] : members) {
-    const auto has_room = [&](const KernelGroup& kernel_group) {
-      return kernel_group.HasRoomFor(*member.code);
-    };
-    const auto found = std::ranges::find_if(kernel_groups, has_room);
-    (found == kernel_groups.end() ? kernel_groups.emplace_back() : *found).Add(member);
+    const auto has_room = [&](const KernelGroup& group) { return group.HasRoomFor(*member.code); };
+    const auto found = std::ranges::find_if(groups, has_room);
+    (found == groups.end() ? groups.emplace_back() : *found).Add(member);
   }
-  for (uint32_t kernel_group = 0; kernel_group < kernel_groups.size(); ++kernel_group) {
-    WEFT_ASSIGN_OR_RETURN(const Entry entry,
-                          FindOrBuild(kernel_groups[kernel_group].Source(), target, tools));
+  for (uint32_t group = 0; group < groups.size(); ++group) {
+    WEFT_ASSIGN_OR_RETURN(const Entry entry, FindOrBuild(groups[group].Source(), target, tools));
     if (entry.file == nullptr) continue;
     compiled.files.push_back(entry.file);
-    for (uint32_t number = 0; number < kernel_groups[kernel_group].members().size(); ++number) {
-      const Member& member = *kernel_groups[kernel_group].members()[number];
+    for (uint32_t number = 0; number < groups[group].members().size(); ++number) {
+      const Member& member = *groups[group].members()[number];
       for (const KernelId id : member.ids) {
         compiled.code[id].cuda.chained = {*entry.file, kEntry};
         KernelFacts& facts = compiled.facts[id];
-        facts.kernel_group = kernel_group + 1;
+        facts.kernel_group = group + 1;
         facts.chain_member = number;
         facts.max_chained_threads = std::min(entry.max_threads, member.code->max_threads);
         facts.may_loop = member.code->may_loop;

@@ -1,4 +1,4 @@
-// Sorts a graph's kernels into kernel groups, and compiles each kernel group's chained entry.
+// Divides a graph's kernels into groups, and compiles one chained entry for each group.
 #pragma once
 
 #include <span>
@@ -15,22 +15,22 @@
 namespace weft {
 
 // A kernel that can be a stage on a GPU.
-struct Linkable {
+struct ChainableKernel {
   KernelId id{};
   std::string_view key;  // In the cache.
   const StageCode* code = nullptr;
 };
 
 struct KernelGroupTools {
-  int cuda_architecture = 0;  // With 0 the devices are cpus, which run any kernel as a stage.
+  int cuda_architecture = 0;  // 0 if the devices are CPUs, which can chain any kernel.
   CompileRunner& runner;
   FileCache& cache;
   absl::Time deadline;
 };
 
-// Sets the facts and the entries that chains need, if the graph has enough small tasks to be worth
-// that.
-absl::Status AddKernelGroups(const Graph& graph, std::span<const Linkable> linkables,
+// Adds to `compiled` the facts and entries that chains need. For a GPU it does nothing unless the
+// graph has enough small tasks to repay the compilation.
+absl::Status AddKernelGroups(const Graph& graph, std::span<const ChainableKernel> chainables,
                              const KernelGroupTools& tools, CompiledGraph& compiled);
 
 }  // namespace weft

@@ -30,7 +30,7 @@ std::string Setting(const char* variable) {
   return value == nullptr ? "" : value;
 }
 
-// The name itself if none of the directories has such a program.
+// Returns `name` itself if none of the directories has such a program.
 std::string FindProgram(const std::string& name, const Words& directories) {
   if (name.contains('/')) return name;
   for (const std::string& directory : directories) {
@@ -91,8 +91,8 @@ std::string FindNvcc() {
   return FindProgram("nvcc", directories);
 }
 
-// nvcc has no way to ask for a linker's name, so each expression initialises a pointer, which is
-// read from the PTX and taken out of it.
+// nvcc can't be asked for a mangled name. So each expression initialises a pointer, whose value is
+// read from the PTX and then removed from it.
 absl::Status BuildWithNvcc(const std::string& nvcc, const Words& flags) {
   constexpr std::string_view kPointer = "weft_address_";
   WEFT_ASSIGN_OR_RETURN(std::string source, ReadWholeFile(kUnitSource));

@@ -66,7 +66,7 @@ void SearchBinaries(const std::vector<const BinaryModule*>& binaries, bool libra
 
 absl::StatusOr<ModuleSet> ModuleSet::Of(const Graph& graph) {
   ModuleSet set;
-  // Their addresses are kept.
+  // The scopes point into these vectors, so they must not reallocate.
   set.sources_.reserve(graph.modules.size());
   set.binaries_.reserve(graph.modules.size());
   using Loaded = std::variant<const SourceModule*, const BinaryModule*>;
@@ -141,7 +141,7 @@ absl::StatusOr<ModuleSet::Origin> ModuleSet::FindKernel(const Scope& scope, cons
   std::vector<Origin> found;
   std::vector<std::string> known;
   SearchBinaries(scope.binaries, /*libraries=*/false, name, found, known);
-  // From the surest sign that a module has the kernel to the least.
+  // Tries the signs that a module has the kernel, from the surest to the weakest.
   for (int doubt = 0; doubt < 3; ++doubt) {
     for (const SourceModule* module : scope.sources) {
       const Outline& outline = module->outline;

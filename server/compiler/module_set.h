@@ -23,6 +23,7 @@ class ModuleSet {
 
   static absl::StatusOr<ModuleSet> Of(const Graph& graph);
 
+  // The source modules to compile with the kernel, or the precompiled function that it names.
   absl::StatusOr<Origin> OriginOf(const Kernel& kernel, const Mentions& mentions) const;
   const std::vector<SourceModule>& sources() const { return sources_; }
 

@@ -74,7 +74,7 @@ std::vector<std::string> FixedFlags(const Nvrtc& nvrtc) {
                                     "--device-int128",
                                     "--ptxas-options=--verbose",
                                     kAssemblerFusesNothing};
-  // Its own cache would load the driver.
+  // NVRTC's own cache would load the driver.
   if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9)) flags.emplace_back("--no-cache");
   return flags;
 }

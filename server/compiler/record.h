@@ -14,7 +14,8 @@
 
 namespace weft {
 
-// Part of every key. It changes when a record's layout does, or how a unit is put together.
+// This is part of every cache key. Change it when a record's layout changes, or the way that a unit
+// is put together.
 constexpr std::string_view kRecordFormat = "4";
 
 // What the cache keeps for one kernel on one target. Paths are names in the cache.
@@ -29,7 +30,7 @@ struct KernelRecord {
   }
 };
 
-// A damaged record is as good as none.
+// Returns nothing if the record is missing or damaged.
 std::optional<KernelRecord> FindRecord(FileCache& cache, const std::string& key);
 absl::Status PutRecord(FileCache& cache, const std::string& key, const KernelRecord& record);
 

@@ -53,7 +53,7 @@ absl::Status CompileRunner::CheckNotStopped() const {
 }
 
 absl::StatusOr<std::string> CompileRunner::Identity(Toolchain toolchain) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   std::string& identity = identities_[std::to_underlying(toolchain)];
   if (!identity.empty()) return identity;
   WEFT_ASSIGN_OR_RETURN(const auto scratch, cache_.MakeScratch());
@@ -71,7 +71,7 @@ absl::StatusOr<std::string> CompileRunner::Identity(Toolchain toolchain) {
 
 absl::StatusOr<CudaTarget> CompileRunner::NvrtcTarget(int gpu_architecture) {
   WEFT_RETURN_IF_ERROR(Identity(Toolchain::kNvrtc).status());
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   int latest = 0;
   for (const int known : nvrtc_architectures_) {
     // A Tegra's binaries run on nothing else.

@@ -3,12 +3,12 @@
 #include <array>
 #include <atomic>
 #include <filesystem>
-#include <mutex>
 #include <semaphore>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/compiler/cache.h"
 #include "server/protocol/toolchain.h"
@@ -22,8 +22,8 @@ struct CudaTarget {
   bool as_ptx = false;
 };
 
-// Runs weft-compile, under limits, and no more of them at once than there are cores and memory
-// for. Thread-safe.
+// Runs weft-compile under limits on time and memory. It is thread-safe, and runs only as many
+// builds at once as there are cores and memory for.
 class CompileRunner {
  public:
   struct Outcome {
@@ -40,6 +40,8 @@ class CompileRunner {
   // The GPU's own architecture or, if NVRTC is older than the GPU, the latest that it knows.
   absl::StatusOr<CudaTarget> NvrtcTarget(int gpu_architecture);
 
+  // Compiles the unit in `directory`, blocking until done. An error in the source is an Outcome; an
+  // error status means that the compiler itself failed, ran out of time or was stopped.
   absl::StatusOr<Outcome> Build(Toolchain toolchain, const std::filesystem::path& directory,
                                 std::vector<std::string> flags, absl::Time deadline);
 
@@ -57,9 +59,9 @@ class CompileRunner {
   std::counting_semaphore<> slots_;
   std::atomic<bool> stopped_ = false;
 
-  std::mutex mutex_;  // Guards the rest.
-  std::array<std::string, std::size(kToolchainNames)> identities_;
-  std::vector<int> nvrtc_architectures_;
+  absl::Mutex mutex_;
+  std::array<std::string, std::size(kToolchainNames)> identities_ ABSL_GUARDED_BY(mutex_);
+  std::vector<int> nvrtc_architectures_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

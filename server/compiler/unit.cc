@@ -117,7 +117,7 @@ class UnitBuilder {
     std::vector<std::string_view> preludes;
     if (on_cpu()) preludes.emplace_back("cpu/cuda.h");
     if (unit_.toolchain == Toolchain::kNvrtc) preludes.emplace_back("cuda/promotions.h");
-    // Code written for NVRTC often has its own.
+    // Code written for NVRTC often defines the fixed-width integer types itself.
     if (std::ranges::none_of(unit_.modules, [](const SourceModule* module) {
           const auto& names = module->outline.names;
           return names.contains("int64_t") || names.contains("uint64_t") ||
@@ -164,7 +164,7 @@ class UnitBuilder {
     return flags;
   }
 
-  // If the source has errors there is only a log.
+  // If the source has errors, the output has only a log.
   absl::StatusOr<Output> Compile(const UnitText& text,
                                  const std::vector<std::string>& expressions) const {
     WEFT_ASSIGN_OR_RETURN(const auto scratch, cache_.MakeScratch());
@@ -192,7 +192,7 @@ class UnitBuilder {
     return output;
   }
 
-  // Returns its name in the cache.
+  // Puts the compiled file in the cache, and returns its name there.
   absl::StatusOr<std::string> Keep(const Output& output) {
     const std::string code = target_.as_ptx ? PinRounding(output.ptx) : output.binary;
     std::string name = DigestOf(code) + (on_cpu() ? ".so" : target_.as_ptx ? ".ptx" : ".cubin");
@@ -245,12 +245,12 @@ class UnitBuilder {
   }
 
   void AddStages(std::string_view text, const Ptx& ptx) {
-    const Linker linker(text);
+    const StageExtractor extractor(text);
     for (size_t at = 0; at < unit_.members.size(); ++at) {
       KernelRecord& record = built_.records[at];
       const std::string& entry = record.code.plain.symbol;
       if (MayBeBatched(ptx, entry))
-        record.stage = linker.Stage(entry, EntryNames{unit_.members[at].key}.plain() + "_");
+        record.stage = extractor.Stage(entry, EntryNames{unit_.members[at].key}.plain() + "_");
     }
   }
 

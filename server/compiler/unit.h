@@ -1,4 +1,4 @@
-// Kernels that are compiled together.
+// A translation unit: kernels that one run of a compiler builds together.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +35,7 @@ struct BuiltUnit {
   std::vector<FileCache::File> files;
 };
 
-// The preludes that a unit's source starts with for the sake of one kernel.
+// The preludes that a unit must include for this kernel.
 std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
                                          Toolchain toolchain);
 

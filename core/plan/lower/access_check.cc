@@ -27,8 +27,8 @@ class Checker {
         buffers_(buffers) {}
 
   // Consumes a shadow for each operand, and returns the copies inside them.
-  OperandBuffers Round(std::span<const BufferId>& shadows, uint8_t poison,
-                       absl::FunctionRef<void(const OperandBuffers&)> run) {
+  OperandBuffers RunOnce(std::span<const BufferId>& shadows, uint8_t poison,
+                         absl::FunctionRef<void(const OperandBuffers&)> run) {
     OperandBuffers guarded(buffers_.size());
     OperandBuffers copies(buffers_.size());
     ForEachOperand([&](size_t index, BufferId real) {
@@ -133,9 +133,9 @@ void RunChecked(Planning& planning, const OperandBuffers& buffers,
                 std::span<const BufferId> shadows,
                 absl::FunctionRef<void(const OperandBuffers&)> run) {
   Checker checker(planning, buffers);
-  const OperandBuffers first = checker.Round(shadows, VerifyStep::kFirstPoison, run);
+  const OperandBuffers first = checker.RunOnce(shadows, VerifyStep::kFirstPoison, run);
   if (RunsTwice(planning)) {
-    checker.VerifyWritten(first, checker.Round(shadows, VerifyStep::kSecondPoison, run));
+    checker.VerifyWritten(first, checker.RunOnce(shadows, VerifyStep::kSecondPoison, run));
   }
   checker.CopyBack(first);
 }

@@ -11,7 +11,7 @@
 
 namespace weft {
 
-// Lists of up to so many need no allocation.
+// Lists of up to this many operands need no heap allocation.
 constexpr size_t kUsualOperands = 8;
 
 // For each of a task's operands, its instance or its partial; nothing if it has no bytes.

@@ -51,7 +51,7 @@ class Control {
     return absl::OkStatus();
   }
 
-  // Plans one way through, and says what has a value at its end.
+  // Lowers one path through the control, and returns which pieces have a value at its end.
   absl::StatusOr<std::vector<Value>> Body(const std::vector<TaskId>& tasks, bool repeats) {
     for (const auto& [piece, usage] : usages_) {
       if (!usage.written) continue;
@@ -75,7 +75,7 @@ class Control {
     return values;
   }
 
-  // Takes each piece to be as it is whenever the body has just ended with these values.
+  // Puts each piece in the state that it has whenever the body has just ended with these values.
   void AssumeAll(const std::vector<Value>& values) {
     auto value = values.begin();
     for (const auto& [piece, usage] : usages_) {
@@ -90,7 +90,7 @@ class Control {
     return values;
   }
 
-  // Joins two ways through.
+  // Merges the states of two paths.
   absl::Status Leave(const std::vector<Value>& one, const std::vector<Value>& other) {
     size_t index = 0;
     for (const auto& [piece, usage] : usages_) {
@@ -165,7 +165,8 @@ class Control {
       instances_.LoseValue(piece, Value::kNone);
     } else if (usage.Accumulates() && (usage.first_is_certain || !usage.mixed_operators) &&
                instances_.ValueOf(piece) == Value::kNone) {
-      // So that the first pass can combine with an earlier value like all the others.
+      // Open the reduction here, so that the first pass combines with an earlier value as the
+      // others do.
       WEFT_RETURN_IF_ERROR(planning_.partials.Open(usage.first, usage.first_place));
       WEFT_RETURN_IF_ERROR(planning_.partials.Fold(piece, usage.first_place));
     }

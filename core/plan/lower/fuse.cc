@@ -75,7 +75,8 @@ absl::Status Fuser::Decide() {
     const TaskId id{number};
     if (fusion != graph.fusions.end() && fusion->first == id) {
       const bool nested = !std::ranges::binary_search(graph.body, id);
-      // A release that fused other tasks may have suspended the job in the middle of these.
+      // Another release of Weft, which fused differently, may have suspended the job within this
+      // fusion.
       const bool split = shape.start && id < shape.start->task &&
                          shape.start->task < TaskOf(*fusion, fusion->count);
       if (std::optional<FusedLaunch> launch = split ? std::nullopt : Shape(*fusion, nested)) {
@@ -94,7 +95,7 @@ absl::Status Fuser::Decide() {
     if (const FusedLaunch* launch = LaunchAt(graph.fusions[at].first)) Explain(*launch);
   }
 
-  // A launch leaves its counter at 0, so once in a job is enough.
+  // A launch leaves its counter at 0, so the counters are cleared only once in a job.
   for (auto& [place, tickets] : tickets_) {
     const Instances::Temporary memory{tickets.count * sizeof(uint32_t), "block counters"};
     WEFT_ASSIGN_OR_RETURN(const auto taken, planning_.instances.Acquire(place, {}, {&memory, 1}));
@@ -147,7 +148,8 @@ std::optional<std::string> Fuser::Objection(const Fusion& fusion) const {
   return std::nullopt;
 }
 
-// Own elements are loaded before the body has had a chance to test its index.
+// Whether the loop's range exceeds one of its arrays. A fused kernel loads each index's own
+// elements before the body can test the index.
 bool Fuser::LeavesItsArrays(TaskId loop) const {
   const auto& work = std::get<ForEachTask>(planning_.graph.tasks[loop].work);
   const auto& code = std::get<ForEachKernel>(planning_.graph.kernels[work.kernel].code);
@@ -175,7 +177,7 @@ std::optional<FusedLaunch> Fuser::Shape(const Fusion& fusion, bool repeats) {
     return std::nullopt;
   }
   FusedLaunch launch{.fusion = &fusion, .place = planning_.places[fusion.first]};
-  // Loops that reduce agree on this, and the others can take any number.
+  // Reducing loops agree on the number of blocks, and the other loops can take any number.
   bool reduces = false;
   for (size_t loop = 0; loop < CodeOf(graph, fusion).loops.size() && !reduces; ++loop) {
     const Task& task = graph.tasks[TaskOf(fusion, loop)];

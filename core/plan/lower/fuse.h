@@ -23,14 +23,14 @@ struct FusedLaunch {
   Place place = Place::kHost;
   uint32_t blocks = 1;
   std::vector<PieceId> folded;     // The scalars that it folds its own partials into.
-  std::optional<uint32_t> ticket;  // Its counter at the place, if it must know its last block.
+  std::optional<uint32_t> ticket;  // Its counter at the place, if it must detect its last block.
 };
 
 class Fuser {
  public:
   explicit Fuser(Planning& planning) : planning_(planning) {}
 
-  // Before any task is lowered.
+  // Chooses the fusions to use. Call it before any task is lowered.
   absl::Status Decide();
 
   // The launch that starts with this task, if any does.
@@ -69,7 +69,7 @@ class Fuser {
   absl::btree_map<Place, Tickets> tickets_;
   IdVector<PieceId, char> vanishes_;
   IdVector<PieceId, char> accumulating_;  // Its latest use so far was a reduction.
-  std::vector<Use> uses_;                 // Of the fusion in hand.
+  std::vector<Use> uses_;                 // Of the current fusion.
 };
 
 // The operands of a for_each that its first names stand for, in their order.

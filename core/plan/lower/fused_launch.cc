@@ -102,7 +102,7 @@ class FusedLowering {
     return taken[0];
   }
 
-  // With `written`, a later task changes what this one only reads.
+  // `written` says that a later task of the fusion writes what this one only reads.
   void Append(const Arguments& from, uint32_t first_word, uint32_t words, bool written = false) {
     const uint32_t begin = first_word * kArgumentAlignment;
     const uint32_t bytes = words * kArgumentAlignment;
@@ -178,7 +178,7 @@ class FusedLowering {
   const Place place_;
   const FusedKernel& code_;
   const std::vector<Slot> slots_;
-  uint32_t members_ = 0;  // Those begun so far.
+  uint32_t members_ = 0;  // How many tasks have been begun.
   Arguments arguments_;
   std::vector<Partial> partials_;  // In the order of their slots.
 };

@@ -16,19 +16,20 @@ namespace weft {
 namespace {
 
 constexpr uint64_t kMaxForEachBlocks = 1 << 16;
-// About as many as fill a large GPU. It shapes float reductions, so it must not follow the device.
+// About as many blocks as fill a large GPU. The number shapes float reductions, so it must not
+// depend on the actual device.
 constexpr uint64_t kMaxReducingBlocks = 1024;
-// The same of a block for each multiprocessor.
+// About one block for each multiprocessor of a large GPU.
 constexpr uint64_t kOneBlockEach = 128;
-// And of those that run at once, with the registers that tiles take.
+// About as many blocks as run at once there, given the registers that tiles take.
 constexpr uint64_t kOneWaveOfTiles = 512;
 // With few long blocks, the last wave of a huge sum leaves much of the GPU idle.
 constexpr uint64_t kMaxSummingBlocks = 16384;
 constexpr uint64_t kIndicesOfSummingBlock = 16 * uint64_t{kTileIndices};
 
 struct Needs {
-  // A for_each writes a part of a scalar's partial from each of its blocks. With 0, partials are
-  // like their piece, and start as the identity.
+  // How many parts a scalar's partial has: a for_each writes one from each block. With 0, a partial
+  // has the shape of its piece, and starts as the identity.
   uint32_t scalar_parts = 0;
   std::vector<Instances::Temporary> temporaries;
   bool checkable = true;
@@ -40,7 +41,8 @@ bool IsScalar(const Graph& graph, const Operand& operand) {
   return graph.variables[operand.data.variable].layout.shape.empty();
 }
 
-// The checker can't see this when two variables are bound to the same data.
+// Refuses operands that conflict because two variables are bound to the same data, which the
+// checker can't see.
 absl::Status RefuseAliases(const Planning& planning) {
   // Aliases are found under another name than their piece's own.
   const auto is_alias = [&](const Operand& operand) {
@@ -173,8 +175,8 @@ uint32_t ForEachBlocks(const Graph& graph, const Task& task) {
     }
   }
   uint64_t blocks = RoundUp(work.count, kGeneratedBlockThreads) / kGeneratedBlockThreads;
-  // A thread does better with several indices once the GPU is full, and before that if it leaves a
-  // multiprocessor with one block, or a reduction with fewer partials.
+  // Several indices for each thread pay off once the GPU is full. Before that, they pay off if they
+  // leave each multiprocessor one block, or leave a reduction fewer partials.
   const bool reduces = limit != kMaxForEachBlocks;
   const bool in_tiles =
       blocks > kMaxReducingBlocks ||

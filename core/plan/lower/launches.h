@@ -12,7 +12,8 @@ namespace weft {
 Arguments FillRelocations(const Planning& planning, const TaskArguments& arguments,
                           const OperandBuffers& buffers);
 
-// It shapes the task's reductions, so it depends on nothing but the graph.
+// The number of blocks of a for_each. It shapes the task's reductions, so it depends only on the
+// graph.
 uint32_t ForEachBlocks(const Graph& graph, const Task& task);
 
 }  // namespace weft

@@ -34,7 +34,7 @@ void RetireTemporaries(Planning& planning, TaskId first, uint32_t end) {
   }
 }
 
-// What a job did before an event or a save stands, whatever becomes of it afterwards.
+// Commits what a job did before an event or a save, so that it stands even if the job fails later.
 absl::Status CommitUnlessNested(Planning& planning) {
   return planning.control_depth == 0 ? planning.Commit() : absl::OkStatus();
 }

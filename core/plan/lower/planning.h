@@ -1,4 +1,5 @@
-// Turning tasks into steps. Each kind of task has a Lower, in the file of its kernel group.
+// Lowers tasks to steps. Each kind of task has an overload of Lower, and related kinds share a
+// file.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@
 
 namespace weft {
 
-// All that is known part of the way through planning one job.
+// The state of the planner while it lowers one job.
 struct Planning {
   Planning(const PlanRequest& request, const PieceTable& pieces,
            const IdVector<TaskId, Place>& places, bool staged);
@@ -54,7 +55,7 @@ struct Planning {
   std::vector<SavedArray> open_save;
 };
 
-// What orders a task with others, apart from data that has bytes.
+// The locks that order a task with others: its tokens, and its kernel's module variables.
 std::vector<PlanBuilder::Lock> LocksOf(const Planning& planning, const Task& task);
 
 absl::Status LowerTasks(Planning& planning, std::span<const TaskId> tasks);
@@ -63,8 +64,8 @@ absl::Status LowerFrom(Planning& planning, std::span<const TaskId> tasks, Resume
 // Likewise for one loop or branch that is under way.
 absl::Status LowerRestOf(Planning& planning, TaskId control, ResumePoint start);
 
-// A short way for the usual launch, whose operands all lie ready at its place. For any other task
-// it does nothing, and returns false.
+// The fast path for a launch whose operands are all ready at its place. For any other task it does
+// nothing and returns false.
 bool LowerIfReady(Planning& planning, const Task& task);
 
 absl::Status Lower(Planning& planning, const ForEachTask& task);

@@ -10,10 +10,10 @@ namespace {
 
 // Each cut costs a wait for the device and a CUDA graph.
 constexpr size_t kMaxCuts = 32;
-// So many tasks keep one device busy, even if they could have overlapped with later ones.
+// This many tasks keep one device busy, even if they could have overlapped with later ones.
 constexpr size_t kTasksThatFillADevice = 256;
 
-// The number of the task that follows this one of the top level, and its bodies.
+// The first task after the top-level task at `index` and its bodies.
 TaskId EndOf(const Graph& graph, size_t index) {
   return index + 1 < graph.body.size() ? graph.body[index + 1] : graph.tasks.NextId();
 }
@@ -72,7 +72,7 @@ void Stops::FindVariableUsers() {
   }
 }
 
-// A cut makes all that follows wait for all that went before, so it goes where that is so anyway.
+// A cut makes all later work wait for all earlier work, so cuts go where the graph waits anyway.
 void Stops::ChooseCuts() {
   const Graph& graph = planning_.graph;
   const std::vector<uint32_t> levels = Levels(graph, planning_.pieces);

@@ -25,8 +25,8 @@ class Stops {
   void AddAfterPass(TaskId loop, uint32_t head);
 
   // Listing every piece at every stop would take quadratic time, and few jobs ever stop. So a job
-  // that has stopped is lowered again: Probe then ends that with CANCELLED at this instruction, and
-  // leaves the pieces in found().
+  // that has stopped is lowered again after LookFor. When Probe reaches that instruction, it leaves
+  // the pieces in found() and ends the lowering with CANCELLED.
   void LookFor(uint32_t instruction) { wanted_ = instruction; }
   absl::Status Probe(uint32_t instruction);
   std::optional<std::vector<PieceAtStop>>& found() { return found_; }
@@ -38,8 +38,8 @@ class Stops {
 
   Planning& planning_;
   std::vector<TaskId> cuts_;  // Ascending.
-  // The tasks at the top level from the first to the last that can reach a module's variables, and
-  // their bodies.
+  // The range of top-level tasks, with their bodies, from the first to the last that can reach a
+  // module's variables.
   TaskId variables_begin_{};
   TaskId variables_end_{};
   std::optional<uint32_t> wanted_;

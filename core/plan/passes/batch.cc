@@ -34,7 +34,8 @@ class Batcher {
     }
     Merge(block, IsLaunch, &Batcher::LaunchKey, &Batcher::MergeLaunches,
           "merged $1 independent launches into $0");
-    // A copy is often the first or the last of a long path, so all that is in front of it counts.
+    // A copy often starts or ends a long path, so every step that does work counts towards its
+    // level.
     const auto does_work = [](const Step& step) {
       return !std::holds_alternative<JoinStep>(step.action);
     };
@@ -70,7 +71,7 @@ class Batcher {
     block.steps = std::move(merged);
   }
 
-  // Why a launch stays alone, as a note; null if it needn't.
+  // Returns the note that says why a launch can't be batched, or null if it can.
   const char* Obstacle(const Step& step) const {
     const auto& launch = std::get<LaunchStep>(step.action);
     if (step.place == Place::kHost)
@@ -124,7 +125,7 @@ class Batcher {
                         spec.right,   spec.unit,    call->factor_buffers.empty()};
     for (const std::string& factor : call->constant_factors) rest += factor;
     for (const BufferId factor : call->factor_buffers) absl::StrAppend(&rest, Number(factor), ",");
-    // It can fail, and the error must name its own task.
+    // A potrf can fail, and the error must name its own task.
     if (spec.routine == Routine::kPotrf) {
       for (const LabelId task : step.tasks) absl::StrAppend(&rest, Number(task), ",");
     }

@@ -1,7 +1,7 @@
-// First the small launches of each level that have one kernel group and shape become a *stage*.
-// Then stages that wait only for each other become one launch, if their blocks are few enough to
-// wait for each other there. Any other stage in a run of stages is a chain by itself, which a GPU
-// starts while the one in front of it still runs.
+// The chain pass. First, the small launches of each level that share a kernel group and a shape
+// become a *stage*. Then stages that wait only for each other become one launch, if they have few
+// enough blocks to synchronise within it. Any other stage in a run of stages becomes a chain by
+// itself, which a GPU starts while the one before it still runs.
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -20,7 +20,7 @@
 namespace weft {
 namespace {
 
-// Starting a launch is a thousandth of a chain this long, and a job can pause between any two.
+// At this length the launch is a thousandth of a chain's time. A job can pause between two chains.
 constexpr uint32_t kMaxStages = 1024;
 // The most launches or batches in a stage, which keeps offsets into its table within 32 bits.
 constexpr uint32_t kMaxStageMembers = 256;
@@ -29,10 +29,10 @@ constexpr uint64_t kMaxBatchBlocks = 2048;
 
 // What a table must have room for.
 struct Extent {
-  uint32_t rows = 0;    // Of a stage,
-  uint32_t blocks = 0;  // of a row,
+  uint32_t rows = 0;    // The most rows in a stage.
+  uint32_t blocks = 0;  // The most blocks in a row.
   uint32_t row_bytes = 0;
-  uint32_t looping_blocks = UINT32_MAX;  // and in all, if there are several stages.
+  uint32_t looping_blocks = UINT32_MAX;  // The limit on blocks if there are several stages.
 
   Extent Covering(const Extent& other) const {
     return {std::max(rows, other.rows), std::max(blocks, other.blocks),
@@ -55,7 +55,7 @@ uint32_t ChainRowBytes(const LaunchStep& launch) {
   return RoundUp(sizeof(ChainHeader) + ArgumentBytesOfRow(launch), kChainUnitBytes);
 }
 
-// Why a launch is no stage, as a note; null if it can be one.
+// Returns the note that says why a launch can't be a stage, or null if it can.
 const char* Obstacle(const Plan& plan, const Facts& facts, const Step& step) {
   const auto& launch = std::get<LaunchStep>(step.action);
   const LaunchShape& shape = launch.shape;
@@ -85,8 +85,8 @@ const char* Obstacle(const Plan& plan, const Facts& facts, const Step& step) {
 
 class BlockChainer {
  public:
-  // With `repeats`, the block is a loop's body and has only stages, so its passes are a row of
-  // them.
+  // `repeats` says that the block is a loop's body and has only stages, so that the loop's passes
+  // form one long run of stages.
   BlockChainer(const Plan& plan, const Facts& facts, Block& block, bool repeats, Notes& notes)
       : facts_(facts),
         block_(block),
@@ -133,13 +133,15 @@ class BlockChainer {
  private:
   // A step of the outline.
   struct Node {
-    std::optional<Extent> stage;  // Set if it can be one.
+    std::optional<Extent> stage;  // Set if the node can be a stage.
     uint32_t ready = 0;
-    // Without small copies that lead to nothing else, such as of outputs: those can wait.
+    // This count leaves out small copies that lead to nothing else, such as of outputs, which can
+    // wait.
     uint32_t successors = 0;
-    std::optional<StepId> before;  // If it is a stage, and waits for only this one.
-    // It is one of three stages in a row. The first has to wait for its rows, which costs as much
-    // as the next two gain.
+    // Set if the node is a stage that waits only for this other stage.
+    std::optional<StepId> before;
+    // True if the node is one of three consecutive stages. Fewer gain nothing from overlapping,
+    // since the first has to wait for its rows, which costs as much as the next two save.
     bool overlaps = false;
     StepId stretch{};
     StepId next{};  // In its stretch.
@@ -169,14 +171,14 @@ class BlockChainer {
     return extent;
   }
 
-  // The stretch whose next stage it can be.
+  // If the node can extend a stretch, returns the last node of that stretch.
   std::optional<StepId> StretchFor(StepId id) const {
     const Node& node = nodes_[id];
     const StepIds& after = outline_[id].after;
     if (!node.stage || after.empty()) return std::nullopt;
     const StepId last = std::ranges::max(after, {}, [&](StepId at) { return nodes_[at].stretch; });
     const Node& before = nodes_[last];
-    // Whatever else it waits for, the whole chain will, so that must be no slower.
+    // The whole chain will wait for the node's other predecessors, so they must not be slower.
     if (!before.stage || before.successors != 1 || before.ready != node.ready) return std::nullopt;
     const Step& theirs = FirstOf(last);
     const Step& ours = FirstOf(id);
@@ -263,7 +265,7 @@ class BlockChainer {
     return chain;
   }
 
-  // Returns how many it had.
+  // Moves the step's rows into the chain, and returns their number.
   uint32_t MoveRows(Step& step, uint32_t first_row, uint32_t row_bytes, LaunchStep& chain) const {
     const auto launch = std::get<LaunchStep>(std::move(step.action));
     if (launch.purpose == LaunchStep::Purpose::kTask) chain.purpose = launch.purpose;

@@ -10,7 +10,7 @@
 namespace weft {
 namespace {
 
-// Whether it does nothing but write its buffers, and can't fail.
+// Whether the step does nothing but write its buffers, and can't fail.
 bool IsPure(const Step& step) {
   if (const auto* call = std::get_if<CallStep>(&step.action)) {
     return call->spec.routine != Routine::kPotrf && call->spec.routine != Routine::kSpmv;
@@ -19,7 +19,7 @@ bool IsPure(const Step& step) {
          std::holds_alternative<FillStep>(step.action);
 }
 
-// Of the buffer that a copy or a fill writes, if it writes all of it.
+// The buffer that a copy or a fill overwrites whole, if there is one.
 std::optional<BufferId> Overwritten(const Plan& plan, const Step& step) {
   const auto if_whole = [&](const Address& to, const Rows& rows) {
     return rows.Count() * rows.width == plan.buffers[to.buffer].bytes ? std::optional(to.buffer)
@@ -73,7 +73,7 @@ class Pruner {
     uint32_t overwritten_in = 0;  // The block that is about to overwrite it, unread.
   };
 
-  // A pure step's look at what it updates matters only if another step reads the result.
+  // A pure step's read of the buffer that it updates matters only if another step reads the result.
   static void ForEachRead(const Step& step, absl::FunctionRef<void(BufferId)> visit) {
     const bool only_writes = IsPure(step) && !std::holds_alternative<CallStep>(step.action);
     ForEachBuffer(step, [&](BufferId buffer, bool write) {
@@ -101,7 +101,7 @@ class Pruner {
     return dead;
   }
 
-  // It stays as a join, since other steps may count on the order that it gives them.
+  // A dead step becomes a join, since other steps may rely on the order that it gives them.
   void Remove(Block& block, Step& step) {
     CountReads(step, -1);
     if (const auto* copy = std::get_if<CopyStep>(&step.action);

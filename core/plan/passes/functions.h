@@ -5,14 +5,14 @@
 
 namespace weft {
 
-// Independent small steps of a kind become one: launches of the same code, block and shared memory;
-// library calls of the same routine, extents and factors; copies and fills.
+// Merges independent small steps of one kind: launches with the same code, block and shared memory;
+// library calls with the same routine, extents and factors; and copies and fills.
 void Batch(Plan& plan, const PassContext& context);
-// Small launches of a kernel group's kernels become stages of chains; see core/plan/chain_table.h.
+// Turns small launches from one kernel group into stages of chains; see core/plan/chain_table.h.
 void Chain(Plan& plan, const PassContext& context);
-// Copies, fills and library calls whose results nobody reads go.
+// Removes copies, fills and library calls whose results are never read.
 void PruneSteps(Plan& plan, const PassContext& context);
-// Edges that others imply go, and so do joins that save no edges.
+// Removes edges that other edges imply, and joins that save no edges.
 void PruneEdges(Plan& plan, const PassContext& context);
 
 // The two halves of PruneEdges. The second returns how many it dropped.

@@ -26,8 +26,8 @@ std::vector<uint32_t> CountingSort(const IdVector<StepId, Rank>& ranks, size_t r
   return starts;
 }
 
-// Sets `into` to the ids that `visit_all` gives, ascending and each once. `seen_by` spares sorting
-// the repeats, which are most.
+// Sets `into` to the ids that `visit_all` gives, ascending and distinct. Most ids are repeats,
+// which `seen_by` filters out before the sort.
 template <typename Ids, typename VisitAll>
 void Gather(uint32_t group, std::vector<uint32_t>& seen_by, Ids& into, const VisitAll& visit_all) {
   visit_all([&](Ids::value_type id) {
@@ -41,7 +41,8 @@ void Gather(uint32_t group, std::vector<uint32_t>& seen_by, Ids& into, const Vis
 
 Groups::Groups(const Plan& plan, const Block& block, const Rule& rule)
     : group_of_(block.steps.size()) {
-  // Twice the level, and one more for a step that isn't counted: it may follow those of its level.
+  // A step's rank is twice its level, plus one if it isn't counted, since it may then follow the
+  // counted steps of its level.
   IdVector<StepId, uint32_t> ranks;
   ranks.reserve(block.steps.size());
   uint32_t highest = 0;

@@ -14,7 +14,7 @@
 
 namespace weft {
 
-// Steps of one level merge if these are equal.
+// Steps of one level merge if their keys are equal.
 using MergeKey = std::array<uint32_t, 8>;
 
 // A block's steps in groups, which are numbered in an order that their edges allow.
@@ -22,7 +22,7 @@ class Groups {
  public:
   struct Rule {
     absl::FunctionRef<bool(const Step&)> counts;
-    // For a counted step; none if it stays alone.
+    // The key of a counted step, or nothing if the step stays alone.
     absl::FunctionRef<std::optional<MergeKey>(const Step&)> key;
     uint32_t most_members = 0;
   };
@@ -46,8 +46,8 @@ class Groups {
 
 inline bool IsLaunch(const Step& step) { return std::holds_alternative<LaunchStep>(step.action); }
 
-// Launches that have the same key of these merge at little loss: every row gets as many blocks as
-// the largest, so they are within a factor of two.
+// The key under which launches merge at little loss. Every row gets as many blocks as the largest,
+// so the key keeps their block counts within a factor of two.
 MergeKey ShapeKey(const Step& launch, uint32_t code, uint32_t variant);
 
 }  // namespace weft

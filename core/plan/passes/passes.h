@@ -1,3 +1,4 @@
+// The list of optimisation passes over a finished plan.
 #pragma once
 
 #include <span>
@@ -24,7 +25,7 @@ struct Pass {
 
   std::string_view name;
   Function apply = nullptr;
-  // A part of it that runs before any pass is applied, while each step is still one task's.
+  // An optional part that runs before any pass is applied, while each step still has one task.
   Function prepare = nullptr;
 };
 

@@ -9,7 +9,7 @@ namespace weft {
 
 // A loop whose whole body is one block. It points into its plan.
 struct SimpleLoop {
-  // If the Run at that instruction is such a body.
+  // Returns the loop whose whole body is the Run at that instruction, if there is one.
   static std::optional<SimpleLoop> Around(const Plan& plan, uint32_t run);
 
   bool ChangesFlag(const Step& step) const;

@@ -126,7 +126,7 @@ class LoopWriter {
           type.struct_name, type.struct_bytes);
   }
 
-  // Returns its type.
+  // Defines the operator, and returns the name of its type.
   std::string DefineOperator(const Operator& op, const ElementType& type, uint32_t number) {
     if (op.combine.empty()) {
       std::string name = op.name;
@@ -236,7 +236,7 @@ class LoopWriter {
         bundles[path.first].values.push_back(value);
       }
     }
-    // A namespace for each but the first, which errors are then reported without.
+    // Each body but the first gets a namespace. The first has none, to keep its errors short.
     const std::string space = bodies_++ == 0 ? "" : absl::StrCat("weft_task_", bodies_);
     text_.MoveTo(member.location);
     if (!space.empty()) Write("namespace $0 { ", space);

@@ -23,12 +23,12 @@ struct EntryNames {
 // What a log calls the lines that name a GlobalKernel.
 constexpr std::string_view kKernelNameFile = "weft_kernel_name";
 
-// On the CPU the plain entry serves for tables too. On a GPU a GlobalKernel is its own plain entry.
-// `line` tells the kernel from the unit's others in a log.
+// Appends a kernel's entries to `text`. On the CPU the plain entry runs batches too. On a GPU a
+// GlobalKernel is its own plain entry. `line` identifies the kernel in the compiler's log.
 void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool batched, uint32_t line,
                     UnitText& text);
 
-// For a unit whose modules were compiled as device functions.
+// Appends a batched entry, in a unit whose __global__ functions are compiled as device functions.
 void GenerateBatchedGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text);
 
 }  // namespace weft

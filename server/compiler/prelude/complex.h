@@ -1,3 +1,4 @@
+// Complex numbers, for kernels on every back end.
 #pragma once
 
 #include "server/compiler/prelude/traits.h"

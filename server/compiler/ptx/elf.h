@@ -1,3 +1,4 @@
+// Reads the symbol table of an ELF file.
 #pragma once
 
 #include <cstdint>
@@ -19,8 +20,8 @@ struct ElfSymbol {
 
 enum class ElfKind : uint8_t { kSharedLibrary, kCubin };
 
-// The symbols that a cubin defines, or that a library exports. They point into `file`, which may
-// hold anything.
+// The symbols that a cubin defines, or that a library exports. They point into `file`. A malformed
+// file is safe to pass.
 absl::StatusOr<std::vector<ElfSymbol>> ReadElfSymbols(std::string_view file, ElfKind kind);
 
 }  // namespace weft

@@ -1,3 +1,4 @@
+// Scans PTX text as words, without parsing it, to answer questions about compiled kernels.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +25,7 @@ class Ptx {
 
   const absl::btree_map<std::string_view, Definition>& definitions() const { return definitions_; }
 
-  // Whether a batched entry, and all that it calls, can't tell that it shares its launch.
+  // True if neither a batched entry nor anything that it calls can tell that it shares its launch.
   bool IsBlindToLaunch(std::string_view entry) const;
 
   // Whether an entry, or anything that it calls, uses a variable of this kind.

@@ -1,3 +1,4 @@
+// Keeps floating-point results the same in all the entries of a kernel.
 #pragma once
 
 #include <string>

@@ -95,9 +95,10 @@ bool EndsTogether(Words body) {
 
 }  // namespace
 
-class Linker::Rewriter {
+class StageExtractor::Rewriter {
  public:
-  Rewriter(const Linker& linker, std::string_view prefix) : linker_(linker), prefix_(prefix) {}
+  Rewriter(const StageExtractor& extractor, std::string_view prefix)
+      : extractor_(extractor), prefix_(prefix) {}
 
   bool AddDeclaration(const Statement& statement) {
     const Words words = statement.words;
@@ -217,7 +218,7 @@ class Linker::Rewriter {
   // For the first of the words.
   std::optional<std::string> Rewrite(Words rest, bool in_entry) const {
     const std::string_view word = rest[0];
-    if (linker_.by_name_.contains(word) && !IsOfTheRuntime(word))
+    if (extractor_.by_name_.contains(word) && !IsOfTheRuntime(word))
       return absl::StrCat(prefix_, word);
     if (in_entry) {
       if (IsEnd(word)) return "bra weft_end";
@@ -242,13 +243,13 @@ class Linker::Rewriter {
     return address.size() > 1 && (address[1][0] == '%' || parameters_.contains(address[1]));
   }
 
-  const Linker& linker_;
+  const StageExtractor& extractor_;
   std::string_view prefix_;
   absl::flat_hash_map<std::string_view, uint64_t> parameters_;  // Each with its offset.
   StageCode code_ = {.max_threads = kMaxBlockThreads, .may_loop = true};
 };
 
-Linker::Linker(std::string_view ptx) : words_(PtxWords(ptx)) {
+StageExtractor::StageExtractor(std::string_view ptx) : words_(PtxWords(ptx)) {
   Words rest = From(words_, ".address_size");
   rest = rest.subspan(std::min<size_t>(rest.size(), 2));
   int depth = 0;
@@ -268,7 +269,7 @@ Linker::Linker(std::string_view ptx) : words_(PtxWords(ptx)) {
   }
 }
 
-std::optional<std::vector<uint32_t>> Linker::Needed(std::string_view entry) const {
+std::optional<std::vector<uint32_t>> StageExtractor::Needed(std::string_view entry) const {
   std::vector<uint32_t> needed;
   absl::flat_hash_set<std::string_view> seen;
   const auto reach = [&](std::string_view name) {
@@ -287,7 +288,8 @@ std::optional<std::vector<uint32_t>> Linker::Needed(std::string_view entry) cons
   return needed;
 }
 
-std::optional<StageCode> Linker::Stage(std::string_view entry, std::string_view prefix) const {
+std::optional<StageCode> StageExtractor::Stage(std::string_view entry,
+                                               std::string_view prefix) const {
   const std::optional<std::vector<uint32_t>> needed = Needed(entry);
   if (!needed || !by_name_.contains(entry) || by_name_.at(entry).size() != 1) return std::nullopt;
   Rewriter rewriter(*this, prefix);

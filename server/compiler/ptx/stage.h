@@ -30,10 +30,10 @@ struct StageCode {
   bool may_loop = false;  // As KernelFacts has it.
 };
 
-// For a PTX text from NVRTC, which must outlive it.
-class Linker {
+// Extracts kernels as stages from a PTX text that NVRTC made. The text must outlive this.
+class StageExtractor {
  public:
-  explicit Linker(std::string_view ptx);
+  explicit StageExtractor(std::string_view ptx);
 
   // None if the kernel is long, or does something that a piece can't. The piece has copies of the
   // variables that it uses, and all that it declares starts with the prefix.

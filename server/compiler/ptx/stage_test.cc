@@ -88,7 +88,7 @@ TEST(KernelGroups, AreNotCompiledForAFewTasksOrForLargeOnes) {
 std::optional<StageCode> StageOf(std::string_view parameters, std::string_view body) {
   const std::string ptx = absl::StrCat(".version 9.0\n.target sm_90\n.address_size 64\n",
                                        ".visible .entry k(", parameters, ")\n{\n", body, "\n}\n");
-  return Linker(ptx).Stage("k", "own_");
+  return StageExtractor(ptx).Stage("k", "own_");
 }
 
 TEST(Stages, ReadTheirArgumentsFromTheRowAndNothingByANonCoherentLoad) {

@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// A module's flags and defines, checked.
+// A module's compiler flags and defines, once CheckOptions has accepted them.
 struct ModuleOptions {
   int standard = 20;                    // Of C++.
   std::vector<std::string> cuda_flags;  // The CPU has no use for them.

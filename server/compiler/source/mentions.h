@@ -9,10 +9,10 @@
 
 namespace weft {
 
-// What the user's text in a kernel needs from around it.
+// What the user's text in a kernel needs from the code around it, as far as its tokens show.
 struct Mentions {
-  absl::btree_set<std::string> names;  // That it doesn't declare itself.
-  bool has_directives = false;         // Which could reach a kernel that follows it.
+  absl::btree_set<std::string> names;  // The names that it uses but doesn't declare.
+  bool has_directives = false;         // Preprocessor directives could affect the next kernel.
   bool knows_its_location = false;
 };
 

@@ -1,3 +1,4 @@
+// Instruments source for the CPU, so that reliance on a warp's lockstep can be detected.
 #pragma once
 
 #include <span>

@@ -1,3 +1,4 @@
+// CUDA's atomic functions on the CPU.
 #pragma once
 
 #include "server/compiler/prelude/cpu/launch.h"

@@ -1,3 +1,4 @@
+// CUDA's intrinsic functions on the CPU.
 #pragma once
 
 #include "server/compiler/prelude/cpu/math.h"

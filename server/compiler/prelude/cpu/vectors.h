@@ -1,3 +1,4 @@
+// CUDA's vector types on the CPU.
 #pragma once
 
 #define WEFT_VECTORS(name, T)                                                   \

@@ -34,8 +34,8 @@ __device__ __forceinline__ void WaitForEarlierLaunches() {
 #endif
 }
 
-// server/worker/backend/cuda/device/abi.h has its meaning. All but the word is known before the
-// launch.
+// Decides whether the launch runs; see server/worker/backend/cuda/device/abi.h. Only the tested
+// word can depend on earlier launches, so the rest is read before waiting for them.
 class Predicate {
  public:
   __device__ __forceinline__ explicit Predicate(const unsigned long long* predicate) {
@@ -174,21 +174,21 @@ __device__ __forceinline__ void RunChain(const ulonglong2* table, unsigned row_u
 // Runs a piece of PTX, in the registers that stage.h promises it.
 // clang-format off
 #define WEFT_RUN_PIECE(stage, ptx)                                                                 \
-  asm volatile(                                                                                   \
-      "{ .reg .u64 weft_arguments; cvt.u64.u32 weft_arguments, %0;\n"                             \
-      ".reg .u32 weft_block_x, weft_block_y, weft_block_z;\n"                                     \
-      "mov.u32 weft_block_x, %1; mov.u32 weft_block_y, %2; mov.u32 weft_block_z, %3;\n"           \
-      ".reg .u32 weft_grid_x, weft_grid_y, weft_grid_z;\n"                                        \
-      "mov.u32 weft_grid_x, %4; mov.u32 weft_grid_y, %5; mov.u32 weft_grid_z, %6;\n"              \
-      ".reg .b64 weft_word<8>;\n"                                                                 \
-      "mov.b64 weft_word0, %7; mov.b64 weft_word1, %8; mov.b64 weft_word2, %9;\n"                 \
-      "mov.b64 weft_word3, %10; mov.b64 weft_word4, %11; mov.b64 weft_word5, %12;\n"              \
-      "mov.b64 weft_word6, %13; mov.b64 weft_word7, %14;\n" ptx "}"                               \
-      :                                                                                           \
-      : "r"(stage.arguments), "r"(stage.block.x), "r"(stage.block.y), "r"(stage.block.z),             \
-        "r"(stage.grid.x), "r"(stage.grid.y), "r"(stage.grid.z), "l"(stage.units[1].x),               \
-        "l"(stage.units[1].y), "l"(stage.units[2].x), "l"(stage.units[2].y), "l"(stage.units[3].x),   \
-        "l"(stage.units[3].y), "l"(stage.units[4].x), "l"(stage.units[4].y)                          \
+  asm volatile(                                                                                    \
+      "{ .reg .u64 weft_arguments; cvt.u64.u32 weft_arguments, %0;\n"                              \
+      ".reg .u32 weft_block_x, weft_block_y, weft_block_z;\n"                                      \
+      "mov.u32 weft_block_x, %1; mov.u32 weft_block_y, %2; mov.u32 weft_block_z, %3;\n"            \
+      ".reg .u32 weft_grid_x, weft_grid_y, weft_grid_z;\n"                                         \
+      "mov.u32 weft_grid_x, %4; mov.u32 weft_grid_y, %5; mov.u32 weft_grid_z, %6;\n"               \
+      ".reg .b64 weft_word<8>;\n"                                                                  \
+      "mov.b64 weft_word0, %7; mov.b64 weft_word1, %8; mov.b64 weft_word2, %9;\n"                  \
+      "mov.b64 weft_word3, %10; mov.b64 weft_word4, %11; mov.b64 weft_word5, %12;\n"               \
+      "mov.b64 weft_word6, %13; mov.b64 weft_word7, %14;\n" ptx "}"                                \
+      :                                                                                            \
+      : "r"(stage.arguments), "r"(stage.block.x), "r"(stage.block.y), "r"(stage.block.z),          \
+        "r"(stage.grid.x), "r"(stage.grid.y), "r"(stage.grid.z), "l"(stage.units[1].x),            \
+        "l"(stage.units[1].y), "l"(stage.units[2].x), "l"(stage.units[2].y), "l"(stage.units[3].x),\
+        "l"(stage.units[3].y), "l"(stage.units[4].x), "l"(stage.units[4].y)                        \
       : "memory")
 // clang-format on
 
