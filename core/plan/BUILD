@@ -21,6 +21,16 @@ cc_library(
 )
 
 cc_library(
+    name = "cost",
+    srcs = ["cost.cc"],
+    hdrs = ["cost.h"],
+    deps = [
+        ":plan",
+        "//core/graph",
+    ],
+)
+
+cc_library(
     name = "request",
     srcs = ["pieces.cc"],
     hdrs = [
@@ -68,6 +78,7 @@ cc_library(
         "planner.h",
     ],
     deps = [
+        ":cost",
         ":request",
         "//core/plan/lower",
         "//core/plan/passes",

@@ -6,24 +6,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/plan/cost.h"
 
 namespace weft {
 namespace {
-
-// A rough model, in microseconds. Only the ratios matter.
-constexpr double kLaunchTime = 1;
-constexpr double kCopyTime = 10;
-constexpr double kDeviceBytesPerMicrosecond = 2e6;
-constexpr double kLinkBytesPerMicrosecond = 1e5;
-constexpr double kFlopsPerMicrosecond = 3e7;
-
-double Flops(const Task& task) {
-  const auto* call = std::get_if<CallTask>(&task.work);
-  if (call == nullptr || call->spec.routine > Routine::kPotrf) return 0;
-  const auto n = static_cast<double>(call->spec.n);
-  const auto or_n = [&](int64_t extent) { return extent == 0 ? n : static_cast<double>(extent); };
-  return or_n(call->spec.m) * n * (call->spec.routine == Routine::kGemv ? 1 : or_n(call->spec.k));
-}
 
 bool DoesWork(const Task& task) {
   return !IsControl(task) && !std::holds_alternative<JoinTask>(task.work) &&
@@ -117,8 +103,7 @@ class Placer {
       if (use.NeedsValue()) ready = std::max(ready, piece.ready);
       // Moving data that is only written counts too, or each run of a graph would move it.
       if (!piece.places.empty() && !piece.places.Has(place) && use.access != Access::kReduce) {
-        copying +=
-            kCopyTime + static_cast<double>(pieces_[use.piece].bytes) / kLinkBytesPerMicrosecond;
+        copying += TransferMicroseconds(pieces_[use.piece].bytes);
       }
     });
     return ready + copying;
@@ -135,9 +120,9 @@ class Placer {
     places_[id] = place;
     if (busy_until_.size() == 2) return;
 
-    double finish = Start(task, place) + kLaunchTime + Flops(task) / kFlopsPerMicrosecond;
+    double finish = Start(task, place) + kLaunchMicroseconds + ArithmeticMicroseconds(task);
     pieces_.ForEachUse(task, [&](const PieceUse& use) {
-      finish += static_cast<double>(pieces_[use.piece].bytes) / kDeviceBytesPerMicrosecond;
+      finish += AccessMicroseconds(pieces_[use.piece].bytes);
     });
     if (DoesWork(task)) busy_until_[Number(place)] = finish;
     pieces_.ForEachUse(task, [&](const PieceUse& use) {

@@ -18,19 +18,12 @@ cc_library(
     ],
     hdrs = ["passes.h"],
     deps = [
-        ":cost",
         ":simple_loop",
         "//core/plan",
+        "//core/plan:cost",
         "//core/plan:request",
         "@env//:absl",
     ],
-)
-
-cc_library(
-    name = "cost",
-    srcs = ["cost.cc"],
-    hdrs = ["cost.h"],
-    deps = ["//core/plan"],
 )
 
 cc_library(

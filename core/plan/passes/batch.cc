@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "core/plan/passes/cost.h"
+#include "core/plan/cost.h"
 #include "core/plan/passes/functions.h"
 #include "core/plan/passes/levels.h"
 #include "core/plan/passes/notes.h"

@@ -10,7 +10,7 @@
 
 #include "core/memory/range_allocator.h"
 #include "core/plan/chain_table.h"
-#include "core/plan/passes/cost.h"
+#include "core/plan/cost.h"
 #include "core/plan/passes/functions.h"
 #include "core/plan/passes/levels.h"
 #include "core/plan/passes/notes.h"

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/plan/passes/cost.h"
+#include "core/plan/cost.h"
 
 namespace weft {
 namespace {

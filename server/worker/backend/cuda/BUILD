@@ -48,7 +48,7 @@ cc_library(
         "queue.h",
     ],
     deps = [
-        "//core/plan/passes:cost",
+        "//core/plan:cost",
         "//core/plan/passes:simple_loop",
         "//core/schedule:slice_cache",
         "//server/devices/cuda:gpu",

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/plan/passes/cost.h"
+#include "core/plan/cost.h"
 #include "server/worker/backend/program.h"
 
 namespace weft::cuda {

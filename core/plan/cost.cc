@@ -1,4 +1,4 @@
-#include "core/plan/passes/cost.h"
+#include "core/plan/cost.h"
 
 #include <algorithm>
 
@@ -8,37 +8,44 @@
 namespace weft {
 namespace {
 
-constexpr double kTickMicroseconds = 10;
-constexpr double kDeviceBytesAMicrosecond = 3e6;
-constexpr double kBlockBytesAMicrosecond = 25e3;  // What one block moves by itself.
-constexpr double kLinkBytesAMicrosecond = 50e3;   // Between the host and a device.
-constexpr double kFlopsAMicrosecond = 50e6;
+constexpr double kFlopsPerMicrosecond = 50e6;
+constexpr double kDeviceBytesPerMicrosecond = 3e6;
+constexpr double kBlockBytesPerMicrosecond = 25e3;  // What one block moves by itself.
+constexpr double kLinkBytesPerMicrosecond = 50e3;   // Between the host and a device.
 // However few its operations, a factorisation or a solve takes its rows in turn.
-constexpr double kMicrosecondsAFactoredRow = 0.4;
-constexpr double kMicrosecondsASolvedRow = 0.25;
-// Shorter steps hold each other up too little to be worth an order.
+constexpr double kMicrosecondsPerFactoredRow = 0.4;
+constexpr double kMicrosecondsPerSolvedRow = 0.25;
+
+// Placement weighs a busy device against a transfer with these figures. Its choices are sensitive
+// to them: with the bandwidths above, examples/big_product.yaml takes more steps on two devices.
+constexpr double kAccessBytesPerMicrosecond = 2e6;
+constexpr double kTransferBytesPerMicrosecond = 100e3;
+constexpr double kTransferLatencyMicroseconds = 10;
+
+constexpr double kTickMicroseconds = 10;
+// Shorter steps delay each other too little to be worth ranking.
 constexpr double kLeastMicrosecondsToRank = 50;
 
-// A copy or memset node takes a microsecond or two, in which the stage moves about this much.
+// A copy or memset node takes a microsecond or two, in which the link moves about this much.
 constexpr uint64_t kMaxSmallMoveBytes = 64 << 10;
 // Up to these extents a call keeps only a few multiprocessors busy.
 constexpr int64_t kMaxSmallProductExtent = 256;
 constexpr int64_t kMaxSmallSolveExtent = 128;
-// These batches are by Weft's own kernels, which beyond this lose to the libraries' single calls.
+// Weft's own kernels run these batches, and beyond these extents single library calls are faster.
 constexpr int64_t kMaxSmallSyrkExtent = 128;
 constexpr int64_t kMaxSmallPotrfExtent = 96;
 
-double ArithmeticMicroseconds(const CallSpec& spec) {
+double CallMicroseconds(const CallSpec& spec) {
   const double m = spec.m, n = spec.n, k = spec.k;
   switch (spec.routine) {
     case Routine::kGemm:
-      return 2 * m * n * k / kFlopsAMicrosecond;
+      return 2 * m * n * k / kFlopsPerMicrosecond;
     case Routine::kSyrk:
-      return n * n * k / kFlopsAMicrosecond;
+      return n * n * k / kFlopsPerMicrosecond;
     case Routine::kTrsm:
-      return (spec.right ? n : m) * (m * n / kFlopsAMicrosecond + kMicrosecondsASolvedRow);
+      return (spec.right ? n : m) * (m * n / kFlopsPerMicrosecond + kMicrosecondsPerSolvedRow);
     case Routine::kPotrf:
-      return n * (n * n / 3 / kFlopsAMicrosecond + kMicrosecondsAFactoredRow);
+      return n * (n * n / 3 / kFlopsPerMicrosecond + kMicrosecondsPerFactoredRow);
     default:
       return 0;
   }
@@ -50,9 +57,9 @@ double BytesNamed(const Plan& plan, const Step& step) {
   return bytes;
 }
 
-// 0 for a small step.
+// The time that a step takes, or 0 if it is small.
 double Microseconds(const Plan& plan, const Step& step) {
-  const auto at_full_speed = [&] { return BytesNamed(plan, step) / kDeviceBytesAMicrosecond; };
+  const auto at_full_speed = [&] { return BytesNamed(plan, step) / kDeviceBytesPerMicrosecond; };
   return std::visit(
       Overloaded{
           [&](const LaunchStep& launch) { return IsSmall(launch) ? 0 : at_full_speed(); },
@@ -60,18 +67,36 @@ double Microseconds(const Plan& plan, const Step& step) {
             if (IsSmall(copy.rows)) return 0.0;
             const bool local = plan.PlaceOf(copy.from.buffer) == plan.PlaceOf(copy.to.buffer);
             return static_cast<double>(copy.rows.Count() * copy.rows.width) /
-                   (local ? kDeviceBytesAMicrosecond / 2 : kLinkBytesAMicrosecond);
+                   (local ? kDeviceBytesPerMicrosecond / 2 : kLinkBytesPerMicrosecond);
           },
           [&](const FillStep& fill) { return IsSmall(fill.rows) ? 0 : at_full_speed(); },
           [&](const CallStep& call) {
             if (IsSmall(call.spec)) return 0.0;
-            return std::max(at_full_speed(), ArithmeticMicroseconds(call.spec));
+            return std::max(at_full_speed(), CallMicroseconds(call.spec));
           },
           [&](const CaptureStep&) { return at_full_speed(); }, [](const auto&) { return 0.0; }},
       step.action);
 }
 
 }  // namespace
+
+// This takes a matrix call to do one multiply-add for each point of its extents.
+double ArithmeticMicroseconds(const Task& task) {
+  const auto* call = std::get_if<CallTask>(&task.work);
+  if (call == nullptr || call->spec.routine > Routine::kPotrf) return 0;
+  const auto n = static_cast<double>(call->spec.n);
+  const auto or_n = [&](int64_t extent) { return extent == 0 ? n : static_cast<double>(extent); };
+  const double k = call->spec.routine == Routine::kGemv ? 1 : or_n(call->spec.k);
+  return 2 * or_n(call->spec.m) * n * k / kFlopsPerMicrosecond;
+}
+
+double AccessMicroseconds(uint64_t bytes) {
+  return static_cast<double>(bytes) / kAccessBytesPerMicrosecond;
+}
+
+double TransferMicroseconds(uint64_t bytes) {
+  return kTransferLatencyMicroseconds + static_cast<double>(bytes) / kTransferBytesPerMicrosecond;
+}
 
 uint64_t BlocksOf(const LaunchStep& launch) {
   return launch.rows > 0 ? launch.shape.grid.y : launch.shape.grid.Volume();
@@ -101,7 +126,7 @@ bool IsSmall(const Rows& moved) { return moved.Count() * moved.width <= kMaxSmal
 bool IsBrief(const Plan& plan, const Step& launch) {
   const auto blocks = static_cast<double>(std::get<LaunchStep>(launch.action).shape.grid.Volume());
   return BytesNamed(plan, launch) <=
-         kTickMicroseconds * std::min(blocks * kBlockBytesAMicrosecond, kDeviceBytesAMicrosecond);
+         kTickMicroseconds * std::min(blocks * kBlockBytesPerMicrosecond, kDeviceBytesPerMicrosecond);
 }
 
 IdVector<StepId, uint32_t> ReadyTimes(const Plan& plan, const Block& block) {
@@ -142,7 +167,7 @@ IdVector<StepId, uint8_t> Urgencies(const Plan& plan, const Block& block) {
     for (const StepId earlier : block.steps[id].after) {
       latest_ends[earlier] = std::min(latest_ends[earlier], latest_ends[id] - times[id]);
     }
-    // In times of the longest step. Each of these that it passes costs a level.
+    // Slack is in multiples of the longest step. Each threshold that it reaches costs one level.
     static constexpr double kSlacks[kMostUrgent] = {0.01, 1, 2, 4, 8};
     const double slack = (latest_ends[id] - earliest_ends[id]) / longest;
     urgencies[id] = std::end(kSlacks) - std::ranges::upper_bound(kSlacks, slack);
