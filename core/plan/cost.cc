@@ -126,7 +126,8 @@ bool IsSmall(const Rows& moved) { return moved.Count() * moved.width <= kMaxSmal
 bool IsBrief(const Plan& plan, const Step& launch) {
   const auto blocks = static_cast<double>(std::get<LaunchStep>(launch.action).shape.grid.Volume());
   return BytesNamed(plan, launch) <=
-         kTickMicroseconds * std::min(blocks * kBlockBytesPerMicrosecond, kDeviceBytesPerMicrosecond);
+         kTickMicroseconds *
+             std::min(blocks * kBlockBytesPerMicrosecond, kDeviceBytesPerMicrosecond);
 }
 
 IdVector<StepId, uint32_t> ReadyTimes(const Plan& plan, const Block& block) {

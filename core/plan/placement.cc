@@ -121,9 +121,8 @@ class Placer {
     if (busy_until_.size() == 2) return;
 
     double finish = Start(task, place) + kLaunchMicroseconds + ArithmeticMicroseconds(task);
-    pieces_.ForEachUse(task, [&](const PieceUse& use) {
-      finish += AccessMicroseconds(pieces_[use.piece].bytes);
-    });
+    pieces_.ForEachUse(
+        task, [&](const PieceUse& use) { finish += AccessMicroseconds(pieces_[use.piece].bytes); });
     if (DoesWork(task)) busy_until_[Number(place)] = finish;
     pieces_.ForEachUse(task, [&](const PieceUse& use) {
       Whereabouts& piece = whereabouts_[use.piece];
