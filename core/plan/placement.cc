@@ -6,24 +6,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/plan/cost.h"
 
 namespace weft {
 namespace {
-
-// A rough model, in microseconds. Only the ratios matter.
-constexpr double kLaunchTime = 1;
-constexpr double kCopyTime = 10;
-constexpr double kDeviceBytesPerMicrosecond = 2e6;
-constexpr double kLinkBytesPerMicrosecond = 1e5;
-constexpr double kFlopsPerMicrosecond = 3e7;
-
-double Flops(const Task& task) {
-  const auto* call = std::get_if<CallTask>(&task.work);
-  if (call == nullptr || call->spec.routine > Routine::kPotrf) return 0;
-  const auto n = static_cast<double>(call->spec.n);
-  const auto or_n = [&](int64_t extent) { return extent == 0 ? n : static_cast<double>(extent); };
-  return or_n(call->spec.m) * n * (call->spec.routine == Routine::kGemv ? 1 : or_n(call->spec.k));
-}
 
 bool DoesWork(const Task& task) {
   return !IsControl(task) && !std::holds_alternative<JoinTask>(task.work) &&
@@ -50,10 +36,10 @@ class Placer {
 
   IdVector<TaskId, Place> Run() && {
     for (const TaskId id : graph_.body) {
-      kernel_group_.clear();
+      members_.clear();
       Collect(id);
       const Place shared = SharedPlace();
-      for (const TaskId member : kernel_group_)
+      for (const TaskId member : members_)
         Assign(member, graph_.tasks[member].place.value_or(shared));
     }
     return std::move(places_);
@@ -66,7 +52,7 @@ class Placer {
   };
 
   void Collect(TaskId id) {
-    kernel_group_.push_back(id);
+    members_.push_back(id);
     ForEachBody(graph_.tasks[id], [&](const std::vector<TaskId>& body) {
       for (const TaskId inner : body) Collect(inner);
     });
@@ -75,7 +61,7 @@ class Placer {
   Place SharedPlace() const {
     std::optional<Place> named;
     bool all_on_host = true;
-    for (const TaskId id : kernel_group_) {
+    for (const TaskId id : members_) {
       const Task& task = graph_.tasks[id];
       if (!DoesWork(task)) continue;
       if (!named || named == Place::kHost) named = task.place;
@@ -89,7 +75,7 @@ class Placer {
     for (int device = 0; device < request_.device_budgets.size() && busy_until_.size() > 2;
          ++device) {
       double start = 0;
-      for (const TaskId id : kernel_group_)
+      for (const TaskId id : members_)
         start = std::max(start, Start(graph_.tasks[id], Device(device)));
       if (start < best_start) {
         best = Device(device);
@@ -115,10 +101,9 @@ class Placer {
     pieces_.ForEachUse(task, [&](const PieceUse& use) {
       const Whereabouts& piece = whereabouts_[use.piece];
       if (use.NeedsValue()) ready = std::max(ready, piece.ready);
-      // Data that is written stays put too, or each run of a graph would move it.
+      // Moving data that is only written counts too, or each run of a graph would move it.
       if (!piece.places.empty() && !piece.places.Has(place) && use.access != Access::kReduce) {
-        copying +=
-            kCopyTime + static_cast<double>(pieces_[use.piece].bytes) / kLinkBytesPerMicrosecond;
+        copying += TransferMicroseconds(pieces_[use.piece].bytes);
       }
     });
     return ready + copying;
@@ -135,10 +120,9 @@ class Placer {
     places_[id] = place;
     if (busy_until_.size() == 2) return;
 
-    double finish = Start(task, place) + kLaunchTime + Flops(task) / kFlopsPerMicrosecond;
-    pieces_.ForEachUse(task, [&](const PieceUse& use) {
-      finish += static_cast<double>(pieces_[use.piece].bytes) / kDeviceBytesPerMicrosecond;
-    });
+    double finish = Start(task, place) + kLaunchMicroseconds + ArithmeticMicroseconds(task);
+    pieces_.ForEachUse(
+        task, [&](const PieceUse& use) { finish += AccessMicroseconds(pieces_[use.piece].bytes); });
     if (DoesWork(task)) busy_until_[Number(place)] = finish;
     pieces_.ForEachUse(task, [&](const PieceUse& use) {
       Whereabouts& piece = whereabouts_[use.piece];
@@ -152,8 +136,8 @@ class Placer {
   const PieceTable& pieces_;
   IdVector<TaskId, Place> places_;
   IdVector<PieceId, Whereabouts> whereabouts_;
-  std::vector<double> busy_until_;    // By Number(place).
-  std::vector<TaskId> kernel_group_;  // A top-level task and all inside it.
+  std::vector<double> busy_until_;  // By Number(place).
+  std::vector<TaskId> members_;     // A top-level task and all inside it.
   absl::flat_hash_map<uint32_t, Place> group_places_;
   mutable std::optional<Place> launching_device_;
 };
