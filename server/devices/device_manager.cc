@@ -66,11 +66,11 @@ absl::StatusOr<DeviceManagerProcess> Spawn(const std::string& program, const std
 
 class DeviceManagerClient final : public DeviceManager {
  public:
-  DeviceManagerClient(std::string program, DeviceManagerProcess device_manager)
+  DeviceManagerClient(std::string program, DeviceManagerProcess child)
       : program_(std::move(program)),
-        devices_(device_manager.devices),
-        pid_(device_manager.process.pid()),
-        device_manager_(std::move(device_manager)) {}
+        devices_(child.devices),
+        pid_(child.process.pid()),
+        child_(std::move(child)) {}
 
   const std::vector<DeviceFacts>& devices() const override { return devices_; }
   int pid() const override { return pid_; }
@@ -143,20 +143,20 @@ class DeviceManagerClient final : public DeviceManager {
     };
     std::string ending;
     for (int attempt = 0; attempt < 2; ++attempt) {
-      if (!device_manager_) {
-        WEFT_ASSIGN_OR_RETURN(device_manager_, Spawn(program_, DeviceList(devices_)));
-        pid_ = device_manager_->process.pid();
+      if (!child_) {
+        WEFT_ASSIGN_OR_RETURN(child_, Spawn(program_, DeviceList(devices_)));
+        pid_ = child_->process.pid();
       }
-      if (send(device_manager_->channel).ok() && Answers(device_manager_->channel)) {
-        if (auto answer = device_manager_->channel.ReceiveOne(); answer.ok()) {
+      if (send(child_->channel).ok() && Answers(child_->channel)) {
+        if (auto answer = child_->channel.ReceiveOne(); answer.ok()) {
           WEFT_RETURN_IF_ERROR(StatusOf(answer->message));
           return answer;
         }
       }
-      device_manager_->process.Kill();
-      ending = device_manager_->process.Wait().Describe();
+      child_->process.Kill();
+      ending = child_->process.Wait().Describe();
       spdlog::warn("the device manager is gone ({}), and will be replaced", ending);
-      device_manager_.reset();
+      child_.reset();
     }
     return absl::InternalError(absl::StrCat("the device manager died twice: ", ending));
   }
@@ -166,7 +166,7 @@ class DeviceManagerClient final : public DeviceManager {
   std::atomic<int> pid_;
   std::atomic<uint64_t> tickets_ = 0;
   std::atomic<uint64_t> served_ = 0;  // The ticket that has device_manager_.
-  std::optional<DeviceManagerProcess> device_manager_;
+  std::optional<DeviceManagerProcess> child_;
 };
 
 }  // namespace
@@ -179,8 +179,8 @@ std::string DeviceList(std::span<const DeviceFacts> devices) {
 
 absl::StatusOr<std::unique_ptr<DeviceManager>> DeviceManager::Start(
     const std::filesystem::path& program, const std::string& devices) {
-  WEFT_ASSIGN_OR_RETURN(DeviceManagerProcess device_manager, Spawn(program, devices));
-  return std::make_unique<DeviceManagerClient>(program, std::move(device_manager));
+  WEFT_ASSIGN_OR_RETURN(DeviceManagerProcess child, Spawn(program, devices));
+  return std::make_unique<DeviceManagerClient>(program, std::move(child));
 }
 
 }  // namespace weft

@@ -4,21 +4,21 @@
 
 namespace weft::cpu {
 
-inline constexpr unsigned kWarpPlanInstances = 32;
+inline constexpr unsigned kWarpLanes = 32;
 
 struct Index3 {
   unsigned x, y, z;
 };
 
 // One thread's part in an operation of its warp.
-struct PlanInstance {
+struct Lane {
   unsigned long long value;
   unsigned long long result;
   unsigned operand;
 };
 
-// Sets the result of each plan instance in `members`.
-using WarpOperation = void (*)(PlanInstance* plan_instances, unsigned members);
+// Sets the result of each lane in `members`.
+using WarpOperation = void (*)(Lane* lanes, unsigned members);
 
 struct VoteCount {
   unsigned arrived;
@@ -43,7 +43,7 @@ struct Services {
   void (*sync_grid)(unsigned thread);
   unsigned long long (*sync_warp)(unsigned thread, unsigned mask, WarpOperation operation,
                                   unsigned long long value, unsigned operand);
-  // The plan instances of the thread's warp that come to the same `site`.
+  // The lanes of the thread's warp that come to the same `site`.
   unsigned (*converge)(unsigned thread, unsigned site);
   // The first thread to use one of the above has returned: runs the block to its end.
   void (*finish_block)();

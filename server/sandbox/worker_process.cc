@@ -11,7 +11,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <map>
-#include <mutex>
 #include <ranges>
 #include <thread>
 
@@ -121,9 +120,9 @@ std::string BrokenLimit(int pid) {
 }  // namespace
 
 // With this process's own stderr, a worker could read its terminal or pipe, or empty its log.
-class WorkerProcess::Warden {
+class WorkerProcess::Watchdog {
  public:
-  Warden(const Subprocess& worker, const WorkerDirectory& directory, UniqueFd output)
+  Watchdog(const Subprocess& worker, const WorkerDirectory& directory, UniqueFd output)
       : directory_(directory),
         pid_(worker.pid()),
         pidfd_(fcntl(worker.pidfd(), F_DUPFD_CLOEXEC, 0)),
@@ -131,7 +130,7 @@ class WorkerProcess::Warden {
         thread_([this] { Watch(); }) {}
 
   std::string broken_limit() const {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     return broken_limit_;
   }
 
@@ -150,7 +149,7 @@ class WorkerProcess::Warden {
         broken = "it overfilled the CUDA driver's cache on disk";
       }
       if (!broken.empty()) {
-        const std::scoped_lock lock(mutex_);
+        const absl::MutexLock lock(mutex_);
         if (broken_limit_.empty()) broken_limit_ = std::move(broken);
         syscall(SYS_pidfd_send_signal, pidfd_.get(), SIGKILL, nullptr, 0);
       }
@@ -174,8 +173,8 @@ class WorkerProcess::Warden {
   const UniqueFd pidfd_;
   const UniqueFd output_;
   size_t log_bytes_left_ = kLogBytesInAPeriod;
-  mutable std::mutex mutex_;  // Guards broken_limit_.
-  std::string broken_limit_;
+  mutable absl::Mutex mutex_;
+  std::string broken_limit_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;  // Ends with the worker.
 };
 
@@ -206,8 +205,8 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(Subprocess::
        absl::StrCat("CUDA_CACHE_MAXSIZE=", WorkerDirectory::kDriverCacheBytes)});
   AskToEnterSandbox(options);
   WEFT_ASSIGN_OR_RETURN(worker->process_, Subprocess::Spawn(options));
-  worker->warden_ =
-      std::make_unique<Warden>(*worker->process_, *worker->directory_, std::move(ours));
+  worker->watchdog_ =
+      std::make_unique<Watchdog>(*worker->process_, *worker->directory_, std::move(ours));
   return worker;
 }
 
@@ -227,6 +226,8 @@ void WorkerProcess::Admit(IdVector<KernelId, KernelCode>& code) {
   }
 }
 
-std::string WorkerProcess::broken_limit() const { return warden_ ? warden_->broken_limit() : ""; }
+std::string WorkerProcess::broken_limit() const {
+  return watchdog_ ? watchdog_->broken_limit() : "";
+}
 
 }  // namespace weft

@@ -35,13 +35,13 @@ class WorkerProcess {
   std::string broken_limit() const;
 
  private:
-  class Warden;
+  class Watchdog;
 
   WorkerProcess();
 
   // The process goes first, and the warden relays its last words.
   std::unique_ptr<WorkerDirectory> directory_;
-  std::unique_ptr<Warden> warden_;
+  std::unique_ptr<Watchdog> watchdog_;
   std::optional<Subprocess> process_;
 };
 

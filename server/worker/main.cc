@@ -51,8 +51,8 @@ int main(int argc, char** argv) {
   weft::ChannelToDaemon channel{weft::UniqueFd(socket)};
   const auto backend = weft::MakeBackend(devices);
   if (!backend.ok()) weft::Exit(channel, backend.status());
-  weft::Executor jobs(**backend, channel);
-  const absl::Status status = weft::Serve(jobs, channel, (*backend)->progress_fd());
-  if (absl::IsAborted(status)) jobs.SendLastPrinted();
+  weft::Executor executor(**backend, channel);
+  const absl::Status status = weft::Serve(executor, channel, (*backend)->progress_fd());
+  if (absl::IsAborted(status)) executor.SendLastPrinted();
   weft::Exit(channel, status);
 }

@@ -63,18 +63,18 @@ TEST_P(Steps, NewParametersAndAddressesBuildNothing) {
   EXPECT_EQ(Run(plan_instance, {{0, 0}}).stats.graphs_built, 1);
   EXPECT_EQ(Run(plan_instance, {{0, 0}}).stats.nodes_updated, 0);
 
-  for (int64_t round = 1; round < 4; ++round) {
+  for (int64_t trial = 1; trial < 4; ++trial) {
     const SlabId old = AddSlab(Device(0));
     AddSlab(kHost);
     const Instance result = Allocate(kHost);
-    const auto finished = Run(plan_instance, {{round, 100 * round},
+    const auto finished = Run(plan_instance, {{trial, 100 * trial},
                                               {{x, Allocate(Device(0))},
                                                {y, Allocate(Device(0))},
                                                {z, Allocate(Device(0))},
                                                {host, Allocate(kHost)},
                                                {out, result}}});
     EXPECT_THAT(finished, Succeeded());
-    EXPECT_EQ(Value(result), 201 * round);
+    EXPECT_EQ(Value(result), 201 * trial);
     EXPECT_EQ(finished.stats.graphs_built, 0);
     EXPECT_EQ(finished.stats.updates_refused, 0);
     EXPECT_EQ(finished.stats.nodes_updated, cuda() ? 5 : 0);
@@ -87,17 +87,17 @@ TEST_P(Steps, StridedCopiesAndFillsMatchPlainLoops) {
   constexpr uint64_t kBytes = 1 << 16;
   std::mt19937 random(7);
   for (const Place place : {Device(0), kHost}) {
-    for (int round = 0; round < 40; ++round) {
-      const uint64_t element = std::array{1, 2, 4, 8, 16, 3, 24, 100}[round % 8];
+    for (int trial = 0; trial < 40; ++trial) {
+      const uint64_t element = std::array{1, 2, 4, 8, 16, 3, 24, 100}[trial % 8];
       const auto upto = [&](uint64_t most) { return random() % (most + 1); };
       Rows rows = {element * upto(9)};
-      if (round % 3 != 0) rows.counts = {1 + upto(1), 1 + upto(2), 1 + upto(2)};
+      if (trial % 3 != 0) rows.counts = {1 + upto(1), 1 + upto(2), 1 + upto(2)};
       const auto spread = [&] {
         const uint64_t inner = rows.width + element * upto(2);
         return Strides{inner * 10, inner * 3, inner};
       };
       std::string value(element, 'v');
-      if (round % 5 != 0) std::iota(value.begin(), value.end(), 'a');
+      if (trial % 5 != 0) std::iota(value.begin(), value.end(), 'a');
 
       const Instance source = Allocate(kHost, kBytes);
       const Instance copied = Allocate(place, kBytes), filled = Allocate(place, kBytes);
@@ -120,8 +120,8 @@ TEST_P(Steps, StridedCopiesAndFillsMatchPlainLoops) {
           expected_fill[fill.to.offset + offset(fill.strides) + i] = value[i % element];
         }
       });
-      ASSERT_TRUE(Read(copied) == expected_copy) << round;
-      ASSERT_TRUE(Read(filled) == expected_fill) << round;
+      ASSERT_TRUE(Read(copied) == expected_copy) << trial;
+      ASSERT_TRUE(Read(filled) == expected_fill) << trial;
     }
   }
 }

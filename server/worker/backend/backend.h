@@ -82,9 +82,9 @@ class ExecutionQueue {
   }
   // And so may a *round* of jobs that are bound alike, if the plan is just a Run and a Commit. Each
   // stores one more than the last.
-  static constexpr uint32_t kRoundJobs = 4;
-  virtual absl::Status RunRound(uint32_t* word, uint32_t first_value) {
-    for (uint32_t job = 0; job < kRoundJobs; ++job) {
+  static constexpr uint32_t kJobsPerBatch = 4;
+  virtual absl::Status RunJobBatch(uint32_t* word, uint32_t first_value) {
+    for (uint32_t job = 0; job < kJobsPerBatch; ++job) {
       WEFT_RETURN_IF_ERROR(RunAndStore({}, word, first_value + job));
     }
     return absl::OkStatus();

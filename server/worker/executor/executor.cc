@@ -12,6 +12,7 @@ namespace {
 
 // What is queued can't be cancelled, so there is never much of it.
 constexpr size_t kMaxQueuedJobs = 16;
+constexpr uint32_t kJobsPerBatch = ExecutionQueue::kJobsPerBatch;
 constexpr size_t kMaxPipelinedSegments = 8;
 constexpr std::chrono::milliseconds kLongestWaitOnAQueue{100};
 
@@ -30,7 +31,7 @@ void TakeStats(PacedQueue& queue, from_worker::RunStats& stats) {
   stats.graphs_built += taken.graphs_built;
   stats.nodes_updated += taken.nodes_updated;
   stats.updates_refused += taken.updates_refused;
-  stats.pauses += plan_instance.TakePauses();
+  stats.pauses += queue.TakePauses();
 }
 
 }  // namespace
@@ -46,9 +47,8 @@ absl::Status Executor::Handle(ToWorker message, UniqueFd fd) {
                  [&](to_worker::AddPlan& plan) { status = AddPlan(std::move(plan)); },
                  [&](to_worker::DropPlan& drop) {
                    plans_.erase(drop.id);
-                   absl::erase_if(plan_instances_, [&](auto& plan_instance) {
-                     return plan_instance.second->plan_id == drop.id;
-                   });
+                   absl::erase_if(plan_instances_,
+                                  [&](auto& entry) { return entry.second->plan_id == drop.id; });
                  },
                  [&](to_worker::DropPlanInstance& drop) { plan_instances_.erase(drop.id); },
                  [&](to_worker::Start& start) { status = Add(std::move(start)); },
@@ -118,10 +118,9 @@ absl::Status Executor::Add(to_worker::Start start) {
 // Before it joins its plan instance.
 bool Executor::Repeats(const Job& job) {
   const PlanInstance& plan_instance = *job.plan_instance;
-  const std::deque<Job*>& queue =
-      plan_instance.waiting.empty() ? plan_instance.running : plan_instance.waiting;
-  if (queue.empty() || job.start.trace || !job.start.regions.empty()) return false;
-  const to_worker::Start& before = queue.back()->start;
+  const auto& jobs = plan_instance.waiting.empty() ? plan_instance.running : plan_instance.waiting;
+  if (jobs.empty() || job.start.trace || !job.start.regions.empty()) return false;
+  const to_worker::Start& before = jobs.back()->start;
   return job.start.parameters == before.parameters && job.start.progress == before.progress &&
          std::ranges::all_of(job.start.after, [&](Ticket ticket) {
            const Job* earlier = Find(ticket);
@@ -224,10 +223,10 @@ absl::StatusOr<bool> Executor::FinishFirst(PlanInstance& plan_instance) {
 
 absl::StatusOr<bool> Executor::StartNext(PlanInstance& plan_instance) {
   if (plan_instance.waiting.empty() || plan_instance.running.size() >= kMaxQueuedJobs) return false;
-  if (HasRound(plan_instance)) {
-    if (plan_instance.running.size() + PlanInstance::kRoundJobs > kMaxQueuedJobs) return false;
-    if (const absl::StatusOr<bool> started = StartRound(plan_instance); !started.ok() || *started)
-      return started;
+  if (HasJobBatch(plan_instance)) {
+    if (plan_instance.running.size() + kJobsPerBatch > kMaxQueuedJobs) return false;
+    const absl::StatusOr<bool> started = StartJobBatch(plan_instance);
+    if (!started.ok() || *started) return started;
   }
   Job& job = *plan_instance.waiting.front();
   if (plan_instance.queue != nullptr && plan_instance.queue->holds_back()) return false;
@@ -237,9 +236,9 @@ absl::StatusOr<bool> Executor::StartNext(PlanInstance& plan_instance) {
 
   const int64_t began = job.start.trace ? SteadyNow().count() : 0;
   const bool loads = plan_instance.queue == nullptr;
-  if (loads) SayLoading(job.start.ticket);
+  if (loads) ReportLoading(job.start.ticket);
   const absl::Cleanup loaded = [&] {
-    if (loads) SayLoading(std::nullopt);
+    if (loads) ReportLoading(std::nullopt);
   };
   absl::Status status = loads ? MakeQueue(plan_instance) : absl::OkStatus();
   const bool pipelined = status.ok() && plan_instance.plan.straight &&
@@ -271,28 +270,26 @@ absl::StatusOr<bool> Executor::StartNext(PlanInstance& plan_instance) {
   return true;
 }
 
-bool Executor::HasRound(const PlanInstance& plan_instance) {
+bool Executor::HasJobBatch(const PlanInstance& plan_instance) {
   const std::vector<Instruction>& program = plan_instance.plan.executable->plan.program;
-  return plan_instance.waiting.size() >= PlanInstance::kRoundJobs &&
-         !plan_instance.running.empty() && !plan_instance.running.back()->followed &&
-         program.size() == 2 && std::holds_alternative<instruction::Run>(program.front()) &&
-         std::all_of(plan_instance.waiting.begin(),
-                     plan_instance.waiting.begin() + PlanInstance::kRoundJobs,
+  const std::deque<Job*>& waiting = plan_instance.waiting;
+  return waiting.size() >= kJobsPerBatch && !plan_instance.running.empty() &&
+         !plan_instance.running.back()->followed && program.size() == 2 &&
+         std::holds_alternative<instruction::Run>(program.front()) &&
+         std::all_of(waiting.begin(), waiting.begin() + kJobsPerBatch,
                      [](const Job* job) { return job->repeats; });
 }
 
-absl::StatusOr<bool> Executor::StartRound(PlanInstance& plan_instance) {
+absl::StatusOr<bool> Executor::StartJobBatch(PlanInstance& plan_instance) {
   const Time duration = plan_instance.plan.duration.value_or(kLongestWaitOnAQueue);
   std::optional<Time> due = ExpectedStart(*plan_instance.waiting.front());
-  if (!due || *due + duration * PlanInstance::kRoundJobs > now_ + kLongestWaitOnAQueue)
-    return false;
+  if (!due || *due + duration * kJobsPerBatch > now_ + kLongestWaitOnAQueue) return false;
   uint32_t* const word = plan_instance.running.back()->progress.word;
-  WEFT_ASSIGN_OR_RETURN(
-      const bool started,
-      plan_instance.queue->TryRound(word, plan_instance.waiting.front()->start.progress_base + 1));
+  const uint32_t first_value = plan_instance.waiting.front()->start.progress_base + 1;
+  WEFT_ASSIGN_OR_RETURN(const bool started, plan_instance.queue->TryJobBatch(word, first_value));
   if (!started) return false;
   const Plan& plan = plan_instance.plan.executable->plan;
-  for (uint32_t count = 0; count < PlanInstance::kRoundJobs; ++count) {
+  for (uint32_t count = 0; count < kJobsPerBatch; ++count) {
     Job& job = *plan_instance.waiting.front();
     job.progress = {word, job.start.progress_base};
     job.due = *due += duration;
@@ -339,18 +336,17 @@ std::optional<Executor::Time> Executor::ExpectedStart(const Job& job) {
   return start;
 }
 
-void Executor::SayLoading(std::optional<Ticket> ticket) {
+void Executor::ReportLoading(std::optional<Ticket> ticket) {
   channel_.Queue(from_worker::Loading{ticket});
   channel_.Flush().IgnoreError();  // The next Flush meets it again.
 }
 
 absl::Status Executor::MakeQueue(PlanInstance& plan_instance) {
   const ProfilerRange range("load");
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<PlanInstance> made,
-                        backend_.MakeQueue(plan_instance.plan.executable));
+  const std::shared_ptr<const Executable>& executable = plan_instance.plan.executable;
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<ExecutionQueue> queue, backend_.MakeQueue(executable));
   plan_instance.queue =
-      std::make_unique<PacedQueue>(pacer_, std::move(made), plan_instance.plan.executable->plan,
-                                   plan_instance.plan.executable->prints);
+      std::make_unique<PacedQueue>(pacer_, std::move(queue), executable->plan, executable->prints);
   return absl::OkStatus();
 }
 
@@ -370,7 +366,7 @@ absl::Status Executor::Bind(Job& job) {
 
 absl::Status Executor::Queue(Job& job) {
   PacedQueue& queue = *job.plan_instance->queue;
-  std::vector<PacedQueue*> awaited = {&plan_instance};
+  std::vector<PacedQueue*> awaited = {&queue};
   for (const Ticket ticket : job.start.after) {
     const Job* earlier = Find(ticket);
     if (earlier == nullptr || std::ranges::contains(awaited, earlier->plan_instance->queue.get()))
@@ -383,14 +379,14 @@ absl::Status Executor::Queue(Job& job) {
   for (Position at; at.next < plan.program.size(); ++at.next) {
     const auto* run = std::get_if<instruction::Run>(&plan.program[at.next]);
     if (run == nullptr) {
-      plan_instance.Store(job.progress.word, ++count);
+      queue.Store(job.progress.word, ++count);
       continue;
     }
     job.stats.bytes_copied += plan.blocks[run->block].bytes_copied;
-    plan_instance.RunAndStore(at, job.progress.word, ++count);
+    queue.RunAndStore(at, job.progress.word, ++count);
     ++at.next;
   }
-  TakeStats(plan_instance, job.stats);
+  TakeStats(queue, job.stats);
   return absl::OkStatus();
 }
 
@@ -466,8 +462,8 @@ void Executor::DropBehind(Ticket failed) {
 }
 
 void Executor::Erase(Job& job) {
-  std::deque<Job*>& queue = job.running ? job.plan_instance->running : job.plan_instance->waiting;
-  queue.erase(std::ranges::find(queue, &job));
+  std::deque<Job*>& jobs = job.running ? job.plan_instance->running : job.plan_instance->waiting;
+  jobs.erase(std::ranges::find(jobs, &job));
   jobs_.erase(Ticket{job.start.ticket});
 }
 

@@ -69,8 +69,7 @@ class Executor {
   struct Job {
     to_worker::Start start;
     std::shared_ptr<PlanInstance> plan_instance;
-    bool repeats =
-        false;  // It differs from the job before it in its plan instance only by its ticket.
+    bool repeats = false;  // Only its ticket differs from the previous job of its plan instance.
     bool bound = false;
     bool running = false;
     uint64_t issued_before = 0;  // By its plan instance.
@@ -95,14 +94,14 @@ class Executor {
   // These say whether they changed anything.
   absl::StatusOr<bool> FinishFirst(PlanInstance& plan_instance);
   absl::StatusOr<bool> StartNext(PlanInstance& plan_instance);
-  absl::StatusOr<bool> StartRound(PlanInstance& plan_instance);
+  absl::StatusOr<bool> StartJobBatch(PlanInstance& plan_instance);
 
   bool Repeats(const Job& job);
-  bool HasRound(const PlanInstance& plan_instance);
+  bool HasJobBatch(const PlanInstance& plan_instance);
   bool AllHaveFinished(std::vector<Ticket>& tickets);
   bool AllAreQueued(const std::vector<Ticket>& tickets);
   std::optional<Time> ExpectedStart(const Job& job);
-  void SayLoading(std::optional<Ticket> ticket);
+  void ReportLoading(std::optional<Ticket> ticket);
   absl::Status MakeQueue(PlanInstance& plan_instance);
   absl::Status Bind(Job& job);
   void MarkRunning(Job& job);

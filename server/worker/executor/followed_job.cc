@@ -10,7 +10,7 @@ namespace weft {
 namespace {
 
 // So that a loop with nothing to wait for can't keep the thread.
-constexpr int kInstructionsPerTurn = 4096;
+constexpr int kInstructionsPerAdvance = 4096;
 
 template <typename... Kinds>
 bool Is(const Instruction& next) {
@@ -57,9 +57,9 @@ void FollowedJob::AcknowledgeEmits(uint64_t bytes) {
 
 std::optional<absl::Status> FollowedJob::Advance() {
   moved_ = false;
-  for (int turn = 0; turn < kInstructionsPerTurn; ++turn) {
+  for (int count = 0; count < kInstructionsPerAdvance; ++count) {
     if (absl::IsAborted(queue_.stopped())) return queue_.stopped();
-    if (marked_ && queue_.ReachedMark()) failure_.Update(Settle());
+    if (marked_ && queue_.ReachedMark()) failure_.Update(CollectResults());
     SendEmits();
     if (DrivesTowardsAStop()) queue_.AskToYield();
     if (marked_) return std::nullopt;
@@ -102,7 +102,7 @@ void FollowedJob::SendEmits() {
 }
 
 // Takes in what the execution queue has done, now that it is idle.
-absl::Status FollowedJob::Settle() {
+absl::Status FollowedJob::CollectResults() {
   marked_ = false;
   if (const Segment* segment = std::exchange(driving_, nullptr)) {
     while (std::optional<EmittedValue> value = queue_.TakeEmit()) {

@@ -41,7 +41,7 @@ class FollowedJob {
 
  private:
   void SendEmits();
-  absl::Status Settle();
+  absl::Status CollectResults();
   bool Suits(const Stop& stop) const;
   bool MustStop() const;
   bool DrivesTowardsAStop() const;

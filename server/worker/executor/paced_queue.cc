@@ -30,15 +30,15 @@ void PacedQueue::RunAndStore(const Position& at, uint32_t* word, uint32_t value)
   pacer_.Pump();
 }
 
-absl::StatusOr<bool> PacedQueue::TryRound(uint32_t* word, uint32_t first_value) {
+absl::StatusOr<bool> PacedQueue::TryJobBatch(uint32_t* word, uint32_t first_value) {
   if (holds_back() || !pacer_.backlog_.empty() || pacer_.turn().slice() > Time(0) ||
       !pacer_.MayIssue(*this)) {
     return false;
   }
   ++issued_;
   const ProfilerRange range(NameOfInstructions(0, 1).c_str());
-  WEFT_RETURN_IF_ERROR(queue_->RunRound(word, first_value));
-  AwaitFence(StoreWork{word, first_value + ExecutionQueue::kRoundJobs - 1});
+  WEFT_RETURN_IF_ERROR(queue_->RunJobBatch(word, first_value));
+  AwaitFence(StoreWork{word, first_value + ExecutionQueue::kJobsPerBatch - 1});
   return true;
 }
 

@@ -43,7 +43,7 @@ class PacedQueue {
   void RunAndStore(const Position& at, uint32_t* word, uint32_t value);
   // A round is never put off: this is false unless it can go at once. An error doesn't stop the
   // execution queue.
-  absl::StatusOr<bool> TryRound(uint32_t* word, uint32_t first_value);
+  absl::StatusOr<bool> TryJobBatch(uint32_t* word, uint32_t first_value);
   void Mark() { Submit(MarkWork{}); }
 
   bool ReachedMark();

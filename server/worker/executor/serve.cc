@@ -23,26 +23,26 @@ using std::chrono::nanoseconds;
 
 // A GPU can't wake the loop, which therefore polls its plan instances: without a pause at first,
 // and then with naps that grow with the wait, so that they add a small share to it.
-constexpr microseconds kSpinForPlanInstances{2000};
+constexpr microseconds kSpinForQueues{2000};
 constexpr microseconds kLongestNap{500};
 constexpr microseconds kBetweenFaultChecks{1000};
-constexpr microseconds kBetweenLooks{200};
+constexpr microseconds kBetweenPolls{200};
 // Then the jobs that have come get their start.
 constexpr int kMessagesAtOnce = 8;
 
 class Loop {
  public:
-  Loop(Executor& jobs, ChannelToDaemon& channel, int progress_fd, int crash_fd)
-      : jobs_(jobs), channel_(channel), progress_fd_(progress_fd), crash_fd_(crash_fd) {}
+  Loop(Executor& executor, ChannelToDaemon& channel, int progress_fd, int crash_fd)
+      : executor_(executor), channel_(channel), progress_fd_(progress_fd), crash_fd_(crash_fd) {}
 
   absl::Status Run() {
-    while (true) WEFT_RETURN_IF_ERROR(GoRound());
+    while (true) WEFT_RETURN_IF_ERROR(RunOnce());
   }
 
  private:
-  absl::Status GoRound() {
+  absl::Status RunOnce() {
     WEFT_ASSIGN_OR_RETURN(bool worked, HandleMessages());
-    WEFT_ASSIGN_OR_RETURN(const Executor::Waiting waiting, jobs_.Advance());
+    WEFT_ASSIGN_OR_RETURN(const Executor::Waiting waiting, executor_.Advance());
     const uint64_t queued = channel_.queued_bytes();
     WEFT_RETURN_IF_ERROR(channel_.Flush().status());
     worked |= waiting == Executor::Waiting::kForNothing || channel_.queued_bytes() < queued;
@@ -51,15 +51,15 @@ class Loop {
     if (worked) spinner_.NoteWork(last_work_ = now);
     if (progress_fd_ >= 0 || now - last_check_ > kBetweenFaultChecks) {
       last_check_ = now;
-      WEFT_RETURN_IF_ERROR(jobs_.CheckForFaults());
+      WEFT_RETURN_IF_ERROR(executor_.CheckForFaults());
     }
 
     const std::optional<nanoseconds> nap = worked ? nanoseconds(0) : Nap(waiting, now);
     if (!nap) heap_.TrimIfDue(now);
     if (nap != nanoseconds(0)) return Sleep(nap);
-    if (now - last_look_ > kBetweenLooks) {
-      last_look_ = now;
-      WEFT_RETURN_IF_ERROR(Look(nap));
+    if (now - last_poll_ > kBetweenPolls) {
+      last_poll_ = now;
+      WEFT_RETURN_IF_ERROR(Poll(nap));
     }
     if (!worked) spinner_.Pause(now);
     return absl::OkStatus();
@@ -70,7 +70,7 @@ class Loop {
     for (int count = 0; count < kMessagesAtOnce; ++count) {
       WEFT_ASSIGN_OR_RETURN(std::optional<ChannelToDaemon::Received> next, channel_.Next());
       if (!next) return count > 0;
-      WEFT_RETURN_IF_ERROR(jobs_.Handle(std::move(next->message), std::move(next->fd)));
+      WEFT_RETURN_IF_ERROR(executor_.Handle(std::move(next->message), std::move(next->fd)));
     }
     return true;
   }
@@ -81,35 +81,35 @@ class Loop {
     // Spinning would take a processor from the CPU's tasks.
     if (progress_fd_ >= 0) return std::nullopt;
     const nanoseconds quiet = now - last_work_;
-    return quiet < kSpinForPlanInstances ? nanoseconds(0)
-                                         : std::min<nanoseconds>(quiet / 256, kLongestNap);
+    return quiet < kSpinForQueues ? nanoseconds(0)
+                                  : std::min<nanoseconds>(quiet / 256, kLongestNap);
   }
 
   absl::Status Sleep(std::optional<nanoseconds> nap) {
     local::RingChannel& rings = channel_.rings();
     rings.Sleep();
-    const absl::Status status = rings.Arrived() ? absl::OkStatus() : Look(nap);
+    const absl::Status status = rings.Arrived() ? absl::OkStatus() : Poll(nap);
     rings.Wake();
     return status;
   }
 
-  absl::Status Look(std::optional<nanoseconds> nap) {
+  absl::Status Poll(std::optional<nanoseconds> nap) {
     const timespec timeout = absl::ToTimespec(absl::FromChrono(nap.value_or(nanoseconds(0))));
     pollfd watched[] = {{channel_.fd(), POLLIN},
                         {progress_fd_, POLLIN},
                         {crash_fd_, POLLIN},
-                        {jobs_.bell_fd(), POLLIN}};
+                        {executor_.bell_fd(), POLLIN}};
     if (ppoll(watched, std::size(watched), nap ? &timeout : nullptr, nullptr) < 0 &&
         errno != EINTR) {
       return absl::ErrnoToStatus(errno, "ppoll failed");
     }
     if (watched[2].revents != 0) return absl::AbortedError(cpu::DescribeCrash());
     if (eventfd_t count = 0; watched[1].revents != 0) eventfd_read(progress_fd_, &count);
-    if (watched[3].revents != 0) jobs_.AnswerBell();
+    if (watched[3].revents != 0) executor_.AnswerBell();
     return watched[0].revents != 0 ? channel_.rings().ReadSocket() : absl::OkStatus();
   }
 
-  Executor& jobs_;
+  Executor& executor_;
   ChannelToDaemon& channel_;
   const int progress_fd_;
   const int crash_fd_;
@@ -117,15 +117,15 @@ class Loop {
   HeapTrimmer heap_;
   Clock::time_point last_work_;
   Clock::time_point last_check_;
-  Clock::time_point last_look_;
+  Clock::time_point last_poll_;
 };
 
 }  // namespace
 
-absl::Status Serve(Executor& jobs, ChannelToDaemon& channel, int progress_fd) {
+absl::Status Serve(Executor& executor, ChannelToDaemon& channel, int progress_fd) {
   prctl(PR_SET_TIMERSLACK, 1000);
   WEFT_ASSIGN_OR_RETURN(const int crash_fd, cpu::WatchForCrashes());
-  const absl::Status status = Loop(jobs, channel, progress_fd, crash_fd).Run();
+  const absl::Status status = Loop(executor, channel, progress_fd, crash_fd).Run();
   return absl::IsUnavailable(status) ? absl::OkStatus() : status;
 }
 

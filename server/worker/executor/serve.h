@@ -8,6 +8,6 @@ namespace weft {
 
 // The worker's event loop. It returns OK when weftd closes the channel, and otherwise why the
 // worker can't go on. `progress_fd` is the back end's.
-absl::Status Serve(Executor& jobs, ChannelToDaemon& channel, int progress_fd);
+absl::Status Serve(Executor& executor, ChannelToDaemon& channel, int progress_fd);
 
 }  // namespace weft

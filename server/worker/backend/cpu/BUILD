@@ -53,6 +53,7 @@ cc_library(
         "//base:mapping",
         "//server/worker/backend",
         "//server/worker/backend:block_parts",
+        "@env//:absl",
         "@env//:tbb",
     ],
 )

@@ -3,16 +3,15 @@
 #include <sys/eventfd.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <deque>
 #include <latch>
 #include <map>
-#include <mutex>
 #include <system_error>
 #include <thread>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "server/worker/backend/bound_plan.h"
 #include "server/worker/backend/cpu/dag.h"
 #include "server/worker/backend/cpu/step_runner.h"
@@ -44,6 +43,12 @@ class CpuQueue final : public ExecutionQueue {
         runner_(*executable_, bound_),
         dags_(plan_.program.size()) {}
 
+  ~CpuQueue() override {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+    queued_.Signal();
+  }
+
   absl::Status Start() {
     for (uint32_t id = 0; id < bound_.step_count(); ++id) {
       WEFT_RETURN_IF_ERROR(runner_.Prepare(BoundStepId{id}));
@@ -58,7 +63,7 @@ class CpuQueue final : public ExecutionQueue {
     }
     stats_.graphs_built = plan_.segments.size();
     try {
-      thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
+      thread_ = std::jthread([this] { Serve(); });
     } catch (const std::system_error& error) {
       return absl::ResourceExhaustedError(absl::StrCat("can't start a thread: ", error.what()));
     }
@@ -81,14 +86,14 @@ class CpuQueue final : public ExecutionQueue {
       Dag& dag = DagOf(at.next, slice);
       const auto start = std::chrono::steady_clock::now();
       RunDag(at, dag);
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       slice_times_.push_back(std::chrono::steady_clock::now() - start);
       Notify();
     });
   }
 
   std::optional<std::chrono::nanoseconds> TakeSliceTime() override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (slice_times_.empty()) return std::nullopt;
     const std::chrono::nanoseconds time = slice_times_.front();
     slice_times_.pop_front();
@@ -148,7 +153,7 @@ class CpuQueue final : public ExecutionQueue {
   void AskToYield() override { asked_to_yield_ = true; }
 
   std::optional<EmittedValue> TakeEmit() override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (emits_.empty()) return std::nullopt;
     EmittedValue value = std::move(emits_.front());
     emits_.pop_front();
@@ -165,19 +170,20 @@ class CpuQueue final : public ExecutionQueue {
 
   absl::Status Queue(Work work) {
     {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       queue_.push_back(std::move(work));
     }
-    queued_.notify_one();
+    queued_.Signal();
     return absl::OkStatus();
   }
 
-  void Serve(const std::stop_token& stop) {
+  void Serve() {
     std::vector<Work> batch;
     while (true) {
       {
-        std::unique_lock lock(mutex_);
-        if (!queued_.wait(lock, stop, [&] { return !queue_.empty(); })) return;
+        const absl::MutexLock lock(mutex_);
+        while (queue_.empty() && !stopping_) queued_.Wait(&mutex_);
+        if (queue_.empty()) return;
         batch.swap(queue_);
       }
       for (Work& work : batch) work();
@@ -243,7 +249,7 @@ class CpuQueue final : public ExecutionQueue {
 
   // Whether there was room.
   bool Hold(const instruction::Emit& emit) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (held_emit_bytes_ >= kMaxHeldEmitBytes) return false;
     if (emits_.empty()) Notify();
     emits_.push_back({emit.task, std::string(emit.value ? BytesOf(*emit.value) : "")});
@@ -275,14 +281,15 @@ class CpuQueue final : public ExecutionQueue {
   std::atomic<bool> asked_to_yield_ = false;
   std::atomic<bool> poisoned_ = false;
 
-  std::mutex mutex_;  // Guards the next four.
-  std::deque<std::chrono::nanoseconds> slice_times_;
-  std::vector<Work> queue_;
-  std::deque<EmittedValue> emits_;
-  uint64_t held_emit_bytes_ = 0;
-  std::condition_variable_any queued_;
+  absl::Mutex mutex_;
+  std::deque<std::chrono::nanoseconds> slice_times_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Work> queue_ ABSL_GUARDED_BY(mutex_);
+  std::deque<EmittedValue> emits_ ABSL_GUARDED_BY(mutex_);
+  uint64_t held_emit_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::CondVar queued_;
 
-  std::jthread thread_;
+  std::jthread thread_;  // Last, so that it is joined before the other members are destroyed.
 };
 
 }  // namespace

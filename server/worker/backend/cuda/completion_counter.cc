@@ -24,11 +24,11 @@ bool CompletionCounter::Suits(const Plan& plan) {
   return suits;
 }
 
-absl::StatusOr<std::unique_ptr<CompletionCounter>> CompletionCounter::Make(QueueContext& queue,
+absl::StatusOr<std::unique_ptr<CompletionCounter>> CompletionCounter::Make(QueueContext& context,
                                                                            Node& launch) {
-  const Gpu& gpu = queue.machine.At(OnlyStep(queue.executable.plan)->place);
+  const Gpu& gpu = context.machine.At(OnlyStep(context.executable.plan)->place);
   WEFT_ASSIGN_OR_RETURN(const CUfunction function,
-                        queue.machine.BuiltIn(gpu, "completion_counter", "WeftCountCompletion"));
+                        context.machine.BuiltIn(gpu, "completion_counter", "WeftCountCompletion"));
   WEFT_ASSIGN_OR_RETURN(DeviceMemory memory,
                         AllocateOnDevice(gpu, sizeof(device::CompletionCounterState)));
   return std::unique_ptr<CompletionCounter>(
@@ -39,8 +39,8 @@ CUgraphNodeParams CompletionCounter::Describe() {
   return KernelParameters(function_, {}, &argument_);
 }
 
-absl::Status CompletionCounter::Aim(uint32_t* word, uint32_t value, uint32_t count,
-                                    QueueStream& queue_stream) {
+absl::Status CompletionCounter::SetTarget(uint32_t* word, uint32_t value, uint32_t count,
+                                          QueueStream& queue_stream) {
   if (word != next_.word || value != next_.value) {
     next_ = {word, value};
     WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(gpu_));
@@ -51,39 +51,39 @@ absl::Status CompletionCounter::Aim(uint32_t* word, uint32_t value, uint32_t cou
   return absl::OkStatus();
 }
 
-absl::Status CompletionCounter::RefreshRound(uint64_t version) {
+absl::Status CompletionCounter::RefreshJobBatch(uint64_t version) {
   if (executable_ != nullptr && version == version_) return absl::OkStatus();
   version_ = version;
   CUgraphNodeParams launch = {};
   WEFT_RETURN_IF_ERROR(gpu_.MakeCurrent());
   WEFT_RETURN_IF_ERROR(launch_.Describe(launch));
-  if (executable_ == nullptr) return BuildRound(launch);
+  if (executable_ == nullptr) return BuildJobBatch(launch);
   absl::Status status;
   for (const CUgraphNode node : launches_) {
     status.Update(WEFT_CU(cuGraphExecNodeSetParams, executable_.get(), node, &launch));
   }
-  return status.ok() || absl::IsAborted(status) ? status : BuildRound(launch);
+  return status.ok() || absl::IsAborted(status) ? status : BuildJobBatch(launch);
 }
 
-absl::Status CompletionCounter::LaunchRound(QueueStream& queue_stream) {
+absl::Status CompletionCounter::LaunchJobBatch(QueueStream& queue_stream) {
   WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(gpu_));
   return WEFT_CU(cuGraphLaunch, executable_.get(), stream);
 }
 
-absl::Status CompletionCounter::BuildRound(CUgraphNodeParams& launch) {
+absl::Status CompletionCounter::BuildJobBatch(CUgraphNodeParams& launch) {
   executable_.reset();
-  WEFT_ASSIGN_OR_RETURN(round_, MakeGraph(gpu_));
-  launches_.assign(ExecutionQueue::kRoundJobs, nullptr);
-  CUgraphNodeParams completion_counter = Describe();
+  WEFT_ASSIGN_OR_RETURN(job_batch_, MakeGraph(gpu_));
+  launches_.assign(ExecutionQueue::kJobsPerBatch, nullptr);
+  CUgraphNodeParams counter = Describe();
   CUgraphNode last = nullptr;
   for (CUgraphNode& node : launches_) {
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphAddNode, &node, round_.get(), last ? &last : nullptr,
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuGraphAddNode, &node, job_batch_.get(), last ? &last : nullptr,
                                  nullptr, last ? 1 : 0, &launch));
     WEFT_RETURN_IF_ERROR(launch_.SetAttributes(node));
     WEFT_RETURN_IF_ERROR(
-        WEFT_CU(cuGraphAddNode, &last, round_.get(), &node, nullptr, 1, &completion_counter));
+        WEFT_CU(cuGraphAddNode, &last, job_batch_.get(), &node, nullptr, 1, &counter));
   }
-  WEFT_ASSIGN_OR_RETURN(executable_, Instantiate(round_.get()));
+  WEFT_ASSIGN_OR_RETURN(executable_, Instantiate(job_batch_.get()));
   return absl::OkStatus();
 }
 

@@ -56,14 +56,14 @@ absl::StatusOr<CUgraph> AddWhile(const Gpu& gpu, CUgraph graph, device::U64& han
 
 }  // namespace
 
-Controller::Controller(QueueContext& queue, const Segment& segment,
+Controller::Controller(QueueContext& context, const Segment& segment,
                        absl::FunctionRef<bool(uint32_t)> may_fail)
-    : queue_(queue),
-      plan_(queue.bound.plan()),
+    : context_(context),
+      plan_(context.bound.plan()),
       segment_(segment),
-      gpu_(queue.machine.At(*segment.driver)),
-      tables_(queue.TablesOn(gpu_)),
-      counter_count_(queue.counter_count),
+      gpu_(context.machine.At(*segment.driver)),
+      tables_(context.TablesOn(gpu_)),
+      counter_count_(context.counter_count),
       operations_(segment.end - segment.begin),
       state_offset_(tables_.Reserve(sizeof(device::ControlState))),
       counters_offset_(tables_.Reserve(counter_count_ * sizeof(int64_t))),
@@ -78,8 +78,8 @@ Controller::Controller(QueueContext& queue, const Segment& segment,
       runs_.push_back(at);
       const std::optional<SimpleLoop> loop = SimpleLoop::Around(plan_, at);
       if (!loop || may_fail(at)) continue;
-      if (repeaters_.try_emplace(at, queue, gpu_, *loop, at).first->second.has_rounds()) {
-        runs_in_rounds_.push_back(at);
+      if (repeaters_.try_emplace(at, context, gpu_, *loop, at).first->second.unrolls()) {
+        unrolled_runs_.push_back(at);
       }
     }
   }
@@ -150,13 +150,13 @@ absl::Status Controller::AddSimpleLoop(std::span<const CUgraph> cases, uint32_t 
       .state = reinterpret_cast<device::ControlState*>(tables_.AddressOf(state_offset_)),
       .counters = reinterpret_cast<long long*>(tables_.AddressOf(counters_offset_)),
       .mailbox = &mailbox()};
-  if (repeater.has_rounds()) {
-    repeat.rounds_case =
-        runs_.size() + (std::ranges::lower_bound(runs_in_rounds_, run) - runs_in_rounds_.begin());
-    WEFT_ASSIGN_OR_RETURN(const CUgraph round,
-                          AddWhile(gpu_, cases[repeat.rounds_case], repeat.rounds_handle));
-    repeat.handle = repeat.rounds_handle;
-    WEFT_RETURN_IF_ERROR(repeater.AddRound(round, repeat, add_block));
+  if (repeater.unrolls()) {
+    repeat.unrolled_case =
+        runs_.size() + (std::ranges::lower_bound(unrolled_runs_, run) - unrolled_runs_.begin());
+    WEFT_ASSIGN_OR_RETURN(const CUgraph body,
+                          AddWhile(gpu_, cases[repeat.unrolled_case], repeat.unrolled_handle));
+    repeat.handle = repeat.unrolled_handle;
+    WEFT_RETURN_IF_ERROR(repeater.AddUnrolledBody(body, repeat, add_block));
   }
   Operation& operation = OperationAt(run);
   WEFT_ASSIGN_OR_RETURN(const CUgraph pass,
@@ -180,16 +180,16 @@ absl::StatusOr<CUgraphNode> Controller::AddControl(CUgraph graph,
       .mailbox = &mailbox(),
       .reported_counters = reinterpret_cast<long long*>(reported_counters()),
       .ring = ring_.get(),
-      .failure = queue_.failure_word,
+      .failure = context_.failure_word,
       .loop = loop,
       .choice = choice,
       .own_case = own_case};
-  return AddControlKernel(queue_, gpu_, graph, after, "WeftControl", &arguments,
+  return AddControlKernel(context_, gpu_, graph, after, "WeftControl", &arguments,
                           emits_ ? device::kControlThreads : 1);
 }
 
 Operation Controller::Resolve(const Instruction& next) const {
-  const BoundPlan& bound = queue_.bound;
+  const BoundPlan& bound = context_.bound;
   return std::visit<Operation>(
       Overloaded{
           [](const instruction::ResetCounter& reset) {

@@ -19,7 +19,7 @@ namespace weft::cuda {
 class Controller {
  public:
   // `may_fail` is asked of each Run instruction.
-  Controller(QueueContext& queue, const Segment& segment,
+  Controller(QueueContext& context, const Segment& segment,
              absl::FunctionRef<bool(uint32_t)> may_fail);
 
   const Gpu& gpu() const { return gpu_; }
@@ -41,12 +41,12 @@ class Controller {
   bool CanFollowItself(uint32_t run) const;
   absl::Status AddCase(std::span<const CUgraph> cases, uint32_t run, AddBlock add_block);
   absl::Status AddSimpleLoop(std::span<const CUgraph> cases, uint32_t run, AddBlock add_block);
-  uint32_t CaseCount() const { return runs_.size() + runs_in_rounds_.size(); }
+  uint32_t CaseCount() const { return runs_.size() + unrolled_runs_.size(); }
   absl::StatusOr<CUgraphNode> AddControl(CUgraph graph, const std::vector<CUgraphNode>& after,
                                          device::U64 loop, device::U64 choice, uint32_t own_case);
   device::Operation Resolve(const Instruction& next) const;
 
-  QueueContext& queue_;
+  QueueContext& context_;
   const Plan& plan_;
   const Segment& segment_;
   const Gpu& gpu_;
@@ -54,7 +54,7 @@ class Controller {
   uint32_t counter_count_;
   std::vector<device::Operation> operations_;
   std::vector<uint32_t> runs_;              // By case.
-  std::vector<uint32_t> runs_in_rounds_;    // The cases after those.
+  std::vector<uint32_t> unrolled_runs_;     // The cases after those.
   std::map<uint32_t, Repeater> repeaters_;  // By their Run.
   bool emits_ = false;
 

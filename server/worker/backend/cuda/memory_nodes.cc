@@ -83,8 +83,8 @@ class MemsetNode final : public Node {
 template <typename Arguments>
 class BuiltInNode : public Node {
  protected:
-  BuiltInNode(QueueContext& queue, BoundStepId id, CUfunction function)
-      : queue_(queue), id_(id), function_(function) {}
+  BuiltInNode(QueueContext& context, BoundStepId id, CUfunction function)
+      : context_(context), id_(id), function_(function) {}
 
   absl::Status DescribeLaunch(const Arguments& arguments, uint64_t threads,
                               CUgraphNodeParams& parameters) {
@@ -96,14 +96,14 @@ class BuiltInNode : public Node {
 
   template <typename Action>
   const Action& action() const {
-    return std::get<Action>(queue_.bound.step(id_).action);
+    return std::get<Action>(context_.bound.step(id_).action);
   }
 
   device::StridedRows RowsAt(const Address& first, const Strides& strides) const {
-    return {queue_.bound.AddressOf(first), {strides[0], strides[1], strides[2]}};
+    return {context_.bound.AddressOf(first), {strides[0], strides[1], strides[2]}};
   }
 
-  QueueContext& queue_;
+  QueueContext& context_;
   BoundStepId id_;
 
  private:
@@ -126,8 +126,8 @@ device::RowShape ShapeOf(const Rows& rows, uint64_t bits) {
 class CopyNode final : public BuiltInNode<device::CopyArguments> {
  public:
   static constexpr char kKernel[] = "WeftCopy";
-  CopyNode(QueueContext& queue, BoundStepId id, CUfunction function)
-      : BuiltInNode(queue, id, function) {}
+  CopyNode(QueueContext& context, BoundStepId id, CUfunction function)
+      : BuiltInNode(context, id, function) {}
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
     const auto& copy = action<CopyStep>();
@@ -143,10 +143,10 @@ class CopyNode final : public BuiltInNode<device::CopyArguments> {
 class FillNode final : public BuiltInNode<device::FillArguments> {
  public:
   static constexpr char kKernel[] = "WeftFill";
-  FillNode(QueueContext& queue, BoundStepId id, CUfunction function)
-      : BuiltInNode(queue, id, function),
-        tables_(queue.TablesOn(queue.machine.At(queue.bound.step(id).place))),
-        element_(queue.bound.arguments(id)),
+  FillNode(QueueContext& context, BoundStepId id, CUfunction function)
+      : BuiltInNode(context, id, function),
+        tables_(context.TablesOn(context.machine.At(context.bound.step(id).place))),
+        element_(context.bound.arguments(id)),
         pattern_bytes_(kLargestUnit % element_.size() == 0 ? kLargestUnit : element_.size()),
         offset_(tables_.Reserve(pattern_bytes_)) {
     WritePattern();
@@ -160,7 +160,7 @@ class FillNode final : public BuiltInNode<device::FillArguments> {
                           shape.width / shape.unit * fill.rows.Count(), parameters);
   }
 
-  bool Absorb(const BoundPlan::Change& change) override {
+  bool ApplyChange(const BoundPlan::Change& change) override {
     if (change.begin < change.end) WritePattern();
     return true;
   }
@@ -182,10 +182,10 @@ class FillNode final : public BuiltInNode<device::FillArguments> {
 class MovesNode final : public Node {
  public:
   static constexpr char kKernel[] = "WeftMoves";
-  MovesNode(QueueContext& queue, BoundStepId id, CUfunction function)
-      : bound_(queue.bound),
+  MovesNode(QueueContext& context, BoundStepId id, CUfunction function)
+      : bound_(context.bound),
         moves_(std::get<MovesStep>(bound_.step(id).action)),
-        tables_(queue.TablesOn(queue.machine.At(bound_.step(id).place))),
+        tables_(context.TablesOn(context.machine.At(bound_.step(id).place))),
         function_(function),
         rows_(moves_.copies.size() + moves_.fills.size()),
         offset_(tables_.Reserve(rows_.size() * sizeof(device::MoveRow))) {
@@ -212,7 +212,7 @@ class MovesNode final : public Node {
     return absl::OkStatus();
   }
 
-  bool Absorb(const BoundPlan::Change&) override {
+  bool ApplyChange(const BoundPlan::Change&) override {
     auto row = rows_.begin();
     for (const CopyStep& copy : moves_.copies) {
       *row++ = RowOf(copy.rows, RowsAt(copy.from, copy.from_strides),
@@ -260,15 +260,15 @@ class MovesNode final : public Node {
 class VerifyNode final : public BuiltInNode<device::VerifyArguments> {
  public:
   static constexpr char kKernel[] = "WeftVerify";
-  VerifyNode(QueueContext& queue, BoundStepId id, CUfunction function)
-      : BuiltInNode(queue, id, function) {}
+  VerifyNode(QueueContext& context, BoundStepId id, CUfunction function)
+      : BuiltInNode(context, id, function) {}
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
     using enum VerifyStep::Test;
     using Arguments = device::VerifyArguments;
     const auto& verify = action<VerifyStep>();
     const auto bytes_at = [&](const Address& address) {
-      return reinterpret_cast<const unsigned char*>(queue_.bound.AddressOf(address));
+      return reinterpret_cast<const unsigned char*>(context_.bound.AddressOf(address));
     };
     const uint64_t element_bytes = verify.test == kWritten ? verify.element_bytes : 1;
     const Arguments arguments = {.test = verify.test == kEqual    ? Arguments::kEqual
@@ -280,50 +280,51 @@ class VerifyNode final : public BuiltInNode<device::VerifyArguments> {
                                  .b = verify.test == kIntact ? nullptr : bytes_at(verify.b),
                                  .elements = verify.bytes / element_bytes,
                                  .element_bytes = element_bytes,
-                                 .failure = queue_.SiteOf(id_)};
+                                 .failure = context_.SiteOf(id_)};
     return DescribeLaunch(arguments, arguments.elements, parameters);
   }
 
   bool MayFail() const override { return true; }
   absl::Status Explain(int32_t) const override {
-    return Problem(queue_.bound.plan(), action<VerifyStep>().failure);
+    return Problem(context_.bound.plan(), action<VerifyStep>().failure);
   }
 };
 
 template <typename Kind>
-absl::StatusOr<std::unique_ptr<Node>> MakeBuiltIn(QueueContext& queue, const Gpu& gpu,
+absl::StatusOr<std::unique_ptr<Node>> MakeBuiltIn(QueueContext& context, const Gpu& gpu,
                                                   BoundStepId id) {
   WEFT_ASSIGN_OR_RETURN(const CUfunction function,
-                        queue.machine.BuiltIn(gpu, "steps", Kind::kKernel));
-  return std::make_unique<Kind>(queue, id, function);
+                        context.machine.BuiltIn(gpu, "steps", Kind::kKernel));
+  return std::make_unique<Kind>(context, id, function);
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(QueueContext& queue, BoundStepId id) {
-  const Step& step = queue.bound.step(id);
-  const Gpu& gpu = queue.machine.At(step.place);
+absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(QueueContext& context, BoundStepId id) {
+  const Step& step = context.bound.step(id);
+  const Gpu& gpu = context.machine.At(step.place);
   if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
     if (copy->rows.width * copy->rows.Count() == 0) return nullptr;
-    if (copy->rows.Count() > 1) return MakeBuiltIn<CopyNode>(queue, gpu, id);
-    return std::make_unique<MemcpyNode>(queue.bound, gpu, copy->from, copy->to, copy->rows.width);
+    if (copy->rows.Count() > 1) return MakeBuiltIn<CopyNode>(context, gpu, id);
+    return std::make_unique<MemcpyNode>(context.bound, gpu, copy->from, copy->to, copy->rows.width);
   }
   if (const auto* fill = std::get_if<FillStep>(&step.action)) {
     if (fill->rows.width * fill->rows.Count() == 0) return nullptr;
     const std::optional<uint32_t> unit = MemsetUnit(*fill);
-    if (!unit) return MakeBuiltIn<FillNode>(queue, gpu, id);
-    return std::make_unique<MemsetNode>(queue.bound, gpu, *fill,
-                                        queue.bound.arguments(id).substr(0, *unit));
+    if (!unit) return MakeBuiltIn<FillNode>(context, gpu, id);
+    return std::make_unique<MemsetNode>(context.bound, gpu, *fill,
+                                        context.bound.arguments(id).substr(0, *unit));
   }
-  if (std::holds_alternative<MovesStep>(step.action)) return MakeBuiltIn<MovesNode>(queue, gpu, id);
+  if (std::holds_alternative<MovesStep>(step.action))
+    return MakeBuiltIn<MovesNode>(context, gpu, id);
   if (const auto* symbol = std::get_if<SymbolStep>(&step.action)) {
-    WEFT_ASSIGN_OR_RETURN(char* variable, queue.kernels.VariableFor(*symbol, step.place));
-    const uint64_t bytes = queue.bound.plan().buffers[symbol->from].bytes;
+    WEFT_ASSIGN_OR_RETURN(char* variable, context.kernels.VariableFor(*symbol, step.place));
+    const uint64_t bytes = context.bound.plan().buffers[symbol->from].bytes;
     if (bytes == 0) return nullptr;
-    return std::make_unique<MemcpyNode>(queue.bound, gpu, Address{symbol->from}, variable, bytes);
+    return std::make_unique<MemcpyNode>(context.bound, gpu, Address{symbol->from}, variable, bytes);
   }
   if (std::get<VerifyStep>(step.action).bytes == 0) return nullptr;
-  return MakeBuiltIn<VerifyNode>(queue, gpu, id);
+  return MakeBuiltIn<VerifyNode>(context, gpu, id);
 }
 
 }  // namespace weft::cuda

@@ -50,7 +50,7 @@ class KernelNode : public Node {
 // it as it is.
 class NodeWithRows : public KernelNode {
  public:
-  bool Absorb(const BoundPlan::Change& change) final {
+  bool ApplyChange(const BoundPlan::Change& change) final {
     if (change.begin < change.end) {
       tables_.Write(offset_ + change.begin, table_.substr(change.begin, change.end - change.begin));
     }
@@ -144,54 +144,54 @@ class ChainNode final : public NodeWithRows {
 // It reads the bound plan as it runs, which is one reason why its execution queue doesn't pipeline.
 class HostNode final : public Node {
  public:
-  HostNode(QueueContext& queue, BoundStepId id) : queue_(queue), id_(id) {}
+  HostNode(QueueContext& context, BoundStepId id) : context_(context), id_(id) {}
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
     parameters.type = CU_GRAPH_NODE_TYPE_HOST;
     parameters.host = {[](void* node) { static_cast<HostNode*>(node)->Run(); }, this};
     return absl::OkStatus();
   }
-  bool Absorb(const BoundPlan::Change&) override { return false; }
+  bool ApplyChange(const BoundPlan::Change&) override { return false; }
   bool RunsOnHost() const override { return true; }
   bool MayFail() const override { return true; }
   absl::Status Explain(int32_t) const override { return failure_; }
 
  private:
   void Run() {
-    const std::atomic_ref word(*queue_.failure_word);
+    const std::atomic_ref word(*context_.failure_word);
     if (word != 0) return;
-    failure_ = queue_.host_runner.Run(id_);
+    failure_ = context_.host_runner.Run(id_);
     device::U64 none = 0;
     if (!failure_.ok()) word.compare_exchange_strong(none, Number(id_) + 1);
   }
 
-  QueueContext& queue_;
+  QueueContext& context_;
   BoundStepId id_;
   absl::Status failure_;
 };
 
-absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(QueueContext& queue, BoundStepId id) {
-  const Step& step = queue.bound.step(id);
+absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(QueueContext& context, BoundStepId id) {
+  const Step& step = context.bound.step(id);
   const auto& launch = std::get<LaunchStep>(step.action);
-  WEFT_ASSIGN_OR_RETURN(const CUfunction function, queue.kernels.FunctionFor(launch, step.place));
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function, context.kernels.FunctionFor(launch, step.place));
   if (launch.shape.grid.Volume() == 0) return nullptr;
-  const std::string_view arguments = queue.bound.arguments(id);
-  const Gpu& gpu = queue.machine.At(step.place);
+  const std::string_view arguments = context.bound.arguments(id);
+  const Gpu& gpu = context.machine.At(step.place);
   if (launch.stages > 0) {
     // It is the code that must wait for earlier launches, and that may be older than the GPU.
     constexpr int kFirstWithDependentLaunch = 90;
     int architecture = 0;
     WEFT_RETURN_IF_ERROR(
         WEFT_CU(cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function));
-    return std::make_unique<ChainNode>(function, launch, arguments, queue.TablesOn(gpu),
+    return std::make_unique<ChainNode>(function, launch, arguments, context.TablesOn(gpu),
                                        architecture >= kFirstWithDependentLaunch);
   }
   if (launch.rows > 0) {
-    return std::make_unique<BatchedNode>(function, launch, arguments, queue.TablesOn(gpu));
+    return std::make_unique<BatchedNode>(function, launch, arguments, context.TablesOn(gpu));
   }
   auto node = std::make_unique<KernelNode>(function, launch.shape);
   size_t at = 0;
-  for (const uint32_t bytes : queue.executable.code[launch.kernel].parameter_bytes) {
+  for (const uint32_t bytes : context.executable.code[launch.kernel].parameter_bytes) {
     if (at + bytes > arguments.size()) {
       return absl::InvalidArgumentError("its arguments are shorter than its kernel's parameters");
     }
@@ -201,17 +201,29 @@ absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(QueueContext& queue, BoundS
   return node;
 }
 
-absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(QueueContext& queue, BoundStepId id) {
-  const auto& action = queue.bound.step(id).action;
+absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(QueueContext& context, BoundStepId id) {
+  const auto& action = context.bound.step(id).action;
   if (std::holds_alternative<JoinStep>(action)) return nullptr;
-  if (std::holds_alternative<LaunchStep>(action)) return MakeKernelNode(queue, id);
+  if (std::holds_alternative<LaunchStep>(action)) return MakeKernelNode(context, id);
   if (std::holds_alternative<CallStep>(action) || std::holds_alternative<CaptureStep>(action)) {
-    return MakeRecordedNode(queue, id);
+    return MakeRecordedNode(context, id);
   }
-  return MakeMemoryNode(queue, id);
+  return MakeMemoryNode(context, id);
 }
 
 }  // namespace
+
+absl::StatusOr<CUgraphNode> AddStepNode(const BoundPlan& bound, BoundStepId id, Node* node,
+                                        CUgraph graph, std::span<const CUgraphNode> after,
+                                        CUgraphNodeParams& parameters,
+                                        const CUgraphEdgeData* edges) {
+  CUgraphNode added = nullptr;
+  absl::Status status =
+      WEFT_CU(cuGraphAddNode, &added, graph, after.data(), edges, after.size(), &parameters);
+  if (status.ok() && node != nullptr) status = node->SetAttributes(added);
+  WEFT_RETURN_IF_ERROR(Blame(bound.plan(), bound.step(id), AsRefusal(status, "CUDA refuses it")));
+  return added;
+}
 
 CUgraphNodeParams KernelParameters(CUfunction function, const LaunchShape& shape,
                                    void** arguments) {
@@ -229,20 +241,20 @@ absl::Status SetNodePriority(CUgraphNode node, int priority) {
   return WEFT_CU(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &value);
 }
 
-void Tidy(std::vector<CUgraphNode>& nodes) {
+void Deduplicate(std::vector<CUgraphNode>& nodes) {
   if (nodes.size() == 1 && nodes.front() != nullptr) return;
   absl::flat_hash_set<CUgraphNode> seen = {nullptr};
   std::erase_if(nodes, [&](CUgraphNode node) { return !seen.insert(node).second; });
 }
 
-absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& queue, BoundStepId id) {
-  const Step& step = queue.bound.step(id);
+absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& context, BoundStepId id) {
+  const Step& step = context.bound.step(id);
   if (NeedsTheCpu(step)) {
-    WEFT_RETURN_IF_ERROR(queue.host_runner.Prepare(id));
-    return std::make_unique<HostNode>(queue, id);
+    WEFT_RETURN_IF_ERROR(context.host_runner.Prepare(id));
+    return std::make_unique<HostNode>(context, id);
   }
-  absl::StatusOr<std::unique_ptr<Node>> node = MakeDeviceNode(queue, id);
-  if (!node.ok()) return Blame(queue.bound.plan(), step, node.status());
+  absl::StatusOr<std::unique_ptr<Node>> node = MakeDeviceNode(context, id);
+  if (!node.ok()) return Blame(context.bound.plan(), step, node.status());
   return node;
 }
 

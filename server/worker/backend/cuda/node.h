@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -55,14 +56,14 @@ class Node {
   // The same for a launch that does nothing if its predicate is shut. Only a chain can be asked.
   virtual absl::Status DescribePredicated(CUgraphNodeParams& /*parameters*/,
                                           const device::Predicate*) {
-    return absl::InternalError("the step has no gate");
+    return absl::InternalError("the step has no predicate");
   }
   // Before it is first described. As a stream's: the lower, the sooner its blocks get the GPU.
   virtual void SetPriority(int) {}
   // For what a description can't say.
   virtual absl::Status SetAttributes(CUgraphNode) { return absl::OkStatus(); }
   // Returns whether the description may now differ.
-  virtual bool Absorb(const BoundPlan::Change&) { return true; }
+  virtual bool ApplyChange(const BoundPlan::Change&) { return true; }
 
   // Whether it is a kernel that may be started before the kernel in front of it ends, since it
   // waits for that by itself.
@@ -74,7 +75,14 @@ class Node {
 };
 
 // Null for a step that does nothing.
-absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& queue, BoundStepId id);
+absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& context, BoundStepId id);
+
+// Adds a step to `graph` and sets its attributes. An error names the step's task. `node` is null
+// for a step that does nothing.
+absl::StatusOr<CUgraphNode> AddStepNode(const BoundPlan& bound, BoundStepId id, Node* node,
+                                        CUgraph graph, std::span<const CUgraphNode> after,
+                                        CUgraphNodeParams& parameters,
+                                        const CUgraphEdgeData* edges = nullptr);
 
 CUgraphNodeParams KernelParameters(CUfunction function, const LaunchShape& shape, void** arguments);
 
@@ -82,10 +90,10 @@ CUgraphNodeParams KernelParameters(CUfunction function, const LaunchShape& shape
 absl::Status SetNodePriority(CUgraphNode node, int priority);
 
 // Steps without a node leave nulls and repeats, which the driver refuses.
-void Tidy(std::vector<CUgraphNode>& nodes);
+void Deduplicate(std::vector<CUgraphNode>& nodes);
 
 // The kinds of node that have a file of their own.
-absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(QueueContext& queue, BoundStepId id);
-absl::StatusOr<std::unique_ptr<Node>> MakeRecordedNode(QueueContext& queue, BoundStepId id);
+absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(QueueContext& context, BoundStepId id);
+absl::StatusOr<std::unique_ptr<Node>> MakeRecordedNode(QueueContext& context, BoundStepId id);
 
 }  // namespace weft::cuda

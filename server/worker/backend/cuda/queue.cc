@@ -26,16 +26,16 @@ class CudaQueue final : public ExecutionQueue {
       : executable_(std::move(executable)),
         plan_(executable_->plan),
         words_(std::move(words)),
-        queue_(machine, *executable_, &this->words().failure),
+        context_(machine, *executable_, &this->words().failure),
         controllers_(plan_.segments.size()),
         graphs_(plan_.program.size()),
-        graph_of_step_(queue_.bound.step_count()),
-        step_versions_(queue_.bound.step_count()),
+        graph_of_step_(context_.bound.step_count()),
+        step_versions_(context_.bound.step_count()),
         stream_(machine.At(Place::kHost)) {}
 
   absl::Status Load() {
-    for (uint32_t id = 0; id < queue_.bound.step_count(); ++id) {
-      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Node> node, MakeNode(queue_, BoundStepId{id}));
+    for (uint32_t id = 0; id < context_.bound.step_count(); ++id) {
+      WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Node> node, MakeNode(context_, BoundStepId{id}));
       nodes_.push_back(std::move(node));
     }
     // The device's copy of a graph is not updated in stream order.
@@ -43,54 +43,53 @@ class CudaQueue final : public ExecutionQueue {
     for (size_t i = 0; i < plan_.segments.size(); ++i) {
       if (!FitsConditionalNodes(plan_.segments[i])) continue;
       controllers_[i] = std::make_unique<Controller>(
-          queue_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
+          context_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
     }
     if (pipelines_ && CompletionCounter::Suits(plan_) && !executable_->prints) {
-      WEFT_ASSIGN_OR_RETURN(completion_counter_, CompletionCounter::Make(queue_, *nodes_.front()));
+      WEFT_ASSIGN_OR_RETURN(counter_, CompletionCounter::Make(context_, *nodes_.front()));
     }
-    for (auto& [gpu, tables] : queue_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
+    for (auto& [gpu, tables] : context_.tables) WEFT_RETURN_IF_ERROR(tables.Allocate());
     return stream_.Anywhere().status();
   }
 
   bool Pipelines() const override { return pipelines_; }
 
   absl::Status Bind(std::span<const RegionBinding> changed, std::string_view parameters) override {
-    queue_.bound.Bind(changed, parameters);
+    context_.bound.Bind(changed, parameters);
     WEFT_RETURN_IF_ERROR(ApplyChanges());
     if (std::exchange(built_, true)) return absl::OkStatus();
     for (size_t i = 0; i < plan_.segments.size(); ++i) WEFT_RETURN_IF_ERROR(BuildSegment(i));
-    return completion_counter_ != nullptr ? completion_counter_->RefreshRound(version_)
-                                          : absl::OkStatus();
+    return counter_ != nullptr ? counter_->RefreshJobBatch(version_) : absl::OkStatus();
   }
 
   absl::Status Run(const Position& at) override {
     clock_.Break();
-    queue_.bound.BindCounters(at.next, at.counters);
-    if (HasOwnGraph(at.next) && completion_counter_ == nullptr) return Launch(at.next);
+    context_.bound.BindCounters(at.next, at.counters);
+    if (HasOwnGraph(at.next) && counter_ == nullptr) return Launch(at.next);
     WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, PartsAt(at.next).All()));
     return graph->Launch(stream_);
   }
 
   absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) override {
-    if (completion_counter_ == nullptr) return ExecutionQueue::RunAndStore(at, word, value);
-    WEFT_RETURN_IF_ERROR(ReadyCompletionCounter(word, value, 1));
+    if (counter_ == nullptr) return ExecutionQueue::RunAndStore(at, word, value);
+    WEFT_RETURN_IF_ERROR(PrepareCounter(word, value, 1));
     return graphs_[at.next]->Launch(stream_);
   }
 
-  absl::Status RunRound(uint32_t* word, uint32_t first_value) override {
-    if (completion_counter_ == nullptr) return ExecutionQueue::RunRound(word, first_value);
-    WEFT_RETURN_IF_ERROR(ReadyCompletionCounter(word, first_value, kRoundJobs));
-    WEFT_RETURN_IF_ERROR(completion_counter_->RefreshRound(version_));
-    return completion_counter_->LaunchRound(stream_);
+  absl::Status RunJobBatch(uint32_t* word, uint32_t first_value) override {
+    if (counter_ == nullptr) return ExecutionQueue::RunJobBatch(word, first_value);
+    WEFT_RETURN_IF_ERROR(PrepareCounter(word, first_value, kJobsPerBatch));
+    WEFT_RETURN_IF_ERROR(counter_->RefreshJobBatch(version_));
+    return counter_->LaunchJobBatch(stream_);
   }
 
   absl::Status RunSlice(const Position& at, TimeSlice slice) override {
-    queue_.bound.BindCounters(at.next, at.counters);
+    context_.bound.BindCounters(at.next, at.counters);
     WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, slice));
-    const Gpu& gpu = graph->gpu() != nullptr ? *graph->gpu() : queue_.machine.At(Place::kHost);
+    const Gpu& gpu = graph->gpu() != nullptr ? *graph->gpu() : context_.machine.At(Place::kHost);
     WEFT_RETURN_IF_ERROR(clock_.Begin(gpu, stream_));
     WEFT_RETURN_IF_ERROR(graph->Launch(stream_));
-    queue_.machine.CountSubmission();
+    context_.machine.CountSubmission();
     return clock_.End(stream_);
   }
 
@@ -98,7 +97,7 @@ class CudaQueue final : public ExecutionQueue {
   std::chrono::nanoseconds ShortestSlice() const override { return {}; }
 
   absl::Status Fetch(BufferId buffer) override {
-    const Gpu& gpu = queue_.machine.At(plan_.PlaceOf(buffer));
+    const Gpu& gpu = context_.machine.At(plan_.PlaceOf(buffer));
     fetched_bytes_ = plan_.buffers[buffer].bytes;
     if (fetched_bytes_ > fetch_capacity_) {
       WEFT_ASSIGN_OR_RETURN(fetched_, AllocatePinned(gpu, fetched_bytes_));
@@ -106,11 +105,11 @@ class CudaQueue final : public ExecutionQueue {
     }
     WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.On(gpu));
     return WEFT_CU(cuMemcpyAsync, DevicePointer(fetched_.get()),
-                   DevicePointer(queue_.bound.AddressOf(buffer)), fetched_bytes_, stream);
+                   DevicePointer(context_.bound.AddressOf(buffer)), fetched_bytes_, stream);
   }
 
   absl::Status Store(uint32_t* word, uint32_t value) override {
-    last_submission_ = queue_.machine.CountSubmission();
+    last_submission_ = context_.machine.CountSubmission();
     WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.Anywhere());
     const CUresult result = driver().cuStreamWriteValue32(stream, DevicePointer(word), value, 0);
     if (result != CUDA_ERROR_NOT_SUPPORTED) return ToStatus(result, "cuStreamWriteValue32");
@@ -128,7 +127,7 @@ class CudaQueue final : public ExecutionQueue {
   bool ReachedMark() override {
     // Streams share the GPU's few queues, so later work of another execution queue may be stuck
     // behind a loop. Left without a lease, the loop soon stops and is queued again.
-    if (driver_ != nullptr && last_submission_ == queue_.machine.submissions())
+    if (driver_ != nullptr && last_submission_ == context_.machine.submissions())
       driver_->RenewLease();
     return std::atomic_ref(words().mark) == last_mark_;
   }
@@ -178,9 +177,9 @@ class CudaQueue final : public ExecutionQueue {
 
   template <typename Test>
   bool AnyNode(uint32_t begin, uint32_t end, const Test& test) const {
-    for (uint32_t i = queue_.bound.FirstStep(begin); i < queue_.bound.FirstStep(end); ++i) {
+    for (uint32_t i = context_.bound.FirstStep(begin); i < context_.bound.FirstStep(end); ++i) {
       const BoundStepId id{i};
-      if (nodes_[id] != nullptr && test(*nodes_[id], queue_.bound.step(id))) return true;
+      if (nodes_[id] != nullptr && test(*nodes_[id], context_.bound.step(id))) return true;
     }
     return false;
   }
@@ -193,7 +192,7 @@ class CudaQueue final : public ExecutionQueue {
     return segment.driver && !plan_.device_launch &&
            !AnyNode(segment.begin, segment.end, [&](const Node& node, const Step& step) {
              return node.RunsOnHost() ||
-                    &queue_.machine.At(step.place) != &queue_.machine.At(*segment.driver);
+                    &context_.machine.At(step.place) != &context_.machine.At(*segment.driver);
            });
   }
 
@@ -212,7 +211,7 @@ class CudaQueue final : public ExecutionQueue {
     WEFT_RETURN_IF_ERROR(UploadChanges());
     std::unique_ptr<SliceGraph>& graph = slices_[{run, slice}];
     if (graph == nullptr) {
-      graph = std::make_unique<SliceGraph>(queue_, nodes_, queue_.bound.FirstStep(run),
+      graph = std::make_unique<SliceGraph>(context_, nodes_, context_.bound.FirstStep(run),
                                            PartsAt(run).In(slice));
     }
     WEFT_RETURN_IF_ERROR(graph->Refresh(step_versions_, version_, stats_));
@@ -222,13 +221,13 @@ class CudaQueue final : public ExecutionQueue {
   absl::Status BuildSegment(size_t index) {
     const Segment& segment = plan_.segments[index];
     if (std::unique_ptr<Controller>& controller = controllers_[index]) {
-      const std::vector<int64_t> zeros(queue_.counter_count);
+      const std::vector<int64_t> zeros(context_.counter_count);
       WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *controller, zeros));
       const absl::Status status = BuildGraph(segment.begin, segment.end, controller.get());
       if (status.ok() || absl::IsAborted(status)) return status;
       spdlog::info("the worker follows a segment that the device can't: {}", status.message());
-      std::fill(graph_of_step_.begin() + queue_.bound.FirstStep(segment.begin),
-                graph_of_step_.begin() + queue_.bound.FirstStep(segment.end), nullptr);
+      std::fill(graph_of_step_.begin() + context_.bound.FirstStep(segment.begin),
+                graph_of_step_.begin() + context_.bound.FirstStep(segment.end), nullptr);
       graphs_[segment.begin].reset();
       controller.reset();
     }
@@ -242,29 +241,29 @@ class CudaQueue final : public ExecutionQueue {
   }
 
   absl::Status BuildGraph(uint32_t begin, uint32_t end, Controller* controller) {
-    graphs_[begin] = std::make_unique<SegmentGraph>(queue_, nodes_, begin, end, controller,
-                                                    completion_counter_.get());
-    std::fill(graph_of_step_.begin() + queue_.bound.FirstStep(begin),
-              graph_of_step_.begin() + queue_.bound.FirstStep(end), graphs_[begin].get());
+    graphs_[begin] =
+        std::make_unique<SegmentGraph>(context_, nodes_, begin, end, controller, counter_.get());
+    std::fill(graph_of_step_.begin() + context_.bound.FirstStep(begin),
+              graph_of_step_.begin() + context_.bound.FirstStep(end), graphs_[begin].get());
     return graphs_[begin]->BuildIfNeeded(stats_);
   }
 
   absl::Status BindLiveCounters(const Segment& segment, const Controller& controller,
                                 std::span<const int64_t> counters) {
     for (uint32_t at = segment.begin; at < segment.end; ++at) {
-      queue_.bound.BindCounters(at, counters, controller.live_counters());
+      context_.bound.BindCounters(at, counters, controller.live_counters());
     }
     return ApplyChanges();
   }
 
   // Brings nodes and the host's image of the tables up to date with the bound plan.
   absl::Status ApplyChanges() {
-    const std::vector<BoundPlan::Change> changes = queue_.bound.TakeChanges();
+    const std::vector<BoundPlan::Change> changes = context_.bound.TakeChanges();
     std::vector<BoundStepId> described;
     for (const BoundPlan::Change& change : changes) {
       Node* node = nodes_[change.step].get();
       if (node == nullptr) continue;
-      const bool differs = node->Absorb(change);
+      const bool differs = node->ApplyChange(change);
       if (differs) step_versions_[change.step] = ++version_;
       if (graph_of_step_[change.step] == nullptr) continue;
       if (differs) {
@@ -284,15 +283,15 @@ class CudaQueue final : public ExecutionQueue {
 
   absl::Status UploadChanges() {
     WEFT_RETURN_IF_ERROR(ApplyChanges());
-    for (auto& [gpu, tables] : queue_.tables) WEFT_RETURN_IF_ERROR(tables.Upload(stream_));
+    for (auto& [gpu, tables] : context_.tables) WEFT_RETURN_IF_ERROR(tables.Upload(stream_));
     return absl::OkStatus();
   }
 
-  absl::Status ReadyCompletionCounter(uint32_t* word, uint32_t value, uint32_t count) {
+  absl::Status PrepareCounter(uint32_t* word, uint32_t value, uint32_t count) {
     clock_.Break();
-    last_submission_ = queue_.machine.CountSubmission();
+    last_submission_ = context_.machine.CountSubmission();
     WEFT_RETURN_IF_ERROR(UploadChanges());
-    return completion_counter_->Aim(word, value, count, stream_);
+    return counter_->SetTarget(word, value, count, stream_);
   }
 
   absl::Status Launch(uint32_t instruction) {
@@ -303,10 +302,10 @@ class CudaQueue final : public ExecutionQueue {
   const std::shared_ptr<const Executable> executable_;
   const Plan& plan_;
   PinnedMemory words_;
-  QueueContext queue_;
+  QueueContext context_;
   Nodes nodes_;
   std::vector<std::unique_ptr<Controller>> controllers_;  // By segment.
-  std::unique_ptr<CompletionCounter> completion_counter_;
+  std::unique_ptr<CompletionCounter> counter_;
   std::vector<std::unique_ptr<SegmentGraph>> graphs_;  // By their first instruction.
   IdVector<BoundStepId, SegmentGraph*> graph_of_step_;
   std::map<BlockId, BlockParts> parts_;

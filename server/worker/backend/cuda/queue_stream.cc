@@ -6,25 +6,25 @@ namespace weft::cuda {
 
 absl::StatusOr<CUstream> QueueStream::On(const Gpu& gpu) {
   CUevent earlier = nullptr;
-  if (&gpu != current_ && !legs_.empty()) {
+  if (&gpu != current_ && !streams_.empty()) {
     WEFT_ASSIGN_OR_RETURN(earlier, RecordEnd());
   }
   WEFT_RETURN_IF_ERROR(gpu.MakeCurrent());
-  Leg& leg = legs_[&gpu];
-  if (leg.stream == nullptr) {
-    WEFT_ASSIGN_OR_RETURN(leg.event, MakeEvent(gpu));
-    WEFT_ASSIGN_OR_RETURN(leg.stream, MakeStream(gpu));
+  GpuStream& own = streams_[&gpu];
+  if (own.stream == nullptr) {
+    WEFT_ASSIGN_OR_RETURN(own.event, MakeEvent(gpu));
+    WEFT_ASSIGN_OR_RETURN(own.stream, MakeStream(gpu));
   }
   if (earlier != nullptr) {
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamWaitEvent, leg.stream.get(), earlier, 0));
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamWaitEvent, own.stream.get(), earlier, 0));
   }
   current_ = &gpu;
-  return leg.stream.get();
+  return own.stream.get();
 }
 
 absl::StatusOr<CUevent> QueueStream::RecordEnd() {
   WEFT_ASSIGN_OR_RETURN(const CUstream stream, Anywhere());
-  const CUevent event = legs_[current_].event.get();
+  const CUevent event = streams_[current_].event.get();
   WEFT_RETURN_IF_ERROR(WEFT_CU(cuEventRecord, event, stream));
   return event;
 }
@@ -36,9 +36,9 @@ absl::Status QueueStream::WaitFor(QueueStream& other) {
 }
 
 absl::Status QueueStream::Check() {
-  for (const auto& [gpu, leg] : legs_) {
-    if (leg.stream == nullptr) continue;
-    const CUresult result = driver().cuStreamQuery(leg.stream.get());
+  for (const auto& [gpu, own] : streams_) {
+    if (own.stream == nullptr) continue;
+    const CUresult result = driver().cuStreamQuery(own.stream.get());
     if (result != CUDA_ERROR_NOT_READY) WEFT_RETURN_IF_ERROR(ToStatus(result, "cuStreamQuery"));
   }
   return absl::OkStatus();

@@ -20,7 +20,7 @@ class QueueStream {
   absl::Status Check();
 
  private:
-  struct Leg {
+  struct GpuStream {
     Owned<CUstream> stream;
     Owned<CUevent> event;
   };
@@ -28,7 +28,7 @@ class QueueStream {
   absl::StatusOr<CUevent> RecordEnd();
 
   const Gpu* current_;
-  std::map<const Gpu*, Leg> legs_;
+  std::map<const Gpu*, GpuStream> streams_;
 };
 
 }  // namespace weft::cuda

@@ -19,17 +19,17 @@ absl::StatusOr<std::vector<CUgraphNode>> NodesOf(CUgraph graph) {
 
 class RecordedNode final : public Node {
  public:
-  RecordedNode(QueueContext& queue, BoundStepId id, std::unique_ptr<Recorder> recorder)
-      : queue_(queue),
+  RecordedNode(QueueContext& context, BoundStepId id, std::unique_ptr<Recorder> recorder)
+      : context_(context),
         id_(id),
-        gpu_(queue.machine.At(queue.bound.step(id).place)),
-        call_(std::get_if<CallStep>(&queue.bound.step(id).action)),
+        gpu_(context.machine.At(context.bound.step(id).place)),
+        call_(std::get_if<CallStep>(&context.bound.step(id).action)),
         recorder_(std::move(recorder)) {
     if (recorder_->MayFail()) {
-      failure_offset_ = queue.TablesOn(gpu_).Reserve(sizeof(int32_t));
+      failure_offset_ = context.TablesOn(gpu_).Reserve(sizeof(int32_t));
     }
     if (call_ != nullptr && call_->count > 1) {
-      batch_offset_ = queue.TablesOn(gpu_).Reserve(call_->operands.size() * sizeof(void*));
+      batch_offset_ = context.TablesOn(gpu_).Reserve(call_->operands.size() * sizeof(void*));
     }
   }
 
@@ -44,7 +44,7 @@ class RecordedNode final : public Node {
     return absl::OkStatus();
   }
 
-  bool Absorb(const BoundPlan::Change&) override {
+  bool ApplyChange(const BoundPlan::Change&) override {
     if (batch_offset_) {
       WriteBatch(*batch_offset_);
       if (call_->factor_buffers.empty()) return false;
@@ -56,41 +56,41 @@ class RecordedNode final : public Node {
   void SetPriority(int priority) override { priority_ = priority; }
   bool MayFail() const override { return failure_offset_.has_value(); }
   absl::Status Explain(int32_t value) const override {
-    return Blame(queue_.bound.plan(), queue_.bound.step(id_),
+    return Blame(context_.bound.plan(), context_.bound.step(id_),
                  absl::FailedPreconditionError(recorder_->Explain(value)));
   }
 
  private:
   void WriteBatch(uint64_t offset) {
-    const std::vector<void*> by_call = queue_.bound.AddressesOf(*call_).operands;
+    const std::vector<void*> by_call = context_.bound.AddressesOf(*call_).operands;
     const size_t operands = by_call.size() / call_->count;
     std::vector<void*> by_operand(by_call.size());
     for (size_t at = 0; at < by_call.size(); ++at) {
       by_operand[at % operands * call_->count + at / operands] = by_call[at];
     }
-    queue_.TablesOn(gpu_).Write(offset, {reinterpret_cast<const char*>(by_operand.data()),
-                                         by_operand.size() * sizeof(void*)});
+    context_.TablesOn(gpu_).Write(offset, {reinterpret_cast<const char*>(by_operand.data()),
+                                           by_operand.size() * sizeof(void*)});
   }
 
   absl::StatusOr<Owned<CUgraph>> Capture() {
-    Recorder::Operands operands = {.arguments = queue_.bound.arguments(id_)};
-    if (call_ != nullptr) operands.call = queue_.bound.AddressesOf(*call_);
+    Recorder::Operands operands = {.arguments = context_.bound.arguments(id_)};
+    if (call_ != nullptr) operands.call = context_.bound.AddressesOf(*call_);
     if (batch_offset_) {
       operands.batch =
-          reinterpret_cast<void* const*>(queue_.TablesOn(gpu_).AddressOf(*batch_offset_));
+          reinterpret_cast<void* const*>(context_.TablesOn(gpu_).AddressOf(*batch_offset_));
     }
     CUfunction report = nullptr;
     if (failure_offset_) {
       operands.failure =
-          reinterpret_cast<int32_t*>(queue_.TablesOn(gpu_).AddressOf(*failure_offset_));
-      WEFT_ASSIGN_OR_RETURN(report, queue_.machine.BuiltIn(gpu_, "steps", "WeftReport"));
+          reinterpret_cast<int32_t*>(context_.TablesOn(gpu_).AddressOf(*failure_offset_));
+      WEFT_ASSIGN_OR_RETURN(report, context_.machine.BuiltIn(gpu_, "steps", "WeftReport"));
     }
-    WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_.machine.CaptureStream(gpu_));
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, context_.machine.CaptureStream(gpu_));
     WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     absl::Status status = recorder_->Record(stream, operands);
     status.Update(gpu_.MakeCurrent());
     if (status.ok() && report != nullptr) {
-      device::ReportArguments arguments = {operands.failure, queue_.SiteOf(id_)};
+      device::ReportArguments arguments = {operands.failure, context_.SiteOf(id_)};
       void* pointer = &arguments;
       status = WEFT_CU(cuLaunchKernel, report, 1, 1, 1, 1, 1, 1, 0, stream, &pointer, nullptr);
     }
@@ -117,13 +117,13 @@ class RecordedNode final : public Node {
     }
     if (!nodes.empty()) return absl::OkStatus();
     WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
-                          queue_.machine.BuiltIn(gpu_, "steps", "WeftNothing"));
+                          context_.machine.BuiltIn(gpu_, "steps", "WeftNothing"));
     CUgraphNodeParams parameters = KernelParameters(nothing, {}, nullptr);
     CUgraphNode added = nullptr;
     return WEFT_CU(cuGraphAddNode, &added, graph, nullptr, nullptr, 0, &parameters);
   }
 
-  QueueContext& queue_;
+  QueueContext& context_;
   BoundStepId id_;
   const Gpu& gpu_;
   const CallStep* call_;
@@ -136,16 +136,16 @@ class RecordedNode final : public Node {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Node>> MakeRecordedNode(QueueContext& queue, BoundStepId id) {
-  const Step& step = queue.bound.step(id);
-  const Gpu& gpu = queue.machine.At(step.place);
+absl::StatusOr<std::unique_ptr<Node>> MakeRecordedNode(QueueContext& context, BoundStepId id) {
+  const Step& step = context.bound.step(id);
+  const Gpu& gpu = context.machine.At(step.place);
   WEFT_RETURN_IF_ERROR(gpu.MakeCurrent());
   const auto* capture = std::get_if<CaptureStep>(&step.action);
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Recorder> recorder,
-                        capture
-                            ? MakeRecorder(gpu, *capture, queue.executable.code[capture->function])
-                            : MakeRecorder(gpu, std::get<CallStep>(step.action)));
-  return std::make_unique<RecordedNode>(queue, id, std::move(recorder));
+  WEFT_ASSIGN_OR_RETURN(
+      std::unique_ptr<Recorder> recorder,
+      capture ? MakeRecorder(gpu, *capture, context.executable.code[capture->function])
+              : MakeRecorder(gpu, std::get<CallStep>(step.action)));
+  return std::make_unique<RecordedNode>(context, id, std::move(recorder));
 }
 
 }  // namespace weft::cuda

@@ -8,12 +8,13 @@ namespace weft::cuda {
 namespace {
 
 // More of them would take too long for a round anyway.
-constexpr size_t kMaxStepsOfRound = 12;
+constexpr size_t kMaxStepsToUnroll = 12;
 
-bool MayHaveRounds(const SimpleLoop& loop) {
+bool MayUnroll(const SimpleLoop& loop) {
   const auto* count = std::get_if<int64_t>(&loop.count.count);
-  if (count != nullptr && *count < device::kPassesBeforeRounds + device::kRoundPasses) return false;
-  return !loop.body.steps.empty() && loop.body.steps.size() <= kMaxStepsOfRound &&
+  if (count != nullptr && *count < device::kPassesBeforeUnrolling + device::kUnrolledPasses)
+    return false;
+  return !loop.body.steps.empty() && loop.body.steps.size() <= kMaxStepsToUnroll &&
          loop.body.bytes_copied == 0 && std::ranges::all_of(loop.body.steps, [&](const Step& step) {
            const auto* launch = std::get_if<LaunchStep>(&step.action);
            // Only a chain has a predicate.
@@ -54,16 +55,16 @@ std::vector<StepId> StepsBeforeDecision(const SimpleLoop& loop) {
 
 }  // namespace
 
-Repeater::Repeater(QueueContext& queue, const Gpu& gpu, const SimpleLoop& loop, uint32_t run)
-    : queue_(queue),
+Repeater::Repeater(QueueContext& context, const Gpu& gpu, const SimpleLoop& loop, uint32_t run)
+    : context_(context),
       gpu_(gpu),
       loop_(loop),
       run_(run),
-      has_rounds_(MayHaveRounds(loop)),
-      offset_(queue.TablesOn(gpu).Reserve(sizeof(device::Loop))) {}
+      unrolls_(MayUnroll(loop)),
+      offset_(context.TablesOn(gpu).Reserve(sizeof(device::Loop))) {}
 
 device::Loop* Repeater::OnDevice() const {
-  return reinterpret_cast<device::Loop*>(queue_.TablesOn(gpu_).AddressOf(offset_));
+  return reinterpret_cast<device::Loop*>(context_.TablesOn(gpu_).AddressOf(offset_));
 }
 
 absl::Status Repeater::AddPass(CUgraph body, device::RepeatArguments repeat,
@@ -73,16 +74,17 @@ absl::Status Repeater::AddPass(CUgraph body, device::RepeatArguments repeat,
   return AddRepeat(body, pass, repeat);
 }
 
-absl::Status Repeater::AddRound(CUgraph body, device::RepeatArguments repeat,
-                                AddBlock add_block) const {
+absl::Status Repeater::AddUnrolledBody(CUgraph body, device::RepeatArguments repeat,
+                                       AddBlock add_block) const {
   const bool has_opener = NeedsOpener(loop_);
   device::OpenArguments open = {OnDevice(), repeat.counters + loop_.count.counter};
-  WEFT_ASSIGN_OR_RETURN(AddedBlock pass, add_block(body, run_, {.in_round = true}));
-  for (uint32_t number = 1; number < device::kRoundPasses; ++number) {
-    BlockOptions options = {.after = pass.ends, .follows_itself = !has_opener, .in_round = true};
+  WEFT_ASSIGN_OR_RETURN(AddedBlock pass, add_block(body, run_, {.unrolled = true}));
+  for (uint32_t number = 1; number < device::kUnrolledPasses; ++number) {
+    BlockOptions options = {.after = pass.ends, .follows_itself = !has_opener, .unrolled = true};
     if (has_opener) {
-      WEFT_ASSIGN_OR_RETURN(const CUgraphNode opener,
-                            AddControlKernel(queue_, gpu_, body, pass.ends, "WeftOpenPass", &open));
+      WEFT_ASSIGN_OR_RETURN(
+          const CUgraphNode opener,
+          AddControlKernel(context_, gpu_, body, pass.ends, "WeftOpenPass", &open));
       options.after = {opener};
     }
     if (loop_.test != nullptr) {
@@ -91,8 +93,8 @@ absl::Status Repeater::AddRound(CUgraph body, device::RepeatArguments repeat,
     }
     WEFT_ASSIGN_OR_RETURN(pass, add_block(body, run_, options));
   }
-  repeat.uncounted_passes = has_opener ? 1 : device::kRoundPasses;
-  repeat.ends_round = true;
+  repeat.uncounted_passes = has_opener ? 1 : device::kUnrolledPasses;
+  repeat.ends_unrolled_body = true;
   return AddRepeat(body, pass, repeat);
 }
 
@@ -104,8 +106,8 @@ absl::Status Repeater::AddRepeat(CUgraph body, const AddedBlock& last,
   repeat.bytes_copied = loop_.body.bytes_copied;
   std::vector<CUgraphNode> after;
   for (const StepId step : StepsBeforeDecision(loop_)) after.push_back(last.steps[Number(step)]);
-  Tidy(after);
-  return AddControlKernel(queue_, gpu_, body, after.empty() ? last.ends : after, "WeftRepeat",
+  Deduplicate(after);
+  return AddControlKernel(context_, gpu_, body, after.empty() ? last.ends : after, "WeftRepeat",
                           &repeat)
       .status();
 }
@@ -113,17 +115,17 @@ absl::Status Repeater::AddRepeat(CUgraph body, const AddedBlock& last,
 void Repeater::Prepare(const device::Operation& at_head) {
   device::U64* const verdict = &OnDevice()->verdict;
   device::Loop loop = {.by_verdict = {verdict, 1, nullptr},
-                       .limit = PassCount(loop_.count, queue_.bound.parameters())};
+                       .limit = PassCount(loop_.count, context_.bound.parameters())};
   if (loop_.test != nullptr) {
     loop.by_flag = {reinterpret_cast<const device::U64*>(at_head.address), at_head.value, verdict};
   }
-  queue_.TablesOn(gpu_).Write(offset_, {reinterpret_cast<const char*>(&loop), sizeof loop});
+  context_.TablesOn(gpu_).Write(offset_, {reinterpret_cast<const char*>(&loop), sizeof loop});
 }
 
-absl::StatusOr<CUgraphNode> AddControlKernel(QueueContext& queue, const Gpu& gpu, CUgraph graph,
+absl::StatusOr<CUgraphNode> AddControlKernel(QueueContext& context, const Gpu& gpu, CUgraph graph,
                                              std::span<const CUgraphNode> after, const char* name,
                                              void* arguments, uint32_t threads) {
-  WEFT_ASSIGN_OR_RETURN(const CUfunction function, queue.machine.BuiltIn(gpu, "control", name));
+  WEFT_ASSIGN_OR_RETURN(const CUfunction function, context.machine.BuiltIn(gpu, "control", name));
   CUgraphNodeParams parameters = KernelParameters(function, {.block = {threads}}, &arguments);
   CUgraphNode node = nullptr;
   WEFT_RETURN_IF_ERROR(

@@ -20,7 +20,7 @@ namespace weft::cuda {
 struct BlockOptions {
   std::vector<CUgraphNode> after;
   bool follows_itself = false;  // Those nodes end an earlier copy of it.
-  bool in_round = false;
+  bool unrolled = false;
   const device::Predicate* first_predicate = nullptr;  // For its first step,
   const device::Predicate* later_predicate = nullptr;  // and for the others.
 };
@@ -35,21 +35,22 @@ using AddBlock =
     absl::FunctionRef<absl::StatusOr<AddedBlock>(CUgraph, uint32_t run, const BlockOptions&)>;
 
 // Adds a kernel of device/control.cu, which takes one struct.
-absl::StatusOr<CUgraphNode> AddControlKernel(QueueContext& queue, const Gpu& gpu, CUgraph graph,
+absl::StatusOr<CUgraphNode> AddControlKernel(QueueContext& context, const Gpu& gpu, CUgraph graph,
                                              std::span<const CUgraphNode> after, const char* name,
                                              void* arguments, uint32_t threads = 1);
 
 class Repeater {
  public:
   // None of the body's steps may fail.
-  Repeater(QueueContext& queue, const Gpu& gpu, const SimpleLoop& loop, uint32_t run);
+  Repeater(QueueContext& context, const Gpu& gpu, const SimpleLoop& loop, uint32_t run);
 
   uint32_t head() const { return loop_.head; }
-  bool has_rounds() const { return has_rounds_; }
+  bool unrolls() const { return unrolls_; }
 
   // Each fills the body of a `while` node. `repeat` has what only the controller knows.
   absl::Status AddPass(CUgraph body, device::RepeatArguments repeat, AddBlock add_block) const;
-  absl::Status AddRound(CUgraph body, device::RepeatArguments repeat, AddBlock add_block) const;
+  absl::Status AddUnrolledBody(CUgraph body, device::RepeatArguments repeat,
+                               AddBlock add_block) const;
 
   // Writes to the execution queue's tables all that the next launch needs.
   void Prepare(const device::Operation& at_head);
@@ -59,11 +60,11 @@ class Repeater {
   absl::Status AddRepeat(CUgraph body, const AddedBlock& last,
                          device::RepeatArguments repeat) const;
 
-  QueueContext& queue_;
+  QueueContext& context_;
   const Gpu& gpu_;
   const SimpleLoop loop_;
   const uint32_t run_;
-  const bool has_rounds_;
+  const bool unrolls_;
   const uint64_t offset_;
 };
 

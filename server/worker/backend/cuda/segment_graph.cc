@@ -10,45 +10,43 @@ namespace weft::cuda {
 namespace {
 
 absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> after,
-                                    CUgraphNodeParams parameters,
-                                    const CUgraphEdgeData* edges = nullptr) {
+                                    CUgraphNodeParams parameters) {
   CUgraphNode node = nullptr;
   WEFT_RETURN_IF_ERROR(
-      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), edges, after.size(), &parameters));
+      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), nullptr, after.size(), &parameters));
   return node;
 }
 
 }  // namespace
 
-SegmentGraph::SegmentGraph(QueueContext& queue, const Nodes& nodes, uint32_t begin, uint32_t end,
-                           Controller* controller, CompletionCounter* completion_counter)
-    : queue_(queue),
+SegmentGraph::SegmentGraph(QueueContext& context, const Nodes& nodes, uint32_t begin, uint32_t end,
+                           Controller* controller, CompletionCounter* counter)
+    : context_(context),
       nodes_(nodes),
       begin_(begin),
-      first_step_(queue.bound.FirstStep(begin)),
+      first_step_(context.bound.FirstStep(begin)),
       controller_(controller),
-      completion_counter_(completion_counter),
-      from_device_(queue.bound.plan().device_launch),
-      handles_(queue.bound.FirstStep(end) - first_step_) {
+      counter_(counter),
+      from_device_(context.bound.plan().device_launch),
+      handles_(context.bound.FirstStep(end) - first_step_) {
   if (controller != nullptr) gpu_ = &controller->gpu();
   for (uint32_t i = 0; i < handles_.size() && gpu_ == nullptr; ++i) {
     const BoundStepId id{first_step_ + i};
-    if (nodes[id] != nullptr) gpu_ = &queue.machine.At(queue.bound.step(id).place);
+    if (nodes[id] != nullptr) gpu_ = &context.machine.At(context.bound.step(id).place);
   }
 }
 
 absl::Status SegmentGraph::BuildIfNeeded(QueueStats& stats) {
   if (executable_ != nullptr || gpu_ == nullptr) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(graph_, MakeGraph(*gpu_));
-  in_rounds_.clear();
+  unrolled_handles_.clear();
   if (controller_ != nullptr) {
     WEFT_RETURN_IF_ERROR(
         controller_->BuildInto(graph_.get(), std::bind_front(&SegmentGraph::AddBlock, this)));
   } else {
     WEFT_ASSIGN_OR_RETURN(const AddedBlock block, AddBlock(graph_.get(), begin_, {}));
-    if (completion_counter_ != nullptr)
-      WEFT_RETURN_IF_ERROR(
-          AddNode(graph_.get(), block.ends, completion_counter_->Describe()).status());
+    if (counter_ != nullptr)
+      WEFT_RETURN_IF_ERROR(AddNode(graph_.get(), block.ends, counter_->Describe()).status());
   }
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
   auto executable = Instantiate(
@@ -66,15 +64,15 @@ absl::Status SegmentGraph::BuildIfNeeded(QueueStats& stats) {
 
 absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
                                                   const BlockOptions& options) {
-  if (!options.in_round && !from_device_) WEFT_RETURN_IF_ERROR(SetPriorities(run));
-  const uint32_t first = queue_.bound.FirstStep(run);
-  const uint32_t count = queue_.bound.FirstStep(run + 1) - first;
+  if (!options.unrolled && !from_device_) WEFT_RETURN_IF_ERROR(SetPriorities(run));
+  const uint32_t first = context_.bound.FirstStep(run);
+  const uint32_t count = context_.bound.FirstStep(run + 1) - first;
   std::vector<CUgraphNode> handles(count);
   std::vector<bool> followed(count);
   std::vector<CUgraphNode> after;
   for (uint32_t i = 0; i < count; ++i) {
     const BoundStepId id{first + i};
-    const auto& earlier_steps = queue_.bound.step(id).after;
+    const auto& earlier_steps = context_.bound.step(id).after;
     after.clear();
     for (const StepId earlier : earlier_steps) {
       after.push_back(handles[Number(earlier)]);
@@ -95,11 +93,11 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
       after = {handles[i - 1]};
       followed[i - 1] = true;
     }
-    Tidy(after);
+    Deduplicate(after);
     const device::Predicate* predicate = i == 0 ? options.first_predicate : options.later_predicate;
     WEFT_ASSIGN_OR_RETURN(handles[i], AddStep(graph, id, after, early, predicate));
-    if (options.in_round) {
-      in_rounds_.emplace(id, handles[i]);
+    if (options.unrolled) {
+      unrolled_handles_.emplace(id, handles[i]);
     } else {
       handles_[Number(id) - first_step_] = handles[i];
     }
@@ -108,7 +106,7 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
   for (uint32_t i = 0; i < count; ++i) {
     if (!followed[i]) ends.push_back(handles[i]);
   }
-  Tidy(ends);
+  Deduplicate(ends);
   if (ends.empty()) {
     WEFT_ASSIGN_OR_RETURN(const CUgraphNode nothing, AddJoin(graph, {}, /*as_kernel=*/true));
     ends.push_back(nothing);
@@ -117,7 +115,7 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
 }
 
 absl::Status SegmentGraph::SetPriorities(uint32_t run) {
-  const Plan& plan = queue_.bound.plan();
+  const Plan& plan = context_.bound.plan();
   const IdVector<StepId, uint8_t> urgencies =
       Urgencies(plan, plan.blocks[std::get<instruction::Run>(plan.program[run]).block]);
   if (urgencies.empty()) return absl::OkStatus();
@@ -126,7 +124,7 @@ absl::Status SegmentGraph::SetPriorities(uint32_t run) {
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
   WEFT_RETURN_IF_ERROR(WEFT_CU(cuCtxGetStreamPriorityRange, &last, &first));
   for (uint32_t i = 0; i < urgencies.size(); ++i) {
-    if (Node* node = nodes_[BoundStepId{queue_.bound.FirstStep(run) + i}].get()) {
+    if (Node* node = nodes_[BoundStepId{context_.bound.FirstStep(run) + i}].get()) {
       node->SetPriority(last + (first - last) * urgencies[StepId{i}] / kMostUrgent);
     }
   }
@@ -140,7 +138,7 @@ bool SegmentGraph::MayOverlap(BoundStepId earlier, BoundStepId later) const {
     return nodes_[at] != nullptr && nodes_[at]->MayStartEarly();
   };
   return !from_device_ && is_chain(earlier) && is_chain(later) &&
-         queue_.bound.step(earlier).place == queue_.bound.step(later).place;
+         context_.bound.step(earlier).place == context_.bound.step(later).place;
 }
 
 absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
@@ -156,12 +154,8 @@ absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
                            : nodes_[id]->DescribePredicated(parameters, predicate));
   static constexpr CUgraphEdgeData kEarly = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                              .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  const absl::StatusOr<CUgraphNode> node =
-      AddNode(graph, after, parameters, early ? &kEarly : nullptr);
-  const absl::Status status = node.ok() ? nodes_[id]->SetAttributes(*node) : node.status();
-  WEFT_RETURN_IF_ERROR(
-      Blame(queue_.bound.plan(), queue_.bound.step(id), AsRefusal(status, "CUDA refuses it")));
-  return node;
+  return AddStepNode(context_.bound, id, nodes_[id].get(), graph, after, parameters,
+                     early ? &kEarly : nullptr);
 }
 
 absl::StatusOr<CUgraphNode> SegmentGraph::AddJoin(CUgraph graph, std::span<const CUgraphNode> after,
@@ -170,23 +164,23 @@ absl::StatusOr<CUgraphNode> SegmentGraph::AddJoin(CUgraph graph, std::span<const
   parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
   if (as_kernel) {
     WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
-                          queue_.machine.BuiltIn(*gpu_, "steps", "WeftNothing"));
+                          context_.machine.BuiltIn(*gpu_, "steps", "WeftNothing"));
     parameters = KernelParameters(nothing, {}, nullptr);
   }
   return AddNode(graph, after, parameters);
 }
 
 absl::Status SegmentGraph::Describe(BoundStepId id, CUgraphNodeParams& parameters) {
-  const Step& step = queue_.bound.step(id);
-  WEFT_RETURN_IF_ERROR(queue_.machine.At(step.place).MakeCurrent());
-  return Blame(queue_.bound.plan(), step, nodes_[id]->Describe(parameters));
+  const Step& step = context_.bound.step(id);
+  WEFT_RETURN_IF_ERROR(context_.machine.At(step.place).MakeCurrent());
+  return Blame(context_.bound.plan(), step, nodes_[id]->Describe(parameters));
 }
 
 absl::Status SegmentGraph::BuildLauncher() {
   WEFT_ASSIGN_OR_RETURN(const CUfunction function,
-                        queue_.machine.BuiltIn(*gpu_, "launch", "WeftLaunch"));
+                        context_.machine.BuiltIn(*gpu_, "launch", "WeftLaunch"));
   device::DeviceLaunchArguments arguments = {executable_.get(),
-                                             {queue_.failure_word, device::kDeviceLaunchStep}};
+                                             {context_.failure_word, device::kDeviceLaunchStep}};
   void* pointer = &arguments;
   WEFT_ASSIGN_OR_RETURN(const Owned<CUgraph> graph, MakeGraph(*gpu_));
   WEFT_RETURN_IF_ERROR(AddNode(graph.get(), {}, KernelParameters(function, {}, &pointer)).status());
@@ -204,7 +198,7 @@ absl::Status SegmentGraph::Update(BoundStepId id, QueueStats& stats) {
   };
   absl::Status status = set(handles_[Number(id) - first_step_]);
   // None of these has a predicate, since a chain's description never changes.
-  for (auto [copy, end] = in_rounds_.equal_range(id); copy != end; ++copy) {
+  for (auto [copy, end] = unrolled_handles_.equal_range(id); copy != end; ++copy) {
     status.Update(set(copy->second));
   }
   if (absl::IsAborted(status)) return status;

@@ -20,8 +20,8 @@ using Nodes = IdVector<BoundStepId, std::unique_ptr<Node>>;
 // A completion counter ends the graph of a Run.
 class SegmentGraph {
  public:
-  SegmentGraph(QueueContext& queue, const Nodes& nodes, uint32_t begin, uint32_t end,
-               Controller* controller, CompletionCounter* completion_counter);
+  SegmentGraph(QueueContext& context, const Nodes& nodes, uint32_t begin, uint32_t end,
+               Controller* controller, CompletionCounter* counter);
 
   // Builds it, or builds it again after an update that the driver refused.
   absl::Status BuildIfNeeded(QueueStats& stats);
@@ -41,17 +41,17 @@ class SegmentGraph {
   absl::Status Describe(BoundStepId id, CUgraphNodeParams& parameters);
   absl::Status BuildLauncher();
 
-  QueueContext& queue_;
+  QueueContext& context_;
   const Nodes& nodes_;
   uint32_t begin_;
   uint32_t first_step_;
   Controller* controller_;
-  CompletionCounter* completion_counter_;
+  CompletionCounter* counter_;
   bool from_device_;
   const Gpu* gpu_ = nullptr;  // Where it is launched; null if it has nothing to do.
 
   std::vector<CUgraphNode> handles_;  // Of each step's node, or of the one that stands for it.
-  std::multimap<BoundStepId, CUgraphNode> in_rounds_;  // The further nodes of a step.
+  std::multimap<BoundStepId, CUgraphNode> unrolled_handles_;  // The further nodes of a step.
   bool has_priorities_ = false;
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;

@@ -7,16 +7,16 @@
 
 namespace weft::cuda {
 
-SliceGraph::SliceGraph(QueueContext& queue, const Nodes& nodes, uint32_t first_step,
+SliceGraph::SliceGraph(QueueContext& context, const Nodes& nodes, uint32_t first_step,
                        std::vector<StepParts> steps)
-    : queue_(queue),
+    : context_(context),
       nodes_(nodes),
       first_step_(first_step),
       steps_(std::move(steps)),
-      cache_entry_(queue.machine.slice_cache(), CountBranches(), [this] { Drop(); }) {
+      cache_entry_(context.machine.slice_cache(), CountBranches(), [this] { Drop(); }) {
   for (const StepParts& parts : steps_) {
     if (gpu_ == nullptr && nodes_[IdOf(parts)] != nullptr) {
-      gpu_ = &queue_.machine.At(queue_.bound.step(IdOf(parts)).place);
+      gpu_ = &context_.machine.At(context_.bound.step(IdOf(parts)).place);
     }
   }
 }
@@ -50,9 +50,9 @@ absl::Status SliceGraph::Launch(QueueStream& queue_stream) {
 }
 
 absl::Status SliceGraph::Describe(const StepParts& parts, CUgraphNodeParams& parameters) {
-  const Step& step = queue_.bound.step(IdOf(parts));
-  WEFT_RETURN_IF_ERROR(queue_.machine.At(step.place).MakeCurrent());
-  return Blame(queue_.bound.plan(), step,
+  const Step& step = context_.bound.step(IdOf(parts));
+  WEFT_RETURN_IF_ERROR(context_.machine.At(step.place).MakeCurrent());
+  return Blame(context_.bound.plan(), step,
                nodes_[IdOf(parts)]->DescribePart(parameters, parts.begin, parts.end));
 }
 
@@ -63,18 +63,16 @@ absl::Status SliceGraph::Build() {
   std::vector<CUgraphNode> after;
   for (const StepParts& parts : steps_) {
     after.clear();
-    for (const StepId earlier : queue_.bound.step(IdOf(parts)).after) {
+    for (const StepId earlier : context_.bound.step(IdOf(parts)).after) {
       if (Number(earlier) >= first) after.push_back(handles_[Number(earlier) - first]);
     }
     Node* node = nodes_[IdOf(parts)].get();
     CUgraphNodeParams parameters = {};
     parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
     if (node != nullptr) WEFT_RETURN_IF_ERROR(Describe(parts, parameters));
-    absl::Status status = WEFT_CU(cuGraphAddNode, &handles_.emplace_back(), graph_.get(),
-                                  after.data(), nullptr, after.size(), &parameters);
-    if (status.ok() && node != nullptr) status = node->SetAttributes(handles_.back());
-    WEFT_RETURN_IF_ERROR(Blame(queue_.bound.plan(), queue_.bound.step(IdOf(parts)),
-                               AsRefusal(status, "CUDA refuses it")));
+    WEFT_ASSIGN_OR_RETURN(const CUgraphNode added, AddStepNode(context_.bound, IdOf(parts), node,
+                                                               graph_.get(), after, parameters));
+    handles_.push_back(added);
   }
   WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
   WEFT_ASSIGN_OR_RETURN(executable_, Instantiate(graph_.get()));
@@ -85,7 +83,7 @@ absl::Status SliceGraph::Build() {
 uint32_t SliceGraph::CountBranches() const {
   std::vector<bool> taken(steps_.size());
   return std::ranges::count_if(steps_, [&](const StepParts& parts) {
-    for (const StepId earlier : queue_.bound.step(IdOf(parts)).after) {
+    for (const StepId earlier : context_.bound.step(IdOf(parts)).after) {
       if (Number(earlier) < steps_.front().step) continue;
       const size_t index = Number(earlier) - steps_.front().step;
       if (taken[index]) continue;

@@ -19,7 +19,7 @@ namespace weft::cuda {
 // and is built again if the worker's SliceCache has dropped it.
 class SliceGraph {
  public:
-  SliceGraph(QueueContext& queue, const Nodes& nodes, uint32_t first_step,
+  SliceGraph(QueueContext& context, const Nodes& nodes, uint32_t first_step,
              std::vector<StepParts> steps);
 
   // Null if it has nothing to do.
@@ -36,7 +36,7 @@ class SliceGraph {
   uint32_t CountBranches() const;
   void Drop();
 
-  QueueContext& queue_;
+  QueueContext& context_;
   const Nodes& nodes_;
   uint32_t first_step_;  // Of the block.
   std::vector<StepParts> steps_;

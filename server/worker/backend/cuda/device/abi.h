@@ -111,11 +111,11 @@ struct ControlState {
   U64 lease_changed_at;
   U64 lease_seen_at;
   // Of the simple loop that is running.
-  U64 turn_began_at;
+  U64 iteration_began_at;
   U32 short_passes;  // The latest ones, in a row.
   // If it isn't 0, the next Run is to be this case, whose loop has that handle.
-  U32 rounds_case;
-  U64 rounds_handle;
+  U32 unrolled_case;
+  U64 unrolled_handle;
 };
 
 // In host memory.
@@ -151,8 +151,8 @@ struct ControlArguments {
 };
 
 // See repeater.h. Loops that end early shouldn't pay for a round's idle launches.
-constexpr U32 kRoundPasses = 12;
-constexpr U32 kPassesBeforeRounds = 4;
+constexpr U32 kUnrolledPasses = 12;
+constexpr U32 kPassesBeforeUnrolling = 4;
 
 // A chained launch runs if the word has a bit of the mask set.
 // server/compiler/prelude/cuda/chained.h reads it.
@@ -183,14 +183,14 @@ struct RepeatArguments {
   ControlState* state;
   long long* counters;
   const Mailbox* mailbox;
-  U64 handle;       // Of the loop that this kernel is directly in.
-  U32 rounds_case;  // Of the same loop in rounds, or 0.
-  U64 rounds_handle;
+  U64 handle;         // Of the loop that this kernel is directly in.
+  U32 unrolled_case;  // Of the same loop in rounds, or 0.
+  U64 unrolled_handle;
   const Loop* loop;
   U32 counter;
   U32 head;
   U32 uncounted_passes;
-  bool ends_round;
+  bool ends_unrolled_body;
   U64 bytes_copied;  // By a pass; 0 if it has rounds.
 };
 

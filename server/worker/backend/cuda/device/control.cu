@@ -13,8 +13,8 @@ namespace {
 constexpr U64 kNanosecondsBetweenLooks = 20'000;
 constexpr U64 kLeaseNanoseconds = 10'000'000;
 // A loop can't pause in a round, so these keep one about as short as a slice.
-constexpr U64 kLongestPassBeforeRounds = 20'000;
-constexpr U64 kLongestRound = kRoundPasses * kLongestPassBeforeRounds;
+constexpr U64 kLongestPassToUnroll = 20'000;
+constexpr U64 kLongestUnrolledBody = kUnrolledPasses * kLongestPassToUnroll;
 
 __device__ U64 Now() {
   U64 nanoseconds;
@@ -96,12 +96,12 @@ __device__ void Steer(const ControlArguments& control, ControlState& state, cons
   }
   if (!outermost) return;
 
-  state.turn_began_at = Now();
+  state.iteration_began_at = Now();
   state.short_passes = 0;
-  if (take && state.rounds_case != 0) {
-    cudaGraphSetConditional(control.choice, state.rounds_case);
-    cudaGraphSetConditional(state.rounds_handle, 1);
-    state.rounds_case = 0;
+  if (take && state.unrolled_case != 0) {
+    cudaGraphSetConditional(control.choice, state.unrolled_case);
+    cudaGraphSetConditional(state.unrolled_handle, 1);
+    state.unrolled_case = 0;
     return;
   }
   if (control.case_count > 0) {
@@ -142,15 +142,15 @@ extern "C" __global__ void WeftRepeat(RepeatArguments repeat) {
   bool again = left > 0 && !state.stopped;
 
   const U64 now = Now();
-  const U64 took = now - state.turn_began_at;
-  state.turn_began_at = now;
-  if (repeat.ends_round) {
-    again = again && left >= kRoundPasses && took <= kLongestRound;
-  } else if (again && repeat.rounds_case != 0) {
-    state.short_passes = took <= kLongestPassBeforeRounds ? state.short_passes + 1 : 0;
-    if (state.short_passes >= kPassesBeforeRounds && left >= kRoundPasses) {
-      state.rounds_case = repeat.rounds_case;
-      state.rounds_handle = repeat.rounds_handle;
+  const U64 took = now - state.iteration_began_at;
+  state.iteration_began_at = now;
+  if (repeat.ends_unrolled_body) {
+    again = again && left >= kUnrolledPasses && took <= kLongestUnrolledBody;
+  } else if (again && repeat.unrolled_case != 0) {
+    state.short_passes = took <= kLongestPassToUnroll ? state.short_passes + 1 : 0;
+    if (state.short_passes >= kPassesBeforeUnrolling && left >= kUnrolledPasses) {
+      state.unrolled_case = repeat.unrolled_case;
+      state.unrolled_handle = repeat.unrolled_handle;
       again = false;
     }
   }
