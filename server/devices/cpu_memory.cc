@@ -10,7 +10,7 @@
 namespace weft {
 namespace {
 
-// Slabs are shared memory, so they are not part of this.
+// Excludes slabs, which are shared memory.
 std::optional<uint64_t> PrivateBytes(int pid) {
   uint64_t size = 0;
   uint64_t resident = 0;

@@ -10,7 +10,7 @@ namespace weft {
 // What --devices names.
 struct DeviceChoice {
   bool cuda = false;
-  std::vector<int> ordinals;  // For each device, its GPU; 0 for a cpu device. None is every GPU.
+  std::vector<int> ordinals;  // Each device's GPU, or 0 for a cpu device. Empty means all GPUs.
 };
 
 absl::StatusOr<DeviceChoice> ParseDevices(std::string_view list);

@@ -84,7 +84,7 @@ class DeviceManagerClient final : public DeviceManager {
   }
 
   absl::Status Copy(std::span<const Transfer> transfers) override {
-    uint64_t copied = 0;  // Of the first.
+    uint64_t copied = 0;  // Bytes of the first transfer that are done.
     while (!transfers.empty()) {
       std::vector<Side> slabs;
       std::map<int, uint32_t> numbers;
@@ -101,7 +101,7 @@ class DeviceManagerClient final : public DeviceManager {
         if (bytes > 0) {
           copy.ranges.push_back(
               {lend(from), lend(to), from.offset + copied, to.offset + copied, bytes});
-          // Finding the pages takes longer than the copy, and needn't hold up the device manager.
+          // Allocating the pages takes longer than the copy, so do it outside the device manager.
           if (to.place == Place::kHost && bytes >= kPrefaultBytes)
             fallocate(to.slab, 0, static_cast<off_t>(to.offset + copied),
                       static_cast<off_t>(bytes));
@@ -134,7 +134,7 @@ class DeviceManagerClient final : public DeviceManager {
 
   // Every request can be repeated, so one that meets a dead device manager goes to its successor.
   absl::StatusOr<Answer> Ask(absl::FunctionRef<absl::Status(ChannelToDeviceManager&)> send) {
-    // In order of arrival, which a mutex doesn't promise.
+    // A ticket lock, because callers must be served in order of arrival and a mutex isn't fair.
     const uint64_t ticket = tickets_++;
     for (uint64_t served = served_; served != ticket; served = served_) served_.wait(served);
     const absl::Cleanup next = [this] {
@@ -165,7 +165,7 @@ class DeviceManagerClient final : public DeviceManager {
   const std::vector<DeviceFacts> devices_;
   std::atomic<int> pid_;
   std::atomic<uint64_t> tickets_ = 0;
-  std::atomic<uint64_t> served_ = 0;  // The ticket that has device_manager_.
+  std::atomic<uint64_t> served_ = 0;  // The holder of this ticket may use child_.
   std::optional<DeviceManagerProcess> child_;
 };
 

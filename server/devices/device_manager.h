@@ -20,8 +20,9 @@ struct SurveyRequest;
 // "cuda:0,cuda:0" or "cpu,cpu": what a worker is given as --devices.
 std::string DeviceList(std::span<const DeviceFacts> devices);
 
-// weftd's side of the device manager process. It is thread-safe, its calls block, and a dead device
-// manager is replaced.
+// weftd's handle on the device manager, the process that finds the devices and makes and copies
+// slabs outside of jobs. It is thread-safe, and its calls block. If the process dies, it is
+// restarted.
 class DeviceManager {
  public:
   // A range of a slab. The descriptor is borrowed for the call.
@@ -37,8 +38,8 @@ class DeviceManager {
     uint64_t bytes = 0;
   };
 
-  // `devices` is the user's --devices; when empty, every GPU, or else one cpu device.
-  // UNAVAILABLE means that a later try may succeed.
+  // Starts `program`. `devices` is the user's --devices; empty means every GPU, or one cpu device
+  // if there is no GPU. UNAVAILABLE means that a later try may succeed.
   static absl::StatusOr<std::unique_ptr<DeviceManager>> Start(const std::filesystem::path& program,
                                                               const std::string& devices);
   virtual ~DeviceManager() = default;
@@ -50,11 +51,11 @@ class DeviceManager {
   // or a GPU allocation. RESOURCE_EXHAUSTED when the device is full.
   virtual absl::StatusOr<UniqueFd> MakeSlab(Place place, uint64_t bytes) = 0;
 
-  // Any number of them, between any places. The device manager holds on to no slab afterwards.
-  // Other calls get their turn in the middle of a long one.
+  // Copies between any places, and keeps no slab afterwards. A long copy is done in pieces, so
+  // other threads' calls need not wait for all of it.
   virtual absl::Status Copy(std::span<const Transfer> transfers) = 0;
 
-  // One for each device.
+  // Returns one survey for each device.
   virtual absl::StatusOr<std::vector<DeviceSurvey>> Survey(const SurveyRequest& request) = 0;
 };
 

@@ -17,10 +17,10 @@ struct Capability {
   std::string Name() const { return absl::StrCat("compute capability ", major, ".", minor); }
 };
 
-// The back end's own kernels are PTX for this.
+// The back end's own kernels are compiled to PTX for this compute capability.
 constexpr Capability kOldest = {7, 5};
 
-// What has no fallback, since data must outlive a worker and jobs name host memory by its address.
+// Required features: data must outlive a worker, and jobs name host memory by its address.
 constexpr std::pair<CUdevice_attribute, const char*> kNeeded[] = {
     {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, "has no unified addressing"},
     {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, "has no virtual memory management"},
@@ -68,7 +68,7 @@ class Choice {
                    "  ask its administrator for nvidia-smi --compute-mode=DEFAULT");
     }
     if (ordinals_.empty()) first_ = own;
-    // Kernels are compiled for the first.
+    // Kernels are compiled for the first GPU, so the others must be able to run its code.
     if (own.major != first_.major || own < first_) {
       return Unfit(ordinal, "has ", own.Name(), ", and can't run the code of cuda:", ordinals_[0],
                    ", which has ", first_.Name(), "\n  ",
@@ -89,7 +89,7 @@ absl::StatusOr<std::vector<int>> AllThatServe(int count) {
   absl::Status first_refusal;
   for (int ordinal = 0; ordinal < count && choice.ordinals().size() < kMaxDevices; ++ordinal) {
     const absl::Status status = choice.Add(ordinal);
-    // It would be left out for as long as the daemon runs.
+    // Fail on a transient error, or the GPU would be left out for as long as the daemon runs.
     if (cuda::IsTransient(status)) return status;
     if (!status.ok() && count > 1) spdlog::warn("left out: {}", status.message());
     first_refusal.Update(status);

@@ -7,8 +7,8 @@
 
 namespace weft {
 
-// Returns the GPUs that were asked for, unless one of them can't serve; with none, all that can.
-// NOT_FOUND if the machine has no GPU. It makes no context.
+// Returns `asked`, or an error if one of those GPUs is unsuitable. If `asked` is empty, returns all
+// suitable GPUs. NOT_FOUND means that the machine has no GPU. It creates no CUDA context.
 absl::StatusOr<std::vector<int>> ChooseGpus(std::span<const int> asked);
 
 }  // namespace weft

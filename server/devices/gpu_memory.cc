@@ -16,7 +16,7 @@ namespace {
 // A range larger than this is worth pinning; smaller ones pass through a buffer of this size.
 constexpr uint64_t kStagingBytes = 16 << 20;
 
-// Where the driver doesn't say: an H100's.
+// A context's size on an H100, which is assumed when the driver reports none.
 constexpr uint64_t kUsualContextBytes = 526 << 20;
 
 struct Move {
@@ -79,7 +79,7 @@ class GpuMemory {
     return slab;
   }
 
-  // From the host or from a device.
+  // Copies to this device, from the host or from a device.
   absl::Status CopyIn(const Move& move, bool from_host) {
     WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
     cuda::Pin pin;

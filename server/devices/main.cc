@@ -66,7 +66,7 @@ absl::Status Serve(const std::string& devices, DeviceManagerChannel& channel) {
     if (const auto* survey = std::get_if<SurveyRequest>(&request.message)) {
       const std::vector<DeviceSurvey> surveys = memories.Survey(*survey);
       WEFT_RETURN_IF_ERROR(channel.Send({.surveys = surveys}));
-      // A device that has recovered may need a new context, so the next survey is a successor's.
+      // Exit after a fault, since a device that recovers may work only with a new context.
       for (const DeviceSurvey& device : surveys) {
         if (!device.fault.empty()) return absl::AbortedError(device.fault);
       }

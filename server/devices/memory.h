@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// The device manager's work, for one kind of device.
+// What the device manager process does with memory, implemented for CPUs and for GPUs.
 class DeviceMemories {
  public:
   struct LentSlab {
@@ -23,14 +23,14 @@ class DeviceMemories {
 
   virtual std::vector<DeviceFacts> Facts() const = 0;
   virtual absl::StatusOr<UniqueFd> MakeSlab(Place device, uint64_t bytes) = 0;
-  // The ranges lie within their slabs.
+  // The caller has checked that the ranges lie within their slabs.
   virtual absl::Status Copy(std::span<const LentSlab> slabs,
                             std::span<const to_device_manager::Copy::Range> ranges) = 0;
   virtual std::vector<DeviceSurvey> Survey(const SurveyRequest& request) = 0;
 };
 
 std::unique_ptr<DeviceMemories> OpenCpuMemories(int count);
-// With no ordinals, every GPU. NOT_FOUND if the machine has none.
+// Opens every GPU if `ordinals` is empty. NOT_FOUND means that the machine has none.
 absl::StatusOr<std::unique_ptr<DeviceMemories>> OpenGpuMemories(std::vector<int> ordinals);
 
 }  // namespace weft

@@ -79,7 +79,7 @@ void load(Reader& reader, cereal::SizeTag<T>& tag) {
   if (tag.size > reader.left()) throw cereal::Exception("a length reaches past its end");
 }
 
-// These go as the bytes that they are, so any bytes must make a T, and none may be padding.
+// The elements are copied as raw bytes, so any bytes must make a valid T, and T can't have padding.
 template <typename T, size_t kInline>
 void save(Writer& writer, const absl::InlinedVector<T, kInline>& list) {
   static_assert(std::has_unique_object_representations_v<T>);

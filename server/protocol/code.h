@@ -1,3 +1,4 @@
+// Describes compiled kernels: the compiler produces these structs, and a worker loads their files.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +23,7 @@ struct TargetCode {
   EntryPoint batched;
   // The linker's names for GlobalKernel::symbols, which are in the plain entry's file.
   std::vector<std::string> symbols;
-  EntryPoint chained;  // Its kernel group's. On the CPU the plain entry serves.
+  EntryPoint chained;  // Shared by the kernel's group. The CPU uses the plain entry instead.
 };
 
 struct KernelCode {
@@ -37,7 +38,7 @@ struct KernelCode {
 struct CompiledGraph {
   IdVector<KernelId, KernelCode> code;
   IdVector<KernelId, KernelFacts> facts;
-  uint32_t kernels_compiled = 0;  // Those that the cache didn't have.
+  uint32_t kernels_compiled = 0;  // How many kernels were not in the cache.
   // The cache keeps the files that `code` names for as long as these live.
   std::vector<std::shared_ptr<const std::string>> files;
 };

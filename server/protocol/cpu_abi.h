@@ -1,5 +1,5 @@
-// What RunGrid and a compiled kernel know of each other. Every kernel includes this file, so it
-// includes nothing.
+// The interface between RunGrid and a kernel compiled for the CPU. Every kernel includes this file,
+// so it includes nothing.
 #pragma once
 
 namespace weft::cpu {
@@ -36,8 +36,8 @@ struct Touch {
   bool writes;
 };
 
-// Each concerns the block that the calling OS thread runs. Those that take a thread's number may
-// run the block's other threads before they return.
+// What a kernel calls in the worker. Each function acts on the block that the calling OS thread
+// runs. Those that take a thread's number may run the block's other threads before they return.
 struct Services {
   VoteCount (*sync_block)(unsigned thread, bool vote);
   void (*sync_grid)(unsigned thread);
@@ -45,7 +45,7 @@ struct Services {
                                   unsigned long long value, unsigned operand);
   // The lanes of the thread's warp that come to the same `site`.
   unsigned (*converge)(unsigned thread, unsigned site);
-  // The first thread to use one of the above has returned: runs the block to its end.
+  // Runs the rest of the block, once the first thread to call one of the above has returned.
   void (*finish_block)();
   void* (*dynamic_shared)();  // The same for every block that an OS thread runs.
   void (*fail)(const char* problem, const char* file, unsigned line);  // Doesn't return.
@@ -68,7 +68,7 @@ struct Work {
 struct Entry {
   void (*run)(const Work& work);
   // 0 for a __global__ function. Otherwise the kernel is a loop whose blocks have no threads, and
-  // each block may be cut into so many.
+  // each block may be cut into this many pieces.
   unsigned loop_pieces;
   // What RunGrid last measured; 0 before that.
   unsigned block_nanoseconds;

@@ -5,6 +5,7 @@
 
 namespace weft {
 
+// What the device manager found out about a device when it started.
 struct DeviceFacts {
   bool cuda = false;
   int ordinal = 0;  // Among the GPUs.

@@ -1,5 +1,5 @@
-// What weftd and the device manager say to each other. The device manager's first Answer is
-// unasked.
+// The messages between weftd and the device manager. The device manager sends one answer on its own
+// when it starts, which lists the devices.
 #pragma once
 
 #include <cstdint>
@@ -15,13 +15,13 @@
 namespace weft {
 namespace to_device_manager {
 
-// On a GPU. The answer comes with its descriptor.
+// Allocates a slab on a GPU. The answer carries the slab's descriptor.
 struct MakeSlab {
   Place place{};
   uint64_t bytes = 0;
 };
 
-// Comes with the slab's descriptor, is not answered, and holds for the next Copy.
+// Carries a slab's descriptor, for use by the next Copy only. It is not answered.
 struct LendSlab {
   Place place{};
   uint64_t bytes = 0;
@@ -46,7 +46,7 @@ using ToDeviceManager = std::variant<to_device_manager::MakeSlab, to_device_mana
 struct DeviceManagerAnswer {
   int32_t code = 0;  // An absl::StatusCode.
   std::string message;
-  std::vector<DeviceFacts> devices;  // In the first.
+  std::vector<DeviceFacts> devices;  // Only in the first answer.
   std::vector<DeviceSurvey> surveys;
 };
 

@@ -16,8 +16,8 @@ namespace weft {
 // The two ends of a Unix stream socket.
 absl::StatusOr<std::pair<UniqueFd, UniqueFd>> MakeSocketPair();
 
-// Strings of bytes, each with at most one descriptor, over a Unix stream socket whose other end is
-// distrusted. Only Wait blocks. UNAVAILABLE means that the other end has closed.
+// Sends and receives frames of bytes, each with at most one descriptor, over a Unix stream socket
+// whose other end is distrusted. Only Wait blocks. UNAVAILABLE means that the other end has closed.
 class FrameSocket {
  public:
   struct Frame {
@@ -33,14 +33,14 @@ class FrameSocket {
 
   // `append` adds the frame's bytes to its argument. The descriptor, unless -1, is duplicated.
   void Queue(absl::FunctionRef<void(std::string&)> append, int fd);
-  // Whether bytes remain.
+  // Sends what the socket will take, and returns true if bytes remain.
   absl::StatusOr<bool> Flush();
 
-  // Takes in some of what has arrived.
+  // Read buffers some of what has arrived. NextFrame returns a frame once all of it is buffered.
   absl::Status Read();
   absl::StatusOr<std::optional<Frame>> NextFrame();
 
-  // For the events of poll(2).
+  // Blocks until one of the poll(2) events occurs.
   void Wait(short events) const;
 
  private:

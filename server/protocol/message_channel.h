@@ -11,9 +11,9 @@
 
 namespace weft {
 
-// Messages, each with at most one descriptor, to and from another process. One thread at a time
-// may use it. UNAVAILABLE means that the other end has closed; after any error it is of no more
-// use.
+// Exchanges messages, each with at most one descriptor, with another process. It is not
+// thread-safe. UNAVAILABLE means that the other end has closed. Any error leaves the channel
+// unusable.
 template <typename Out, typename In>
 class Channel {
  public:
@@ -32,7 +32,7 @@ class Channel {
   void Queue(const Out& message, int fd = -1) {
     frames_.Queue([&](std::string& bytes) { Codec<Out>::Append(message, bytes); }, fd);
   }
-  // Whether bytes remain, in which case call it again when fd() can be written.
+  // Returns true if bytes remain, in which case call it again when fd() is writable.
   absl::StatusOr<bool> Flush() { return frames_.Flush(); }
   // The messages that one read completes, perhaps none. Call it again while fd() can be read.
   absl::StatusOr<std::vector<Received>> Receive() {

@@ -17,9 +17,9 @@ namespace weft {
 // The end that makes the rings is the one that may send descriptors.
 enum class RingEnd : uint8_t { kMaker, kJoiner };
 
-// A Channel whose messages go by shared memory, so that two busy processes make no system call. One
-// thread at a time may use it. UNAVAILABLE means that the other end has closed; after any error it
-// is of no more use.
+// Like Channel, but messages go through shared memory, so two busy processes make no system calls.
+// It is not thread-safe. UNAVAILABLE means that the other end has closed. Any error leaves the
+// channel unusable.
 template <typename Out, typename In, RingEnd kEnd>
 class RingMessageChannel {
  public:
@@ -28,11 +28,11 @@ class RingMessageChannel {
     UniqueFd fd;
   };
 
-  // A joiner waits here for the maker.
+  // The joining end blocks here until the other end has made the rings.
   explicit RingMessageChannel(UniqueFd socket, uint64_t max_incoming_bytes = uint64_t{1} << 40)
       : rings_(Open(std::move(socket), max_incoming_bytes)) {}
 
-  // Unless this is OK, there is no channel().
+  // Call rings() only if this is OK.
   const absl::Status& status() const { return rings_.status(); }
   local::RingChannel& rings() const { return **rings_; }
   int fd() const { return rings_.ok() ? rings().fd() : -1; }
@@ -43,7 +43,7 @@ class RingMessageChannel {
     if (!rings_.ok()) return;
     rings().Queue(0, [&](std::string& bytes) { Codec<Out>::Append(message, bytes); }, fd);
   }
-  // Whether bytes remain, in which case call it again when fd() can be read.
+  // Returns true if bytes remain, in which case call it again when fd() is readable.
   absl::StatusOr<bool> Flush() { return rings_.ok() ? rings().Flush() : rings_.status(); }
   // The next message, if all of it has come. It doesn't notice that the other end has closed.
   absl::StatusOr<std::optional<Received>> Next() {

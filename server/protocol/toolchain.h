@@ -12,18 +12,17 @@ namespace weft {
 enum class Toolchain : uint8_t { kHost, kNvrtc, kNvcc };
 constexpr std::string_view kToolchainNames[] = {"host", "nvrtc", "nvcc"};
 
-// What `identify nvrtc` prints ends with this, and then the architectures that it knows, as "75
-// 80".
+// The output of `identify nvrtc` ends with this mark and a list of architectures, such as "75 80".
 constexpr std::string_view kArchitecturesMark = "\narchitectures: ";
 
-// The assembler would fuse products with sums as it likes, and anew for each entry, so a pass could
-// change a result. The FMAs that the PTX spells out stay. Both of CUDA's toolchains take this.
+// By default the assembler fuses products with sums differently in each entry, so an optimisation
+// pass could change a result. Explicit FMAs in the PTX stay. NVRTC and nvcc both take this flag.
 constexpr char kAssemblerFusesNothing[] = "--ptxas-options=--fmad=false";
 
-// Read.
+// The files that `build` reads.
 constexpr char kUnitSource[] = "unit.cu";
 constexpr char kUnitExpressions[] = "expressions.txt";  // For CUDA: "&kernel", one to a line.
-// Written.
+// The files that `build` writes.
 constexpr char kUnitBinary[] = "unit.bin";  // A shared library or a cubin.
 constexpr char kUnitPtx[] = "unit.ptx";
 constexpr char kUnitNames[] = "names.txt";  // The linker's name for each expression.

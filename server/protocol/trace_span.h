@@ -9,11 +9,11 @@
 
 namespace weft {
 
-// A stretch of a traced job's life.
+// One timed interval of a traced job.
 struct TraceSpan {
   enum class Kind : uint8_t { kQueue, kCompile, kPlan, kBuild, kCopy, kTask };
 
-  static constexpr size_t kMaxNameBytes = 200;  // The rest is cut.
+  static constexpr size_t kMaxNameBytes = 200;  // Longer names are truncated.
 
   std::string name;
   Kind kind = Kind::kTask;

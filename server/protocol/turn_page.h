@@ -1,5 +1,5 @@
-// The memory through which weftd and one worker pass the turn. After changing it in a way that the
-// other must act on, either side sends a byte down their *bell*, a socket.
+// The shared memory through which weftd and one worker pass the turn to use the devices. After a
+// change that the other side must act on, a side sends a byte on their *bell*, which is a socket.
 #pragma once
 
 #include <sys/socket.h>
@@ -12,14 +12,14 @@ namespace weft {
 
 // The worker may have written anything here. Times are nanoseconds of the steady clock.
 struct TurnPage {
-  // weftd gives, changes and recalls a turn. The worker moves between kOpen and kHeld with no word
-  // to anybody, which is all that a tenant alone does, and from kContested or kRecalled to kNone.
+  // weftd grants, contests and recalls a turn. The worker changes kContested or kRecalled to kNone.
+  // It also moves between kOpen and kHeld without ringing, so a lone tenant never waits for weftd.
   enum class State : uint32_t {
     kNone,
-    kOpen,       // It has the turn, and nothing is running. weftd may take it away.
-    kHeld,       // Nobody else wants it.
-    kContested,  // It gives the turn back once it has no work.
-    kRecalled,   // It queues no more, and gives the turn back once nothing is running.
+    kOpen,       // The worker has the turn but is idle. weftd may take the turn away.
+    kHeld,       // The worker is using the turn, and no other worker wants it.
+    kContested,  // The worker returns the turn once it has no work.
+    kRecalled,   // The worker queues no more, and returns the turn once nothing is running.
   };
 
   std::atomic<State> state;

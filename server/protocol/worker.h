@@ -1,4 +1,4 @@
-// What weftd and a worker say to each other. The worker is distrusted: weftd checks every id.
+// The messages between weftd and a worker. weftd distrusts the worker, and checks every id.
 #pragma once
 
 #include <cstdint>
@@ -17,23 +17,23 @@ namespace weft {
 
 enum class PlanId : uint64_t {};
 
-// A plan instance runs one plan's jobs, one after another, with executable graphs and tables of its
-// own. Plan instances overlap.
+// A plan instance runs one plan's jobs in order, with its own executable graphs and tables. Jobs of
+// different plan instances may overlap.
 enum class PlanInstanceId : uint64_t {};
 
-// A worker sends at most so many bytes of a job's emits, and one more emit, beyond those that
-// weftd has acknowledged. Each emit counts as its bytes and kEmitOverhead.
+// A worker sends at most this many bytes of a job's emits, plus one more emit, beyond those that
+// weftd has acknowledged. Each emit counts as its size plus kEmitOverhead.
 constexpr uint64_t kEmitWindow = 4 << 20;
 constexpr uint64_t kEmitOverhead = 256;
 
-// The most that the emits which a device is holding can count as.
+// The most that the emits buffered on a device can count against the window.
 constexpr uint64_t kEmitsHeldByADevice = 16 << 20;
 // A job that is being suspended first sends the emits that it was holding back.
 constexpr uint64_t EmitWindowWhileStopping(uint64_t largest_emit_bytes) {
   return kEmitWindow + 3 * (largest_emit_bytes + kEmitsHeldByADevice);
 }
 
-// Of a message from a worker, beside the value of an emit.
+// The largest message from a worker, not counting the value of an emit.
 constexpr uint64_t kMaxReportBytes = 16 << 20;
 
 // What a job may print, and how many of its spans are traced. weftd drops any more.
@@ -42,8 +42,8 @@ constexpr uint64_t kMaxTraceSpans = 100'000;
 
 namespace to_worker {
 
-// These two come with the descriptors of SchedulerClient::Admit. A worker without them takes no
-// turns.
+// These two carry the descriptors of the TurnPage and the bell; see SchedulerClient::Admit. A
+// worker that gets neither takes no turns.
 struct TakePage {};
 struct TakeBell {};
 
@@ -66,7 +66,7 @@ struct AddPlan {
   IdVector<KernelId, KernelCode> code;
 };
 
-// Drops its plan instances too.
+// Also drops the plan instances that run the plan.
 struct DropPlan {
   PlanId id{};
 };
@@ -83,39 +83,39 @@ struct RegionAddress {
 struct Start {
   Ticket ticket{};
   PlanId plan{};
-  PlanInstanceId plan_instance{};  // A new id makes a plan instance.
-  // The job starts after these and the job before it in its plan instance. If any of them fails, or
-  // is dropped, the job is dropped: nothing of it runs and nothing is said of it. weftd drops a
-  // plan instance, and starts nothing more on it, once it hears that one of its jobs has failed or
-  // been dropped.
+  PlanInstanceId plan_instance{};  // An id that the worker doesn't know creates a plan instance.
+  // The job starts after these jobs and after the previous job of its plan instance. If any of them
+  // fails or is dropped, this job is dropped: it doesn't run, and the worker doesn't report it.
+  // Once weftd learns that a job has failed or been dropped, it drops that job's plan instance and
+  // starts nothing more on it.
   std::vector<Ticket> after;
   Ticket oldest{};                     // No later Start names a ticket below this.
-  std::vector<RegionAddress> regions;  // Those that differ from the plan instance's last Start.
+  std::vector<RegionAddress> regions;  // Only those changed since the plan instance's last Start.
   std::string parameters;
   // A ProgressWord in a host slab, which the jobs of a plan instance may share. Each Commit is
   // counted there before anything after it starts, in this job or one that comes after it, and
   // before Finished is sent. So when a worker dies, weftd knows what can have been touched.
   SlabAddress progress;
   uint32_t progress_base = 0;
-  bool trace = false;  // Its steps run one at a time, and are timed.
-  // For a job that goes on from a stop: the counters of the loops that are under way, and the bytes
+  bool trace = false;  // If true, the steps run one at a time and are timed.
+  // For a job that resumes from a stop: the counters of the loops that are under way, and the bytes
   // of its earlier emits that weftd has yet to acknowledge.
   std::vector<int64_t> counters;
   uint64_t unacknowledged_bytes = 0;
 };
 
-// The job ends as soon as it can, with Finished, which says success if it got to its end first.
-// Like the three below, it is ignored if the job is gone.
+// Ends the job as soon as possible. Its Finished reports success if the job reached its end first.
+// This message and the next three are ignored if the job is gone.
 struct Cancel {
   Ticket ticket{};
   bool unless_started = false;
 };
 
-// The job ends at its next Stop, with a Finished that says where, or at once if it hasn't started.
-// On its way it sends the emits that it was holding back.
+// Ends the job at its next Stop, which Finished reports, or at once if the job hasn't started. The
+// job first sends the emits that it was holding back.
 struct Suspend {
   Ticket ticket{};
-  bool keeps_variables = false;  // It will go on in this worker, so any Stop will do.
+  bool keeps_variables = false;  // The job will resume in this worker, so any Stop will do.
 };
 
 struct AcknowledgeEmits {
@@ -142,8 +142,8 @@ struct SlabDropped {
   SlabId id{};
 };
 
-// Until the next one without a ticket, it is loading this job's code and building its graphs. That
-// can take seconds, in which it reads no message.
+// The worker is loading this job's code and building its graphs, until it sends a Loading without a
+// ticket. That can take seconds, during which the worker reads no messages.
 struct Loading {
   std::optional<Ticket> ticket;
 };
@@ -167,7 +167,7 @@ struct Signalled {
 struct Awaiting {
   Ticket ticket{};
   std::string event;
-  uint32_t reached = UINT32_MAX;  // As Finished has it.
+  uint32_t reached = UINT32_MAX;  // See Finished::reached.
 };
 
 // The job is idle at a Save instruction.
@@ -176,7 +176,7 @@ struct Saving {
   uint32_t index = 0;
 };
 
-// By the job's kernels.
+// Text that the job's kernels have printed.
 struct Printed {
   Ticket ticket{};
   std::string text;
@@ -199,23 +199,23 @@ struct RunStats {
 struct Stopped {
   uint32_t instruction = 0;
   std::vector<int64_t> counters;
-  bool awaiting = false;  // It had said Awaiting there, and heard no Wake.
+  bool awaiting = false;  // The job had sent Awaiting there, and had received no Wake.
 };
 
-// Nothing of the job is running any more. It is sent after the Finished of the jobs that it came
-// after, unless it never started.
+// No part of the job is running any more. Unless the job never started, this follows the Finished
+// of every job that it came after.
 struct Finished {
   Ticket ticket{};
   int32_t code = 0;  // An absl::StatusCode; kInvalidArgument before it started counts as a refusal.
   std::string message;
   ErrorDetails details;
-  bool started = false;  // Whether anything after its last Commit, or its start, may have run.
+  bool started = false;  // True if work since the job's last Commit, or its start, may have run.
   RunStats stats;
   uint32_t reached = UINT32_MAX;   // No instruction from this one on has run.
   std::optional<Stopped> stopped;  // With kCancelled, in answer to Suspend.
 };
 
-// The worker's last words, when a fault has poisoned it.
+// Sent just before the worker exits with an error, as after a fault.
 struct Dying {
   std::string cause;
 };

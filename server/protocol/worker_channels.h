@@ -6,6 +6,7 @@
 
 namespace weft {
 
+// The two ends of the channel between weftd and a worker.
 using ChannelToWorker = RingMessageChannel<ToWorker, FromWorker, RingEnd::kMaker>;
 using ChannelToDaemon = RingMessageChannel<FromWorker, ToWorker, RingEnd::kJoiner>;
 

@@ -50,7 +50,7 @@ void AllowAll(FileRules& rules, const Paths& paths, Use use) {
   for (const fs::path& path : paths) rules.Allow(path, use);
 }
 
-// Wherever the loader may be sent: the system's places, and those of Weft's own libraries.
+// Allows the directories that the loader may search: the system's, and those of Weft's libraries.
 void AllowLibraries(FileRules& rules, Use use) {
   Paths paths = Matching("{,/usr,/usr/local}/lib{,64}");
   dl_iterate_phdr(
@@ -74,7 +74,7 @@ void AllowLibraries(FileRules& rules, Use use) {
   AllowAll(rules, PathsIn("WEFT_SANDBOX_READ"), use);
 }
 
-// The parts of an installation that hold code, and not its etc, var or share: it may be a home.
+// Allows only the directories that hold code, not etc, var or share, since `prefix` may be a home.
 void AllowInstallation(FileRules& rules, const fs::path& prefix, Use use) {
   std::error_code error;
   for (fs::directory_iterator at(prefix, error), end; at != end; at.increment(error)) {
@@ -107,7 +107,7 @@ absl::StatusOr<FileRules> CommonRules(Use of_code) {
   return rules;
 }
 
-// Root keeps its uid, and loses all that sets it apart from another owner of its files.
+// Root keeps its uid, but loses all of its capabilities.
 absl::Status DropPrivileges() {
   __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
   __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
@@ -123,7 +123,7 @@ absl::Status Enter(FileRules& rules, SandboxRole role) {
   return FilterSystemCalls(role);
 }
 
-// So that a machine that runs out of memory ends this process rather than weftd.
+// Makes a machine that runs out of memory kill this process rather than weftd.
 void VolunteerForOomKiller() { std::ofstream("/proc/self/oom_score_adj") << 1000; }
 
 }  // namespace
@@ -132,7 +132,7 @@ absl::Status EnterWorkerSandbox(bool gpu) {
   if (std::getenv(kConfineVariable) == nullptr) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(FileRules rules, CommonRules(Use::kRead));
   rules.Allow(".", Use::kRead);
-  // A rule holds for an inode, and /proc makes new ones for whatever isn't kept open.
+  // A rule is tied to an inode, and /proc makes new inodes for files that aren't kept open.
   static std::vector<UniqueFd> kept_open;
   const auto allow_kept = [&](const char* pattern, Use use) {
     for (const fs::path& path : Matching(pattern)) {
@@ -170,7 +170,7 @@ absl::Status EnterCompilerSandbox(const Paths& tools) {
       AllowInstallation(rules, real.parent_path().parent_path(), Use::kRun);
     }
   }
-  // The limit counts all of the user's threads, so it starts from all that there are.
+  // The limit counts all of the user's threads, so it is set above the machine's current total.
   if (struct sysinfo system{}; sysinfo(&system) == 0) {
     const rlimit limit = {system.procs + kMostCompilerProcesses,
                           system.procs + kMostCompilerProcesses};

@@ -1,5 +1,5 @@
-// What a worker or a compiler does to itself before it sees anything of a tenant's. Each function
-// does nothing unless weftd asked for the sandbox, and refuses if the process has a second thread.
+// How a worker or a compiler confines itself before it sees any tenant's input. The Enter functions
+// do nothing unless weftd asked for the sandbox, and fail if the process has a second thread.
 #pragma once
 
 #include <filesystem>
@@ -9,21 +9,21 @@
 
 namespace weft {
 
-// How weftd asks. Its value is the paths to keep out of sight, one to a line.
+// weftd sets this environment variable to ask for the sandbox. It lists paths to hide, one a line.
 constexpr char kConfineVariable[] = "WEFT_CONFINE";
 
-// In a worker's working directory.
+// The CUDA driver's cache, relative to a worker's working directory.
 constexpr char kDriverCache[] = "driver";
 
-// Leaves libraries and the working directory to read, and for a GPU worker the GPUs and the
-// driver's cache.
+// Afterwards the process can read only libraries and its working directory. A GPU worker can also
+// use the GPUs and the driver's cache.
 absl::Status EnterWorkerSandbox(bool gpu);
 
-// Leaves the working directory to write, and to read and run the system's compilers, and those
-// whose programs or libraries `tools` names.
+// Afterwards the process can write only its working directory. It can read and run the system's
+// compilers, and those whose programs or libraries `tools` names.
 absl::Status EnterCompilerSandbox(const std::vector<std::filesystem::path>& tools);
 
-// Whether this kernel can confine a process, and if not why. It confines a thread of its own.
+// Returns why this Linux kernel can't confine a process, or OK. It tries on a temporary thread.
 absl::Status ProbeSandbox();
 
 }  // namespace weft

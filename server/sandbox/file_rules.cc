@@ -64,7 +64,8 @@ absl::StatusOr<FileRules> FileRules::Make(const std::vector<fs::path>& hidden) {
   const long abi =
       syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION);
   if (abi < 0) return ExplainMissingLandlock(errno);
-  // The system call filter refuses whatever an older ABI can't, so these only double it.
+  // The system call filter covers what an older ABI can't, so the newer rights are a second
+  // defence.
   const Ruleset ruleset = {.files = (kRefer - 1) | (abi >= 2 ? kRefer : 0) |
                                     (abi >= 3 ? kTruncate : 0) | (abi >= 5 ? kDeviceControl : 0),
                            .network = abi >= 4 ? kTcpBindAndConnect : 0,
@@ -85,7 +86,7 @@ void FileRules::Allow(const fs::path& path, Use use) {
   std::error_code error;
   const fs::path real = fs::canonical(path, error);
   if (error || std::ranges::contains(hidden_, real)) return;
-  // A rule has no exceptions, so a directory that leads to something hidden is given piecemeal.
+  // A rule has no exceptions, so a directory above a hidden path is allowed entry by entry.
   if (std::ranges::any_of(hidden_, [&](const fs::path& hidden) {
         return std::ranges::mismatch(real, hidden).in1 == real.end();
       })) {

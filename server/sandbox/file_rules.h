@@ -14,15 +14,15 @@ class FileRules {
  public:
   enum class Use : uint8_t {
     kRead,
-    kRun,     // And read.
+    kRun,     // Read and execute.
     kDevice,  // Read, write and control what is there already.
     kOwn,     // Also make and remove plain files and directories.
   };
 
-  // No rule on a directory above one of `hidden` reaches it.
+  // Allowing a directory never allows any of the `hidden` paths below it.
   static absl::StatusOr<FileRules> Make(const std::vector<std::filesystem::path>& hidden);
 
-  // A file, or a directory and all below it. One that can't be opened is passed over.
+  // Allows a file, or a directory and all below it. A path that can't be opened is skipped.
   void Allow(const std::filesystem::path& path, Use use);
 
   // Binds the calling thread, and the threads and processes that it starts from now on.

@@ -27,7 +27,7 @@ std::optional<Settings>& TheSettings() {
   return settings;
 }
 
-// The rest may hold secrets.
+// Other variables may hold secrets.
 bool IsPassedOn(std::string_view variable) {
   constexpr std::string_view kStarts[] = {"PATH=",
                                           "LD_LIBRARY_PATH=",
@@ -80,7 +80,7 @@ void AskToEnterSandbox(Subprocess::Options& options) {
   const std::optional<Settings>& settings = TheSettings();
   if (!settings) return;
   options.inherit_environment = false;
-  // Where `c++` is ccache, its cache is out of reach.
+  // `c++` may be ccache, whose cache is outside the sandbox.
   options.environment.insert(
       options.environment.end(),
       {absl::StrCat(kConfineVariable, "=", settings->hidden), "CCACHE_DISABLE=1"});

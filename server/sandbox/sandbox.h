@@ -10,17 +10,17 @@
 
 namespace weft {
 
-// Makes this process untraceable, and has the workers and compilers that it starts from now on
-// confined, with no sight of the state directory or `private_files`. An error says why they will
-// run unconfined. Call it once, before starting any.
+// Makes this process untraceable, and confines the workers and compilers that it starts from now
+// on, hiding the state directory and `private_files` from them. An error says why they will run
+// unconfined. Call it once, before starting any of them.
 absl::Status StartSandbox(const std::filesystem::path& state_directory,
                           const std::vector<std::filesystem::path>& private_files = {});
 
 // Where each worker gets a directory; nothing unless the sandbox has started.
 std::optional<std::filesystem::path> WorkersDirectory();
 
-// If the sandbox has started: has the child enter it, with no more of this process's environment
-// than it needs.
+// If the sandbox has started, tells the child to enter it, and passes on only the environment
+// variables that the child needs.
 void AskToEnterSandbox(Subprocess::Options& options);
 
 }  // namespace weft

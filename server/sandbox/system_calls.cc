@@ -22,9 +22,8 @@
 namespace weft {
 namespace {
 
-// Each of these touches only the process itself, descriptors that it has, or paths that Landlock
-// guards. Landlock doesn't guard a file's mode, owner, times or attributes, so no call changes
-// them.
+// Each of these touches only the process itself, its descriptors, or paths that Landlock guards.
+// Landlock doesn't guard a file's mode, owner, times or attributes, so no listed call changes them.
 constexpr std::string_view kForAll =
     "brk mmap munmap mremap mprotect madvise mincore msync mlock munlock membarrier memfd_create "
     "mbind get_mempolicy set_mempolicy "
@@ -42,10 +41,10 @@ constexpr std::string_view kForAll =
     "getpid gettid getppid getpgrp getuid geteuid getgid getegid getresuid getresgid getgroups "
     "getrlimit getrusage sysinfo uname getrandom exit exit_group";
 
-// On sockets that it was given.
+// A worker can use these on the sockets that it was given.
 constexpr std::string_view kForWorkers = "sendmsg recvmsg sendto recvfrom getsockopt setsockopt";
 
-// Without setsid and setpgid, none of its processes can leave the group that weftd kills.
+// Without setsid and setpgid, no process of a compiler can leave the group that weftd kills.
 constexpr std::string_view kForCompilers =
     "fork vfork execve wait4 waitid chdir fchdir umask creat mkdir mkdirat rmdir unlink unlinkat "
     "rename renameat renameat2 copy_file_range setrlimit";
@@ -62,7 +61,8 @@ class Filter {
       : on_match_(on_match), context_(seccomp_init(otherwise), seccomp_release) {
     Check(seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)));
     Check(seccomp_attr_set(context_.get(), SCMP_FLTATR_API_SYSRAWRC, 1));
-    // Or older kernels turn speculative store bypass off, which slows kernels on the CPU.
+    // Otherwise older Linux versions disable speculative store bypass, which slows tenants' CPU
+    // code.
     Check(seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_SSB, 1));
   }
 
@@ -97,15 +97,15 @@ class Filter {
   int error_ = 0;
 };
 
-// libseccomp can't allow all of a call's arguments but some, so these are a filter of their own.
+// libseccomp can't allow a call except for some arguments, so the exceptions are a second filter.
 absl::Status RefuseArguments() {
   Filter refused(SCMP_ACT_ERRNO(EPERM), SCMP_ACT_ALLOW);
   // A descriptor's owner gets signals, and a lease stalls whoever else opens the file.
   for (const int command : {F_SETOWN, F_SETOWN_EX, F_SETLEASE, F_NOTIFY}) {
     refused.Add("fcntl", {Is(1, command)});
   }
-  // Requests to file systems, some of which change a file that is open only for reading, and to
-  // sockets, which reach network interfaces and set owners.
+  // Refuse ioctls to file systems, some of which change a file that is open only for reading, and
+  // ioctls to sockets, which reach network interfaces and set owners.
   for (const uint32_t family : {uint32_t{'f'}, uint32_t{'v'}, uint32_t{'X'}, 0x94U, 0x89U}) {
     refused.Add("ioctl", {Is(1, family << 8, 0xff00)});
   }
@@ -150,9 +150,10 @@ absl::Status FilterSystemCalls(SandboxRole role) {
       allowed.Add("socket socketpair", {Is(0, AF_UNIX), Is(1, type, kTypeBits)});
     }
     allowed.Add("bind listen getsockname");
-    // It looks for a server of MPS, and is told that there is none.
+    // The driver looks for an MPS server, and is told that there is none.
     allowed.Fail("connect", ENOENT);
-    // For its cache. And cuInit fails unless it can try to unlink its socket's name.
+    // The driver needs these for its cache, and cuInit fails unless it may try to unlink its
+    // socket.
     allowed.Add("mkdir mkdirat unlink unlinkat rmdir");
   }
   return allowed.Load();

@@ -34,7 +34,7 @@ bool HoldsOver(const fs::path& directory, uint64_t limit) {
   return false;
 }
 
-// Leaves what `to` has already.
+// Files that `to` already has are kept.
 void LinkTree(const fs::path& from, const fs::path& to) {
   std::error_code compiled_again;
   fs::create_directories(to, compiled_again);
@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<WorkerDirectory>> WorkerDirectory::Make(const fs:
 
 void WorkerDirectory::RemoveAbandoned(const fs::path& parent) {
   std::error_code error;
-  // A live daemon locks each as soon as it has made it.
+  // A live daemon locks each directory right after making it, so an old unlocked one is abandoned.
   const auto long_ago = fs::file_time_type::clock::now() - std::chrono::minutes(1);
   for (fs::directory_iterator at(parent, error), end; at != end; at.increment(error)) {
     const UniqueFd fd(open(at->path().c_str(), O_RDONLY | O_CLOEXEC));
@@ -101,7 +101,7 @@ bool WorkerDirectory::IsOverfull() const {
   return HoldsOver(path_ / kDriverCache, 4 * kDriverCacheBytes);
 }
 
-// A cache names each file for its content, so one name is one file.
+// A cache names each file after its content, so equal names mean equal files.
 void WorkerDirectory::Admit(std::string& path) {
   if (path.empty()) return;
   const fs::path link = path_ / fs::path(path).filename();
@@ -118,7 +118,7 @@ void WorkerDirectory::Admit(std::string& path) {
   path = link;
 }
 
-// What the cache has let go, no graph uses.
+// Removes the links to files that the cache has evicted, since no graph uses those.
 void WorkerDirectory::Sweep() {
   absl::erase_if(admitted_, [](const std::string& link) {
     std::error_code error;

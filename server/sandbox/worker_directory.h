@@ -11,15 +11,15 @@
 
 namespace weft {
 
-// All that one worker can see of the state directory. It is empty at first, so a worker can be
-// confined before it has a tenant, and is removed when this goes, which must be after the worker.
+// The only part of the state directory that one worker can see. It starts empty, so a worker can be
+// confined before it has a tenant. The destructor removes it, and must run after the worker ends.
 class WorkerDirectory {
  public:
-  // For the CUDA driver's cache of the PTX that it has compiled: all that a worker may write.
+  // The size of the CUDA driver's cache of compiled PTX, which is all that a worker may write.
   static constexpr uint64_t kDriverCacheBytes = uint64_t{256} << 20;
 
   static absl::StatusOr<std::unique_ptr<WorkerDirectory>> Make(const std::filesystem::path& parent);
-  // Those of a daemon that was killed.
+  // Removes the directories that a killed daemon left behind.
   static void RemoveAbandoned(const std::filesystem::path& parent);
 
   explicit WorkerDirectory(std::filesystem::path path);
@@ -27,12 +27,12 @@ class WorkerDirectory {
 
   const std::filesystem::path& path() const { return path_; }
 
-  // The driver's cache starts with what `store` has, and ends up there.
+  // Fills the driver's cache from `store`, and saves it there on destruction.
   void KeepDriverCacheIn(const std::filesystem::path& store);
-  // Whether it holds far more than the driver would put there. Thread-safe.
+  // True if the driver's cache is far larger than the driver would make it. Thread-safe.
   bool IsOverfull() const;
 
-  // Links a file of a kernel cache in, and changes `path` to the link's.
+  // Hard-links a file of a kernel cache into this directory, and changes `path` to the link's path.
   void Admit(std::string& path);
 
  private:

@@ -44,7 +44,7 @@ uint64_t Setting(const char* variable, uint64_t otherwise) {
 // On the CPU each plan instance is a thread, and each job that awaits an event has a plan instance.
 uint64_t MostThreads() { return Setting("WEFT_WORKER_THREADS", 16384); }
 
-// Of its own: the slabs that it maps are counted in its tenant's quotas.
+// Limits a worker's private memory. The slabs that it maps count against its tenant's quotas.
 uint64_t MostMebibytes() {
   const HostMemory& host = HostMemory::Get();
   return Setting("WEFT_WORKER_MEMORY_MIB", std::min(host.total / 2, host.workers) >> 20);
@@ -58,19 +58,19 @@ class WorkersMemory {
     return memory;
   }
 
-  // An admin who lets one worker take more has let all of them.
+  // Raising the limit for one worker also raises the limit for all workers together.
   static uint64_t MostTogether() {
     return std::max(HostMemory::Get().workers >> 20, MostMebibytes());
   }
 
-  // Returns whether they take too much, and no other takes more than this one.
+  // Returns true if the workers together take too much, and this one takes the most.
   bool IsToBlame(int pid, uint64_t mebibytes) {
     const absl::MutexLock lock(mutex_);
     mebibytes_[pid] = mebibytes;
     const auto all = std::views::values(mebibytes_);
     const bool blamed = std::ranges::fold_left(all, uint64_t{0}, std::plus()) > MostTogether() &&
                         mebibytes == std::ranges::max(all);
-    // Its memory is as good as free, so no second worker is ended for it.
+    // This worker's memory will soon be free, so forget it, or a second worker would be killed too.
     if (blamed) mebibytes_.erase(pid);
     return blamed;
   }
@@ -119,7 +119,8 @@ std::string BrokenLimit(int pid) {
 
 }  // namespace
 
-// With this process's own stderr, a worker could read its terminal or pipe, or empty its log.
+// Enforces a worker's limits, and copies its output to the log. If the worker had weftd's stderr
+// instead, it could read weftd's terminal or pipe, or truncate its log.
 class WorkerProcess::Watchdog {
  public:
   Watchdog(const Subprocess& worker, const WorkerDirectory& directory, UniqueFd output)
@@ -157,7 +158,7 @@ class WorkerProcess::Watchdog {
     WorkersMemory::Get().Forget(pid_);
   }
 
-  // False at the end.
+  // Returns false once the worker's output has closed.
   bool Relay() {
     std::string text(kLogBytesInAPeriod, '\0');
     const ssize_t count = read(output_.get(), text.data(), text.size());

@@ -13,10 +13,9 @@ namespace weft {
 
 class WorkerDirectory;
 
-// A worker, in the sandbox if that has started. It needs no tenant to start: it can read no cache,
-// only a directory of its own, into which Admit() links its tenant's code. What it prints is
-// relayed to the log, and it is killed if it takes too much memory or too many
-// threads.
+// A worker process, which is confined if the sandbox has started. A confined worker starts without
+// a tenant, and can read only its own directory, into which Admit links its tenant's code. Its
+// output goes to the log, and it is killed if it takes too much memory or too many threads.
 class WorkerProcess {
  public:
   static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn(Subprocess::Options options);
@@ -24,14 +23,14 @@ class WorkerProcess {
 
   Subprocess& process() { return *process_; }
 
-  // Gives it to the tenant whose cache this is, with what the CUDA driver compiled for that
-  // tenant's earlier workers.
+  // Gives the worker to the tenant that owns this cache, along with what the CUDA driver compiled
+  // for that tenant's earlier workers.
   void Assign(const std::filesystem::path& cache_directory);
 
   // Lets the worker read these files, and changes each path to the one by which it can.
   void Admit(IdVector<KernelId, KernelCode>& code);
 
-  // Why it was killed, if for a limit; else empty.
+  // If the worker was killed for exceeding a limit, says which. Otherwise it is empty.
   std::string broken_limit() const;
 
  private:
@@ -39,7 +38,7 @@ class WorkerProcess {
 
   WorkerProcess();
 
-  // The process goes first, and the warden relays its last words.
+  // The process is destroyed first, so that the watchdog can still log its last output.
   std::unique_ptr<WorkerDirectory> directory_;
   std::unique_ptr<Watchdog> watchdog_;
   std::optional<Subprocess> process_;

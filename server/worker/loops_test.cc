@@ -1,4 +1,4 @@
-// Loops, branches and emits give the same whether a device or the worker follows them.
+// Loops, branches and emits give the same results whether a device or the worker follows them.
 #include <cstring>
 
 #include "absl/time/clock.h"
@@ -235,7 +235,7 @@ TEST_P(Loops, OtherPlansComeAndGoBesideASilentEndlessOne) {
       });
       const Ticket endless = Start(Load(s));
 
-      // More plan instances than a GPU has queues.
+      // Use more plan instances than a GPU has hardware queues.
       std::vector<PlanInstanceId> others;
       for (int i = 0; i < 12; ++i) others.push_back(Counter(driver, Allocate(Device(0))));
       for (const int count : {1, 2}) {

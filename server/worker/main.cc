@@ -29,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& devices)
   if (!status.ok()) {
     spdlog::error("{}", status.message());
     channel.Queue(from_worker::Dying{std::string(status.message())});
-    // weftd doesn't listen to a worker that leaves much unread.
+    // weftd stops reading from a worker that leaves much unread, so keep receiving.
     while (channel.Flush().value_or(false) && channel.Receive().ok()) sched_yield();
   }
   _exit(status.ok() ? 0 : 1);

@@ -52,7 +52,7 @@ absl::Status Load() {
   return ToStatus(result, "cuInit");
 }
 
-// After any of these, and of the next, only a new process can use the GPU.
+// After a kernel fault or a device fault, only a new process can use the GPU.
 bool IsKernelFault(CUresult result) {
   switch (result) {
     case CUDA_ERROR_ASSERT:

@@ -37,9 +37,9 @@ struct Driver {
 #undef WEFT_DECLARE
 };
 
-// Loads and initialises it, once. NOT_FOUND means that the machine has no driver or no GPU.
+// Loads and initialises the driver, once. NOT_FOUND means that there is no driver or no GPU.
 absl::Status LoadDriver();
-// For after LoadDriver has succeeded.
+// Call this only after LoadDriver has succeeded.
 const Driver& driver();
 
 // ABORTED for a fault that poisons the process, RESOURCE_EXHAUSTED for a lack of memory.
@@ -48,7 +48,7 @@ absl::Status ToStatus(CUresult result, const char* call);
 // Whether a GPU that couldn't be opened with this error may well be usable a little later.
 bool IsTransient(const absl::Status& status);
 
-// For destructors, which can tell nobody else.
+// For destructors, which can't return an error.
 void LogIfFailed(const absl::Status& status);
 
 inline CUdeviceptr DevicePointer(const void* address) {

@@ -61,7 +61,7 @@ absl::StatusOr<Owned<CUstream>> MakeStream(const Gpu& gpu);
 absl::StatusOr<Owned<CUevent>> MakeEvent(const Gpu& gpu);
 absl::StatusOr<Owned<CUgraph>> MakeGraph(const Gpu& gpu);
 
-// On the current GPU.
+// Instantiates the graph on the current GPU.
 absl::StatusOr<Owned<CUgraphExec>> Instantiate(CUgraph graph, uint64_t flags = 0);
 
 }  // namespace weft::cuda

@@ -15,9 +15,10 @@ absl::StatusOr<uint64_t> SlabGranularity(const Gpu& gpu);
 // The memory lives as long as the descriptor or a mapping does. It is not zeroed.
 absl::StatusOr<UniqueFd> CreateSlab(const Gpu& gpu, uint64_t bytes);
 
+// A device slab, mapped into this process for as long as this object lives.
 class DeviceMapping {
  public:
-  // `peers` may use it too.
+  // The mapping is accessible to `owner` and `peers`.
   static absl::StatusOr<std::unique_ptr<DeviceMapping>> Map(int slab, uint64_t bytes,
                                                             const Gpu& owner,
                                                             std::span<const Gpu* const> peers = {});

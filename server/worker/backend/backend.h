@@ -1,6 +1,6 @@
-// What the worker needs of a kind of device. One thread makes every call, and none waits for a job.
-//
-// ABORTED, from any call, means that a fault has poisoned the process.
+// The interface between the executor and one kind of device. One thread makes every call, and no
+// call waits for a job. ABORTED, from any call, means that a fault has poisoned the process: it can
+// run nothing more and must exit.
 #pragma once
 
 #include <chrono>
@@ -27,7 +27,7 @@ struct Executable {
   bool prints = false;  // See MayPrint.
 };
 
-// Where a program stands.
+// The next instruction of a plan's program, and the values of its loop counters.
 struct Position {
   uint32_t next = 0;
   std::vector<int64_t> counters;
@@ -49,39 +49,40 @@ struct EmittedValue {
   std::string bytes;
 };
 
-// Where a device stopped following a segment: at its end, at a Fail, at an Emit that it had no room
-// for, after a step that failed, or at the start of a loop's pass.
+// Where a device stopped driving a segment: at the segment's end, at a Fail, at an Emit for which
+// it had no room, after a step that failed, or at the start of a loop's pass.
 struct DriveResult {
   Position position;
   uint64_t bytes_copied = 0;
 };
 
-// A queue of one plan's work, which runs in order. It is destroyed only when that is all done.
+// Runs one plan instance's work on the devices, in the order queued. It may be destroyed only when
+// all of that work is done.
 class ExecutionQueue {
  public:
   virtual ~ExecutionQueue() = default;
 
-  // Whether a job may be queued while the one before it runs; if so, no step fails but by a fault.
-  // Otherwise each Bind, Run and Drive must wait until the blocks before it are done.
+  // True if a job may be queued while the previous one runs, in which case steps fail only by a
+  // fault. Otherwise the caller lets all queued blocks finish before each Bind, Run and Drive.
   virtual bool Pipelines() const = 0;
 
-  // Readies all of the plan for a job, and runs none of it.
+  // Gives the plan the next job's addresses and parameters. It runs nothing.
   virtual absl::Status Bind(std::span<const RegionBinding> changed,
                             std::string_view parameters) = 0;
 
-  // Each of these queues something.
-  virtual absl::Status Run(const Position& at) = 0;  // The block of a Run instruction.
+  // Each of these queues an operation and returns at once.
+  virtual absl::Status Run(const Position& at) = 0;  // Runs the block of a Run instruction.
   virtual absl::Status Fetch(BufferId buffer) = 0;
-  virtual absl::Status Store(uint32_t* word, uint32_t value) = 0;  // In a host slab.
-  virtual absl::Status WaitFor(ExecutionQueue& other) = 0;         // For all that it has queued.
+  virtual absl::Status Store(uint32_t* word, uint32_t value) = 0;  // `word` is in a host slab.
+  virtual absl::Status WaitFor(ExecutionQueue& other) = 0;         // Waits for its work so far.
   virtual absl::Status Mark() = 0;
-  // The two at once may cost less.
+  // Like Run followed by Store, but a back end may make it cheaper.
   virtual absl::Status RunAndStore(const Position& at, uint32_t* word, uint32_t value) {
     const absl::Status status = Run(at);
     return status.ok() ? Store(word, value) : status;
   }
-  // And so may a *round* of jobs that are bound alike, if the plan is just a Run and a Commit. Each
-  // stores one more than the last.
+  // Queues a job batch: kJobsPerBatch jobs with the same bindings, of a plan that is only a Run and
+  // a Commit. Each job stores one more than the previous job.
   static constexpr uint32_t kJobsPerBatch = 4;
   virtual absl::Status RunJobBatch(uint32_t* word, uint32_t first_value) {
     for (uint32_t job = 0; job < kJobsPerBatch; ++job) {
@@ -90,46 +91,46 @@ class ExecutionQueue {
     return absl::OkStatus();
   }
 
-  // Queues some of a Run's block; see BlockParts. A block's slices follow each other at once, even
-  // on an execution queue that doesn't pipeline.
+  // Queues a slice of a Run's block; see BlockParts. A block's next slice may be queued at once,
+  // even if Pipelines() is false.
   virtual absl::Status RunSlice(const Position& at, TimeSlice slice) = 0;
-  // How long the oldest slice not yet taken has run, once it is done.
+  // Returns the duration of the oldest slice not yet reported, once that slice is done.
   virtual std::optional<std::chrono::nanoseconds> TakeSliceTime() = 0;
-  // Shorter ones would cost more than they are worth.
+  // The length below which a slice costs more than it is worth.
   virtual std::chrono::nanoseconds ShortestSlice() const = 0;
 
-  // Whether all before the last Mark is done. Ask often while a device drives: it gives way when
-  // nobody does.
+  // True once all work before the last Mark is done. Call it often while a device drives a segment,
+  // because the device yields when the calls stop.
   virtual bool ReachedMark() = 0;
-  // For faults, which stop the queue.
+  // Returns an error if a fault has stopped the queue.
   virtual absl::Status Check() = 0;
 
-  // These three are for an idle execution queue. The failure is that of the first step to fail, and
-  // is for good.
+  // The next three need an idle queue. Fetched has the bytes of the last Fetch. Failure has the
+  // error of the first step that failed, and never clears.
   virtual std::string_view Fetched() const = 0;
   virtual absl::Status Failure() = 0;
-  virtual void FlushPrinted() = 0;  // To standard output.
+  virtual void FlushPrinted() = 0;  // Writes what kernels printed to standard output.
 
-  // Queues a segment, from a position in it, for its driver to follow. It is for after Bind, and
-  // the emits of the last Drive must have been taken.
+  // Drive queues a segment for its device to follow from a position, without the worker's help.
+  // Call it after Bind, and after taking all emits of the previous Drive.
   virtual bool CanDrive(uint32_t segment) const = 0;
   virtual absl::Status Drive(uint32_t segment, const Position& from) = 0;
   virtual void AskToYield() = 0;
   virtual std::optional<EmittedValue> TakeEmit() = 0;
-  virtual DriveResult Driven() const = 0;  // For an idle execution queue.
+  virtual DriveResult Driven() const = 0;  // Needs an idle queue.
 
-  // Since the last call.
+  // Returns the counts since the last call.
   virtual QueueStats TakeStats() = 0;
 };
 
 class MappedSlab {
  public:
   virtual ~MappedSlab() = default;
-  // The same for every place that can reach it.
+  // The address is the same at every place that can reach the slab.
   virtual char* address() const = 0;
 };
 
-// It outlives its slabs and execution queues.
+// Must outlive the slabs that it maps and the execution queues that it makes.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -137,12 +138,12 @@ class Backend {
   virtual absl::StatusOr<std::unique_ptr<MappedSlab>> Map(int slab, Place place,
                                                           uint64_t bytes) = 0;
 
-  // Loads the code and checks each step against it: INVALID_ARGUMENT names the task at fault.
+  // Loads the code and checks each step against it. INVALID_ARGUMENT names the task at fault.
   virtual absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
       std::shared_ptr<const Executable> executable) = 0;
 
-  // An eventfd that is signalled at each Store, Mark, slice and emit, or -1 if those must be polled
-  // for.
+  // An eventfd that is signalled at each Store, Mark, slice and emit, or -1 if the caller must
+  // poll.
   virtual int progress_fd() const = 0;
 };
 

@@ -23,9 +23,9 @@ class BlockParts {
   TimeSlice All() const { return {0, firsts_.back()}; }
   uint32_t StepAt(uint32_t part) const;
   TimeSlice OfStep(uint32_t step) const { return {firsts_[step], firsts_[step + 1]}; }
-  // Consecutive steps. Only the first and the last can be partial.
+  // The consecutive steps that a slice covers. Only the first and the last can be partial.
   std::vector<StepParts> In(TimeSlice slice) const;
-  // As Slicer takes it.
+  // For each part, one more than the number of the last part that it depends on, or 0. For Slicer.
   std::vector<uint32_t> Follows() const;
 
  private:

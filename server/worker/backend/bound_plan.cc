@@ -68,8 +68,7 @@ void BoundPlan::ForEachRegionUse(const Visit& visit) const {
   }
 }
 
-// A counting sort, in which each region's entry moves from its start to its end, the next one's
-// start.
+// A counting sort. Each region's entry advances from its start to the next region's start.
 void BoundPlan::IndexRegionUses() {
   region_starts_.resize(regions_.size() + 2);
   ForEachRegionUse([&](RegionId region, const Use&) { ++region_starts_[Number(region) + 2]; });
@@ -95,7 +94,7 @@ CallAddresses BoundPlan::AddressesOf(const CallStep& call) const {
 }
 
 void BoundPlan::WriteAddress(const Use& use) {
-  // Even at the same address: a new slab may be mapped where a dropped one was.
+  // The step counts as changed even at the same address, since a new slab may be mapped there.
   ChangeOf(use.step);
   if (use.patch == nullptr) return;
   const char* address = AddressOf(BufferId{use.patch->index});

@@ -15,9 +15,9 @@ namespace weft {
 // Numbers the steps of all Run instructions, in the program's order.
 enum class BoundStepId : uint32_t {};
 
-// A plan with one execution queue's addresses, parameters and loop indices filled in. Changing one
-// of those costs in proportion to its uses, but for the first two changes of address, which look at
-// all.
+// A plan with one execution queue's addresses, parameters and loop indices filled in. Changing a
+// value takes time in proportion to its uses, except that the first two changes of address scan the
+// whole plan. The plan must outlive this object.
 class BoundPlan {
  public:
   struct Change {
@@ -36,7 +36,7 @@ class BoundPlan {
   // The steps of instructions [a, b) are [FirstStep(a), FirstStep(b)).
   uint32_t FirstStep(uint32_t instruction) const { return first_steps_[instruction]; }
   const Step& step(BoundStepId id) const { return *steps_[id].step; }
-  // Of a launch or a capture, or a fill's value. They never move.
+  // The argument bytes of a launch or a capture, or a fill's value. Their address never changes.
   std::string_view arguments(BoundStepId id) const { return steps_[id].arguments; }
 
   char* AddressOf(BufferId buffer) const;
@@ -46,7 +46,7 @@ class BoundPlan {
   CallAddresses AddressesOf(const CallStep& call) const;
 
   void Bind(std::span<const RegionBinding> changed, std::string_view parameters);
-  // For the steps of one Run instruction. With `live`, kernels read their loop indices from there.
+  // Sets the loop indices of one Run's steps. If `live` is set, kernels read them from there.
   void BindCounters(uint32_t instruction, std::span<const int64_t> counters,
                     const int64_t* live = nullptr);
 
@@ -79,7 +79,7 @@ class BoundPlan {
   IdVector<BoundStepId, BoundStep> steps_;
   std::vector<uint32_t> first_steps_;
   bool bound_ = false;
-  // The uses of each region in turn, and where each region's start. A plan that runs once has none.
+  // All uses, sorted by region, and each region's first index. Empty for a plan that runs once.
   std::vector<Use> region_uses_;
   std::vector<size_t> region_starts_;
   std::vector<std::vector<Use>> parameter_uses_;

@@ -6,8 +6,8 @@ namespace weft {
 
 // Where a CallStep's buffers are, for one job.
 struct CallAddresses {
-  std::vector<void*> operands;       // Null for an empty one.
-  std::vector<const void*> factors;  // Of factor_buffers: none if the factors are constants.
+  std::vector<void*> operands;       // Null for an empty operand.
+  std::vector<const void*> factors;  // One for each of factor_buffers; none for constant factors.
 };
 
 }  // namespace weft

@@ -17,7 +17,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// As a symbol table or PTX has them. The host's compiler turns simple printfs into the last two.
+// Names as spelled in PTX or a symbol table. The host compiler turns some printfs into the last
+// two.
 constexpr std::string_view kPrintingNames[] = {"vprintf"sv, "\0printf\0"sv, "\0__printf_chk\0"sv,
                                                "\0puts\0"sv, "\0putchar\0"sv};
 

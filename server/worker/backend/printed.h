@@ -12,9 +12,9 @@ namespace weft {
 // Whether any of the code can call printf.
 bool MayPrint(const Executable& executable);
 
-// From now on, standard output is kept in memory. What would pass `capacity` is lost.
+// Redirects standard output to memory for good. Text beyond `capacity` bytes is lost.
 absl::Status KeepPrintedText(uint64_t capacity);
-// All since the last call.
+// Returns the text printed since the last call.
 std::string TakePrintedText();
 
 }  // namespace weft

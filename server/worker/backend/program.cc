@@ -56,7 +56,7 @@ absl::Status Problem(const Plan& plan, LabelId label) {
 }
 
 absl::Status Blame(const Plan& plan, const Step& step, const absl::Status& status) {
-  // A poisoned process may hear of its fault at any step.
+  // A fault can surface at any later step, so it is not blamed on this one.
   if (status.ok() || absl::IsAborted(status) || step.tasks.empty()) return status;
   const Label& first = plan.labels[step.tasks.front()];
   return MakeError(status.code(), first.details,

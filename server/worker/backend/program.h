@@ -1,4 +1,4 @@
-// What everything that follows a plan's program on the host has in common.
+// Helpers for interpreting a plan's program on the host.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ Position StartOf(const Plan& plan);
 
 int64_t PassCount(const instruction::JumpIfCounted& jump, std::string_view parameters);
 
-// Carries out the next instruction if it touches nothing but the position, and says whether it did.
+// If the next instruction changes only the position, carries it out and returns true.
 bool FollowJump(const Plan& plan, std::string_view parameters, Position& position);
 // Carries out a JumpIfClear, given its flag's bytes.
 void FollowFlag(const instruction::JumpIfClear& jump, std::string_view flag, Position& position);

@@ -56,7 +56,8 @@ void AppendRun(const Plan& plan, std::span<const StepTiming> run, std::vector<Tr
   const auto is_join = [&](size_t i) {
     return std::holds_alternative<JoinStep>(block.steps[run[i].step].action);
   };
-  std::vector<std::chrono::nanoseconds> chain(run.size());  // The longest that ends with each.
+  // The longest chain ending at each step.
+  std::vector<std::chrono::nanoseconds> chain(run.size());
   std::vector<std::optional<size_t>> previous(run.size());
   for (size_t i = 0; i < run.size(); ++i) {
     for (const StepId earlier : block.steps[run[i].step].after) {

@@ -18,11 +18,11 @@ struct StepTiming {
   std::chrono::nanoseconds end{};
 };
 
-// What some steps are for, in a line.
+// A one-line description of the steps, for traces and profilers.
 std::string NameOf(const Plan& plan, std::span<const Step> steps);
 
-// Names the steps, which ran one at a time and in order, and marks the longest chain of each run of
-// a block. Blocks follow each other, so those chains together are the job's critical path.
+// Makes a span of each step, and marks the critical path: the longest chain of dependent steps in
+// each run of a block. The steps must have run one at a time and in order.
 std::vector<TraceSpan> StepSpans(const Plan& plan, std::span<const StepTiming> timings);
 
 }  // namespace weft

@@ -10,7 +10,7 @@
 namespace weft {
 namespace {
 
-// What is queued can't be cancelled, so there is never much of it.
+// Queued work can't be cancelled, so these limit how much of it there is.
 constexpr size_t kMaxQueuedJobs = 16;
 constexpr uint32_t kJobsPerBatch = ExecutionQueue::kJobsPerBatch;
 constexpr size_t kMaxPipelinedSegments = 8;
@@ -84,9 +84,9 @@ absl::Status Executor::AddPlan(to_worker::AddPlan added) {
     known.straight &= commits || (committed && std::holds_alternative<instruction::Run>(next));
     committed = commits;
   }
-  if (OnlyCopies(plan)) known.duration = Time(0);  // Near enough, until it has been timed.
+  if (OnlyCopies(plan)) known.duration = Time(0);  // An estimate, until a job has been timed.
   if (!executable->prints || std::exchange(keeps_printed_text_, true)) return absl::OkStatus();
-  // Enough to tell that a job has passed its limit.
+  // The capacity is enough to detect that a job has passed its limit.
   return KeepPrintedText(2 * kMaxPrintedBytes);
 }
 
@@ -115,7 +115,7 @@ absl::Status Executor::Add(to_worker::Start start) {
   return absl::OkStatus();
 }
 
-// Before it joins its plan instance.
+// The job must not be in its plan instance's lists yet.
 bool Executor::Repeats(const Job& job) {
   const PlanInstance& plan_instance = *job.plan_instance;
   const auto& jobs = plan_instance.waiting.empty() ? plan_instance.running : plan_instance.waiting;
@@ -300,7 +300,7 @@ absl::StatusOr<bool> Executor::StartJobBatch(PlanInstance& plan_instance) {
   return true;
 }
 
-// For the first that waits on its plan instance.
+// The job must be the first that waits in its plan instance.
 void Executor::MarkRunning(Job& job) {
   job.issued_before = job.plan_instance->queue->issued();
   job.running = true;
@@ -322,7 +322,7 @@ bool Executor::AllAreQueued(const std::vector<Ticket>& tickets) {
   });
 }
 
-// Nothing if a job before it has never been timed, or is long overdue.
+// Returns nothing if an earlier job has no estimate or is long overdue.
 std::optional<Executor::Time> Executor::ExpectedStart(const Job& job) {
   std::optional<Time> start = now_;
   const auto follow = [&](const Job* earlier) {
@@ -338,7 +338,7 @@ std::optional<Executor::Time> Executor::ExpectedStart(const Job& job) {
 
 void Executor::ReportLoading(std::optional<Ticket> ticket) {
   channel_.Queue(from_worker::Loading{ticket});
-  channel_.Flush().IgnoreError();  // The next Flush meets it again.
+  channel_.Flush().IgnoreError();  // The next Flush reports the same error.
 }
 
 absl::Status Executor::MakeQueue(PlanInstance& plan_instance) {
@@ -444,7 +444,7 @@ void Executor::Finish(Job& job, const absl::Status& status) {
   }
 }
 
-// Only jobs that are still waiting can be behind one that fails.
+// Drops a failed job and the jobs that depend on it, none of which can have started.
 void Executor::DropBehind(Ticket failed) {
   std::set<const PlanInstance*> plan_instances;
   std::vector<Job*> gone;

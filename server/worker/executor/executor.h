@@ -19,12 +19,13 @@
 
 namespace weft {
 
-// A worker's plans, plan instances and unfinished jobs. Any error that it returns ends the worker.
+// Holds a worker's plans, plan instances and unfinished jobs, and starts each job when it is ready.
+// One thread makes every call. Any error that a call returns ends the worker.
 //
-// A job that can neither stop nor fail is *pipelined*: it is queued whole on its plan instance as
-// soon as those before it are, and are soon to end. Any other is *followed*, once those before it
-// have finished. Pipelined jobs that only repeat the one before go in rounds; see
-// PlanInstance::RunRound.
+// A job that can neither stop nor fail is *pipelined*: it is queued whole once the jobs before it
+// are queued and expected to end soon. Pipelined jobs that repeat the previous one are queued in
+// batches; see ExecutionQueue::RunJobBatch. Any other job waits for those before it to finish, and
+// is then *followed*; see FollowedJob.
 class Executor {
  public:
   enum class Waiting : uint8_t { kForMessages, kForQueues, kForNothing };
@@ -33,13 +34,13 @@ class Executor {
       : backend_(backend), channel_(channel), slabs_(backend) {}
 
   absl::Status Handle(ToWorker message, UniqueFd fd);
-  // Reports what has ended, and starts what can start.
+  // Reports the jobs that have ended, starts those that are ready, and returns what to wait for.
   absl::StatusOr<Waiting> Advance();
   absl::Status CheckForFaults();
-  // For when a fault ends the worker: what a kernel printed may say why.
+  // Call this when a fault ends the worker, since what a kernel printed may explain the fault.
   void SendLastPrinted();
 
-  // Readable when the worker's turn may have come or gone; -1 for none.
+  // Readable when the worker may have gained or lost the turn; -1 if it takes no turns.
   int bell_fd() { return pacer_.turn().bell_fd(); }
   void AnswerBell() { pacer_.turn().AnswerBell(); }
 
@@ -49,8 +50,9 @@ class Executor {
 
   struct KnownPlan {
     std::shared_ptr<const Executable> executable;
-    // Its program is a few Runs and Commits. A Commit follows each Run, or nothing would show that
-    // the Run had ended, and a turn that was recalled just then would never be given back.
+    // True if the program is only a few Runs and Commits, with a Commit after each Run. Without
+    // that Commit nothing would show that the Run had ended, and a recalled turn would never be
+    // returned.
     bool straight = false;
     uint32_t commits = 0;
     std::optional<Time> duration;  // Of the last job that was pipelined on this plan instance.
@@ -72,12 +74,12 @@ class Executor {
     bool repeats = false;  // Only its ticket differs from the previous job of its plan instance.
     bool bound = false;
     bool running = false;
-    uint64_t issued_before = 0;  // By its plan instance.
+    uint64_t issued_before = 0;  // PacedQueue::issued() when the job started running.
     uint64_t printed_bytes = 0;
     std::optional<TraceSpan> building;
     ProgressWord progress;
     uint32_t commits_seen = 0;
-    // For a pipelined job: when it should end, if that is known, and when all before it had.
+    // A pipelined job's expected end, if known, and the time when all jobs before it had finished.
     std::optional<Time> due;
     std::optional<Time> first_since;
     std::optional<FollowedJob> followed;
@@ -91,7 +93,7 @@ class Executor {
   Job* Find(Ticket ticket);
   FollowedJob* FindFollowed(Ticket ticket);
 
-  // These say whether they changed anything.
+  // These return true if they changed anything.
   absl::StatusOr<bool> FinishFirst(PlanInstance& plan_instance);
   absl::StatusOr<bool> StartNext(PlanInstance& plan_instance);
   absl::StatusOr<bool> StartJobBatch(PlanInstance& plan_instance);
@@ -121,8 +123,8 @@ class Executor {
   absl::flat_hash_map<PlanId, KnownPlan> plans_;
   absl::flat_hash_map<PlanInstanceId, std::shared_ptr<PlanInstance>> plan_instances_;
   std::map<Ticket, Job> jobs_;
-  std::vector<std::shared_ptr<PlanInstance>> active_;  // Those with jobs.
-  std::set<Ticket> failed_;                            // Or dropped.
+  std::vector<std::shared_ptr<PlanInstance>> active_;  // The plan instances that have jobs.
+  std::set<Ticket> failed_;                            // Includes dropped jobs.
 };
 
 }  // namespace weft

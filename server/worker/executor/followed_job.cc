@@ -9,7 +9,7 @@
 namespace weft {
 namespace {
 
-// So that a loop with nothing to wait for can't keep the thread.
+// Keeps a loop that never waits from monopolising the thread.
 constexpr int kInstructionsPerAdvance = 4096;
 
 template <typename... Kinds>
@@ -46,7 +46,7 @@ void FollowedJob::Cancel() {
 
 void FollowedJob::Suspend(const to_worker::Suspend& request) {
   if (std::exchange(suspension_, request)) return;
-  // The job has to get to a stop, however slow its client is.
+  // Widen the emit window, because the job must reach a stop however slow its client is.
   window_ = unacknowledged_ + kEmitsHeldByADevice;
   for (const EmittedValue& value : unsent_) window_ += value.bytes.size() + kEmitOverhead;
 }
@@ -101,7 +101,7 @@ void FollowedJob::SendEmits() {
   }
 }
 
-// Takes in what the execution queue has done, now that it is idle.
+// Needs an idle execution queue. Returns the queue's failure, if any.
 absl::Status FollowedJob::CollectResults() {
   marked_ = false;
   if (const Segment* segment = std::exchange(driving_, nullptr)) {
@@ -112,7 +112,7 @@ absl::Status FollowedJob::CollectResults() {
     position_ = std::move(result.position);
     bytes_copied_ += result.bytes_copied;
     reached_ = std::max(reached_, position_.next);
-    // The device may have been through the whole of each loop that it is in.
+    // The device may have run the whole body of each loop that encloses this position.
     for (uint32_t at = position_.next; at < segment->end; ++at) {
       const auto* pass = std::get_if<instruction::NextPass>(&plan_.program[at]);
       if (pass != nullptr && pass->target <= position_.next) reached_ = std::max(reached_, at);

@@ -12,16 +12,16 @@
 
 namespace weft {
 
-// A running job that may stop or fail, so that the worker follows its program, leaving to a device
-// the segments that it can drive. The job has its execution queue to itself.
+// A running job that may stop or fail, so the worker interprets its program. Segments that a device
+// can drive are left to the device. No other job uses the execution queue meanwhile.
 class FollowedJob {
  public:
-  // All that is passed outlives it. The execution queue has been bound.
+  // The references must outlive this object, and `queue` must already be bound for the job.
   FollowedJob(const to_worker::Start& start, const Plan& plan, PacedQueue& queue,
               ProgressWord progress, ChannelToDaemon& channel);
 
-  // Does what it can without waiting. Once there is a result, the execution queue is idle or
-  // poisoned.
+  // Runs the job as far as it can without blocking, and returns its result once it has ended. The
+  // execution queue is then idle or poisoned.
   std::optional<absl::Status> Advance();
 
   void Cancel();
@@ -29,7 +29,7 @@ class FollowedJob {
   void AcknowledgeEmits(uint64_t bytes);
   void Wake() { awaiting_ = saving_ = false; }
 
-  // Of the last Advance. With neither, only a message can move it.
+  // These describe the last Advance. If both are false, the job waits for a message from weftd.
   bool waits_for_queue() const { return marked_; }
   bool moved() const { return moved_; }
 
@@ -68,7 +68,7 @@ class FollowedJob {
   bool queued_ = false;  // The execution queue has work that no Mark follows.
   bool marked_ = false;
   const Segment* driving_ = nullptr;
-  bool fetched_ = false;  // The value that the next instruction needs.
+  bool fetched_ = false;  // The value that the next instruction needs has been requested.
 
   std::deque<EmittedValue> unsent_;
   uint64_t unacknowledged_ = 0;

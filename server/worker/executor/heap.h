@@ -1,4 +1,5 @@
-// A worker's heap is small, and TCMalloc's caches would outgrow it. So it keeps glibc's allocator.
+// Tunes glibc's allocator. A worker doesn't use TCMalloc, whose caches would outgrow its small
+// heap.
 #pragma once
 
 #include <malloc.h>
@@ -9,14 +10,14 @@ namespace weft {
 
 // Call it before any thread starts.
 inline void SetUpWorkerHeap() {
-  // Lanes' threads come and go, and what is free in one arena is of no use in another.
+  // Execution queues' threads come and go, and one arena can't reuse another's free memory.
   mallopt(M_ARENA_MAX, 1);
   // By default each freed table of a plan goes back to the system, and fresh pages are slow.
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
 }
 
-// Gives back the free pages among those in use.
+// Periodically returns free pages in the middle of the heap to the system.
 class HeapTrimmer {
  public:
   using Clock = std::chrono::steady_clock;

@@ -10,9 +10,9 @@ namespace weft {
 namespace {
 
 constexpr uint32_t kShortBlocksToDriveAgain = 256;
-// A loop may take so many slices' time to yield.
+// A loop that takes longer than this many slices to yield counts as slow.
 constexpr int kSlicesToYield = 3;
-// What a loop prints is seen only once it stops.
+// What a loop prints is seen only once the loop stops, so such a loop is made to yield regularly.
 constexpr std::chrono::milliseconds kLongestDriveThatPrints{50};
 
 }  // namespace
@@ -117,7 +117,7 @@ void PacedQueue::IssueNext(Time slice_length) {
   }
 }
 
-// With the Store behind it, if there is one.
+// Also issues the Store that follows the Run, if there is one.
 absl::Status PacedQueue::IssueWhole(const RunWork& run) {
   const auto* store = deferred_.size() > 1 ? std::get_if<StoreWork>(&deferred_[1]) : nullptr;
   if (store == nullptr) return queue_->Run(run.at);
@@ -127,7 +127,7 @@ absl::Status PacedQueue::IssueWhole(const RunWork& run) {
   return absl::OkStatus();
 }
 
-// Returns whether that was the block's last.
+// Returns true if this was the block's last slice.
 absl::StatusOr<bool> PacedQueue::IssueSlice(RunWork& run, Time length) {
   const BlockId id = std::get<instruction::Run>(plan_.program[run.at.next]).block;
   if (plan_.blocks[id].steps.empty()) return true;
@@ -157,7 +157,7 @@ absl::StatusOr<bool> PacedQueue::IssueSlice(RunWork& run, Time length) {
   return slice.end == all.end;
 }
 
-// By the first block among them.
+// Names a range of instructions after its first block.
 const std::string& PacedQueue::NameOfInstructions(uint32_t begin, uint32_t end) {
   std::string& name = names_[{begin, end}];
   for (uint32_t at = begin; name.empty() && at < end; ++at) {
@@ -181,7 +181,7 @@ void PacedQueue::IssueWithoutTurn(const Work& work) {
   if (!status.ok()) Stop(status);
 }
 
-// The job's next work may hang on it, so the turn is kept until then.
+// The job's next work may depend on the fence, so the turn is kept until the fence is reached.
 void PacedQueue::AwaitFence(const Work& fence) {
   untimed_ = true;
   fence_ = fence;
@@ -192,7 +192,7 @@ void PacedQueue::Stop(const absl::Status& why) {
   deferred_.clear();
   stopped_.Update(why);
   AwaitFence(MarkWork{});
-  // Work that is queued and can't be waited for would outlast its job.
+  // Without a Mark, queued work could outlast its job, so failing to queue one ends the worker.
   if (const absl::Status marked = queue_->Mark(); !marked.ok() && !absl::IsAborted(stopped_)) {
     stopped_ = absl::AbortedError(marked.message());
   }

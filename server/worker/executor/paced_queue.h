@@ -19,20 +19,19 @@
 
 namespace weft {
 
-// An ExecutionQueue that puts its work off until the pacer lets it through, and runs blocks in
-// slices where it must. Its calls mean what ExecutionQueue's do. What goes wrong in queueing
-// *stops* it, for good.
+// Wraps an ExecutionQueue: defers its work until the Pacer admits it, and cuts blocks into slices
+// when other workers may want the turn. Calls mean the same as ExecutionQueue's. An error while
+// queueing *stops* the queue for good; see stopped().
 class PacedQueue {
  public:
-  // With `prints`, it gathers what its kernels print.
+  // `pacer` and `plan` must outlive it. If `prints` is set, it gathers what its kernels print.
   PacedQueue(Pacer& pacer, std::unique_ptr<ExecutionQueue> queue, const Plan& plan, bool prints)
       : pacer_(pacer), queue_(std::move(queue)), plan_(plan), prints_(prints) {}
   PacedQueue(const PacedQueue&) = delete;
   PacedQueue& operator=(const PacedQueue&) = delete;
   ~PacedQueue() { pacer_.Forget(*this); }
 
-  // For the calls that take no turn. Bind and WaitFor are for execution queues that hold nothing
-  // back.
+  // For calls that need no turn. Use Bind and WaitFor only while holds_back() is false.
   ExecutionQueue& queue() const { return *queue_; }
   bool holds_back() const { return !deferred_.empty() || !stopped_.ok(); }
 
@@ -41,8 +40,8 @@ class PacedQueue {
   void Fetch(BufferId buffer) { Submit(FetchWork{buffer}); }
   void Store(uint32_t* word, uint32_t value) { Submit(StoreWork{word, value}); }
   void RunAndStore(const Position& at, uint32_t* word, uint32_t value);
-  // A round is never put off: this is false unless it can go at once. An error doesn't stop the
-  // execution queue.
+  // A job batch is never deferred: returns false unless it can be issued now. An error here doesn't
+  // stop the queue.
   absl::StatusOr<bool> TryJobBatch(uint32_t* word, uint32_t first_value);
   void Mark() { Submit(MarkWork{}); }
 
@@ -52,21 +51,22 @@ class PacedQueue {
   std::optional<EmittedValue> TakeEmit() { return undriven_ ? std::nullopt : queue_->TakeEmit(); }
   DriveResult Driven() const { return undriven_ ? DriveResult{*undriven_} : queue_->Driven(); }
 
-  // Makes a Drive that has been issued end with the pass that it is in.
+  // Makes an issued Drive end after its current pass.
   void AskToYield();
-  // Makes a Drive yield, or stops the execution queue if it has work put off. A Mark follows a
-  // stop.
+  // Stops the queue if it has deferred work, and otherwise makes a Drive yield. Stopping queues a
+  // Mark.
   void Interrupt(const absl::Status& why);
   const absl::Status& stopped() const { return stopped_; }
-  // Takes in what has finished, and says whether anything has. It must be called between a Store's
-  // arrival and the end of its word's life.
+  // Accounts for finished work, and returns true if there was any. Call it after a Store has taken
+  // effect and before that Store's word is freed.
   bool Collect();
 
-  // Until so many have been timed, steps run one at a time and the worker follows every loop.
+  // The next `steps` steps run one at a time and are timed. Meanwhile the worker follows every
+  // loop.
   void Trace(uint64_t steps);
   std::vector<TraceSpan> TakeSpans() { return StepSpans(plan_, std::exchange(timings_, {})); }
   std::string TakePrinted() { return std::exchange(printed_, {}); }
-  std::string TakeLastPrinted();  // After a fault.
+  std::string TakeLastPrinted();  // Call this after a fault.
   uint64_t TakePauses() { return std::exchange(pauses_, 0); }
   // Counts the times that work has gone to a device.
   uint64_t issued() const { return issued_; }
@@ -108,7 +108,8 @@ class PacedQueue {
   };
 
   void Submit(Work work);
-  // Issues the first Run's next slice or the first Drive, and what follows it and takes no turn.
+  // Issues the next slice of the first Run, or the first Drive, and any work after it that needs no
+  // turn.
   void IssueNext(Time slice_length);
   absl::Status IssueWhole(const RunWork& run);
   absl::StatusOr<bool> IssueSlice(RunWork& run, Time length);
@@ -128,28 +129,28 @@ class PacedQueue {
   const Plan& plan_;
   const bool prints_;
 
-  std::deque<Work> deferred_;  // It starts with a Run or a Drive.
+  std::deque<Work> deferred_;  // The first item is always a Run or a Drive.
   absl::Status stopped_;
   std::map<BlockId, SlicedBlock> blocks_;
   std::map<std::pair<uint32_t, uint32_t>, std::string> names_;
   std::deque<RunningSlice> running_;
   Time last_slice_ended_{};
 
-  // Whether anything but slices may be running, and the Store or Mark that says when it is done.
+  // True if work other than slices may be running. The fence is the Store or Mark that ends it.
   bool untimed_ = false;
   std::optional<Work> fence_;
 
-  std::optional<Position> undriven_;  // Of the last Drive, until it is issued.
+  std::optional<Position> undriven_;  // The last Drive's start, until that Drive is issued.
   std::optional<Time> driving_since_;
   std::optional<Time> recalled_at_;
-  // A loop that was slow to yield is followed by the worker, in slices, until so many more blocks
-  // in a row have been short.
+  // After a loop was slow to yield, the worker follows loops itself until this many more blocks in
+  // a row have each fitted in one slice.
   uint32_t blocks_to_follow_ = 0;
 
   bool traced_ = false;
   uint64_t steps_to_trace_ = 0;
   std::vector<StepTiming> timings_;
-  bool printing_ = false;  // Whether standard output is now this execution queue's.
+  bool printing_ = false;  // True while standard output belongs to this queue.
   std::string printed_;
   uint64_t pauses_ = 0;
   uint64_t issued_ = 0;

@@ -7,8 +7,8 @@
 namespace weft {
 namespace {
 
-// The next slice is queued when the device has about so much left to do: long enough to hide a
-// launch, and short next to a slice.
+// The next slice is queued when the device has about a third of a slice left to run, which is long
+// enough to hide a launch.
 constexpr int kLeadsInASlice = 3;
 
 }  // namespace
@@ -45,7 +45,7 @@ bool Pacer::Pump() {
 bool Pacer::MayIssue(const PacedQueue& queue) {
   Slicer::Time ahead{};
   for (const PacedQueue* other : busy_) {
-    // Output can be told apart only by when it comes.
+    // Only one queue may print at a time, since all share standard output.
     if (other != &queue && other->printing_ && queue.prints_) return false;
     ahead += other->TimeAhead();
   }

@@ -10,14 +10,15 @@ namespace weft {
 
 class PacedQueue;
 
-// Lets a worker's execution queues reach their devices in the worker's turn, first come, first
-// served. While others may want the turn, little is queued ahead, so that it can soon be given
-// back.
+// Admits the work of a worker's PacedQueues to the devices during the worker's turn, first come,
+// first served. While other workers may want the turn, it queues little ahead, so that the turn can
+// be returned quickly. It must outlive the queues.
 class Pacer {
  public:
   Turn& turn() { return turn_; }
 
-  // These two go around each look at the jobs. Poll says whether anything has moved.
+  // Call Poll before each pass over the jobs, and Rest after it. Poll returns true if work has
+  // finished or been issued. Rest gives up the turn if nothing is running.
   bool Poll();
   void Rest();
 
@@ -31,8 +32,8 @@ class Pacer {
 
   Turn turn_;
   std::chrono::nanoseconds slice_{};  // As of the last Poll.
-  std::deque<PacedQueue*> backlog_;   // Those that have work put off.
-  std::vector<PacedQueue*> busy_;     // Those that have work running.
+  std::deque<PacedQueue*> backlog_;   // The queues with deferred work.
+  std::vector<PacedQueue*> busy_;     // The queues with running work.
 };
 
 }  // namespace weft

@@ -2,7 +2,7 @@
 
 namespace weft {
 
-// An NVTX range, for as long as it lives. It costs next to nothing without a profiler.
+// A scoped NVTX range. It costs almost nothing unless a profiler is attached.
 class ProfilerRange {
  public:
   explicit ProfilerRange(const char* name);

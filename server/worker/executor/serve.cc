@@ -21,13 +21,13 @@ using Clock = local::Spinner::Clock;
 using std::chrono::microseconds;
 using std::chrono::nanoseconds;
 
-// A GPU can't wake the loop, which therefore polls its plan instances: without a pause at first,
-// and then with naps that grow with the wait, so that they add a small share to it.
+// A GPU can't wake the loop, so the loop polls the execution queues. It spins at first, and then
+// naps for a small fraction of the time that it has waited.
 constexpr microseconds kSpinForQueues{2000};
 constexpr microseconds kLongestNap{500};
 constexpr microseconds kBetweenFaultChecks{1000};
 constexpr microseconds kBetweenPolls{200};
-// Then the jobs that have come get their start.
+// After this many messages, the loop starts the jobs that have arrived.
 constexpr int kMessagesAtOnce = 8;
 
 class Loop {
@@ -65,7 +65,7 @@ class Loop {
     return absl::OkStatus();
   }
 
-  // Returns whether there were any.
+  // Returns true if any message had arrived.
   absl::StatusOr<bool> HandleMessages() {
     for (int count = 0; count < kMessagesAtOnce; ++count) {
       WEFT_ASSIGN_OR_RETURN(std::optional<ChannelToDaemon::Received> next, channel_.Next());
@@ -75,7 +75,7 @@ class Loop {
     return true;
   }
 
-  // Nothing means until woken.
+  // Returns how long to sleep, or nothing to sleep until woken.
   std::optional<nanoseconds> Nap(Executor::Waiting waiting, Clock::time_point now) const {
     if (waiting == Executor::Waiting::kForMessages) return spinner_.Nap(now);
     // Spinning would take a processor from the CPU's tasks.

@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// A slab is mapped at its first use, since pinning one touches all of its pages.
+// The slabs that weftd has sent. Each is mapped at its first use, since pinning touches every page.
 class SlabTable {
  public:
   explicit SlabTable(Backend& backend) : backend_(backend) {}
@@ -23,7 +23,7 @@ class SlabTable {
   struct Slab {
     Place place;
     uint64_t bytes;
-    UniqueFd fd;  // Until it is mapped.
+    UniqueFd fd;  // Closed once the slab is mapped.
     std::unique_ptr<MappedSlab> mapped;
   };
 

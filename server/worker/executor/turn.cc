@@ -26,7 +26,7 @@ bool Turn::Take() {
     if (page_->wanted.exchange(1) == 0) RingBell(bell_.get());
     return false;
   }
-  // Every turn is good for something, however late the worker comes to it.
+  // Each turn admits some work even if already recalled, so that a slow worker can't starve.
   if (std::exchange(used_, true)) return state != kRecalled;
   page_->busy_since = SteadyNow().count();
   return true;

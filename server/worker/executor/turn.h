@@ -9,23 +9,23 @@
 
 namespace weft {
 
-// A worker's side of taking turns. Until it is given a page, it always has the turn.
+// A worker's side of the TurnPage protocol. A worker that has no page always has the turn.
 class Turn {
  public:
   absl::Status SetPage(int fd);
   void SetBell(UniqueFd bell) { bell_ = std::move(bell); }
 
-  // Readable when the turn may have changed; -1 for none.
+  // Readable when the turn may have changed; -1 if there is no bell.
   int bell_fd() const { return bell_.get(); }
   void AnswerBell();
 
-  // Whether work may be queued now. If not, the turn has been asked for.
+  // Returns true if work may be queued now. Otherwise it asks weftd for the turn.
   bool Take();
-  // For whenever nothing is running. Returns whether it gave the turn back.
+  // Call this whenever nothing is running. Returns true if it gave the turn back.
   bool Rest(bool has_more);
 
   bool recalled() const { return page_ != nullptr && page_->state == TurnPage::State::kRecalled; }
-  // How long work may run between chances to give way; zero for as long as it likes.
+  // How long work may run between chances to yield; zero means no limit.
   std::chrono::nanoseconds slice() const {
     return std::chrono::nanoseconds(page_ != nullptr ? page_->slice.load() : 0);
   }

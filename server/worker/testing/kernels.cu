@@ -61,7 +61,7 @@ WEFT_KERNEL(Assert) { assert(a != 0); }
 // (in, a) is a loop index, and b is added to it.
 WEFT_KERNEL(AppendIndex) { *out = *out * 10 + (in ? *in : a) + b; }
 
-// Until the test sets *in, or gives up.
+// Spins until the test sets *in, for at most `a` tries.
 WEFT_KERNEL(Wait) {
   for (long long tries = 0; tries < a && *(const volatile long long*)in == 0; ++tries) {
   }

@@ -37,11 +37,12 @@ struct Instance {
   uint64_t bytes;
 };
 
+// Builds a plan by hand, from the kernels in kernels.cu.
 class Sketch {
  public:
   using Body = absl::FunctionRef<void()>;
 
-  // In a region of its own, where the plan's jobs find the instance unless they are told otherwise.
+  // Adds a buffer in its own region, which is bound to `instance` unless a job rebinds it.
   BufferId Buffer(const Instance& instance);
   LabelId Problem(const std::string& text) { return plan.labels.Add({text}); }
 
@@ -55,7 +56,7 @@ class Sketch {
   void Repeat(std::variant<int64_t, ParameterId> count, Body body);
   void While(BufferId flag, int64_t limit, const std::string& problem, Body body);
   void If(BufferId flag, Body then, Body otherwise);
-  // Makes one segment of it, if there is a driver.
+  // If there is a driver, makes one segment of the instructions that `body` adds.
   void DrivenBy(std::optional<Place> driver, Body body);
 
   Plan plan;
@@ -91,7 +92,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
   Subprocess& worker() { return *session_.worker; }
   void CloseChannel() { session_.channel.reset(); }
 
-  // Later instances at the place are in the new one.
+  // Later calls of Allocate for this place use the new slab.
   SlabId AddSlab(Place place);
   Instance Allocate(Place place, uint64_t bytes = 8);
   std::string Read(const Instance& instance);
@@ -99,7 +100,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
   char* HostBytes(const Instance& instance);
   void Set(const Instance& host_instance, int64_t value);
 
-  // Adds the last Commit, and returns a plan instance for it.
+  // Appends the final Commit, sends the plan, and returns a new plan instance of it.
   PlanInstanceId Load(Sketch sketch);
   PlanInstanceId AnotherPlanInstance(PlanInstanceId plan_instance);
   Ticket Start(PlanInstanceId plan_instance, const JobOptions& options = {});
@@ -135,7 +136,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
     uint32_t commits;
   };
 
-  // Tests share one, because a worker on a GPU is slow to start.
+  // Tests share a session, because a worker on a GPU is slow to start.
   struct Session {
     IdVector<SlabId, Slab> slabs;
     IdVector<PlanId, KnownPlan> plans;

@@ -9,11 +9,12 @@
 
 namespace weft::cpu {
 
-// Returns a descriptor that becomes readable at a crash. The process then has a moment to live.
+// Installs signal handlers, and returns a descriptor that becomes readable when a thread other than
+// the main one crashes. The process then has two seconds to report DescribeCrash().
 absl::StatusOr<int> WatchForCrashes();
 std::string DescribeCrash();
 
-// Makes a task a suspect, for as long as it lives.
+// While this object lives, DescribeCrash names the task as a possible cause. `task` may be null.
 class Suspect {
  public:
   explicit Suspect(const Label* task);

@@ -35,7 +35,7 @@ class Dag::ParallelRun {
     group_.run([this, step] { RunFrom(step); });
   }
 
-  // Keeps one ready successor for itself, whose inputs are in this core's cache.
+  // Continues with one ready successor on this thread, since its inputs are in this core's cache.
   void RunFrom(uint32_t first) {
     const Clock::time_point start = Clock::now();
     for (std::optional<uint32_t> next = first; next && !failed_;) {

@@ -11,8 +11,8 @@
 
 namespace weft::cpu {
 
-// The steps of one Run instruction, or of a slice of it. They spread over the cores, unless they
-// proved too quick for it.
+// Runs the steps of one Run instruction, or of a slice of it, in dependency order. Independent
+// steps run in parallel, unless the previous run was too short to gain from that.
 class Dag {
  public:
   Dag(const Block& block, uint32_t first_step, std::vector<StepParts> steps);
@@ -25,7 +25,7 @@ class Dag {
 
   absl::Status RunOne(const StepRunner& runner, uint32_t index) const;
 
-  uint32_t first_step_;  // Of the block.
+  uint32_t first_step_;  // The BoundStepId of the block's first step.
   std::vector<StepParts> steps_;
   std::vector<uint32_t> predecessor_counts_;
   std::vector<std::vector<uint32_t>> successors_;

@@ -44,8 +44,8 @@ absl::StatusOr<std::unique_ptr<Library>> Library::Open(const std::string& path,
 Library::~Library() {
   dlclose(handle_);
   if (!copy_.valid()) return;
-  // The loader knows a library by its path. While it clings to this one, no other copy may get the
-  // same descriptor.
+  // The loader identifies a library by its path, which here contains the descriptor's number. If
+  // the library is still loaded, keep the descriptor open so that no other copy gets that number.
   if (void* still_loaded = dlopen(PathOf(copy_).c_str(), RTLD_NOW | RTLD_NOLOAD)) {
     dlclose(still_loaded);
     static auto& reserved = *new std::vector<UniqueFd>;

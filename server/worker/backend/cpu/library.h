@@ -11,14 +11,14 @@ namespace weft::cpu {
 // A shared library of kernels.
 class Library {
  public:
-  // With `own_variables`, it shares none with others that were opened from the same path.
+  // With `own_variables`, it loads a private copy, which shares no variables with other loads.
   static absl::StatusOr<std::unique_ptr<Library>> Open(const std::string& path, bool own_variables);
 
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
   ~Library();
 
-  // Null if there is none.
+  // Returns null if the library lacks the symbol.
   void* Find(const std::string& symbol) const;
 
  private:

@@ -23,10 +23,11 @@ namespace {
 constexpr uint64_t kMaxHeldEmitBytes = 1 << 20;
 // Each slice passes from the worker's thread to the execution queue's and back.
 constexpr std::chrono::milliseconds kShortestSlice{2};
-// The worker sleeps while a loop runs, and is woken so often to see whether the loop should yield.
+// The worker sleeps while a loop runs, and is woken this often to see whether the loop should
+// yield.
 constexpr std::chrono::milliseconds kBetweenSignsOfLife{20};
 
-// Other than by a fault in a kernel.
+// Faults in kernels don't count.
 bool MayFail(const Step& step) {
   const auto* launch = std::get_if<LaunchStep>(&step.action);
   return std::holds_alternative<CallStep>(step.action) ||
@@ -193,8 +194,8 @@ class CpuQueue final : public ExecutionQueue {
 
   void Notify() const { eventfd_write(progress_fd_, 1); }
 
-  // Jobs are queued behind the failed one, here and in other execution queues, and none of them may
-  // run. So this ends as a fault on a GPU does.
+  // No job that is queued behind a failed one may run, here or in another execution queue. So this
+  // thread blocks for good and the worker exits, as it does after a fault on a GPU.
   void Poison() {
     poisoned_ = true;
     Notify();
@@ -222,7 +223,7 @@ class CpuQueue final : public ExecutionQueue {
     failure_ = dag.Run(runner_);
   }
 
-  // Whether to go on.
+  // Carries out one instruction. Returns false if the Drive must stop.
   bool DriveOne(Position& position) {
     const Instruction& next = plan_.program[position.next];
     if (FollowJump(plan_, bound_.parameters(), position)) {
@@ -247,7 +248,7 @@ class CpuQueue final : public ExecutionQueue {
     return failure_.ok();
   }
 
-  // Whether there was room.
+  // Buffers an emit for TakeEmit. Returns false if the buffer is full.
   bool Hold(const instruction::Emit& emit) {
     const absl::MutexLock lock(mutex_);
     if (held_emit_bytes_ >= kMaxHeldEmitBytes) return false;
@@ -261,16 +262,16 @@ class CpuQueue final : public ExecutionQueue {
   const Plan& plan_;
   const int progress_fd_;
 
-  // The worker's thread has these.
+  // Only the worker's main thread uses these.
   bool pipelines_ = true;
   uint32_t last_mark_ = 0;
   QueueStats stats_;
 
-  // The execution queue's thread has these, unless it is idle or poisoned.
+  // Only thread_ uses these, unless the queue is idle or poisoned.
   BoundPlan bound_;
   StepRunner runner_;
   std::vector<std::unique_ptr<Dag>> dags_;  // By instruction.
-  std::map<uint32_t, BlockParts> parts_;    // Likewise.
+  std::map<uint32_t, BlockParts> parts_;    // By instruction.
   std::map<std::pair<uint32_t, TimeSlice>, std::unique_ptr<Dag>> slices_;
   absl::Status failure_;
   std::string fetched_;

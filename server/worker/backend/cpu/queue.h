@@ -6,7 +6,8 @@
 
 namespace weft::cpu {
 
-// An execution queue is a thread, which calls on oneTBB's. `progress_fd` is as Backend has it.
+// Makes an execution queue with its own thread, which shares work with oneTBB's threads. It signals
+// `progress_fd` as Backend::progress_fd describes.
 absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
     std::shared_ptr<const Executable> executable, int progress_fd);
 

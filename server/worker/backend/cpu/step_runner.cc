@@ -19,7 +19,7 @@
 namespace weft::cpu {
 namespace {
 
-// Whatever a kernel did wrong, the process is sound.
+// An error that RunGrid reports leaves the process usable, so it must not be ABORTED.
 absl::Status Contained(const absl::Status& status) {
   return absl::IsAborted(status) ? absl::FailedPreconditionError(status.message()) : status;
 }
@@ -28,7 +28,7 @@ const Label* FirstTask(const Plan& plan, const Step& step) {
   return step.tasks.empty() ? nullptr : &plan.labels[step.tasks.front()];
 }
 
-// Side by side. Returns the first's failure, of those that fail.
+// Runs the calls in parallel, and returns the error of the lowest-numbered one that fails.
 absl::Status RunEach(size_t count, absl::FunctionRef<absl::Status(size_t)> run) {
   if (count == 1) return run(0);
   std::vector<absl::Status> statuses(count);
@@ -145,7 +145,7 @@ absl::Status StepRunner::RunPart(BoundStepId id, uint32_t first, uint32_t end) c
   return Blame(plan, step, Contained(status));
 }
 
-// The rows that one task's kernel has next to each other run as one table.
+// Adjacent rows of the same task and kernel run as one table.
 absl::Status StepRunner::RunStage(BoundStepId id, uint32_t stage) const {
   const Plan& plan = bound_.plan();
   const Step& step = bound_.step(id);

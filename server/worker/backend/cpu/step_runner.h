@@ -20,9 +20,9 @@ class StepRunner {
 
   // Loads and checks the step's code.
   absl::Status Prepare(BoundStepId id);
-  // Thread-safe.
+  // Runs a step that has been prepared. Thread-safe.
   absl::Status Run(BoundStepId id) const;
-  // The step's parts [first, end); see PartsOf.
+  // Runs only the step's parts [first, end); see PartsOf.
   absl::Status RunPart(BoundStepId id, uint32_t first, uint32_t end) const;
 
  private:

@@ -9,24 +9,24 @@
 
 namespace weft::cuda {
 
-// A kernel at the end of a graph that does a Store's work, for as long as each stores one more than
-// the last in the same word. It costs the device less than a Store does, and the host nothing.
+// A kernel at the end of a graph that replaces a Store: each run writes the next consecutive value
+// to the progress word. It costs the device less than a Store does, and costs the host nothing.
 class CompletionCounter {
  public:
-  // Whether the job is one launch, to which a Store would add much. The kernel makes no fence for
-  // the host, so the launch must keep to its own device's memory.
+  // True if the job is one launch, where a Store would be much of the cost. The kernel has no
+  // system-wide fence, so the launch may touch only its own device's memory.
   static bool Suits(const Plan& plan);
-  // `launch` is that step's node, and outlives it.
+  // `launch` is the node of the plan's only step, and must outlive the counter.
   static absl::StatusOr<std::unique_ptr<CompletionCounter>> Make(QueueContext& context,
                                                                  Node& launch);
 
-  // It holds for as long as this does.
+  // The result is valid for as long as this object lives.
   CUgraphNodeParams Describe();
-  // Comes before each launch of a graph with so many of these kernels.
+  // Call this before launching a graph with `count` of these kernels. The first will store `value`.
   absl::Status SetTarget(uint32_t* word, uint32_t value, uint32_t count, QueueStream& stream);
 
-  // The graph of a round has the launch and the kernel for each job. It catches up with the
-  // launch's description only when it is used; `version` changes with that.
+  // A job batch's graph has the launch and this kernel once for each job. Refresh it before each
+  // use, with a `version` that changes whenever the launch's description does.
   absl::Status RefreshJobBatch(uint64_t version);
   absl::Status LaunchJobBatch(QueueStream& stream);
 

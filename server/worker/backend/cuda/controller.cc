@@ -30,7 +30,7 @@ absl::StatusOr<CUgraphConditionalHandle> MakeHandle(const Gpu& gpu, CUgraph grap
   return handle;
 }
 
-// Returns its bodies.
+// Returns the new node's body graphs.
 absl::StatusOr<std::vector<CUgraph>> AddConditional(const Gpu& gpu, CUgraph graph,
                                                     CUgraphConditionalNodeType type,
                                                     CUgraphConditionalHandle handle,
@@ -46,7 +46,7 @@ absl::StatusOr<std::vector<CUgraph>> AddConditional(const Gpu& gpu, CUgraph grap
   return std::vector(first, first + bodies);
 }
 
-// Returns its body, and sets `handle`.
+// Returns the new node's body graph, and sets `handle`.
 absl::StatusOr<CUgraph> AddWhile(const Gpu& gpu, CUgraph graph, device::U64& handle) {
   WEFT_ASSIGN_OR_RETURN(handle, MakeHandle(gpu, graph));
   WEFT_ASSIGN_OR_RETURN(const auto bodies,

@@ -15,10 +15,10 @@
 
 namespace weft::cuda {
 
-// The host's side of the control kernel, for one segment with a driver. See device/control.cu.
+// Builds and talks to the graph in which a GPU drives one segment. See device/control.cu.
 class Controller {
  public:
-  // `may_fail` is asked of each Run instruction.
+  // `may_fail` says whether the block of the Run instruction at an index may fail.
   Controller(QueueContext& context, const Segment& segment,
              absl::FunctionRef<bool(uint32_t)> may_fail);
 
@@ -28,6 +28,7 @@ class Controller {
 
   // Writes to the execution queue's tables all that the next launch needs.
   void Prepare(const Position& from);
+  // The device yields unless the lease is renewed regularly; see device::Mailbox.
   void RenewLease();
   void AskToYield();
   std::optional<EmittedValue> TakeEmit();
@@ -53,15 +54,15 @@ class Controller {
   Tables& tables_;
   uint32_t counter_count_;
   std::vector<device::Operation> operations_;
-  std::vector<uint32_t> runs_;              // By case.
-  std::vector<uint32_t> unrolled_runs_;     // The cases after those.
-  std::map<uint32_t, Repeater> repeaters_;  // By their Run.
+  std::vector<uint32_t> runs_;              // The Run instruction of each switch case.
+  std::vector<uint32_t> unrolled_runs_;     // The same for the further, unrolled cases.
+  std::map<uint32_t, Repeater> repeaters_;  // Keyed by the loop's Run instruction.
   bool emits_ = false;
 
   uint64_t state_offset_;
   uint64_t counters_offset_;
   uint64_t operations_offset_;
-  PinnedMemory shared_;  // The mailbox, and then the counters that it stopped with.
+  PinnedMemory shared_;  // The mailbox, followed by the loop counters at the last stop.
   PinnedMemory ring_;
 };
 

@@ -11,8 +11,8 @@
 
 namespace weft::cuda {
 
-// A tenant's kernels, as one execution queue has loaded them. What a step asks of one and it can't
-// give is INVALID_ARGUMENT.
+// Loads a tenant's kernels for one execution queue. A lookup returns INVALID_ARGUMENT if the step
+// doesn't fit the kernel or the GPU.
 class Kernels {
  public:
   Kernels(Machine& machine, const Executable& executable);

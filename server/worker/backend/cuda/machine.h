@@ -23,19 +23,19 @@ class Machine {
   // `ordinals` has the GPU of each device.
   static absl::StatusOr<std::unique_ptr<Machine>> Open(std::span<const int> ordinals);
 
-  // For the host, the first device's.
+  // The place's GPU. For the host, it is the first device's GPU.
   const Gpu& At(Place place) const;
   // The other GPUs that can reach a GPU's memory.
   absl::StatusOr<std::vector<const Gpu*>> PeersOf(const Gpu& gpu) const;
 
-  // With `own_variables` it is loaded anew.
+  // Modules are shared, except that `own_variables` loads a private copy.
   absl::StatusOr<Module> Load(const Gpu& gpu, const std::string& path, bool own_variables);
   // A kernel of device/MODULE.cu.
   absl::StatusOr<CUfunction> BuiltIn(const Gpu& gpu, std::string_view module, const char* name);
   absl::StatusOr<CUstream> CaptureStream(const Gpu& gpu);
   SliceCache& slice_cache() { return slice_cache_; }
 
-  // Counts the times that any execution queue has queued work that somebody will wait for.
+  // Counts submissions, by all execution queues, of work that the worker will wait for.
   uint64_t CountSubmission() { return ++submissions_; }
   uint64_t submissions() const { return submissions_; }
 
@@ -49,7 +49,8 @@ class Machine {
   uint64_t submissions_ = 0;
 };
 
-// For a driver's error that a tenant's code or launch is the cause of.
+// Turns an INTERNAL error of the driver into INVALID_ARGUMENT, for calls where a tenant is at
+// fault.
 absl::Status AsRefusal(const absl::Status& status, std::string_view what);
 
 }  // namespace weft::cuda

@@ -44,7 +44,7 @@ class MemcpyNode final : public Node {
   uint64_t bytes_;
 };
 
-// The size of a memset's element that gives the same bytes, for every job.
+// The element size with which a memset gives the same bytes as the fill in every job, if any.
 std::optional<uint32_t> MemsetUnit(const FillStep& fill) {
   const std::string_view value = fill.value.bytes;
   for (const uint32_t unit : {4, 2, 1}) {
@@ -116,7 +116,7 @@ uint64_t BitsOf(const device::StridedRows& rows) {
   return DevicePointer(rows.first) | rows.strides[0] | rows.strides[1] | rows.strides[2];
 }
 
-// The unit divides each number whose bits are in `bits`.
+// `bits` is the bitwise OR of the numbers that the unit must divide.
 device::RowShape ShapeOf(const Rows& rows, uint64_t bits) {
   return {rows.width,
           {rows.counts[0], rows.counts[1], rows.counts[2]},
@@ -139,7 +139,7 @@ class CopyNode final : public BuiltInNode<device::CopyArguments> {
   }
 };
 
-// Its element is in the execution queue's tables, repeated if it is smaller than the largest unit.
+// The fill's element is in the queue's tables, repeated if it is smaller than the largest unit.
 class FillNode final : public BuiltInNode<device::FillArguments> {
  public:
   static constexpr char kKernel[] = "WeftFill";
@@ -178,7 +178,7 @@ class FillNode final : public BuiltInNode<device::FillArguments> {
   uint64_t offset_;
 };
 
-// Its rows are in the execution queue's tables.
+// Many copies and fills in one launch, each described by a row in the queue's tables.
 class MovesNode final : public Node {
  public:
   static constexpr char kKernel[] = "WeftMoves";

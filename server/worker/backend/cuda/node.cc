@@ -36,7 +36,7 @@ class KernelNode : public Node {
                    &value);
   }
 
-  // It must stay where it is.
+  // The argument must stay at this address.
   void AddArgument(const void* argument) { arguments_.push_back(const_cast<void*>(argument)); }
 
  private:
@@ -46,8 +46,7 @@ class KernelNode : public Node {
   std::vector<void*> arguments_;
 };
 
-// A launch whose arguments are rows in the execution queue's tables, so that changing them leaves
-// it as it is.
+// A launch whose arguments are rows in the queue's tables, so changing them needs no graph update.
 class NodeWithRows : public KernelNode {
  public:
   bool ApplyChange(const BoundPlan::Change& change) final {
@@ -141,7 +140,7 @@ class ChainNode final : public NodeWithRows {
   bool may_start_early_;
 };
 
-// It reads the bound plan as it runs, which is one reason why its execution queue doesn't pipeline.
+// Runs a step on the CPU. It reads the bound plan as it runs, so its queue can't pipeline.
 class HostNode final : public Node {
  public:
   HostNode(QueueContext& context, BoundStepId id) : context_(context), id_(id) {}
@@ -178,7 +177,8 @@ absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(QueueContext& context, Boun
   const std::string_view arguments = context.bound.arguments(id);
   const Gpu& gpu = context.machine.At(step.place);
   if (launch.stages > 0) {
-    // It is the code that must wait for earlier launches, and that may be older than the GPU.
+    // The kernel's code does the waiting, so its architecture counts, which may be older than the
+    // GPU's.
     constexpr int kFirstWithDependentLaunch = 90;
     int architecture = 0;
     WEFT_RETURN_IF_ERROR(

@@ -41,40 +41,40 @@ struct QueueContext {
   uint32_t counter_count;
 };
 
+// One step as a CUDA graph node. Several graphs may be built from the same Node.
 class Node {
  public:
   virtual ~Node() = default;
 
-  // With the step's present addresses and arguments, and for as long as those stay. The step's GPU
-  // is current.
+  // Describes the node with the step's current addresses and arguments. The description is valid
+  // until they change. The step's GPU must be current.
   virtual absl::Status Describe(CUgraphNodeParams& parameters) = 0;
-  // The same for the step's parts [first, end); see PartsOf. It holds until the next description.
+  // Describes only the step's parts [first, end); see PartsOf. Valid until the next description.
   virtual absl::Status DescribePart(CUgraphNodeParams& parameters, uint32_t /*first*/,
                                     uint32_t /*end*/) {
     return Describe(parameters);
   }
-  // The same for a launch that does nothing if its predicate is shut. Only a chain can be asked.
+  // Describes a launch that does nothing if the predicate is false. Only chains support this.
   virtual absl::Status DescribePredicated(CUgraphNodeParams& /*parameters*/,
                                           const device::Predicate*) {
     return absl::InternalError("the step has no predicate");
   }
-  // Before it is first described. As a stream's: the lower, the sooner its blocks get the GPU.
+  // Call this before Describe. As for streams, blocks with a lower number get the GPU sooner.
   virtual void SetPriority(int) {}
-  // For what a description can't say.
+  // Sets what CUgraphNodeParams can't express, on a node that has just been added.
   virtual absl::Status SetAttributes(CUgraphNode) { return absl::OkStatus(); }
-  // Returns whether the description may now differ.
+  // Takes in a change to the step. Returns true if the node must be described again.
   virtual bool ApplyChange(const BoundPlan::Change&) { return true; }
 
-  // Whether it is a kernel that may be started before the kernel in front of it ends, since it
-  // waits for that by itself.
+  // True for a kernel that may start before its predecessor ends, because it waits by itself.
   virtual bool MayStartEarly() const { return false; }
   virtual bool RunsOnHost() const { return false; }
-  // Whether it may set the failure word, and what it means if it did.
+  // Whether the step may set the failure word, and the error for a value that it left there.
   virtual bool MayFail() const { return false; }
   virtual absl::Status Explain(int32_t) const { return absl::InternalError("a step failed"); }
 };
 
-// Null for a step that does nothing.
+// Returns null for a step that does nothing.
 absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& context, BoundStepId id);
 
 // Adds a step to `graph` and sets its attributes. An error names the step's task. `node` is null
@@ -86,10 +86,10 @@ absl::StatusOr<CUgraphNode> AddStepNode(const BoundPlan& bound, BoundStepId id, 
 
 CUgraphNodeParams KernelParameters(CUfunction function, const LaunchShape& shape, void** arguments);
 
-// For a kernel node.
+// `node` must be a kernel node.
 absl::Status SetNodePriority(CUgraphNode node, int priority);
 
-// Steps without a node leave nulls and repeats, which the driver refuses.
+// Removes nulls and duplicates, which steps without a node leave and the driver refuses.
 void Deduplicate(std::vector<CUgraphNode>& nodes);
 
 // The kinds of node that have a file of their own.

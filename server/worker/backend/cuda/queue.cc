@@ -125,8 +125,8 @@ class CudaQueue final : public ExecutionQueue {
   absl::Status Mark() override { return Store(&words().mark, ++last_mark_); }
 
   bool ReachedMark() override {
-    // Streams share the GPU's few queues, so later work of another execution queue may be stuck
-    // behind a loop. Left without a lease, the loop soon stops and is queued again.
+    // Streams share a few hardware queues, so another execution queue's later work may be stuck
+    // behind this loop. In that case the lease lapses, and the loop stops and is queued again.
     if (driver_ != nullptr && last_submission_ == context_.machine.submissions())
       driver_->RenewLease();
     return std::atomic_ref(words().mark) == last_mark_;
@@ -161,7 +161,7 @@ class CudaQueue final : public ExecutionQueue {
     const Segment& segment = plan_.segments[index];
     driver_ = controllers_[index].get();
     WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *driver_, from.counters));
-    // Only now, since building the graph again changes its handles.
+    // Prepare must come last, because rebuilding the graph changes its conditional handles.
     driver_->Prepare(from);
     return Launch(segment.begin);
   }
@@ -196,7 +196,7 @@ class CudaQueue final : public ExecutionQueue {
            });
   }
 
-  // Rather than being part of a segment's, which a device drives, or being run as a slice.
+  // False if the Run is part of a driven segment's graph, or runs as a slice.
   bool HasOwnGraph(uint32_t run) const {
     const auto segment = std::ranges::upper_bound(plan_.segments, run, {}, &Segment::end);
     return controllers_[segment - plan_.segments.begin()] == nullptr && graphs_[run] != nullptr;
@@ -318,7 +318,7 @@ class CudaQueue final : public ExecutionQueue {
   bool pipelines_ = false;
   bool built_ = false;
   uint32_t undriven_runs_ = 0;
-  Controller* driver_ = nullptr;  // That of the last Drive.
+  Controller* driver_ = nullptr;  // The controller of the last Drive.
   uint32_t last_mark_ = 0;
   uint64_t last_submission_ = 0;
   PinnedMemory fetched_;

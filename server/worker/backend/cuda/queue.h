@@ -7,7 +7,7 @@
 
 namespace weft::cuda {
 
-// An execution queue is a stream, with CUDA graphs and tables of its own.
+// Makes an execution queue with its own streams, CUDA graphs and tables. `machine` must outlive it.
 absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(
     Machine& machine, std::shared_ptr<const Executable> executable);
 

@@ -7,12 +7,12 @@
 
 namespace weft::cuda {
 
-// One order of work over any number of GPUs: a stream on each, joined by events where it crosses.
+// Orders work across several GPUs like one stream, with a stream on each GPU and events between.
 class QueueStream {
  public:
   explicit QueueStream(const Gpu& first) : current_(&first) {}
 
-  // What is queued on the result comes after all that was queued before. The GPU is left current.
+  // Returns a stream whose work follows all work queued so far. The GPU is left current.
   absl::StatusOr<CUstream> On(const Gpu& gpu);
   absl::StatusOr<CUstream> Anywhere() { return On(*current_); }
 

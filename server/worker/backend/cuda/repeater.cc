@@ -7,7 +7,7 @@
 namespace weft::cuda {
 namespace {
 
-// More of them would take too long for a round anyway.
+// A longer body would run too slowly to be unrolled anyway.
 constexpr size_t kMaxStepsToUnroll = 12;
 
 bool MayUnroll(const SimpleLoop& loop) {
@@ -23,8 +23,8 @@ bool MayUnroll(const SimpleLoop& loop) {
          });
 }
 
-// Whether a kernel must stand between two passes of a round, to count or to test the flag.
-// Otherwise the first step tests it, in each of its blocks, and tells the others.
+// True if WeftOpenPass must run between unrolled passes, to count them or to test the flag.
+// Otherwise each block of the first step tests the flag, and that step tells the later ones.
 bool NeedsOpener(const SimpleLoop& loop) {
   const auto& steps = loop.body.steps;
   if (std::ranges::any_of(steps, [&](const Step& step) { return loop.ReadsIndex(step); })) {
@@ -34,8 +34,9 @@ bool NeedsOpener(const SimpleLoop& loop) {
   return loop.test != nullptr && (roots > 1 || loop.ChangesFlag(steps.front()));
 }
 
-// The steps after which the next pass is decided: all but the last ones, so that the decision takes
-// no time, and a pause comes little later. Empty if it must wait for all.
+// The steps that must finish before WeftRepeat decides on the next pass. The last steps are left
+// out where possible, so the decision overlaps them and delays a pause little. Empty means all
+// steps.
 std::vector<StepId> StepsBeforeDecision(const SimpleLoop& loop) {
   const auto& steps = loop.body.steps;
   IdVector<StepId, char> needed(steps.size());

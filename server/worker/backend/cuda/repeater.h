@@ -1,8 +1,8 @@
 // Runs a simple loop in a `while` node of its own, which WeftRepeat steers; see device/control.cu.
 //
-// A turn of such a node costs about 4 µs. So a loop of a few short launches has a second node,
-// whose body is a *round* of several passes. If the flag clears in the middle of a round, the
-// launches that remain find their predicates shut, and return.
+// An iteration of such a node costs about 4 µs. So a loop of a few short launches has a second
+// node, with an *unrolled body* of several passes. If the loop's flag clears partway through that
+// body, the remaining launches find their predicates false and return.
 #pragma once
 
 #include <cstdint>
@@ -19,14 +19,14 @@ namespace weft::cuda {
 // Where and how a block is added to a graph.
 struct BlockOptions {
   std::vector<CUgraphNode> after;
-  bool follows_itself = false;  // Those nodes end an earlier copy of it.
+  bool follows_itself = false;  // True if `after` ends an earlier copy of the same block.
   bool unrolled = false;
-  const device::Predicate* first_predicate = nullptr;  // For its first step,
-  const device::Predicate* later_predicate = nullptr;  // and for the others.
+  const device::Predicate* first_predicate = nullptr;  // For the block's first step.
+  const device::Predicate* later_predicate = nullptr;  // For all other steps.
 };
 
 struct AddedBlock {
-  std::vector<CUgraphNode> steps;  // The node of each, or the one that stands for it, or null.
+  std::vector<CUgraphNode> steps;  // Each step's node, or a stand-in for it, or null.
   std::vector<CUgraphNode> ends;
 };
 

@@ -86,9 +86,9 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
       early = options.follows_itself && after.size() == 1 &&
               MayOverlap(BoundStepId{first + count - 1}, id);
     }
-    // While other processes use the GPU, a graph with branches that is launched right behind a
-    // cuGraphUpload can hang (driver 580). One that the device launches needs that call, so it is a
-    // chain, and its launch waits for the upload.
+    // While other processes use the GPU, a graph with branches can hang if it is launched right
+    // after cuGraphUpload (driver 580). A graph that the device launches needs that call, so its
+    // steps run in sequence, and its launch waits for the upload.
     if (from_device_ && i > 0) {
       after = {handles[i - 1]};
       followed[i - 1] = true;
@@ -197,7 +197,8 @@ absl::Status SegmentGraph::Update(BoundStepId id, QueueStats& stats) {
     return WEFT_CU(cuGraphExecNodeSetParams, executable_.get(), node, &parameters);
   };
   absl::Status status = set(handles_[Number(id) - first_step_]);
-  // None of these has a predicate, since a chain's description never changes.
+  // These copies have no predicate to preserve: only chains do, and their descriptions never
+  // change.
   for (auto [copy, end] = unrolled_handles_.equal_range(id); copy != end; ++copy) {
     status.Update(set(copy->second));
   }

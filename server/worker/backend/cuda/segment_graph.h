@@ -16,16 +16,17 @@ namespace weft::cuda {
 
 using Nodes = IdVector<BoundStepId, std::unique_ptr<Node>>;
 
-// The CUDA graph of instructions [begin, end): one Run, or with a controller a whole segment.
-// A completion counter ends the graph of a Run.
+// The CUDA graph of instructions [begin, end): one Run, or a whole segment if there is a
+// controller. If there is a completion counter, it ends the Run's graph. The arguments must outlive
+// the graph.
 class SegmentGraph {
  public:
   SegmentGraph(QueueContext& context, const Nodes& nodes, uint32_t begin, uint32_t end,
                Controller* controller, CompletionCounter* counter);
 
-  // Builds it, or builds it again after an update that the driver refused.
+  // Builds the graph, or rebuilds it after an update that the driver refused.
   absl::Status BuildIfNeeded(QueueStats& stats);
-  // For a step whose node has a new description.
+  // Call this when a step's description has changed, and then call BuildIfNeeded.
   absl::Status Update(BoundStepId id, QueueStats& stats);
   absl::Status Launch(QueueStream& stream);
 
@@ -48,10 +49,10 @@ class SegmentGraph {
   Controller* controller_;
   CompletionCounter* counter_;
   bool from_device_;
-  const Gpu* gpu_ = nullptr;  // Where it is launched; null if it has nothing to do.
+  const Gpu* gpu_ = nullptr;  // Null if the graph has nothing to do.
 
-  std::vector<CUgraphNode> handles_;  // Of each step's node, or of the one that stands for it.
-  std::multimap<BoundStepId, CUgraphNode> unrolled_handles_;  // The further nodes of a step.
+  std::vector<CUgraphNode> handles_;  // Each step's node, or a stand-in for it.
+  std::multimap<BoundStepId, CUgraphNode> unrolled_handles_;  // A step's unrolled copies.
   bool has_priorities_ = false;
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;

@@ -41,8 +41,8 @@ absl::Status SliceGraph::Refresh(std::span<const uint64_t> versions, uint64_t ve
   return absl::OkStatus();
 }
 
-// The first launch uploads the graph, and so is timed a little long. cuGraphUpload would spare
-// that, but can hang; see SegmentGraph::AddBlock.
+// The first launch also uploads the graph, so its time is a little too long. cuGraphUpload would
+// avoid that, but can hang; see SegmentGraph::AddBlock.
 absl::Status SliceGraph::Launch(QueueStream& queue_stream) {
   if (gpu_ == nullptr) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(const CUstream stream, queue_stream.On(*gpu_));
@@ -79,7 +79,7 @@ absl::Status SliceGraph::Build() {
   return absl::OkStatus();
 }
 
-// Each step goes on with the branch of one that it follows, unless others have taken them all.
+// A step continues the branch of a predecessor, or starts a new branch if all of those are taken.
 uint32_t SliceGraph::CountBranches() const {
   std::vector<bool> taken(steps_.size());
   return std::ranges::count_if(steps_, [&](const StepParts& parts) {

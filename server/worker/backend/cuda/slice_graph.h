@@ -15,14 +15,14 @@
 
 namespace weft::cuda {
 
-// The CUDA graph of one slice of a block. It catches up with changed steps only when it is used,
-// and is built again if the worker's SliceCache has dropped it.
+// The CUDA graph of one slice of a block. Call Refresh before each Launch: it applies changes to
+// the steps, and rebuilds the graph if the worker's SliceCache has evicted it.
 class SliceGraph {
  public:
   SliceGraph(QueueContext& context, const Nodes& nodes, uint32_t first_step,
              std::vector<StepParts> steps);
 
-  // Null if it has nothing to do.
+  // Null if the slice has nothing to do.
   const Gpu* gpu() const { return gpu_; }
 
   // `versions` has, for each step, the execution queue's version when its description last changed.
@@ -38,7 +38,7 @@ class SliceGraph {
 
   QueueContext& context_;
   const Nodes& nodes_;
-  uint32_t first_step_;  // Of the block.
+  uint32_t first_step_;  // The BoundStepId of the block's first step.
   std::vector<StepParts> steps_;
   const Gpu* gpu_ = nullptr;
 
@@ -53,8 +53,8 @@ class SliceGraph {
 // one event.
 class SliceClock {
  public:
-  // These two go around the launch. Other work of the execution queue that is queued between two
-  // slices counts as the second's, unless Break is called.
+  // Call Begin before a launch and End after it. Other work that is queued between two slices
+  // counts as part of the second, unless Break is called.
   absl::Status Begin(const Gpu& gpu, QueueStream& stream);
   absl::Status End(QueueStream& stream);
   void Break() { joined_ = false; }
@@ -72,7 +72,7 @@ class SliceClock {
   absl::Status Record(const Gpu& gpu, QueueStream& stream, bool ends_slice);
   void RetireFirst();
 
-  std::deque<Stamp> stamps_;  // A slice begins at the one before its end.
+  std::deque<Stamp> stamps_;  // A slice begins at the stamp before the one that ends it.
   std::map<const Gpu*, std::vector<Owned<CUevent>>> spare_;
   bool joined_ = false;
 };

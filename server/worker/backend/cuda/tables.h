@@ -12,9 +12,9 @@
 
 namespace weft::cuda {
 
-// An execution queue's memory on one GPU, which the host writes in stream order: a launch that is
-// already queued sees what was there before. An upload may write over bytes near the ones that
-// changed, so what a kernel leaves here lasts only until its graph ends.
+// An execution queue's device memory on one GPU. Write changes a host image, and Upload copies the
+// changes in stream order, so a launch that is already queued sees the old bytes. An upload may
+// also overwrite nearby bytes, so what a kernel stores here lasts only until its graph ends.
 class Tables {
  public:
   explicit Tables(const Gpu& gpu) : gpu_(gpu) {}
@@ -31,7 +31,7 @@ class Tables {
   const Gpu& gpu_;
   DeviceMemory memory_;
   std::string image_;
-  std::vector<std::pair<uint64_t, uint64_t>> stale_;  // Ranges of it.
+  std::vector<std::pair<uint64_t, uint64_t>> stale_;  // Ranges of image_ to upload.
 };
 
 }  // namespace weft::cuda

@@ -1,3 +1,4 @@
+// The CPU's implementation of each library routine.
 #pragma once
 
 #include <cstdint>

@@ -47,7 +47,7 @@ uint64_t Rank(T key) {
   }
 }
 
-using Order = std::vector<std::pair<uint64_t, int64_t>>;  // Ranks, and where they were.
+using Order = std::vector<std::pair<uint64_t, int64_t>>;  // Pairs of a rank and an original index.
 
 void Permute(const Order& order, char* elements, size_t bytes) {
   const std::string old(elements, order.size() * bytes);

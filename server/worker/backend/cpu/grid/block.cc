@@ -40,7 +40,7 @@ const Services BlockRunner::kServices = {
     },
     .fail =
         [](const char* problem, const char* file, unsigned line) {
-          // Fail never returns, so the text must be gone by then.
+          // Fail never returns, so the temporary string must be destroyed before the call.
           absl::Status status = absl::AbortedError(
               file == nullptr ? problem : absl::StrCat(file, ":", line, ": ", problem));
           running->Fail(std::move(status));
@@ -190,7 +190,7 @@ void BlockRunner::ReleaseConvergingLanes() {
   }
 }
 
-// Races in global memory are left alone: many are meant, and harmless.
+// Only shared memory is checked, since many races in global memory are deliberate and harmless.
 bool BlockRunner::BreaksLockstep(const Touch& touch) {
   if (!static_shared_) static_shared_ = StaticSharedMemory(*entry_);
   const auto is_in = [&](std::span<const std::byte> memory) {

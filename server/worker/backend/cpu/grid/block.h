@@ -79,7 +79,7 @@ class BlockRunner {
   std::optional<std::span<const std::byte>> static_shared_;  // Found when first needed.
   LockstepWatch lockstep_;
 
-  // The rest holds only while `has_waited_`.
+  // The remaining members are valid only while has_waited_ is true.
   bool has_waited_ = false;
   uint32_t threads_ = 0;
   uint32_t first_ = 0;  // The thread on the caller's stack.

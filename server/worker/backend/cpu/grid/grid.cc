@@ -22,7 +22,7 @@
 namespace weft {
 namespace {
 
-// Less work than this is done before another thread would have woken.
+// Less work than this would finish before another thread had woken.
 constexpr double kNanosecondsWorthSharing = 20'000;
 // Each block of a cooperative launch is an OS thread.
 constexpr uint64_t kMaxCooperativeBlocks = 4096;
@@ -33,7 +33,7 @@ class FirstFailure {
   void Add(const absl::Status& status) {
     if (!status.ok() && !any_.exchange(true)) status_ = status;
   }
-  // Once the threads that add have been joined.
+  // Call this only after joining the threads that may add a failure.
   const absl::Status& status() const { return status_; }
 
  private:

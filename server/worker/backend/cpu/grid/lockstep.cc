@@ -17,7 +17,7 @@ void LockstepWatch::Latest::Note(uint32_t thread, uint32_t statement) {
   of_all_ = std::max(of_all_, statement);
 }
 
-// Once a thread has gone back, what it does may be later than any statement of the next thread.
+// Once a thread has looped back, its accesses may be later than any statement of the next thread.
 uint32_t LockstepWatch::StatementOf(const Touch& touch) {
   const Touch& start = statement_start_;
   if (stale_ || touch.thread != start.thread) {

@@ -12,7 +12,7 @@ namespace weft::cpu {
 // finds the use of shared memory that would see another value if the lanes moved in lockstep.
 class LockstepWatch {
  public:
-  // For when threads have met: what they did before is in order.
+  // Call this when threads have synchronised, since earlier accesses can then no longer conflict.
   void Forget() { stale_ = true; }
 
   bool IsBrokenBy(const Touch& touch);

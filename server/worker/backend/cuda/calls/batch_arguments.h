@@ -5,7 +5,7 @@ namespace weft::cuda {
 
 constexpr int kSyrkTile = 32;
 
-// With a block for each tile of each result.
+// The launch has a block for each tile of each result.
 struct SyrkBatchArguments {
   void* const* a = nullptr;
   void* const* c = nullptr;
@@ -13,8 +13,8 @@ struct SyrkBatchArguments {
   int terms = 0;
   bool transposed = false;
   bool upper = false;
-  double factors[2] = {};          // alpha and beta,
-  const void* factors_at[2] = {};  // unless these aren't null.
+  double factors[2] = {};          // Alpha and beta.
+  const void* factors_at[2] = {};  // If not null, these point to the factors instead.
 };
 
 // The triangle of the largest matrix fits in a block's shared memory.
@@ -27,7 +27,7 @@ struct PotrfBatchArguments {
   int order = 0;
   bool upper = false;
   int* failures = nullptr;  // For each matrix, 0 or one more than the row at which it stopped.
-  int* failure = nullptr;   // The first of them that isn't 0.
+  int* failure = nullptr;   // Receives the first nonzero element of `failures`.
 };
 
 }  // namespace weft::cuda

@@ -1,5 +1,5 @@
-// Batches of small calls. cuBLAS has none of syrk, and cuSOLVER's of potrf may use the other
-// triangle as its workspace.
+// Batches of small calls. cuBLAS has no batched syrk, and cuSOLVER's batched potrf may overwrite
+// the other triangle.
 
 #include "batch_arguments.h"
 #include "kernel.cuh"
@@ -13,7 +13,7 @@ __device__ T FactorOf(const SyrkBatchArguments& a, int index) {
   return a.factors_at[index] ? *static_cast<const T*>(a.factors_at[index]) : T(a.factors[index]);
 }
 
-// Of the rows and the terms that start at these, by term and then by row; 0 beyond the matrix.
+// Loads the tile at first_row and first_term, indexed by term and then by row, padded with zeros.
 template <typename T>
 __device__ void LoadTile(const SyrkBatchArguments& a, const T* matrix, int first_row,
                          int first_term, T (&tile)[kSyrkTile][kSyrkTile + 1]) {
@@ -72,7 +72,7 @@ __device__ void PotrfBatch(const PotrfBatchArguments& a) {
   __shared__ T triangle[kMaxPotrfBatchOrder * (kMaxPotrfBatchOrder + 1) / 2];
   __shared__ T finished[kMaxPotrfBatchOrder];  // The factor's latest column.
   T* const matrix = static_cast<T*>(a.a[blockIdx.x]);
-  // Both are of the lower triangle's element.
+  // Both accessors take the coordinates of an element of the lower triangle.
   const auto held = [&](int row, int column) -> T& {
     return triangle[row * (row + 1) / 2 + column];
   };

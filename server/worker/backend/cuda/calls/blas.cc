@@ -19,7 +19,7 @@ enum class Diagonal : int { kStored, kUnit };
 enum class PointerMode : int { kHost, kDevice };
 enum class Compute : int { kF32 = 68, kF64 = 70 };
 constexpr int kDefaultAlgorithm = -1;
-// The default, which has no TF32, and without partial sums rounded to half precision.
+// cuBLAS's default math mode (no TF32), except that partial sums aren't rounded to half precision.
 constexpr int kFullPrecisionMath = 16;
 
 struct Cublas {

@@ -14,9 +14,9 @@
 
 namespace weft::cuda {
 
-// One step of one execution queue, with the workspace that it needs. It outlives the graphs made of
-// what it records, and those never run at the same time, though an earlier one may be running
-// during Record.
+// Records one step of one execution queue, and owns the step's workspace. It must outlive the
+// graphs made from its recordings. Those graphs never run at the same time, though an earlier one
+// may be running during Record.
 //
 // Every call comes from the worker's thread with the GPU current. The caller names the task in
 // errors.
@@ -25,10 +25,10 @@ class Recorder {
   struct Operands {
     CallAddresses call;          // For a CallStep.
     std::string_view arguments;  // For a CaptureStep, with its patches filled in.
-    // If MayFail(), device memory. What the step leaves there is 0 or else fails the job.
+    // If MayFail(), a word of device memory. A nonzero value left there fails the job.
     int32_t* failure = nullptr;
-    // For a step of several calls, device memory: all their first operands' addresses, then all
-    // their second ones', and so on. What is recorded reads them when it runs.
+    // For a step of several calls, a device array of addresses: every call's first operand, then
+    // every call's second, and so on. The recorded work reads the array when it runs.
     void* const* batch = nullptr;
   };
 
@@ -37,12 +37,12 @@ class Recorder {
   // The stream is capturing, in relaxed mode. This is called again when the operands change.
   virtual absl::Status Record(CUstream stream, const Operands& operands) = 0;
 
-  // Whether it needs a failure word, and what a nonzero one means.
+  // Whether the step needs a failure word, and what a nonzero value there means.
   virtual bool MayFail() const { return false; }
   virtual std::string Explain(int32_t /*failure*/) const { return ""; }
 };
 
-// Nothing is capturing during these. Their arguments outlive the recorder.
+// Call these while no stream is capturing. Their arguments must outlive the recorder.
 absl::StatusOr<std::unique_ptr<Recorder>> MakeRecorder(const Gpu& gpu, const CallStep& step);
 absl::StatusOr<std::unique_ptr<Recorder>> MakeRecorder(const Gpu& gpu, const CaptureStep& step,
                                                        const KernelCode& code);

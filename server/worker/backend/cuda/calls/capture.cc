@@ -22,7 +22,7 @@ static_assert(WEFT_BOOL == std::to_underlying(DType::kBool) &&
               WEFT_STRUCT == std::to_underlying(DType::kStruct) &&
               std::extent_v<decltype(WeftArgument::shape)> == kMaxRank);
 
-// What the function returned or threw, if anything.
+// The error text that the function returned or threw, if any.
 std::string ComplaintOf(absl::FunctionRef<const char*()> function) {
   try {
     const char* text = function();
@@ -66,7 +66,7 @@ class Scratch {
     size_t bytes = 0;
   };
 
-  // The capture forbids this to the function, since what it allocates nobody would free.
+  // Strict capture forbids allocation, since the function would leak it, so relax the mode here.
   absl::StatusOr<DeviceMemory> Allocate(size_t bytes) const {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     WEFT_RETURN_IF_ERROR(WEFT_CU(cuThreadExchangeStreamCaptureMode, &mode));
@@ -111,7 +111,7 @@ class Capture final : public Recorder {
       : gpu_(gpu), step_(step), entry_(code.cuda.plain), scratch_(gpu) {}
 
   absl::Status Load() {
-    // It is never closed: the CUDA runtime inside it has registered kernels and exit handlers.
+    // The library is never closed: its CUDA runtime has registered kernels and exit handlers.
     void* library = dlopen(entry_.path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) {
       return Refuse(absl::StrCat("is in a library that won't load: ", dlerror()),

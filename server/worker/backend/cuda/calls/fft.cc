@@ -42,7 +42,7 @@ struct Transform {
   size_t workspace_bytes = 0;
 };
 
-// One takes milliseconds to make, so steps of the same size share it.
+// A cuFFT plan takes milliseconds to make, so steps of the same size share one.
 absl::StatusOr<std::shared_ptr<const Transform>> TransformFor(const Gpu& gpu,
                                                               const CallSpec& spec) {
   using Key = std::tuple<CUcontext, DType, int64_t, int64_t>;

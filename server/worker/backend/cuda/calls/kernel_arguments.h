@@ -15,7 +15,7 @@ struct ScaleArguments {
   bool upper = false;
 };
 
-// Unless there is a failure already, makes one of the first diagonal element that isn't positive.
+// Reports the first diagonal element that isn't positive, unless a failure is already recorded.
 struct DiagonalArguments {
   const void* matrix = nullptr;
   long order = 0;
@@ -24,7 +24,7 @@ struct DiagonalArguments {
 
 constexpr int kTransposeTile = 32;
 
-// In place, with a block for each tile.
+// The transpose is in place, with a block for each tile.
 struct TransposeArguments {
   void* matrix = nullptr;
   long order = 0;
@@ -33,8 +33,8 @@ struct TransposeArguments {
 constexpr int kBadColumn = 1;
 constexpr int kBadRowStart = 2;
 
-// check_csr leaves one of those in the failure word if the matrix is malformed, and copies the
-// indices. After mend_csr the copies are those of a sound matrix, whatever the originals were.
+// check_csr copies the indices, and reports one of the failures above if the matrix is malformed.
+// After mend_csr the copies describe a valid matrix, whatever the originals held.
 struct CsrArguments {
   const void* row_start = nullptr;
   const void* column = nullptr;
@@ -52,12 +52,12 @@ enum class ScanOperator : int { kSum, kProduct, kMin, kMax };
 constexpr int kScanItemsPerThread = 9;
 constexpr int kScanTile = kCallThreads * kScanItemsPerThread;
 
-// Each block scans a tile of x, which y may be.
+// Each block scans a tile of x. y may be the same array as x.
 struct ScanArguments {
   const void* x = nullptr;
   long count = 0;
   ScanOperator op = ScanOperator::kSum;
-  void* totals = nullptr;         // If not null, it gets each tile's total, and y nothing.
+  void* totals = nullptr;         // If not null, receives each tile's total, and y is not written.
   const void* carries = nullptr;  // The scanned totals, if there are several tiles.
   void* y = nullptr;
 };

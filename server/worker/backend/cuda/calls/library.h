@@ -15,7 +15,7 @@
 
 namespace weft::cuda {
 
-// Loads a library for good. Every function that it finds returns 0 or an error number.
+// A library that is never unloaded. Every function that it finds returns 0 or an error number.
 class Library {
  public:
   Library(std::string_view title, std::string_view file);

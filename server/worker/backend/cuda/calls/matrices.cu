@@ -1,4 +1,4 @@
-// What the math libraries leave undone.
+// Matrix kernels that CUDA's math libraries lack.
 
 #include "kernel.cuh"
 
@@ -15,7 +15,7 @@ struct F16 {
   unsigned short bits;
 };
 
-// The oldest GPUs have no instruction for this. It rounds to the nearest, and ties to even.
+// Converts in software, since the oldest GPUs can't. It rounds to the nearest, and ties to even.
 struct Bf16 {
   __device__ explicit Bf16(float value) {
     const unsigned wide = __float_as_uint(value);
@@ -99,7 +99,7 @@ __device__ void CheckCsr(const CsrArguments& a) {
   if (failure != 0) atomicMax(a.failure, failure);
 }
 
-// Deals the entries out evenly.
+// If the row starts are malformed, replaces them by spreading the entries evenly over the rows.
 template <typename Index>
 __device__ void MendCsr(const CsrArguments& a) {
   if (*a.failure != kBadRowStart || a.rows == 0) return;

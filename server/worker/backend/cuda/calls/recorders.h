@@ -1,3 +1,4 @@
+// The Recorder of each library routine.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@ class CallRecorder : public Recorder {
  public:
   CallRecorder(const Gpu& gpu, const CallStep& step) : gpu_(gpu), step_(step), spec_(step.spec) {}
 
-  // Makes what recording needs. Nothing is capturing.
+  // Allocates what Record needs. It is called once, while no stream is capturing.
   virtual absl::Status Prepare() { return absl::OkStatus(); }
 
  protected:
@@ -29,7 +30,7 @@ class CallRecorder : public Recorder {
   const CallSpec& spec_;
 };
 
-// None of these is given a step whose result is empty, nor the first a product of no terms.
+// The step's result must not be empty. A product of no terms needs EmptyProductRecorder.
 std::unique_ptr<CallRecorder> BlasRecorder(const Gpu& gpu, const CallStep& step);
 std::unique_ptr<CallRecorder> PotrfRecorder(const Gpu& gpu, const CallStep& step);
 std::unique_ptr<CallRecorder> SyrkBatchRecorder(const Gpu& gpu, const CallStep& step);

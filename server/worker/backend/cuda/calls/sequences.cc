@@ -88,7 +88,7 @@ class Sort final : public CallRecorder {
     Arrays from{operands.call.operands[0],
                 spec_.value_bytes > 0 ? operands.call.operands[1] : nullptr};
     Arrays to{spare_keys_.get(), spare_values_.get()};
-    // The passes go to and fro, and must end in the operands.
+    // The passes alternate between two buffers, and the last must write to the operands.
     if (key_bytes_ % 2 == 1) {
       WEFT_RETURN_IF_ERROR(Copy(stream, from.keys, to.keys, spec_.n * key_bytes_));
       WEFT_RETURN_IF_ERROR(Copy(stream, from.values, to.values, spec_.n * spec_.value_bytes));
@@ -126,7 +126,7 @@ class Sort final : public CallRecorder {
   }
 
   const int key_bytes_ = DTypeBytes(spec_.dtype);
-  // Enough chunks to fill a GPU, and then longer ones, which need fewer counts.
+  // Chunks stay short until there are enough to fill a GPU. Longer chunks need fewer counts.
   const int64_t chunk_size_ = 32 * std::clamp<int64_t>(spec_.n >> 17, 8, 256);
   const int64_t chunks_ = DivideUp(spec_.n, chunk_size_);
   Scanner scanner_{DType::kU64, kSortDigits * chunks_, ScanOperator::kSum};

@@ -1,5 +1,5 @@
-// What the back end's own kernels and the host know of each other. NVRTC reads it too, so it
-// includes nothing.
+// Types shared by the host and the back end's own kernels. NVRTC compiles this too, so it includes
+// nothing.
 #pragma once
 
 namespace weft::cuda::device {
@@ -7,8 +7,8 @@ namespace weft::cuda::device {
 using U32 = unsigned;
 using U64 = unsigned long long;
 
-// An execution queue has one word, in host memory, for the first step to fail: 0, or a value in the
-// high half and one more than the step's number in the low.
+// Each execution queue has one word of host memory that records the first step to fail. It is 0, or
+// has a value in the high half and the step's number plus one in the low half.
 struct FailureSite {
   U64* word;
   U32 step;
@@ -39,10 +39,10 @@ struct FillArguments {
   U64 element_bytes;
 };
 
-// One of many copies and fills, which has the blocks of one y.
+// One copy or fill of a WeftMoves launch. The blocks with the same blockIdx.y carry it out.
 struct MoveRow {
   CopyArguments copy;
-  U64 period;  // If it isn't 0, each row is the source's first so many bytes, repeated.
+  U64 period;  // If nonzero, each row repeats this many bytes from the start of the source.
 };
 
 struct VerifyArguments {
@@ -85,7 +85,7 @@ struct Operation {
     kEmit,  // `value` is the size.
     kStop,
   } kind;
-  U32 index;  // Unless said, a counter.
+  U32 index;  // A loop counter's number, unless the kind says otherwise.
   U32 target;
   bool has_own_loop;
   U64 value;
@@ -106,14 +106,14 @@ struct ControlState {
   bool may_have_failed;
   U64 bytes_copied;
   U64 ring_written;
-  U64 ring_read;  // As last seen.
-  U64 lease;      // The same.
+  U64 ring_read;  // As last read from the mailbox.
+  U64 lease;      // As last read from the mailbox.
   U64 lease_changed_at;
   U64 lease_seen_at;
-  // Of the simple loop that is running.
+  // The rest describes the simple loop that is running.
   U64 iteration_began_at;
-  U32 short_passes;  // The latest ones, in a row.
-  // If it isn't 0, the next Run is to be this case, whose loop has that handle.
+  U32 short_passes;  // How many passes in a row have been short.
+  // If nonzero, the next Run takes this switch case, whose `while` node has unrolled_handle.
   U32 unrolled_case;
   U64 unrolled_handle;
 };
@@ -125,7 +125,7 @@ struct Mailbox {
   U64 lease;
   U64 ring_read;
   alignas(64) U64 ring_written;
-  // Where it stopped.
+  // The instruction at which the device stopped.
   U32 next;
   U64 bytes_copied;
 };
@@ -146,11 +146,12 @@ struct ControlArguments {
   char* ring;
   const U64* failure;
   U64 loop;      // The handle of the loop that this kernel is directly in.
-  U64 choice;    // Of the switch.
-  U32 own_case;  // The block whose own loop that is, if any.
+  U64 choice;    // The handle of the switch.
+  U32 own_case;  // If `loop` is a block's own loop, that block's case; otherwise kNoCase.
 };
 
-// See repeater.h. Loops that end early shouldn't pay for a round's idle launches.
+// See repeater.h. Unrolling starts after a few passes, so that short loops pay for no idle
+// launches.
 constexpr U32 kUnrolledPasses = 12;
 constexpr U32 kPassesBeforeUnrolling = 4;
 
@@ -159,7 +160,7 @@ constexpr U32 kPassesBeforeUnrolling = 4;
 struct Predicate {
   const U64* word;
   U64 mask;
-  U64* verdict;  // Unless null, it gets 1 or 0.
+  U64* verdict;  // Unless null, receives 1 if the launch runs and 0 if not.
 };
 
 // A simple loop, in device memory. The host sets it before each launch.
@@ -167,8 +168,8 @@ struct Loop {
   Predicate by_flag;  // Its word is null if the loop is only counted.
   Predicate by_verdict;
   long long limit;
-  // Whether the pass in hand runs, since the flag may change in the middle of one. It has a cache
-  // line to itself: a chain reads tables ahead of time, by loads that are not coherent.
+  // Whether the current pass runs. The flag can't tell, since it may change during a pass. The
+  // verdict has its own cache line, because a chain prefetches tables with non-coherent loads.
   char before[128];
   U64 verdict;
   char after[128];
@@ -183,15 +184,15 @@ struct RepeatArguments {
   ControlState* state;
   long long* counters;
   const Mailbox* mailbox;
-  U64 handle;         // Of the loop that this kernel is directly in.
-  U32 unrolled_case;  // Of the same loop in rounds, or 0.
+  U64 handle;         // The handle of the loop that this kernel is directly in.
+  U32 unrolled_case;  // The switch case of this loop's unrolled body, or 0.
   U64 unrolled_handle;
   const Loop* loop;
   U32 counter;
   U32 head;
   U32 uncounted_passes;
   bool ends_unrolled_body;
-  U64 bytes_copied;  // By a pass; 0 if it has rounds.
+  U64 bytes_copied;  // By one pass; 0 for a loop that can be unrolled.
 };
 
 }  // namespace weft::cuda::device

@@ -1,5 +1,4 @@
-// See completion counter.h. It is a module by itself, so that a job of one launch has little to
-// load.
+// See ../completion_counter.h. This is its own module, so that a one-launch job has little to load.
 #include "abi.h"
 
 extern "C" __global__ void WeftCountCompletion(weft::cuda::device::CompletionCounterState* next) {

@@ -12,7 +12,7 @@ namespace {
 // Reading host memory takes longer than all else in a pass.
 constexpr U64 kNanosecondsBetweenLooks = 20'000;
 constexpr U64 kLeaseNanoseconds = 10'000'000;
-// A loop can't pause in a round, so these keep one about as short as a slice.
+// A loop can't pause inside an unrolled body, so these limits keep one about as short as a slice.
 constexpr U64 kLongestPassToUnroll = 20'000;
 constexpr U64 kLongestUnrolledBody = kUnrolledPasses * kLongestPassToUnroll;
 
@@ -47,7 +47,7 @@ __device__ bool HasRoom(const ControlArguments& control, ControlState& state,
   return end - state.ring_read <= kRingBytes;
 }
 
-// Goes on to the next Run, or Emit that has room. Returns null once stopped.
+// Advances to the next Run, or to the next Emit that fits in the ring. Returns null once stopped.
 __device__ const Operation* Follow(const ControlArguments& control, ControlState& state) {
   while (!state.stopped && state.next != control.end) {
     const Operation& operation = control.operations[state.next - control.begin];
@@ -123,7 +123,7 @@ __device__ bool FlagIsSet(const Loop& loop) {
 
 }  // namespace
 
-// Between two passes of a round.
+// Runs between two passes of an unrolled body.
 extern "C" __global__ void WeftOpenPass(OpenArguments open) {
   const long long passes = *open.counter;
   const bool runs = FlagIsSet(*open.loop);
@@ -131,8 +131,8 @@ extern "C" __global__ void WeftOpenPass(OpenArguments open) {
   *open.counter = passes + runs;
 }
 
-// Ends a turn of a simple loop's node. If there is to be no other, WeftControl goes on from the
-// loop's head. Once the flag is clear, the counter no longer matters.
+// Ends an iteration of a simple loop's `while` node. After the last one, WeftControl continues from
+// the loop's head. Once the flag is clear, the counter no longer matters.
 extern "C" __global__ void WeftRepeat(RepeatArguments repeat) {
   ControlState state = *repeat.state;
   const Loop loop = *repeat.loop;
@@ -164,7 +164,7 @@ extern "C" __global__ void WeftRepeat(RepeatArguments repeat) {
   *repeat.state = state;
 }
 
-// Its first thread decides; the others help to copy emits.
+// The first thread follows the instructions; the others help to copy emits.
 extern "C" __global__ void WeftControl(ControlArguments control) {
   __shared__ const Operation* emit;
   __shared__ U64 emit_at;

@@ -1,4 +1,4 @@
-// The steps that no memcpy or memset node can be, or can be updated as.
+// Kernels for the steps that a memcpy or memset node can't express, or can't be updated to express.
 #include "failure.cuh"
 
 namespace weft::cuda::device {
