@@ -42,8 +42,7 @@ constexpr uint64_t kMaxTraceSpans = 100'000;
 
 namespace to_worker {
 
-// These two carry the descriptors of the TurnPage and the bell; see SchedulerClient::Admit. A
-// worker that gets neither takes no turns.
+// These carry the descriptors of the TurnPage and its bell. A worker without them takes no turns.
 struct TakePage {};
 struct TakeBell {};
 

@@ -93,14 +93,14 @@ TEST_P(Jobs, RunsOfLikeJobsEachKeepTheirOwnParameterAndRegions) {
 }
 
 TEST_P(Jobs, PlanInstancesOverlapAndQueuedJobsCannotBeCancelled) {
-  const Instance gate = Allocate(kHost), x = Allocate(Device(0)), y = Allocate(Device(0));
+  const Instance release = Allocate(kHost), x = Allocate(Device(0)), y = Allocate(Device(0));
   Sketch s;
-  s.Run({s.Launch("Wait", {0, s.Buffer(gate), cuda() ? 3'000'000 : INT64_MAX})});
+  s.Run({s.Launch("Wait", {0, s.Buffer(release), cuda() ? 3'000'000 : INT64_MAX})});
   const PlanInstanceId waiter = Load(s), behind = Adder(x, x), beside = Adder(y, y);
   // Making a plan instance may wait for the device.
-  Set(gate, 1);
+  Set(release, 1);
   for (const PlanInstanceId plan_instance : {waiter, behind, beside}) Run(plan_instance, {{0}});
-  Set(gate, 0);
+  Set(release, 0);
 
   const Ticket waiting = Start(waiter);
   const Ticket queued = Start(behind, {{5}, {}, {waiting}});
@@ -108,7 +108,7 @@ TEST_P(Jobs, PlanInstancesOverlapAndQueuedJobsCannotBeCancelled) {
   Send(to_worker::Cancel{queued});
   EXPECT_THAT(Run(beside, {{1}}), Succeeded());
   EXPECT_EQ(Progress(queued), 0);
-  Set(gate, 1);
+  Set(release, 1);
 
   EXPECT_EQ(Finish().ticket, waiting);
   EXPECT_THAT(Finish(), Succeeded());
