@@ -11,7 +11,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <map>
-#include <mutex>
 #include <ranges>
 #include <thread>
 
@@ -45,7 +44,7 @@ uint64_t Setting(const char* variable, uint64_t otherwise) {
 // On the CPU each plan instance is a thread, and each job that awaits an event has a plan instance.
 uint64_t MostThreads() { return Setting("WEFT_WORKER_THREADS", 16384); }
 
-// Of its own: the slabs that it maps are counted in its tenant's quotas.
+// Limits a worker's private memory. The slabs that it maps count against its tenant's quotas.
 uint64_t MostMebibytes() {
   const HostMemory& host = HostMemory::Get();
   return Setting("WEFT_WORKER_MEMORY_MIB", std::min(host.total / 2, host.workers) >> 20);
@@ -59,19 +58,19 @@ class WorkersMemory {
     return memory;
   }
 
-  // An admin who lets one worker take more has let all of them.
+  // Raising the limit for one worker also raises the limit for all workers together.
   static uint64_t MostTogether() {
     return std::max(HostMemory::Get().workers >> 20, MostMebibytes());
   }
 
-  // Returns whether they take too much, and no other takes more than this one.
+  // Returns true if the workers together take too much, and this one takes the most.
   bool IsToBlame(int pid, uint64_t mebibytes) {
     const absl::MutexLock lock(mutex_);
     mebibytes_[pid] = mebibytes;
     const auto all = std::views::values(mebibytes_);
     const bool blamed = std::ranges::fold_left(all, uint64_t{0}, std::plus()) > MostTogether() &&
                         mebibytes == std::ranges::max(all);
-    // Its memory is as good as free, so no second worker is ended for it.
+    // This worker's memory will soon be free, so forget it, or a second worker would be killed too.
     if (blamed) mebibytes_.erase(pid);
     return blamed;
   }
@@ -120,10 +119,11 @@ std::string BrokenLimit(int pid) {
 
 }  // namespace
 
-// With this process's own stderr, a worker could read its terminal or pipe, or empty its log.
-class WorkerProcess::Warden {
+// Enforces a worker's limits, and copies its output to the log. If the worker had weftd's stderr
+// instead, it could read weftd's terminal or pipe, or truncate its log.
+class WorkerProcess::Watchdog {
  public:
-  Warden(const Subprocess& worker, const WorkerDirectory& directory, UniqueFd output)
+  Watchdog(const Subprocess& worker, const WorkerDirectory& directory, UniqueFd output)
       : directory_(directory),
         pid_(worker.pid()),
         pidfd_(fcntl(worker.pidfd(), F_DUPFD_CLOEXEC, 0)),
@@ -131,7 +131,7 @@ class WorkerProcess::Warden {
         thread_([this] { Watch(); }) {}
 
   std::string broken_limit() const {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     return broken_limit_;
   }
 
@@ -150,7 +150,7 @@ class WorkerProcess::Warden {
         broken = "it overfilled the CUDA driver's cache on disk";
       }
       if (!broken.empty()) {
-        const std::scoped_lock lock(mutex_);
+        const absl::MutexLock lock(mutex_);
         if (broken_limit_.empty()) broken_limit_ = std::move(broken);
         syscall(SYS_pidfd_send_signal, pidfd_.get(), SIGKILL, nullptr, 0);
       }
@@ -158,7 +158,7 @@ class WorkerProcess::Warden {
     WorkersMemory::Get().Forget(pid_);
   }
 
-  // False at the end.
+  // Returns false once the worker's output has closed.
   bool Relay() {
     std::string text(kLogBytesInAPeriod, '\0');
     const ssize_t count = read(output_.get(), text.data(), text.size());
@@ -174,8 +174,8 @@ class WorkerProcess::Warden {
   const UniqueFd pidfd_;
   const UniqueFd output_;
   size_t log_bytes_left_ = kLogBytesInAPeriod;
-  mutable std::mutex mutex_;  // Guards broken_limit_.
-  std::string broken_limit_;
+  mutable absl::Mutex mutex_;
+  std::string broken_limit_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;  // Ends with the worker.
 };
 
@@ -206,8 +206,8 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(Subprocess::
        absl::StrCat("CUDA_CACHE_MAXSIZE=", WorkerDirectory::kDriverCacheBytes)});
   AskToEnterSandbox(options);
   WEFT_ASSIGN_OR_RETURN(worker->process_, Subprocess::Spawn(options));
-  worker->warden_ =
-      std::make_unique<Warden>(*worker->process_, *worker->directory_, std::move(ours));
+  worker->watchdog_ =
+      std::make_unique<Watchdog>(*worker->process_, *worker->directory_, std::move(ours));
   return worker;
 }
 
@@ -227,6 +227,8 @@ void WorkerProcess::Admit(IdVector<KernelId, KernelCode>& code) {
   }
 }
 
-std::string WorkerProcess::broken_limit() const { return warden_ ? warden_->broken_limit() : ""; }
+std::string WorkerProcess::broken_limit() const {
+  return watchdog_ ? watchdog_->broken_limit() : "";
+}
 
 }  // namespace weft

@@ -29,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& devices)
   if (!status.ok()) {
     spdlog::error("{}", status.message());
     channel.Queue(from_worker::Dying{std::string(status.message())});
-    // weftd doesn't listen to a worker that leaves much unread.
+    // weftd stops reading from a worker that leaves much unread, so keep receiving.
     while (channel.Flush().value_or(false) && channel.Receive().ok()) sched_yield();
   }
   _exit(status.ok() ? 0 : 1);
@@ -51,8 +51,8 @@ int main(int argc, char** argv) {
   weft::ChannelToDaemon channel{weft::UniqueFd(socket)};
   const auto backend = weft::MakeBackend(devices);
   if (!backend.ok()) weft::Exit(channel, backend.status());
-  weft::Executor jobs(**backend, channel);
-  const absl::Status status = weft::Serve(jobs, channel, (*backend)->progress_fd());
-  if (absl::IsAborted(status)) jobs.SendLastPrinted();
+  weft::Executor executor(**backend, channel);
+  const absl::Status status = weft::Serve(executor, channel, (*backend)->progress_fd());
+  if (absl::IsAborted(status)) executor.SendLastPrinted();
   weft::Exit(channel, status);
 }

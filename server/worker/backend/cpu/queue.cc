@@ -3,16 +3,15 @@
 #include <sys/eventfd.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <deque>
 #include <latch>
 #include <map>
-#include <mutex>
 #include <system_error>
 #include <thread>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "server/worker/backend/bound_plan.h"
 #include "server/worker/backend/cpu/dag.h"
 #include "server/worker/backend/cpu/step_runner.h"
@@ -24,10 +23,11 @@ namespace {
 constexpr uint64_t kMaxHeldEmitBytes = 1 << 20;
 // Each slice passes from the worker's thread to the execution queue's and back.
 constexpr std::chrono::milliseconds kShortestSlice{2};
-// The worker sleeps while a loop runs, and is woken so often to see whether the loop should yield.
+// The worker sleeps while a loop runs, and is woken this often to see whether the loop should
+// yield.
 constexpr std::chrono::milliseconds kBetweenSignsOfLife{20};
 
-// Other than by a fault in a kernel.
+// Faults in kernels don't count.
 bool MayFail(const Step& step) {
   const auto* launch = std::get_if<LaunchStep>(&step.action);
   return std::holds_alternative<CallStep>(step.action) ||
@@ -44,6 +44,12 @@ class CpuQueue final : public ExecutionQueue {
         runner_(*executable_, bound_),
         dags_(plan_.program.size()) {}
 
+  ~CpuQueue() override {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+    queued_.Signal();
+  }
+
   absl::Status Start() {
     for (uint32_t id = 0; id < bound_.step_count(); ++id) {
       WEFT_RETURN_IF_ERROR(runner_.Prepare(BoundStepId{id}));
@@ -58,7 +64,7 @@ class CpuQueue final : public ExecutionQueue {
     }
     stats_.graphs_built = plan_.segments.size();
     try {
-      thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
+      thread_ = std::jthread([this] { Serve(); });
     } catch (const std::system_error& error) {
       return absl::ResourceExhaustedError(absl::StrCat("can't start a thread: ", error.what()));
     }
@@ -81,14 +87,14 @@ class CpuQueue final : public ExecutionQueue {
       Dag& dag = DagOf(at.next, slice);
       const auto start = std::chrono::steady_clock::now();
       RunDag(at, dag);
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       slice_times_.push_back(std::chrono::steady_clock::now() - start);
       Notify();
     });
   }
 
   std::optional<std::chrono::nanoseconds> TakeSliceTime() override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (slice_times_.empty()) return std::nullopt;
     const std::chrono::nanoseconds time = slice_times_.front();
     slice_times_.pop_front();
@@ -148,7 +154,7 @@ class CpuQueue final : public ExecutionQueue {
   void AskToYield() override { asked_to_yield_ = true; }
 
   std::optional<EmittedValue> TakeEmit() override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (emits_.empty()) return std::nullopt;
     EmittedValue value = std::move(emits_.front());
     emits_.pop_front();
@@ -165,19 +171,20 @@ class CpuQueue final : public ExecutionQueue {
 
   absl::Status Queue(Work work) {
     {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       queue_.push_back(std::move(work));
     }
-    queued_.notify_one();
+    queued_.Signal();
     return absl::OkStatus();
   }
 
-  void Serve(const std::stop_token& stop) {
+  void Serve() {
     std::vector<Work> batch;
     while (true) {
       {
-        std::unique_lock lock(mutex_);
-        if (!queued_.wait(lock, stop, [&] { return !queue_.empty(); })) return;
+        const absl::MutexLock lock(mutex_);
+        while (queue_.empty() && !stopping_) queued_.Wait(&mutex_);
+        if (queue_.empty()) return;
         batch.swap(queue_);
       }
       for (Work& work : batch) work();
@@ -187,8 +194,8 @@ class CpuQueue final : public ExecutionQueue {
 
   void Notify() const { eventfd_write(progress_fd_, 1); }
 
-  // Jobs are queued behind the failed one, here and in other execution queues, and none of them may
-  // run. So this ends as a fault on a GPU does.
+  // No job that is queued behind a failed one may run, here or in another execution queue. So this
+  // thread blocks for good and the worker exits, as it does after a fault on a GPU.
   void Poison() {
     poisoned_ = true;
     Notify();
@@ -216,7 +223,7 @@ class CpuQueue final : public ExecutionQueue {
     failure_ = dag.Run(runner_);
   }
 
-  // Whether to go on.
+  // Carries out one instruction. Returns false if the Drive must stop.
   bool DriveOne(Position& position) {
     const Instruction& next = plan_.program[position.next];
     if (FollowJump(plan_, bound_.parameters(), position)) {
@@ -241,9 +248,9 @@ class CpuQueue final : public ExecutionQueue {
     return failure_.ok();
   }
 
-  // Whether there was room.
+  // Buffers an emit for TakeEmit. Returns false if the buffer is full.
   bool Hold(const instruction::Emit& emit) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (held_emit_bytes_ >= kMaxHeldEmitBytes) return false;
     if (emits_.empty()) Notify();
     emits_.push_back({emit.task, std::string(emit.value ? BytesOf(*emit.value) : "")});
@@ -255,16 +262,16 @@ class CpuQueue final : public ExecutionQueue {
   const Plan& plan_;
   const int progress_fd_;
 
-  // The worker's thread has these.
+  // Only the worker's main thread uses these.
   bool pipelines_ = true;
   uint32_t last_mark_ = 0;
   QueueStats stats_;
 
-  // The execution queue's thread has these, unless it is idle or poisoned.
+  // Only thread_ uses these, unless the queue is idle or poisoned.
   BoundPlan bound_;
   StepRunner runner_;
   std::vector<std::unique_ptr<Dag>> dags_;  // By instruction.
-  std::map<uint32_t, BlockParts> parts_;    // Likewise.
+  std::map<uint32_t, BlockParts> parts_;    // By instruction.
   std::map<std::pair<uint32_t, TimeSlice>, std::unique_ptr<Dag>> slices_;
   absl::Status failure_;
   std::string fetched_;
@@ -275,14 +282,15 @@ class CpuQueue final : public ExecutionQueue {
   std::atomic<bool> asked_to_yield_ = false;
   std::atomic<bool> poisoned_ = false;
 
-  std::mutex mutex_;  // Guards the next four.
-  std::deque<std::chrono::nanoseconds> slice_times_;
-  std::vector<Work> queue_;
-  std::deque<EmittedValue> emits_;
-  uint64_t held_emit_bytes_ = 0;
-  std::condition_variable_any queued_;
+  absl::Mutex mutex_;
+  std::deque<std::chrono::nanoseconds> slice_times_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Work> queue_ ABSL_GUARDED_BY(mutex_);
+  std::deque<EmittedValue> emits_ ABSL_GUARDED_BY(mutex_);
+  uint64_t held_emit_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::CondVar queued_;
 
-  std::jthread thread_;
+  std::jthread thread_;  // Last, so that it is joined before the other members are destroyed.
 };
 
 }  // namespace
