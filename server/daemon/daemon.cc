@@ -29,7 +29,7 @@ namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
-using Order = Supervisor::Order;
+using Command = Supervisor::Command;
 
 constexpr absl::Duration kTick = absl::Seconds(1);
 constexpr absl::Duration kStopPoll = absl::Milliseconds(2);
@@ -187,9 +187,10 @@ class Daemon {
     if (config_ && config_->web) {
       WEFT_ASSIGN_OR_RETURN(site_, web::StartSite(*authenticator_, *config_->web, config_->tls));
     }
-    machine_->WatchHealth([this](bool well) {
-      Log(well ? LogLevel::kInfo : LogLevel::kError, well ? "devices_well" : "device_unusable");
-      UpdateHealth(well);
+    machine_->WatchHealth([this](bool healthy) {
+      Log(healthy ? LogLevel::kInfo : LogLevel::kError,
+          healthy ? "devices_well" : "device_unusable");
+      UpdateHealth(healthy);
     });
     // Last, since their queued jobs start at once, and a failure to start would cut those off.
     authenticator_->OpenStoredTenants();
@@ -200,23 +201,23 @@ class Daemon {
       Log(LogLevel::kInfo, "serving",
           {{"address", address.ToText()}, {"devices", DeviceList(machine_->devices())}});
     }
-    supervisor_.SayReady();
+    supervisor_.NotifyReady();
     return absl::OkStatus();
   }
 
   // Returns whether the stop has kept all that it should.
   bool Run() {
-    Order order = Order::kNone;
-    while (order != Order::kDrain && order != Order::kStop) {
-      if (order == Order::kReload) Reload();
+    Command command = Command::kNone;
+    while (command != Command::kDrain && command != Command::kStop) {
+      if (command == Command::kReload) Reload();
       authenticator_->DropExpiredTokens();
-      order = supervisor_.Wait(kTick);
+      command = supervisor_.Wait(kTick);
     }
     Log(LogLevel::kInfo, "stopping");
     supervisor_.Notify("STOPPING=1");
     authenticator_->Drain();
     UpdateHealth(std::nullopt);
-    if (order == Order::kDrain)
+    if (command == Command::kDrain)
       WaitForAll(&api::Tenant::drained, absl::Seconds(flags_.drain_seconds));
     StopServing();
     for (api::Tenant* tenant : authenticator_->tenants())
@@ -278,18 +279,19 @@ class Daemon {
     Log(LogLevel::kError, "config_refused", {{"why", status.message()}});
   }
 
-  void UpdateHealth(std::optional<bool> well) {
+  void UpdateHealth(std::optional<bool> healthy) {
     const std::scoped_lock lock(health_mutex_);
-    well_ = well.value_or(well_);
-    server_->SetServing(well_ && !authenticator_->draining());
+    healthy_ = healthy.value_or(healthy_);
+    server_->SetServing(healthy_ && !authenticator_->draining());
   }
 
   // False if time runs out, or an order to stop comes, first.
-  bool WaitForAll(bool (api::Tenant::*done)() const, absl::Duration patience) {
-    const absl::Time deadline = absl::Now() + patience;
+  bool WaitForAll(bool (api::Tenant::*done)() const, absl::Duration timeout) {
+    const absl::Time deadline = absl::Now() + timeout;
     while (!std::ranges::all_of(authenticator_->tenants(), done)) {
-      const Order order = supervisor_.Wait(kStopPoll);
-      if (order == Order::kDrain || order == Order::kStop || absl::Now() >= deadline) return false;
+      const Command command = supervisor_.Wait(kStopPoll);
+      if (command == Command::kDrain || command == Command::kStop || absl::Now() >= deadline)
+        return false;
     }
     return true;
   }
@@ -308,7 +310,7 @@ class Daemon {
   absl::Status sandbox_;
 
   std::mutex health_mutex_;  // Guards well_.
-  bool well_ = true;
+  bool healthy_ = true;
 
   std::unique_ptr<store::StateDirectory> state_;
   std::unique_ptr<Machine> machine_;

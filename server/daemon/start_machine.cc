@@ -15,10 +15,10 @@ constexpr absl::Duration kLongestPause = absl::Seconds(5);
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Machine>> StartMachine(const MachineOptions& options,
-                                                      absl::Duration patience,
+                                                      absl::Duration timeout,
                                                       Supervisor& supervisor) {
-  using Order = Supervisor::Order;
-  const absl::Time deadline = absl::Now() + patience;
+  using Command = Supervisor::Command;
+  const absl::Time deadline = absl::Now() + timeout;
   bool reload = false;
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     absl::StatusOr<std::unique_ptr<Machine>> machine = Machine::Start(options);
@@ -29,11 +29,11 @@ absl::StatusOr<std::unique_ptr<Machine>> StartMachine(const MachineOptions& opti
       return machine;
     }
     Log(LogLevel::kWarning, "waiting_for_gpu", {{"why", machine.status().message()}});
-    const Order order = supervisor.Wait(std::min(pause, left));
-    if (order == Order::kDrain || order == Order::kStop) {
+    const Command command = supervisor.Wait(std::min(pause, left));
+    if (command == Command::kDrain || command == Command::kStop) {
       return absl::CancelledError("stopped while it waited for the GPU");
     }
-    reload |= order == Order::kReload;
+    reload |= command == Command::kReload;
   }
 }
 

@@ -58,7 +58,7 @@ Supervisor::Supervisor(int lifeline)
   }
 }
 
-void Supervisor::SayReady() {
+void Supervisor::NotifyReady() {
   Notify("READY=1");
   // If this fails, Wait finds the lifeline's end.
   if (lifeline_ >= 0) {
@@ -77,23 +77,23 @@ void Supervisor::Notify(std::string_view state) const {
          offsetof(sockaddr_un, sun_path) + notify_socket_.size());
 }
 
-Supervisor::Order Supervisor::Wait(absl::Duration patience) {
+Supervisor::Command Supervisor::Wait(absl::Duration timeout) {
   ReapOrphans();
   if (watchdog_interval_ != absl::InfiniteDuration() && SteadyNow() >= next_feed_) {
     Notify("WATCHDOG=1");
     next_feed_ = SteadyNow() + watchdog_interval_;
   }
-  const int64_t timeout = absl::ToInt64Milliseconds(std::min(patience, watchdog_interval_));
+  const int64_t timeout = absl::ToInt64Milliseconds(std::min(timeout, watchdog_interval_));
   pollfd fds[] = {{signals_.get(), POLLIN}, {lifeline_, POLLIN}};
   poll(fds, std::size(fds), static_cast<int>(timeout));
   char byte = 0;
   if (read(signals_.get(), &byte, 1) == 1) {
-    if (byte == SIGHUP) return Order::kReload;
-    return byte == SIGTERM ? Order::kDrain : Order::kStop;
+    if (byte == SIGHUP) return Command::kReload;
+    return byte == SIGTERM ? Command::kDrain : Command::kStop;
   }
-  if (fds[1].revents == 0 || read(lifeline_, &byte, 1) > 0) return Order::kNone;
+  if (fds[1].revents == 0 || read(lifeline_, &byte, 1) > 0) return Command::kNone;
   lifeline_ = -1;
-  return Order::kStop;
+  return Command::kStop;
 }
 
 }  // namespace weft

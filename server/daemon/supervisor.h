@@ -14,7 +14,7 @@ namespace weft {
 // environment that children get.
 class Supervisor {
  public:
-  enum class Order : uint8_t {
+  enum class Command : uint8_t {
     kNone,
     kReload,  // SIGHUP
     kDrain,   // SIGTERM
@@ -24,12 +24,12 @@ class Supervisor {
   // `lifeline` is -1 if there is none.
   explicit Supervisor(int lifeline);
 
-  void SayReady();
+  void NotifyReady();
   // A line of sd_notify's protocol, such as "STOPPING=1".
   void Notify(std::string_view state) const;
   // Feeds the watchdog, reaps orphans, and waits for an order for at most that long. Only the main
   // thread may call it.
-  Order Wait(absl::Duration patience);
+  Command Wait(absl::Duration timeout);
 
  private:
   int lifeline_;

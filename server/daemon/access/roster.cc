@@ -14,8 +14,8 @@ namespace {
 using check::Quote;
 
 // A change to a user's groups shows after this long.
-constexpr absl::Duration kRememberFor = absl::Minutes(1);
-constexpr size_t kMaxRemembered = 4096;
+constexpr absl::Duration kCacheLifetime = absl::Minutes(1);
+constexpr size_t kMaxCachedUsers = 4096;
 constexpr std::string_view kNamelessPrefix = "uid-";
 
 std::string OwnTenantName(uid_t uid, const UserAccount& account) {
@@ -54,8 +54,8 @@ absl::StatusOr<Identity> Roster::OfUser(uid_t uid) const {
   lock.unlock();
   absl::StatusOr<Identity> identity = LookUpUser(uid);
   lock.lock();
-  if (users_.size() == kMaxRemembered) users_.clear();
-  users_[uid] = {identity, now + kRememberFor};
+  if (users_.size() == kMaxCachedUsers) users_.clear();
+  users_[uid] = {identity, now + kCacheLifetime};
   return identity;
 }
 

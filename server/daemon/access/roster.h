@@ -37,7 +37,7 @@ class Roster {
   std::vector<std::string> Warnings() const;
 
  private:
-  struct Remembered {
+  struct CachedIdentity {
     absl::StatusOr<Identity> identity;
     absl::Time until;
   };
@@ -49,7 +49,7 @@ class Roster {
   std::optional<Config> config_;  // Only the constructor changes it.
 
   mutable std::mutex mutex_;  // Guards users_.
-  mutable absl::flat_hash_map<uid_t, Remembered> users_;
+  mutable absl::flat_hash_map<uid_t, CachedIdentity> users_;
 };
 
 }  // namespace weft

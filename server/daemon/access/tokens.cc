@@ -49,14 +49,14 @@ absl::Status NotInForce() {
 
 }  // namespace
 
-TokenBook::TokenBook(const store::StateDirectory* state) {
+TokenStore::TokenStore(const store::StateDirectory* state) {
   if (state == nullptr) return;
   const absl::StatusOr<Database*> database = state->database();
   database_ = database.value_or(nullptr);
   fault_ = database.ok() ? Load() : database.status();
 }
 
-absl::Status TokenBook::Load() {
+absl::Status TokenStore::Load() {
   return database_->Query("SELECT hash, id, tenant, note, maker, created, expires FROM tokens", {},
                           [&](Database::Row row) {
                             tokens_[row.Bytes(0)] = {row.Bytes(1),
@@ -68,7 +68,7 @@ absl::Status TokenBook::Load() {
                           });
 }
 
-absl::StatusOr<TokenBook::Made> TokenBook::Create(AccessToken token) {
+absl::StatusOr<TokenStore::Made> TokenStore::Create(AccessToken token) {
   WEFT_RETURN_IF_ERROR(fault_);
   const std::scoped_lock change(change_mutex_);
   if (!token.maker.empty()) {
@@ -94,7 +94,7 @@ absl::StatusOr<TokenBook::Made> TokenBook::Create(AccessToken token) {
   return Made{std::move(token), std::move(secret)};
 }
 
-absl::StatusOr<AccessToken> TokenBook::Verify(std::string_view secret) const {
+absl::StatusOr<AccessToken> TokenStore::Verify(std::string_view secret) const {
   if (!fault_.ok()) {
     return absl::UnauthenticatedError("the daemon can't read its tokens; its log says why");
   }
@@ -105,7 +105,7 @@ absl::StatusOr<AccessToken> TokenBook::Verify(std::string_view secret) const {
   return found->second;
 }
 
-std::optional<AccessToken> TokenBook::Find(std::string_view id) const {
+std::optional<AccessToken> TokenStore::Find(std::string_view id) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [hash, token] : tokens_) {
     if (token.id == id) return token;
@@ -113,7 +113,7 @@ std::optional<AccessToken> TokenBook::Find(std::string_view id) const {
   return std::nullopt;
 }
 
-std::vector<AccessToken> TokenBook::List(std::string_view tenant) const {
+std::vector<AccessToken> TokenStore::List(std::string_view tenant) const {
   std::vector<AccessToken> listed;
   const std::scoped_lock lock(mutex_);
   for (const auto& [hash, token] : tokens_) {
@@ -123,7 +123,7 @@ std::vector<AccessToken> TokenBook::List(std::string_view tenant) const {
   return listed;
 }
 
-absl::Status TokenBook::Revoke(const std::string& id) {
+absl::Status TokenStore::Revoke(const std::string& id) {
   const std::scoped_lock change(change_mutex_);
   absl::flat_hash_map<std::string, std::vector<std::string>> made_by;
   for (const AccessToken& token : List("")) made_by[token.maker].push_back(token.id);
@@ -135,7 +135,7 @@ absl::Status TokenBook::Revoke(const std::string& id) {
   return Drop(ids);
 }
 
-bool TokenBook::DropExpired() {
+bool TokenStore::DropExpired() {
   const std::scoped_lock change(change_mutex_);
   const absl::Time now = absl::Now();
   std::vector<std::string> ids;
@@ -148,7 +148,7 @@ bool TokenBook::DropExpired() {
 }
 
 // They expire at once, and stay listed until the disk has let them go, so DropExpired tries again.
-absl::Status TokenBook::Drop(const std::vector<std::string>& ids) {
+absl::Status TokenStore::Drop(const std::vector<std::string>& ids) {
   const absl::flat_hash_set<std::string_view> doomed(ids.begin(), ids.end());
   std::unique_lock lock(mutex_);
   for (auto& [hash, token] : tokens_) {

@@ -24,7 +24,7 @@ struct AccessToken {
 };
 
 // The tokens that are in force. It keeps only the hashes of their secrets. Thread-safe.
-class TokenBook {
+class TokenStore {
  public:
   struct Made {
     AccessToken token;
@@ -32,7 +32,7 @@ class TokenBook {
   };
 
   // Without `state`, tokens last as long as this does.
-  explicit TokenBook(const store::StateDirectory* state);
+  explicit TokenStore(const store::StateDirectory* state);
 
   // Why the stored tokens couldn't be read. Then none works, and none can be made.
   const absl::Status& fault() const { return fault_; }

@@ -16,8 +16,8 @@ namespace {
 // Each has threads, and one user can have many uids.
 constexpr size_t kMaxTenants = 1024;
 // For its loops and its database.
-constexpr uint64_t kDescriptorsOfATenant = 10;
-constexpr std::chrono::milliseconds kSurveyPatience(250);
+constexpr uint64_t kDescriptorsPerTenant = 10;
+constexpr std::chrono::milliseconds kStatsTimeout(250);
 
 // A tenant that ran out of descriptors as it opened its state would be without it until a restart.
 bool CanOpen(size_t count) {
@@ -112,7 +112,7 @@ absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, ui
   if (options_.state != nullptr) options.directory = options_.state->TenantDirectory(policy.name);
   options.shares = {OpenUsage(policy), disk_, machine_.devices().size() + 1};
   Charge descriptors(resources_.descriptors);
-  if (!descriptors.TryAdd(kDescriptorsOfATenant) || !CanOpen(2 * kDescriptorsOfATenant)) {
+  if (!descriptors.TryAdd(kDescriptorsPerTenant) || !CanOpen(2 * kDescriptorsPerTenant)) {
     return absl::ResourceExhaustedError(
         "the daemon has no descriptors left for another tenant\n  ask an admin to raise its limit "
         "on open files");
@@ -125,7 +125,7 @@ absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, ui
         absl::StrCat("the daemon can't start another tenant: ", error.what()));
   }
   Log(LogLevel::kInfo, "tenant_opened", {{"tenant", policy.name}});
-  tenants_descriptors_.push_back(std::move(descriptors));
+  tenant_descriptors_.push_back(std::move(descriptors));
   return (tenants_[policy.name] = std::move(tenant)).get();
 }
 
@@ -215,19 +215,19 @@ std::vector<Tenant*> Authenticator::tenants() const {
   return all;
 }
 
-std::vector<TenantFigures> Authenticator::Survey() const {
+std::vector<TenantStats> Authenticator::CollectStats() const {
   const std::vector<Tenant*> all = tenants();
   std::vector<std::future<void>> counted;
   for (Tenant* tenant : all) {
-    std::packaged_task<void()> count([tenant] { tenant->Count(); });
+    std::packaged_task<void()> count([tenant] { tenant->UpdateStats(); });
     counted.push_back(count.get_future());
     tenant->loop().Post(std::move(count));
   }
-  const auto deadline = std::chrono::steady_clock::now() + kSurveyPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kStatsTimeout;
   for (const std::future<void>& done : counted) done.wait_until(deadline);
-  std::vector<TenantFigures> figures;
-  for (const Tenant* tenant : all) figures.push_back(tenant->last_figures());
-  return figures;
+  std::vector<TenantStats> stats;
+  for (const Tenant* tenant : all) stats.push_back(tenant->last_stats());
+  return stats;
 }
 
 void Authenticator::InBackground(EventLoop::Work work) {

@@ -55,7 +55,7 @@ class Authenticator {
   std::vector<Tenant*> tenants() const;
   // Each tenant's figures, likewise. It waits briefly for their loops, so it is not for one of
   // those, and has the last known figures of any that is busy.
-  std::vector<TenantFigures> Survey() const;
+  std::vector<TenantStats> CollectStats() const;
   // For work that may block for a moment, on threads that no tenant's compilations can take.
   void InBackground(EventLoop::Work work);
 
@@ -65,7 +65,7 @@ class Authenticator {
 
   Machine& machine() const { return machine_; }
   const AuthenticatorOptions& options() const { return options_; }
-  TokenBook& tokens() { return tokens_; }
+  TokenStore& tokens() { return tokens_; }
   std::shared_ptr<const Roster> roster() const;
 
  private:
@@ -77,7 +77,7 @@ class Authenticator {
 
   Machine& machine_;
   const AuthenticatorOptions options_;
-  TokenBook tokens_;
+  TokenStore tokens_;
   const Resources resources_;
   const std::shared_ptr<DiskSpace> disk_;  // Null without a state directory.
   std::atomic<uint64_t> epoch_ = 0;
@@ -88,7 +88,7 @@ class Authenticator {
   std::shared_ptr<const Roster> roster_;
   std::map<std::string, std::unique_ptr<Tenant>> tenants_;
   std::map<std::string, std::shared_ptr<const Usage>> usages_;
-  std::vector<Charge> tenants_descriptors_;
+  std::vector<Charge> tenant_descriptors_;
 
   EventLoop background_;
 };

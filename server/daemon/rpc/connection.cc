@@ -48,8 +48,8 @@ constexpr uint64_t kConnectionBytes = 64 << 10;
 constexpr auto kHandshakeTime = 20s;
 // While there is no room for more bytes, it looks again so often, ends the calls that may be
 // gathering them so often, and at last gives up.
-constexpr auto kBetweenLooks = 5ms;
-constexpr auto kBetweenRefusals = 250ms;
+constexpr auto kStallPoll = 5ms;
+constexpr auto kRefusalInterval = 250ms;
 constexpr auto kLongestStall = 5s;
 
 // It lasts as long as the process, since gRPC may let go of an endpoint after its server has gone.
@@ -216,7 +216,7 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
         !FindOwner(/*is_new=*/false)) {
       return Closed();
     }
-    if (!owner_ && Clock::now() < next_turn_) return ReadAt(next_turn_);
+    if (!owner_ && Clock::now() < next_read_) return ReadAt(next_read_);
     const size_t room = RoomToRead();
     if (room == 0) return Stall();
     stalled_since_.reset();
@@ -226,7 +226,7 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
     std::span<char> bytes(buffer.get(), room);
     const Wire::Outcome outcome = wire_.Receive(bytes);
     if (outcome == Wire::Outcome::kDone) {
-      if (frames_.Scan(bytes) && !owner_) next_turn_ = strangers_->TakeTurn();
+      if (frames_.Scan(bytes) && !owner_) next_read_ = strangers_->ThrottleCall();
       read_.buffer->AppendIndexed(ToSlice(buffer, bytes.size(), *held_));
     }
     return Settle(read_, outcome);
@@ -251,7 +251,7 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
     const Clock::time_point now = Clock::now();
     if (!stalled_since_) stalled_since_ = last_refusal_ = now;
     if (now - *stalled_since_ > kLongestStall) return Closed();
-    if (owner_ && now - last_refusal_ > kBetweenRefusals) {
+    if (owner_ && now - last_refusal_ > kRefusalInterval) {
       last_refusal_ = now;
       // A call may write as it ends, so it can't be called with the lock held.
       asio::post(Threads(), [calls = std::vector(calls_.begin(), calls_.end()),
@@ -259,7 +259,7 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
         if (!RefuseRequests(calls, why, /*streams_too=*/false)) RefuseRequests(calls, why, true);
       });
     }
-    return ReadAt(now + kBetweenLooks);
+    return ReadAt(now + kStallPoll);
   }
 
   static bool RefuseRequests(const std::vector<std::weak_ptr<Receiver>>& calls,
@@ -342,7 +342,7 @@ class Socket final : public Connection, public std::enable_shared_from_this<Sock
   Charge memory_;
   std::shared_ptr<Meter> held_;  // The bytes that gRPC has been given, and still holds.
   std::shared_ptr<void> among_strangers_;
-  Clock::time_point next_turn_;  // For a stranger's next read.
+  Clock::time_point next_read_;  // For a stranger's next read.
 };
 
 class SocketEndpoint final : public Connections::Endpoint {

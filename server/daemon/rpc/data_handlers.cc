@@ -126,7 +126,7 @@ class Upload final : public Handler {
     if (first_.has_shared()) {
       const std::string label = Name().empty() ? "the upload" : Name();
       WEFT_ASSIGN_OR_RETURN(
-          shared, tenant_.Attachment<SharedCatalog>().Find(first_.shared(), label, *layout_));
+          shared, tenant_.Attachment<SharedMemoryTable>().Find(first_.shared(), label, *layout_));
     } else if (received_ != layout_->bytes()) {
       return RefuseSize("", received_);
     }
@@ -242,7 +242,7 @@ absl::StatusOr<HandlerPtr> StartDownload(Tenant& tenant,
   WEFT_ASSIGN_OR_RETURN(target.operation, tenant.data().BeginOperation());
   const DataEntry& entry = *target.entry;
   if (request.has_shared()) {
-    WEFT_ASSIGN_OR_RETURN(SharedBytes to, tenant.Attachment<SharedCatalog>().Find(
+    WEFT_ASSIGN_OR_RETURN(SharedBytes to, tenant.Attachment<SharedMemoryTable>().Find(
                                               request.shared(), entry.Label(), entry.layout));
     tenant.engine().DownloadInto(entry.data, std::move(to),
                                  [target, call](const absl::Status& status) {

@@ -245,10 +245,10 @@ void Reactor::EndLocked(grpc::Status status) {
 
 void Reactor::WakeLoopLocked() {
   if (std::exchange(woken_, true)) return;
-  loop_.Post([self = shared_from_this()] { self->TakeTurn(); });
+  loop_.Post([self = shared_from_this()] { self->RunHandler(); });
 }
 
-void Reactor::TakeTurn() {
+void Reactor::RunHandler() {
   std::unique_lock lock(mutex_);
   woken_ = false;
   const bool ended = status_.has_value();

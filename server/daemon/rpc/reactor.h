@@ -98,7 +98,7 @@ class Reactor : public ByteStream, public Receiver, public std::enable_shared_fr
   void EndLocked(grpc::Status status);
   void WakeLoopLocked();
 
-  void TakeTurn();
+  void RunHandler();
 
   EventLoop& loop_;
   grpc::CallbackServerContext* const context_;  // Valid until OnDone.

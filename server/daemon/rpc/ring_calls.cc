@@ -27,7 +27,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   void CloseRequests() { closed_ = true; }
   bool closed() const { return closed_; }
 
-  void TakeTurn() {
+  void RunHandler() {
     const std::shared_ptr<RingCall> self = shared_from_this();
     if (!ended() && !served_ && CanStart()) {
       served_ = true;
@@ -44,7 +44,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
     v1::Error error;
     if (!status.ok()) api::FromStatus(status, error);
     std::exchange(calls_, nullptr)->Send(kStatus, error);
-    TakeTurnSoon();
+    RunHandlerSoon();
   }
 
   void Abandon() {
@@ -56,11 +56,11 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   virtual bool CanStart() const = 0;
   virtual api::HandlerPtr Start(api::Caller& caller) = 0;
 
-  void TakeTurnSoon() {
+  void RunHandlerSoon() {
     if (std::exchange(woken_, true)) return;
     loop_.Post([self = shared_from_this()] {
       self->woken_ = false;
-      self->TakeTurn();
+      self->RunHandler();
     });
   }
 
@@ -70,7 +70,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   void SendResponse(const google::protobuf::MessageLite& response) {
     if (ended()) return;
     calls_->Send(kResponse, response);
-    if (all_sent()) TakeTurnSoon();
+    if (all_sent()) RunHandlerSoon();
   }
 
   void ReadAhead() {
@@ -106,7 +106,7 @@ class TypedCall final : public RingCall, public api::Call<Request, Response> {
   bool Written() const override { return all_sent(); }
   void Write(Response response) override { SendResponse(response); }
   void Finish(const absl::Status& status) override { End(status); }
-  void Wake() override { TakeTurnSoon(); }
+  void Wake() override { RunHandlerSoon(); }
 
  private:
   static constexpr bool kStreamsRequests =
@@ -180,7 +180,7 @@ bool RingCalls::Poll(const absl::Status& socket) {
   outgoing_.Set(channel_->outgoing_bytes());
   const bool received = Receive();
   const bool sent = channel_->queued_bytes() < queued;
-  if (call_ && (received || (sent && channel_->queued_bytes() == 0))) call_->TakeTurn();
+  if (call_ && (received || (sent && channel_->queued_bytes() == 0))) call_->RunHandler();
   return received || sent;
 }
 

@@ -22,18 +22,18 @@ namespace {
 using Kind = ListenAddress::Kind;
 
 // A client queues the calls past this, so the tenant's limit, which is a refusal, comes first.
-constexpr int kMaxStreamsOfAConnection = 32768;
+constexpr int kMaxStreamsPerConnection = 32768;
 constexpr int kMaxReflectionThreads = 32;
 constexpr int kHandshakeMilliseconds = 20'000;
 // A TCP connection with no call is closed after this. Its client connects again when it has one.
 constexpr int kIdleMilliseconds = 300'000;
 // So that a remote client that vanishes loses its session.
 constexpr int kKeepaliveMilliseconds = 60'000;
-constexpr std::chrono::milliseconds kBetweenLooksForRoom(2);
+constexpr std::chrono::milliseconds kRoomPoll(2);
 
 // Connections bound the bytes on their way in, and reactors inflate those that are compressed.
 void SetLimits(grpc::ServerBuilder& builder, Kind kind) {
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxStreamsOfAConnection);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxStreamsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   // Reflection takes a thread for each call.
@@ -146,7 +146,7 @@ class GrpcServer final : public Server {
       // On TCP everybody starts as a stranger, so the rest wait in the kernel's queue. On a Unix
       // socket that would hold up the users who are known.
       while (!uid && !listener->strangers()->MakeRoom()) {
-        std::this_thread::sleep_for(kBetweenLooksForRoom);
+        std::this_thread::sleep_for(kRoomPoll);
       }
       connections_.Add({std::move(socket), uid, tls ? tls->Current() : nullptr,
                         listener->strangers(),

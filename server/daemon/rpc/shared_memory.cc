@@ -51,7 +51,7 @@ absl::Status CheckApart(const Ranges& outputs) {
 }
 
 // An entry for each of `variables`, or none if there are no ranges.
-absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedCatalog& catalog, const Graph& graph,
+absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedMemoryTable& table, const Graph& graph,
                                                  const std::vector<VariableId>& variables,
                                                  const Ranges& ranges) {
   std::vector<SharedBytes> all(ranges.empty() ? 0 : variables.size());
@@ -60,7 +60,7 @@ absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedCatalog& catalog, c
     const Variable& variable = graph.variables[variables[index]];
     const auto range = ranges.find(variable.name);
     if (range == ranges.end()) continue;
-    WEFT_ASSIGN_OR_RETURN(all[index], catalog.Find(range->second, variable.name, variable.layout));
+    WEFT_ASSIGN_OR_RETURN(all[index], table.Find(range->second, variable.name, variable.layout));
     found.insert(variable.name);
   }
   for (const auto& [name, range] : ranges) {
@@ -73,14 +73,14 @@ absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedCatalog& catalog, c
 
 class Sharing final : public Handler {
  public:
-  Sharing(SharedCatalog& catalog, uint64_t id, std::shared_ptr<void> claim)
-      : catalog_(catalog), id_(id), claim_(std::move(claim)) {}
-  ~Sharing() override { catalog_.Remove(id_); }
+  Sharing(SharedMemoryTable& table, uint64_t id, std::shared_ptr<void> claim)
+      : table_(table), id_(id), claim_(std::move(claim)) {}
+  ~Sharing() override { table_.Remove(id_); }
 
   void Advance() override {}
 
  private:
-  SharedCatalog& catalog_;
+  SharedMemoryTable& table_;
   const uint64_t id_;
   const std::shared_ptr<void> claim_;
 };
@@ -89,8 +89,8 @@ absl::StatusOr<HandlerPtr> Share(const Caller& caller,
                                  Call<v1::ShareMemoryRequest, v1::SharedMemory>& call) {
   WEFT_RETURN_IF_ERROR(CheckLocal(caller));
   Tenant& tenant = *caller.tenant;
-  auto& catalog = tenant.Attachment<SharedCatalog>();
-  if (catalog.size() >= kMaxShared) {
+  auto& table = tenant.Attachment<SharedMemoryTable>();
+  if (table.size() >= kMaxShared) {
     return MakeError(absl::StatusCode::kResourceExhausted, {},
                      absl::StrCat("the tenant already shares ", kMaxShared, " pieces of memory"),
                      "put several arrays in each");
@@ -101,8 +101,8 @@ absl::StatusOr<HandlerPtr> Share(const Caller& caller,
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> claim,
                         Claims::OfThisProcess().Offer(slab.fd, *response.mutable_memory()));
   slab.bytes = response.bytes();
-  response.set_id(catalog.Add(std::move(slab)));
-  auto handler = std::make_shared<Sharing>(catalog, response.id(), std::move(claim));
+  response.set_id(table.Add(std::move(slab)));
+  auto handler = std::make_shared<Sharing>(table, response.id(), std::move(claim));
   call.Write(std::move(response));
   return handler;
 }
@@ -217,12 +217,13 @@ HandlerPtr OrFail(absl::StatusOr<HandlerPtr> handler, Responder<Response>& call)
 
 }  // namespace
 
-uint64_t SharedCatalog::Add(SharedSlab slab) {
+uint64_t SharedMemoryTable::Add(SharedSlab slab) {
   return slabs_.emplace(++last_id_, std::move(slab)).first->first;
 }
 
-absl::StatusOr<SharedBytes> SharedCatalog::Find(const v1::SharedRange& range, std::string_view data,
-                                                const Layout& layout) const {
+absl::StatusOr<SharedBytes> SharedMemoryTable::Find(const v1::SharedRange& range,
+                                                    std::string_view data,
+                                                    const Layout& layout) const {
   const auto found = slabs_.find(range.memory_id());
   if (found == slabs_.end()) {
     return MakeError(absl::StatusCode::kNotFound, {.data = std::string(data)},
@@ -263,12 +264,12 @@ absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunO
     }
   }
   WEFT_ASSIGN_OR_RETURN(JobOrder order, graph.Order(std::move(options)));
-  const SharedCatalog& catalog = tenant.Attachment<SharedCatalog>();
+  const SharedMemoryTable& table = tenant.Attachment<SharedMemoryTable>();
   const ResolvedRun& run = *order.run;
   WEFT_ASSIGN_OR_RETURN(order.request.shared_inputs,
-                        FindAll(catalog, run.program->graph, run.inputs, inputs));
+                        FindAll(table, run.program->graph, run.inputs, inputs));
   WEFT_ASSIGN_OR_RETURN(order.request.shared_outputs,
-                        FindAll(catalog, run.program->graph, run.outputs, outputs));
+                        FindAll(table, run.program->graph, run.outputs, outputs));
   WEFT_RETURN_IF_ERROR(CheckApart(outputs));
   return order;
 }

@@ -10,9 +10,9 @@
 namespace weft::api {
 
 // A tenant's attachment: the memory of its open ShareMemory calls.
-class SharedCatalog {
+class SharedMemoryTable {
  public:
-  explicit SharedCatalog(Tenant& /*tenant*/) {}
+  explicit SharedMemoryTable(Tenant& /*tenant*/) {}
 
   uint64_t Add(SharedSlab slab);
   void Remove(uint64_t id) { slabs_.erase(id); }

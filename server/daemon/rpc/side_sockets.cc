@@ -19,13 +19,13 @@
 namespace weft::local {
 namespace {
 
-constexpr absl::Duration kTimeToGreet = absl::Seconds(5);
-constexpr int kMaxVisitorsOfAUser = 256;
+constexpr absl::Duration kGreetingTimeout = absl::Seconds(5);
+constexpr int kMaxHandshakesPerUser = 256;
 constexpr int kMaxStrangers = 32;
 // A connection and the copy that a loop watches.
-constexpr uint64_t kDescriptorsOfASocket = 2;
+constexpr uint64_t kDescriptorsPerSocket = 2;
 // Beyond these, a tenant's clients use gRPC.
-constexpr size_t kMaxChannelsOfATenant = 256;
+constexpr size_t kMaxChannelsPerTenant = 256;
 constexpr uint64_t kMaxRequestBytes = std::numeric_limits<int>::max();
 
 // A tenant's attachment.
@@ -34,10 +34,10 @@ class Channels {
   explicit Channels(api::Tenant& /*tenant*/) {}
 
   void Add(api::Caller caller, UniqueFd socket) {
-    if (channels_.size() >= kMaxChannelsOfATenant) return;
+    if (channels_.size() >= kMaxChannelsPerTenant) return;
     const Usage& usage = caller.tenant->quota_checks().usage();
     Channel added{.descriptors = Charge(usage.descriptors), .rings = Charge(usage.work)};
-    if (!added.descriptors.TryAdd(kDescriptorsOfASocket) || !added.rings.TryAdd(sizeof(Rings)))
+    if (!added.descriptors.TryAdd(kDescriptorsPerSocket) || !added.rings.TryAdd(sizeof(Rings)))
       return;
     absl::StatusOr<std::unique_ptr<RingChannel>> channel =
         RingChannel::Make(std::move(socket), kMaxRequestBytes);
@@ -84,9 +84,9 @@ absl::StatusOr<std::unique_ptr<SideSockets>> SideSockets::Start(
   std::unique_ptr<SideSockets> sockets(new SideSockets(authenticator));
   for (const std::filesystem::path& path : paths) {
     const auto accepted = [self = sockets.get()](UniqueFd socket, std::optional<uid_t> uid) {
-      if (uid) self->loop_.Call([&] { self->Receive(std::move(socket), *uid); });
+      if (uid) self->loop_.Call([&] { self->Accept(std::move(socket), *uid); });
     };
-    WEFT_ASSIGN_OR_RETURN(sockets->listeners_.emplace_back(),
+    WEFT_ASSIGN_OR_RETURN(sockets->sockets_.emplace_back(),
                           api::ListeningSocket::OnPath(path, mode, accepted));
   }
   if (std::error_code ignored; !paths.empty()) {
@@ -96,63 +96,63 @@ absl::StatusOr<std::unique_ptr<SideSockets>> SideSockets::Start(
 }
 
 SideSockets::~SideSockets() {
-  listeners_.clear();
-  loop_.Call([this] { visitors_.clear(); });
+  sockets_.clear();
+  loop_.Call([this] { handshakes_.clear(); });
   loop_.Stop();
   for (api::Tenant* tenant : authenticator_.tenants()) {
     tenant->loop().Call([tenant] { tenant->Attachment<Channels>().CloseAll(); });
   }
 }
 
-void SideSockets::Receive(UniqueFd socket, uid_t uid) {
-  const auto visitor = visitors_.emplace(visitors_.end(), std::move(socket), uid);
-  bool fits = ++visitors_by_user_[uid] <= kMaxVisitorsOfAUser;
+void SideSockets::Accept(UniqueFd socket, uid_t uid) {
+  const auto handshake = handshakes_.emplace(handshakes_.end(), std::move(socket), uid);
+  bool fits = ++handshakes_by_user_[uid] <= kMaxHandshakesPerUser;
   if (const std::shared_ptr<const Usage> usage = authenticator_.UsageOfUser(uid)) {
-    visitor->descriptors = Charge(usage->connections);
-    fits &= visitor->descriptors.TryAdd(kDescriptorsOfASocket);
+    handshake->descriptors = Charge(usage->connections);
+    fits &= handshake->descriptors.TryAdd(kDescriptorsPerSocket);
   } else {
-    visitor->is_stranger = true;
+    handshake->is_stranger = true;
     fits &= ++strangers_ <= kMaxStrangers;
   }
-  if (!fits) return Dismiss(visitor);
-  visitor->patience = loop_.After(kTimeToGreet, [this, visitor] { Dismiss(visitor); });
-  Listen(visitor);
+  if (!fits) return Close(handshake);
+  handshake->timeout = loop_.After(kGreetingTimeout, [this, handshake] { Close(handshake); });
+  ReadGreeting(handshake);
 }
 
-void SideSockets::Listen(Visitors::iterator visitor) {
-  std::string& greeting = visitor->greeting;
+void SideSockets::ReadGreeting(Handshakes::iterator handshake) {
+  std::string& greeting = handshake->greeting;
   while (HeaderOf(greeting).bytes <= GreetingHeader::kMaxBytes) {
     const size_t missing = sizeof(GreetingHeader) + HeaderOf(greeting).bytes - greeting.size();
     if (missing == 0) {
-      Answer(*visitor);
+      Answer(*handshake);
       break;
     }
     char bytes[GreetingHeader::kMaxBytes];
-    const ssize_t count = recv(visitor->socket.get(), bytes, missing, MSG_DONTWAIT);
+    const ssize_t count = recv(handshake->socket.get(), bytes, missing, MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN) {
-      visitor->reading = loop_.WhenReady(visitor->socket.get(), /*for_writing=*/false,
-                                         [this, visitor] { Listen(visitor); });
+      handshake->reading = loop_.WhenReady(handshake->socket.get(), /*for_writing=*/false,
+                                           [this, handshake] { ReadGreeting(handshake); });
       return;
     }
     if (count <= 0) break;
     greeting.append(bytes, count);
   }
-  Dismiss(visitor);
+  Close(handshake);
 }
 
 // One who is refused hears nothing here, and learns the reason from gRPC.
-void SideSockets::Answer(Visitor& visitor) {
-  std::string payload = visitor.greeting.substr(sizeof(GreetingHeader));
-  switch (HeaderOf(visitor.greeting).purpose) {
+void SideSockets::Answer(Handshake& handshake) {
+  std::string payload = handshake.greeting.substr(sizeof(GreetingHeader));
+  switch (HeaderOf(handshake.greeting).purpose) {
     case GreetingHeader::Purpose::kClaim:
       if (const UniqueFd claimed = api::Claims::OfThisProcess().Redeem(payload); claimed.valid()) {
-        SendByte(visitor.socket.get(), claimed.get()).IgnoreError();
+        SendByte(handshake.socket.get(), claimed.get()).IgnoreError();
       }
       return;
     case GreetingHeader::Purpose::kRings:
       absl::StatusOr<api::Caller> caller =
-          authenticator_.Admit({.uid = visitor.uid, .token = std::move(payload)});
-      UniqueFd socket(fcntl(visitor.socket.get(), F_DUPFD_CLOEXEC, 0));
+          authenticator_.Admit({.uid = handshake.uid, .token = std::move(payload)});
+      UniqueFd socket(fcntl(handshake.socket.get(), F_DUPFD_CLOEXEC, 0));
       if (!caller.ok() || !socket.valid()) return;
       api::Tenant& tenant = *caller->tenant;
       tenant.loop().Post(
@@ -163,10 +163,10 @@ void SideSockets::Answer(Visitor& visitor) {
   }
 }
 
-void SideSockets::Dismiss(Visitors::iterator visitor) {
-  if (--visitors_by_user_[visitor->uid] == 0) visitors_by_user_.erase(visitor->uid);
-  if (visitor->is_stranger) --strangers_;
-  visitors_.erase(visitor);
+void SideSockets::Close(Handshakes::iterator handshake) {
+  if (--handshakes_by_user_[handshake->uid] == 0) handshakes_by_user_.erase(handshake->uid);
+  if (handshake->is_stranger) --strangers_;
+  handshakes_.erase(handshake);
 }
 
 }  // namespace weft::local

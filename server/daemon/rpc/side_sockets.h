@@ -30,31 +30,31 @@ class SideSockets {
 
  private:
   // A connection whose greeting has not all come.
-  struct Visitor {
+  struct Handshake {
     UniqueFd socket;
     uid_t uid = 0;
     bool is_stranger = false;
     Charge descriptors;  // Unless it is a stranger.
     std::string greeting;
     EventLoop::Handle reading;
-    EventLoop::Handle patience;
+    EventLoop::Handle timeout;
   };
-  using Visitors = std::list<Visitor>;
+  using Handshakes = std::list<Handshake>;
 
   explicit SideSockets(api::Authenticator& authenticator);
 
-  void Receive(UniqueFd socket, uid_t uid);
-  void Listen(Visitors::iterator visitor);
-  void Answer(Visitor& visitor);
-  void Dismiss(Visitors::iterator visitor);
+  void Accept(UniqueFd socket, uid_t uid);
+  void ReadGreeting(Handshakes::iterator handshake);
+  void Answer(Handshake& handshake);
+  void Close(Handshakes::iterator handshake);
 
   api::Authenticator& authenticator_;
   // The loop's.
-  Visitors visitors_;
-  absl::flat_hash_map<uid_t, int> visitors_by_user_;
+  Handshakes handshakes_;
+  absl::flat_hash_map<uid_t, int> handshakes_by_user_;
   int strangers_ = 0;
   EventLoop loop_;
-  std::vector<std::unique_ptr<api::ListeningSocket>> listeners_;
+  std::vector<std::unique_ptr<api::ListeningSocket>> sockets_;
 };
 
 }  // namespace weft::local

@@ -8,16 +8,16 @@
 #include "base/version.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/rpc/authenticator.h"
-#include "server/daemon/rpc/figures.h"
 #include "server/daemon/rpc/handlers.h"
+#include "server/daemon/rpc/stats.h"
 #include "server/daemon/tenant/response_limits.h"
 
 namespace weft::api {
 namespace {
 
-v1::DaemonStatus OwnStatus(const Caller& caller, const TenantFigures& figures) {
+v1::DaemonStatus OwnStatus(const Caller& caller, const TenantStats& stats) {
   Tenant& tenant = *caller.tenant;
-  const EngineStatus& engine = figures.engine;
+  const EngineStatus& engine = stats.engine;
   v1::DaemonStatus status;
   status.set_version(kVersion);
   for (const DeviceFacts& facts : tenant.machine().devices()) {
@@ -46,7 +46,7 @@ v1::DaemonStatus OwnStatus(const Caller& caller, const TenantFigures& figures) {
 }
 
 // This may block.
-void AddSharedStatus(const Authenticator& authenticator, const TenantFigures& own,
+void AddSharedStatus(const Authenticator& authenticator, const TenantStats& own,
                      v1::DaemonStatus& status) {
   const MachineStatus machine = authenticator.machine().Status();
   for (int index = 0; index < status.devices_size() && index < machine.devices.size(); ++index) {
@@ -54,8 +54,8 @@ void AddSharedStatus(const Authenticator& authenticator, const TenantFigures& ow
   }
   status.set_keeper_pid(authenticator.machine().device_manager().pid());
   if (!status.admin()) return DescribeTenant(own, *status.add_tenants());
-  for (const TenantFigures& figures : authenticator.Survey())
-    DescribeTenant(figures, *status.add_tenants());
+  for (const TenantStats& stats : authenticator.CollectStats())
+    DescribeTenant(stats, *status.add_tenants());
 }
 
 absl::Status CheckMayManage(const Caller& caller, const std::string& tenant) {
@@ -88,7 +88,7 @@ void LogToken(std::string_view event, const Caller& caller, const AccessToken& t
 }  // namespace
 
 HandlerPtr Serve(const Caller& caller, CallPtr<v1::GetStatusRequest, v1::DaemonStatus> call) {
-  TenantFigures own = caller.tenant->Count();
+  TenantStats own = caller.tenant->UpdateStats();
   v1::DaemonStatus status = OwnStatus(caller, own);
   caller.authenticator->InBackground(
       [&authenticator = *caller.authenticator, &loop = caller.tenant->loop(), own = std::move(own),
@@ -120,7 +120,7 @@ absl::StatusOr<v1::Token> Answer(const Caller& caller, const v1::CreateTokenRequ
                      "give a positive number, or 0 for one that lasts until it is revoked");
   }
   if (seconds > 0) token.expires = token.created + absl::Seconds(seconds);
-  WEFT_ASSIGN_OR_RETURN(const TokenBook::Made made,
+  WEFT_ASSIGN_OR_RETURN(const TokenStore::Made made,
                         caller.authenticator->tokens().Create(std::move(token)));
   LogToken("token_created", caller, made.token);
   v1::Token message = FromToken(made.token);

@@ -10,14 +10,14 @@ constexpr size_t kMaxStrangers = 64;
 constexpr std::chrono::milliseconds kTimeToShowCredentials(500);
 // gRPC takes memory for a call before the daemon can refuse it, so calls must come no faster than
 // they are refused.
-constexpr std::chrono::microseconds kBetweenCalls(500);
-constexpr int kCallsAtOnce = 16;
+constexpr std::chrono::microseconds kCallInterval(500);
+constexpr int kCallBurst = 16;
 
 }  // namespace
 
-std::shared_ptr<void> Strangers::Add(std::function<void()> dismiss) {
+std::shared_ptr<void> Strangers::Add(std::function<void()> evict) {
   std::unique_lock lock(mutex_);
-  const auto entry = entries_.emplace(entries_.end(), Clock::now(), std::move(dismiss));
+  const auto entry = entries_.emplace(entries_.end(), Clock::now(), std::move(evict));
   lock.unlock();
   return {this, [self = shared_from_this(), entry](void*) {
             const std::scoped_lock removing(self->mutex_);
@@ -30,16 +30,16 @@ bool Strangers::MakeRoom() {
     std::unique_lock lock(mutex_);
     if (entries_.size() < kMaxStrangers) return true;
     if (Clock::now() - entries_.front().added < kTimeToShowCredentials) return false;
-    const std::function<void()> dismiss = entries_.front().dismiss;
+    const std::function<void()> evict = entries_.front().evict;
     lock.unlock();
-    dismiss();
+    evict();
   }
 }
 
-Strangers::Clock::time_point Strangers::TakeTurn() {
+Strangers::Clock::time_point Strangers::ThrottleCall() {
   const std::scoped_lock lock(mutex_);
-  next_turn_ = std::max(next_turn_, Clock::now() - kCallsAtOnce * kBetweenCalls) + kBetweenCalls;
-  return next_turn_;
+  next_read_ = std::max(next_read_, Clock::now() - kCallBurst * kCallInterval) + kCallInterval;
+  return next_read_;
 }
 
 bool FrameScanner::Scan(std::span<const char> bytes) {

@@ -18,22 +18,22 @@ class Strangers : public std::enable_shared_from_this<Strangers> {
 
   // Counts a connection until the result goes. `dismiss` must close it and drop the result, unless
   // that has gone already.
-  std::shared_ptr<void> Add(std::function<void()> dismiss);
+  std::shared_ptr<void> Add(std::function<void()> evict);
   // Dismisses the oldest until there is room for one more. Returns false if those that are left
   // have not yet had a fair time to show their credentials.
   bool MakeRoom();
   // Counts the start of a call, and says when its connection may be read again.
-  Clock::time_point TakeTurn();
+  Clock::time_point ThrottleCall();
 
  private:
   struct Entry {
     Clock::time_point added;
-    std::function<void()> dismiss;
+    std::function<void()> evict;
   };
 
   std::mutex mutex_;          // Guards the rest.
   std::list<Entry> entries_;  // The oldest first.
-  Clock::time_point next_turn_;
+  Clock::time_point next_read_;
 };
 
 // Follows the frames that an HTTP/2 client sends, to see where its calls start.

@@ -40,8 +40,9 @@ void Write(TenantStore& store, std::vector<Member>& group) {
   if (together.ok()) return;
   for (Member* member : writers) {
     member->status = writers.size() == 1 ? together : WriteRows(store, {&member, 1});
-    if (!absl::IsResourceExhausted(member->status) || member->change.doomed.empty()) continue;
-    for (const uint64_t file : member->change.doomed) store.RemoveFile(file);
+    if (!absl::IsResourceExhausted(member->status) || member->change.obsolete_files.empty())
+      continue;
+    for (const uint64_t file : member->change.obsolete_files) store.RemoveFile(file);
     member->status = WriteRows(store, {&member, 1});
   }
 }

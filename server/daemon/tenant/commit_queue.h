@@ -23,7 +23,7 @@ class CommitQueue {
     absl::AnyInvocable<absl::Status(store::TenantStore&) const> rows;
     uint64_t bytes = 0;  // About what the rows take.
     // Files that the rows stop naming, and which may go first if the disk has no room for the rows.
-    std::vector<uint64_t> doomed;
+    std::vector<uint64_t> obsolete_files;
     Disk::Done done;
   };
 

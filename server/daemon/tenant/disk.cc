@@ -33,7 +33,7 @@ absl::Status Disk::DoNow(absl::FunctionRef<absl::Status(store::TenantStore&)> wo
   return status;
 }
 
-void Disk::DoBeside(Work work, Done done) {
+void Disk::DoInBackground(Work work, Done done) {
   thread_.InBackground(Wrap(std::move(work), std::move(done)), [] {});
 }
 

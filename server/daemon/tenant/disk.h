@@ -32,7 +32,7 @@ class Disk {
   // The same, and waits: for when the tenant starts and ends.
   absl::Status DoNow(absl::FunctionRef<absl::Status(store::TenantStore&)> work);
   // Beside the rest, for long work that touches only a data file.
-  void DoBeside(Work work, Done done);
+  void DoInBackground(Work work, Done done);
 
  private:
   EventLoop::Work Wrap(Work work, Done done);

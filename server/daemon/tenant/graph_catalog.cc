@@ -103,7 +103,7 @@ void GraphCatalog::Restore(const TenantStore::Contents& contents) {
   for (const auto& [id, name, bytes] : contents.graphs) {
     state::Graph message;
     absl::StatusOr<Built> built = message.ParseFromString(bytes) ? Rebuild(message) : damaged;
-    KeptGraph kept{.name = name, .stored_bytes = bytes.size()};
+    GraphEntry kept{.name = name, .stored_bytes = bytes.size()};
     if (built.ok()) {
       kept.graph = std::move(built->graph);
     } else {
@@ -121,14 +121,15 @@ void GraphCatalog::Restore(const TenantStore::Contents& contents) {
 absl::StatusOr<GraphCatalog::Built> GraphCatalog::Rebuild(const state::Graph& message) {
   WEFT_ASSIGN_OR_RETURN(GraphOrigin origin, GraphOrigin::FromMessage(message));
   WEFT_ASSIGN_OR_RETURN(check::CheckedGraph checked, origin.Check(device_count_));
-  Draft draft = MakeDraft(std::move(checked), std::move(origin), SessionId::kNone);
-  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(draft.native_code));
-  if (std::shared_ptr<const Program> program = FindProgram(draft.structure, draft.checked.graph)) {
-    return Complete(std::move(program), std::move(draft), 0);
+  PendingGraph pending = MakePending(std::move(checked), std::move(origin), SessionId::kNone);
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(pending.native_code));
+  if (std::shared_ptr<const Program> program =
+          FindProgram(pending.structure, pending.checked.graph)) {
+    return Complete(std::move(program), std::move(pending), 0);
   }
-  auto program = TakeProgram(draft);
+  auto program = TakeProgram(pending);
   WEFT_RETURN_IF_ERROR(Compile(compiler_, quota_checks_.policy().quotas.compile_time, *program));
-  return CompleteCompiled(std::move(program), std::move(draft));
+  return CompleteCompiled(std::move(program), std::move(pending));
 }
 
 void GraphCatalog::Store(uint64_t bytes, std::string_view what, Disk::Work put, Disk::Done done) {
@@ -197,29 +198,30 @@ void GraphCatalog::DropModule(uint64_t id) {
   }
 }
 
-GraphCatalog::Draft GraphCatalog::MakeDraft(check::CheckedGraph checked, GraphOrigin origin,
-                                            SessionId session) {
+GraphCatalog::PendingGraph GraphCatalog::MakePending(check::CheckedGraph checked,
+                                                     GraphOrigin origin, SessionId session) {
   checked.source = quota_checks_.CountInDaemon(
       checked.source, checked.source->message.SpaceUsedLong() + InterfaceBytes(checked));
   origin.source = checked.source;
-  Draft draft{std::move(checked), std::make_shared<GraphOrigin>(std::move(origin)), session};
-  draft.native_code = FindNativeCode(draft.checked.graph);
-  draft.structure = check::StructureKey(draft.checked.graph);
-  return draft;
+  PendingGraph pending{std::move(checked), std::make_shared<GraphOrigin>(std::move(origin)),
+                       session};
+  pending.native_code = FindNativeCode(pending.checked.graph);
+  pending.structure = check::StructureKey(pending.checked.graph);
+  return pending;
 }
 
-std::shared_ptr<Program> GraphCatalog::TakeProgram(Draft& draft) {
-  draft.program_bytes = BytesOf(draft.checked, draft.structure);
+std::shared_ptr<Program> GraphCatalog::TakeProgram(PendingGraph& pending) {
+  pending.program_bytes = BytesOf(pending.checked, pending.structure);
   return quota_checks_.CountInDaemon(
-      std::make_shared<Program>(Program{.graph = std::move(draft.checked.graph)}),
-      draft.program_bytes);
+      std::make_shared<Program>(Program{.graph = std::move(pending.checked.graph)}),
+      pending.program_bytes);
 }
 
 // Each of the graph's own values becomes stored data.
-absl::Status GraphCatalog::CheckValues(const Graph& graph, const Draft& draft) const {
+absl::Status GraphCatalog::CheckValues(const Graph& graph, const PendingGraph& pending) const {
   absl::flat_hash_set<const v1::Data*> counted;
   uint64_t bytes = 0;
-  for (const auto& [variable, data] : draft.checked.values) {
+  for (const auto& [variable, data] : pending.checked.values) {
     if (!counted.insert(data).second) continue;
     bytes += HeapBytesOfData(graph.variables[variable].layout.PieceCount(), device_count_ + 1);
   }
@@ -234,30 +236,31 @@ void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<voi
               [&] { return check::CheckGraph(std::move(message), *this); });
   GraphOrigin origin{.layouts = std::exchange(asked_layouts_, {})};
   if (!checked.ok()) return std::move(done)(checked.status());
-  Draft draft = MakeDraft(*std::move(checked), std::move(origin), session);
-  if (absl::Status allowed = quota_checks_.CheckNativeCode(draft.native_code); !allowed.ok()) {
+  PendingGraph pending = MakePending(*std::move(checked), std::move(origin), session);
+  if (absl::Status allowed = quota_checks_.CheckNativeCode(pending.native_code); !allowed.ok()) {
     return std::move(done)(allowed);
   }
-  std::shared_ptr<const Program> twin = FindProgram(draft.structure, draft.checked.graph);
-  std::shared_ptr<Program> program = twin ? nullptr : TakeProgram(draft);
+  std::shared_ptr<const Program> cached = FindProgram(pending.structure, pending.checked.graph);
+  std::shared_ptr<Program> program = cached ? nullptr : TakeProgram(pending);
   if (absl::Status room = quota_checks_.CheckDaemonMemory("the graph"); !room.ok()) {
     return std::move(done)(room);
   }
-  if (absl::Status room = CheckValues(twin ? twin->graph : program->graph, draft); !room.ok()) {
+  if (absl::Status room = CheckValues(cached ? cached->graph : program->graph, pending);
+      !room.ok()) {
     return std::move(done)(room);
   }
-  if (twin) return std::move(done)(Complete(std::move(twin), std::move(draft), 0));
+  if (cached) return std::move(done)(Complete(std::move(cached), std::move(pending), 0));
 
   auto status = std::make_shared<absl::Status>();
   loop_.InBackground([&compiler = compiler_, quota = quota_checks_.policy().quotas.compile_time,
                       program, status] { *status = Compile(compiler, quota, *program); },
-                     [this, program, status, waiter = std::move(waiter), draft = std::move(draft),
-                      done = std::move(done)]() mutable {
+                     [this, program, status, waiter = std::move(waiter),
+                      pending = std::move(pending), done = std::move(done)]() mutable {
                        if (waiter.expired()) return;
                        if (status->ok())
                          *status = quota_checks_.MakeRoomOnDisk(0, "the graph's compiled kernels");
                        if (status->ok())
-                         return std::move(done)(CompleteCompiled(program, std::move(draft)));
+                         return std::move(done)(CompleteCompiled(program, std::move(pending)));
                        program = nullptr;
                        quota_checks_.MakeRoomOnDisk(0, "").IgnoreError();
                        std::move(done)(*status);
@@ -265,26 +268,27 @@ void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<voi
 }
 
 absl::StatusOr<GraphCatalog::Built> GraphCatalog::CompleteCompiled(
-    std::shared_ptr<const Program> program, Draft draft) {
+    std::shared_ptr<const Program> program, PendingGraph pending) {
   const uint64_t kernels_compiled = program->compiled.kernels_compiled;
   // Its twin may have been compiled meanwhile.
-  std::shared_ptr<const Program> shared = FindProgram(draft.structure, program->graph);
+  std::shared_ptr<const Program> shared = FindProgram(pending.structure, program->graph);
   if (!shared) {
     shared = std::move(program);
-    KeepProgram({std::move(draft.structure), shared, draft.program_bytes});
+    KeepProgram({std::move(pending.structure), shared, pending.program_bytes});
   }
-  return Complete(std::move(shared), std::move(draft), kernels_compiled);
+  return Complete(std::move(shared), std::move(pending), kernels_compiled);
 }
 
 absl::StatusOr<GraphCatalog::Built> GraphCatalog::Complete(std::shared_ptr<const Program> program,
-                                                           Draft draft, uint64_t kernels_compiled) {
-  WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(draft.session));
-  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(draft.native_code));
+                                                           PendingGraph pending,
+                                                           uint64_t kernels_compiled) {
+  WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(pending.session));
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(pending.native_code));
   Built built{.kernels_compiled = kernels_compiled};
   WEFT_ASSIGN_OR_RETURN(built.graph,
                         RunnableGraph::Create(engine_, data_, std::move(program),
-                                              std::move(draft.checked), draft.session));
-  built.graph->SetOrigin(std::move(draft.origin), std::move(draft.native_code));
+                                              std::move(pending.checked), pending.session));
+  built.graph->SetOrigin(std::move(pending.origin), std::move(pending.native_code));
   return built;
 }
 
@@ -345,7 +349,7 @@ void GraphCatalog::Add(std::unique_ptr<RunnableGraph> graph, std::string name,
   Store(
       bytes, "the graph",
       [record = std::move(record)](TenantStore& store) { return store.PutGraph(record); },
-      [this, id, kept = KeptGraph{std::move(graph), std::move(name), bytes},
+      [this, id, kept = GraphEntry{std::move(graph), std::move(name), bytes},
        done = std::move(done)](const absl::Status& stored) mutable {
         if (!stored.ok()) return std::move(done)(stored);
         Keep(id, std::move(kept));
@@ -353,7 +357,7 @@ void GraphCatalog::Add(std::unique_ptr<RunnableGraph> graph, std::string name,
       });
 }
 
-void GraphCatalog::Keep(uint64_t id, KeptGraph graph) {
+void GraphCatalog::Keep(uint64_t id, GraphEntry graph) {
   if (!graph.name.empty()) {
     if (const auto old = named_.find(graph.name); old != named_.end()) DropGraph(old->second);
     named_[graph.name] = id;

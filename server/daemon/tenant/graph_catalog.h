@@ -71,12 +71,12 @@ class GraphCatalog final : private check::Catalog {
   uint64_t last_id() const { return std::max(last_module_id_, last_graph_id_); }
 
  private:
-  struct KeptModule {
+  struct ModuleEntry {
     std::shared_ptr<const Module> module;
     SessionId session = SessionId::kNone;
     uint64_t stored_bytes = 0;  // 0 unless it is on disk.
   };
-  struct KeptGraph {
+  struct GraphEntry {
     absl::StatusOr<std::unique_ptr<RunnableGraph>> graph = std::unique_ptr<RunnableGraph>();
     std::string name;
     uint64_t stored_bytes = 0;  // Likewise.
@@ -87,7 +87,7 @@ class GraphCatalog final : private check::Catalog {
     size_t bytes = 0;
   };
   // A graph between checking and compiling.
-  struct Draft {
+  struct PendingGraph {
     check::CheckedGraph checked;
     std::shared_ptr<const GraphOrigin> origin;
     SessionId session = SessionId::kNone;
@@ -101,17 +101,18 @@ class GraphCatalog final : private check::Catalog {
   std::shared_ptr<const Module> FindModule(uint64_t id) const override;
   std::shared_ptr<const check::GraphSource> FindGraph(uint64_t id) const override;
 
-  Draft MakeDraft(check::CheckedGraph checked, GraphOrigin origin, SessionId session);
-  std::shared_ptr<Program> TakeProgram(Draft& draft);
-  absl::Status CheckValues(const Graph& graph, const Draft& draft) const;
+  PendingGraph MakePending(check::CheckedGraph checked, GraphOrigin origin, SessionId session);
+  std::shared_ptr<Program> TakeProgram(PendingGraph& pending);
+  absl::Status CheckValues(const Graph& graph, const PendingGraph& pending) const;
   std::shared_ptr<const Program> FindProgram(const std::string& structure, const Graph& graph);
   void KeepProgram(CachedProgram program);
-  absl::StatusOr<Built> CompleteCompiled(std::shared_ptr<const Program> program, Draft draft);
-  absl::StatusOr<Built> Complete(std::shared_ptr<const Program> program, Draft draft,
+  absl::StatusOr<Built> CompleteCompiled(std::shared_ptr<const Program> program,
+                                         PendingGraph pending);
+  absl::StatusOr<Built> Complete(std::shared_ptr<const Program> program, PendingGraph pending,
                                  uint64_t kernels_compiled);
 
   void Store(uint64_t bytes, std::string_view what, Disk::Work put, Disk::Done done);
-  void Keep(uint64_t id, KeptGraph graph);
+  void Keep(uint64_t id, GraphEntry graph);
   void DropGraph(uint64_t id);
   void DropModule(uint64_t id);
 
@@ -123,8 +124,8 @@ class GraphCatalog final : private check::Catalog {
   const Sessions& sessions_;
   const NameTable& data_;
   const int device_count_;
-  absl::flat_hash_map<uint64_t, KeptModule> modules_;
-  absl::btree_map<uint64_t, KeptGraph> graphs_;
+  absl::flat_hash_map<uint64_t, ModuleEntry> modules_;
+  absl::btree_map<uint64_t, GraphEntry> graphs_;
   absl::flat_hash_map<std::string, uint64_t> named_;
   uint64_t last_module_id_;
   uint64_t last_graph_id_;

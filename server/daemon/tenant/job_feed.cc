@@ -60,7 +60,7 @@ void JobLog::SettleEmits(Engine& engine, JobId job) {
   }
 }
 
-JobFeed::JobFeed(Engine& engine, Disk* disk, std::shared_ptr<Job> job, Options options,
+JobFeed::JobFeed(Engine& engine, Disk* disk, std::shared_ptr<JobEntry> job, Options options,
                  std::shared_ptr<Responder<v1::JobEvents>> call)
     : engine_(engine),
       disk_(disk),

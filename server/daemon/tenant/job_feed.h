@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "server/daemon/tenant/disk.h"
-#include "server/daemon/tenant/job.h"
+#include "server/daemon/tenant/job_entry.h"
 
 namespace weft::api {
 
@@ -19,7 +19,7 @@ class JobFeed {
   };
 
   // `call` is woken whenever there may be more.
-  JobFeed(Engine& engine, Disk* disk, std::shared_ptr<Job> job, Options options,
+  JobFeed(Engine& engine, Disk* disk, std::shared_ptr<JobEntry> job, Options options,
           std::shared_ptr<Responder<v1::JobEvents>> call);
   JobFeed(const JobFeed&) = delete;
   JobFeed& operator=(const JobFeed&) = delete;
@@ -42,7 +42,7 @@ class JobFeed {
 
   Engine& engine_;
   Disk* const disk_;
-  const std::shared_ptr<Job> job_;
+  const std::shared_ptr<JobEntry> job_;
   JobLog& log_;
   Options options_;  // Its after_sequence moves on with the stored pages.
   const std::shared_ptr<Responder<v1::JobEvents>> call_;

@@ -13,7 +13,7 @@ namespace {
 using store::JobRecord;
 using store::TenantStore;
 
-bool IsWritten(const Task& task) {
+bool IsUserTask(const Task& task) {
   return !std::holds_alternative<JoinTask>(task.work) &&
          !std::holds_alternative<RestartTask>(task.work);
 }
@@ -35,12 +35,12 @@ absl::AnyInvocable<std::optional<store::EventPage>()> PagesOf(const EventLog& ev
 }
 
 uint32_t StoredNumberOf(const Graph& graph, TaskId task) {
-  return std::count_if(graph.tasks.begin(), graph.tasks.begin() + Number(task), IsWritten);
+  return std::count_if(graph.tasks.begin(), graph.tasks.begin() + Number(task), IsUserTask);
 }
 
 std::optional<TaskId> TaskWithStoredNumber(const Graph& graph, uint32_t number) {
   for (TaskId id{}; id < graph.tasks.NextId(); id = TaskId{Number(id) + 1}) {
-    if (IsWritten(graph.tasks[id]) && number-- == 0) return id;
+    if (IsUserTask(graph.tasks[id]) && number-- == 0) return id;
   }
   return std::nullopt;
 }
@@ -52,7 +52,7 @@ std::vector<uint64_t> SortedDataIds(const ResolvedRun& run) {
   return ids;
 }
 
-void JobRegistry::StoreOrder(const std::shared_ptr<Job>& job,
+void JobRegistry::StoreOrder(const std::shared_ptr<JobEntry>& job,
                              std::shared_ptr<const GraphOrigin> origin, std::string options) {
   v1::JobInfo info;
   FromSubmission(Number(job->id), job->outcome, info);
@@ -84,7 +84,7 @@ void JobRegistry::StoreOrder(const std::shared_ptr<Job>& job,
       });
 }
 
-Hold JobRegistry::StartMarker(Job& job) {
+Hold JobRegistry::StartMarker(JobEntry& job) {
   return [this, &job](EventLoop::Work go) {
     job.started = true;
     commits_->Add(
@@ -99,8 +99,8 @@ Hold JobRegistry::StartMarker(Job& job) {
   };
 }
 
-void JobRegistry::CaptureChanges(Job& job, EventLoop::Work go) {
-  std::vector<SavedData::Wanted> arrays;
+void JobRegistry::CaptureChanges(JobEntry& job, EventLoop::Work go) {
+  std::vector<SavedData::SaveRequest> arrays;
   absl::flat_hash_set<uint64_t> ids;
   for (const NameTable::Entry& entry : job.run->changed) {
     if (entry->IsNamed() && ids.insert(entry->id).second) arrays.push_back({entry});
@@ -111,7 +111,7 @@ void JobRegistry::CaptureChanges(Job& job, EventLoop::Work go) {
   });
 }
 
-CommitQueue::Change JobRegistry::ResultRows(const Job& job) const {
+CommitQueue::Change JobRegistry::ResultRows(const JobEntry& job) const {
   v1::JobInfo info;
   FromOutcome(Number(job.id), job.outcome, info);
   return {.rows =
@@ -123,17 +123,18 @@ CommitQueue::Change JobRegistry::ResultRows(const Job& job) const {
           .bytes = job.log->value_bytes()};
 }
 
-void JobRegistry::StoreResult(Job& job) {
-  if (const absl::Status lacking = job.changes ? SavedData::Lacks(*job.changes) : absl::OkStatus();
-      !lacking.ok())
-    FailForUnsavedChanges(job, lacking);
+void JobRegistry::StoreResult(JobEntry& job) {
+  if (const absl::Status unwritten =
+          job.changes ? SavedData::FirstError(*job.changes) : absl::OkStatus();
+      !unwritten.ok())
+    FailForUnsavedChanges(job, unwritten);
   // Room was made for its outputs, but its emits and prints were unknown.
   const uint64_t order_bytes = job.disk_bytes;
   const uint64_t bytes = kRowBytes + job.log->value_bytes();
   const absl::Status room =
       bytes > order_bytes ? quota_checks_.MakeRoomOnDisk(bytes - order_bytes, "the job's result")
                           : absl::OkStatus();
-  const std::shared_ptr<Job> kept = jobs_.at(Number(job.id));
+  const std::shared_ptr<JobEntry> kept = jobs_.at(Number(job.id));
   if (!room.ok()) return StoreChangesAlone(kept, room);
   CountOnDisk(job, std::max(bytes, order_bytes));
   CommitQueue::Change change = ResultRows(job);
@@ -147,7 +148,7 @@ void JobRegistry::StoreResult(Job& job) {
 }
 
 // A result that can't be stored is still sent, but no job succeeds with its changes unsaved.
-void JobRegistry::StoreChangesAlone(const std::shared_ptr<Job>& job, const absl::Status& why) {
+void JobRegistry::StoreChangesAlone(const std::shared_ptr<JobEntry>& job, const absl::Status& why) {
   const auto publish = [this, job, why](const absl::Status& saved) {
     if (!saved.ok()) {
       FailForUnsavedChanges(*job, saved);
@@ -165,7 +166,7 @@ void JobRegistry::StoreChangesAlone(const std::shared_ptr<Job>& job, const absl:
   changes ? saved_->Commit(std::move(changes), {.done = publish}) : publish(absl::OkStatus());
 }
 
-void JobRegistry::FailForUnsavedChanges(Job& job, const absl::Status& why) {
+void JobRegistry::FailForUnsavedChanges(JobEntry& job, const absl::Status& why) {
   job.changes = nullptr;
   job.outcome.state = JobState::kFailed;
   job.outcome.error = WithDetails(

@@ -93,12 +93,12 @@ bool JobRegistry::Restore(const TenantStore::Contents& contents, GraphCatalog& g
     if (!info.ParseFromString(record.info)) info.Clear();
     info.set_id(record.id);
     if (record.stage == JobRecord::Stage::kFinished) {
-      auto job = std::make_shared<Job>(Job{.id = JobId{record.id},
-                                           .tag = record.tag,
-                                           .kept = true,
-                                           .key = record.key,
-                                           .finished = true,
-                                           .log = std::make_unique<JobLog>()});
+      auto job = std::make_shared<JobEntry>(JobEntry{.id = JobId{record.id},
+                                                     .tag = record.tag,
+                                                     .kept = true,
+                                                     .key = record.key,
+                                                     .finished = true,
+                                                     .log = std::make_unique<JobLog>()});
       job->log->stored = std::move(info);
       job->log->output_bytes = record.event_bytes;
       CountOnDisk(*job, kRowBytes + record.event_bytes);
@@ -107,7 +107,7 @@ bool JobRegistry::Restore(const TenantStore::Contents& contents, GraphCatalog& g
       continue;
     }
     const absl::Status status =
-        record.stage == JobRecord::Stage::kQueued ? TakeUp(record, info, graphs) : Interruption();
+        record.stage == JobRecord::Stage::kQueued ? Requeue(record, info, graphs) : Interruption();
     if (stopping()) return false;
     if (!status.ok()) EndUnfinished(record, info, status);
   }
@@ -121,8 +121,8 @@ bool JobRegistry::Restore(const TenantStore::Contents& contents, GraphCatalog& g
   return true;
 }
 
-absl::Status JobRegistry::TakeUp(const JobRecord& record, const v1::JobInfo& info,
-                                 GraphCatalog& graphs) {
+absl::Status JobRegistry::Requeue(const JobRecord& record, const v1::JobInfo& info,
+                                  GraphCatalog& graphs) {
   state::Progress progress;
   if (!progress.ParseFromString(record.progress)) return Damaged();
   WEFT_ASSIGN_OR_RETURN(JobOrder order, RebuildOrder(record, graphs, progress));
@@ -134,7 +134,7 @@ absl::Status JobRegistry::TakeUp(const JobRecord& record, const v1::JobInfo& inf
     if (*request.deadline <= absl::ZeroDuration())
       return absl::DeadlineExceededError("its deadline passed");
   }
-  Suspension suspension{.requested = record.suspended, .still = record.suspended};
+  Suspension suspension{.requested = record.suspended, .suspended = record.suspended};
   WEFT_RETURN_IF_ERROR(
       ReadProgress(progress, order.run->program->graph, *saved_, request.progress, suspension));
   WEFT_ASSIGN_OR_RETURN(std::vector<v1::JobEvent> events, StoredEvents(record.id));
@@ -146,7 +146,7 @@ absl::Status JobRegistry::TakeUp(const JobRecord& record, const v1::JobInfo& inf
   for (const auto& [data, entry] : suspension.carried)
     suspension.drafts.push_back(saved_->HoldDraft(entry->id));
 
-  const std::shared_ptr<Job> job = Submit(std::move(order));
+  const std::shared_ptr<JobEntry> job = Submit(std::move(order));
   job->outcome.submitted = SubmissionTime(info);
   if (!record.progress.empty()) {
     job->suspension = std::make_unique<Suspension>(std::move(suspension));
@@ -176,18 +176,18 @@ void JobRegistry::EndUnfinished(const JobRecord& record, const v1::JobInfo& info
                                   " when the daemon ended, and can't run now: ", error.message())),
         DetailsOf(error));
   }
-  auto job = std::make_shared<Job>(
-      Job{.id = JobId{record.id},
-          .tag = record.tag,
-          .kept = true,
-          .key = record.key,
-          .outcome = {.state = interrupted ? JobState::kInterrupted : JobState::kFailed,
-                      .error = std::move(error),
-                      .name = info.name(),
-                      .detached = info.detached(),
-                      .submitted = SubmissionTime(info),
-                      .finished = absl::Now()},
-          .log = std::make_unique<JobLog>()});
+  auto job = std::make_shared<JobEntry>(
+      JobEntry{.id = JobId{record.id},
+               .tag = record.tag,
+               .kept = true,
+               .key = record.key,
+               .outcome = {.state = interrupted ? JobState::kInterrupted : JobState::kFailed,
+                           .error = std::move(error),
+                           .name = info.name(),
+                           .detached = info.detached(),
+                           .submitted = SubmissionTime(info),
+                           .finished = absl::Now()},
+               .log = std::make_unique<JobLog>()});
   job->log->Push({job->id, job->tag, Event::Accepted{}}, /*numbered=*/true);
   if (has_run) job->log->next_sequence = kInterruptedSequence;
   job->log->Push({job->id, job->tag, Event::Finished{job->outcome}}, /*numbered=*/true);

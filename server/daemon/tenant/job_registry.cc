@@ -45,13 +45,14 @@ absl::Status JobRegistry::CheckNew(const JobOrder& order) {
                                       "the detached job's graph, inputs, outputs and changes");
 }
 
-void JobRegistry::CountOnDisk(Job& job, uint64_t bytes) {
+void JobRegistry::CountOnDisk(JobEntry& job, uint64_t bytes) {
   quota_checks_.RemoveStoredBytes(std::exchange(job.disk_bytes, bytes));
   quota_checks_.AddStoredBytes(bytes);
 }
 
-std::shared_ptr<Job> JobRegistry::Submit(JobOrder&& order) {
-  auto record = std::make_shared<Job>(Job{.tag = order.tag,
+std::shared_ptr<JobEntry> JobRegistry::Submit(JobOrder&& order) {
+  auto record =
+      std::make_shared<JobEntry>(JobEntry{.tag = order.tag,
                                           .kept = order.kept(),
                                           .key = order.key,
                                           .run = order.run,
@@ -60,7 +61,7 @@ std::shared_ptr<Job> JobRegistry::Submit(JobOrder&& order) {
                                                       .name = std::move(order.name),
                                                       .detached = order.detached,
                                                       .submitted = absl::Now()}});
-  Job& job = *record;
+  JobEntry& job = *record;
   JobRequest& request = order.request;
   request.on_emit = [this, &job](TaskId task, std::string bytes) {
     OnEmit(job, task, std::move(bytes));
@@ -90,7 +91,7 @@ std::shared_ptr<Job> JobRegistry::Submit(JobOrder&& order) {
   return record;
 }
 
-void JobRegistry::Insert(std::shared_ptr<Job> job) {
+void JobRegistry::Insert(std::shared_ptr<JobEntry> job) {
   const uint64_t id = Number(job->id);
   last_id_ = std::max(last_id_, id);
   if (!job->key.empty()) keys_[job->key] = job->id;
@@ -98,7 +99,7 @@ void JobRegistry::Insert(std::shared_ptr<Job> job) {
 }
 
 void JobRegistry::Start(JobOrder&& order, JobOwner& owner) {
-  const std::shared_ptr<Job> job = Submit(std::move(order));
+  const std::shared_ptr<JobEntry> job = Submit(std::move(order));
   job->owner = &owner;
   owner.OnEvent({job->id, job->tag, Event::Accepted{}});
 }
@@ -106,7 +107,7 @@ void JobRegistry::Start(JobOrder&& order, JobOwner& owner) {
 JobId JobRegistry::StartKept(JobOrder order) {
   std::shared_ptr<const GraphOrigin> origin = order.origin;
   std::string options = disk_ == nullptr ? "" : order.options;
-  const std::shared_ptr<Job> job = Submit(std::move(order));
+  const std::shared_ptr<JobEntry> job = Submit(std::move(order));
   if (disk_ == nullptr) {
     job->log->Publish();
   } else {
@@ -122,7 +123,7 @@ std::optional<JobId> JobRegistry::FindKey(const std::string& key) const {
 }
 
 // For an event between the first and the last.
-void JobRegistry::Deliver(Job& job, Event event) {
+void JobRegistry::Deliver(JobEntry& job, Event event) {
   if (job.kept) {
     job.log->Push(std::move(event), /*numbered=*/true);
     if (job.run != nullptr) job.log->Publish();  // Outputs wait for the disk.
@@ -132,7 +133,7 @@ void JobRegistry::Deliver(Job& job, Event event) {
 }
 
 // Passes on what the job prints, and its trace, which goes in front of its outputs.
-void JobRegistry::Observe(Job& job, JobOrder& order) {
+void JobRegistry::Observe(JobEntry& job, JobOrder& order) {
   JobRequest& request = order.request;
   request.on_print = [this, &job, limit = PrintLimit()](std::string text) mutable {
     text = limit.Pass(std::move(text));
@@ -154,7 +155,7 @@ void JobRegistry::Observe(Job& job, JobOrder& order) {
   };
 }
 
-void JobRegistry::OnEmit(Job& job, TaskId task, std::string bytes) {
+void JobRegistry::OnEmit(JobEntry& job, TaskId task, std::string bytes) {
   if (!job.kept && job.owner == nullptr) return engine_.AcknowledgeEmit(job.id, bytes.size());
   Meter& memory = *quota_checks_.usage().work;
   auto charge = std::make_shared<Charge>(memory.Take(sizeof(Event) + bytes.size()));
@@ -164,7 +165,7 @@ void JobRegistry::OnEmit(Job& job, TaskId task, std::string bytes) {
   if (job.kept) job.log->SettleEmits(engine_, job.id);
 }
 
-void JobRegistry::OnSave(const Job& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
+void JobRegistry::OnSave(const JobEntry& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
                          SavedData::Done done) {
   std::vector<std::pair<NameTable::Entry, Snapshot>> entries;
   for (auto& [data, snapshot] : arrays)
@@ -173,7 +174,7 @@ void JobRegistry::OnSave(const Job& job, std::vector<std::pair<DataRef, Snapshot
   saved_->Save(std::move(entries), std::move(done));
 }
 
-void JobRegistry::OnFinished(Job& job, JobResult&& result) {
+void JobRegistry::OnFinished(JobEntry& job, JobResult&& result) {
   const std::shared_ptr<const ResolvedRun> run = std::exchange(job.run, nullptr);
   if (interrupting_ && job.kept && absl::IsAborted(result.error)) {
     result.state = JobState::kInterrupted;
@@ -197,7 +198,7 @@ void JobRegistry::OnFinished(Job& job, JobResult&& result) {
   Publish(job);
 }
 
-void JobRegistry::Publish(Job& job) {
+void JobRegistry::Publish(JobEntry& job) {
   job.finished = true;
   const Outcome& outcome = job.outcome;
   ++finished_counts_[static_cast<size_t>(outcome.state)];
@@ -220,7 +221,7 @@ void JobRegistry::Publish(Job& job) {
   jobs_.erase(Number(job.id));
 }
 
-void JobRegistry::Retire(Job& job) {
+void JobRegistry::Retire(JobEntry& job) {
   if (!job.kept) {
     history_.push_back(job.id);
     if (history_.size() <= kMaxHistory) return;
@@ -228,10 +229,10 @@ void JobRegistry::Retire(Job& job) {
     return history_.pop_front();
   }
   uint64_t bytes = 0;
-  for (const Job* old : kept_history_) bytes += old->log->value_bytes();
+  for (const JobEntry* old : kept_history_) bytes += old->log->value_bytes();
   while (kept_history_.size() >= kMaxKeptHistory || bytes > kMaxKeptHistoryBytes) {
-    auto victim = std::ranges::find_if(kept_history_,
-                                       [](const Job* old) { return old->log->watched_to_end; });
+    auto victim = std::ranges::find_if(
+        kept_history_, [](const JobEntry* old) { return old->log->watched_to_end; });
     // The newer half keep their places even if watched, since a retry may still bring their keys.
     if (kept_history_.size() >= kMaxKeptHistory &&
         victim - kept_history_.begin() >= kMaxKeptHistory / 2) {
@@ -245,25 +246,25 @@ void JobRegistry::Retire(Job& job) {
 }
 
 void JobRegistry::DropResults(uint64_t bytes) {
-  std::vector<Job*> victims(kept_history_.begin(), kept_history_.end());
+  std::vector<JobEntry*> victims(kept_history_.begin(), kept_history_.end());
   // Those with no values free little, and may still be asked for by their keys.
-  std::ranges::stable_sort(victims, {}, [](const Job* job) {
+  std::ranges::stable_sort(victims, {}, [](const JobEntry* job) {
     return std::pair(job->disk_bytes <= kRowBytes, !job->log->watched_to_end);
   });
   uint64_t freed = 0;
   auto end = victims.begin();
   while (freed < bytes && end != victims.end()) freed += (*end++)->disk_bytes;
-  if (freed >= bytes) std::for_each(victims.begin(), end, [&](Job* job) { Forget(*job); });
+  if (freed >= bytes) std::for_each(victims.begin(), end, [&](JobEntry* job) { Forget(*job); });
 }
 
 void JobRegistry::DropWatchedEmits() {
-  for (Job* job : std::vector(kept_history_.begin(), kept_history_.end())) {
+  for (JobEntry* job : std::vector(kept_history_.begin(), kept_history_.end())) {
     if (job->log->watched_to_end && job->log->emit_weight > 0) Forget(*job);
   }
 }
 
 // For a job in the kept history.
-void JobRegistry::Forget(Job& job) {
+void JobRegistry::Forget(JobEntry& job) {
   const uint64_t id = Number(job.id);
   job.log->dropped = true;
   CountOnDisk(job, 0);
@@ -274,7 +275,7 @@ void JobRegistry::Forget(Job& job) {
   if (disk_ != nullptr) disk_->Do([id](store::TenantStore& store) { return store.DropJob(id); });
 }
 
-void JobRegistry::CancelOrphans(absl::FunctionRef<bool(Job&)> orphaned, std::string_view why) {
+void JobRegistry::CancelOrphans(absl::FunctionRef<bool(JobEntry&)> orphaned, std::string_view why) {
   std::vector<std::pair<JobId, bool>> doomed;  // Each with whether it is spared if it has started.
   for (const auto& [id, job] : unfinished_) {
     if (job->kept || !orphaned(*job)) continue;
@@ -292,22 +293,24 @@ void JobRegistry::CancelOrphans(absl::FunctionRef<bool(Job&)> orphaned, std::str
 
 void JobRegistry::Disown(const JobOwner& owner) {
   CancelOrphans(
-      [&](Job& job) { return job.owner == &owner && std::exchange(job.owner, nullptr) != nullptr; },
+      [&](JobEntry& job) {
+        return job.owner == &owner && std::exchange(job.owner, nullptr) != nullptr;
+      },
       "the job's client went away");
 }
 
 void JobRegistry::EndSession(SessionId session) {
-  CancelOrphans([&](Job& job) { return std::ranges::contains(job.run->sessions, session); },
+  CancelOrphans([&](JobEntry& job) { return std::ranges::contains(job.run->sessions, session); },
                 "the job's session ended");
 }
 
-absl::StatusOr<std::shared_ptr<Job>> JobRegistry::Find(uint64_t id) const {
+absl::StatusOr<std::shared_ptr<JobEntry>> JobRegistry::Find(uint64_t id) const {
   if (const auto found = jobs_.find(id); found != jobs_.end()) return found->second;
   return MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no job ", id),
                    "only recent jobs are remembered once they have finished");
 }
 
-v1::JobInfo JobRegistry::Describe(const Job& job) const {
+v1::JobInfo JobRegistry::Describe(const JobEntry& job) const {
   if (job.log && job.log->stored) return *job.log->stored;
   v1::JobInfo info;
   if (job.finished) {
@@ -332,7 +335,7 @@ v1::JobInfo JobRegistry::Describe(const Job& job) const {
 }
 
 absl::StatusOr<v1::JobInfo> JobRegistry::Describe(uint64_t id) const {
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, Find(id));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<JobEntry> job, Find(id));
   return Describe(*job);
 }
 
@@ -348,7 +351,7 @@ v1::ListJobsResponse JobRegistry::List(uint64_t after_id) const {
   return response;
 }
 
-std::vector<v1::JobInfo> JobRegistry::Glance(size_t most) const {
+std::vector<v1::JobInfo> JobRegistry::Recent(size_t most) const {
   std::vector<v1::JobInfo> jobs;
   for (auto at = unfinished_.begin(); at != unfinished_.end() && jobs.size() < most; ++at) {
     jobs.push_back(Describe(*at->second));
@@ -366,9 +369,9 @@ std::shared_ptr<const Program> JobRegistry::ProgramOf(uint64_t id) const {
 }
 
 void JobRegistry::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
-  const absl::StatusOr<std::shared_ptr<Job>> found = Find(id);
+  const absl::StatusOr<std::shared_ptr<JobEntry>> found = Find(id);
   if (!found.ok()) return call->Finish(found.status());
-  Job& job = **found;
+  JobEntry& job = **found;
   if (job.finished) return call->Respond(Describe(job));
   job.cancellers.push_back(std::move(call));
   engine_.Cancel(job.id, absl::CancelledError("the job was cancelled"));
@@ -376,7 +379,7 @@ void JobRegistry::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> ca
 
 absl::StatusOr<std::unique_ptr<JobFeed>> JobRegistry::Follow(
     uint64_t id, JobFeed::Options options, std::shared_ptr<Responder<v1::JobEvents>> call) {
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Job> job, Find(id));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<JobEntry> job, Find(id));
   if (!job->log) {
     job->log = std::make_unique<JobLog>();
     if (job->finished) {
@@ -389,8 +392,8 @@ absl::StatusOr<std::unique_ptr<JobFeed>> JobRegistry::Follow(
 
 bool JobRegistry::AnyWaiting() const {
   return std::ranges::any_of(unfinished_, [&](const auto& entry) {
-    const Job& job = *entry.second;
-    if (job.suspension && job.suspension->still) return true;
+    const JobEntry& job = *entry.second;
+    if (job.suspension && job.suspension->suspended) return true;
     return job.run != nullptr && job.run->awaits && engine_.State(job.id) == JobState::kWaiting;
   });
 }

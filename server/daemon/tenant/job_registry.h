@@ -8,7 +8,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/functional/function_ref.h"
-#include "server/daemon/tenant/job.h"
+#include "server/daemon/tenant/job_entry.h"
 #include "server/daemon/tenant/job_feed.h"
 #include "server/daemon/tenant/job_trace.h"
 #include "server/daemon/tenant/quota_checks.h"
@@ -49,7 +49,7 @@ class JobRegistry {
   absl::StatusOr<v1::JobInfo> Describe(uint64_t id) const;
   v1::ListJobsResponse List(uint64_t after_id) const;
   // The first `most` unfinished jobs, and then the last `most` finished ones, the newest first.
-  std::vector<v1::JobInfo> Glance(size_t most) const;
+  std::vector<v1::JobInfo> Recent(size_t most) const;
   // Null once no job or cache has it.
   std::shared_ptr<const Program> ProgramOf(uint64_t id) const;
   // Null unless it is among the last few jobs that were traced.
@@ -92,12 +92,12 @@ class JobRegistry {
   // Suspends the running jobs that are on disk and that nobody is waiting for.
   void ParkUnattended();
   // Whether some job will finish, start or be suspended, if it is only given time.
-  bool AnyMoving() const;
+  bool AnyActive() const;
   // Suspends all the jobs that are on disk, and interrupts the others.
   void ParkAll();
   // Interrupts those that aren't suspended by now.
   void InterruptStragglers();
-  bool AllAreStill() const;
+  bool AllAreSuspended() const;
   // Stores all named data, and the suspended jobs with theirs. `done` is told whether nothing of
   // either was lost.
   void StoreAll(Engine::Done<bool> done);
@@ -106,46 +106,46 @@ class JobRegistry {
   // What a job takes on disk beside its order or its values.
   static constexpr uint64_t kRowBytes = 256;
 
-  absl::StatusOr<std::shared_ptr<Job>> Find(uint64_t id) const;
-  v1::JobInfo Describe(const Job& job) const;
-  std::shared_ptr<Job> Submit(JobOrder&& order);
-  void Insert(std::shared_ptr<Job> job);
-  void Deliver(Job& job, Event event);
-  void Observe(Job& job, JobOrder& order);
-  void OnEmit(Job& job, TaskId task, std::string bytes);
-  void OnFinished(Job& job, JobResult&& result);
-  void Publish(Job& job);
-  void Retire(Job& job);
-  void Forget(Job& job);
-  void CountOnDisk(Job& job, uint64_t bytes);
-  void CancelOrphans(absl::FunctionRef<bool(Job&)> orphaned, std::string_view why);
+  absl::StatusOr<std::shared_ptr<JobEntry>> Find(uint64_t id) const;
+  v1::JobInfo Describe(const JobEntry& job) const;
+  std::shared_ptr<JobEntry> Submit(JobOrder&& order);
+  void Insert(std::shared_ptr<JobEntry> job);
+  void Deliver(JobEntry& job, Event event);
+  void Observe(JobEntry& job, JobOrder& order);
+  void OnEmit(JobEntry& job, TaskId task, std::string bytes);
+  void OnFinished(JobEntry& job, JobResult&& result);
+  void Publish(JobEntry& job);
+  void Retire(JobEntry& job);
+  void Forget(JobEntry& job);
+  void CountOnDisk(JobEntry& job, uint64_t bytes);
+  void CancelOrphans(absl::FunctionRef<bool(JobEntry&)> orphaned, std::string_view why);
 
-  void OnSave(const Job& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
+  void OnSave(const JobEntry& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
               SavedData::Done done);
 
-  void StoreOrder(const std::shared_ptr<Job>& job, std::shared_ptr<const GraphOrigin> origin,
+  void StoreOrder(const std::shared_ptr<JobEntry>& job, std::shared_ptr<const GraphOrigin> origin,
                   std::string options);
-  Hold StartMarker(Job& job);
-  void CaptureChanges(Job& job, EventLoop::Work go);
-  CommitQueue::Change ResultRows(const Job& job) const;
-  void StoreResult(Job& job);
-  void StoreChangesAlone(const std::shared_ptr<Job>& job, const absl::Status& why);
-  void FailForUnsavedChanges(Job& job, const absl::Status& why);
+  Hold StartMarker(JobEntry& job);
+  void CaptureChanges(JobEntry& job, EventLoop::Work go);
+  CommitQueue::Change ResultRows(const JobEntry& job) const;
+  void StoreResult(JobEntry& job);
+  void StoreChangesAlone(const std::shared_ptr<JobEntry>& job, const absl::Status& why);
+  void FailForUnsavedChanges(JobEntry& job, const absl::Status& why);
   absl::StatusOr<JobOrder> RebuildOrder(const store::JobRecord& record, GraphCatalog& graphs,
                                         const state::Progress& progress);
   absl::StatusOr<std::vector<v1::JobEvent>> StoredEvents(uint64_t id);
-  absl::Status TakeUp(const store::JobRecord& record, const v1::JobInfo& info,
-                      GraphCatalog& graphs);
+  absl::Status Requeue(const store::JobRecord& record, const v1::JobInfo& info,
+                       GraphCatalog& graphs);
   void EndUnfinished(const store::JobRecord& record, const v1::JobInfo& info, absl::Status error);
 
-  static Suspension& SuspensionOf(Job& job);
-  absl::Status CheckSuspendable(const Job& job) const;
-  void Park(Job& job);
-  void OnSuspended(Job& job);
-  void AnswerSuspenders(Job& job, const absl::Status& status);
-  std::vector<SavedData::Wanted> ArraysOf(Job& job, const JobProgress& progress);
-  CommitQueue::Change SuspensionRows(Job& job, const JobProgress& progress);
-  void StoreSuspension(const std::shared_ptr<Job>& job);
+  static Suspension& SuspensionOf(JobEntry& job);
+  absl::Status CheckSuspendable(const JobEntry& job) const;
+  void Park(JobEntry& job);
+  void OnSuspended(JobEntry& job);
+  void AnswerSuspenders(JobEntry& job, const absl::Status& status);
+  std::vector<SavedData::SaveRequest> ArraysOf(JobEntry& job, const JobProgress& progress);
+  CommitQueue::Change SuspensionRows(JobEntry& job, const JobProgress& progress);
+  void StoreSuspension(const std::shared_ptr<JobEntry>& job);
   void StoreParked(Engine::Done<bool> done);
 
   Engine& engine_;
@@ -154,13 +154,13 @@ class JobRegistry {
   Disk* const disk_;
   CommitQueue* const commits_;
   SavedData* const saved_;
-  absl::btree_map<uint64_t, std::shared_ptr<Job>> jobs_;
-  absl::btree_map<JobId, Job*> unfinished_;
+  absl::btree_map<uint64_t, std::shared_ptr<JobEntry>> jobs_;
+  absl::btree_map<JobId, JobEntry*> unfinished_;
   absl::flat_hash_map<std::string, JobId> keys_;
   // Finished jobs, the oldest first. The two are apart so that a busy stream can't push out a
   // result that nobody has fetched.
   std::deque<JobId> history_;
-  std::deque<Job*> kept_history_;
+  std::deque<JobEntry*> kept_history_;
   RecentTraces traces_;
   JobCounts finished_counts_{};
   uint64_t last_id_ = 0;

@@ -13,20 +13,22 @@ namespace {
 
 using store::TenantStore;
 
-bool IsHeld(const Job& job) {
+bool IsHeld(const JobEntry& job) {
   return job.suspension && (job.suspension->requested || job.suspension->parked);
 }
 
-bool IsStill(const Job& job) { return job.run && job.suspension && job.suspension->still; }
+bool IsSuspended(const JobEntry& job) {
+  return job.run && job.suspension && job.suspension->suspended;
+}
 
 }  // namespace
 
-Suspension& JobRegistry::SuspensionOf(Job& job) {
+Suspension& JobRegistry::SuspensionOf(JobEntry& job) {
   if (!job.suspension) job.suspension = std::make_unique<Suspension>();
   return *job.suspension;
 }
 
-absl::Status JobRegistry::CheckSuspendable(const Job& job) const {
+absl::Status JobRegistry::CheckSuspendable(const JobEntry& job) const {
   const auto refuse = [&](std::string_view why, std::string_view advice) {
     return MakeError(absl::StatusCode::kFailedPrecondition, {},
                      absl::StrCat("job ", Number(job.id), " can't be suspended, since ", why),
@@ -42,21 +44,21 @@ absl::Status JobRegistry::CheckSuspendable(const Job& job) const {
 }
 
 void JobRegistry::Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
-  const absl::StatusOr<std::shared_ptr<Job>> found = Find(id);
+  const absl::StatusOr<std::shared_ptr<JobEntry>> found = Find(id);
   if (!found.ok()) return call->Finish(found.status());
-  Job& job = **found;
+  JobEntry& job = **found;
   if (job.finished) return call->Respond(Describe(job));
   if (const absl::Status status = CheckSuspendable(job); !status.ok()) return call->Finish(status);
   Suspension& suspension = SuspensionOf(job);
   suspension.requested = true;
   suspension.suspenders.push_back(std::move(call));
   // An earlier try may have failed to store it.
-  IsStill(job) ? OnSuspended(job) : engine_.Suspend(job.id);
+  IsSuspended(job) ? OnSuspended(job) : engine_.Suspend(job.id);
 }
 
-void JobRegistry::OnSuspended(Job& job) {
+void JobRegistry::OnSuspended(JobEntry& job) {
   Suspension& suspension = SuspensionOf(job);
-  suspension.still = true;
+  suspension.suspended = true;
   if (suspension.storing) return;
   // A stop stores every job at its end.
   if (disk_ == nullptr || !suspension.requested || interrupting_)
@@ -64,7 +66,7 @@ void JobRegistry::OnSuspended(Job& job) {
   StoreSuspension(jobs_.at(Number(job.id)));
 }
 
-void JobRegistry::AnswerSuspenders(Job& job, const absl::Status& status) {
+void JobRegistry::AnswerSuspenders(JobEntry& job, const absl::Status& status) {
   for (const auto& call : std::exchange(job.suspension->suspenders, {}))
     status.ok() ? call->Respond(Describe(job)) : call->Finish(status);
   for (auto& call : std::exchange(job.suspension->resumers, {}))
@@ -72,16 +74,16 @@ void JobRegistry::AnswerSuspenders(Job& job, const absl::Status& status) {
 }
 
 void JobRegistry::Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
-  const absl::StatusOr<std::shared_ptr<Job>> found = Find(id);
+  const absl::StatusOr<std::shared_ptr<JobEntry>> found = Find(id);
   if (!found.ok()) return call->Finish(found.status());
-  Job& job = **found;
+  JobEntry& job = **found;
   if (job.finished || !job.run || !job.suspension || !job.suspension->requested)
     return call->Respond(Describe(job));
   Suspension& suspension = *job.suspension;
   if (suspension.storing) return suspension.resumers.push_back(std::move(call));
   suspension.requested = false;
   if (!suspension.parked) {
-    suspension.still = false;
+    suspension.suspended = false;
     engine_.Resume(job.id, disk_ != nullptr && !job.started ? StartMarker(job) : nullptr);
   }
   AnswerSuspenders(job, absl::OkStatus());
@@ -94,7 +96,8 @@ void JobRegistry::Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> ca
 }
 
 // All the data that a suspended job needs to go on, as drafts.
-std::vector<SavedData::Wanted> JobRegistry::ArraysOf(Job& job, const JobProgress& progress) {
+std::vector<SavedData::SaveRequest> JobRegistry::ArraysOf(JobEntry& job,
+                                                          const JobProgress& progress) {
   std::map<DataRef, NameTable::Entry> carried;
   std::vector<NameTable::Entry> entries = job.run->data;
   for (const auto& [variable, data] : progress.carried) {
@@ -111,19 +114,19 @@ std::vector<SavedData::Wanted> JobRegistry::ArraysOf(Job& job, const JobProgress
   job.suspension->carried = std::move(carried);
   std::ranges::sort(entries, {}, &DataEntry::id);
   entries.erase(std::ranges::unique(entries).begin(), entries.end());
-  std::vector<SavedData::Wanted> arrays;
+  std::vector<SavedData::SaveRequest> arrays;
   for (const NameTable::Entry& entry : entries) {
-    SavedData::Wanted& wanted = arrays.emplace_back(entry, /*as_draft=*/true);
+    SavedData::SaveRequest& request = arrays.emplace_back(entry, /*as_draft=*/true);
     if (!entry->IsNamed()) job.suspension->drafts.push_back(saved_->HoldDraft(entry->id));
     const auto pieces = progress.half_written.find(entry->data);
     if (pieces == progress.half_written.end()) continue;
-    wanted.half_written = pieces->second;
-    wanted.job = Number(job.id);
+    request.half_written = pieces->second;
+    request.job = Number(job.id);
   }
   return arrays;
 }
 
-CommitQueue::Change JobRegistry::SuspensionRows(Job& job, const JobProgress& progress) {
+CommitQueue::Change JobRegistry::SuspensionRows(JobEntry& job, const JobProgress& progress) {
   state::Progress message;
   v1::JobInfo info;
   FromSubmission(Number(job.id), job.outcome, info);
@@ -151,13 +154,13 @@ CommitQueue::Change JobRegistry::SuspensionRows(Job& job, const JobProgress& pro
           .bytes = job.log->value_bytes()};
 }
 
-void JobRegistry::StoreSuspension(const std::shared_ptr<Job>& job) {
+void JobRegistry::StoreSuspension(const std::shared_ptr<JobEntry>& job) {
   Suspension& suspension = *job->suspension;
   suspension.storing = true;
   const JobProgress progress = engine_.ProgressOf(job->id);
   // The drafts that the disk has now stay until it has the new ones.
   const auto old_drafts = std::make_shared<std::vector<std::shared_ptr<void>>>(suspension.drafts);
-  std::vector<SavedData::Wanted> arrays;
+  std::vector<SavedData::SaveRequest> arrays;
   // Jobs before it may still be changing the data of one that hasn't started.
   if (progress.point) {
     suspension.drafts.clear();
@@ -177,15 +180,16 @@ void JobRegistry::StoreSuspension(const std::shared_ptr<Job>& job) {
                                         DetailsOf(status)));
   };
   saved_->Capture(std::move(arrays), [this, job, progress, stored](SavedData::BatchPtr batch) {
-    const absl::Status lacking = job->run ? SavedData::Lacks(*batch) : absl::CancelledError();
-    if (!lacking.ok()) return stored(lacking);
+    const absl::Status unwritten =
+        job->run ? SavedData::FirstError(*batch) : absl::CancelledError();
+    if (!unwritten.ok()) return stored(unwritten);
     CommitQueue::Change change = SuspensionRows(*job, progress);
     change.done = stored;
     saved_->Commit(std::move(batch), std::move(change));
   });
 }
 
-void JobRegistry::Park(Job& job) {
+void JobRegistry::Park(JobEntry& job) {
   SuspensionOf(job).parked = true;
   engine_.Suspend(job.id);
 }
@@ -216,7 +220,7 @@ void JobRegistry::ParkUnattended() {
   }
 }
 
-bool JobRegistry::AnyMoving() const {
+bool JobRegistry::AnyActive() const {
   bool waiting = false;
   for (const auto& [id, job] : unfinished_) {
     const JobState state = engine_.State(id).value_or(JobState::kRunning);
@@ -239,35 +243,35 @@ void JobRegistry::InterruptStragglers() {
   }
 }
 
-bool JobRegistry::AllAreStill() const {
+bool JobRegistry::AllAreSuspended() const {
   return std::ranges::all_of(unfinished_, [&](const auto& entry) {
-    const Job& job = *entry.second;
-    return IsStill(job) && !job.suspension->storing &&
+    const JobEntry& job = *entry.second;
+    return IsSuspended(job) && !job.suspension->storing &&
            engine_.State(job.id) == JobState::kSuspended &&
            engine_.ProgressOf(job.id).worker_pid == 0;
   });
 }
 
 void JobRegistry::StoreAll(Engine::Done<bool> done) {
-  absl::btree_map<uint64_t, SavedData::Wanted> by_id;
+  absl::btree_map<uint64_t, SavedData::SaveRequest> by_id;
   for (const NameTable::Entry& entry : data_.Named()) {
     if (!saved_->HasNothingToSave(*entry)) by_id[entry->id] = {entry};
   }
   for (const auto& [id, job] : unfinished_) {
-    for (SavedData::Wanted& wanted : ArraysOf(*job, engine_.ProgressOf(id))) {
-      if (wanted.job != 0)
-        by_id[wanted.entry->id] = std::move(wanted);
-      else if (!wanted.entry->IsNamed())
-        by_id.try_emplace(wanted.entry->id, std::move(wanted));
+    for (SavedData::SaveRequest& request : ArraysOf(*job, engine_.ProgressOf(id))) {
+      if (request.job != 0)
+        by_id[request.entry->id] = std::move(request);
+      else if (!request.entry->IsNamed())
+        by_id.try_emplace(request.entry->id, std::move(request));
     }
   }
-  std::vector<SavedData::Wanted> arrays;
-  for (auto& [id, wanted] : by_id) arrays.push_back(std::move(wanted));
+  std::vector<SavedData::SaveRequest> arrays;
+  for (auto& [id, request] : by_id) arrays.push_back(std::move(request));
   if (arrays.empty()) return StoreParked(std::move(done));
   saved_->Capture(
       std::move(arrays), [this, done = std::move(done)](SavedData::BatchPtr batch) mutable {
-        const bool has_all = SavedData::Lacks(*batch).ok();
-        saved_->FailWhatIsLacking(*batch);
+        const bool has_all = SavedData::FirstError(*batch).ok();
+        saved_->FailUnwritten(*batch);
         saved_->Commit(
             std::move(batch),
             {.done = [this, has_all, done = std::move(done)](const absl::Status& status) mutable {

@@ -10,7 +10,7 @@
 namespace weft::api {
 
 struct SavedData::Item {
-  Wanted wanted;
+  SaveRequest request;
   std::string name;  // Empty for data that has none, or has lost it.
   absl::Status status;
   File file;

@@ -18,14 +18,14 @@ using store::TenantStore;
 // Snapshots of data on devices take host memory beyond the quota, so few are held at once.
 constexpr uint64_t kCapturedBytes = 1 << 30;
 
-std::string PiecesOf(const Snapshot& snapshot, const SavedData::Wanted& wanted) {
-  if (snapshot.pieces.empty() && wanted.half_written.empty()) return "";
-  std::string pieces(wanted.entry->layout.PieceCount(), DataRecord::kValue);
+std::string PiecesOf(const Snapshot& snapshot, const SavedData::SaveRequest& request) {
+  if (snapshot.pieces.empty() && request.half_written.empty()) return "";
+  std::string pieces(request.entry->layout.PieceCount(), DataRecord::kValue);
   for (size_t number = 0; number < snapshot.pieces.size(); ++number) {
     if (snapshot.pieces[number] == EntryState::Value::kNone) pieces[number] = DataRecord::kNoValue;
     if (snapshot.pieces[number] == EntryState::Value::kFailed) pieces[number] = DataRecord::kFailed;
   }
-  for (const uint32_t number : wanted.half_written) {
+  for (const uint32_t number : request.half_written) {
     if (pieces[number] == DataRecord::kValue) pieces[number] = DataRecord::kHalfWritten;
   }
   return pieces;
@@ -67,18 +67,18 @@ void SavedData::Join(const BatchPtr& batch, const std::string& name) {
 }
 
 // The name's later batches wait for as long as the step keeps the one that it is given.
-void SavedData::InTurn(const std::string& name, Step step) {
-  BatchPtr turn = NewBatch();
-  Join(turn, name);
-  if (turn->earlier == 0) return std::move(step)(std::move(turn));
-  turn->when_first = [weak = std::weak_ptr(turn), step = std::move(step)]() mutable {
+void SavedData::InOrder(const std::string& name, Step step) {
+  BatchPtr batch = NewBatch();
+  Join(batch, name);
+  if (batch->earlier == 0) return std::move(step)(std::move(batch));
+  batch->when_first = [weak = std::weak_ptr(batch), step = std::move(step)]() mutable {
     std::move(step)(weak.lock());
   };
 }
 
 void SavedData::Fill(Item& item, Snapshot snapshot, std::vector<ValueFiles::Writing>& to_write) {
   item.file = ValueFiles::FileOf(*snapshot.backing);
-  item.pieces = PiecesOf(snapshot, item.wanted);
+  item.pieces = PiecesOf(snapshot, item.request);
   item.failure = Serialized(snapshot.failure);
   if (!snapshot.value) return;
   if (!snapshot.pieces.empty() &&
@@ -87,7 +87,7 @@ void SavedData::Fill(Item& item, Snapshot snapshot, std::vector<ValueFiles::Writ
     item.file->stage = ValueFile::Stage::kWritten;
     return;
   }
-  const DataEntry& entry = *item.wanted.entry;
+  const DataEntry& entry = *item.request.entry;
   files_.Reserve(*item.file, store::ArrayFileBytes(entry.layout) - RoomToSave(entry), entry.Label(),
                  entry.IsNamed());
   to_write.push_back({item.file, *std::move(snapshot.value)});
@@ -109,12 +109,12 @@ void SavedData::Save(std::vector<std::pair<Entry, Snapshot>> arrays, Done done) 
   std::vector<ValueFiles::Writing> to_write;
   for (auto& [entry, snapshot] : arrays) {
     Join(batch, entry->name);
-    Fill(batch->items.emplace_back(Wanted{entry}, entry->name), std::move(snapshot), to_write);
+    Fill(batch->items.emplace_back(SaveRequest{entry}, entry->name), std::move(snapshot), to_write);
   }
   Write(batch, 0, batch->items.size(), std::move(to_write),
         [this, batch, done = std::move(done)]() mutable {
-          const absl::Status lacking = Lacks(*batch);
-          lacking.ok() ? Commit(batch, {.done = std::move(done)}) : std::move(done)(lacking);
+          const absl::Status unwritten = FirstError(*batch);
+          unwritten.ok() ? Commit(batch, {.done = std::move(done)}) : std::move(done)(unwritten);
         });
 }
 
@@ -134,12 +134,12 @@ void SavedData::Write(const BatchPtr& batch, size_t begin, size_t end,
   });
 }
 
-void SavedData::Capture(std::vector<Wanted> arrays, Engine::Done<BatchPtr> done) {
+void SavedData::Capture(std::vector<SaveRequest> arrays, Engine::Done<BatchPtr> done) {
   BatchPtr batch = NewBatch();
-  for (Wanted& wanted : arrays) {
-    std::string name = wanted.entry->IsNamed() ? wanted.entry->name : "";
+  for (SaveRequest& request : arrays) {
+    std::string name = request.entry->IsNamed() ? request.entry->name : "";
     if (!name.empty()) Join(batch, name);
-    batch->items.emplace_back(std::move(wanted), std::move(name), disk_.fault());
+    batch->items.emplace_back(std::move(request), std::move(name), disk_.fault());
   }
   if (!disk_.fault().ok()) return std::move(done)(std::move(batch));
   CaptureFrom(std::move(batch), 0, std::move(done));
@@ -149,7 +149,7 @@ void SavedData::CaptureFrom(BatchPtr batch, size_t first, Engine::Done<BatchPtr>
   if (first == batch->items.size()) return std::move(done)(std::move(batch));
   size_t end = first;
   for (uint64_t bytes = 0; end < batch->items.size() && bytes < kCapturedBytes; ++end)
-    bytes += batch->items[end].wanted.entry->layout.bytes();
+    bytes += batch->items[end].request.entry->layout.bytes();
   struct Window {
     size_t left;
     Engine::Done<BatchPtr> done;
@@ -158,7 +158,7 @@ void SavedData::CaptureFrom(BatchPtr batch, size_t first, Engine::Done<BatchPtr>
   const auto window = std::make_shared<Window>(end - first, std::move(done));
   for (size_t index = first; index < end; ++index) {
     engine_.SaveNow(
-        batch->items[index].wanted.entry->data, [=, this](absl::StatusOr<Snapshot> snapshot) {
+        batch->items[index].request.entry->data, [=, this](absl::StatusOr<Snapshot> snapshot) {
           Item& item = batch->items[index];
           item.status = snapshot.status();
           if (snapshot.ok()) Fill(item, *std::move(snapshot), window->to_write);
@@ -169,15 +169,15 @@ void SavedData::CaptureFrom(BatchPtr batch, size_t first, Engine::Done<BatchPtr>
   }
 }
 
-absl::Status SavedData::Lacks(const Batch& batch) {
+absl::Status SavedData::FirstError(const Batch& batch) {
   for (const Item& item : batch.items) WEFT_RETURN_IF_ERROR(item.status);
   return absl::OkStatus();
 }
 
-void SavedData::FailWhatIsLacking(Batch& batch) {
+void SavedData::FailUnwritten(Batch& batch) {
   for (Item& item : batch.items) {
     if (item.status.ok()) continue;
-    const DataEntry& entry = *item.wanted.entry;
+    const DataEntry& entry = *item.request.entry;
     Log(LogLevel::kError, "data_not_saved",
         {{"tenant", quota_checks_.policy().name},
          {"data", entry.Label()},
@@ -201,7 +201,7 @@ void SavedData::Commit(BatchPtr batch, CommitQueue::Change with) {
   }
   std::vector<Row> rows;
   for (const Item& item : batch->items) {
-    const DataEntry& entry = *item.wanted.entry;
+    const DataEntry& entry = *item.request.entry;
     if (!item.status.ok() || (!item.name.empty() && entry.removed)) continue;
     const Slot* slot = FindSlot(item.name);
     const bool is_saved = slot != nullptr && slot->saved == item.file;
@@ -210,15 +210,15 @@ void SavedData::Commit(BatchPtr batch, CommitQueue::Change with) {
                                .frozen = engine_.Inspect(*entry.data).frozen,
                                .pieces = item.pieces,
                                .failure = item.failure,
-                               .job = item.wanted.job},
+                               .job = item.request.job},
                     .file = item.file,
-                    .is_draft = !is_saved && (item.wanted.as_draft || item.name.empty() ||
+                    .is_draft = !is_saved && (item.request.as_draft || item.name.empty() ||
                                               !item.pieces.empty())});
   }
   CommitRows(std::move(batch), std::move(rows), std::move(with));
 }
 
-void SavedData::CommitRows(BatchPtr turn, std::vector<Row> rows, CommitQueue::Change with) {
+void SavedData::CommitRows(BatchPtr batch, std::vector<Row> rows, CommitQueue::Change with) {
   std::vector<std::pair<DataRecord, bool>> records;
   for (Row& row : rows) {
     row.record.layout = Serialized(row.file->layout);
@@ -238,14 +238,14 @@ void SavedData::CommitRows(BatchPtr turn, std::vector<Row> rows, CommitQueue::Ch
       WEFT_RETURN_IF_ERROR(is_draft ? store.PutDraft(record) : store.PutData(record));
     return more ? more(store) : absl::OkStatus();
   };
-  with.done = [this, turn = std::move(turn), shared,
+  with.done = [this, batch = std::move(batch), shared,
                done = std::move(with.done)](absl::Status status) mutable {
     for (const Row& row : std::exchange(*shared, {})) {
       if (status.ok()) NoteCommitted(row);
     }
     // The turn lasts until `done` has acted on the result.
     files_.AfterRemovals(
-        [turn = std::move(turn), status = std::move(status), done = std::move(done)]() mutable {
+        [batch = std::move(batch), status = std::move(status), done = std::move(done)]() mutable {
           std::move(done)(std::move(status));
         });
   };

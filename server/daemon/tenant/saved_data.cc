@@ -134,7 +134,7 @@ void SavedData::Adopt(const Entry& target, const std::string& name, File file,
   const uint64_t id = target ? target->id : data_.NewId();
   auto source = [this, target, name, id, file = std::move(file),
                  value = std::move(value)](Found found) mutable {
-    InTurn(name, [=, this, found = std::move(found)](BatchPtr turn) mutable {
+    InOrder(name, [=, this, found = std::move(found)](BatchPtr batch) mutable {
       const absl::StatusOr<File> chosen = file ? file : SavedValue(name);
       if (!chosen.ok()) return std::move(found)(chosen.status());
       if (target && (target->removed || (*chosen)->layout != target->layout)) {
@@ -143,7 +143,7 @@ void SavedData::Adopt(const Entry& target, const std::string& name, File file,
                       absl::StrCat("data ", Quote(name), " has been freed or replaced")));
       }
       CommitAsPresent(
-          std::move(turn), name, id, *chosen,
+          std::move(batch), name, id, *chosen,
           [this, file = *chosen, value,
            found = std::move(found)](const absl::Status& status) mutable {
             if (!status.ok()) return std::move(found)(status);
@@ -165,7 +165,7 @@ void SavedData::Adopt(const Entry& target, const std::string& name, File file,
       });
 }
 
-void SavedData::CommitAsPresent(BatchPtr turn, const std::string& name, uint64_t id,
+void SavedData::CommitAsPresent(BatchPtr batch, const std::string& name, uint64_t id,
                                 const File& file, Done done) {
   const bool was_changed = std::exchange(file->changed, false);
   const uint64_t old_owner = std::exchange(file->owner, 0);
@@ -175,7 +175,7 @@ void SavedData::CommitAsPresent(BatchPtr turn, const std::string& name, uint64_t
     files_.MarkChanged(file,
                        [status, done = std::move(done)]() mutable { std::move(done)(status); });
   };
-  CommitRows(std::move(turn), {{{.name = name, .id = id}, file}}, {.done = std::move(ended)});
+  CommitRows(std::move(batch), {{{.name = name, .id = id}, file}}, {.done = std::move(ended)});
 }
 
 void SavedData::NoteReplaced(const std::string& name, EventLoop::Work done) {
@@ -198,7 +198,7 @@ void SavedData::Forget(const Entry& entry, bool failed, Done done) {
                                ? entry->name.substr(0, entry->name.size() - kSavedSuffix.size())
                                : entry->name;
   if (FindSlot(name) == nullptr) return std::move(done)(absl::OkStatus());
-  InTurn(name, [this, entry, name, failed, done = std::move(done)](BatchPtr turn) mutable {
+  InOrder(name, [this, entry, name, failed, done = std::move(done)](BatchPtr batch) mutable {
     const Slot& slot = slots_[name];
     const Entry successor = data_.FindName(name);
     // A newer save, or an upload that made the name anew, has had its turn meanwhile.
@@ -210,9 +210,9 @@ void SavedData::Forget(const Entry& entry, bool failed, Done done) {
       if (drops_data) WEFT_RETURN_IF_ERROR(store.DropData(name));
       return drops_saved ? store.DropSavedValue(name) : absl::OkStatus();
     }};
-    if (drops_data && slot.draft) change.doomed.push_back(slot.draft->number);
+    if (drops_data && slot.draft) change.obsolete_files.push_back(slot.draft->number);
     if (drops_saved && slot.saved && (drops_data || slot.saved->changed))
-      change.doomed.push_back(slot.saved->number);
+      change.obsolete_files.push_back(slot.saved->number);
     change.done = [=, this, done = std::move(done)](const absl::Status& status) mutable {
       Slot& now = slots_[name];
       if (!status.ok() && entry->is_view) now.view = nullptr;
@@ -228,7 +228,7 @@ void SavedData::Forget(const Entry& entry, bool failed, Done done) {
         drop(now.saved);
         DropView(now);
       }
-      if (!now.saved && !now.draft && now.last_batch.lock() == turn) slots_.erase(name);
+      if (!now.saved && !now.draft && now.last_batch.lock() == batch) slots_.erase(name);
       std::move(done)(status);
     };
     commits_.Add(std::move(change));

@@ -25,7 +25,7 @@ class SavedData final : private NameTable::SavedValues {
   using Done = Engine::Done<absl::Status>;
 
   // An array to put on disk as it is now.
-  struct Wanted {
+  struct SaveRequest {
     Entry entry;
     bool as_draft = false;  // Even if it has its whole value, that is not to be its saved one.
     // These pieces are failed in the next daemon, unless it takes this job up.
@@ -51,14 +51,14 @@ class SavedData final : private NameTable::SavedValues {
   void Save(std::vector<std::pair<Entry, Snapshot>> arrays, Done done);
 
   // Takes the values as Engine::SaveNow does, and writes them.
-  void Capture(std::vector<Wanted> arrays, Engine::Done<BatchPtr> done);
+  void Capture(std::vector<SaveRequest> arrays, Engine::Done<BatchPtr> done);
   // Why the batch lacks an array; OK if it has them all.
-  static absl::Status Lacks(const Batch& batch);
+  static absl::Status FirstError(const Batch& batch);
   // Commits the arrays that the batch has and the rows of `with`, all or none, and calls its
   // `done`.
   void Commit(BatchPtr batch, CommitQueue::Change with);
   // For a stop: data that the batch lacks keeps its name and layout, and is failed.
-  void FailWhatIsLacking(Batch& batch);
+  void FailUnwritten(Batch& batch);
   // A draft of data that has no name stays on disk for as long as any of these lives.
   std::shared_ptr<void> HoldDraft(uint64_t id);
   // Whether a restarted daemon would have it as it is, and it has nothing more to gain from a save.
@@ -114,17 +114,17 @@ class SavedData final : private NameTable::SavedValues {
 
   BatchPtr NewBatch();
   void Join(const BatchPtr& batch, const std::string& name);
-  void InTurn(const std::string& name, Step step);
+  void InOrder(const std::string& name, Step step);
   void Fill(Item& item, Snapshot snapshot, std::vector<ValueFiles::Writing>& to_write);
   void Write(const BatchPtr& batch, size_t begin, size_t end,
              std::vector<ValueFiles::Writing> to_write, EventLoop::Work done);
   void CaptureFrom(BatchPtr batch, size_t first, Engine::Done<BatchPtr> done);
-  void CommitRows(BatchPtr turn, std::vector<Row> rows, CommitQueue::Change with);
+  void CommitRows(BatchPtr batch, std::vector<Row> rows, CommitQueue::Change with);
   void NoteCommitted(const Row& row);
 
   void Adopt(const Entry& target, const std::string& name, File file,
              std::optional<HostArray> value, Engine::Done<absl::StatusOr<Entry>> done);
-  void CommitAsPresent(BatchPtr turn, const std::string& name, uint64_t id, const File& file,
+  void CommitAsPresent(BatchPtr batch, const std::string& name, uint64_t id, const File& file,
                        Done done);
   absl::StatusOr<File> SavedValue(const std::string& name) const;
   std::string WhereSaved(const std::string& name) const;

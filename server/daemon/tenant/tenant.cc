@@ -53,7 +53,7 @@ Tenant::Tenant(Machine& machine, TenantOptions options)
     : machine_(machine),
       name_(options.policy.name),
       compiler_(options.compiler),
-      figures_{options.policy} {
+      stats_{options.policy} {
   loop_.Post([this, options = std::move(options)] { Start(options); });
 }
 
@@ -122,24 +122,24 @@ void Tenant::RecheckCalls() {
   });
 }
 
-TenantFigures Tenant::Count() {
-  if (state_ == nullptr) return last_figures();
-  const TenantFigures figures{.policy = quota_checks().policy(),
-                              .engine = engine().Status(),
-                              .handles = quota_checks().handles(),
-                              .daemon_bytes = quota_checks().daemon_bytes(),
-                              .disk_bytes = quota_checks().disk_bytes(),
-                              .descriptors = quota_checks().usage().descriptors->used(),
-                              .unfinished_jobs = jobs().unfinished(),
-                              .recent_requests = quota_checks().recent_requests(),
-                              .finished_jobs = jobs().finished_counts()};
+TenantStats Tenant::UpdateStats() {
+  if (state_ == nullptr) return last_stats();
+  const TenantStats stats{.policy = quota_checks().policy(),
+                          .engine = engine().Status(),
+                          .handles = quota_checks().handles(),
+                          .daemon_bytes = quota_checks().daemon_bytes(),
+                          .disk_bytes = quota_checks().disk_bytes(),
+                          .descriptors = quota_checks().usage().descriptors->used(),
+                          .unfinished_jobs = jobs().unfinished(),
+                          .recent_requests = quota_checks().recent_requests(),
+                          .finished_jobs = jobs().finished_counts()};
   const std::scoped_lock lock(mutex_);
-  return figures_ = figures;
+  return stats_ = stats;
 }
 
-TenantFigures Tenant::last_figures() const {
+TenantStats Tenant::last_stats() const {
   const std::scoped_lock lock(mutex_);
-  return figures_;
+  return stats_;
 }
 
 void Tenant::EndSession(SessionId session) {
@@ -158,17 +158,17 @@ void Tenant::TryToPark() {
 void Tenant::Drain() {
   loop_.Post([this] {
     jobs().RefuseNew();
-    PollDrain(/*was_still=*/jobs().unfinished() == 0);
+    PollDrain(/*was_idle=*/jobs().unfinished() == 0);
   });
 }
 
 // It must look still twice, since a job that an event has just freed takes a moment to show it.
-void Tenant::PollDrain(bool was_still) {
+void Tenant::PollDrain(bool was_idle) {
   TryToPark();
-  const bool still = !jobs().AnyMoving() && !(data().HasOperations() && !jobs().AnyWaiting()) &&
-                     std::ranges::none_of(open_calls_, &OpenCall::HasUnsent);
-  drained_ = still && was_still;
-  state_->stop_timer = loop_.After(kStopPoll, [this, still] { PollDrain(still); });
+  const bool idle = !jobs().AnyActive() && !(data().HasOperations() && !jobs().AnyWaiting()) &&
+                    std::ranges::none_of(open_calls_, &OpenCall::HasUnsent);
+  drained_ = idle && was_idle;
+  state_->stop_timer = loop_.After(kStopPoll, [this, idle] { PollDrain(idle); });
 }
 
 void Tenant::Close(absl::Duration suspend_limit) {
@@ -186,7 +186,7 @@ void Tenant::Close(absl::Duration suspend_limit) {
 
 void Tenant::PollClose(absl::Time limit) {
   if (absl::Now() > limit) jobs().InterruptStragglers();
-  if (!jobs().AllAreStill() || !engine().IsQuiet() || !state_->commits->idle()) {
+  if (!jobs().AllAreSuspended() || !engine().IsQuiet() || !state_->commits->idle()) {
     state_->stop_timer = loop_.After(kClosePoll, [this, limit] { PollClose(limit); });
     return;
   }

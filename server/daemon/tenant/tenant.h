@@ -28,7 +28,7 @@ struct TenantOptions {
   QuotaChecks::Shares shares;
 };
 
-struct TenantFigures {
+struct TenantStats {
   TenantPolicy policy;
   EngineStatus engine;  // Its lists are empty until the tenant has started.
   uint64_t handles = 0;
@@ -60,7 +60,7 @@ class Tenant {
   EventLoop& loop() { return loop_; }
   Machine& machine() { return machine_; }
   const DeviceManager& device_manager() const { return machine_.device_manager(); }
-  TenantFigures last_figures() const;
+  TenantStats last_stats() const;
 
   void SetPolicy(TenantPolicy policy);
   void RecheckCalls();
@@ -98,7 +98,7 @@ class Tenant {
   }
 
   // Its figures now, which also become last_figures().
-  TenantFigures Count();
+  TenantStats UpdateStats();
   void EndSession(SessionId session);
 
  private:
@@ -123,7 +123,7 @@ class Tenant {
   uint64_t NextId();
   void WatchIds(uint64_t reserved_until);
   void TryToPark();
-  void PollDrain(bool was_still);
+  void PollDrain(bool was_idle);
   void PollClose(absl::Time limit);
 
   Machine& machine_;
@@ -137,7 +137,7 @@ class Tenant {
   bool recovered_ = false;  // All that an earlier daemon left has been taken up.
 
   mutable std::mutex mutex_;  // Guards figures_.
-  TenantFigures figures_;
+  TenantStats stats_;
 
   absl::flat_hash_set<OpenCall*> open_calls_;
   absl::flat_hash_map<std::type_index, std::shared_ptr<void>> attachments_;

@@ -143,7 +143,7 @@ void ValueFiles::Write(std::vector<Writing> files) {
     writing.file->stage = Stage::kWriting;
     outcomes->push_back({writing.file});
   }
-  disk_.DoBeside(
+  disk_.DoInBackground(
       [outcomes, files = std::move(files)](TenantStore& store) mutable {
         const bool one_by_one = files.size() <= kMostSyncedOneByOne;
         for (size_t index = 0; index < files.size(); ++index) {

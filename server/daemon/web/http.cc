@@ -84,16 +84,17 @@ class BeastServer final : public HttpServer {
                  others < 2 * kMaxConnections) {
         const auto strand = socket.get_executor();
         // A client's error ends its own connection, and nothing more.
-        asio::co_spawn(strand,
-                       Converse(tcp_stream(std::move(socket)), tls_ ? tls_->Current() : nullptr,
-                                /*too_many=*/others >= kMaxConnections, connections_),
-                       asio::detached);
+        asio::co_spawn(
+            strand,
+            ServeConnection(tcp_stream(std::move(socket)), tls_ ? tls_->Current() : nullptr,
+                            /*too_many=*/others >= kMaxConnections, connections_),
+            asio::detached);
       }
     }
   }
 
-  asio::awaitable<void> Converse(tcp_stream plain, TlsSource::Context tls, bool too_many,
-                                 std::shared_ptr<int> /*counted*/) {
+  asio::awaitable<void> ServeConnection(tcp_stream plain, TlsSource::Context tls, bool too_many,
+                                        std::shared_ptr<int> /*counted*/) {
     plain.expires_after(kConnectionLife);
     if (!tls) co_return co_await Exchange(plain, too_many);
     SSL_CTX_up_ref(tls.get());  // For Asio, which takes over a reference.

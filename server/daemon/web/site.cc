@@ -6,27 +6,27 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "core/explain/explain.h"
-#include "server/daemon/rpc/figures.h"
+#include "server/daemon/rpc/stats.h"
 #include "server/daemon/web/overview.h"
 
 namespace weft::web {
 namespace {
 
-constexpr auto kPatience = std::chrono::seconds(2);
+constexpr auto kLoopTimeout = std::chrono::seconds(2);
 constexpr size_t kJobsShown = 25;
 
 // Starts `look` on the tenant's loop. It may run after its caller has given up.
-template <typename Look>
-auto Ask(api::Tenant& tenant, Look look) {
-  std::packaged_task task([&tenant, look = std::move(look)] { return look(tenant); });
+template <typename Query>
+auto RunOnLoop(api::Tenant& tenant, Query query) {
+  std::packaged_task task([&tenant, query = std::move(query)] { return query(tenant); });
   auto answer = task.get_future();
   tenant.loop().Post([task = std::move(task)]() mutable { task(); });
   return answer;
 }
 
 template <typename T>
-bool Comes(const std::future<T>& answer) {
-  return answer.wait_for(kPatience) == std::future_status::ready;
+bool WaitFor(const std::future<T>& answer) {
+  return answer.wait_for(kLoopTimeout) == std::future_status::ready;
 }
 
 Response Refusal(int status, std::string_view why) {
@@ -37,7 +37,7 @@ Response Page(std::string html) {
   return {.content_type = "text/html; charset=utf-8", .body = std::move(html)};
 }
 
-Overview Survey(const api::Caller& caller) {
+Overview MakeOverview(const api::Caller& caller) {
   const api::Authenticator& authenticator = *caller.authenticator;
   Overview overview{caller.tenant->name(), caller.admin, authenticator.draining()};
   const MachineStatus machine = authenticator.machine().Status();
@@ -47,23 +47,23 @@ Overview Survey(const api::Caller& caller) {
     device.set_name(authenticator.machine().devices()[index].name);
     api::DescribeDevice(machine.devices[index], device);
   }
-  for (const api::TenantFigures& figures : authenticator.Survey()) {
-    if (!caller.admin && figures.policy.name != overview.caller) continue;
+  for (const api::TenantStats& stats : authenticator.CollectStats()) {
+    if (!caller.admin && stats.policy.name != overview.caller) continue;
     TenantView& view = overview.tenants.emplace_back();
-    api::DescribeTenant(figures, view.status);
-    view.workers_replaced = figures.engine.workers_replaced;
-    view.bytes_evicted = figures.engine.bytes_evicted;
-    view.finished_jobs = figures.finished_jobs;
+    api::DescribeTenant(stats, view.status);
+    view.workers_replaced = stats.engine.workers_replaced;
+    view.bytes_evicted = stats.engine.bytes_evicted;
+    view.finished_jobs = stats.finished_jobs;
   }
   return overview;
 }
 
 // As in the API, even an admin sees only its own jobs.
 Response ShowOverview(const api::Caller& caller) {
-  Overview overview = Survey(caller);
-  auto jobs =
-      Ask(*caller.tenant, [](api::Tenant& tenant) { return tenant.jobs().Glance(kJobsShown); });
-  if (Comes(jobs)) overview.jobs = jobs.get();
+  Overview overview = MakeOverview(caller);
+  auto jobs = RunOnLoop(*caller.tenant,
+                        [](api::Tenant& tenant) { return tenant.jobs().Recent(kJobsShown); });
+  if (WaitFor(jobs)) overview.jobs = jobs.get();
   return Page(OverviewPage(overview));
 }
 
@@ -72,13 +72,13 @@ Response ShowJob(const api::Caller& caller, uint64_t id) {
     JobView view;
     std::shared_ptr<const Program> program;
   };
-  auto answer = Ask(*caller.tenant, [id](api::Tenant& tenant) -> absl::StatusOr<Found> {
+  auto answer = RunOnLoop(*caller.tenant, [id](api::Tenant& tenant) -> absl::StatusOr<Found> {
     Found found{.program = tenant.jobs().ProgramOf(id)};
     WEFT_ASSIGN_OR_RETURN(found.view.info, tenant.jobs().Describe(id));
     if (const v1::Trace* trace = tenant.jobs().TraceOf(id)) found.view.trace = *trace;
     return found;
   });
-  if (!Comes(answer)) return Refusal(503, "the tenant is busy; try again");
+  if (!WaitFor(answer)) return Refusal(503, "the tenant is busy; try again");
   absl::StatusOr<Found> found = answer.get();
   if (!found.ok()) return Refusal(404, found.status().message());
   if (found->program) found->view.graph_svg = GraphSvg(found->program->graph);
@@ -93,16 +93,17 @@ Response Route(api::Authenticator& authenticator, const Request& request) {
   if (!caller.ok()) {
     return Refusal(absl::IsUnauthenticated(caller.status()) ? 401 : 403, caller.status().message());
   }
-  auto rate =
-      Ask(*caller->tenant, [](api::Tenant& tenant) { return tenant.quota_checks().TakeRequest(); });
-  if (const absl::Status taken = Comes(rate) ? rate.get() : absl::OkStatus(); !taken.ok()) {
+  auto rate = RunOnLoop(*caller->tenant,
+                        [](api::Tenant& tenant) { return tenant.quota_checks().TakeRequest(); });
+  if (const absl::Status taken = WaitFor(rate) ? rate.get() : absl::OkStatus(); !taken.ok()) {
     return Refusal(429, taken.message());
   }
 
   std::string_view path = request.path;
   if (path == "/") return ShowOverview(*caller);
   if (path == "/metrics") {
-    return {.content_type = "text/plain; version=0.0.4", .body = MetricsText(Survey(*caller))};
+    return {.content_type = "text/plain; version=0.0.4",
+            .body = MetricsText(MakeOverview(*caller))};
   }
   if (uint64_t id = 0; absl::ConsumePrefix(&path, "/jobs/") && absl::SimpleAtoi(path, &id)) {
     return ShowJob(*caller, id);

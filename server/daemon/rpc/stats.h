@@ -9,7 +9,7 @@ namespace weft::api {
 // 0 if the list doesn't reach that place.
 uint64_t AtPlace(const std::vector<uint64_t>& bytes, Place place);
 
-void DescribeTenant(const TenantFigures& figures, v1::DaemonStatus::Tenant& tenant);
+void DescribeTenant(const TenantStats& stats, v1::DaemonStatus::Tenant& tenant);
 // Fills in what is the same for every tenant.
 void DescribeDevice(const MachineStatus::Device& facts, v1::DaemonStatus::Device& device);
 

@@ -53,7 +53,7 @@ struct JobLog {
 struct Suspension {
   bool requested = false;  // By SuspendJob, so that only ResumeJob lets it go on.
   bool parked = false;     // Because the daemon is stopping.
-  bool still = false;      // The engine has done it.
+  bool suspended = false;  // The engine has done it.
   bool storing = false;
   std::vector<std::shared_ptr<Responder<v1::JobInfo>>> suspenders;
   std::vector<std::shared_ptr<Responder<v1::JobInfo>>> resumers;  // They wait while it is storing.
@@ -61,7 +61,7 @@ struct Suspension {
   std::vector<std::shared_ptr<void>> drafts;    // SavedData::HoldDraft's.
 };
 
-struct Job {
+struct JobEntry {
   JobId id{};
   uint64_t tag = 0;
   // Detached, or with a key: it goes on without a client, and is on disk if there is one.
