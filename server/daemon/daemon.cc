@@ -9,10 +9,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <mutex>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
 #include "server/daemon/access/tls.h"
@@ -280,7 +280,7 @@ class Daemon {
   }
 
   void UpdateHealth(std::optional<bool> healthy) {
-    const std::scoped_lock lock(health_mutex_);
+    const absl::MutexLock lock(health_mutex_);
     healthy_ = healthy.value_or(healthy_);
     server_->SetServing(healthy_ && !authenticator_->draining());
   }
@@ -309,8 +309,8 @@ class Daemon {
   Supervisor supervisor_;
   absl::Status sandbox_;
 
-  std::mutex health_mutex_;  // Guards well_.
-  bool healthy_ = true;
+  absl::Mutex health_mutex_;
+  bool healthy_ ABSL_GUARDED_BY(health_mutex_) = true;
 
   std::unique_ptr<store::StateDirectory> state_;
   std::unique_ptr<Machine> machine_;

@@ -47,13 +47,14 @@ Roster::Roster(std::optional<Config> config) : config_(std::move(config)) {
 
 absl::StatusOr<Identity> Roster::OfUser(uid_t uid) const {
   const absl::Time now = absl::Now();
-  std::unique_lock lock(mutex_);
-  if (const auto found = users_.find(uid); found != users_.end() && now < found->second.until) {
-    return found->second.identity;
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const auto found = users_.find(uid); found != users_.end() && now < found->second.until) {
+      return found->second.identity;
+    }
   }
-  lock.unlock();
   absl::StatusOr<Identity> identity = LookUpUser(uid);
-  lock.lock();
+  const absl::MutexLock lock(mutex_);
   if (users_.size() == kMaxCachedUsers) users_.clear();
   users_[uid] = {identity, now + kCacheLifetime};
   return identity;

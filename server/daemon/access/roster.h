@@ -3,13 +3,13 @@
 
 #include <sys/types.h>
 
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/daemon/access/accounts.h"
 #include "server/daemon/config/config.h"
@@ -48,8 +48,8 @@ class Roster {
 
   std::optional<Config> config_;  // Only the constructor changes it.
 
-  mutable std::mutex mutex_;  // Guards users_.
-  mutable absl::flat_hash_map<uid_t, CachedIdentity> users_;
+  mutable absl::Mutex mutex_;
+  mutable absl::flat_hash_map<uid_t, CachedIdentity> users_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

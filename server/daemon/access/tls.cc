@@ -79,7 +79,7 @@ TlsSource::TlsSource(TlsConfig files, bool for_grpc, Context first)
       loaded_(absl::Now()) {}
 
 TlsSource::Context TlsSource::Current() {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (const absl::Time now = absl::Now(); absl::AbsDuration(now - loaded_) >= kRefresh) {
     loaded_ = now;
     // The files may be half renewed. The old ones then serve until the next try.

@@ -3,9 +3,9 @@
 #include <openssl/types.h>
 
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/daemon/config/config.h"
 
@@ -31,9 +31,9 @@ class TlsSource {
   const TlsConfig files_;
   const bool for_grpc_;
 
-  std::mutex mutex_;  // Guards these two.
-  Context context_;
-  absl::Time loaded_;
+  absl::Mutex mutex_;
+  Context context_ ABSL_GUARDED_BY(mutex_);
+  absl::Time loaded_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -59,6 +59,7 @@ TokenStore::TokenStore(const store::StateDirectory* state) {
 absl::Status TokenStore::Load() {
   return database_->Query("SELECT hash, id, tenant, note, maker, created, expires FROM tokens", {},
                           [&](Database::Row row) {
+                            const absl::MutexLock lock(mutex_);
                             tokens_[row.Bytes(0)] = {row.Bytes(1),
                                                      row.Bytes(2),
                                                      row.Bytes(3),
@@ -70,7 +71,7 @@ absl::Status TokenStore::Load() {
 
 absl::StatusOr<TokenStore::Made> TokenStore::Create(AccessToken token) {
   WEFT_RETURN_IF_ERROR(fault_);
-  const std::scoped_lock change(change_mutex_);
+  const absl::MutexLock change(change_mutex_);
   if (!token.maker.empty()) {
     const std::optional<AccessToken> maker = Find(token.maker);
     if (!maker) return NotInForce();
@@ -89,7 +90,7 @@ absl::StatusOr<TokenStore::Made> TokenStore::Create(AccessToken token) {
                        {token.id, Database::Blob{hash}, token.tenant, token.note, token.maker,
                         ToSeconds(token.created), ToSeconds(token.expires)}));
   }
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   tokens_[hash] = token;
   return Made{std::move(token), std::move(secret)};
 }
@@ -99,14 +100,14 @@ absl::StatusOr<AccessToken> TokenStore::Verify(std::string_view secret) const {
     return absl::UnauthenticatedError("the daemon can't read its tokens; its log says why");
   }
   const std::string hash = Hash(secret);
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const auto found = tokens_.find(hash);
   if (found == tokens_.end() || found->second.expires <= absl::Now()) return NotInForce();
   return found->second;
 }
 
 std::optional<AccessToken> TokenStore::Find(std::string_view id) const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   for (const auto& [hash, token] : tokens_) {
     if (token.id == id) return token;
   }
@@ -115,7 +116,7 @@ std::optional<AccessToken> TokenStore::Find(std::string_view id) const {
 
 std::vector<AccessToken> TokenStore::List(std::string_view tenant) const {
   std::vector<AccessToken> listed;
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   for (const auto& [hash, token] : tokens_) {
     if (tenant.empty() || token.tenant == tenant) listed.push_back(token);
   }
@@ -124,7 +125,7 @@ std::vector<AccessToken> TokenStore::List(std::string_view tenant) const {
 }
 
 absl::Status TokenStore::Revoke(const std::string& id) {
-  const std::scoped_lock change(change_mutex_);
+  const absl::MutexLock change(change_mutex_);
   absl::flat_hash_map<std::string, std::vector<std::string>> made_by;
   for (const AccessToken& token : List("")) made_by[token.maker].push_back(token.id);
   std::vector<std::string> ids = {id};
@@ -136,12 +137,14 @@ absl::Status TokenStore::Revoke(const std::string& id) {
 }
 
 bool TokenStore::DropExpired() {
-  const std::scoped_lock change(change_mutex_);
+  const absl::MutexLock change(change_mutex_);
   const absl::Time now = absl::Now();
   std::vector<std::string> ids;
-  // Only a change writes tokens_.
-  for (const auto& [hash, token] : tokens_) {
-    if (token.expires <= now) ids.push_back(token.id);
+  {
+    const absl::MutexLock lock(mutex_);
+    for (const auto& [hash, token] : tokens_) {
+      if (token.expires <= now) ids.push_back(token.id);
+    }
   }
   if (!ids.empty()) Drop(ids).IgnoreError();
   return !ids.empty();
@@ -150,11 +153,12 @@ bool TokenStore::DropExpired() {
 // They expire at once, and stay listed until the disk has let them go, so DropExpired tries again.
 absl::Status TokenStore::Drop(const std::vector<std::string>& ids) {
   const absl::flat_hash_set<std::string_view> doomed(ids.begin(), ids.end());
-  std::unique_lock lock(mutex_);
-  for (auto& [hash, token] : tokens_) {
-    if (doomed.contains(token.id)) token.expires = std::min(token.expires, absl::Now());
+  {
+    const absl::MutexLock lock(mutex_);
+    for (auto& [hash, token] : tokens_) {
+      if (doomed.contains(token.id)) token.expires = std::min(token.expires, absl::Now());
+    }
   }
-  lock.unlock();
   const auto remove = [&] {
     for (const std::string& id : ids) {
       WEFT_RETURN_IF_ERROR(database_->Run("DELETE FROM tokens WHERE id = ?", {id}));
@@ -162,7 +166,7 @@ absl::Status TokenStore::Drop(const std::vector<std::string>& ids) {
     return absl::OkStatus();
   };
   if (database_ != nullptr) WEFT_RETURN_IF_ERROR(database_->Transact(remove));
-  lock.lock();
+  const absl::MutexLock lock(mutex_);
   absl::erase_if(tokens_, [&](const auto& entry) { return doomed.contains(entry.second.id); });
   return absl::OkStatus();
 }

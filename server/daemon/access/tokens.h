@@ -1,6 +1,5 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/daemon/store/state_directory.h"
 
@@ -51,14 +51,16 @@ class TokenStore {
 
  private:
   absl::Status Load();
-  absl::Status Drop(const std::vector<std::string>& ids);
+  absl::Status Drop(const std::vector<std::string>& ids)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
 
   absl::Status fault_;
   store::Database* database_ = nullptr;
 
-  std::mutex change_mutex_;   // Held through each change, so that look-ups never wait for the disk.
-  mutable std::mutex mutex_;  // Guards tokens_.
-  absl::flat_hash_map<std::string, AccessToken> tokens_;  // By hash.
+  // A change holds this while it writes to the disk, so that look-ups need not wait for that.
+  absl::Mutex change_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, AccessToken> tokens_ ABSL_GUARDED_BY(mutex_);  // By hash.
 };
 
 }  // namespace weft

@@ -60,7 +60,7 @@ Authenticator::~Authenticator() {
 }
 
 std::shared_ptr<const Roster> Authenticator::roster() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return roster_;
 }
 
@@ -97,7 +97,7 @@ absl::StatusOr<Caller> Authenticator::Admit(Credentials credentials) {
 
 // Null if it would be made from a policy that has been replaced meanwhile.
 absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, uint64_t epoch) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (const auto found = tenants_.find(policy.name); found != tenants_.end()) {
     return found->second.get();
   }
@@ -140,14 +140,14 @@ std::shared_ptr<const Usage> Authenticator::UsageOfUser(uid_t uid) {
     const uint64_t epoch = epoch_;
     const absl::StatusOr<Identity> identity = roster()->OfUser(uid);
     if (!identity.ok()) return nullptr;
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (usages_.size() >= kMaxTenants && !usages_.contains(identity->policy.name)) return nullptr;
     if (epoch == epoch_) return OpenUsage(identity->policy);
   }
 }
 
 std::shared_ptr<const Usage> Authenticator::UsageOf(const Tenant& tenant) const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return usages_.at(tenant.name());
 }
 
@@ -181,7 +181,7 @@ void Authenticator::RecheckCalls() {
 void Authenticator::Reconfigure(std::shared_ptr<const Roster> roster) {
   std::map<std::string, std::shared_ptr<const Usage>> usages;
   {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     roster_ = roster;
     ++epoch_;
     usages = usages_;
@@ -210,7 +210,7 @@ void Authenticator::DropExpiredTokens() {
 
 std::vector<Tenant*> Authenticator::tenants() const {
   std::vector<Tenant*> all;
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   for (const auto& [name, tenant] : tenants_) all.push_back(tenant.get());
   return all;
 }
@@ -236,7 +236,7 @@ void Authenticator::InBackground(EventLoop::Work work) {
 
 void Authenticator::Drain() {
   {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     draining_ = true;
   }
   for (Tenant* tenant : tenants()) tenant->Drain();

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "server/daemon/access/roster.h"
 #include "server/daemon/access/tokens.h"
 #include "server/daemon/rpc/caller.h"
@@ -71,7 +71,8 @@ class Authenticator {
  private:
   absl::StatusOr<Identity> Identify(Caller& caller) const;
   absl::StatusOr<Tenant*> OpenTenant(const TenantPolicy& policy, uint64_t epoch);
-  std::shared_ptr<const Usage> OpenUsage(const TenantPolicy& policy);  // Needs mutex_.
+  std::shared_ptr<const Usage> OpenUsage(const TenantPolicy& policy)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RecheckCalls();
   void LogRefusal(const Credentials& credentials, const absl::Status& why);
 
@@ -84,11 +85,11 @@ class Authenticator {
   std::atomic<bool> draining_ = false;
   std::atomic<int64_t> last_refusal_logged_ = 0;  // In seconds since 1970.
 
-  mutable std::mutex mutex_;  // Guards these four.
-  std::shared_ptr<const Roster> roster_;
-  std::map<std::string, std::unique_ptr<Tenant>> tenants_;
-  std::map<std::string, std::shared_ptr<const Usage>> usages_;
-  std::vector<Charge> tenant_descriptors_;
+  mutable absl::Mutex mutex_;
+  std::shared_ptr<const Roster> roster_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::unique_ptr<Tenant>> tenants_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::shared_ptr<const Usage>> usages_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Charge> tenant_descriptors_ ABSL_GUARDED_BY(mutex_);
 
   EventLoop background_;
 };

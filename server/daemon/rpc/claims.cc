@@ -18,7 +18,7 @@ Claims& Claims::OfThisProcess() {
 }
 
 void Claims::SetSocket(std::string path) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   socket_ = std::move(path);
 }
 
@@ -28,7 +28,7 @@ absl::StatusOr<std::shared_ptr<void>> Claims::Offer(int fd, v1::DescriptorClaim&
   if (!copy.valid() || getentropy(secret.data(), secret.size()) != 0) {
     return absl::ErrnoToStatus(errno, "can't offer a descriptor");
   }
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (socket_.empty()) {
     return MakeError(absl::StatusCode::kFailedPrecondition, {},
                      "the daemon has no side socket to pass memory through",
@@ -41,7 +41,7 @@ absl::StatusOr<std::shared_ptr<void>> Claims::Offer(int fd, v1::DescriptorClaim&
 }
 
 UniqueFd Claims::Redeem(std::string_view secret) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   auto offer = offered_.extract(secret);
   return offer ? std::move(offer.mapped()) : UniqueFd();
 }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "base/unique_fd.h"
 #include "weft/v1/weft.pb.h"
 
@@ -27,9 +27,9 @@ class Claims {
   UniqueFd Redeem(std::string_view secret);
 
  private:
-  std::mutex mutex_;  // Guards the rest.
-  std::string socket_;
-  absl::flat_hash_map<std::string, UniqueFd> offered_;
+  absl::Mutex mutex_;
+  std::string socket_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, UniqueFd> offered_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::api

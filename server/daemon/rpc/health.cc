@@ -28,7 +28,7 @@ absl::StatusOr<std::string> ServiceOf(const grpc::ByteBuffer& wire) {
 
 class Health::Call final : public ByteStream {
  public:
-  // Needs the lock, as does Report.
+  // The caller holds health.mutex_.
   Call(Health& health, bool watches, int& count)
       : health_(health), watches_(watches), count_(count) {
     ++count_;
@@ -38,6 +38,7 @@ class Health::Call final : public ByteStream {
 
   // Sends the present status, unless the client has it.
   void Report() {
+    health_.mutex_.AssertHeld();
     if (!is_known_ || writing_ || ended_) return;
     Response response;
     response.set_status(health_.serving_ ? Response::SERVING : Response::NOT_SERVING);
@@ -57,7 +58,7 @@ class Health::Call final : public ByteStream {
     const absl::StatusOr<std::string> service =
         ok ? ServiceOf(incoming_) : absl::InvalidArgumentError("the call came with no request");
     incoming_.Clear();
-    const std::scoped_lock lock(health_.mutex_);
+    const absl::MutexLock lock(health_.mutex_);
     if (!service.ok()) return End(service.status());
     is_known_ = service->empty() || *service == "weft.v1.Weft";
     if (!*is_known_ && !watches_) return End(absl::NotFoundError("there is no such service"));
@@ -65,26 +66,26 @@ class Health::Call final : public ByteStream {
   }
 
   void OnWriteDone(bool ok) override {
-    const std::scoped_lock lock(health_.mutex_);
+    const absl::MutexLock lock(health_.mutex_);
     writing_ = false;
     ok ? Report() : End(absl::CancelledError());
   }
 
   void OnCancel() override {
-    const std::scoped_lock lock(health_.mutex_);
+    const absl::MutexLock lock(health_.mutex_);
     End(absl::CancelledError());
   }
 
   void OnDone() override {
     {
-      const std::scoped_lock lock(health_.mutex_);
+      const absl::MutexLock lock(health_.mutex_);
       --count_;
       health_.calls_.erase(this);
     }
     delete this;
   }
 
-  void End(const absl::Status& why) {
+  void End(const absl::Status& why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(health_.mutex_) {
     if (!std::exchange(ended_, true)) Finish(ToGrpc(why));
   }
 
@@ -92,22 +93,23 @@ class Health::Call final : public ByteStream {
   const bool watches_;
   int& count_;
   grpc::ByteBuffer incoming_;
-  grpc::ByteBuffer outgoing_;
-  std::optional<bool> is_known_;  // Whether the service that it asks about is, once it has asked.
-  Response::ServingStatus sent_ = Response::UNKNOWN;
-  bool writing_ = false;
-  bool ended_ = false;
+  grpc::ByteBuffer outgoing_ ABSL_GUARDED_BY(health_.mutex_);
+  std::optional<bool> is_known_ ABSL_GUARDED_BY(
+      health_.mutex_);  // Whether the service that it asks about is, once it has asked.
+  Response::ServingStatus sent_ ABSL_GUARDED_BY(health_.mutex_) = Response::UNKNOWN;
+  bool writing_ ABSL_GUARDED_BY(health_.mutex_) = false;
+  bool ended_ ABSL_GUARDED_BY(health_.mutex_) = false;
 };
 
 void Health::SetServing(bool serving) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   serving_ = serving;
   for (Call* call : calls_) call->Report();
 }
 
 ByteStream* Health::Start(bool watches, bool by_stranger) {
   const int most = by_stranger ? kMaxCallsOfStrangers : kMaxCallsOfTenants;
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   int& count = open_[watches ? 1 : 0][by_stranger ? 1 : 0];
   if (count < most) return new Call(*this, watches, count);
   return Refuse(absl::ResourceExhaustedError(

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/synchronization/mutex.h"
 #include "server/daemon/rpc/reactor.h"
 
 namespace weft::api {
@@ -19,10 +19,11 @@ class Health {
  private:
   class Call;
 
-  std::mutex mutex_;  // Guards the rest, and each call's state.
-  bool serving_ = true;
-  absl::flat_hash_set<Call*> calls_;
-  int open_[2][2] = {};  // By whether they watch, and whether they are strangers'.
+  absl::Mutex mutex_;
+  bool serving_ ABSL_GUARDED_BY(mutex_) = true;
+  absl::flat_hash_set<Call*> calls_ ABSL_GUARDED_BY(mutex_);
+  int open_[2][2] ABSL_GUARDED_BY(
+      mutex_) = {};  // By whether they watch, and whether they are strangers'.
 };
 
 }  // namespace weft::api

@@ -97,7 +97,7 @@ ByteStream* Reactor::Start(Connection& connection) {
     return Refuse(room);
   }
   on_connection_ = *std::move(added);
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   self_ = shared_from_this();
   ReadAhead();
   if (streams_requests_) WakeLoopLocked();
@@ -105,14 +105,14 @@ ByteStream* Reactor::Start(Connection& connection) {
 }
 
 bool Reactor::RefuseRequest(const absl::Status& why, bool streams_too) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (!reading_ || status_ || (streams_requests_ && !streams_too)) return false;
   EndLocked(ToGrpc(why));
   return true;
 }
 
 std::unique_ptr<Reactor::Message> Reactor::TakeRequest() {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   taken_ = Charge();
   if (unread_.empty()) return nullptr;
   Unread first = std::move(unread_.front());
@@ -124,22 +124,22 @@ std::unique_ptr<Reactor::Message> Reactor::TakeRequest() {
 }
 
 bool Reactor::HasRequest() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return !unread_.empty();
 }
 
 bool Reactor::TookAllRequests() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return closed_ && unread_.empty() && !status_;
 }
 
 bool Reactor::HasEnded() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return status_.has_value();
 }
 
 bool Reactor::HasSentAll() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return !writing_ && !status_;
 }
 
@@ -155,7 +155,7 @@ void Reactor::Send(const Message& response) {
   if (counted > 0 && traffic_->unsent_bytes > kAssuredUnsentBytes && memory().room() < counted) {
     return End(memory().Refusal("more responses that are unread"));
   }
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (status_) return;
   taken_ = Charge();
   traffic_->unsent_bytes += counted;
@@ -168,12 +168,12 @@ void Reactor::Send(const Message& response) {
 
 void Reactor::End(const absl::Status& status) {
   grpc::Status converted = ToGrpc(status);
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   EndLocked(std::move(converted));
 }
 
 void Reactor::WakeLoop() {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   WakeLoopLocked();
 }
 
@@ -192,7 +192,7 @@ void Reactor::OnReadDone(bool ok) {
   } else if (!streams_requests_) {
     return End(absl::InvalidArgumentError("the call came with no request"));
   }
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   reading_ = false;
   closed_ = !ok || !streams_requests_;
   if (ok) {
@@ -204,7 +204,7 @@ void Reactor::OnReadDone(bool ok) {
 }
 
 void Reactor::OnWriteDone(bool ok) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   writing_ = false;
   outgoing_.Clear();
   traffic_->unsent_bytes -= unsent_.amount();
@@ -217,7 +217,7 @@ void Reactor::OnWriteDone(bool ok) {
 void Reactor::OnCancel() {
   // gRPC orders OnDone after this where ThreadSanitizer can't see it. The count of shares shows it.
   const std::shared_ptr<Reactor> self = shared_from_this();
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   EndLocked(grpc::Status::CANCELLED);
 }
 
@@ -249,10 +249,10 @@ void Reactor::WakeLoopLocked() {
 }
 
 void Reactor::RunHandler() {
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   woken_ = false;
   const bool ended = status_.has_value();
-  lock.unlock();
+  lock.Release();
   if (ended) return handler_.reset();
   if (!std::exchange(served_, true)) handler_ = Dispatch(caller_);
   if (handler_) handler_->Advance();

@@ -8,11 +8,11 @@
 #include <atomic>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
+#include "absl/synchronization/mutex.h"
 #include "server/daemon/rpc/connection.h"
 #include "server/daemon/rpc/dispatch.h"
 
@@ -46,7 +46,7 @@ struct Traffic {
 // All that doesn't depend on a call's messages. Requests are read ahead of the handler, and the
 // loop is woken once for all that happened, so a busy stream doesn't change threads for each
 // message.
-class Reactor : public ByteStream, public Receiver, public std::enable_shared_from_this<Reactor> {
+class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> {
  public:
   struct Setup {
     Caller caller;
@@ -60,7 +60,9 @@ class Reactor : public ByteStream, public Receiver, public std::enable_shared_fr
   // The result is gRPC's until OnDone.
   ByteStream* Start(Connection& connection);
 
-  bool RefuseRequest(const absl::Status& why, bool streams_too) override;
+  // Ends the call if it is waiting for a request, and returns whether it did. A call that streams
+  // its requests is ended only if `streams_too` is set.
+  bool RefuseRequest(const absl::Status& why, bool streams_too);
 
  protected:
   using Message = google::protobuf::Message;
@@ -93,10 +95,9 @@ class Reactor : public ByteStream, public Receiver, public std::enable_shared_fr
   void OnCancel() override;
   void OnDone() override;
 
-  // These three need mutex_.
-  void ReadAhead();
-  void EndLocked(grpc::Status status);
-  void WakeLoopLocked();
+  void ReadAhead() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndLocked(grpc::Status status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeLoopLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void RunHandler();
 
@@ -119,17 +120,20 @@ class Reactor : public ByteStream, public Receiver, public std::enable_shared_fr
   std::shared_ptr<Handler> handler_;
 
   // Guards the rest, and makes sure that no read or write starts after ByteStream::Finish.
-  mutable std::mutex mutex_;
-  std::deque<Unread> unread_;
-  size_t unread_bytes_ = 0;
-  Charge taken_;  // For the request that the handler has, until it answers or takes another.
-  grpc::ByteBuffer outgoing_;  // gRPC's while writing_. A single response waits here for the end.
-  Charge unsent_{traffic_->usage->work};  // Also its share of the traffic's unsent bytes.
-  bool reading_ = false;
-  bool closed_ = false;  // No more requests will come.
-  bool writing_ = false;
-  bool woken_ = false;
-  std::optional<grpc::Status> status_;  // Once it has ended.
+  mutable absl::Mutex mutex_;
+  std::deque<Unread> unread_ ABSL_GUARDED_BY(mutex_);
+  size_t unread_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Charge taken_ ABSL_GUARDED_BY(
+      mutex_);  // For the request that the handler has, until it answers or takes another.
+  grpc::ByteBuffer outgoing_
+      ABSL_GUARDED_BY(mutex_);  // gRPC's while writing_. A single response waits here for the end.
+  Charge unsent_ ABSL_GUARDED_BY(mutex_){
+      traffic_->usage->work};  // Also its share of the traffic's unsent bytes.
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;  // No more requests will come.
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool woken_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<grpc::Status> status_ ABSL_GUARDED_BY(mutex_);  // Once it has ended.
 };
 
 template <typename Request, typename Response>

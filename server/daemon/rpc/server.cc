@@ -8,13 +8,11 @@
 
 #include <chrono>
 #include <limits>
-#include <map>
-#include <mutex>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "core/graph/error.h"
 #include "server/daemon/rpc/service.h"
-#include "server/daemon/rpc/socket.h"
 
 namespace weft::api {
 namespace {
@@ -52,8 +50,10 @@ void SetLimits(grpc::ServerBuilder& builder, Kind kind) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
 }
 
+}  // namespace
+
 // The gRPC server behind all addresses of one kind. Thread-safe.
-class Listener {
+class Server::Listener {
  public:
   Listener(Services& services, Kind kind)
       : weft_(kind == Kind::kHealth ? nullptr : services.MakeWeft()),
@@ -71,14 +71,14 @@ class Listener {
   const std::shared_ptr<Strangers>& strangers() const { return strangers_; }
 
   void Serve(std::unique_ptr<Connections::Endpoint> endpoint) {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (server_) passive_->AcceptConnectedEndpoint(std::move(endpoint)).IgnoreError();
   }
 
   void Close() {
-    std::unique_lock lock(mutex_);
+    absl::ReleasableMutexLock lock(mutex_);
     std::unique_ptr<grpc::Server> server = std::move(server_);
-    lock.unlock();
+    lock.Release();
     // Sessions never end by themselves, so there is nothing to gain by waiting.
     if (server) server->Shutdown(std::chrono::system_clock::now());
     server = nullptr;
@@ -90,84 +90,71 @@ class Listener {
   const std::unique_ptr<grpc::Service> health_;
   grpc::CallbackGenericService unknown_methods_;
   const std::shared_ptr<Strangers> strangers_ = std::make_shared<Strangers>();
-  std::unique_ptr<grpc::experimental::PassiveListener> passive_;
+  std::unique_ptr<grpc::experimental::PassiveListener> passive_;  // Used only while server_ is set.
 
-  std::mutex mutex_;  // Guards server_.
-  std::unique_ptr<grpc::Server> server_;
+  absl::Mutex mutex_;
+  std::unique_ptr<grpc::Server> server_ ABSL_GUARDED_BY(mutex_);
 };
 
-class GrpcServer final : public Server {
- public:
-  explicit GrpcServer(Authenticator& authenticator)
-      : connections_(authenticator), services_(authenticator, connections_) {}
+Server::Server(Authenticator& authenticator)
+    : connections_(std::make_unique<Connections>(authenticator)),
+      services_(std::make_unique<Services>(authenticator, *connections_)) {}
 
-  ~GrpcServer() override {
-    sockets_.clear();
-    for (const auto& [kind, listener] : listeners_) listener->Close();
+Server::~Server() {
+  sockets_.clear();
+  for (const auto& [kind, listener] : listeners_) listener->Close();
+}
+
+absl::Status Server::Listen(const ServerOptions& options) {
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  addresses_ = options.addresses;
+  std::vector<std::filesystem::path> paths;
+  for (const ListenAddress& address : addresses_) {
+    if (address.kind == Kind::kUnix) paths.emplace_back(address.path);
   }
-
-  absl::Status Listen(const ServerOptions& options) {
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    addresses_ = options.addresses;
-    std::vector<std::filesystem::path> paths;
-    for (const ListenAddress& address : addresses_) {
-      if (address.kind == Kind::kUnix) paths.emplace_back(address.path);
-    }
-    WEFT_ASSIGN_OR_RETURN(const std::vector<UniqueFd> claim, ClaimSockets(paths));
-    std::shared_ptr<TlsSource> tls;
-    if (options.tls) {
-      WEFT_ASSIGN_OR_RETURN(tls, TlsSource::Open(*options.tls, /*for_grpc=*/true));
-    }
-    for (ListenAddress& address : addresses_) {
-      if (address.kind == Kind::kUnix) continue;
-      WEFT_ASSIGN_OR_RETURN(std::vector<UniqueFd> sockets, ListenOnTcp(address));
-      for (UniqueFd& socket : sockets) {
-        sockets_.push_back(std::make_unique<ListeningSocket>(
-            std::move(socket), Acceptor(address.kind, address.kind == Kind::kTcp ? tls : nullptr)));
-      }
-    }
-    for (const std::filesystem::path& path : paths) {
-      WEFT_ASSIGN_OR_RETURN(
-          sockets_.emplace_back(),
-          ListeningSocket::OnPath(path, options.socket_mode, Acceptor(Kind::kUnix, {})));
-    }
-    return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const std::vector<UniqueFd> claim, ClaimSockets(paths));
+  std::shared_ptr<TlsSource> tls;
+  if (options.tls) {
+    WEFT_ASSIGN_OR_RETURN(tls, TlsSource::Open(*options.tls, /*for_grpc=*/true));
   }
-
-  const std::vector<ListenAddress>& addresses() const override { return addresses_; }
-
-  void SetServing(bool serving) override { services_.health().SetServing(serving); }
-
- private:
-  ListeningSocket::Accepted Acceptor(Kind kind, std::shared_ptr<TlsSource> tls) {
-    std::shared_ptr<Listener>& listener = listeners_[kind];
-    if (listener == nullptr) listener = std::make_shared<Listener>(services_, kind);
-    return [this, listener, tls = std::move(tls)](UniqueFd socket, std::optional<uid_t> uid) {
-      // On TCP everybody starts as a stranger, so the rest wait in the kernel's queue. On a Unix
-      // socket that would hold up the users who are known.
-      while (!uid && !listener->strangers()->MakeRoom()) {
-        std::this_thread::sleep_for(kRoomPoll);
-      }
-      connections_.Add({std::move(socket), uid, tls ? tls->Current() : nullptr,
-                        listener->strangers(),
-                        [listener](std::unique_ptr<Connections::Endpoint> endpoint) {
-                          listener->Serve(std::move(endpoint));
-                        }});
-    };
+  for (ListenAddress& address : addresses_) {
+    if (address.kind == Kind::kUnix) continue;
+    WEFT_ASSIGN_OR_RETURN(std::vector<UniqueFd> sockets, ListenOnTcp(address));
+    for (UniqueFd& socket : sockets) {
+      sockets_.push_back(std::make_unique<ListeningSocket>(
+          std::move(socket), Acceptor(address.kind, address.kind == Kind::kTcp ? tls : nullptr)));
+    }
   }
+  for (const std::filesystem::path& path : paths) {
+    WEFT_ASSIGN_OR_RETURN(
+        sockets_.emplace_back(),
+        ListeningSocket::OnPath(path, options.socket_mode, Acceptor(Kind::kUnix, {})));
+  }
+  return absl::OkStatus();
+}
 
-  Connections connections_;
-  Services services_;
-  std::vector<ListenAddress> addresses_;
-  std::map<Kind, std::shared_ptr<Listener>> listeners_;
-  std::vector<std::unique_ptr<ListeningSocket>> sockets_;
-};
+void Server::SetServing(bool serving) { services_->health().SetServing(serving); }
 
-}  // namespace
+ListeningSocket::Accepted Server::Acceptor(Kind kind, std::shared_ptr<TlsSource> tls) {
+  std::shared_ptr<Listener>& listener = listeners_[kind];
+  if (listener == nullptr) listener = std::make_shared<Listener>(*services_, kind);
+  return [this, listener, tls = std::move(tls)](UniqueFd socket, std::optional<uid_t> uid) {
+    // On TCP everybody starts as a stranger, so the rest wait in the kernel's queue. On a Unix
+    // socket that would hold up the users who are known.
+    while (!uid && !listener->strangers()->MakeRoom()) {
+      std::this_thread::sleep_for(kRoomPoll);
+    }
+    connections_->Add({std::move(socket), uid, tls ? tls->Current() : nullptr,
+                       listener->strangers(),
+                       [listener](std::unique_ptr<Connections::Endpoint> endpoint) {
+                         listener->Serve(std::move(endpoint));
+                       }});
+  };
+}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Authenticator& authenticator,
                                                       const ServerOptions& options) {
-  auto server = std::make_unique<GrpcServer>(authenticator);
+  std::unique_ptr<Server> server(new Server(authenticator));
   WEFT_RETURN_IF_ERROR(server->Listen(options));
   return server;
 }

@@ -89,7 +89,7 @@ std::unique_ptr<grpc::Service> Services::MakeHealth() {
 }
 
 std::shared_ptr<Traffic> Services::TrafficOf(const Tenant& tenant) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   std::shared_ptr<Traffic>& traffic = traffic_[&tenant];
   if (traffic == nullptr) traffic = std::make_shared<Traffic>(authenticator_.UsageOf(tenant));
   return traffic;

@@ -5,8 +5,8 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "absl/synchronization/mutex.h"
 #include "server/daemon/rpc/connection.h"
 #include "server/daemon/rpc/health.h"
 
@@ -30,8 +30,8 @@ class Services {
   Authenticator& authenticator_;
   const Connections& connections_;
   Health health_;
-  std::mutex mutex_;  // Guards traffic_.
-  std::map<const Tenant*, std::shared_ptr<Traffic>> traffic_;
+  absl::Mutex mutex_;
+  std::map<const Tenant*, std::shared_ptr<Traffic>> traffic_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::api

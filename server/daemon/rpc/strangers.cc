@@ -16,28 +16,28 @@ constexpr int kCallBurst = 16;
 }  // namespace
 
 std::shared_ptr<void> Strangers::Add(std::function<void()> evict) {
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   const auto entry = entries_.emplace(entries_.end(), Clock::now(), std::move(evict));
-  lock.unlock();
+  lock.Release();
   return {this, [self = shared_from_this(), entry](void*) {
-            const std::scoped_lock removing(self->mutex_);
+            const absl::MutexLock removing(self->mutex_);
             self->entries_.erase(entry);
           }};
 }
 
 bool Strangers::MakeRoom() {
   while (true) {
-    std::unique_lock lock(mutex_);
+    absl::ReleasableMutexLock lock(mutex_);
     if (entries_.size() < kMaxStrangers) return true;
     if (Clock::now() - entries_.front().added < kTimeToShowCredentials) return false;
     const std::function<void()> evict = entries_.front().evict;
-    lock.unlock();
+    lock.Release();
     evict();
   }
 }
 
 Strangers::Clock::time_point Strangers::ThrottleCall() {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   next_read_ = std::max(next_read_, Clock::now() - kCallBurst * kCallInterval) + kCallInterval;
   return next_read_;
 }

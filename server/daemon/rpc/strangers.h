@@ -6,7 +6,6 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <span>
 
 namespace weft::api {
@@ -31,9 +30,9 @@ class Strangers : public std::enable_shared_from_this<Strangers> {
     std::function<void()> evict;
   };
 
-  std::mutex mutex_;          // Guards the rest.
-  std::list<Entry> entries_;  // The oldest first.
-  Clock::time_point next_read_;
+  absl::Mutex mutex_;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // The oldest first.
+  Clock::time_point next_read_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Follows the frames that an HTTP/2 client sends, to see where its calls start.

@@ -7,6 +7,7 @@
 #include "server/daemon/check/values.h"
 #include "server/daemon/tenant/errors.h"
 #include "server/daemon/tenant/response_limits.h"
+#include "server/daemon/tenant/saved_data.h"
 
 namespace weft::api {
 namespace {

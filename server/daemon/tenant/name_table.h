@@ -14,6 +14,8 @@
 
 namespace weft::api {
 
+class SavedData;
+
 // A name with this after it stands for that name's saved value.
 constexpr std::string_view kSavedSuffix = "@saved";
 
@@ -41,17 +43,6 @@ class NameTable {
  public:
   using Entry = std::shared_ptr<const DataEntry>;
 
-  // What the catalog needs to know of the disk.
-  class SavedValues {
-   public:
-    virtual ~SavedValues() = default;
-    // NAME@saved for this NAME, which it inserts if need be. Null if there is no saved value.
-    virtual Entry FindView(const std::string& name) = 0;
-    virtual std::vector<std::string> NamesWithSavedValues() const = 0;
-    virtual void Describe(const DataEntry& entry, v1::DataInfo& info) const = 0;
-    virtual void NoteReplaced(const std::string& name, EventLoop::Work done) = 0;
-  };
-
   NameTable(Engine& engine, const QuotaChecks& quota_checks, const Sessions& sessions,
             int device_count, uint64_t first_id)
       : engine_(engine),
@@ -72,7 +63,7 @@ class NameTable {
   absl::Status CheckNaming(const DataEntry& entry, const std::string& name) const;
   void Name(uint64_t id, const std::string& name, EventLoop::Work done);
 
-  void UseSavedValues(SavedValues* saved) { saved_ = saved; }
+  void UseSavedData(SavedData* saved) { saved_ = saved; }
   bool has_disk() const { return saved_ != nullptr; }
   uint64_t NewId() { return ++last_id_; }
   // Whatever the quota. It replaces any data of its name.
@@ -117,7 +108,7 @@ class NameTable {
   uint64_t last_id_;
   uint64_t removals_ = 0;
   size_t views_ = 0;
-  SavedValues* saved_ = nullptr;
+  SavedData* saved_ = nullptr;
   std::shared_ptr<void> operations_ = std::make_shared<int>();
 };
 

@@ -25,11 +25,11 @@ SavedData::SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& c
       quota_checks_(quota_checks),
       data_(data),
       files_(loop, disk, commits, quota_checks) {
-  data_.UseSavedValues(this);
+  data_.UseSavedData(this);
   engine_.UseBackings([this](const Layout& layout) { return files_.Own(files_.New(layout)); });
 }
 
-SavedData::~SavedData() { data_.UseSavedValues(nullptr); }
+SavedData::~SavedData() { data_.UseSavedData(nullptr); }
 
 const SavedData::Slot* SavedData::FindSlot(const std::string& name) const {
   const auto found = slots_.find(name);

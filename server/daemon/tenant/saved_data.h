@@ -19,7 +19,7 @@ namespace weft::api {
 
 // It is for the tenant's loop, and exists only with a state directory. Any `done` may be called at
 // once.
-class SavedData final : private NameTable::SavedValues {
+class SavedData {
  public:
   using Entry = NameTable::Entry;
   using Done = Engine::Done<absl::Status>;
@@ -38,7 +38,7 @@ class SavedData final : private NameTable::SavedValues {
 
   SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& commits,
             QuotaChecks& quota_checks, NameTable& data);
-  ~SavedData() override;
+  ~SavedData();
 
   // These take their places in the order of jobs, and are done once the disk has the result.
   void Save(const Entry& entry, Done done);
@@ -72,7 +72,13 @@ class SavedData final : private NameTable::SavedValues {
   // Calls `then` once the files that nothing needs any more have been removed.
   void AfterRemovals(EventLoop::Work then) { files_.AfterRemovals(std::move(then)); }
   // Other data has taken this name.
-  void NoteReplaced(const std::string& name, EventLoop::Work done) override;
+  void NoteReplaced(const std::string& name, EventLoop::Work done);
+
+  // Returns NAME@saved for this NAME, and adds it to the name table if need be. Returns null if the
+  // name has no saved value.
+  Entry FindView(const std::string& name);
+  std::vector<std::string> NamesWithSavedValues() const;
+  void Describe(const DataEntry& entry, v1::DataInfo& info) const;
 
   // The rest is for a daemon's start, and is in saved_data_recovery.cc.
 
@@ -106,9 +112,6 @@ class SavedData final : private NameTable::SavedValues {
   struct Item;
   struct Row;
 
-  Entry FindView(const std::string& name) override;
-  std::vector<std::string> NamesWithSavedValues() const override;
-  void Describe(const DataEntry& entry, v1::DataInfo& info) const override;
   bool IsOnDisk(const DataEntry& entry) const;
   const Slot* FindSlot(const std::string& name) const;
 

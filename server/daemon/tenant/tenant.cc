@@ -133,12 +133,12 @@ TenantStats Tenant::UpdateStats() {
                           .unfinished_jobs = jobs().unfinished(),
                           .recent_requests = quota_checks().recent_requests(),
                           .finished_jobs = jobs().finished_counts()};
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return stats_ = stats;
 }
 
 TenantStats Tenant::last_stats() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return stats_;
 }
 

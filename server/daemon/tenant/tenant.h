@@ -3,11 +3,11 @@
 #include <atomic>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <typeindex>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/synchronization/mutex.h"
 #include "server/compiler/compiler.h"
 #include "server/daemon/engine/engine.h"
 #include "server/daemon/engine/event_loop.h"
@@ -136,8 +136,8 @@ class Tenant {
   bool stopped_ = false;
   bool recovered_ = false;  // All that an earlier daemon left has been taken up.
 
-  mutable std::mutex mutex_;  // Guards figures_.
-  TenantStats stats_;
+  mutable absl::Mutex mutex_;
+  TenantStats stats_ ABSL_GUARDED_BY(mutex_);
 
   absl::flat_hash_set<OpenCall*> open_calls_;
   absl::flat_hash_map<std::type_index, std::shared_ptr<void>> attachments_;

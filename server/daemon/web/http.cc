@@ -58,16 +58,18 @@ http::response<http::string_body> ToHttp(Response answer) {
   return response;
 }
 
-class BeastServer final : public HttpServer {
+}  // namespace
+
+class HttpServer::Impl {
  public:
-  BeastServer(const HostPort& address, std::shared_ptr<TlsSource> tls, Handler handler)
+  Impl(const HostPort& address, std::shared_ptr<TlsSource> tls, Handler handler)
       : handler_(std::move(handler)), tls_(std::move(tls)) {
     const auto found = tcp::resolver(threads_).resolve(address.host, absl::StrCat(address.port));
     asio::co_spawn(threads_, Accept(tcp::acceptor(threads_, found.begin()->endpoint())),
                    asio::detached);
   }
 
-  ~BeastServer() override {
+  ~Impl() {
     threads_.stop();
     threads_.join();
   }
@@ -145,7 +147,8 @@ class BeastServer final : public HttpServer {
   asio::thread_pool threads_{kThreads};
 };
 
-}  // namespace
+HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+HttpServer::~HttpServer() = default;
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
                                                               const std::optional<TlsConfig>& tls,
@@ -154,7 +157,8 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& ad
   if (tls) source = TlsSource::Open(*tls, /*for_grpc=*/false);
   if (!source.ok()) return source.status();
   try {
-    return std::make_unique<BeastServer>(address, *std::move(source), std::move(handler));
+    auto impl = std::make_unique<Impl>(address, *std::move(source), std::move(handler));
+    return std::unique_ptr<HttpServer>(new HttpServer(std::move(impl)));
   } catch (const boost::system::system_error& error) {
     return absl::InvalidArgumentError(absl::StrCat("can't serve the status page on ",
                                                    address.ToText(), ": ", error.code().message()));

@@ -30,7 +30,13 @@ class HttpServer {
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HostPort& address,
                                                            const std::optional<TlsConfig>& tls,
                                                            Handler handler);
-  virtual ~HttpServer() = default;
+  ~HttpServer();
+
+ private:
+  class Impl;  // Keeps Boost.Beast out of this header.
+  explicit HttpServer(std::unique_ptr<Impl> impl);
+
+  const std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace weft::web
