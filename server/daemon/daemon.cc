@@ -51,7 +51,7 @@ absl::StatusOr<fs::path> FindProgram(std::string_view name) {
                                           "; keep Weft's tree whole, or set WEFT_PROGRAM_DIR"));
 }
 
-// Returns the directory that has `kernels` in it.
+// Creates the cache directory and its `kernels` subdirectory, and returns the former.
 absl::StatusOr<fs::path> MakeCacheDirectory(const DaemonFlags& flags) {
   fs::path cache = flags.cache_directory.empty() ? flags.state_directory : flags.cache_directory;
   if (cache.empty()) {
@@ -71,7 +71,7 @@ absl::StatusOr<fs::path> MakeCacheDirectory(const DaemonFlags& flags) {
                                                  "; give another --cache-dir"));
 }
 
-// Nothing without --config.
+// Returns nullopt without --config.
 absl::StatusOr<std::optional<Config>> LoadConfig(const DaemonFlags& flags) {
   if (flags.config.empty()) return std::optional<Config>();
   WEFT_ASSIGN_OR_RETURN(Config config, ReadConfig(flags.config));
@@ -119,16 +119,16 @@ std::string Describe(const TenantPolicy& policy) {
   return text;
 }
 
-// Somebody is waiting for a private daemon, and sees nothing of its log until it serves.
+// A private daemon doesn't wait by default, because its user can't see its log until it serves.
 absl::Duration GpuPatience(const DaemonFlags& flags) {
   return absl::Seconds(flags.gpu_wait_seconds.value_or(flags.lifeline >= 0 ? 0 : 60));
 }
 
 void SetUpProcess(const DaemonFlags& flags) {
-  umask(0077);  // So that nobody else can open a socket, even for a moment.
+  umask(0077);  // No other user may open a new socket, even for a moment.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // There is a descriptor for each slab.
+  // Each slab takes a descriptor, so raise the limit as far as it goes.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
@@ -192,7 +192,7 @@ class Daemon {
           healthy ? "devices_well" : "device_unusable");
       UpdateHealth(healthy);
     });
-    // Last, since their queued jobs start at once, and a failure to start would cut those off.
+    // This comes last because stored jobs start at once, and a later failure would interrupt them.
     authenticator_->OpenStoredTenants();
 
     if (!sandbox_.ok()) Log(LogLevel::kInfo, "no_sandbox", {{"why", sandbox_.message()}});
@@ -205,7 +205,7 @@ class Daemon {
     return absl::OkStatus();
   }
 
-  // Returns whether the stop has kept all that it should.
+  // Serves, and then shuts down. Returns whether all named data and stored jobs were kept.
   bool Run() {
     Command command = Command::kNone;
     while (command != Command::kDrain && command != Command::kStop) {
@@ -222,7 +222,8 @@ class Daemon {
     StopServing();
     for (api::Tenant* tenant : authenticator_->tenants())
       tenant->Close(absl::Seconds(flags_.suspend_seconds));
-    // A signal that was meant to end the drain mustn't cost data, so only SIGKILL ends this.
+    // A signal that was meant to cut the drain short must not lose data, so only SIGKILL ends this
+    // wait.
     while (!WaitForAll(&api::Tenant::closed, kTick))
       supervisor_.Notify("EXTEND_TIMEOUT_USEC=10000000");
     Log(LogLevel::kInfo, "stopped");
@@ -285,7 +286,7 @@ class Daemon {
     server_->SetServing(healthy_ && !authenticator_->draining());
   }
 
-  // False if time runs out, or an order to stop comes, first.
+  // Waits until `done` is true of every tenant. Returns false on a timeout or a command to stop.
   bool WaitForAll(bool (api::Tenant::*done)() const, absl::Duration timeout) {
     const absl::Time deadline = absl::Now() + timeout;
     while (!std::ranges::all_of(authenticator_->tenants(), done)) {
@@ -305,7 +306,7 @@ class Daemon {
   }
 
   const DaemonFlags& flags_;
-  const std::optional<Config> config_;  // As it was at the start.
+  const std::optional<Config> config_;  // The config at startup; a reload doesn't change it.
   Supervisor supervisor_;
   absl::Status sandbox_;
 

@@ -1,4 +1,4 @@
-// The daemon as a whole, from its start to its end.
+// Starts the daemon, runs it, and stops it.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// As `weftd --help` describes them.
+// The command-line flags. `weftd --help` describes them.
 struct DaemonFlags {
   std::vector<std::string> listen;
   std::string config;
@@ -28,10 +28,10 @@ struct DaemonFlags {
   int lifeline = -1;
 };
 
-// Whether a stop has kept all named data, and all the jobs that were on disk.
+// Whether the shutdown kept all named data and all the jobs that were on disk.
 enum class Stopped : uint8_t { kKeptAll, kLostSome };
 
-// Serves until it is told to stop. An error says why it couldn't start.
+// Serves until a signal or the lifeline stops it. An error says why the daemon couldn't start.
 absl::StatusOr<Stopped> RunDaemon(const DaemonFlags& flags);
 
 }  // namespace weft

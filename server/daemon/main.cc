@@ -20,7 +20,7 @@ constexpr int kRefusedExitCode = 2;
 constexpr int kTransientExitCode = EX_TEMPFAIL;
 
 void AddFlags(CLI::App& app, DaemonFlags& flags) {
-  // So that a container's arguments can override those of its image.
+  // The last value wins, so that a container's arguments can override those of its image.
   app.option_defaults()->take_last();
   app.set_version_flag("--version", std::string(kVersion));
   app.add_option("--listen", flags.listen,
@@ -93,7 +93,7 @@ int Refuse(std::string_view why, int exit_code = kRefusedExitCode) {
 }  // namespace weft
 
 int main(int argc, char** argv) {
-  // Its cleanup at exit would race with the threads that gRPC leaves running.
+  // OpenSSL's cleanup at exit would race with the threads that gRPC leaves running.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   weft::DaemonFlags flags;
   CLI::App app("Weft's daemon: it owns this machine's GPUs, and runs task graphs for its clients.",

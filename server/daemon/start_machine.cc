@@ -24,7 +24,7 @@ absl::StatusOr<std::unique_ptr<Machine>> StartMachine(const MachineOptions& opti
     absl::StatusOr<std::unique_ptr<Machine>> machine = Machine::Start(options);
     const absl::Duration left = deadline - absl::Now();
     if (!absl::IsUnavailable(machine.status()) || left <= absl::ZeroDuration()) {
-      // The daemon obeys it once it serves.
+      // Raising the signal again defers the reload until the daemon is serving.
       if (reload) std::raise(SIGHUP);
       return machine;
     }

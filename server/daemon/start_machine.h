@@ -9,8 +9,8 @@
 
 namespace weft {
 
-// As Machine::Start, but tries again for up to `patience` while the GPU is not ready. UNAVAILABLE
-// if it still isn't then, and CANCELLED if an order to stop comes first.
+// Calls Machine::Start, and retries for up to `timeout` while the GPU is not ready. Returns
+// UNAVAILABLE if time runs out, and CANCELLED if the supervisor asks for a stop first.
 absl::StatusOr<std::unique_ptr<Machine>> StartMachine(const MachineOptions& options,
                                                       absl::Duration timeout,
                                                       Supervisor& supervisor);

@@ -42,7 +42,7 @@ UniqueFd CatchSignals() {
   return UniqueFd(ends[0]);
 }
 
-// The watchdog must be fed however the wall clock is set.
+// The watchdog must be fed on time even if the wall clock jumps.
 absl::Time SteadyNow() {
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   return absl::FromUnixNanos(now.count());
@@ -60,7 +60,7 @@ Supervisor::Supervisor(int lifeline)
 
 void Supervisor::NotifyReady() {
   Notify("READY=1");
-  // If this fails, Wait finds the lifeline's end.
+  // If the write fails, Wait finds that the lifeline has closed.
   if (lifeline_ >= 0) {
     [[maybe_unused]] const ssize_t written = write(lifeline_, "\n", 1);
   }
@@ -83,9 +83,9 @@ Supervisor::Command Supervisor::Wait(absl::Duration timeout) {
     Notify("WATCHDOG=1");
     next_feed_ = SteadyNow() + watchdog_interval_;
   }
-  const int64_t timeout = absl::ToInt64Milliseconds(std::min(timeout, watchdog_interval_));
+  const int64_t milliseconds = absl::ToInt64Milliseconds(std::min(timeout, watchdog_interval_));
   pollfd fds[] = {{signals_.get(), POLLIN}, {lifeline_, POLLIN}};
-  poll(fds, std::size(fds), static_cast<int>(timeout));
+  poll(fds, std::size(fds), static_cast<int>(milliseconds));
   char byte = 0;
   if (read(signals_.get(), &byte, 1) == 1) {
     if (byte == SIGHUP) return Command::kReload;

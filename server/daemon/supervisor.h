@@ -1,4 +1,4 @@
-// Whoever started the daemon: its signals, a private daemon's lifeline, and systemd.
+// The daemon's contact with whatever started it: signals, a private daemon's lifeline, and systemd.
 #pragma once
 
 #include <cstdint>
@@ -10,24 +10,24 @@
 
 namespace weft {
 
-// A process has one, made before its other threads, since it takes systemd's variables out of the
-// environment that children get.
+// Construct one per process, before any other thread starts, because the constructor removes
+// systemd's variables from the environment so that children don't inherit them.
 class Supervisor {
  public:
   enum class Command : uint8_t {
     kNone,
     kReload,  // SIGHUP
     kDrain,   // SIGTERM
-    kStop,    // SIGINT, or the lifeline's end.
+    kStop,    // SIGINT, or the lifeline has closed.
   };
 
   // `lifeline` is -1 if there is none.
   explicit Supervisor(int lifeline);
 
   void NotifyReady();
-  // A line of sd_notify's protocol, such as "STOPPING=1".
+  // Sends systemd a line of the sd_notify protocol, such as "STOPPING=1".
   void Notify(std::string_view state) const;
-  // Feeds the watchdog, reaps orphans, and waits for an order for at most that long. Only the main
+  // Feeds the watchdog, reaps orphans, and waits up to `timeout` for a command. Only the main
   // thread may call it.
   Command Wait(absl::Duration timeout);
 

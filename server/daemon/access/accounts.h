@@ -16,7 +16,7 @@ struct UserAccount {
 
 UserAccount AccountOf(uid_t uid);
 
-// By name or by number.
+// Each takes a name or a number, and returns nullopt for an unknown name.
 std::optional<uid_t> FindUser(const std::string& user);
 std::optional<gid_t> FindGroup(const std::string& group);
 

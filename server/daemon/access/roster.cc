@@ -13,7 +13,7 @@ namespace {
 
 using check::Quote;
 
-// A change to a user's groups shows after this long.
+// A change to a user's groups takes effect within this time.
 constexpr absl::Duration kCacheLifetime = absl::Minutes(1);
 constexpr size_t kMaxCachedUsers = 4096;
 constexpr std::string_view kNamelessPrefix = "uid-";
@@ -42,7 +42,7 @@ Roster::Roster(std::optional<Config> config) : config_(std::move(config)) {
   if (!AllowsSeveralTenants()) return;
   config_->defaults.quotas.has_neighbours = true;
   for (TenantConfig& tenant : config_->tenants) tenant.policy.quotas.has_neighbours = true;
-  users_.clear();  // Those that were looked up just now have the old quotas.
+  users_.clear();  // AllowsSeveralTenants may have cached users with the old quotas.
 }
 
 absl::StatusOr<Identity> Roster::OfUser(uid_t uid) const {
@@ -139,7 +139,7 @@ Identity Roster::OfListed(const TenantConfig& tenant) const {
 bool Roster::AllowsSeveralTenants() const {
   if (!config_) return false;
   if (config_->admit_unlisted_users || !config_->admins.groups.empty()) return true;
-  // An admin who belongs to no listed tenant is one too.
+  // An admin who belongs to no listed tenant counts as a tenant too.
   const auto is_own_tenant = [&](const std::string& admin) {
     const std::optional<uid_t> uid = FindUser(admin);
     if (!uid) return true;

@@ -1,4 +1,4 @@
-// Who belongs to which tenant, and who is an admin.
+// Maps users, certificates and tokens to tenants, as the config says.
 #pragma once
 
 #include <sys/types.h>
@@ -21,7 +21,7 @@ struct Identity {
   bool admin = false;
 };
 
-// Thread-safe. A refusal is PERMISSION_DENIED, and says why.
+// Thread-safe. A look-up may block. A refusal is PERMISSION_DENIED, and says why.
 class Roster {
  public:
   // With no config there is one tenant, with no limits: the daemon's own user.
@@ -29,11 +29,11 @@ class Roster {
 
   absl::StatusOr<Identity> OfUser(uid_t uid) const;
   absl::StatusOr<Identity> OfCertificate(const std::string& common_name) const;
-  // What a token of that tenant gives.
+  // The identity that a token of this tenant gives.
   absl::StatusOr<Identity> OfTenant(const std::string& name) const;
 
   bool AllowsSeveralTenants() const;
-  // What the config says that has no effect, such as a user whom the machine doesn't know.
+  // Describes the entries of the config that have no effect, such as an unknown user.
   std::vector<std::string> Warnings() const;
 
  private:

@@ -43,7 +43,7 @@ absl::StatusOr<TlsSource::Context> Load(const TlsConfig& tls, bool for_grpc) {
   SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-  // By default it would ask on the terminal.
+  // By default OpenSSL would ask for a key's password on the terminal.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
   if (SSL_CTX_use_certificate_chain_file(context, tls.certificate.c_str()) != 1) {
     return Unusable("certificate", tls.certificate);
@@ -82,7 +82,7 @@ TlsSource::Context TlsSource::Current() {
   const absl::MutexLock lock(mutex_);
   if (const absl::Time now = absl::Now(); absl::AbsDuration(now - loaded_) >= kRefresh) {
     loaded_ = now;
-    // The files may be half renewed. The old ones then serve until the next try.
+    // If the files are partway through a renewal, the old context serves until the next try.
     context_ = Load(files_, for_grpc_).value_or(context_);
   }
   return context_;

@@ -11,18 +11,19 @@
 
 namespace weft {
 
-// That the files can be read, and that the key is the certificate's.
+// Checks that the files can be read, and that the key matches the certificate.
 absl::Status CheckTlsFiles(const TlsConfig& tls);
 
-// A server's TLS settings, which follow their files as those are renewed. Thread-safe.
+// A server's TLS settings, reloaded from their files so that renewals take effect. Thread-safe.
 class TlsSource {
  public:
   using Context = std::shared_ptr<SSL_CTX>;
 
-  // For gRPC it offers HTTP/2, and verifies the certificate of a client that has one.
+  // With `for_grpc`, the context offers HTTP/2, and verifies client certificates if there is a
+  // client_ca.
   static absl::StatusOr<std::shared_ptr<TlsSource>> Open(TlsConfig files, bool for_grpc);
 
-  // For a new connection.
+  // Returns the context for a new connection. It reloads the files at most every 10 seconds.
   Context Current();
 
  private:

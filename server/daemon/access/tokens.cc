@@ -150,7 +150,8 @@ bool TokenStore::DropExpired() {
   return !ids.empty();
 }
 
-// They expire at once, and stay listed until the disk has let them go, so DropExpired tries again.
+// The tokens expire at once, but stay listed until they are deleted from the disk, so that
+// DropExpired retries a failed deletion.
 absl::Status TokenStore::Drop(const std::vector<std::string>& ids) {
   const absl::flat_hash_set<std::string_view> doomed(ids.begin(), ids.end());
   {

@@ -17,13 +17,13 @@ struct AccessToken {
   std::string id;
   std::string tenant;
   std::string note;
-  // The id of the token that its maker came with, if any. It lasts no longer than that one.
+  // The id of the token that was used to create this one, if any. This one expires no later.
   std::string maker;
   absl::Time created;
   absl::Time expires = absl::InfiniteFuture();
 };
 
-// The tokens that are in force. It keeps only the hashes of their secrets. Thread-safe.
+// The valid tokens. Only the hashes of their secrets are stored. Thread-safe.
 class TokenStore {
  public:
   struct Made {
@@ -31,22 +31,23 @@ class TokenStore {
     std::string secret;
   };
 
-  // Without `state`, tokens last as long as this does.
+  // Without `state`, tokens are kept only in memory.
   explicit TokenStore(const store::StateDirectory* state);
 
-  // Why the stored tokens couldn't be read. Then none works, and none can be made.
+  // Why the stored tokens couldn't be read. After such an error no token works or can be created.
   const absl::Status& fault() const { return fault_; }
 
-  // Fills in the id.
+  // Gives the token an id and a secret, and stores it. The secret can't be had again later.
   absl::StatusOr<Made> Create(AccessToken token);
   absl::StatusOr<AccessToken> Verify(std::string_view secret) const;
   std::optional<AccessToken> Find(std::string_view id) const;
-  // The oldest first; with an empty name, those of all tenants.
+  // Lists the tenant's tokens, oldest first. An empty name lists those of all tenants.
   std::vector<AccessToken> List(std::string_view tenant) const;
 
-  // With all that were made from it. Even on failure they stop working, until the daemon ends.
+  // Revokes the token and all tokens created with it. If the disk fails, they still stop working
+  // until the daemon restarts.
   absl::Status Revoke(const std::string& id);
-  // Returns whether there were any.
+  // Removes the expired tokens, and returns whether there were any.
   bool DropExpired();
 
  private:

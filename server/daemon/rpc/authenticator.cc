@@ -13,13 +13,14 @@
 namespace weft::api {
 namespace {
 
-// Each has threads, and one user can have many uids.
+// Tenants are limited because each has threads, and one person can have many uids.
 constexpr size_t kMaxTenants = 1024;
-// For its loops and its database.
+// A tenant takes descriptors for its loops and its database.
 constexpr uint64_t kDescriptorsPerTenant = 10;
 constexpr std::chrono::milliseconds kStatsTimeout(250);
 
-// A tenant that ran out of descriptors as it opened its state would be without it until a restart.
+// Whether `count` more descriptors can be opened. A tenant that ran out of them while it opened its
+// state would have no state until a restart.
 bool CanOpen(size_t count) {
   std::vector<UniqueFd> opened(count);
   for (UniqueFd& descriptor : opened) descriptor = UniqueFd(eventfd(0, EFD_CLOEXEC));
@@ -55,7 +56,7 @@ void Authenticator::OpenStoredTenants() {
 
 Authenticator::~Authenticator() {
   background_.Stop();
-  // A tenant's loop may still ask for the list, so they all stop before any goes.
+  // A tenant's loop may still call tenants(), so all must stop before any is destroyed.
   for (Tenant* tenant : tenants()) tenant->Stop();
 }
 
@@ -95,7 +96,7 @@ absl::StatusOr<Caller> Authenticator::Admit(Credentials credentials) {
   return caller;
 }
 
-// Null if it would be made from a policy that has been replaced meanwhile.
+// Returns null if the tenant is new and `epoch` is out of date, since `policy` may be too.
 absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, uint64_t epoch) {
   const absl::MutexLock lock(mutex_);
   if (const auto found = tenants_.find(policy.name); found != tenants_.end()) {
@@ -151,7 +152,7 @@ std::shared_ptr<const Usage> Authenticator::UsageOf(const Tenant& tenant) const 
   return usages_.at(tenant.name());
 }
 
-// At most one a second, so that a stranger can't fill the log.
+// Logs at most one refusal a second, so that a stranger can't fill the log.
 void Authenticator::LogRefusal(const Credentials& credentials, const absl::Status& why) {
   const int64_t now = absl::ToUnixSeconds(absl::Now());
   if (last_refusal_logged_.exchange(now) == now) return;

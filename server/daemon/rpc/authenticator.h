@@ -1,4 +1,4 @@
-// Who gets in, and the tenants that they get in to.
+// Authenticates callers, and owns the tenants that they belong to.
 #pragma once
 
 #include <atomic>
@@ -16,13 +16,13 @@
 namespace weft::api {
 
 struct AuthenticatorOptions {
-  // Its cache directory gets one for each tenant.
+  // Each tenant gets a subdirectory of this cache directory.
   CompilerOptions compiler;
   const store::StateDirectory* state = nullptr;
   std::string sandbox_fault;
 };
 
-// Thread-safe. A tenant is made at its first call, and lasts as long as the authenticator.
+// Thread-safe. A tenant is created at its first call, and lasts as long as the authenticator.
 class Authenticator {
  public:
   Authenticator(Machine& machine, AuthenticatorOptions options,
@@ -30,36 +30,37 @@ class Authenticator {
   // All calls must have ended.
   ~Authenticator();
 
-  // Makes those that have stored state, without waiting for their calls.
+  // Creates the tenants that have stored state, without waiting for their first calls.
   void OpenStoredTenants();
 
-  // UNAUTHENTICATED or PERMISSION_DENIED if it may not come in.
+  // Identifies the caller and creates its tenant if need be. Returns UNAUTHENTICATED or
+  // PERMISSION_DENIED if the credentials give no access.
   absl::StatusOr<Caller> Admit(Credentials credentials);
-  // Whether it may still be where it is; it updates `admin`. It costs nothing unless a token has
-  // gone, or the config has changed, since the last time.
+  // Checks that the caller still has access to its tenant, and updates `caller.admin`. It is free
+  // unless a token has been removed or the config has changed since the last check.
   absl::Status Recheck(Caller& caller);
 
-  // These three end the calls that may no longer go on.
+  // Each of these three functions also ends the calls whose callers have lost access.
   void Reconfigure(std::shared_ptr<const Roster> roster);
   absl::Status RevokeToken(const std::string& id);
   void DropExpiredTokens();
 
-  // The meters of the tenant that this user belongs to, which need not have been made yet. Null
-  // for a user who needs a token.
+  // Returns the meters of the user's tenant, which need not exist yet. Returns null for a user who
+  // needs a token.
   std::shared_ptr<const Usage> UsageOfUser(uid_t uid);
   std::shared_ptr<const Usage> UsageOf(const Tenant& tenant) const;
-  // It changes whenever somebody may have lost access.
+  // A counter that changes whenever some caller may have lost access.
   uint64_t epoch() const { return epoch_; }
 
-  // By name.
+  // Returns the tenants in order of name.
   std::vector<Tenant*> tenants() const;
-  // Each tenant's figures, likewise. It waits briefly for their loops, so it is not for one of
-  // those, and has the last known figures of any that is busy.
+  // Returns each tenant's stats in order of name. It waits briefly for the tenants' loops, so don't
+  // call it from one. A busy tenant's stats are its last known ones.
   std::vector<TenantStats> CollectStats() const;
-  // For work that may block for a moment, on threads that no tenant's compilations can take.
+  // Runs work that may block briefly, on threads that tenants' compilations can't occupy.
   void InBackground(EventLoop::Work work);
 
-  // From now on no tenant takes new jobs, nor does one that is made later.
+  // Makes all tenants refuse new jobs. No new tenant is created after this.
   void Drain();
   bool draining() const { return draining_; }
 

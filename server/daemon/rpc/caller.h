@@ -11,11 +11,12 @@ namespace weft::api {
 class Authenticator;
 class Tenant;
 
-// What a transport knows of a client. A token decides who it is; else a certificate; else the uid.
+// What a transport knows about a client. The token identifies it if there is one, else the
+// certificate, else the uid.
 struct Credentials {
   std::optional<uid_t> uid;  // From a Unix socket.
   std::string token;
-  std::string certificate;  // The common name of one that TLS has verified.
+  std::string certificate;  // The common name of a certificate that TLS has verified.
 };
 
 // A client that the authenticator has admitted.
@@ -24,9 +25,9 @@ struct Caller {
   Tenant* tenant = nullptr;
   bool admin = false;
   bool local = false;    // Whether it is on a Unix socket.
-  std::string token_id;  // If it came with a token.
+  std::string token_id;  // Empty unless the caller presented a token.
   Credentials credentials;
-  uint64_t epoch = 0;  // The authenticator's, when it was last checked.
+  uint64_t epoch = 0;  // The authenticator's epoch at the last check.
 };
 
 }  // namespace weft::api

@@ -12,18 +12,19 @@
 
 namespace weft::api {
 
-// Descriptors that clients have been promised by RPC, and may fetch from a side socket. A claim is
-// a random secret, so whoever presents one needs no other identity. It is thread-safe.
+// File descriptors that RPCs have promised to clients, which fetch them from a side socket by
+// presenting a claim (v1::DescriptorClaim). A claim is a random secret, so its holder needs no
+// other credentials. Thread-safe.
 class Claims {
  public:
   static Claims& OfThisProcess();
 
-  // Says where to present claims. Until then there is nowhere, and Offer fails.
+  // Sets the socket at which clients present claims. Offer fails until this is called.
   void SetSocket(std::string path);
 
-  // Fills in `claim`, which works once, and only while the result is held.
+  // Fills in a claim for a copy of `fd`. The claim works once, and only while the result is held.
   absl::StatusOr<std::shared_ptr<void>> Offer(int fd, v1::DescriptorClaim& claim);
-  // Not valid if there is no such claim.
+  // Returns the descriptor, or an invalid one if there is no such claim.
   UniqueFd Redeem(std::string_view secret);
 
  private:

@@ -39,18 +39,18 @@ using Descriptor = asio::posix::stream_descriptor;
 
 constexpr size_t kBlockBytes = 256 << 10;
 constexpr size_t kSmallReadBytes = 8 << 10;
-// gRPC may hold so many bytes of any connection, and no more of a stranger's.
+// gRPC may always hold this many bytes of a connection, and never more of a stranger's.
 constexpr uint64_t kAssuredBytes = 32 << 10;
 // About what gRPC takes for an idle connection.
 constexpr uint64_t kConnectionBytes = 64 << 10;
 constexpr auto kHandshakeTime = 20s;
-// While there is no room for more bytes, it looks again so often, ends the calls that may be
-// gathering them so often, and at last gives up.
+// While a connection has no room for more bytes, it checks again every kStallPoll, ends the calls
+// that are waiting for requests every kRefusalInterval, and closes after kLongestStall.
 constexpr auto kStallPoll = 5ms;
 constexpr auto kRefusalInterval = 250ms;
 constexpr auto kLongestStall = 5s;
 
-// It lasts as long as the process, since gRPC may let go of an endpoint after its server has gone.
+// The pool is never destroyed, since gRPC may release an endpoint after its server has gone.
 asio::thread_pool& Threads() {
   static absl::NoDestructor<asio::thread_pool> threads(
       std::clamp(std::thread::hardware_concurrency(), 2U, 8U));
@@ -63,7 +63,8 @@ struct Block {
   Charge charge;
 };
 
-// Takes `buffer`, of kBlockBytes, if it is mostly full, and else copies from it.
+// Takes over `buffer`, which has kBlockBytes, if it is more than half full. Otherwise it copies the
+// bytes.
 Slice ToSlice(std::unique_ptr<char[]>& buffer, size_t size, Meter& meter) {
   const bool whole = size > kBlockBytes / 2;
   auto block = std::make_unique<Block>(
@@ -94,7 +95,8 @@ class GrpcEndpoint final : public Connections::Endpoint {
  public:
   explicit GrpcEndpoint(std::shared_ptr<Connection> connection)
       : connection_(std::move(connection)) {
-    // A call's peer is all that gRPC tells of its connection, so the address holds the id.
+    // gRPC tells a call nothing of its connection but the peer's address, so the address holds the
+    // id.
     sockaddr_un address{.sun_family = AF_UNIX};
     absl::StrCat("/connection/", connection_->id()).copy(address.sun_path, sizeof address.sun_path);
     address_ = Address(reinterpret_cast<const sockaddr*>(&address), sizeof address);
@@ -206,7 +208,7 @@ bool Connection::Begin(Operation& operation, Callback& done, SliceBuffer* buffer
   return result && result->ok();
 }
 
-// A handler for Asio.
+// Returns an Asio handler that tries the operation again.
 auto Connection::Resume(Operation& operation) {
   return [self = shared_from_this(), &operation](const boost::system::error_code&) {
     absl::ReleasableMutexLock lock(self->mutex_);
@@ -240,7 +242,7 @@ Connection::Result Connection::Settle(Operation& operation, Wire::Outcome outcom
 Connection::Result Connection::StepWrite() { return Settle(write_, wire_.Send(*write_.buffer)); }
 
 Connection::Result Connection::StepRead() {
-  // The credentials that it showed may no longer be valid. Its next call shows them again.
+  // The owner may have lost access. The connection's next call presents its credentials again.
   if (owner_ && calls_.empty() && epoch_ != authenticator_.epoch() &&
       !FindOwner(/*is_new=*/false)) {
     return Closed();
@@ -265,7 +267,7 @@ size_t Connection::RoomToRead() const {
   if (owner_ && held_->room() > 0) return kBlockBytes;
   if (held_->used() >= kAssuredBytes) return 0;
   if (owner_) return kSmallReadBytes;
-  // A stranger who reads no answers would have them pile up.
+  // Stop reading from a stranger who doesn't read its responses, or they would pile up.
   if (write_.buffer != nullptr) return 0;
   return std::min<uint64_t>(frames_.BytesThroughNextHeader(), kSmallReadBytes);
 }
@@ -282,7 +284,7 @@ Connection::Result Connection::Stall() {
   if (now - *stalled_since_ > kLongestStall) return Closed();
   if (owner_ && now - last_refusal_ > kRefusalInterval) {
     last_refusal_ = now;
-    // A call may write as it ends, so it can't be called with the lock held.
+    // A call may write as it ends, so it must be ended without the lock held.
     asio::post(Threads(), [calls = std::vector(calls_.begin(), calls_.end()),
                            why = owner_->work->Refusal("the request")] {
       if (!RefuseRequests(calls, why, /*streams_too=*/false)) RefuseRequests(calls, why, true);
@@ -291,7 +293,7 @@ Connection::Result Connection::Stall() {
   return ReadAt(now + kStallPoll);
 }
 
-// Goes by its user alone. False if there is no room for it.
+// Sets the owner from the Unix user alone. Returns false if there is no room for the connection.
 bool Connection::FindOwner(bool is_new) {
   epoch_ = authenticator_.epoch();
   if (auto usage = credentials_.uid ? authenticator_.UsageOfUser(*credentials_.uid) : nullptr) {
@@ -326,7 +328,7 @@ absl::Status Connection::BelongTo(std::shared_ptr<const Usage> usage) {
   return absl::OkStatus();
 }
 
-// Whatever is waiting then runs, and fails.
+// Closing makes any pending operation run, and fail.
 void Connection::CloseLocked() {
   closed_ = true;
   boost::system::error_code ignored;
@@ -353,7 +355,7 @@ void Connection::Handshake() {
 
 Connections::Connections(Authenticator& authenticator)
     : authenticator_(authenticator), table_(std::make_shared<Table>()) {
-  // This takes Asio's own descriptors now, while there are some.
+  // The first timer makes Asio open its own descriptors now, before they can run out.
   const asio::steady_timer first(Threads());
 }
 
@@ -370,7 +372,7 @@ void Connections::Add(Arrival arrival) {
   try {
     std::make_shared<Connection>(authenticator_, table_, std::move(arrival))->Start();
   } catch (const std::exception&) {
-    return;  // There is no memory for it, here or in the kernel. Its client tries again.
+    return;  // The daemon or the kernel is out of memory. The client will try again.
   }
 }
 

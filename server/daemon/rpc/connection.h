@@ -1,5 +1,6 @@
 // The connections of gRPC clients. The daemon reads their sockets itself and hands gRPC the bytes,
-// because gRPC gathers a whole message before it looks at its size, and can't say whose it is.
+// because gRPC buffers a whole message before it checks its size, and can't say which tenant the
+// buffer belongs to.
 #pragma once
 
 #include <grpc/event_engine/event_engine.h>

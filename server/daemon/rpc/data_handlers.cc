@@ -16,16 +16,16 @@ namespace {
 
 struct Target {
   NameTable::Entry entry;
-  std::shared_ptr<void> operation;  // NameTable::BeginOperation's.
+  std::shared_ptr<void> operation;  // The result of NameTable::BeginOperation.
 };
 
-// The bytes as they lie, without the layout's tiles.
+// Views shared bytes as one row-major array, ignoring the layout's tiles.
 HostArray ArrayIn(const SharedBytes& bytes, const Layout& layout) {
   return {{.type = layout.type, .shape = layout.shape},
           {std::make_shared<Allocation>(bytes.memory, bytes.offset)}};
 }
 
-// Responds with the data's info, once the engine has done something to it.
+// Returns a callback that responds with the data's info.
 Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
                                         std::shared_ptr<Responder<v1::DataInfo>> call) {
   return [&tenant, target = std::move(target), call = std::move(call)](const absl::Status& status) {
@@ -34,7 +34,7 @@ Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
   };
 }
 
-// Likewise for a call that may make the data.
+// This overload is for an operation that may create the data.
 Engine::Done<absl::StatusOr<NameTable::Entry>> ThenDescribe(
     Tenant& tenant, std::shared_ptr<void> operation,
     std::shared_ptr<Responder<v1::DataInfo>> call) {
@@ -45,7 +45,7 @@ Engine::Done<absl::StatusOr<NameTable::Entry>> ThenDescribe(
   };
 }
 
-// The bytes gather in memory of their own, which becomes the data's only once they are all there.
+// The chunks are collected in separate memory, which replaces the data only once all have arrived.
 class Upload final : public Handler {
  public:
   Upload(Tenant& tenant, CallPtr<v1::UploadRequest, v1::DataInfo> call)
@@ -58,7 +58,7 @@ class Upload final : public Handler {
 
  private:
   absl::Status Receive() {
-    // One chunk a turn, so that a fast sender holds up nothing else on the loop.
+    // Take one chunk at a time, so that a fast sender doesn't hold up the rest of the loop.
     if (std::optional<v1::UploadRequest> request = call_->Read()) {
       call_->Wake();
       return Take(*std::move(request));
@@ -151,7 +151,7 @@ class Upload final : public Handler {
                     ThenDescribe(tenant_, std::move(operation), call_));
       return absl::OkStatus();
     }
-    // Data that it replaces has to stay if there is no room for this.
+    // The old data of that name must survive if there is no room for the new.
     if (!entry && first_.has_shared() && data.FindName(Name()))
       return Replace(shared, std::move(operation));
     if (!entry) {
@@ -209,13 +209,13 @@ class Download final : public Handler {
     const bool last = next_->last();
     call_->Write(*std::exchange(next_, std::nullopt));
     if (last) return call_->Finish(absl::OkStatus());
-    Prepare();  // While the chunk before it is on its way.
+    Prepare();  // Read the next chunk while this one is being sent.
   }
 
   bool HasUnsent() const override { return value_.has_value(); }
 
  private:
-  // Whether there is a next chunk.
+  // Reads the next chunk into next_ if it can. Returns whether next_ has a chunk.
   bool Prepare() {
     if (next_) return true;
     if (!value_ || call_->Ended() || prepared_ + kChunkBytes > arrived_) return false;
@@ -294,7 +294,8 @@ absl::Status StartNaming(Tenant& tenant, const CallPtr<v1::NameDataRequest, v1::
   tenant.engine().Relabel(target.entry->data, request.name(),
                           [&data = tenant.data(), entry = target.entry, name = request.name(),
                            done = ThenDescribe(tenant, target, call)](absl::Status status) mutable {
-                            // Much may have happened while it waited for the jobs before it.
+                            // The data or the name may have changed while this waited for earlier
+                            // jobs.
                             status.Update(data.CheckNaming(*entry, name));
                             if (!status.ok()) return std::move(done)(status);
                             data.Name(entry->id, name, [done = std::move(done)]() mutable {
@@ -304,7 +305,8 @@ absl::Status StartNaming(Tenant& tenant, const CallPtr<v1::NameDataRequest, v1::
   return absl::OkStatus();
 }
 
-// The data that the call's request names. Without any, it fails the call and returns null.
+// Finds the data that the call's request names. If there is none, it fails the call and returns
+// null.
 template <typename Request, typename Response>
 NameTable::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
   absl::StatusOr<NameTable::Entry> entry = tenant.data().Find(call.Read()->data());
@@ -312,7 +314,7 @@ NameTable::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
   return std::move(entry).value_or(nullptr);
 }
 
-// Likewise, for what takes its place in the order of jobs.
+// Like NamedData, and also begins an operation, for a call that is ordered with jobs.
 template <typename Request, typename Response>
 std::optional<Target> NamedTarget(Tenant& tenant, Call<Request, Response>& call) {
   NameTable::Entry entry = NamedData(tenant, call);
@@ -395,7 +397,8 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataRespon
     });
     return nullptr;
   }
-  // It leaves memory and the disk, in either order.
+  // `gone` is called twice, in either order: when the data leaves memory, and when it leaves the
+  // disk.
   const auto gone = [saved, call = std::move(call),
                      first = std::make_shared<std::optional<absl::Status>>()](absl::Status status) {
     if (!first->has_value()) return static_cast<void>(*first = std::move(status));

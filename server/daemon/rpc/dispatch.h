@@ -1,4 +1,4 @@
-// The way from any transport to a call's handler.
+// Routes a call from any transport to its handler.
 #pragma once
 
 #include <memory>
@@ -13,8 +13,7 @@
 namespace weft::api {
 namespace internal {
 
-// Limits are meant to refuse a request first, so this is for when the system gives less than they
-// expected.
+// Quotas normally refuse a request first. This error is for when an allocation fails all the same.
 inline absl::Status OutOfMemory() {
   return MakeError(absl::StatusCode::kResourceExhausted, {}, "the daemon is out of memory",
                    "try again later, or send less at once");
@@ -77,9 +76,9 @@ HandlerPtr Handle(Subject& subject, const CallPtr<Request, Response>& call) try 
 
 }  // namespace internal
 
-// Starts a call, on the loop of the caller's tenant. It applies the request rate, and ends the call
-// if the caller loses access. A caller may be kept for many calls. Returns the call's handler, to
-// advance, or null if it needs none.
+// Starts a call, and must run on the loop of the caller's tenant. It applies the rate limit, and
+// arranges for the call to end if the caller loses access. One Caller may be used for many calls.
+// Returns the handler for the transport to advance, or null if the call needs none.
 template <typename Request, typename Response>
 HandlerPtr Dispatch(Caller& caller, const CallPtr<Request, Response>& call) {
   Tenant& tenant = *caller.tenant;

@@ -33,7 +33,8 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
   void Start(RunnableGraph& graph) {
     const absl::StatusOr<JobOrder> order = graph.Order(std::move(options_));
     if (!order.ok()) return call_->Finish(order.status());
-    // The graph's own values have only just been handed to the engine, which stores them first.
+    // Rendering is posted so that the engine first stores the graph's inline values, which it has
+    // just been given.
     tenant_.loop().Post([weak = weak_from_this(), run = order->run] {
       if (const auto self = weak.lock()) self->Render(*run);
     });
@@ -82,7 +83,7 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::ExplainRequest, v1::Explanation> ca
   auto handler =
       std::make_shared<Explanation>(tenant, call, std::move(*request.mutable_options()), *format);
   if (request.has_graph()) {
-    // The catalog drops this if the handler is gone.
+    // The raw pointer is safe: the catalog drops the callback if the handler is gone.
     tenant.graphs().Build(std::move(*request.mutable_graph()), SessionId::kNone, handler,
                           [call, self = handler.get()](absl::StatusOr<GraphCatalog::Built> built) {
                             built.ok() ? self->Start(*built->graph) : call->Finish(built.status());

@@ -1,5 +1,6 @@
-// What each RPC of weft.proto does, picked by its request's type. These run on the tenant's loop.
-// One that needs to know who calls takes `const Caller&` in place of `Tenant&`.
+// The handlers of weft.proto's RPCs. Dispatch picks one by overload resolution on the request's
+// type, and runs it on the tenant's loop. A handler that needs to know its caller takes `const
+// Caller&` instead of `Tenant&`.
 #pragma once
 
 #include <memory>
@@ -11,7 +12,7 @@
 
 namespace weft::api {
 
-// Those that are answered at once.
+// An RPC that is answered at once has an overload of Answer.
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::DeclareDataRequest&);
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::InspectDataRequest&);
 absl::StatusOr<v1::ListDataResponse> Answer(Tenant&, const v1::ListDataRequest&);
@@ -23,7 +24,8 @@ absl::StatusOr<v1::Token> Answer(const Caller&, const v1::CreateTokenRequest&);
 absl::StatusOr<v1::ListTokensResponse> Answer(const Caller&, const v1::ListTokensRequest&);
 absl::StatusOr<v1::RevokeTokenResponse> Answer(const Caller&, const v1::RevokeTokenRequest&);
 
-// The rest. Each returns the call's handler, or null if it needs none.
+// Any other RPC has an overload of Serve, which returns the call's handler, or null if it needs
+// none.
 HandlerPtr Serve(const Caller&, CallPtr<v1::GetStatusRequest, v1::DaemonStatus>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::OpenSessionRequest, v1::Session>);
 HandlerPtr Serve(Tenant&, CallPtr<v1::UploadRequest, v1::DataInfo>);

@@ -13,7 +13,7 @@ namespace {
 using Response = grpc::health::v1::HealthCheckResponse;
 
 constexpr size_t kMaxRequestBytes = 4 << 10;
-// These two are for each of Check and Watch.
+// Each limit applies to Check and to Watch separately.
 constexpr int kMaxCallsOfStrangers = 128;
 constexpr int kMaxCallsOfTenants = 4096;
 
@@ -94,8 +94,8 @@ class Health::Call final : public ByteStream {
   int& count_;
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_ ABSL_GUARDED_BY(health_.mutex_);
-  std::optional<bool> is_known_ ABSL_GUARDED_BY(
-      health_.mutex_);  // Whether the service that it asks about is, once it has asked.
+  // Whether the service that the request names exists. It is empty until the request arrives.
+  std::optional<bool> is_known_ ABSL_GUARDED_BY(health_.mutex_);
   Response::ServingStatus sent_ ABSL_GUARDED_BY(health_.mutex_) = Response::UNKNOWN;
   bool writing_ ABSL_GUARDED_BY(health_.mutex_) = false;
   bool ended_ ABSL_GUARDED_BY(health_.mutex_) = false;

@@ -1,4 +1,5 @@
-// The standard health service, which answers anybody. gRPC's own has no limit on its calls.
+// The standard gRPC health service, which needs no credentials. The daemon has its own because
+// gRPC's puts no limit on the number of calls.
 #pragma once
 
 #include <memory>
@@ -13,7 +14,7 @@ namespace weft::api {
 class Health {
  public:
   void SetServing(bool serving);
-  // Starts a call of Check, or of Watch.
+  // Starts a call of Watch if `watches` is set, and otherwise of Check.
   ByteStream* Start(bool watches, bool by_stranger);
 
  private:
@@ -22,8 +23,7 @@ class Health {
   absl::Mutex mutex_;
   bool serving_ ABSL_GUARDED_BY(mutex_) = true;
   absl::flat_hash_set<Call*> calls_ ABSL_GUARDED_BY(mutex_);
-  int open_[2][2] ABSL_GUARDED_BY(
-      mutex_) = {};  // By whether they watch, and whether they are strangers'.
+  int open_[2][2] ABSL_GUARDED_BY(mutex_) = {};  // Open calls, by [watches][by_stranger].
 };
 
 }  // namespace weft::api

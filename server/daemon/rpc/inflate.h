@@ -1,4 +1,5 @@
-// gRPC would inflate a compressed message whole, whatever its size, so the daemon does that itself.
+// Decompresses requests. The daemon does this itself because gRPC would put no limit on the
+// result's size.
 #pragma once
 
 #include <grpcpp/support/byte_buffer.h>
@@ -12,8 +13,8 @@ namespace weft::api {
 
 bool IsCompressed(const grpc::ByteBuffer& message);
 
-// The message's bytes in one piece, inflated if need be, and no more than `max_bytes` of them. It
-// keeps to the thread's HeapBudget.
+// Returns the message's bytes in one string, decompressed if need be. It fails if there are more
+// than `max_bytes`, and obeys the thread's HeapBudget.
 absl::StatusOr<std::string> Flatten(const grpc::ByteBuffer& message, size_t max_bytes);
 
 }  // namespace weft::api

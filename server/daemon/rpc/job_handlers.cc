@@ -12,8 +12,8 @@ namespace {
 
 using Extent = JobFeed::Extent;
 
-// A call that starts or follows jobs, and writes their events. Those of kept jobs come from feeds,
-// and the rest go through its own log.
+// A call that starts or follows jobs, and writes their events. Kept jobs' events come from feeds,
+// and other jobs' events go through the stream's own log.
 class JobStream : public Handler, private JobOwner {
  public:
   JobStream(Tenant& tenant, std::shared_ptr<Responder<v1::JobEvents>> call)
@@ -43,10 +43,10 @@ class JobStream : public Handler, private JobOwner {
   bool HasUnsent() const final { return !all_written() || !call_->Written(); }
 
  protected:
-  // Starts those that may start now. Returns whether the stream has more events to wait for.
+  // Starts the jobs that may start now. Returns whether the stream has more events to wait for.
   virtual bool StartJobs() = 0;
 
-  // Whether an earlier submission had the options' key, in which case the stream follows its job.
+  // If an earlier job has the same idempotency key, follows that job and returns true.
   bool FollowRepeat(const v1::RunOptions& options, Extent if_detached) {
     const std::optional<JobId> job = tenant_.jobs().FindKey(options.idempotency_key());
     if (job)
@@ -206,7 +206,7 @@ class RunStream final : public JobStream {
   void Take(v1::RunRequest&& request) {
     constexpr Extent kIfDetached = Extent::kAcceptedAndFinished;
     const uint64_t tag = request.options().tag();
-    // The call has paid for the first.
+    // Dispatch has already counted the first request against the rate limit.
     if (!std::exchange(first_, false)) {
       absl::Status allowed = tenant().quota_checks().TakeRequest();
       if (!allowed.ok()) return Start(std::move(allowed), tag, kIfDetached);
@@ -235,7 +235,7 @@ class SubmitStream final : public JobStream {
   bool Repeats() { return started_ = FollowRepeat(options_, Extent::kAccepted); }
 
   void OnBuilt(absl::StatusOr<GraphCatalog::Built> built) {
-    // Its twin may have been compiled first.
+    // A submission with the same key may have finished compiling first.
     if (call_->Ended() || Repeats()) return;
     if (!built.ok()) return call_->Finish(built.status());
     const uint64_t tag = options_.tag();

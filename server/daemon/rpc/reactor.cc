@@ -14,9 +14,10 @@ namespace {
 
 constexpr size_t kMaxUnread = 256;
 constexpr size_t kMaxUnreadBytes = 8 << 20;
-// A response this small is always sent, so that a tenant past its limit can still see and mend it.
+// A response this small is always sent, so that a tenant over its limit can still see why and
+// recover.
 constexpr size_t kLargestUncountedBytes = 16 << 10;
-// So are larger ones up to this many bytes in all, since results that are read free memory.
+// Larger responses are always sent up to this total, since sending results frees memory.
 constexpr uint64_t kAssuredUnsentBytes = 16 << 20;
 // About what gRPC and the daemon take for an open call.
 constexpr uint64_t kCallBytes = 24 << 10;
@@ -70,7 +71,7 @@ Reactor::Reactor(Setup setup, const Message& request_type, bool may_use_spare_ca
       charge_(memory().Take(kCallBytes)),
       caller_(std::move(setup.caller)) {}
 
-// A call counts for as long as anything waits on its behalf, which can be long after its end.
+// A call counts as open until nothing refers to it, which can be long after it ends.
 Reactor::~Reactor() {
   --traffic_->open_calls;
   traffic_->unsent_bytes -= unsent_.amount();
@@ -90,7 +91,8 @@ absl::Status Reactor::CheckRoom() const {
 }
 
 ByteStream* Reactor::Start(Connection& connection) {
-  // A refusal too makes the connection the tenant's, so that its other calls aren't held up.
+  // Even a refused call makes the tenant the connection's owner, so that its other calls aren't
+  // throttled.
   absl::StatusOr<std::shared_ptr<void>> added =
       connection.AddCall(traffic_->usage, caller_.epoch, weak_from_this());
   if (const absl::Status room = added.ok() ? CheckRoom() : added.status(); !room.ok()) {
@@ -215,7 +217,8 @@ void Reactor::OnWriteDone(bool ok) {
 }
 
 void Reactor::OnCancel() {
-  // gRPC orders OnDone after this where ThreadSanitizer can't see it. The count of shares shows it.
+  // gRPC orders OnDone after this, but ThreadSanitizer can't see that. It can see the reference
+  // count.
   const std::shared_ptr<Reactor> self = shared_from_this();
   const absl::MutexLock lock(mutex_);
   EndLocked(grpc::Status::CANCELLED);

@@ -18,23 +18,25 @@
 
 namespace weft::api {
 
-// To gRPC every call is a stream of bytes each way, which looks the same on the wire. Any other
-// kind it reads and parses whole, before the daemon has seen who calls.
+// Every method is registered with gRPC as a bidirectional stream of bytes, which looks the same on
+// the wire. For any other kind, gRPC would read and parse the whole request before the daemon has
+// authenticated the caller.
 using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// For a call that reaches no tenant. Nothing of its request is read.
+// Returns a reactor that fails the call without reading its request.
 ByteStream* Refuse(const absl::Status& why);
 
 grpc::Status ToGrpc(const absl::Status& status);
 grpc::ByteBuffer Serialize(const google::protobuf::Message& response);
 
-// What the daemon streams, as rpcs.h spells it.
+// Which sides of a call are streams. The names are those of rpcs.h.
 enum class Shape : uint8_t { UNARY, READS, WRITES, BOTH };
 
-// What one tenant's calls hold of the daemon.
+// The resources that one tenant's gRPC calls hold.
 struct Traffic {
   static constexpr int kMaxOpenCalls = 16384;
-  // For the calls that end others, or show why there are so many.
+  // Extra calls that are allowed for CancelJob, Signal and GetStatus, so that a tenant at the limit
+  // can recover.
   static constexpr int kSpareCalls = 1024;
   static constexpr uint64_t kMaxUnsentBytes = 1 << 30;
 
@@ -43,9 +45,9 @@ struct Traffic {
   std::atomic<uint64_t> unsent_bytes = 0;
 };
 
-// All that doesn't depend on a call's messages. Requests are read ahead of the handler, and the
-// loop is woken once for all that happened, so a busy stream doesn't change threads for each
-// message.
+// The part of a gRPC call that doesn't depend on its message types. It reads requests ahead of the
+// handler, and wakes the loop once for everything that has happened, so that a busy stream doesn't
+// switch threads for each message.
 class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> {
  public:
   struct Setup {
@@ -57,7 +59,8 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
 
   ~Reactor() override;
 
-  // The result is gRPC's until OnDone.
+  // Returns this reactor, or one that refuses the call. The result stays alive until gRPC calls
+  // OnDone.
   ByteStream* Start(Connection& connection);
 
   // Ends the call if it is waiting for a request, and returns whether it did. A call that streams
@@ -71,7 +74,7 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
 
   virtual HandlerPtr Dispatch(Caller& caller) = 0;
 
-  // These are Call's, without the types.
+  // These implement Call, without its types.
   std::unique_ptr<Message> TakeRequest();
   bool HasRequest() const;
   bool TookAllRequests() const;
@@ -108,32 +111,32 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
   const bool streams_requests_;
   const bool streams_responses_;
   const bool may_use_spare_calls_;
-  const int number_;                     // Among its tenant's open calls, when it started.
+  const int number_;                     // The tenant's open calls, with this one, at its start.
   Charge charge_;                        // For the call itself.
   std::shared_ptr<void> on_connection_;  // Until OnDone.
-  std::shared_ptr<Reactor> self_;        // gRPC's share.
-  grpc::ByteBuffer incoming_;            // gRPC's while reading_.
+  std::shared_ptr<Reactor> self_;        // Keeps the reactor alive until OnDone.
+  grpc::ByteBuffer incoming_;            // gRPC owns this while reading_ is set.
 
-  // The loop's.
+  // Only the tenant's loop uses these three.
   Caller caller_;
   bool served_ = false;
   std::shared_ptr<Handler> handler_;
 
-  // Guards the rest, and makes sure that no read or write starts after ByteStream::Finish.
+  // The mutex also ensures that no read or write starts after ByteStream::Finish.
   mutable absl::Mutex mutex_;
   std::deque<Unread> unread_ ABSL_GUARDED_BY(mutex_);
   size_t unread_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   Charge taken_ ABSL_GUARDED_BY(
-      mutex_);  // For the request that the handler has, until it answers or takes another.
-  grpc::ByteBuffer outgoing_
-      ABSL_GUARDED_BY(mutex_);  // gRPC's while writing_. A single response waits here for the end.
+      mutex_);  // Charges for the handler's current request, until it responds or takes another.
+  // gRPC owns this while writing_ is set. A single response waits here until the call ends.
+  grpc::ByteBuffer outgoing_ ABSL_GUARDED_BY(mutex_);
   Charge unsent_ ABSL_GUARDED_BY(mutex_){
-      traffic_->usage->work};  // Also its share of the traffic's unsent bytes.
+      traffic_->usage->work};  // This amount also counts in Traffic::unsent_bytes.
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;  // No more requests will come.
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool woken_ ABSL_GUARDED_BY(mutex_) = false;
-  std::optional<grpc::Status> status_ ABSL_GUARDED_BY(mutex_);  // Once it has ended.
+  std::optional<grpc::Status> status_ ABSL_GUARDED_BY(mutex_);  // Set when the call ends.
 };
 
 template <typename Request, typename Response>

@@ -28,7 +28,7 @@ using google::protobuf::internal::WireFormatLite;
 constexpr uint64_t kMaxParts = 1 << 27;
 constexpr uint64_t kMaxPartsOfAMessage = 1 << 24;
 constexpr int kMaxDepth = 100;  // Protobuf's own.
-// A request of up to this many bytes has no room to pass a limit of number.
+// A request of up to this many bytes is too small to exceed any of the limits on counts.
 constexpr size_t kLargestUnmeasured = std::min(2 * check::kMaxGraphItems, kMaxPartsOfAMessage);
 
 // A request this small is always taken, so that a tenant at its limit can still free something.
@@ -36,7 +36,8 @@ constexpr size_t kLargestAssuredBytes = 512;
 // About what a parsed string takes beside its text, or an entry of a list or a map.
 constexpr uint64_t kParsedBytesOfAField = 64;
 
-// Whether it can be parsed unmeasured, as even at worst it would leave most of the room.
+// Whether the request can be parsed without measuring, because even at worst it leaves most of the
+// room.
 bool FitsAtWorst(size_t bytes, uint64_t room) {
   return bytes <= kLargestAssuredBytes || bytes * check::kMostParsedBytesOfAByte <= room / 4;
 }
@@ -58,18 +59,18 @@ absl::Status TooMany(uint64_t limit, std::string_view what) {
                    "use repeat for what repeats, or split it into several jobs");
 }
 
-// What measuring needs of a message's descriptor, which is slow to ask.
+// Caches what Measurer needs from a message's descriptor, which is slow to query.
 struct Type {
   struct Field {
     const Type* inner = nullptr;
-    bool is_part = true;  // As an unknown field is.
+    bool is_part = true;  // An unknown field is a part.
     bool packable = false;
   };
 
   std::string_view name;
-  size_t bytes = 0;  // Of an empty message.
+  size_t bytes = 0;  // The size of an empty message.
   bool is_item = false;
-  bool is_launch = false;     // Long graphs are mostly made of these, which hold no items.
+  bool is_launch = false;     // Launches make up most of a long graph, and hold no items.
   std::vector<Field> fields;  // By number.
 };
 
@@ -102,14 +103,14 @@ bool TakeLength(std::string_view& wire, WireFormatLite::WireType type, uint64_t&
   }
 }
 
-// Counts what parsing would make, in memory that doesn't grow with the request. CodedInputStream
-// would take as long for that as checking the graph does.
+// Counts what parsing would allocate, using memory that doesn't grow with the request. It reads the
+// wire format itself, because CodedInputStream would take as long as checking the graph does.
 class Measurer {
  public:
-  // With `skips_launches` it takes on trust those that are too short to pass a limit of number.
+  // With `skips_launches`, it doesn't look inside launches that are too short to exceed a limit.
   explicit Measurer(bool skips_launches) : skips_launches_(skips_launches) {}
 
-  // About how many bytes it takes once it is parsed, but for the launches that are skipped.
+  // Estimates the size of the parsed message, not counting skipped launches.
   absl::StatusOr<uint64_t> Measure(std::string_view wire, const Descriptor& type) && {
     if (!Visit(wire, Learn(type), 0)) return std::move(refusal_);
     return parsed_bytes_;
@@ -232,8 +233,8 @@ absl::Status ParseRequest(std::string_view wire, Message& request, uint64_t room
         Measure(wire, request, /*skips_launches=*/wire.size() <= kMaxParts).status());
   }
   if (Parse(wire, request, room)) return absl::OkStatus();
-  WEFT_RETURN_IF_ERROR(
-      Measure(wire, request, /*skips_launches=*/false).status());  // It may know why.
+  // Measuring may give a better error.
+  WEFT_RETURN_IF_ERROR(Measure(wire, request, /*skips_launches=*/false).status());
   return Malformed();
 }
 

@@ -1,4 +1,4 @@
-// From a request's bytes to its message, whatever the transport.
+// Parses requests within limits on memory, for any transport.
 #pragma once
 
 #include <cstddef>
@@ -13,17 +13,18 @@
 
 namespace weft::api {
 
-// Runs `parse`, which is given the room that is left on the meter, and returns a charge for what it
-// made. `bytes` are the request's, if they are known.
+// Runs `parse`, passing it the room left on the meter, and returns a charge for the memory that it
+// allocated. `bytes` is the request's size, if known.
 absl::StatusOr<Charge> ParseMetered(Meter& memory, std::optional<size_t> bytes,
                                     absl::FunctionRef<absl::Status(uint64_t room)> parse);
 
-// Fills an empty request. Two bytes can parse to a hundred, so a large request is measured first,
-// and refused unparsed if it is past a limit, or past the thread's HeapBudget.
+// Parses `wire` into an empty `request`. Two bytes can parse to a hundred, so a large request is
+// measured first, and is refused unparsed if it exceeds a limit or the thread's HeapBudget.
 absl::Status ParseRequest(std::string_view wire, google::protobuf::Message& request,
                           uint64_t room = UINT64_MAX);
 
-// Whether protobuf's own parser may stand in for ParseRequest, as long as it succeeds.
+// Whether protobuf's own parser may be used instead of ParseRequest. If it fails, call ParseRequest
+// for the error.
 bool ParsesPlainly(const google::protobuf::Message& request, size_t bytes, uint64_t room);
 
 }  // namespace weft::api

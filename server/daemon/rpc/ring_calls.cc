@@ -15,7 +15,7 @@
 
 namespace weft::local {
 
-// What a call is, whatever its messages.
+// The part of a ring call that doesn't depend on its message types.
 class RingCall : public std::enable_shared_from_this<RingCall> {
  public:
   explicit RingCall(RingCalls& calls) : calls_(&calls), loop_(calls.caller_.tenant->loop()) {}
@@ -38,7 +38,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
     if (handler_) handler_->Advance();
   }
 
-  // The handler may be the caller, so it goes at the next turn.
+  // The handler may be the caller, so it is destroyed later, by RunHandler.
   void End(const absl::Status& status) {
     if (ended()) return;
     v1::Error error;
@@ -78,12 +78,12 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   }
 
  private:
-  RingCalls* calls_;  // Null once it has ended.
+  RingCalls* calls_;  // Null once the call has ended.
   EventLoop& loop_;
   api::HandlerPtr handler_;
   bool served_ = false;
   bool woken_ = false;
-  bool closed_ = false;  // By the client.
+  bool closed_ = false;  // The client will send no more requests.
 };
 
 namespace {
@@ -134,10 +134,10 @@ class TypedCall final : public RingCall, public api::Call<Request, Response> {
   }
 
   std::optional<Request> request_;
-  Charge charge_;  // For that.
+  Charge charge_;  // Charges for request_.
 };
 
-// Null for a method that doesn't go by rings.
+// Returns null for a method that rings don't support.
 std::shared_ptr<RingCall> Open(RingCalls& calls, std::string_view method) {
 #define WEFT_OPEN(Method, Response) \
   if (method == #Method)            \
@@ -248,7 +248,7 @@ void RingCalls::Send(uint8_t kind, const google::protobuf::MessageLite& message)
   if (const absl::Status status = channel_->Flush().status(); !status.ok()) Break(status);
 }
 
-// Says why, and shuts the socket, which Poll then finds closed.
+// Sends the client the error and shuts down the socket, which Poll then finds closed.
 void RingCalls::Break(const absl::Status& why) {
   if (std::exchange(broken_, true)) return;
   if (call_ && !call_->ended()) {

@@ -1,4 +1,3 @@
-// Serves the calls that come on one client's rings. All of this is for its tenant's loop.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +14,11 @@ namespace weft::local {
 
 class RingCall;
 
+// Serves the calls that arrive on one client's ring channel, one at a time. Use it only on the
+// tenant's loop.
 class RingCalls {
  public:
-  // `on_closed` must destroy this. Destroying it breaks the call in progress.
+  // `on_closed` must destroy this object. Destroying it breaks the call in progress.
   RingCalls(api::Caller caller, std::unique_ptr<RingChannel> channel,
             absl::AnyInvocable<void() &&> on_closed);
   ~RingCalls();
@@ -26,10 +27,9 @@ class RingCalls {
   friend class RingCall;
 
   bool Poll(const absl::Status& socket);
-  // Takes frames until the call holds a request that it has not read. Returns whether there were
-  // any.
+  // Takes frames until the call has an unread request. Returns whether anything arrived.
   bool Receive();
-  // The next frame, unless its bytes are more than the tenant has room for.
+  // Returns the next frame if it is complete. It fails if the tenant has no room for the frame.
   absl::StatusOr<std::optional<RingChannel::Frame>> NextFrame();
   void Take(const RingChannel::Frame& frame);
   void Send(uint8_t kind, const google::protobuf::MessageLite& message);
@@ -38,11 +38,11 @@ class RingCalls {
   api::Caller caller_;
   const std::unique_ptr<RingChannel> channel_;
   const Usage& usage_;
-  // These two are for the channel's buffers.
+  // These two charge for the channel's buffers.
   Charge incoming_;
   Charge outgoing_;
   absl::AnyInvocable<void() &&> on_closed_;
-  std::shared_ptr<RingCall> call_;  // The last one opened.
+  std::shared_ptr<RingCall> call_;  // The most recently opened call.
   bool broken_ = false;
   EventLoop::Handle watch_;
 };

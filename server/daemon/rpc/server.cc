@@ -19,17 +19,19 @@ namespace {
 
 using Kind = ListenAddress::Kind;
 
-// A client queues the calls past this, so the tenant's limit, which is a refusal, comes first.
+// A client silently queues calls past this limit. It is above the tenant's limit so that the client
+// gets that error instead.
 constexpr int kMaxStreamsPerConnection = 32768;
 constexpr int kMaxReflectionThreads = 32;
 constexpr int kHandshakeMilliseconds = 20'000;
 // A TCP connection with no call is closed after this. Its client connects again when it has one.
 constexpr int kIdleMilliseconds = 300'000;
-// So that a remote client that vanishes loses its session.
+// Keepalive pings end the session of a remote client that has vanished.
 constexpr int kKeepaliveMilliseconds = 60'000;
 constexpr std::chrono::milliseconds kRoomPoll(2);
 
-// Connections bound the bytes on their way in, and reactors inflate those that are compressed.
+// gRPC's own limits on messages are off, because Connection limits incoming bytes and Reactor
+// decompresses them.
 void SetLimits(grpc::ServerBuilder& builder, Kind kind) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxStreamsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
@@ -46,7 +48,7 @@ void SetLimits(grpc::ServerBuilder& builder, Kind kind) {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
   }
-  // By default it hangs up on a client that pings more than once in five quiet minutes.
+  // By default gRPC hangs up on a client that pings more than once in five quiet minutes.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
 }
 
@@ -63,7 +65,7 @@ class Server::Listener {
     if (weft_) builder.RegisterService(weft_.get());
     builder.RegisterService(health_.get());
     builder.RegisterCallbackGenericService(&unknown_methods_);
-    // A connection has done its own TLS.
+    // Connection handles TLS, so gRPC sees plain text.
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), passive_);
     server_ = builder.BuildAndStart();
   }
@@ -139,8 +141,8 @@ ListeningSocket::Accepted Server::Acceptor(Kind kind, std::shared_ptr<TlsSource>
   std::shared_ptr<Listener>& listener = listeners_[kind];
   if (listener == nullptr) listener = std::make_shared<Listener>(*services_, kind);
   return [this, listener, tls = std::move(tls)](UniqueFd socket, std::optional<uid_t> uid) {
-    // On TCP everybody starts as a stranger, so the rest wait in the kernel's queue. On a Unix
-    // socket that would hold up the users who are known.
+    // Every TCP client starts as a stranger, so new ones wait in the kernel's queue until there is
+    // room. On a Unix socket, waiting would also hold up known users.
     while (!uid && !listener->strangers()->MakeRoom()) {
       std::this_thread::sleep_for(kRoomPoll);
     }

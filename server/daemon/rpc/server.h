@@ -27,11 +27,10 @@ struct ServerOptions {
   mode_t socket_mode = 0600;
 };
 
-// Serves weft.proto, with health and reflection, until it is destroyed. That breaks the calls in
-// progress.
+// Serves weft.proto, health and reflection over gRPC. Destroying it breaks the calls in progress.
 class Server {
  public:
-  // The process's umask must let nobody else open what it makes.
+  // The process's umask must keep other users from opening new sockets.
   static absl::StatusOr<std::unique_ptr<Server>> Start(Authenticator& authenticator,
                                                        const ServerOptions& options);
   ~Server();

@@ -34,7 +34,7 @@ absl::StatusOr<Caller> Admit(Authenticator& authenticator, Credentials credentia
   return authenticator.Admit(std::move(credentials));
 }
 
-// In place of the services that protoc writes, whose calls are not all ByteStreams.
+// Replaces the services that protoc generates, so that every call is a ByteStream.
 class ByteService final : public grpc::Service {
  public:
   using Start = std::function<ByteStream*(Context* context, Connection& connection)>;

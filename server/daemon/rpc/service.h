@@ -1,4 +1,5 @@
-// The daemon's services as gRPC sees them. Each call of Weft is admitted, and handed to a reactor.
+// The daemon's gRPC services. Each call of the Weft service is authenticated and handed to a
+// Reactor.
 #pragma once
 
 #include <grpcpp/impl/service_type.h>
@@ -12,13 +13,14 @@
 
 namespace weft::api {
 
-// Makes the services of all sockets and ports, which share each tenant's limits. Thread-safe.
+// Creates the services for every socket and port, so that they share each tenant's limits.
+// Thread-safe.
 class Services {
  public:
   Services(Authenticator& authenticator, const Connections& connections)
       : authenticator_(authenticator), connections_(connections) {}
 
-  // The results must not outlast this.
+  // The results must not outlive this object.
   std::unique_ptr<grpc::Service> MakeWeft();
   std::unique_ptr<grpc::Service> MakeHealth();
 

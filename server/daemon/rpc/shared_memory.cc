@@ -18,7 +18,7 @@ namespace {
 using check::Quote;
 using Ranges = google::protobuf::Map<std::string, v1::SharedRange>;
 
-// Each costs a descriptor in the daemon, and a mapping in the worker.
+// Each shared slab costs a descriptor in the daemon, and a mapping in the worker.
 constexpr size_t kMaxShared = 4096;
 
 absl::Status CheckLocal(const Caller& caller) {
@@ -50,7 +50,7 @@ absl::Status CheckApart(const Ranges& outputs) {
                 "give each output bytes of its own");
 }
 
-// An entry for each of `variables`, or none if there are no ranges.
+// Returns an entry for each of `variables`, or an empty list if there are no ranges.
 absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedMemoryTable& table, const Graph& graph,
                                                  const std::vector<VariableId>& variables,
                                                  const Ranges& ranges) {
@@ -109,7 +109,7 @@ absl::StatusOr<HandlerPtr> Share(const Caller& caller,
 
 class Lending;
 
-// A tenant's attachment: its open loans.
+// A tenant's open loans. It is a Tenant::Attachment.
 struct OpenLoans {
   explicit OpenLoans(Tenant& /*tenant*/) {}
 
@@ -125,8 +125,8 @@ class Lending final : public Handler {
         terms_(std::move(terms)),
         operation_(std::move(operation)) {}
 
-  // The data is failed only if its client has gone. A loan that the daemon breaks off, as it stops
-  // or because the caller has lost access, leaves the old value.
+  // The data is marked as failed only if the client has gone. If the daemon ends the loan, because
+  // it is stopping or the caller has lost access, the data keeps its old value.
   ~Lending() override {
     if (terms_.id() == 0) return;
     caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
@@ -144,7 +144,7 @@ class Lending final : public Handler {
     loan_ = *std::move(loan);
     check::FromLayout(loan_.layout, *terms_.mutable_layout());
     terms_.set_slab_bytes(loan_.slab_bytes);
-    // Like any id, it means nothing else after a restart.
+    // A data id is used because it is never reused, even after a restart.
     terms_.set_id(caller_.tenant->data().NewId());
     caller_.tenant->Attachment<OpenLoans>().by_id[terms_.id()] = this;
     call_->Write(terms_);

@@ -9,7 +9,7 @@
 
 namespace weft::api {
 
-// A tenant's attachment: the memory of its open ShareMemory calls.
+// The memory of a tenant's open ShareMemory calls, by id. It is a Tenant::Attachment.
 class SharedMemoryTable {
  public:
   explicit SharedMemoryTable(Tenant& /*tenant*/) {}
@@ -27,7 +27,7 @@ class SharedMemoryTable {
   uint64_t last_id_ = 0;
 };
 
-// RunnableGraph::Order, with the run's shared inputs and outputs.
+// Calls RunnableGraph::Order, and adds the run's shared inputs and outputs to the order.
 absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunOptions&& options);
 
 HandlerPtr Serve(const Caller&, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory>);

@@ -22,13 +22,13 @@ namespace {
 constexpr absl::Duration kGreetingTimeout = absl::Seconds(5);
 constexpr int kMaxHandshakesPerUser = 256;
 constexpr int kMaxStrangers = 32;
-// A connection and the copy that a loop watches.
+// One descriptor is the connection, and the other is the copy that a loop watches.
 constexpr uint64_t kDescriptorsPerSocket = 2;
 // Beyond these, a tenant's clients use gRPC.
 constexpr size_t kMaxChannelsPerTenant = 256;
 constexpr uint64_t kMaxRequestBytes = std::numeric_limits<int>::max();
 
-// A tenant's attachment.
+// A tenant's open ring channels. It is a Tenant::Attachment.
 class Channels {
  public:
   explicit Channels(api::Tenant& /*tenant*/) {}
@@ -140,7 +140,7 @@ void SideSockets::ReadGreeting(Handshakes::iterator handshake) {
   Close(handshake);
 }
 
-// One who is refused hears nothing here, and learns the reason from gRPC.
+// A refused client gets no reply here, and learns the reason when it falls back to gRPC.
 void SideSockets::Answer(Handshake& handshake) {
   std::string payload = handshake.greeting.substr(sizeof(GreetingHeader));
   switch (HeaderOf(handshake.greeting).purpose) {

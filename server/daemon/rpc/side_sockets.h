@@ -20,8 +20,8 @@ class ListeningSocket;
 
 namespace weft::local {
 
-// Listens beside each of the daemon's Unix sockets, to hand out descriptors and rings. Destroying
-// it breaks the calls that are on rings.
+// Listens on a side socket next to each of the daemon's Unix sockets, where clients fetch
+// descriptors and open ring channels. Destroying it breaks the calls that are on rings.
 class SideSockets {
  public:
   static absl::StatusOr<std::unique_ptr<SideSockets>> Start(
@@ -29,12 +29,12 @@ class SideSockets {
   ~SideSockets();
 
  private:
-  // A connection whose greeting has not all come.
+  // A connection whose greeting has not fully arrived.
   struct Handshake {
     UniqueFd socket;
     uid_t uid = 0;
     bool is_stranger = false;
-    Charge descriptors;  // Unless it is a stranger.
+    Charge descriptors;  // Empty for a stranger.
     std::string greeting;
     EventLoop::Handle reading;
     EventLoop::Handle timeout;
@@ -49,7 +49,7 @@ class SideSockets {
   void Close(Handshakes::iterator handshake);
 
   api::Authenticator& authenticator_;
-  // The loop's.
+  // Only loop_ uses these three.
   Handshakes handshakes_;
   absl::flat_hash_map<uid_t, int> handshakes_by_user_;
   int strangers_ = 0;

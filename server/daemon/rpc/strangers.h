@@ -1,4 +1,4 @@
-// Bounds what callers without credentials cost the daemon, all of them together.
+// Limits the total cost of strangers: connections that belong to no tenant yet.
 #pragma once
 
 #include <chrono>
@@ -10,18 +10,18 @@
 
 namespace weft::api {
 
-// The connections of one kind that belong to no tenant yet. Thread-safe.
+// The strangers of one listener. Thread-safe.
 class Strangers : public std::enable_shared_from_this<Strangers> {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // Counts a connection until the result goes. `dismiss` must close it and drop the result, unless
-  // that has gone already.
+  // Counts a connection until the result is destroyed. `evict` must close the connection and
+  // destroy the result, if it still exists.
   std::shared_ptr<void> Add(std::function<void()> evict);
-  // Dismisses the oldest until there is room for one more. Returns false if those that are left
-  // have not yet had a fair time to show their credentials.
+  // Evicts the oldest connections until there is room for one more. Returns false if the remaining
+  // ones have not yet had enough time to present credentials.
   bool MakeRoom();
-  // Counts the start of a call, and says when its connection may be read again.
+  // Counts the start of a call, and returns the time at which its connection may be read again.
   Clock::time_point ThrottleCall();
 
  private:
@@ -38,15 +38,15 @@ class Strangers : public std::enable_shared_from_this<Strangers> {
 // Follows the frames that an HTTP/2 client sends, to see where its calls start.
 class FrameScanner {
  public:
-  // How many bytes can be read that hold no more than one frame's header.
+  // The most bytes that can be read without passing the end of the next frame header.
   uint64_t BytesThroughNextHeader() const { return payload_left_ + kHeaderBytes - header_size_; }
-  // Returns whether a call starts among these bytes, which follow the last that it was given.
+  // Takes the next bytes of the stream, and returns whether a call starts in them.
   bool Scan(std::span<const char> bytes);
 
  private:
   static constexpr size_t kHeaderBytes = 9;
 
-  uint64_t payload_left_ = 24;  // At first, of the client's preface.
+  uint64_t payload_left_ = 24;  // The client's preface is skipped like a payload.
   uint8_t header_[kHeaderBytes] = {};
   size_t header_size_ = 0;
 };

@@ -21,7 +21,7 @@ class OpenSession final : public Handler {
   const SessionId id_;
 };
 
-// Stands for a call that is still there.
+// A handler that does nothing. A weak pointer to it shows whether its call is still open.
 class Waiter final : public Handler {
  public:
   void Advance() override {}
@@ -33,7 +33,7 @@ class AwaitEvent final : public Handler {
              const CallPtr<v1::AwaitRequest, v1::AwaitResponse>& call)
       : engine_(tenant.engine()) {
     wait_ = engine_.Await(request.event(), [&engine = engine_, event = request.event(), call] {
-      // A signal that comes as the client gives up is for somebody else.
+      // If the client gave up just as the signal came, pass the signal on to the next waiter.
       if (call->Ended()) return engine.Signal(event);
       call->Respond(v1::AwaitResponse());
     });

@@ -37,7 +37,7 @@ Wire::Outcome Wire::TlsOutcome(int result) const {
 Wire::Outcome Wire::Handshake() {
   if (!secure_) return Outcome::kDone;
   if (!tls_) return Outcome::kBroken;
-  // The thread may still have the error of another connection, which would pass for this one's.
+  // OpenSSL's error queue is per thread, and may still hold another connection's error.
   ERR_clear_error();
   return TlsOutcome(SSL_accept(tls_.get()));
 }

@@ -1,4 +1,4 @@
-// The bytes of a connected socket, in the clear or through TLS.
+// Reads and writes a connected socket, with or without TLS.
 #pragma once
 
 #include <grpc/event_engine/slice_buffer.h>
@@ -11,22 +11,22 @@
 
 namespace weft::api {
 
-// Nothing here blocks. It is for one thread at a time.
+// No function blocks. Only one thread at a time may use a Wire.
 class Wire {
  public:
   enum class Outcome : uint8_t { kDone, kWaitToRead, kWaitToWrite, kBroken };
 
-  // It borrows the socket. `tls` is null for a plain one.
+  // The caller keeps ownership of the socket. `tls` is null for a plain connection.
   Wire(int socket, SSL_CTX* tls);
 
-  // Call it until it is done, before anything else.
+  // Call this until it returns kDone, before any other function.
   Outcome Handshake();
-  // The common name of the client's certificate, if it sent one, which has then been verified.
+  // The common name of the client's verified certificate, or "" if it sent none.
   std::string CommonName() const;
 
-  // It is done once it has some bytes, and then shortens `buffer` to those.
+  // Returns kDone once it has read some bytes, and then shortens `buffer` to them.
   Outcome Receive(std::span<char>& buffer);
-  // Takes from `data` what it sends. Call it again until it is done.
+  // Removes from `data` the bytes that it sends. Call it again until it returns kDone.
   Outcome Send(grpc_event_engine::experimental::SliceBuffer& data);
 
  private:

@@ -1,5 +1,5 @@
-// One RPC as its handler sees it: messages, and nothing of gRPC. All of this is for the tenant's
-// loop, and none of it blocks.
+// An RPC as its handler sees it, whatever the transport. Use these types only on the tenant's loop.
+// No function here blocks.
 #pragma once
 
 #include <memory>
@@ -16,15 +16,16 @@ class Handler {
  public:
   virtual ~Handler() = default;
 
-  // Does what can be done now. It is called at the start, and after each change: a request came,
-  // the requests ended, a write completed, or Wake was called.
+  // Makes whatever progress is possible now. It is called when the call starts, and again when a
+  // request arrives, the requests end, a write completes, or Wake is called.
   virtual void Advance() = 0;
-  // Whether it has results that its client has yet to get. A stopping daemon waits for those.
+  // Whether the client has yet to receive some results. A draining daemon waits for them.
   virtual bool HasUnsent() const { return false; }
 };
 
 using HandlerPtr = std::shared_ptr<Handler>;
 
+// The sending side of a call.
 template <typename Response>
 class Responder {
  public:
@@ -32,12 +33,14 @@ class Responder {
 
   // Whether the call has finished or broken. From then on, writes and Finish do nothing.
   virtual bool Ended() const = 0;
-  // Whether every write so far has completed, so that there may be another.
+  // Whether all writes so far have completed. Call Write only when this is true.
   virtual bool Written() const = 0;
   virtual void Write(Response response) = 0;
   virtual void Finish(const absl::Status& status) = 0;
+  // Schedules a call of the handler's Advance.
   virtual void Wake() = 0;
 
+  // Writes a single response and finishes the call, or finishes it with the error.
   void Respond(absl::StatusOr<Response> response) {
     if (!response.ok()) return Finish(response.status());
     Write(*std::move(response));
@@ -48,7 +51,8 @@ class Responder {
 template <typename Request, typename Response>
 class Call : public Responder<Response> {
  public:
-  // The next request, if it has come. A call with a single request has it from the start.
+  // Returns the next request, if it has arrived. A call with a single request has it from the
+  // start.
   virtual std::optional<Request> Read() = 0;
   virtual bool HasUnread() const = 0;
   // Whether the client has closed its side, and all its requests have been read.

@@ -10,26 +10,29 @@
 
 namespace weft::api {
 
-// A sync takes as long for one change as for thousands. So while one group is on its way to the
-// disk, the changes that come gather in the next, which takes one sync of the directory and one
-// transaction. Changes take effect, and their `done` is called, in the order in which they came.
+// Batches changes to the store, because a sync takes as long for one change as for thousands. While
+// one group is being written, new changes gather in the next. Each group takes one sync of the
+// directory and one transaction. Changes take effect, and their `done` callbacks run, in the order
+// in which they were added. Use it only on the tenant's loop.
 class CommitQueue {
  public:
   struct Change {
-    // Called when its group leaves. It adds the files that need a new name, as
-    // TenantStore::NameFiles takes them, which they get before any row is written.
+    // Called on the loop when the group is sent to the disk. It adds the files to rename, in the
+    // form that TenantStore::NameFiles takes. The renames happen before any row is written.
     absl::AnyInvocable<void(std::map<uint64_t, bool>& changed)> files;
-    // All or nothing, on the disk's thread. It is called again if another change fails its group.
+    // Writes the rows in a transaction, on the disk's thread. If another change makes the group's
+    // transaction fail, this is called again in a transaction of its own.
     absl::AnyInvocable<absl::Status(store::TenantStore&) const> rows;
-    uint64_t bytes = 0;  // About what the rows take.
-    // Files that the rows stop naming, and which may go first if the disk has no room for the rows.
+    uint64_t bytes = 0;  // The approximate size of the rows.
+    // Files that no row refers to after this change. If the disk is too full for the rows, these
+    // files are removed first.
     std::vector<uint64_t> obsolete_files;
     Disk::Done done;
   };
 
   explicit CommitQueue(Disk& disk) : disk_(disk) {}
 
-  // Each of its functions may be null.
+  // Any of the change's functions may be null.
   void Add(Change change);
   bool idle() const { return !busy_; }
 

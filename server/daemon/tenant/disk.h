@@ -11,8 +11,9 @@
 
 namespace weft::api {
 
-// A tenant's store, on threads of its own, so that the tenant's loop never waits for it. This is
-// for that loop, where each `done` is called later, unless this is gone by then.
+// Runs work on a tenant's store on other threads, so that the tenant's loop need not wait for the
+// disk. Call it only from that loop. Each `done` runs later on the loop, unless the Disk has been
+// destroyed by then.
 class Disk {
  public:
   using Work = absl::AnyInvocable<absl::Status(store::TenantStore&) &&>;
@@ -20,18 +21,19 @@ class Disk {
 
   Disk(EventLoop& loop, const std::filesystem::path& directory);
 
-  // What an earlier daemon left; call it first. After an error here all work fails with that error.
+  // Reads what an earlier daemon stored. Call it first. If it fails, all later work fails with the
+  // same error, which fault() returns.
   absl::StatusOr<store::TenantStore::Contents> Recover();
   const absl::Status& fault() const { return store_.status(); }
 
-  // The directory of its arrays. There must be no fault.
+  // The directory of the array files. Requires fault().ok().
   const std::filesystem::path& files() const { return (*store_)->files(); }
 
-  // One at a time, in order.
+  // Queues the work. Queued work runs one item at a time, in order.
   void Do(Work work, Done done = nullptr);
-  // The same, and waits: for when the tenant starts and ends.
+  // Like Do, but blocks until the work is done. It is meant for the tenant's startup.
   absl::Status DoNow(absl::FunctionRef<absl::Status(store::TenantStore&)> work);
-  // Beside the rest, for long work that touches only a data file.
+  // Runs the work in parallel with the queue. It is for slow work that touches only array files.
   void DoInBackground(Work work, Done done);
 
  private:

@@ -1,4 +1,5 @@
-// Divides the state directory's disk among tenants, so that none takes the room of another's saves.
+// Divides the state directory's disk among tenants, so that none can take the space that another
+// needs to save its data.
 #pragma once
 
 #include <atomic>
@@ -24,8 +25,9 @@ class DiskSpace {
   std::atomic<uint64_t> reserved_ = 0;
 };
 
-// What one tenant has on that disk, and has reserved there. Named data reserves room for two
-// copies, because a save writes its file before the earlier one is removed. For the tenant's loop.
+// The space that one tenant uses and has reserved on that disk. Named data reserves space for two
+// copies, because a save writes the new file before it removes the old one. Use it only on the
+// tenant's loop.
 class DiskShare {
  public:
   // `space` is null if the daemon keeps no state.
@@ -39,9 +41,9 @@ class DiskShare {
   uint64_t named() const { return named_; }    // Bytes of named data, saved or not.
   void Set(uint64_t stored, uint64_t named);
 
-  // What it would hold, written or reserved, with so many bytes more.
+  // The bytes that the tenant would have written or reserved after these additions.
   uint64_t Held(uint64_t more_stored = 0, uint64_t more_named = 0) const;
-  // What the other tenants and programs leave for it, with what it holds already.
+  // The most that the tenant could hold: what it holds now plus the unreserved space.
   uint64_t Left() const { return Held() + space_->Unreserved(); }
 
  private:

@@ -10,7 +10,7 @@
 namespace weft::api {
 namespace {
 
-// As valid UTF-8, without which a client can't parse the message that it is in.
+// Truncates the text and makes it valid UTF-8, without which a client can't parse the response.
 std::string Fit(std::string_view text, size_t max_bytes) {
   const bool cut = text.size() > max_bytes;
   std::string fitted(text.substr(0, max_bytes));

@@ -1,4 +1,4 @@
-// A status as clients get it.
+// Converts a status to the forms in which clients receive errors.
 #pragma once
 
 #include <string>
@@ -8,13 +8,13 @@
 
 namespace weft::api {
 
-// For an error within a response. A long message is cut.
+// Fills in an error that is part of a response. A long message is truncated.
 void FromStatus(const absl::Status& status, v1::Error& error);
 
-// How a failed call ends. Together these fit the 8 KiB that clients allow trailers by default.
+// The trailers of a failed gRPC call. Together they fit in the 8 KiB that clients allow by default.
 struct Trailers {
   std::string message;
-  std::string details;  // A StatusDetails.
+  std::string details;  // A serialized v1::StatusDetails.
 };
 Trailers ToTrailers(const absl::Status& status);
 

@@ -1,4 +1,5 @@
-// Jobs' events on their way to a client. A value becomes chunks only as they are written.
+// Job events that are waiting to be sent to a client. Values are split into chunks only as they are
+// sent.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +13,7 @@
 
 namespace weft::api {
 
+// What a JobInfo reports of a job, apart from its id.
 struct Outcome {
   JobState state = JobState::kRefused;
   absl::Status error;
@@ -24,14 +26,14 @@ struct Outcome {
   absl::Time finished;
 };
 
-// Only what is known from the start.
+// FromSubmission fills in only the fields that are known when the job is submitted.
 void FromSubmission(uint64_t job, const Outcome& outcome, v1::JobInfo& info);
 void FromOutcome(uint64_t job, const Outcome& outcome, v1::JobInfo& info);
 
 void FromStats(const JobStats& stats, v1::JobStats& message);
 JobStats ToStats(const v1::JobStats& message);
 
-// The chunk of `value` from `offset` on, without its name.
+// Fills `chunk` with the part of `value` that starts at `offset`. It leaves the name unset.
 void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk);
 
 struct Event {
@@ -64,18 +66,18 @@ struct Event {
   JobId job{};
   uint64_t tag = 0;
   std::variant<Accepted, Emit, Output, Printed, Traced, Stored, Finished> what;
-  uint64_t sequence = 0;  // Of its first message, in a kept job's log.
+  uint64_t sequence = 0;  // In a kept job's log, the sequence number of the first message.
 
-  // A value takes one for each chunk.
+  // The number of messages that the event is sent as: one for each chunk of a value.
   uint64_t MessageCount() const;
 };
 
-// A queue whose events keep their numbers.
+// A queue of events, numbered from 0. An event keeps its number when earlier ones are popped.
 class EventLog {
  public:
   struct Cursor {
     uint64_t event = 0;
-    uint64_t offset = 0;  // In its value.
+    uint64_t offset = 0;  // The byte offset in the event's value.
   };
 
   uint64_t begin() const { return begin_; }
@@ -86,9 +88,10 @@ class EventLog {
   void Pop();
   Event& back() { return events_.back(); }
 
-  // One response's worth from `cursor`, which it moves on, of the events before `until`.
+  // Packs as many messages as fit in one response, from `cursor` up to but not including event
+  // `until`, and advances `cursor` past them.
   v1::JobEvents Pack(Cursor& cursor, uint64_t until) const;
-  // The first message with a later sequence.
+  // Returns a cursor at the first message whose sequence number is above `sequence`.
   Cursor After(uint64_t sequence) const;
 
  private:

@@ -18,7 +18,7 @@ namespace {
 
 using store::TenantStore;
 
-// The last one is kept at any size.
+// Limits on the cache of programs. The most recent program stays however large it is.
 constexpr size_t kMaxPrograms = 128;
 constexpr size_t kMaxProgramBytes = 256 << 20;
 
@@ -27,11 +27,11 @@ absl::Status NoSuch(std::string_view thing, uint64_t id) {
                    "it was removed, or its session ended");
 }
 
-// About what a graph takes, with its structure's key.
+// Estimates the memory that a graph and its structure key take.
 size_t BytesOf(const check::CheckedGraph& checked, const std::string& structure) {
   constexpr size_t kBytesForEachOfTheKey = 4;
   const Graph& graph = checked.graph;
-  // The bytes that were sent stand for the text in tasks' work.
+  // The size of the request approximates the size of the text in the tasks.
   size_t bytes = kBytesForEachOfTheKey * structure.size() + checked.source->inlined.bytes;
   for (const Task& task : graph.tasks) {
     bytes += sizeof task + task.name.size() + task.operands.size() * sizeof(Operand) +
@@ -40,7 +40,7 @@ size_t BytesOf(const check::CheckedGraph& checked, const std::string& structure)
   return bytes + graph.argument_pool.bytes() + graph.variables.size() * sizeof(Variable);
 }
 
-// About what each registered graph takes, even if it shares its program with another.
+// Estimates the memory that a registered graph takes even if it shares its program.
 size_t InterfaceBytes(const check::CheckedGraph& checked) {
   return 1024 + 128 * (checked.interface.data.size() + checked.interface.parameters.size()) +
          sizeof(uint32_t) * checked.graph.variables.size();
@@ -217,7 +217,8 @@ std::shared_ptr<Program> GraphCatalog::TakeProgram(PendingGraph& pending) {
       pending.program_bytes);
 }
 
-// Each of the graph's own values becomes stored data.
+// Checks that there is memory to track the graph's inline values, each of which becomes stored
+// data.
 absl::Status GraphCatalog::CheckValues(const Graph& graph, const PendingGraph& pending) const {
   absl::flat_hash_set<const v1::Data*> counted;
   uint64_t bytes = 0;
@@ -270,7 +271,7 @@ void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<voi
 absl::StatusOr<GraphCatalog::Built> GraphCatalog::CompleteCompiled(
     std::shared_ptr<const Program> program, PendingGraph pending) {
   const uint64_t kernels_compiled = program->compiled.kernels_compiled;
-  // Its twin may have been compiled meanwhile.
+  // An identical graph may have been compiled meanwhile.
   std::shared_ptr<const Program> shared = FindProgram(pending.structure, program->graph);
   if (!shared) {
     shared = std::move(program);

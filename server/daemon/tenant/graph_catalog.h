@@ -1,4 +1,4 @@
-// A tenant's modules and graphs, and the way from a graph's message to one that can run.
+// Holds a tenant's modules and registered graphs, and checks and compiles graph messages.
 #pragma once
 
 #include <cstdint>
@@ -18,8 +18,9 @@
 
 namespace weft::api {
 
-// Named graphs, and modules without a session, are on disk before they are said to be added, and
-// gone from it before they are said to be removed. Any `done` may be called at once.
+// Use it only on the tenant's loop. Any `done` may be called before the function returns. With a
+// state directory, named graphs and modules without a session are stored, and `done` is called only
+// once the disk has the addition or removal.
 class GraphCatalog final : private check::Catalog {
  public:
   struct Built {
@@ -39,8 +40,8 @@ class GraphCatalog final : private check::Catalog {
 
   GraphCatalog(const Parts& parts, int device_count, uint64_t first_id);
 
-  // These two block, and compile what the cache has lost. A graph that can't be built again keeps
-  // its name, and each use of it says why.
+  // Restore and Rebuild block, and recompile any kernels that the cache has lost. If Restore can't
+  // rebuild a graph, the graph keeps its name and each use of it reports why.
   void Restore(const store::TenantStore::Contents& contents);
   absl::StatusOr<Built> Rebuild(const state::Graph& message);
 
@@ -48,22 +49,22 @@ class GraphCatalog final : private check::Catalog {
                  Engine::Done<absl::StatusOr<uint64_t>> done);
   void RemoveModule(uint64_t id, Engine::Done<absl::Status> done);
 
-  // Checks and compiles. `done` is dropped if `waiter`, which must not outlive the catalog, is gone
-  // by the time that the graph is compiled.
+  // Checks the graph, and compiles it in the background. `done` is never called if `waiter` expires
+  // during the compilation. `waiter` must not outlive the catalog.
   void Build(v1::Graph message, SessionId session, std::weak_ptr<void> waiter,
              Engine::Done<absl::StatusOr<Built>> done);
 
-  // Whether there is room for a graph of this name, which may be empty.
+  // Checks that a graph can be added with this name, which may be empty, and session.
   absl::Status CheckAdd(const std::string& name, SessionId session) const;
   void Add(std::unique_ptr<RunnableGraph> graph, std::string name,
            Engine::Done<absl::StatusOr<uint64_t>> done);
-  // For a run.
+  // Finds a graph to run. It fails if the tenant no longer has a privilege that the graph needs.
   absl::StatusOr<RunnableGraph*> Find(uint64_t id) const;
   void Remove(uint64_t id, Engine::Done<absl::Status> done);
   v1::ListGraphsResponse List(uint64_t after_id) const;
 
   void EndSession(SessionId session);
-  // Forgets the programs of the graphs that were built lately, and each graph's prepared runs.
+  // Empties the cache of recently built programs, and each graph's cache of prepared runs.
   void ForgetPrograms();
 
   size_t size() const { return graphs_.size(); }
@@ -74,26 +75,26 @@ class GraphCatalog final : private check::Catalog {
   struct ModuleEntry {
     std::shared_ptr<const Module> module;
     SessionId session = SessionId::kNone;
-    uint64_t stored_bytes = 0;  // 0 unless it is on disk.
+    uint64_t stored_bytes = 0;  // Zero unless the module is on disk.
   };
   struct GraphEntry {
     absl::StatusOr<std::unique_ptr<RunnableGraph>> graph = std::unique_ptr<RunnableGraph>();
     std::string name;
-    uint64_t stored_bytes = 0;  // Likewise.
+    uint64_t stored_bytes = 0;  // Zero unless the graph is on disk.
   };
   struct CachedProgram {
     std::string structure;
     std::shared_ptr<const Program> program;
     size_t bytes = 0;
   };
-  // A graph between checking and compiling.
+  // A graph that has been checked and is waiting to be compiled.
   struct PendingGraph {
     check::CheckedGraph checked;
     std::shared_ptr<const GraphOrigin> origin;
     SessionId session = SessionId::kNone;
     absl::Status native_code;
     std::string structure;
-    size_t program_bytes = 0;  // Once its graph has been taken.
+    size_t program_bytes = 0;  // Set by TakeProgram.
   };
 
   int DeviceCount() const override { return device_count_; }
@@ -129,9 +130,10 @@ class GraphCatalog final : private check::Catalog {
   absl::flat_hash_map<std::string, uint64_t> named_;
   uint64_t last_module_id_;
   uint64_t last_graph_id_;
-  std::list<CachedProgram> programs_;                    // The last used first.
-  size_t program_bytes_ = 0;                             // Of those.
-  mutable std::map<std::string, Layout> asked_layouts_;  // By the graph that is being checked.
+  std::list<CachedProgram> programs_;  // The most recently used comes first.
+  size_t program_bytes_ = 0;           // The total size of programs_.
+  // The layouts that the checker has looked up for the graph that it is checking now.
+  mutable std::map<std::string, Layout> asked_layouts_;
 };
 
 }  // namespace weft::api

@@ -42,7 +42,7 @@ v1::Module FromModule(const Module& module) {
   return message;
 }
 
-// Adds what it refers to, to `whole`.
+// Also adds the modules and child graphs that `source` refers to, to `whole`.
 state::Source FromSource(const GraphSource& source, state::Graph& whole) {
   state::Source message;
   message.set_graph(source.message.SerializeAsString());

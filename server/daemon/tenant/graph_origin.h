@@ -1,4 +1,4 @@
-// Graphs as the store keeps them.
+// The form in which graphs are stored on disk.
 #pragma once
 
 #include <map>
@@ -13,11 +13,11 @@ class Graph;
 
 namespace weft::api {
 
-// All that it takes to check a graph again, with nothing else at hand. It never changes, so any
-// thread may read it.
+// Everything needed to check a graph again without the tenant's other state. It is immutable once
+// built, so any thread may read it.
 struct GraphOrigin {
   std::shared_ptr<const check::GraphSource> source;
-  // What checking asked about stored data, by serialized handle.
+  // The layouts of the stored data that the checker looked up, by serialized handle.
   std::map<std::string, Layout> layouts;
 
   void ToMessage(state::Graph& message) const;

@@ -117,7 +117,7 @@ v1::JobEvents JobFeed::NextEnds() {
     gave_last_ = options_.extent == Extent::kAccepted;
   }
   if (!gave_last_ && job_->finished) {
-    // With no sequence, since a watch that resumed from it would miss the values.
+    // This event has no sequence number, since a watch that resumed from it would miss the values.
     v1::JobInfo& info = *add().mutable_finished();
     if (log_.stored) {
       info = *log_.stored;

@@ -92,7 +92,7 @@ Hold JobRegistry::StartMarker(JobEntry& job) {
          .done =
              [this, job = jobs_.at(Number(job.id)),
               go = std::move(go)](const absl::Status& status) mutable {
-               // Unmarked, it would run a second time after a crash.
+               // Without the mark, the job would run a second time after a crash.
                if (!status.ok()) return engine_.Cancel(job->id, status);
                if (job->log->refusal.ok()) std::move(go)();
              }});
@@ -128,7 +128,7 @@ void JobRegistry::StoreResult(JobEntry& job) {
           job.changes ? SavedData::FirstError(*job.changes) : absl::OkStatus();
       !unwritten.ok())
     FailForUnsavedChanges(job, unwritten);
-  // Room was made for its outputs, but its emits and prints were unknown.
+  // CheckNew made room for the outputs, but couldn't know the size of the emits and prints.
   const uint64_t order_bytes = job.disk_bytes;
   const uint64_t bytes = kRowBytes + job.log->value_bytes();
   const absl::Status room =
@@ -147,7 +147,8 @@ void JobRegistry::StoreResult(JobEntry& job) {
   job.changes ? saved_->Commit(job.changes, std::move(change)) : commits_->Add(std::move(change));
 }
 
-// A result that can't be stored is still sent, but no job succeeds with its changes unsaved.
+// Called when the result can't be stored. The result is still sent to clients, but the job fails
+// unless its changes to named data can be saved.
 void JobRegistry::StoreChangesAlone(const std::shared_ptr<JobEntry>& job, const absl::Status& why) {
   const auto publish = [this, job, why](const absl::Status& saved) {
     if (!saved.ok()) {

@@ -1,4 +1,4 @@
-// What JobRegistry's files share about jobs on disk.
+// Helpers for jobs on disk, which JobRegistry's source files share.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +12,17 @@
 
 namespace weft::api {
 
-// The error of a job that the daemon's end cut off.
+// The error of a job that was interrupted by the daemon's exit.
 absl::Status Interruption();
 
-// Gives the events a page at a time, and then nothing. They must outlive it.
+// Returns a function that yields the events a page at a time, and then nullopt. `events` must
+// outlive it.
 absl::AnyInvocable<std::optional<store::EventPage>()> PagesOf(const EventLog& events);
 
 std::vector<uint64_t> SortedDataIds(const ResolvedRun& run);
 
-// A position on disk leaves out the tasks that the checker adds, so that those may change.
+// Convert between a task's id and its number on disk. That number skips the tasks that the checker
+// adds, so a later release may add different ones.
 uint32_t StoredNumberOf(const Graph& graph, TaskId task);
 std::optional<TaskId> TaskWithStoredNumber(const Graph& graph, uint32_t number);
 

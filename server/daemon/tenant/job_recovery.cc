@@ -1,4 +1,4 @@
-// The part of JobRegistry that takes up the jobs of an earlier daemon.
+// The part of JobRegistry that recovers the jobs of an earlier daemon.
 
 #include <algorithm>
 
@@ -14,8 +14,8 @@ namespace {
 using store::JobRecord;
 using store::TenantStore;
 
-// The emits of a job that a crash cut off are lost, and so is their count. Its last event must come
-// after any that a watcher has.
+// The sequence number of an interrupted job's last event. A crash loses the count of the job's
+// emits, and this number must be above any that a watcher has seen.
 constexpr uint64_t kInterruptedSequence = uint64_t{1} << 52;
 
 absl::Status Damaged() { return absl::DataLossError("its record is damaged"); }
@@ -24,7 +24,8 @@ absl::Time SubmissionTime(const v1::JobInfo& info) {
   return absl::UnixEpoch() + absl::Seconds(info.submitted());
 }
 
-// Sets the position and the carried arrays, which it also lists in `suspension`.
+// Reads the job's position and carried arrays into `progress`, and lists the arrays in
+// `suspension`.
 absl::Status ReadProgress(const state::Progress& message, const Graph& graph,
                           const SavedData& saved, JobProgress& progress, Suspension& suspension) {
   if (!message.has_position()) return absl::OkStatus();
@@ -111,7 +112,7 @@ bool JobRegistry::Restore(const TenantStore::Contents& contents, GraphCatalog& g
     if (stopping()) return false;
     if (!status.ok()) EndUnfinished(record, info, status);
   }
-  // A signal that stayed on disk would be given again after a crash.
+  // The signals are removed from the disk first, or a crash would deliver them twice.
   if (contents.signals.empty() ||
       !disk_->DoNow([](TenantStore& store) { return store.PutSignals({}); }).ok())
     return true;
@@ -191,7 +192,7 @@ void JobRegistry::EndUnfinished(const JobRecord& record, const v1::JobInfo& info
   job->log->Push({job->id, job->tag, Event::Accepted{}}, /*numbered=*/true);
   if (has_run) job->log->next_sequence = kInterruptedSequence;
   job->log->Push({job->id, job->tag, Event::Finished{job->outcome}}, /*numbered=*/true);
-  // If this fails, the next daemon finds the job as this one did.
+  // If this write fails, the next daemon ends the job in the same way.
   disk_->DoNow([&](TenantStore& store) { return ResultRows(*job).rows(store); }).IgnoreError();
   CountOnDisk(*job, kRowBytes);
   Insert(job);

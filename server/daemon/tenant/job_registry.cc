@@ -122,17 +122,18 @@ std::optional<JobId> JobRegistry::FindKey(const std::string& key) const {
   return found == keys_.end() ? std::nullopt : std::optional(found->second);
 }
 
-// For an event between the first and the last.
+// Delivers any event other than Accepted and Finished.
 void JobRegistry::Deliver(JobEntry& job, Event event) {
   if (job.kept) {
     job.log->Push(std::move(event), /*numbered=*/true);
-    if (job.run != nullptr) job.log->Publish();  // Outputs wait for the disk.
+    if (job.run != nullptr) job.log->Publish();  // Outputs stay hidden until the result is stored.
   } else if (job.owner != nullptr) {
     job.owner->OnEvent(std::move(event));
   }
 }
 
-// Passes on what the job prints, and its trace, which goes in front of its outputs.
+// Sets the callbacks that deliver the job's printed text and its trace. The trace precedes the
+// outputs.
 void JobRegistry::Observe(JobEntry& job, JobOrder& order) {
   JobRequest& request = order.request;
   request.on_print = [this, &job, limit = PrintLimit()](std::string text) mutable {
@@ -186,7 +187,8 @@ void JobRegistry::OnFinished(JobEntry& job, JobResult&& result) {
   job.outcome.finished = absl::Now();
   for (size_t index = 0; index < result.outputs.size(); ++index) {
     HostArray& value = result.outputs[index];
-    if (value.pieces().empty() && value.layout().bytes() > 0) continue;  // It is in shared memory.
+    // The output is in shared memory.
+    if (value.pieces().empty() && value.layout().bytes() > 0) continue;
     if (job.kept) job.log->output_bytes += value.layout().bytes();
     const std::string& name = run->program->graph.variables[run->outputs[index]].name;
     Deliver(job, {job.id, job.tag, Event::Output{name, std::move(value)}});
@@ -233,7 +235,7 @@ void JobRegistry::Retire(JobEntry& job) {
   while (kept_history_.size() >= kMaxKeptHistory || bytes > kMaxKeptHistoryBytes) {
     auto victim = std::ranges::find_if(
         kept_history_, [](const JobEntry* old) { return old->log->watched_to_end; });
-    // The newer half keep their places even if watched, since a retry may still bring their keys.
+    // Jobs in the newer half stay even if watched, since a retry may still use their keys.
     if (kept_history_.size() >= kMaxKeptHistory &&
         victim - kept_history_.begin() >= kMaxKeptHistory / 2) {
       victim = kept_history_.end();
@@ -247,7 +249,7 @@ void JobRegistry::Retire(JobEntry& job) {
 
 void JobRegistry::DropResults(uint64_t bytes) {
   std::vector<JobEntry*> victims(kept_history_.begin(), kept_history_.end());
-  // Those with no values free little, and may still be asked for by their keys.
+  // Jobs with no values go last: they free little, and a retry may still use their keys.
   std::ranges::stable_sort(victims, {}, [](const JobEntry* job) {
     return std::pair(job->disk_bytes <= kRowBytes, !job->log->watched_to_end);
   });
@@ -263,7 +265,7 @@ void JobRegistry::DropWatchedEmits() {
   }
 }
 
-// For a job in the kept history.
+// Removes a job that is in kept_history_.
 void JobRegistry::Forget(JobEntry& job) {
   const uint64_t id = Number(job.id);
   job.log->dropped = true;
@@ -276,7 +278,8 @@ void JobRegistry::Forget(JobEntry& job) {
 }
 
 void JobRegistry::CancelOrphans(absl::FunctionRef<bool(JobEntry&)> orphaned, std::string_view why) {
-  std::vector<std::pair<JobId, bool>> doomed;  // Each with whether it is spared if it has started.
+  // The flag is true if the job is spared once it has started.
+  std::vector<std::pair<JobId, bool>> doomed;
   for (const auto& [id, job] : unfinished_) {
     if (job->kept || !orphaned(*job)) continue;
     const std::optional<JobState> state = engine_.State(id);
@@ -284,7 +287,7 @@ void JobRegistry::CancelOrphans(absl::FunctionRef<bool(JobEntry&)> orphaned, std
     if (state == JobState::kWaiting && job->run->changes_named_data_before_await) continue;
     doomed.emplace_back(id, state == JobState::kQueued && job->run->changes_named_data);
   }
-  // The last first, so that none starts because the one before it went.
+  // Cancel the newest first, so that no job starts because the one ahead of it was cancelled.
   std::ranges::reverse(doomed);
   const absl::Status cancelled = absl::CancelledError(why);
   for (const auto& [id, unless_started] : doomed)
@@ -318,7 +321,7 @@ v1::JobInfo JobRegistry::Describe(const JobEntry& job) const {
     return info;
   }
   FromSubmission(Number(job.id), job.outcome, info);
-  // The engine has no state for a job whose result is on its way here.
+  // The engine no longer knows a job whose result is about to be published.
   info.set_state(static_cast<v1::JobState>(engine_.State(job.id).value_or(JobState::kRunning)));
   info.set_waits_for(engine_.WaitsFor(job.id));
   if (info.state() != v1::SUSPENDED) return info;

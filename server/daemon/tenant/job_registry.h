@@ -21,46 +21,49 @@ namespace weft::api {
 
 class GraphCatalog;
 
-// By JobState's number.
+// Counts of jobs, indexed by JobState.
 using JobCounts = std::array<uint64_t, v1::JobState_ARRAYSIZE>;
 
-// With a disk, a kept job is there before it is said to be accepted, is marked before it starts,
-// and has its result there, with its changes to named data, before it is said to have finished.
+// Use it only on the tenant's loop. With a state directory, a kept job (see JobEntry::kept) is
+// stored before clients see it accepted, and is marked on disk before it starts. Its result and its
+// changes to named data are stored before clients see it finished.
 class JobRegistry {
  public:
-  // The last three are null without a state directory.
+  // `disk`, `commits` and `saved` are null without a state directory.
   JobRegistry(Engine& engine, QuotaChecks& quota_checks, NameTable& data, Disk* disk,
               CommitQueue* commits, SavedData* saved);
   ~JobRegistry();
 
-  // Whether it would take this order now. It makes room on disk for a kept one.
+  // Checks that the order may be started now. For a kept order it also makes room on disk.
   absl::Status CheckNew(const JobOrder& order);
-  // For an order that isn't kept. The owner gets all the job's events.
+  // Starts an order that isn't kept. The owner gets all the job's events.
   void Start(JobOrder&& order, JobOwner& owner);
+  // Starts a kept order. Use Follow to read its events.
   JobId StartKept(JobOrder order);
-  // The job in the history that has this idempotency key.
+  // Finds the job, finished or not, that has this idempotency key.
   std::optional<JobId> FindKey(const std::string& key) const;
 
-  // These two cancel the jobs that are left without a client, but for those that are kept, or that
-  // may be in the middle of changing named data.
+  // Disown and EndSession cancel the jobs that are left without a client. They spare kept jobs, and
+  // jobs that may be partway through changing named data.
   void Disown(const JobOwner& owner);
   void EndSession(SessionId session);
 
   absl::StatusOr<v1::JobInfo> Describe(uint64_t id) const;
   v1::ListJobsResponse List(uint64_t after_id) const;
-  // The first `most` unfinished jobs, and then the last `most` finished ones, the newest first.
+  // Returns the first `most` unfinished jobs, followed by the last `most` finished ones, newest
+  // first.
   std::vector<v1::JobInfo> Recent(size_t most) const;
-  // Null once no job or cache has it.
+  // Returns null once no job or cache holds the job's program.
   std::shared_ptr<const Program> ProgramOf(uint64_t id) const;
-  // Null unless it is among the last few jobs that were traced.
+  // Returns null unless the job is among the last few that were traced.
   const v1::Trace* TraceOf(uint64_t id) const { return traces_.Find(id); }
-  // Responds once the job has ended, in whatever way.
+  // Cancels the job, and responds once it has ended in any state.
   void Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
   absl::StatusOr<std::unique_ptr<JobFeed>> Follow(uint64_t id, JobFeed::Options options,
                                                   std::shared_ptr<Responder<v1::JobEvents>> call);
 
-  // Frees this many bytes of the disk from the history, or none if that has too few. Results that
-  // were watched go first.
+  // Drops finished jobs to free `bytes` of the disk, or drops none if they can't free that much.
+  // Results that have been watched go first.
   void DropResults(uint64_t bytes);
   // Forgets the finished jobs whose emits are in memory and have been watched.
   void DropWatchedEmits();
@@ -71,39 +74,41 @@ class JobRegistry {
   const JobCounts& finished_counts() const { return finished_counts_; }
   uint64_t last_id() const { return last_id_; }
 
-  // For a daemon's start, in job_recovery.cc. It blocks. Queued and suspended jobs go back in the
-  // queue, unless their data was lost. Once `stopping` says so it returns false, and leaves the
-  // rest on disk as they are.
+  // Recovers the jobs of an earlier daemon, and blocks meanwhile. Queued and suspended jobs return
+  // to the queue unless their data was lost. If `stopping` returns true, Restore returns false and
+  // leaves the remaining jobs untouched on disk.
   bool Restore(const store::TenantStore::Contents& contents, GraphCatalog& graphs,
                absl::FunctionRef<bool()> stopping);
 
-  // The rest is in job_suspension.cc.
+  // The remaining public functions are in job_suspension.cc.
 
-  // Responds once the job is suspended, and on disk if there is one, or has ended.
+  // Suspends the job. It responds once the job is suspended and, with a state directory, stored, or
+  // once the job has ended.
   void Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
   void Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
 
-  // A stop goes through these in order.
+  // A shutdown calls the following functions in order. To park a job is to suspend it for the next
+  // daemon.
   void RefuseNew() { draining_ = true; }
   bool draining() const { return draining_; }
-  // Holds the first queued job that is on disk, and all that are queued behind it. Returns whether
-  // there were any. No operation on data may be waiting, since it would never get its turn.
+  // Parks the first queued job that is on disk, and all jobs queued behind it. Returns whether it
+  // parked any. No operation on data may be pending, since it could wait for ever behind them.
   bool ParkQueued();
-  // Suspends the running jobs that are on disk and that nobody is waiting for.
+  // Parks the running jobs that are on disk and have no watcher.
   void ParkUnattended();
-  // Whether some job will finish, start or be suspended, if it is only given time.
+  // Whether some job will start, finish or become suspended without any outside event.
   bool AnyActive() const;
-  // Suspends all the jobs that are on disk, and interrupts the others.
+  // Parks all the jobs that are on disk, and interrupts the others.
   void ParkAll();
-  // Interrupts those that aren't suspended by now.
+  // Interrupts the jobs that aren't suspended yet.
   void InterruptStragglers();
   bool AllAreSuspended() const;
-  // Stores all named data, and the suspended jobs with theirs. `done` is told whether nothing of
-  // either was lost.
+  // Stores all named data, and the suspended jobs with their data. `done` gets true if nothing was
+  // lost.
   void StoreAll(Engine::Done<bool> done);
 
  private:
-  // What a job takes on disk beside its order or its values.
+  // The disk space that a job takes in addition to its order or its values.
   static constexpr uint64_t kRowBytes = 256;
 
   absl::StatusOr<std::shared_ptr<JobEntry>> Find(uint64_t id) const;
@@ -157,8 +162,8 @@ class JobRegistry {
   absl::btree_map<uint64_t, std::shared_ptr<JobEntry>> jobs_;
   absl::btree_map<JobId, JobEntry*> unfinished_;
   absl::flat_hash_map<std::string, JobId> keys_;
-  // Finished jobs, the oldest first. The two are apart so that a busy stream can't push out a
-  // result that nobody has fetched.
+  // Finished jobs, oldest first. Kept jobs have their own list, so that a busy stream can't push
+  // out a result that nobody has fetched.
   std::deque<JobId> history_;
   std::deque<JobEntry*> kept_history_;
   RecentTraces traces_;
@@ -167,7 +172,7 @@ class JobRegistry {
   bool draining_ = false;
   bool interrupting_ = false;
   bool lost_work_ =
-      false;  // The stop has interrupted a job that is on disk, or failed to store one.
+      false;  // Whether the shutdown has interrupted a job that is on disk, or failed to store one.
 };
 
 }  // namespace weft::api

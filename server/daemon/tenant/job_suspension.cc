@@ -52,7 +52,7 @@ void JobRegistry::Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> c
   Suspension& suspension = SuspensionOf(job);
   suspension.requested = true;
   suspension.suspenders.push_back(std::move(call));
-  // An earlier try may have failed to store it.
+  // If the job is suspended already, an earlier attempt may have failed to store it.
   IsSuspended(job) ? OnSuspended(job) : engine_.Suspend(job.id);
 }
 
@@ -60,7 +60,7 @@ void JobRegistry::OnSuspended(JobEntry& job) {
   Suspension& suspension = SuspensionOf(job);
   suspension.suspended = true;
   if (suspension.storing) return;
-  // A stop stores every job at its end.
+  // During a shutdown, StoreAll stores the job later.
   if (disk_ == nullptr || !suspension.requested || interrupting_)
     return AnswerSuspenders(job, absl::OkStatus());
   StoreSuspension(jobs_.at(Number(job.id)));
@@ -95,7 +95,7 @@ void JobRegistry::Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> ca
                      }});
 }
 
-// All the data that a suspended job needs to go on, as drafts.
+// Lists, as drafts to save, all the data that a suspended job needs in order to resume.
 std::vector<SavedData::SaveRequest> JobRegistry::ArraysOf(JobEntry& job,
                                                           const JobProgress& progress) {
   std::map<DataRef, NameTable::Entry> carried;
@@ -161,7 +161,7 @@ void JobRegistry::StoreSuspension(const std::shared_ptr<JobEntry>& job) {
   // The drafts that the disk has now stay until it has the new ones.
   const auto old_drafts = std::make_shared<std::vector<std::shared_ptr<void>>>(suspension.drafts);
   std::vector<SavedData::SaveRequest> arrays;
-  // Jobs before it may still be changing the data of one that hasn't started.
+  // If the job hasn't started, earlier jobs may still be changing its data, so none is saved.
   if (progress.point) {
     suspension.drafts.clear();
     arrays = ArraysOf(*job, progress);
@@ -171,7 +171,7 @@ void JobRegistry::StoreSuspension(const std::shared_ptr<JobEntry>& job) {
     job->suspension->storing = false;
     if (status.ok()) job->started = false;
     if (!status.ok()) std::ranges::move(*old_drafts, std::back_inserter(job->suspension->drafts));
-    if (!job->run) return;  // It has been cancelled, and Publish will answer.
+    if (!job->run) return;  // The job was cancelled, and Publish will respond.
     AnswerSuspenders(
         *job, status.ok() ? status
                           : WithDetails({status.code(),
@@ -284,7 +284,8 @@ void JobRegistry::StoreAll(Engine::Done<bool> done) {
       });
 }
 
-// Their data is on disk. One that needs an array which was lost finds it failed in the next daemon.
+// Stores the parked jobs, whose data is already on disk. A job that needs an array that couldn't be
+// saved finds that array failed in the next daemon.
 void JobRegistry::StoreParked(Engine::Done<bool> done) {
   TenantStore::Signals signals;
   for (const auto& [id, job] : unfinished_) {

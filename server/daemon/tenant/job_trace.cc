@@ -14,7 +14,7 @@ using Kind = TraceSpan::Kind;
 
 constexpr int kSpansInAMessage = 4000;
 constexpr size_t kTracesKept = 16;
-// Beside its steps a job has a few spans for itself, and for the fetches in front of it.
+// In addition to its steps, a job has a few spans for itself and for the fetches that precede it.
 constexpr size_t kMaxSpans = kMaxTraceSpans + 100;
 
 }  // namespace

@@ -11,16 +11,16 @@
 
 namespace weft {
 
-// Gathers the timeline of one job, which is being submitted now.
+// Collects the timeline of one job. Construct it when the job is submitted.
 class JobTrace {
  public:
-  // If its graph came with it, `received_ns` is when, by the steady clock; otherwise 0.
+  // If the job came with its graph, `received_ns` is when, by the steady clock. Otherwise it is 0.
   explicit JobTrace(int64_t received_ns);
 
-  // They may be a worker's, so nothing in them is trusted.
+  // The spans may come from a worker, so their number, names and times are clamped.
   void Add(std::span<const TraceSpan> spans);
-  // In order of time, in messages of a size that any client takes. Time that nothing else accounts
-  // for, up to the first step, is queueing.
+  // Returns the spans in time order, split into messages that any client accepts. Any gap before
+  // the first step is reported as queueing.
   std::vector<v1::Trace> Finish() &&;
 
  private:
@@ -29,7 +29,7 @@ class JobTrace {
   std::vector<TraceSpan> spans_;
 };
 
-// The start of the timelines of a tenant's last few traced jobs.
+// Keeps the first trace message of each of a tenant's last few traced jobs.
 class RecentTraces {
  public:
   void Keep(uint64_t job, const v1::Trace& trace);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kMaxInspectedPieces = 16384;
 
-// NAME, if this is NAME@saved.
+// Returns NAME if `name` is NAME@saved.
 std::optional<std::string> ViewedName(std::string_view name) {
   return absl::ConsumeSuffix(&name, kSavedSuffix) ? std::optional<std::string>(name) : std::nullopt;
 }
@@ -247,7 +247,7 @@ bool NameTable::NeedsItsSavedValue(const std::string& name) const {
   return entry == nullptr || !engine_.Inspect(*entry->data).failure.ok();
 }
 
-// A saved value is listed only while it is all that its name has.
+// NAME@saved is listed only while NAME has no data, or its data is failed.
 v1::ListDataResponse NameTable::List(uint64_t after_id) const {
   if (after_id == 0 && saved_ != nullptr) {
     for (const std::string& name : saved_->NamesWithSavedValues()) {

@@ -16,29 +16,31 @@ namespace weft::api {
 
 class SavedData;
 
-// A name with this after it stands for that name's saved value.
+// NAME@saved refers to the saved value of NAME.
 constexpr std::string_view kSavedSuffix = "@saved";
 
+// One piece of stored data. It has either a name or a session.
 struct DataEntry {
   uint64_t id = 0;
-  std::string name;                      // Either this,
-  SessionId session = SessionId::kNone;  // or this.
+  std::string name;
+  SessionId session = SessionId::kNone;
   Layout layout;
   DataRef data;
   bool removed = false;
-  bool is_view = false;                // It is NAME@saved.
-  std::shared_ptr<void> room_on_disk;  // While it has a name.
+  bool is_view = false;                // True for NAME@saved.
+  std::shared_ptr<void> room_on_disk;  // Reserves space to save the data while it has a name.
 
-  // Whether a stop is to keep it under its name.
+  // Whether a shutdown must save the data under its name.
   bool IsNamed() const { return !name.empty() && !removed && !is_view; }
-  std::string Label() const;  // Its name, or "#7".
+  std::string Label() const;  // The name, or else the id, as in "#7".
 };
 
 // The error of a call that needs a state directory.
 absl::Status NeedsStateDirectory(const std::string& data);
-// Why the data can't be saved or restored; OK if it can.
+// Checks that the data can be saved and restored.
 absl::Status CheckSaveable(const DataEntry& entry, bool has_disk);
 
+// Maps a tenant's data handles to the engine's data. Use it only on the tenant's loop.
 class NameTable {
  public:
   using Entry = std::shared_ptr<const DataEntry>;
@@ -51,35 +53,35 @@ class NameTable {
         device_count_(device_count),
         last_id_(first_id - 1) {}
 
-  // The layout, if the request is sound.
+  // Checks the request and the quotas, and returns the layout that it asks for.
   absl::StatusOr<Layout> Check(const v1::DeclareDataRequest& request) const;
   absl::StatusOr<Entry> Declare(const v1::DeclareDataRequest& request, bool replace);
   absl::StatusOr<Entry> Find(const v1::DataHandle& handle) const;
-  // Null if there is none.
+  // Returns null if no data has the name.
   Entry FindName(const std::string& name) const;
   std::vector<Entry> Named() const;
 
-  // Gives a session's data a name, in place of any data that has it. Call CheckNaming first.
+  // Name gives a session's data a name, and removes any data that had it. Call CheckNaming first.
   absl::Status CheckNaming(const DataEntry& entry, const std::string& name) const;
   void Name(uint64_t id, const std::string& name, EventLoop::Work done);
 
   void UseSavedData(SavedData* saved) { saved_ = saved; }
   bool has_disk() const { return saved_ != nullptr; }
   uint64_t NewId() { return ++last_id_; }
-  // Whatever the quota. It replaces any data of its name.
+  // Adds the entry without checking quotas, and removes any data that had its name.
   Entry Insert(DataEntry fields);
-  // Likewise for data that comes from the disk, which this makes in the engine.
+  // Also declares the data in the engine, with contents that come from the disk.
   Entry Insert(DataEntry fields, const Snapshot& contents);
-  // Likewise for data that only jobs have. It counts as removed.
+  // Declares data that only recovered jobs use. The entry is marked as removed and is not listed.
   Entry Hide(DataEntry fields, const Snapshot& contents);
 
-  // Hold this for as long as the engine has an upload, a download, a save, a freeze or a loan. Jobs
-  // can be left for the next daemon only while there is none, and from then on it is refused.
+  // Hold the result for as long as the engine has an upload, download, save, freeze or loan. Jobs
+  // can be parked for the next daemon only while nobody holds one. After RefuseOperations it fails.
   absl::StatusOr<std::shared_ptr<void>> BeginOperation() const;
   bool HasOperations() const { return operations_.use_count() > 1; }
   void RefuseOperations() { operations_ = nullptr; }
 
-  // Its id and name go at once, and its memory after its earlier users.
+  // Removes the id and the name at once. The memory is freed after the data's earlier users finish.
   void Remove(uint64_t id, Engine::Done<absl::Status> done);
   void EndSession(SessionId session);
 
@@ -89,8 +91,8 @@ class NameTable {
 
   size_t size() const { return entries_.size() - views_; }
   uint64_t last_id() const { return last_id_; }
-  // While this stays the same, each handle that was found still means the same data, under the same
-  // name.
+  // While this count is unchanged, every handle found earlier still refers to the same data under
+  // the same name.
   uint64_t removals() const { return removals_; }
 
  private:

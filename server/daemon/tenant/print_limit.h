@@ -5,10 +5,11 @@
 
 namespace weft {
 
-// Holds what one job prints to kMaxPrintedBytes.
+// Limits what one job prints to kMaxPrintedBytes.
 class PrintLimit {
  public:
-  // What of the text may go on, perhaps nothing. Where it cuts, it adds a line that says so.
+  // Returns the part of the text that fits the limit. Where it truncates, it adds a line that says
+  // so.
   std::string Pass(std::string text);
 
  private:

@@ -26,7 +26,8 @@ absl::Status CheckCount(std::string_view quota, std::optional<uint64_t> limit, u
                        problem, advice);
 }
 
-// With its file's header, and the part of a block that the file leaves unused.
+// The disk space for named data, with an allowance for the file's header and its last, partial
+// block.
 uint64_t NamedBytes(const Layout& layout) { return layout.bytes() + 4096; }
 
 absl::Status NoRoomOnDisk(uint64_t limit, uint64_t use, uint64_t bytes, std::string_view what) {
@@ -142,7 +143,7 @@ absl::Status QuotaChecks::CheckTiles(const Layout& layout) const {
 absl::StatusOr<Charge> QuotaChecks::ChargeForValue(const Layout& layout) const {
   if (layout.PieceCount() <= 1) return Charge();
   const uint64_t bytes = layout.PieceCount() * sizeof(std::shared_ptr<void>);
-  // One at a time is always possible, so that no limit keeps a tenant from its own data.
+  // One read is always allowed, so that no limit keeps a tenant from its own data.
   if (reading_->used() == 0) return reading_->Take(bytes);
   return reading_->TryTake(bytes, "another read of tiled data");
 }
@@ -186,7 +187,7 @@ absl::Status QuotaChecks::FitDiskShare(uint64_t more_stored, uint64_t more_named
   const uint64_t limit = DiskShareLimit();
   const uint64_t excess = Excess(held, limit);
   if (excess == 0) return absl::OkStatus();
-  // Old results go only if that helps, which it doesn't where named data has reserved the room.
+  // Drop old results only if that helps. It doesn't if named data has reserved the same space.
   if (disk_->stored() + more_stored >= disk_->named() + more_named + excess) {
     hooks_.drop_results(excess);
     if (disk_->Held(more_stored, more_named) <= limit) return absl::OkStatus();

@@ -1,4 +1,4 @@
-// What SavedData's files share.
+// The private types that SavedData's source files share.
 #pragma once
 
 #include <memory>
@@ -14,18 +14,18 @@ struct SavedData::Item {
   std::string name;  // Empty for data that has none, or has lost it.
   absl::Status status;
   File file;
-  std::string pieces;  // These two are as a DataRecord has them.
+  std::string pieces;  // `pieces` and `failure` are encoded as in a DataRecord.
   std::string failure;
 };
 
 struct SavedData::Row {
-  store::DataRecord record;  // Without what its file says.
+  store::DataRecord record;  // CommitRows fills in the layout, number and checksum of `file`.
   File file;
   bool is_draft = false;
 };
 
-// A name's values have to reach the disk in their order, however long each file takes. So a batch
-// commits only when the earlier ones that share a name with it are gone.
+// A name's values must reach the disk in order, however long each file takes to write. So a batch
+// commits only after the earlier batches that share a name with it have been destroyed.
 struct SavedData::Batch {
   std::vector<Item> items;
   size_t earlier = 0;

@@ -1,4 +1,4 @@
-// The part of SavedData that takes snapshots to files, and commits them.
+// The part of SavedData that writes snapshots to files, and commits them.
 
 #include <algorithm>
 #include <utility>
@@ -66,7 +66,7 @@ void SavedData::Join(const BatchPtr& batch, const std::string& name) {
   last->followers.push_back(batch);
 }
 
-// The name's later batches wait for as long as the step keeps the one that it is given.
+// Runs `step` after the name's earlier batches. Later batches wait until `step` drops its batch.
 void SavedData::InOrder(const std::string& name, Step step) {
   BatchPtr batch = NewBatch();
   Join(batch, name);
@@ -243,7 +243,7 @@ void SavedData::CommitRows(BatchPtr batch, std::vector<Row> rows, CommitQueue::C
     for (const Row& row : std::exchange(*shared, {})) {
       if (status.ok()) NoteCommitted(row);
     }
-    // The turn lasts until `done` has acted on the result.
+    // Holding the batch makes later ones wait until `done` has acted on the result.
     files_.AfterRemovals(
         [batch = std::move(batch), status = std::move(status), done = std::move(done)]() mutable {
           std::move(done)(std::move(status));

@@ -1,4 +1,4 @@
-// The part of SavedData that keeps track of names: their saved values, and what replaces those.
+// The part of SavedData that tracks each name's saved value, and replaces or removes it.
 #include "server/daemon/tenant/saved_data.h"
 
 #include <algorithm>
@@ -43,7 +43,7 @@ absl::StatusOr<SavedData::File> SavedData::SavedValue(const std::string& name) c
                    absl::StrCat("data ", Quote(name), " has no saved value"), "save it first");
 }
 
-// The end of a sentence.
+// Returns a clause for an error that says where the saved value is, or "" if there is none.
 std::string SavedData::WhereSaved(const std::string& name) const {
   if (!SavedValue(name).ok()) return "";
   return absl::StrCat("; its saved value is in ", Quote(absl::StrCat(name, kSavedSuffix)),
@@ -121,13 +121,13 @@ void SavedData::Upload(Entry target, std::string name, Layout layout, HostArray 
 void SavedData::Restore(const std::string& name, Engine::Done<absl::StatusOr<Entry>> done) {
   const Entry present = data_.FindName(name);
   const absl::StatusOr<File> saved = SavedValue(name);
-  // A job that is queued before this may yet save data that has no saved value now.
+  // Data with no saved value is restored in place, since a job queued earlier may still save it.
   const bool in_place = present && (!saved.ok() || (*saved)->layout == present->layout);
   Adopt(in_place ? present : nullptr, name, /*file=*/nullptr, std::nullopt, std::move(done));
 }
 
-// Makes the file, or if it is null the saved value, the value of `target` or of new data. The row
-// comes first, so that the change is on disk whole before anybody sees it, or happens not at all.
+// Makes `file`, or the saved value if `file` is null, the value of `target` or of new data. The row
+// is committed first, so the change is either on disk before anybody sees it or doesn't happen.
 void SavedData::Adopt(const Entry& target, const std::string& name, File file,
                       std::optional<HostArray> value, Engine::Done<absl::StatusOr<Entry>> done) {
   using Found = Engine::Done<absl::StatusOr<Snapshot>>;
@@ -180,7 +180,7 @@ void SavedData::CommitAsPresent(BatchPtr batch, const std::string& name, uint64_
 
 void SavedData::NoteReplaced(const std::string& name, EventLoop::Work done) {
   const Slot* slot = FindSlot(name);
-  // Only the draft can be unmarked if there is one.
+  // If the name has a draft, its saved value is marked as changed already.
   const File file = slot == nullptr ? nullptr : slot->draft ? slot->draft : slot->saved;
   if (!file) return std::move(done)();
   file->owner = 0;
@@ -201,7 +201,7 @@ void SavedData::Forget(const Entry& entry, bool failed, Done done) {
   InOrder(name, [this, entry, name, failed, done = std::move(done)](BatchPtr batch) mutable {
     const Slot& slot = slots_[name];
     const Entry successor = data_.FindName(name);
-    // A newer save, or an upload that made the name anew, has had its turn meanwhile.
+    // A newer save, or an upload that recreated the name, has been committed meanwhile.
     if (entry->is_view ? slot.view != entry : successor && successor->id == slot.saved_id)
       return std::move(done)(absl::OkStatus());
     const bool drops_data = !entry->is_view;

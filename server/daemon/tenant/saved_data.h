@@ -1,5 +1,6 @@
-// A tenant's arrays on disk: each name's saved value, and the drafts that a stop or a suspended job
-// leaves of data that can't count as saved. docs/admins/state-format.md describes both.
+// A tenant's arrays on disk. Each name can have a saved value and a draft. A draft is data that a
+// shutdown or a suspended job stored, but that doesn't count as saved. docs/admins/state-format.md
+// describes both.
 #pragma once
 
 #include <cstdint>
@@ -17,22 +18,22 @@
 
 namespace weft::api {
 
-// It is for the tenant's loop, and exists only with a state directory. Any `done` may be called at
-// once.
+// Exists only with a state directory. Use it only on the tenant's loop. Any `done` may be called
+// before the function returns.
 class SavedData {
  public:
   using Entry = NameTable::Entry;
   using Done = Engine::Done<absl::Status>;
 
-  // An array to put on disk as it is now.
+  // An array to write to disk in its present state.
   struct SaveRequest {
     Entry entry;
-    bool as_draft = false;  // Even if it has its whole value, that is not to be its saved one.
-    // These pieces are failed in the next daemon, unless it takes this job up.
+    bool as_draft = false;  // Store a draft even if the array has its whole value.
+    // The next daemon marks these pieces as failed unless it resumes `job`.
     std::set<uint32_t> half_written;
     uint64_t job = 0;
   };
-  // Values that have been written to files, and that count once they are committed.
+  // Values that have been written to files. They take effect when the batch is committed.
   struct Batch;
   using BatchPtr = std::shared_ptr<Batch>;
 
@@ -40,38 +41,41 @@ class SavedData {
             QuotaChecks& quota_checks, NameTable& data);
   ~SavedData();
 
-  // These take their places in the order of jobs, and are done once the disk has the result.
+  // Save, Restore and Upload are ordered with the jobs that use the data. They call `done` once the
+  // disk has the result.
   void Save(const Entry& entry, Done done);
   void Restore(const std::string& name, Engine::Done<absl::StatusOr<Entry>> done);
-  // Replaces the value of `target`, or if that is null, makes data of this name. Unless `keep`, the
-  // value's memory is not the data's afterwards, and it may be laid out without tiles.
+  // Replaces the value of `target`, or creates data called `name` if `target` is null. With `keep`,
+  // the data takes over the memory of `value`. Without it, `value` may be laid out without tiles.
   void Upload(Entry target, std::string name, Layout layout, HostArray value, bool keep,
               Engine::Done<absl::StatusOr<Entry>> done);
-  // For a job's save task.
+  // Saves the snapshots that a job's save task took.
   void Save(std::vector<std::pair<Entry, Snapshot>> arrays, Done done);
 
-  // Takes the values as Engine::SaveNow does, and writes them.
+  // Takes snapshots with Engine::SaveNow and writes them to files. Pass the batch to Commit.
   void Capture(std::vector<SaveRequest> arrays, Engine::Done<BatchPtr> done);
-  // Why the batch lacks an array; OK if it has them all.
+  // Returns the error of the first array that couldn't be written, or OK if all were.
   static absl::Status FirstError(const Batch& batch);
-  // Commits the arrays that the batch has and the rows of `with`, all or none, and calls its
-  // `done`.
+  // Commits the batch's written arrays and the rows of `with` in one transaction, and calls
+  // `with.done`.
   void Commit(BatchPtr batch, CommitQueue::Change with);
-  // For a stop: data that the batch lacks keeps its name and layout, and is failed.
+  // For a shutdown: records each array that couldn't be written as failed, with its name and
+  // layout.
   void FailUnwritten(Batch& batch);
-  // A draft of data that has no name stays on disk for as long as any of these lives.
+  // Keeps the draft of unnamed data on disk until every result for that id has been destroyed.
   std::shared_ptr<void> HoldDraft(uint64_t id);
-  // Whether a restarted daemon would have it as it is, and it has nothing more to gain from a save.
+  // Whether the data is unchanged since its last save, and has no draft.
   bool HasNothingToSave(const DataEntry& entry) const;
-  // The room on disk that saving it would take, beyond what its saved value has.
+  // The disk space that a save would take, beyond what the name's files take already.
   uint64_t RoomToSave(const DataEntry& entry) const;
 
   void NoteFrozen(const DataEntry& entry, Done done);
-  // For data that has left the catalog. A name's saved value goes with it, unless it had `failed`.
+  // Removes from the disk data that has left the name table. The name's saved value is removed too,
+  // unless the data had `failed`.
   void Forget(const Entry& entry, bool failed, Done done);
   // Calls `then` once the files that nothing needs any more have been removed.
   void AfterRemovals(EventLoop::Work then) { files_.AfterRemovals(std::move(then)); }
-  // Other data has taken this name.
+  // Marks the name's file as out of date, because other data has taken the name.
   void NoteReplaced(const std::string& name, EventLoop::Work done);
 
   // Returns NAME@saved for this NAME, and adds it to the name table if need be. Returns null if the
@@ -80,14 +84,16 @@ class SavedData {
   std::vector<std::string> NamesWithSavedValues() const;
   void Describe(const DataEntry& entry, v1::DataInfo& info) const;
 
-  // The rest is for a daemon's start, and is in saved_data_recovery.cc.
+  // The remaining public functions are for startup, and are in saved_data_recovery.cc.
 
-  // Nothing is read from a file. Data that can't be had as it last was is failed, with the cause.
+  // Declares the stored data without reading any array file. Data whose last value is not on disk
+  // is marked as failed, with the cause.
   void Recover(const store::TenantStore::Contents& contents);
-  // The data with this id that a stored job uses. Null if it was lost.
+  // Finds data that a stored job uses. Returns null if it was lost.
   Entry FindRecovered(uint64_t id) const;
   PieceSets TakeHalfWritten(uint64_t job);
-  // Fails what no job has taken up, and drops the drafts that none holds.
+  // Fails the half-written pieces of jobs that didn't resume, and drops the drafts that no job
+  // holds.
   void EndRecovery();
 
  private:
@@ -97,7 +103,7 @@ class SavedData {
   // What the disk has under one name.
   struct Slot {
     File saved;             // Null if the name has no row.
-    uint64_t saved_id = 0;  // Of the data that the row names.
+    uint64_t saved_id = 0;  // The id of the data that the row refers to.
     File draft;
     uint64_t draft_id = 0;
     Entry view;  // NAME@saved, once somebody has asked for it.
@@ -144,7 +150,7 @@ class SavedData {
   ValueFiles files_;
   absl::flat_hash_map<std::string, Slot> slots_;
   absl::flat_hash_map<uint64_t, UnnamedDraft> unnamed_;
-  // Until EndRecovery: the data of the unnamed drafts, and what each job left half written.
+  // These hold the data of unnamed drafts, and each job's half-written pieces, until EndRecovery.
   absl::flat_hash_map<uint64_t, Entry> recovered_;
   absl::flat_hash_map<uint64_t, PieceSets> half_written_;
   const std::shared_ptr<void> alive_ = std::make_shared<bool>();

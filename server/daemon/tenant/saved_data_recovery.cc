@@ -1,4 +1,4 @@
-// The part of SavedData that takes up what an earlier daemon left.
+// The part of SavedData that recovers what an earlier daemon stored.
 
 #include <algorithm>
 #include <utility>

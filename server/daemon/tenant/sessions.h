@@ -9,10 +9,10 @@
 
 namespace weft::api {
 
-// What stays until it is removed belongs to kNone.
+// Data, modules and graphs that stay until they are removed belong to kNone.
 enum class SessionId : uint64_t { kNone = 0 };
 
-// The sessions that are open.
+// A tenant's open sessions. Use it only on the tenant's loop.
 class Sessions {
  public:
   explicit Sessions(uint64_t first_id) : last_(first_id - 1) {}

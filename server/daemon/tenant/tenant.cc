@@ -8,8 +8,9 @@
 namespace weft::api {
 namespace {
 
-// An id that a client still holds must not come to mean something else after a restart. A daemon
-// reserves this many at a time, so that giving one out needs no disk, and hands back the rest.
+// An id that a client still holds must not mean something else after a restart. The daemon reserves
+// this many ids on disk at a time, so that issuing one needs no write. A shutdown releases the
+// unused ones.
 constexpr uint64_t kReservedIds = 1'000'000'000;
 constexpr absl::Duration kIdCheckInterval = absl::Minutes(1);
 constexpr absl::Duration kStopPoll = absl::Milliseconds(20);
@@ -162,7 +163,8 @@ void Tenant::Drain() {
   });
 }
 
-// It must look still twice, since a job that an event has just freed takes a moment to show it.
+// The tenant must look idle twice in a row, since a job that an event has just woken takes a moment
+// to show as running.
 void Tenant::PollDrain(bool was_idle) {
   TryToPark();
   const bool idle = !jobs().AnyActive() && !(data().HasOperations() && !jobs().AnyWaiting()) &&

@@ -24,10 +24,11 @@ namespace weft::api {
 struct TenantOptions {
   TenantPolicy policy;
   CompilerOptions compiler;
-  std::filesystem::path directory;  // For its state; empty if the daemon keeps none.
+  std::filesystem::path directory;  // Where its state is stored; empty if the daemon keeps none.
   QuotaChecks::Shares shares;
 };
 
+// A snapshot of a tenant's policy and use, for `weft status` and the metrics.
 struct TenantStats {
   TenantPolicy policy;
   EngineStatus engine;  // Its lists are empty until the tenant has started.
@@ -43,16 +44,16 @@ struct TenantStats {
 // A call in progress.
 class OpenCall : public Handler {
  public:
-  // Ends it if its caller may no longer be here.
+  // Ends the call if its caller has lost access.
   virtual void Recheck() = 0;
 };
 
-// All that one tenant has.
+// Owns one tenant's engine, data, graphs and jobs, and the event loop on which they are all used.
 class Tenant {
  public:
-  // For any thread, and none of these waits, but for Stop.
+  // Any thread may call the functions in this first group. Only Stop and the destructor block.
 
-  // Its loop starts by reading back its state, and calls wait behind that.
+  // The loop first recovers the stored state, and calls wait until it has.
   Tenant(Machine& machine, TenantOptions options);
   ~Tenant();
 
@@ -65,19 +66,21 @@ class Tenant {
   void SetPolicy(TenantPolicy policy);
   void RecheckCalls();
 
-  // Takes no new jobs. It has drained once none is running, and clients have their results.
+  // Refuses new jobs from now on. drained() becomes true once no job is running and clients have
+  // their results.
   void Drain();
   bool drained() const { return drained_; }
-  // Suspends the jobs that are on disk, or past `suspend_limit` interrupts them like the rest, and
-  // saves named data. Its calls must have ended.
+  // Suspends the jobs that are on disk, interrupts the others, and saves named data. Jobs that take
+  // longer than `suspend_limit` to suspend are interrupted too. It requires a state directory to do
+  // anything, and all calls must have ended.
   void Close(absl::Duration suspend_limit);
   bool closed() const { return closed_; }
-  // Once it has closed: whether it has kept all named data, and all jobs that were on disk.
+  // Whether Close kept all named data and all jobs that were on disk. Valid once closed() is true.
   bool kept_all() const { return kept_all_; }
-  // Ends its worker and its loop. Its calls must have ended.
+  // Ends the tenant's worker and its loop. All calls must have ended.
   void Stop();
 
-  // For its loop.
+  // Only the tenant's loop may call the remaining functions.
 
   Engine& engine() { return *state_->engine; }
   QuotaChecks& quota_checks() { return state_->quota_checks; }
@@ -89,7 +92,8 @@ class Tenant {
   bool draining() const { return state_ == nullptr || state_->jobs.draining(); }
   absl::flat_hash_set<OpenCall*>& open_calls() { return open_calls_; }
 
-  // State of a part of the daemon that this doesn't know. It is made by T(Tenant&) on first use.
+  // Returns per-tenant state that belongs to a higher layer, such as rpc/. It is constructed as
+  // T(Tenant&) on first use.
   template <typename T>
   T& Attachment() {
     const std::type_index type = typeid(T);
@@ -97,7 +101,7 @@ class Tenant {
     return *static_cast<T*>(attachments_.at(type).get());
   }
 
-  // Its figures now, which also become last_figures().
+  // Computes the current stats, which last_stats() returns from then on.
   TenantStats UpdateStats();
   void EndSession(SessionId session);
 
@@ -134,7 +138,7 @@ class Tenant {
   std::atomic<bool> closed_ = false;
   std::atomic<bool> kept_all_ = true;
   bool stopped_ = false;
-  bool recovered_ = false;  // All that an earlier daemon left has been taken up.
+  bool recovered_ = false;  // Whether all stored state has been recovered.
 
   mutable absl::Mutex mutex_;
   TenantStats stats_ ABSL_GUARDED_BY(mutex_);

@@ -18,7 +18,7 @@ constexpr absl::Duration kRetryAfter = absl::Seconds(1);
 // More files than this share one sync of their whole file system.
 constexpr size_t kMostSyncedOneByOne = 16;
 
-// Has a change give the file the name that it should have when the change leaves.
+// Returns a CommitQueue::Change::files that renames the file to match its mark at that time.
 auto Naming(const ValueFiles::File& file) {
   return [file](std::map<uint64_t, bool>& changed) {
     if (file->listed) changed[file->number] = file->changed;
@@ -120,7 +120,7 @@ void ValueFiles::ChargeInFull(ValueFile& file) {
 
 void ValueFiles::Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label,
                          bool is_named) {
-  // Otherwise data of over half the quota could be saved only once.
+  // Without this credit, data larger than half the quota could be saved only once.
   const uint64_t all = store::ArrayFileBytes(file.layout);
   const uint64_t bytes = all - std::min(all, replaced_bytes);
   const auto fit = is_named ? &QuotaChecks::FitDiskQuota : &QuotaChecks::MakeRoomOnDisk;
@@ -185,7 +185,8 @@ void ValueFiles::MarkChanged(const File& file, EventLoop::Work done) {
   commits_.Add({.files = Naming(file),
                 .done = [this, file, done = std::move(done)](const absl::Status& status) mutable {
                   if (status.ok()) return std::move(done)();
-                  // To go ahead would let the next daemon take the old value for the present one.
+                  // If the change went ahead, the next daemon could mistake the old value for the
+                  // current one.
                   Log(LogLevel::kError, "change_held_up",
                       {{"tenant", quota_checks_.policy().name}, {"why", status.message()}});
                   const uint64_t retry = ++last_retry_;

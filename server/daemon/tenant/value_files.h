@@ -15,8 +15,8 @@
 
 namespace weft::api {
 
-// One value of an array, in a file that is never written again. The file is removed once nothing
-// refers to this, so whoever keeps track of a row that names it holds a reference.
+// One value of an array, in a file that is written only once. The file is removed when this object
+// is destroyed, so whoever tracks a row that refers to the file must hold a reference.
 struct ValueFile {
   enum class Stage : uint8_t { kEmpty, kWriting, kWritten, kFailed };
 
@@ -25,17 +25,18 @@ struct ValueFile {
   Stage stage = Stage::kEmpty;
   absl::Status failure;
   uint32_t checksum = 0;
-  std::vector<EventLoop::Work> waiters;  // For the writing to end.
+  std::vector<EventLoop::Work> waiters;  // Called when the write ends.
 
-  // What Weft promises: a file that a row names, and that isn't marked as changed, has the last
-  // value that any client has been told of.
-  bool listed = false;   // A row may name it, so its mark has to be kept up.
-  bool changed = false;  // As its mark is, or is about to be.
-  uint64_t owner = 0;    // The backing that may mark it. Any other only reads it.
+  // The invariant: if a row refers to a file that is not marked as changed, the file holds the last
+  // value that any client has been told of. The mark is part of the file's name.
+  bool listed = false;   // A row may refer to the file, so its mark must be kept up to date.
+  bool changed = false;  // The mark as it is on disk, or is about to be.
+  uint64_t owner = 0;    // The id of the backing that may mark the file. Others only read it.
 
-  uint64_t charged_bytes = 0;  // To the tenant's disk quota.
+  uint64_t charged_bytes = 0;  // What the tenant's disk quota counts for the file.
 };
 
+// Creates a tenant's ValueFiles, and charges them to its quota. Use it only on the tenant's loop.
 class ValueFiles {
  public:
   using File = std::shared_ptr<ValueFile>;
@@ -48,31 +49,34 @@ class ValueFiles {
       : loop_(loop), disk_(disk), commits_(commits), quota_checks_(quota_checks) {}
 
   File New(const Layout& layout);
-  // For a file of an earlier daemon, whatever the quota. Call it for all of those before New.
+  // Adopts a file of an earlier daemon without checking the quota. Adopt all such files before
+  // calling New.
   File Recover(const store::DataRecord& record, const Layout& layout);
-  // For one whose row is damaged: no new file gets its number.
+  // Keeps new files from getting this number. It is for a file whose row is damaged.
   void Skip(uint64_t number) { last_number_ = std::max(last_number_, number); }
 
-  // A backing that marks the file from now on, in place of any that did.
+  // Own returns a backing that becomes the only one to mark the file. View's backing only reads it.
   std::shared_ptr<Backing> Own(const File& file);
   std::shared_ptr<Backing> View(const File& file);
-  // For a backing from here.
+  // `backing` must have come from Own or View.
   static const File& FileOf(const Backing& backing);
 
-  // Makes room for the file, as if one of `replaced_bytes` had gone already; else fails it.
+  // Makes room on disk for the file, as if a file of `replaced_bytes` had been removed already. If
+  // there is no room, it marks the file as failed.
   void Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label,
                bool is_named = false);
-  // Writes those that haven't failed, side by side with any other call's.
+  // Writes the files that haven't failed, in the background and in parallel with other writes.
   void Write(std::vector<Writing> files);
-  // Calls `then`, which it may do at once, when each has been written or has failed.
+  // Calls `then`, possibly at once, when every file has been written or has failed.
   static void WhenWritten(std::span<const File> files, EventLoop::Work then);
-  // For when a row has come to name the file, and any that it replaces has been let go.
+  // Charges the file's whole size. Call it once a row refers to the file instead of the one it
+  // replaces.
   void ChargeInFull(ValueFile& file);
 
-  // For when no row names it any more.
+  // Call this once no row refers to the file.
   static void Unlist(ValueFile& file) { file.listed = false; }
 
-  // Marks the file as changed, and tries until that has worked, or no longer matters.
+  // Marks the file as changed, and retries until that succeeds or MarkPresent undoes it.
   void MarkChanged(const File& file, EventLoop::Work done);
   void MarkPresent(const File& file);
   // Calls `then` once the files that nothing refers to by now have been removed.
@@ -92,7 +96,7 @@ class ValueFiles {
   uint64_t last_owner_ = 0;
   absl::flat_hash_map<uint64_t, EventLoop::Handle> retries_;
   uint64_t last_retry_ = 0;
-  // Files that go when this does stay on disk.
+  // Files whose ValueFile is destroyed along with this object stay on disk.
   const std::shared_ptr<void> alive_ = std::make_shared<bool>();
 };
 

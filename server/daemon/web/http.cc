@@ -27,7 +27,7 @@ using asio::ip::tcp;
 using boost::beast::tcp_stream;
 
 constexpr int kThreads = 4;
-// As many again are told so, and any further ones are closed.
+// Past this limit a connection gets a 503, and past twice the limit it is closed unanswered.
 constexpr int64_t kMaxConnections = 128;
 constexpr uint32_t kMaxHeaderBytes = 8192;
 constexpr auto kConnectionLife = std::chrono::seconds(20);
@@ -99,7 +99,7 @@ class HttpServer::Impl {
                                         std::shared_ptr<int> /*counted*/) {
     plain.expires_after(kConnectionLife);
     if (!tls) co_return co_await Exchange(plain, too_many);
-    SSL_CTX_up_ref(tls.get());  // For Asio, which takes over a reference.
+    SSL_CTX_up_ref(tls.get());  // Asio's context takes over a reference.
     asio::ssl::context context(tls.get());
     asio::ssl::stream<tcp_stream&> secure(plain, context);
     co_await secure.async_handshake(asio::ssl::stream_base::server);
@@ -142,8 +142,9 @@ class HttpServer::Impl {
   }
 
   const Handler handler_;
-  const std::shared_ptr<TlsSource> tls_;                              // Null for plain HTTP.
-  const std::shared_ptr<int> connections_ = std::make_shared<int>();  // Each holds a share.
+  const std::shared_ptr<TlsSource> tls_;  // Null for plain HTTP.
+  // Each open connection holds a copy, so use_count() counts them.
+  const std::shared_ptr<int> connections_ = std::make_shared<int>();
   asio::thread_pool threads_{kThreads};
 };
 

@@ -1,4 +1,4 @@
-// Just enough HTTP for a read-only page: GET, one request a connection.
+// A minimal HTTP server for read-only pages. It supports only GET, with one request per connection.
 #pragma once
 
 #include <functional>

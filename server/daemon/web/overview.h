@@ -1,4 +1,4 @@
-// What one caller may see of the daemon.
+// What the status pages and the metrics show to one caller, and the functions that render it.
 #pragma once
 
 #include <array>
@@ -22,8 +22,8 @@ struct Overview {
   bool admin = false;
   bool draining = false;
   std::vector<v1::DaemonStatus::Device> devices;
-  std::vector<TenantView> tenants;  // For an admin all, else the caller's.
-  std::vector<v1::JobInfo> jobs;    // The start of the caller's queue, and its latest.
+  std::vector<TenantView> tenants;  // All tenants for an admin, and otherwise the caller's.
+  std::vector<v1::JobInfo> jobs;    // The caller's first unfinished and latest finished jobs.
 };
 
 struct JobView {
@@ -32,10 +32,10 @@ struct JobView {
   v1::Trace trace;
 };
 
-// In Prometheus's text format.
+// Renders the metrics in Prometheus's text format.
 std::string MetricsText(const Overview& overview);
 
-// Whole HTML documents, with no script and nothing to fetch.
+// Each returns a whole HTML document, with no scripts and no external resources.
 std::string OverviewPage(const Overview& overview);
 std::string JobPage(const JobView& job);
 

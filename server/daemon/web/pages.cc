@@ -26,7 +26,7 @@ td { overflow-wrap: break-word; max-width: 30em; white-space: pre-line }
 .bar .critical { background: #d9480f } .timeline .bar { min-width: 30em } .timeline i:last-child { min-width: 1px }
 .graph { overflow: auto })";
 
-// Markup, as opposed to text: the only way from one to the other escapes it.
+// HTML markup. Converting text to it escapes the text, unless Trusted is used.
 class Html {
  public:
   Html() = default;
@@ -73,7 +73,7 @@ Html Section(std::string_view title, const Html& rows, std::string_view id) {
   return Element("h2", title) += Element("table", rows, {{"id", id}, {"class", id}});
 }
 
-// Each part is a class of the style sheet, and its share of `whole`.
+// Draws a bar. Each part is a CSS class and an amount out of `whole`.
 Html Bar(double whole, std::initializer_list<std::pair<std::string_view, double>> parts) {
   Html bar;
   for (const auto& [kind, amount] : parts) {

@@ -15,7 +15,8 @@ namespace {
 constexpr auto kLoopTimeout = std::chrono::seconds(2);
 constexpr size_t kJobsShown = 25;
 
-// Starts `look` on the tenant's loop. It may run after its caller has given up.
+// Runs `query` on the tenant's loop, and returns a future. It may run after the caller has given
+// up.
 template <typename Query>
 auto RunOnLoop(api::Tenant& tenant, Query query) {
   std::packaged_task task([&tenant, query = std::move(query)] { return query(tenant); });

@@ -5,8 +5,8 @@
 
 namespace weft::web {
 
-// Serves the status page and the metrics to those whom the authenticator admits by a token. The
-// authenticator must outlive it.
+// Serves the status page and the metrics to callers with a valid token. The authenticator must
+// outlive the result.
 absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Authenticator& authenticator,
                                                       const HostPort& address,
                                                       const std::optional<TlsConfig>& tls);
