@@ -222,8 +222,7 @@ class Daemon {
     StopServing();
     for (api::Tenant* tenant : authenticator_->tenants())
       tenant->Close(absl::Seconds(flags_.suspend_seconds));
-    // A signal that was meant to cut the drain short must not lose data, so only SIGKILL ends this
-    // wait.
+    // Only SIGKILL ends this wait, so that a signal meant to cut the drain short loses no data.
     while (!WaitForAll(&api::Tenant::closed, kTick))
       supervisor_.Notify("EXTEND_TIMEOUT_USEC=10000000");
     Log(LogLevel::kInfo, "stopped");

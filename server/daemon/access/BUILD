@@ -24,6 +24,7 @@ cc_library(
     hdrs = ["tokens.h"],
     linkopts = ["-lcrypto"],
     deps = [
+        "//core/graph",
         "//server/daemon/check:names",
         "//server/daemon/store:state_directory",
     ],

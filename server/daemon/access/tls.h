@@ -19,8 +19,7 @@ class TlsSource {
  public:
   using Context = std::shared_ptr<SSL_CTX>;
 
-  // With `for_grpc`, the context offers HTTP/2, and verifies client certificates if there is a
-  // client_ca.
+  // With `for_grpc`, it offers HTTP/2, and verifies client certificates against any client_ca.
   static absl::StatusOr<std::shared_ptr<TlsSource>> Open(TlsConfig files, bool for_grpc);
 
   // Returns the context for a new connection. It reloads the files at most every 10 seconds.

@@ -45,8 +45,7 @@ class Authenticator {
   absl::Status RevokeToken(const std::string& id);
   void DropExpiredTokens();
 
-  // Returns the meters of the user's tenant, which need not exist yet. Returns null for a user who
-  // needs a token.
+  // The meters of the user's tenant, which need not exist yet. Null if the user needs a token.
   std::shared_ptr<const Usage> UsageOfUser(uid_t uid);
   std::shared_ptr<const Usage> UsageOf(const Tenant& tenant) const;
   // A counter that changes whenever some caller may have lost access.

@@ -63,8 +63,7 @@ struct Block {
   Charge charge;
 };
 
-// Takes over `buffer`, which has kBlockBytes, if it is more than half full. Otherwise it copies the
-// bytes.
+// Takes over `buffer`, of kBlockBytes, if it is over half full, and otherwise copies the bytes.
 Slice ToSlice(std::unique_ptr<char[]>& buffer, size_t size, Meter& meter) {
   const bool whole = size > kBlockBytes / 2;
   auto block = std::make_unique<Block>(
@@ -95,8 +94,7 @@ class GrpcEndpoint final : public Connections::Endpoint {
  public:
   explicit GrpcEndpoint(std::shared_ptr<Connection> connection)
       : connection_(std::move(connection)) {
-    // gRPC tells a call nothing of its connection but the peer's address, so the address holds the
-    // id.
+    // The address holds the id, since the peer is all that gRPC tells a call of its connection.
     sockaddr_un address{.sun_family = AF_UNIX};
     absl::StrCat("/connection/", connection_->id()).copy(address.sun_path, sizeof address.sun_path);
     address_ = Address(reinterpret_cast<const sockaddr*>(&address), sizeof address);

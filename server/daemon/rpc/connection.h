@@ -1,6 +1,5 @@
-// The connections of gRPC clients. The daemon reads their sockets itself and hands gRPC the bytes,
-// because gRPC buffers a whole message before it checks its size, and can't say which tenant the
-// buffer belongs to.
+// The daemon reads gRPC clients' sockets itself and hands gRPC the bytes, because gRPC buffers a
+// whole message before it checks its size, and can't say which tenant the buffer belongs to.
 #pragma once
 
 #include <grpc/event_engine/event_engine.h>

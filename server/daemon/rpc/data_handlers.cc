@@ -1,5 +1,4 @@
-// Declaring, uploading, downloading, inspecting, saving, restoring, naming, freezing and freeing
-// data.
+// The handlers of the RPCs on stored data.
 
 #include <limits>
 #include <optional>
@@ -234,12 +233,38 @@ class Download final : public Handler {
   std::optional<v1::ValueChunk> next_;
 };
 
-absl::StatusOr<HandlerPtr> StartDownload(Tenant& tenant,
-                                         const CallPtr<v1::DownloadRequest, v1::ValueChunk>& call) {
-  const v1::DownloadRequest request = *call->Read();
+// Finds the data, and begins an operation on it that is ordered with jobs.
+absl::StatusOr<Target> FindTarget(Tenant& tenant, const v1::DataHandle& handle) {
   Target target;
-  WEFT_ASSIGN_OR_RETURN(target.entry, tenant.data().Find(request.data()));
+  WEFT_ASSIGN_OR_RETURN(target.entry, tenant.data().Find(handle));
   WEFT_ASSIGN_OR_RETURN(target.operation, tenant.data().BeginOperation());
+  return target;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::DeclareDataRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry,
+                        tenant.data().Declare(request, /*replace=*/false));
+  return tenant.data().Describe(*entry);
+}
+
+absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::InspectDataRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
+  return tenant.data().Inspect(*entry, request.first_piece());
+}
+
+absl::StatusOr<v1::ListDataResponse> Answer(Tenant& tenant, const v1::ListDataRequest& request) {
+  return tenant.data().List(request.after_id());
+}
+
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::UploadRequest, v1::DataInfo> call) {
+  return std::make_shared<Upload>(tenant, std::move(call));
+}
+
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::DownloadRequest, v1::ValueChunk> call) {
+  const v1::DownloadRequest request = *call->Read();
+  WEFT_ASSIGN_OR_RETURN(const Target target, FindTarget(tenant, request.data()));
   const DataEntry& entry = *target.entry;
   if (request.has_shared()) {
     WEFT_ASSIGN_OR_RETURN(SharedBytes to, tenant.Attachment<SharedMemoryTable>().Find(
@@ -265,8 +290,14 @@ absl::StatusOr<HandlerPtr> StartDownload(Tenant& tenant,
   return download;
 }
 
-absl::Status StartRestore(Tenant& tenant,
-                          const CallPtr<v1::RestoreDataRequest, v1::DataInfo>& call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::SaveDataRequest, v1::DataInfo> call) {
+  WEFT_ASSIGN_OR_RETURN(const Target target, FindTarget(tenant, call->Read()->data()));
+  WEFT_RETURN_IF_ERROR(CheckSaveable(*target.entry, tenant.saved() != nullptr));
+  tenant.saved()->Save(target.entry, ThenDescribe(tenant, target, std::move(call)));
+  return nullptr;
+}
+
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::RestoreDataRequest, v1::DataInfo> call) {
   const v1::DataHandle handle = call->Read()->data();
   if (tenant.saved() == nullptr) return NeedsStateDirectory(handle.name());
   NameTable& data = tenant.data();
@@ -282,10 +313,10 @@ absl::Status StartRestore(Tenant& tenant,
   }
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, data.BeginOperation());
   tenant.saved()->Restore(name, ThenDescribe(tenant, std::move(operation), call));
-  return absl::OkStatus();
+  return nullptr;
 }
 
-absl::Status StartNaming(Tenant& tenant, const CallPtr<v1::NameDataRequest, v1::DataInfo>& call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::NameDataRequest, v1::DataInfo> call) {
   const v1::NameDataRequest request = *call->Read();
   Target target;
   WEFT_ASSIGN_OR_RETURN(target.entry, tenant.data().Find(request.data()));
@@ -294,102 +325,29 @@ absl::Status StartNaming(Tenant& tenant, const CallPtr<v1::NameDataRequest, v1::
   tenant.engine().Relabel(target.entry->data, request.name(),
                           [&data = tenant.data(), entry = target.entry, name = request.name(),
                            done = ThenDescribe(tenant, target, call)](absl::Status status) mutable {
-                            // The data or the name may have changed while this waited for earlier
-                            // jobs.
+                            // The data may have changed while this waited for earlier jobs.
                             status.Update(data.CheckNaming(*entry, name));
                             if (!status.ok()) return std::move(done)(status);
                             data.Name(entry->id, name, [done = std::move(done)]() mutable {
                               std::move(done)(absl::OkStatus());
                             });
                           });
-  return absl::OkStatus();
-}
-
-// Finds the data that the call's request names. If there is none, it fails the call and returns
-// null.
-template <typename Request, typename Response>
-NameTable::Entry NamedData(Tenant& tenant, Call<Request, Response>& call) {
-  absl::StatusOr<NameTable::Entry> entry = tenant.data().Find(call.Read()->data());
-  if (!entry.ok()) call.Finish(entry.status());
-  return std::move(entry).value_or(nullptr);
-}
-
-// Like NamedData, and also begins an operation, for a call that is ordered with jobs.
-template <typename Request, typename Response>
-std::optional<Target> NamedTarget(Tenant& tenant, Call<Request, Response>& call) {
-  NameTable::Entry entry = NamedData(tenant, call);
-  if (!entry) return std::nullopt;
-  absl::StatusOr<std::shared_ptr<void>> operation = tenant.data().BeginOperation();
-  if (operation.ok()) return Target{std::move(entry), *std::move(operation)};
-  call.Finish(operation.status());
-  return std::nullopt;
-}
-
-}  // namespace
-
-absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::DeclareDataRequest& request) {
-  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry,
-                        tenant.data().Declare(request, /*replace=*/false));
-  return tenant.data().Describe(*entry);
-}
-
-absl::StatusOr<v1::DataInfo> Answer(Tenant& tenant, const v1::InspectDataRequest& request) {
-  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
-  return tenant.data().Inspect(*entry, request.first_piece());
-}
-
-absl::StatusOr<v1::ListDataResponse> Answer(Tenant& tenant, const v1::ListDataRequest& request) {
-  return tenant.data().List(request.after_id());
-}
-
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::UploadRequest, v1::DataInfo> call) {
-  return std::make_shared<Upload>(tenant, std::move(call));
-}
-
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::DownloadRequest, v1::ValueChunk> call) {
-  absl::StatusOr<HandlerPtr> handler = StartDownload(tenant, call);
-  if (!handler.ok()) call->Finish(handler.status());
-  return std::move(handler).value_or(nullptr);
-}
-
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SaveDataRequest, v1::DataInfo> call) {
-  const std::optional<Target> target = NamedTarget(tenant, *call);
-  if (!target) return nullptr;
-  const DataEntry& entry = *target->entry;
-  if (const absl::Status status = CheckSaveable(entry, tenant.saved() != nullptr); !status.ok()) {
-    call->Finish(status);
-    return nullptr;
-  }
-  tenant.saved()->Save(target->entry, ThenDescribe(tenant, *target, std::move(call)));
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RestoreDataRequest, v1::DataInfo> call) {
-  if (const absl::Status status = StartRestore(tenant, call); !status.ok()) call->Finish(status);
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::FreezeDataRequest, v1::DataInfo> call) {
+  WEFT_ASSIGN_OR_RETURN(const Target target, FindTarget(tenant, call->Read()->data()));
+  tenant.engine().Freeze(target.entry->data, [&tenant, entry = target.entry,
+                                              done = ThenDescribe(tenant, target, std::move(call))](
+                                                 const absl::Status& status) mutable {
+    if (!status.ok() || tenant.saved() == nullptr) return std::move(done)(status);
+    tenant.saved()->NoteFrozen(*entry, std::move(done));
+  });
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::NameDataRequest, v1::DataInfo> call) {
-  if (const absl::Status status = StartNaming(tenant, call); !status.ok()) call->Finish(status);
-  return nullptr;
-}
-
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreezeDataRequest, v1::DataInfo> call) {
-  const std::optional<Target> target = NamedTarget(tenant, *call);
-  if (!target) return nullptr;
-  tenant.engine().Freeze(
-      target->entry->data,
-      [&tenant, entry = target->entry,
-       done = ThenDescribe(tenant, *target, std::move(call))](const absl::Status& status) mutable {
-        if (!status.ok() || tenant.saved() == nullptr) return std::move(done)(status);
-        tenant.saved()->NoteFrozen(*entry, std::move(done));
-      });
-  return nullptr;
-}
-
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse> call) {
-  const NameTable::Entry entry = NamedData(tenant, *call);
-  if (!entry) return nullptr;
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse> call) {
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(call->Read()->data()));
   SavedData* const saved = entry->name.empty() ? nullptr : tenant.saved();
   if (saved == nullptr) {
     tenant.data().Remove(entry->id, [call = std::move(call)](const absl::Status& status) {
@@ -397,8 +355,7 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataRespon
     });
     return nullptr;
   }
-  // `gone` is called twice, in either order: when the data leaves memory, and when it leaves the
-  // disk.
+  // `gone` runs twice, in either order: when the data leaves memory and when it leaves the disk.
   const auto gone = [saved, call = std::move(call),
                      first = std::make_shared<std::optional<absl::Status>>()](absl::Status status) {
     if (!first->has_value()) return static_cast<void>(*first = std::move(status));

@@ -67,7 +67,9 @@ HandlerPtr Handle(Subject& subject, const CallPtr<Request, Response>& call) try 
     call->Respond(Answer(subject, *call->Read()));
     return nullptr;
   } else {
-    return Serve(subject, call);
+    HandlerOr handler = Serve(subject, call);
+    if (!handler.ok()) call->Finish(handler.status());
+    return std::move(handler).value_or(nullptr);
   }
 } catch (const std::bad_alloc&) {
   call->Finish(OutOfMemory());

@@ -33,8 +33,7 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
   void Start(RunnableGraph& graph) {
     const absl::StatusOr<JobOrder> order = graph.Order(std::move(options_));
     if (!order.ok()) return call_->Finish(order.status());
-    // Rendering is posted so that the engine first stores the graph's inline values, which it has
-    // just been given.
+    // Posting this lets the engine first store the graph's inline values.
     tenant_.loop().Post([weak = weak_from_this(), run = order->run] {
       if (const auto self = weak.lock()) self->Render(*run);
     });
@@ -73,26 +72,20 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
 
 }  // namespace
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::ExplainRequest, v1::Explanation> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::ExplainRequest, v1::Explanation> call) {
   v1::ExplainRequest request = *call->Read();
-  const absl::StatusOr<ExplainFormat> format = FormatOf(request);
-  if (!format.ok()) {
-    call->Finish(format.status());
-    return nullptr;
-  }
+  WEFT_ASSIGN_OR_RETURN(const ExplainFormat format, FormatOf(request));
   auto handler =
-      std::make_shared<Explanation>(tenant, call, std::move(*request.mutable_options()), *format);
+      std::make_shared<Explanation>(tenant, call, std::move(*request.mutable_options()), format);
   if (request.has_graph()) {
     // The raw pointer is safe: the catalog drops the callback if the handler is gone.
     tenant.graphs().Build(std::move(*request.mutable_graph()), SessionId::kNone, handler,
                           [call, self = handler.get()](absl::StatusOr<GraphCatalog::Built> built) {
                             built.ok() ? self->Start(*built->graph) : call->Finish(built.status());
                           });
-  } else if (const absl::StatusOr<RunnableGraph*> graph = tenant.graphs().Find(request.graph_id());
-             graph.ok()) {
-    handler->Start(**graph);
   } else {
-    call->Finish(graph.status());
+    WEFT_ASSIGN_OR_RETURN(RunnableGraph* const graph, tenant.graphs().Find(request.graph_id()));
+    handler->Start(*graph);
   }
   return handler;
 }

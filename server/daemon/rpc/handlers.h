@@ -12,6 +12,8 @@
 
 namespace weft::api {
 
+using HandlerOr = absl::StatusOr<HandlerPtr>;
+
 // An RPC that is answered at once has an overload of Answer.
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::DeclareDataRequest&);
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::InspectDataRequest&);
@@ -24,28 +26,28 @@ absl::StatusOr<v1::Token> Answer(const Caller&, const v1::CreateTokenRequest&);
 absl::StatusOr<v1::ListTokensResponse> Answer(const Caller&, const v1::ListTokensRequest&);
 absl::StatusOr<v1::RevokeTokenResponse> Answer(const Caller&, const v1::RevokeTokenRequest&);
 
-// Any other RPC has an overload of Serve, which returns the call's handler, or null if it needs
-// none.
-HandlerPtr Serve(const Caller&, CallPtr<v1::GetStatusRequest, v1::DaemonStatus>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::OpenSessionRequest, v1::Session>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::UploadRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::DownloadRequest, v1::ValueChunk>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::FreezeDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::SaveDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RestoreDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::NameDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::AddModuleRequest, v1::ModuleInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::ExplainRequest, v1::Explanation>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RunRequest, v1::JobEvents>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::SubmitRequest, v1::JobEvents>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::WatchJobRequest, v1::JobEvents>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::SuspendJobRequest, v1::JobInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::ResumeJobRequest, v1::JobInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::AwaitRequest, v1::AwaitResponse>);
+// Any other RPC has an overload of Serve, which returns the call's handler, null if it needs none,
+// or an error that fails the call.
+HandlerOr Serve(const Caller&, CallPtr<v1::GetStatusRequest, v1::DaemonStatus>);
+HandlerOr Serve(Tenant&, CallPtr<v1::OpenSessionRequest, v1::Session>);
+HandlerOr Serve(Tenant&, CallPtr<v1::UploadRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::DownloadRequest, v1::ValueChunk>);
+HandlerOr Serve(Tenant&, CallPtr<v1::FreezeDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse>);
+HandlerOr Serve(Tenant&, CallPtr<v1::SaveDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RestoreDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::NameDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::AddModuleRequest, v1::ModuleInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse>);
+HandlerOr Serve(Tenant&, CallPtr<v1::ExplainRequest, v1::Explanation>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RunRequest, v1::JobEvents>);
+HandlerOr Serve(Tenant&, CallPtr<v1::SubmitRequest, v1::JobEvents>);
+HandlerOr Serve(Tenant&, CallPtr<v1::WatchJobRequest, v1::JobEvents>);
+HandlerOr Serve(Tenant&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::SuspendJobRequest, v1::JobInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::ResumeJobRequest, v1::JobInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::AwaitRequest, v1::AwaitResponse>);
 
 }  // namespace weft::api

@@ -1,5 +1,4 @@
-// Decompresses requests. The daemon does this itself because gRPC would put no limit on the
-// result's size.
+// Decompresses requests, because gRPC would do so with no limit on the result's size.
 #pragma once
 
 #include <grpcpp/support/byte_buffer.h>

@@ -1,5 +1,4 @@
-// Starting jobs and streaming their events; getting, listing, watching, suspending and cancelling
-// them.
+// The handlers of the RPCs that start, watch and control jobs.
 
 #include <chrono>
 #include <list>
@@ -259,11 +258,11 @@ class SubmitStream final : public JobStream {
 
 }  // namespace
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RunRequest, v1::JobEvents> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::RunRequest, v1::JobEvents> call) {
   return std::make_shared<RunStream>(tenant, std::move(call));
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SubmitRequest, v1::JobEvents> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::SubmitRequest, v1::JobEvents> call) {
   v1::SubmitRequest request = *call->Read();
   auto stream = std::make_shared<SubmitStream>(tenant, std::move(call),
                                                std::move(*request.mutable_options()));
@@ -283,23 +282,23 @@ absl::StatusOr<v1::ListJobsResponse> Answer(Tenant& tenant, const v1::ListJobsRe
   return tenant.jobs().List(request.after_id());
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> call) {
   return std::make_shared<WatchStream>(tenant, call);
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Cancel(id, std::move(call));
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Suspend(id, std::move(call));
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::ResumeJobRequest, v1::JobInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::ResumeJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Resume(id, std::move(call));
   return nullptr;

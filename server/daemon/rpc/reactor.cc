@@ -14,8 +14,7 @@ namespace {
 
 constexpr size_t kMaxUnread = 256;
 constexpr size_t kMaxUnreadBytes = 8 << 20;
-// A response this small is always sent, so that a tenant over its limit can still see why and
-// recover.
+// A response this small is always sent, so that a tenant over its limit can still recover.
 constexpr size_t kLargestUncountedBytes = 16 << 10;
 // Larger responses are always sent up to this total, since sending results frees memory.
 constexpr uint64_t kAssuredUnsentBytes = 16 << 20;
@@ -91,8 +90,7 @@ absl::Status Reactor::CheckRoom() const {
 }
 
 ByteStream* Reactor::Start(Connection& connection) {
-  // Even a refused call makes the tenant the connection's owner, so that its other calls aren't
-  // throttled.
+  // Even a refused call makes the tenant own the connection, so its other calls aren't throttled.
   absl::StatusOr<std::shared_ptr<void>> added =
       connection.AddCall(traffic_->usage, caller_.epoch, weak_from_this());
   if (const absl::Status room = added.ok() ? CheckRoom() : added.status(); !room.ok()) {
@@ -217,8 +215,7 @@ void Reactor::OnWriteDone(bool ok) {
 }
 
 void Reactor::OnCancel() {
-  // gRPC orders OnDone after this, but ThreadSanitizer can't see that. It can see the reference
-  // count.
+  // gRPC orders OnDone after this, but ThreadSanitizer sees that only through the reference count.
   const std::shared_ptr<Reactor> self = shared_from_this();
   const absl::MutexLock lock(mutex_);
   EndLocked(grpc::Status::CANCELLED);

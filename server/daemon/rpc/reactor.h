@@ -35,8 +35,7 @@ enum class Shape : uint8_t { UNARY, READS, WRITES, BOTH };
 // The resources that one tenant's gRPC calls hold.
 struct Traffic {
   static constexpr int kMaxOpenCalls = 16384;
-  // Extra calls that are allowed for CancelJob, Signal and GetStatus, so that a tenant at the limit
-  // can recover.
+  // Extra calls for CancelJob, Signal and GetStatus, so that a tenant at the limit can recover.
   static constexpr int kSpareCalls = 1024;
   static constexpr uint64_t kMaxUnsentBytes = 1 << 30;
 
@@ -59,8 +58,7 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
 
   ~Reactor() override;
 
-  // Returns this reactor, or one that refuses the call. The result stays alive until gRPC calls
-  // OnDone.
+  // Returns this reactor, or one that refuses the call. The result lives until OnDone.
   ByteStream* Start(Connection& connection);
 
   // Ends the call if it is waiting for a request, and returns whether it did. A call that streams

@@ -36,8 +36,7 @@ constexpr size_t kLargestAssuredBytes = 512;
 // About what a parsed string takes beside its text, or an entry of a list or a map.
 constexpr uint64_t kParsedBytesOfAField = 64;
 
-// Whether the request can be parsed without measuring, because even at worst it leaves most of the
-// room.
+// Whether measuring can be skipped, because even at worst parsing leaves most of the room.
 bool FitsAtWorst(size_t bytes, uint64_t room) {
   return bytes <= kLargestAssuredBytes || bytes * check::kMostParsedBytesOfAByte <= room / 4;
 }

@@ -23,8 +23,7 @@ absl::StatusOr<Charge> ParseMetered(Meter& memory, std::optional<size_t> bytes,
 absl::Status ParseRequest(std::string_view wire, google::protobuf::Message& request,
                           uint64_t room = UINT64_MAX);
 
-// Whether protobuf's own parser may be used instead of ParseRequest. If it fails, call ParseRequest
-// for the error.
+// Whether protobuf's own parser may be tried first. If it fails, ParseRequest gives the error.
 bool ParsesPlainly(const google::protobuf::Message& request, size_t bytes, uint64_t room);
 
 }  // namespace weft::api

@@ -14,8 +14,7 @@ namespace weft::local {
 
 class RingCall;
 
-// Serves the calls that arrive on one client's ring channel, one at a time. Use it only on the
-// tenant's loop.
+// Serves the calls on one client's ring channel, one at a time. Use it only on the tenant's loop.
 class RingCalls {
  public:
   // `on_closed` must destroy this object. Destroying it breaks the call in progress.

@@ -30,8 +30,7 @@ constexpr int kIdleMilliseconds = 300'000;
 constexpr int kKeepaliveMilliseconds = 60'000;
 constexpr std::chrono::milliseconds kRoomPoll(2);
 
-// gRPC's own limits on messages are off, because Connection limits incoming bytes and Reactor
-// decompresses them.
+// gRPC doesn't limit messages here: Connection limits their bytes, and Reactor decompresses them.
 void SetLimits(grpc::ServerBuilder& builder, Kind kind) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxStreamsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);

@@ -1,5 +1,4 @@
-// The daemon's gRPC services. Each call of the Weft service is authenticated and handed to a
-// Reactor.
+// The daemon's gRPC services. Each call of Weft is authenticated and handed to a Reactor.
 #pragma once
 
 #include <grpcpp/impl/service_type.h>
@@ -13,8 +12,7 @@
 
 namespace weft::api {
 
-// Creates the services for every socket and port, so that they share each tenant's limits.
-// Thread-safe.
+// Creates every listener's services, so that they share each tenant's limits. Thread-safe.
 class Services {
  public:
   Services(Authenticator& authenticator, const Connections& connections)

@@ -85,28 +85,6 @@ class Sharing final : public Handler {
   const std::shared_ptr<void> claim_;
 };
 
-absl::StatusOr<HandlerPtr> Share(const Caller& caller,
-                                 Call<v1::ShareMemoryRequest, v1::SharedMemory>& call) {
-  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
-  Tenant& tenant = *caller.tenant;
-  auto& table = tenant.Attachment<SharedMemoryTable>();
-  if (table.size() >= kMaxShared) {
-    return MakeError(absl::StatusCode::kResourceExhausted, {},
-                     absl::StrCat("the tenant already shares ", kMaxShared, " pieces of memory"),
-                     "put several arrays in each");
-  }
-  v1::SharedMemory response;
-  response.set_bytes(call.Read()->bytes());
-  WEFT_ASSIGN_OR_RETURN(SharedSlab slab, tenant.engine().ShareMemory(response.bytes()));
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> claim,
-                        Claims::OfThisProcess().Offer(slab.fd, *response.mutable_memory()));
-  slab.bytes = response.bytes();
-  response.set_id(table.Add(std::move(slab)));
-  auto handler = std::make_shared<Sharing>(table, response.id(), std::move(claim));
-  call.Write(std::move(response));
-  return handler;
-}
-
 class Lending;
 
 // A tenant's open loans. It is a Tenant::Attachment.
@@ -161,7 +139,8 @@ class Lending final : public Handler {
       call->Finish(status);
       status.ok() ? answer->Respond(v1::EndLoanResponse()) : answer->Finish(status);
     };
-    loan.give_back&& allowed.ok() ? std::move(loan.give_back)(std::move(ended)) : ended(allowed);
+    if (!loan.give_back || !allowed.ok()) return ended(allowed);
+    std::move(loan.give_back)(std::move(ended));
   }
 
  private:
@@ -172,48 +151,6 @@ class Lending final : public Handler {
   Loan loan_;
   std::shared_ptr<void> claim_;
 };
-
-absl::StatusOr<HandlerPtr> Lend(const Caller& caller,
-                                const CallPtr<v1::LendDataRequest, v1::Loan>& call) {
-  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
-  Tenant& tenant = *caller.tenant;
-  const v1::LendDataRequest request = *call->Read();
-  const auto& devices = tenant.machine().devices();
-  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
-  const std::optional<Place> named =
-      request.place().empty() ? Device(0) : ParsePlace(absl::AsciiStrToLower(request.place()));
-  if (!named || DeviceIndex(*named) >= static_cast<int>(devices.size())) {
-    return MakeError(
-        absl::StatusCode::kInvalidArgument, {},
-        absl::StrCat("the daemon has no place ", Quote(request.place()), " to lend data at"),
-        absl::StrCat("write host, or device:N with N below ", devices.size()));
-  }
-  const Place place = *named;
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, tenant.data().BeginOperation());
-  v1::Loan terms;
-  if (place != Place::kHost && devices[DeviceIndex(place)].cuda) {
-    terms.set_cuda(true);
-    terms.set_ordinal(devices[DeviceIndex(place)].ordinal);
-    WEFT_ASSIGN_OR_RETURN(const std::vector<DeviceSurvey> surveys,
-                          tenant.machine().device_manager().Survey({}));
-    terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
-  }
-  auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));
-  tenant.engine().Lend(entry->data, place, request.writable(),
-                       [weak = std::weak_ptr(handler), call](absl::StatusOr<Loan> loan) {
-                         const std::shared_ptr<Lending> lending = weak.lock();
-                         if (lending == nullptr) return;
-                         const absl::Status status = lending->Take(std::move(loan));
-                         if (!status.ok()) call->Finish(status);
-                       });
-  return handler;
-}
-
-template <typename Response>
-HandlerPtr OrFail(absl::StatusOr<HandlerPtr> handler, Responder<Response>& call) {
-  if (!handler.ok()) call.Finish(handler.status());
-  return std::move(handler).value_or(nullptr);
-}
 
 }  // namespace
 
@@ -274,23 +211,71 @@ absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunO
   return order;
 }
 
-HandlerPtr Serve(const Caller& caller, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory> call) {
-  return OrFail(Share(caller, *call), *call);
+HandlerOr Serve(const Caller& caller, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory> call) {
+  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
+  Tenant& tenant = *caller.tenant;
+  auto& table = tenant.Attachment<SharedMemoryTable>();
+  if (table.size() >= kMaxShared) {
+    return MakeError(absl::StatusCode::kResourceExhausted, {},
+                     absl::StrCat("the tenant already shares ", kMaxShared, " pieces of memory"),
+                     "put several arrays in each");
+  }
+  v1::SharedMemory response;
+  response.set_bytes(call->Read()->bytes());
+  WEFT_ASSIGN_OR_RETURN(SharedSlab slab, tenant.engine().ShareMemory(response.bytes()));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> claim,
+                        Claims::OfThisProcess().Offer(slab.fd, *response.mutable_memory()));
+  slab.bytes = response.bytes();
+  response.set_id(table.Add(std::move(slab)));
+  auto handler = std::make_shared<Sharing>(table, response.id(), std::move(claim));
+  call->Write(std::move(response));
+  return handler;
 }
 
-HandlerPtr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> call) {
-  return OrFail(Lend(caller, call), *call);
+HandlerOr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> call) {
+  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
+  Tenant& tenant = *caller.tenant;
+  const v1::LendDataRequest request = *call->Read();
+  const auto& devices = tenant.machine().devices();
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
+  const std::optional<Place> named =
+      request.place().empty() ? Device(0) : ParsePlace(absl::AsciiStrToLower(request.place()));
+  if (!named || DeviceIndex(*named) >= static_cast<int>(devices.size())) {
+    return MakeError(
+        absl::StatusCode::kInvalidArgument, {},
+        absl::StrCat("the daemon has no place ", Quote(request.place()), " to lend data at"),
+        absl::StrCat("write host, or device:N with N below ", devices.size()));
+  }
+  const Place place = *named;
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, tenant.data().BeginOperation());
+  v1::Loan terms;
+  if (place != Place::kHost && devices[DeviceIndex(place)].cuda) {
+    terms.set_cuda(true);
+    terms.set_ordinal(devices[DeviceIndex(place)].ordinal);
+    WEFT_ASSIGN_OR_RETURN(const std::vector<DeviceSurvey> surveys,
+                          tenant.machine().device_manager().Survey({}));
+    terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
+  }
+  auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));
+  tenant.engine().Lend(entry->data, place, request.writable(),
+                       [weak = std::weak_ptr(handler), call](absl::StatusOr<Loan> loan) {
+                         const std::shared_ptr<Lending> lending = weak.lock();
+                         if (lending == nullptr) return;
+                         const absl::Status status = lending->Take(std::move(loan));
+                         if (!status.ok()) call->Finish(status);
+                       });
+  return handler;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse> call) {
   const uint64_t id = call->Read()->id();
   const auto& loans = tenant.Attachment<OpenLoans>().by_id;
-  if (const auto found = loans.find(id); found != loans.end()) {
-    found->second->End(std::move(call));
-  } else {
-    call->Finish(MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no loan ", id),
-                           "it has ended, and whatever was written to it since is lost"));
+  const auto found = loans.find(id);
+  if (found == loans.end()) {
+    return MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no loan ", id),
+                     "it has ended, and whatever was written to it since is lost");
   }
+  found->second->End(std::move(call));
   return nullptr;
 }
 

@@ -30,8 +30,8 @@ class SharedMemoryTable {
 // Calls RunnableGraph::Order, and adds the run's shared inputs and outputs to the order.
 absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunOptions&& options);
 
-HandlerPtr Serve(const Caller&, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory>);
-HandlerPtr Serve(const Caller&, CallPtr<v1::LendDataRequest, v1::Loan>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse>);
+HandlerOr Serve(const Caller&, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory>);
+HandlerOr Serve(const Caller&, CallPtr<v1::LendDataRequest, v1::Loan>);
+HandlerOr Serve(Tenant&, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse>);
 
 }  // namespace weft::api

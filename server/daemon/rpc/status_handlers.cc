@@ -87,7 +87,7 @@ void LogToken(std::string_view event, const Caller& caller, const AccessToken& t
 
 }  // namespace
 
-HandlerPtr Serve(const Caller& caller, CallPtr<v1::GetStatusRequest, v1::DaemonStatus> call) {
+HandlerOr Serve(const Caller& caller, CallPtr<v1::GetStatusRequest, v1::DaemonStatus> call) {
   TenantStats own = caller.tenant->UpdateStats();
   v1::DaemonStatus status = OwnStatus(caller, own);
   caller.authenticator->InBackground(

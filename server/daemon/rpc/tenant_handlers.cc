@@ -63,11 +63,8 @@ Engine::Done<absl::Status> ThenRespond(CallPtr<Request, Response> call) {
 
 }  // namespace
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::OpenSessionRequest, v1::Session> call) {
-  if (const absl::Status room = tenant.quota_checks().CheckNewHandle(); !room.ok()) {
-    call->Finish(room);
-    return nullptr;
-  }
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::OpenSessionRequest, v1::Session> call) {
+  WEFT_RETURN_IF_ERROR(tenant.quota_checks().CheckNewHandle());
   auto handler = std::make_shared<OpenSession>(tenant);
   v1::Session session;
   session.set_id(Number(handler->id()));
@@ -75,7 +72,7 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::OpenSessionRequest, v1::Session> ca
   return handler;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::AddModuleRequest, v1::ModuleInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::AddModuleRequest, v1::ModuleInfo> call) {
   const v1::AddModuleRequest request = *call->Read();
   tenant.graphs().AddModule(request.module(), SessionId{request.session_id()},
                             [call = std::move(call)](const absl::StatusOr<uint64_t>& id) {
@@ -87,19 +84,16 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::AddModuleRequest, v1::ModuleInfo> c
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse> call) {
   const uint64_t id = call->Read()->id();
   tenant.graphs().RemoveModule(id, ThenRespond(std::move(call)));
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo> call) {
   v1::RegisterGraphRequest request = *call->Read();
   const SessionId session{request.session_id()};
-  if (const absl::Status room = tenant.graphs().CheckAdd(request.name(), session); !room.ok()) {
-    call->Finish(room);
-    return nullptr;
-  }
+  WEFT_RETURN_IF_ERROR(tenant.graphs().CheckAdd(request.name(), session));
   auto waiter = std::make_shared<Waiter>();
   tenant.graphs().Build(
       std::move(*request.mutable_graph()), session, waiter,
@@ -120,7 +114,7 @@ HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo
   return waiter;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse> call) {
   const uint64_t id = call->Read()->id();
   tenant.graphs().Remove(id, ThenRespond(std::move(call)));
   return nullptr;
@@ -139,12 +133,9 @@ absl::StatusOr<v1::SignalResponse> Answer(Tenant& tenant, const v1::SignalReques
   return v1::SignalResponse();
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::AwaitRequest, v1::AwaitResponse> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::AwaitRequest, v1::AwaitResponse> call) {
   const v1::AwaitRequest request = *call->Read();
-  if (const absl::Status status = check::CheckName("event", request.event()); !status.ok()) {
-    call->Finish(status);
-    return nullptr;
-  }
+  WEFT_RETURN_IF_ERROR(check::CheckName("event", request.event()));
   return std::make_shared<AwaitEvent>(tenant, request, call);
 }
 

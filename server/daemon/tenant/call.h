@@ -1,5 +1,5 @@
-// An RPC as its handler sees it, whatever the transport. Use these types only on the tenant's loop.
-// No function here blocks.
+// An RPC as its handler sees it, on any transport. Use it only on the tenant's loop. Nothing
+// blocks.
 #pragma once
 
 #include <memory>
@@ -51,8 +51,7 @@ class Responder {
 template <typename Request, typename Response>
 class Call : public Responder<Response> {
  public:
-  // Returns the next request, if it has arrived. A call with a single request has it from the
-  // start.
+  // The next request, if it has arrived. A call with a single request has it from the start.
   virtual std::optional<Request> Read() = 0;
   virtual bool HasUnread() const = 0;
   // Whether the client has closed its side, and all its requests have been read.

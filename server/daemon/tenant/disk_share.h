@@ -1,5 +1,4 @@
-// Divides the state directory's disk among tenants, so that none can take the space that another
-// needs to save its data.
+// Divides the state directory's disk among tenants, so that each always has room to save its data.
 #pragma once
 
 #include <atomic>
@@ -25,9 +24,8 @@ class DiskSpace {
   std::atomic<uint64_t> reserved_ = 0;
 };
 
-// The space that one tenant uses and has reserved on that disk. Named data reserves space for two
-// copies, because a save writes the new file before it removes the old one. Use it only on the
-// tenant's loop.
+// The space that one tenant uses and reserves on that disk. Named data reserves two copies, since a
+// save writes the new file before it removes the old. Use it only on the tenant's loop.
 class DiskShare {
  public:
   // `space` is null if the daemon keeps no state.

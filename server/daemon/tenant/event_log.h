@@ -1,5 +1,4 @@
-// Job events that are waiting to be sent to a client. Values are split into chunks only as they are
-// sent.
+// Job events that are waiting to be sent. Values are split into chunks only as they are sent.
 #pragma once
 
 #include <cstdint>

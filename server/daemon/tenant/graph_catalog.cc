@@ -217,8 +217,7 @@ std::shared_ptr<Program> GraphCatalog::TakeProgram(PendingGraph& pending) {
       pending.program_bytes);
 }
 
-// Checks that there is memory to track the graph's inline values, each of which becomes stored
-// data.
+// Checks that there is memory to track the graph's inline values, which become stored data.
 absl::Status GraphCatalog::CheckValues(const Graph& graph, const PendingGraph& pending) const {
   absl::flat_hash_set<const v1::Data*> counted;
   uint64_t bytes = 0;

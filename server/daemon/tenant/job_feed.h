@@ -8,8 +8,7 @@
 
 namespace weft::api {
 
-// Reads one job's events for one call, from the job's log or from the disk. Use it only on the
-// tenant's loop.
+// Reads a job's events for one call, from its log or the disk. Use it only on the tenant's loop.
 class JobFeed {
  public:
   // Which of the job's events the feed gives.

@@ -15,8 +15,7 @@ namespace weft::api {
 // The error of a job that was interrupted by the daemon's exit.
 absl::Status Interruption();
 
-// Returns a function that yields the events a page at a time, and then nullopt. `events` must
-// outlive it.
+// The result yields the events a page at a time, and then nullopt. `events` must outlive it.
 absl::AnyInvocable<std::optional<store::EventPage>()> PagesOf(const EventLog& events);
 
 std::vector<uint64_t> SortedDataIds(const ResolvedRun& run);

@@ -24,8 +24,7 @@ absl::Time SubmissionTime(const v1::JobInfo& info) {
   return absl::UnixEpoch() + absl::Seconds(info.submitted());
 }
 
-// Reads the job's position and carried arrays into `progress`, and lists the arrays in
-// `suspension`.
+// Reads the position and the carried arrays into `progress`, and lists the arrays in `suspension`.
 absl::Status ReadProgress(const state::Progress& message, const Graph& graph,
                           const SavedData& saved, JobProgress& progress, Suspension& suspension) {
   if (!message.has_position()) return absl::OkStatus();

@@ -27,8 +27,6 @@ JobRegistry::JobRegistry(Engine& engine, QuotaChecks& quota_checks, NameTable& d
       commits_(commits),
       saved_(saved) {}
 
-JobRegistry::~JobRegistry() = default;
-
 absl::Status JobRegistry::CheckNew(const JobOrder& order) {
   if (draining_) {
     return MakeError(absl::StatusCode::kUnavailable, {},
@@ -132,8 +130,7 @@ void JobRegistry::Deliver(JobEntry& job, Event event) {
   }
 }
 
-// Sets the callbacks that deliver the job's printed text and its trace. The trace precedes the
-// outputs.
+// Sets the callbacks that deliver the job's printed text and, ahead of its outputs, its trace.
 void JobRegistry::Observe(JobEntry& job, JobOrder& order) {
   JobRequest& request = order.request;
   request.on_print = [this, &job, limit = PrintLimit()](std::string text) mutable {

@@ -32,7 +32,6 @@ class JobRegistry {
   // `disk`, `commits` and `saved` are null without a state directory.
   JobRegistry(Engine& engine, QuotaChecks& quota_checks, NameTable& data, Disk* disk,
               CommitQueue* commits, SavedData* saved);
-  ~JobRegistry();
 
   // Checks that the order may be started now. For a kept order it also makes room on disk.
   absl::Status CheckNew(const JobOrder& order);
@@ -50,8 +49,7 @@ class JobRegistry {
 
   absl::StatusOr<v1::JobInfo> Describe(uint64_t id) const;
   v1::ListJobsResponse List(uint64_t after_id) const;
-  // Returns the first `most` unfinished jobs, followed by the last `most` finished ones, newest
-  // first.
+  // Returns the first `most` unfinished jobs, and then the last `most` finished ones, newest first.
   std::vector<v1::JobInfo> Recent(size_t most) const;
   // Returns null once no job or cache holds the job's program.
   std::shared_ptr<const Program> ProgramOf(uint64_t id) const;
@@ -82,13 +80,11 @@ class JobRegistry {
 
   // The remaining public functions are in job_suspension.cc.
 
-  // Suspends the job. It responds once the job is suspended and, with a state directory, stored, or
-  // once the job has ended.
+  // Responds once the job has ended, or is suspended and, with a state directory, stored.
   void Suspend(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
   void Resume(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
 
-  // A shutdown calls the following functions in order. To park a job is to suspend it for the next
-  // daemon.
+  // A shutdown calls the rest in order. To park a job is to suspend it for the next daemon.
   void RefuseNew() { draining_ = true; }
   bool draining() const { return draining_; }
   // Parks the first queued job that is on disk, and all jobs queued behind it. Returns whether it
@@ -103,8 +99,7 @@ class JobRegistry {
   // Interrupts the jobs that aren't suspended yet.
   void InterruptStragglers();
   bool AllAreSuspended() const;
-  // Stores all named data, and the suspended jobs with their data. `done` gets true if nothing was
-  // lost.
+  // Stores all named data and the suspended jobs. `done` gets true if nothing was lost.
   void StoreAll(Engine::Done<bool> done);
 
  private:

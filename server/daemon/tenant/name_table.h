@@ -91,8 +91,7 @@ class NameTable {
 
   size_t size() const { return entries_.size() - views_; }
   uint64_t last_id() const { return last_id_; }
-  // While this count is unchanged, every handle found earlier still refers to the same data under
-  // the same name.
+  // While this count is unchanged, each handle found earlier still has the same data and name.
   uint64_t removals() const { return removals_; }
 
  private:

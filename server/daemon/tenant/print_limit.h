@@ -8,8 +8,7 @@ namespace weft {
 // Limits what one job prints to kMaxPrintedBytes.
 class PrintLimit {
  public:
-  // Returns the part of the text that fits the limit. Where it truncates, it adds a line that says
-  // so.
+  // Returns as much of the text as fits the limit. If it truncates, it adds a line that says so.
   std::string Pass(std::string text);
 
  private:

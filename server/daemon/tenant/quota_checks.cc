@@ -26,8 +26,7 @@ absl::Status CheckCount(std::string_view quota, std::optional<uint64_t> limit, u
                        problem, advice);
 }
 
-// The disk space for named data, with an allowance for the file's header and its last, partial
-// block.
+// The disk space for named data, allowing for the file's header and its last, partial block.
 uint64_t NamedBytes(const Layout& layout) { return layout.bytes() + 4096; }
 
 absl::Status NoRoomOnDisk(uint64_t limit, uint64_t use, uint64_t bytes, std::string_view what) {

@@ -58,8 +58,7 @@ class QuotaChecks {
   // `found` is the result of FindNativeCode. It is returned unless the tenant has the privilege.
   absl::Status CheckNativeCode(const absl::Status& found) const;
 
-  // Returns an alias of `thing` that counts `bytes` as daemon memory until its last copy is
-  // destroyed.
+  // Returns an alias of `thing` that counts `bytes` as daemon memory for as long as it lives.
   template <typename T>
   std::shared_ptr<T> CountInDaemon(std::shared_ptr<T> thing, uint64_t bytes) {
     T* const pointer = thing.get();
@@ -69,15 +68,13 @@ class QuotaChecks {
               charge.Set(0);
             }};
   }
-  // Checks that `more` bytes fit the daemon_memory quota. The error says there is no room for
-  // `what`.
+  // Checks that `more` bytes fit the daemon_memory quota. `what` names them in the error.
   absl::Status CheckDaemonMemory(std::string_view what, uint64_t more = 0) const;
 
   // Drops unused kernels, and then old results, until `bytes` more fit on disk. The error says
   // there is no room for `what`. With 0 bytes it measures the kernel cache again.
   absl::Status MakeRoomOnDisk(uint64_t bytes, std::string_view what);
-  // Like MakeRoomOnDisk, for the value of named data. Its space is reserved, so only the disk quota
-  // can refuse it.
+  // Like MakeRoomOnDisk, for named data. Its space is reserved, so only the quota can refuse it.
   absl::Status FitDiskQuota(uint64_t bytes, std::string_view what);
   void AddStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() + bytes, disk_->named()); }
   void RemoveStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() - bytes, disk_->named()); }

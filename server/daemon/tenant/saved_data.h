@@ -56,11 +56,9 @@ class SavedData {
   void Capture(std::vector<SaveRequest> arrays, Engine::Done<BatchPtr> done);
   // Returns the error of the first array that couldn't be written, or OK if all were.
   static absl::Status FirstError(const Batch& batch);
-  // Commits the batch's written arrays and the rows of `with` in one transaction, and calls
-  // `with.done`.
+  // Commits the written arrays and the rows of `with` in one transaction, and calls `with.done`.
   void Commit(BatchPtr batch, CommitQueue::Change with);
-  // For a shutdown: records each array that couldn't be written as failed, with its name and
-  // layout.
+  // For a shutdown: stores each unwritten array as failed, with only its name and layout.
   void FailUnwritten(Batch& batch);
   // Keeps the draft of unnamed data on disk until every result for that id has been destroyed.
   std::shared_ptr<void> HoldDraft(uint64_t id);
@@ -78,8 +76,7 @@ class SavedData {
   // Marks the name's file as out of date, because other data has taken the name.
   void NoteReplaced(const std::string& name, EventLoop::Work done);
 
-  // Returns NAME@saved for this NAME, and adds it to the name table if need be. Returns null if the
-  // name has no saved value.
+  // Returns NAME@saved, which it adds to the name table if need be, or null if none is saved.
   Entry FindView(const std::string& name);
   std::vector<std::string> NamesWithSavedValues() const;
   void Describe(const DataEntry& entry, v1::DataInfo& info) const;
@@ -92,8 +89,7 @@ class SavedData {
   // Finds data that a stored job uses. Returns null if it was lost.
   Entry FindRecovered(uint64_t id) const;
   PieceSets TakeHalfWritten(uint64_t job);
-  // Fails the half-written pieces of jobs that didn't resume, and drops the drafts that no job
-  // holds.
+  // Fails the half-written pieces of jobs that didn't resume, and drops drafts that no job holds.
   void EndRecovery();
 
  private:

@@ -60,19 +60,16 @@ class Tenant {
   const std::string& name() const { return name_; }
   EventLoop& loop() { return loop_; }
   Machine& machine() { return machine_; }
-  const DeviceManager& device_manager() const { return machine_.device_manager(); }
   TenantStats last_stats() const;
 
   void SetPolicy(TenantPolicy policy);
   void RecheckCalls();
 
-  // Refuses new jobs from now on. drained() becomes true once no job is running and clients have
-  // their results.
+  // Refuses new jobs. drained() becomes true once no job is running and clients have their results.
   void Drain();
   bool drained() const { return drained_; }
   // Suspends the jobs that are on disk, interrupts the others, and saves named data. Jobs that take
-  // longer than `suspend_limit` to suspend are interrupted too. It requires a state directory to do
-  // anything, and all calls must have ended.
+  // longer than `suspend_limit` to suspend are interrupted too. All calls must have ended.
   void Close(absl::Duration suspend_limit);
   bool closed() const { return closed_; }
   // Whether Close kept all named data and all jobs that were on disk. Valid once closed() is true.
@@ -92,8 +89,7 @@ class Tenant {
   bool draining() const { return state_ == nullptr || state_->jobs.draining(); }
   absl::flat_hash_set<OpenCall*>& open_calls() { return open_calls_; }
 
-  // Returns per-tenant state that belongs to a higher layer, such as rpc/. It is constructed as
-  // T(Tenant&) on first use.
+  // Returns a higher layer's state for this tenant, constructed as T(Tenant&) on first use.
   template <typename T>
   T& Attachment() {
     const std::type_index type = typeid(T);

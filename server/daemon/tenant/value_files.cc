@@ -185,8 +185,7 @@ void ValueFiles::MarkChanged(const File& file, EventLoop::Work done) {
   commits_.Add({.files = Naming(file),
                 .done = [this, file, done = std::move(done)](const absl::Status& status) mutable {
                   if (status.ok()) return std::move(done)();
-                  // If the change went ahead, the next daemon could mistake the old value for the
-                  // current one.
+                  // Going ahead would let the next daemon mistake the old value for the new.
                   Log(LogLevel::kError, "change_held_up",
                       {{"tenant", quota_checks_.policy().name}, {"why", status.message()}});
                   const uint64_t retry = ++last_retry_;

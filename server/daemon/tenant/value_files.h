@@ -49,8 +49,7 @@ class ValueFiles {
       : loop_(loop), disk_(disk), commits_(commits), quota_checks_(quota_checks) {}
 
   File New(const Layout& layout);
-  // Adopts a file of an earlier daemon without checking the quota. Adopt all such files before
-  // calling New.
+  // Adopts a file of an earlier daemon, ignoring the quota. Adopt them all before calling New.
   File Recover(const store::DataRecord& record, const Layout& layout);
   // Keeps new files from getting this number. It is for a file whose row is damaged.
   void Skip(uint64_t number) { last_number_ = std::max(last_number_, number); }
@@ -69,8 +68,7 @@ class ValueFiles {
   void Write(std::vector<Writing> files);
   // Calls `then`, possibly at once, when every file has been written or has failed.
   static void WhenWritten(std::span<const File> files, EventLoop::Work then);
-  // Charges the file's whole size. Call it once a row refers to the file instead of the one it
-  // replaces.
+  // Charges the file's whole size. Call it once the file has replaced the old one in its row.
   void ChargeInFull(ValueFile& file);
 
   // Call this once no row refers to the file.

@@ -15,8 +15,7 @@ namespace {
 constexpr auto kLoopTimeout = std::chrono::seconds(2);
 constexpr size_t kJobsShown = 25;
 
-// Runs `query` on the tenant's loop, and returns a future. It may run after the caller has given
-// up.
+// Returns a future of `query`, which runs on the tenant's loop even if the caller has given up.
 template <typename Query>
 auto RunOnLoop(api::Tenant& tenant, Query query) {
   std::packaged_task task([&tenant, query = std::move(query)] { return query(tenant); });

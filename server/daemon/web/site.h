@@ -5,8 +5,7 @@
 
 namespace weft::web {
 
-// Serves the status page and the metrics to callers with a valid token. The authenticator must
-// outlive the result.
+// Serves the status page and metrics to callers with a token. `authenticator` must outlive it.
 absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Authenticator& authenticator,
                                                       const HostPort& address,
                                                       const std::optional<TlsConfig>& tls);
