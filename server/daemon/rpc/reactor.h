@@ -124,12 +124,12 @@ class Reactor : public ByteStream, public std::enable_shared_from_this<Reactor> 
   mutable absl::Mutex mutex_;
   std::deque<Unread> unread_ ABSL_GUARDED_BY(mutex_);
   size_t unread_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  Charge taken_ ABSL_GUARDED_BY(
-      mutex_);  // Charges for the handler's current request, until it responds or takes another.
+  // Charges for the handler's current request, until it responds or takes another.
+  Charge taken_ ABSL_GUARDED_BY(mutex_);
   // gRPC owns this while writing_ is set. A single response waits here until the call ends.
   grpc::ByteBuffer outgoing_ ABSL_GUARDED_BY(mutex_);
-  Charge unsent_ ABSL_GUARDED_BY(mutex_){
-      traffic_->usage->work};  // This amount also counts in Traffic::unsent_bytes.
+  // This amount also counts in Traffic::unsent_bytes.
+  Charge unsent_ ABSL_GUARDED_BY(mutex_){traffic_->usage->work};
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;  // No more requests will come.
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;

@@ -6,8 +6,8 @@
 
 #include "absl/time/clock.h"
 #include "base/log.h"
-#include "server/daemon/tenant/print_limit.h"
 #include "server/daemon/tenant/response_limits.h"
+#include "server/protocol/worker.h"
 
 namespace weft::api {
 namespace {
@@ -133,8 +133,14 @@ void JobRegistry::Deliver(JobEntry& job, Event event) {
 // Sets the callbacks that deliver the job's printed text and, ahead of its outputs, its trace.
 void JobRegistry::Observe(JobEntry& job, JobOrder& order) {
   JobRequest& request = order.request;
-  request.on_print = [this, &job, limit = PrintLimit()](std::string text) mutable {
-    text = limit.Pass(std::move(text));
+  request.on_print = [this, &job, printed = uint64_t{0}](std::string text) mutable {
+    if (printed > kMaxPrintedBytes) return;
+    const uint64_t room = kMaxPrintedBytes - printed;
+    printed += text.size();
+    if (text.size() > room) {
+      text = absl::StrCat(text.substr(0, room), "\n[a job may print ", kMaxPrintedBytes >> 20,
+                          " MiB; the rest is left out]\n");
+    }
     if (text.empty()) return;
     if (job.kept) job.log->output_bytes += sizeof(Event) + text.size();
     Deliver(job, {job.id, job.tag, Event::Printed{std::move(text)}});
