@@ -9,10 +9,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <mutex>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
 #include "server/daemon/access/tls.h"
@@ -29,7 +29,7 @@ namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
-using Order = Supervisor::Order;
+using Command = Supervisor::Command;
 
 constexpr absl::Duration kTick = absl::Seconds(1);
 constexpr absl::Duration kStopPoll = absl::Milliseconds(2);
@@ -51,7 +51,7 @@ absl::StatusOr<fs::path> FindProgram(std::string_view name) {
                                           "; keep Weft's tree whole, or set WEFT_PROGRAM_DIR"));
 }
 
-// Returns the directory that has `kernels` in it.
+// Creates the cache directory and its `kernels` subdirectory, and returns the former.
 absl::StatusOr<fs::path> MakeCacheDirectory(const DaemonFlags& flags) {
   fs::path cache = flags.cache_directory.empty() ? flags.state_directory : flags.cache_directory;
   if (cache.empty()) {
@@ -71,7 +71,7 @@ absl::StatusOr<fs::path> MakeCacheDirectory(const DaemonFlags& flags) {
                                                  "; give another --cache-dir"));
 }
 
-// Nothing without --config.
+// Returns nullopt without --config.
 absl::StatusOr<std::optional<Config>> LoadConfig(const DaemonFlags& flags) {
   if (flags.config.empty()) return std::optional<Config>();
   WEFT_ASSIGN_OR_RETURN(Config config, ReadConfig(flags.config));
@@ -119,16 +119,16 @@ std::string Describe(const TenantPolicy& policy) {
   return text;
 }
 
-// Somebody is waiting for a private daemon, and sees nothing of its log until it serves.
+// A private daemon doesn't wait by default, because its user can't see its log until it serves.
 absl::Duration GpuPatience(const DaemonFlags& flags) {
   return absl::Seconds(flags.gpu_wait_seconds.value_or(flags.lifeline >= 0 ? 0 : 60));
 }
 
 void SetUpProcess(const DaemonFlags& flags) {
-  umask(0077);  // So that nobody else can open a socket, even for a moment.
+  umask(0077);  // No other user may open a new socket, even for a moment.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // There is a descriptor for each slab.
+  // Each slab takes a descriptor, so raise the limit as far as it goes.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
@@ -187,11 +187,12 @@ class Daemon {
     if (config_ && config_->web) {
       WEFT_ASSIGN_OR_RETURN(site_, web::StartSite(*authenticator_, *config_->web, config_->tls));
     }
-    machine_->WatchHealth([this](bool well) {
-      Log(well ? LogLevel::kInfo : LogLevel::kError, well ? "devices_well" : "device_unusable");
-      UpdateHealth(well);
+    machine_->WatchHealth([this](bool healthy) {
+      Log(healthy ? LogLevel::kInfo : LogLevel::kError,
+          healthy ? "devices_well" : "device_unusable");
+      UpdateHealth(healthy);
     });
-    // Last, since their queued jobs start at once, and a failure to start would cut those off.
+    // This comes last because stored jobs start at once, and a later failure would interrupt them.
     authenticator_->OpenStoredTenants();
 
     if (!sandbox_.ok()) Log(LogLevel::kInfo, "no_sandbox", {{"why", sandbox_.message()}});
@@ -200,28 +201,28 @@ class Daemon {
       Log(LogLevel::kInfo, "serving",
           {{"address", address.ToText()}, {"devices", DeviceList(machine_->devices())}});
     }
-    supervisor_.SayReady();
+    supervisor_.NotifyReady();
     return absl::OkStatus();
   }
 
-  // Returns whether the stop has kept all that it should.
+  // Serves, and then shuts down. Returns whether all named data and stored jobs were kept.
   bool Run() {
-    Order order = Order::kNone;
-    while (order != Order::kDrain && order != Order::kStop) {
-      if (order == Order::kReload) Reload();
+    Command command = Command::kNone;
+    while (command != Command::kDrain && command != Command::kStop) {
+      if (command == Command::kReload) Reload();
       authenticator_->DropExpiredTokens();
-      order = supervisor_.Wait(kTick);
+      command = supervisor_.Wait(kTick);
     }
     Log(LogLevel::kInfo, "stopping");
     supervisor_.Notify("STOPPING=1");
     authenticator_->Drain();
     UpdateHealth(std::nullopt);
-    if (order == Order::kDrain)
+    if (command == Command::kDrain)
       WaitForAll(&api::Tenant::drained, absl::Seconds(flags_.drain_seconds));
     StopServing();
     for (api::Tenant* tenant : authenticator_->tenants())
       tenant->Close(absl::Seconds(flags_.suspend_seconds));
-    // A signal that was meant to end the drain mustn't cost data, so only SIGKILL ends this.
+    // Only SIGKILL ends this wait, so that a signal meant to cut the drain short loses no data.
     while (!WaitForAll(&api::Tenant::closed, kTick))
       supervisor_.Notify("EXTEND_TIMEOUT_USEC=10000000");
     Log(LogLevel::kInfo, "stopped");
@@ -278,18 +279,19 @@ class Daemon {
     Log(LogLevel::kError, "config_refused", {{"why", status.message()}});
   }
 
-  void UpdateHealth(std::optional<bool> well) {
-    const std::scoped_lock lock(health_mutex_);
-    well_ = well.value_or(well_);
-    server_->SetServing(well_ && !authenticator_->draining());
+  void UpdateHealth(std::optional<bool> healthy) {
+    const absl::MutexLock lock(health_mutex_);
+    healthy_ = healthy.value_or(healthy_);
+    server_->SetServing(healthy_ && !authenticator_->draining());
   }
 
-  // False if time runs out, or an order to stop comes, first.
-  bool WaitForAll(bool (api::Tenant::*done)() const, absl::Duration patience) {
-    const absl::Time deadline = absl::Now() + patience;
+  // Waits until `done` is true of every tenant. Returns false on a timeout or a command to stop.
+  bool WaitForAll(bool (api::Tenant::*done)() const, absl::Duration timeout) {
+    const absl::Time deadline = absl::Now() + timeout;
     while (!std::ranges::all_of(authenticator_->tenants(), done)) {
-      const Order order = supervisor_.Wait(kStopPoll);
-      if (order == Order::kDrain || order == Order::kStop || absl::Now() >= deadline) return false;
+      const Command command = supervisor_.Wait(kStopPoll);
+      if (command == Command::kDrain || command == Command::kStop || absl::Now() >= deadline)
+        return false;
     }
     return true;
   }
@@ -303,12 +305,12 @@ class Daemon {
   }
 
   const DaemonFlags& flags_;
-  const std::optional<Config> config_;  // As it was at the start.
+  const std::optional<Config> config_;  // The config at startup; a reload doesn't change it.
   Supervisor supervisor_;
   absl::Status sandbox_;
 
-  std::mutex health_mutex_;  // Guards well_.
-  bool well_ = true;
+  absl::Mutex health_mutex_;
+  bool healthy_ ABSL_GUARDED_BY(health_mutex_) = true;
 
   std::unique_ptr<store::StateDirectory> state_;
   std::unique_ptr<Machine> machine_;

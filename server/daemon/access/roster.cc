@@ -13,9 +13,9 @@ namespace {
 
 using check::Quote;
 
-// A change to a user's groups shows after this long.
-constexpr absl::Duration kRememberFor = absl::Minutes(1);
-constexpr size_t kMaxRemembered = 4096;
+// A change to a user's groups takes effect within this time.
+constexpr absl::Duration kCacheLifetime = absl::Minutes(1);
+constexpr size_t kMaxCachedUsers = 4096;
 constexpr std::string_view kNamelessPrefix = "uid-";
 
 std::string OwnTenantName(uid_t uid, const UserAccount& account) {
@@ -42,20 +42,21 @@ Roster::Roster(std::optional<Config> config) : config_(std::move(config)) {
   if (!AllowsSeveralTenants()) return;
   config_->defaults.quotas.has_neighbours = true;
   for (TenantConfig& tenant : config_->tenants) tenant.policy.quotas.has_neighbours = true;
-  users_.clear();  // Those that were looked up just now have the old quotas.
+  users_.clear();  // AllowsSeveralTenants may have cached users with the old quotas.
 }
 
 absl::StatusOr<Identity> Roster::OfUser(uid_t uid) const {
   const absl::Time now = absl::Now();
-  std::unique_lock lock(mutex_);
-  if (const auto found = users_.find(uid); found != users_.end() && now < found->second.until) {
-    return found->second.identity;
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const auto found = users_.find(uid); found != users_.end() && now < found->second.until) {
+      return found->second.identity;
+    }
   }
-  lock.unlock();
   absl::StatusOr<Identity> identity = LookUpUser(uid);
-  lock.lock();
-  if (users_.size() == kMaxRemembered) users_.clear();
-  users_[uid] = {identity, now + kRememberFor};
+  const absl::MutexLock lock(mutex_);
+  if (users_.size() == kMaxCachedUsers) users_.clear();
+  users_[uid] = {identity, now + kCacheLifetime};
   return identity;
 }
 
@@ -138,7 +139,7 @@ Identity Roster::OfListed(const TenantConfig& tenant) const {
 bool Roster::AllowsSeveralTenants() const {
   if (!config_) return false;
   if (config_->admit_unlisted_users || !config_->admins.groups.empty()) return true;
-  // An admin who belongs to no listed tenant is one too.
+  // An admin who belongs to no listed tenant counts as a tenant too.
   const auto is_own_tenant = [&](const std::string& admin) {
     const std::optional<uid_t> uid = FindUser(admin);
     if (!uid) return true;

@@ -1,15 +1,15 @@
-// Who belongs to which tenant, and who is an admin.
+// Maps users, certificates and tokens to tenants, as the config says.
 #pragma once
 
 #include <sys/types.h>
 
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/daemon/access/accounts.h"
 #include "server/daemon/config/config.h"
@@ -21,7 +21,7 @@ struct Identity {
   bool admin = false;
 };
 
-// Thread-safe. A refusal is PERMISSION_DENIED, and says why.
+// Thread-safe. A look-up may block. A refusal is PERMISSION_DENIED, and says why.
 class Roster {
  public:
   // With no config there is one tenant, with no limits: the daemon's own user.
@@ -29,15 +29,15 @@ class Roster {
 
   absl::StatusOr<Identity> OfUser(uid_t uid) const;
   absl::StatusOr<Identity> OfCertificate(const std::string& common_name) const;
-  // What a token of that tenant gives.
+  // The identity that a token of this tenant gives.
   absl::StatusOr<Identity> OfTenant(const std::string& name) const;
 
   bool AllowsSeveralTenants() const;
-  // What the config says that has no effect, such as a user whom the machine doesn't know.
+  // Describes the entries of the config that have no effect, such as an unknown user.
   std::vector<std::string> Warnings() const;
 
  private:
-  struct Remembered {
+  struct CachedIdentity {
     absl::StatusOr<Identity> identity;
     absl::Time until;
   };
@@ -48,8 +48,8 @@ class Roster {
 
   std::optional<Config> config_;  // Only the constructor changes it.
 
-  mutable std::mutex mutex_;  // Guards users_.
-  mutable absl::flat_hash_map<uid_t, Remembered> users_;
+  mutable absl::Mutex mutex_;
+  mutable absl::flat_hash_map<uid_t, CachedIdentity> users_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -3,26 +3,26 @@
 #include <openssl/types.h>
 
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/daemon/config/config.h"
 
 namespace weft {
 
-// That the files can be read, and that the key is the certificate's.
+// Checks that the files can be read, and that the key matches the certificate.
 absl::Status CheckTlsFiles(const TlsConfig& tls);
 
-// A server's TLS settings, which follow their files as those are renewed. Thread-safe.
+// A server's TLS settings, reloaded from their files so that renewals take effect. Thread-safe.
 class TlsSource {
  public:
   using Context = std::shared_ptr<SSL_CTX>;
 
-  // For gRPC it offers HTTP/2, and verifies the certificate of a client that has one.
+  // With `for_grpc`, it offers HTTP/2, and verifies client certificates against any client_ca.
   static absl::StatusOr<std::shared_ptr<TlsSource>> Open(TlsConfig files, bool for_grpc);
 
-  // For a new connection.
+  // Returns the context for a new connection. It reloads the files at most every 10 seconds.
   Context Current();
 
  private:
@@ -31,9 +31,9 @@ class TlsSource {
   const TlsConfig files_;
   const bool for_grpc_;
 
-  std::mutex mutex_;  // Guards these two.
-  Context context_;
-  absl::Time loaded_;
+  absl::Mutex mutex_;
+  Context context_ ABSL_GUARDED_BY(mutex_);
+  absl::Time loaded_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -13,13 +13,14 @@
 namespace weft::api {
 namespace {
 
-// Each has threads, and one user can have many uids.
+// Tenants are limited because each has threads, and one person can have many uids.
 constexpr size_t kMaxTenants = 1024;
-// For its loops and its database.
-constexpr uint64_t kDescriptorsOfATenant = 10;
-constexpr std::chrono::milliseconds kSurveyPatience(250);
+// A tenant takes descriptors for its loops and its database.
+constexpr uint64_t kDescriptorsPerTenant = 10;
+constexpr std::chrono::milliseconds kStatsTimeout(250);
 
-// A tenant that ran out of descriptors as it opened its state would be without it until a restart.
+// Whether `count` more descriptors can be opened. A tenant that ran out of them while it opened its
+// state would have no state until a restart.
 bool CanOpen(size_t count) {
   std::vector<UniqueFd> opened(count);
   for (UniqueFd& descriptor : opened) descriptor = UniqueFd(eventfd(0, EFD_CLOEXEC));
@@ -55,12 +56,12 @@ void Authenticator::OpenStoredTenants() {
 
 Authenticator::~Authenticator() {
   background_.Stop();
-  // A tenant's loop may still ask for the list, so they all stop before any goes.
+  // A tenant's loop may still call tenants(), so all must stop before any is destroyed.
   for (Tenant* tenant : tenants()) tenant->Stop();
 }
 
 std::shared_ptr<const Roster> Authenticator::roster() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return roster_;
 }
 
@@ -95,9 +96,9 @@ absl::StatusOr<Caller> Authenticator::Admit(Credentials credentials) {
   return caller;
 }
 
-// Null if it would be made from a policy that has been replaced meanwhile.
+// Returns null if the tenant is new and `epoch` is out of date, since `policy` may be too.
 absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, uint64_t epoch) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (const auto found = tenants_.find(policy.name); found != tenants_.end()) {
     return found->second.get();
   }
@@ -112,7 +113,7 @@ absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, ui
   if (options_.state != nullptr) options.directory = options_.state->TenantDirectory(policy.name);
   options.shares = {OpenUsage(policy), disk_, machine_.devices().size() + 1};
   Charge descriptors(resources_.descriptors);
-  if (!descriptors.TryAdd(kDescriptorsOfATenant) || !CanOpen(2 * kDescriptorsOfATenant)) {
+  if (!descriptors.TryAdd(kDescriptorsPerTenant) || !CanOpen(2 * kDescriptorsPerTenant)) {
     return absl::ResourceExhaustedError(
         "the daemon has no descriptors left for another tenant\n  ask an admin to raise its limit "
         "on open files");
@@ -125,7 +126,7 @@ absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, ui
         absl::StrCat("the daemon can't start another tenant: ", error.what()));
   }
   Log(LogLevel::kInfo, "tenant_opened", {{"tenant", policy.name}});
-  tenants_descriptors_.push_back(std::move(descriptors));
+  tenant_descriptors_.push_back(std::move(descriptors));
   return (tenants_[policy.name] = std::move(tenant)).get();
 }
 
@@ -140,18 +141,18 @@ std::shared_ptr<const Usage> Authenticator::UsageOfUser(uid_t uid) {
     const uint64_t epoch = epoch_;
     const absl::StatusOr<Identity> identity = roster()->OfUser(uid);
     if (!identity.ok()) return nullptr;
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     if (usages_.size() >= kMaxTenants && !usages_.contains(identity->policy.name)) return nullptr;
     if (epoch == epoch_) return OpenUsage(identity->policy);
   }
 }
 
 std::shared_ptr<const Usage> Authenticator::UsageOf(const Tenant& tenant) const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return usages_.at(tenant.name());
 }
 
-// At most one a second, so that a stranger can't fill the log.
+// Logs at most one refusal a second, so that a stranger can't fill the log.
 void Authenticator::LogRefusal(const Credentials& credentials, const absl::Status& why) {
   const int64_t now = absl::ToUnixSeconds(absl::Now());
   if (last_refusal_logged_.exchange(now) == now) return;
@@ -181,7 +182,7 @@ void Authenticator::RecheckCalls() {
 void Authenticator::Reconfigure(std::shared_ptr<const Roster> roster) {
   std::map<std::string, std::shared_ptr<const Usage>> usages;
   {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     roster_ = roster;
     ++epoch_;
     usages = usages_;
@@ -210,24 +211,24 @@ void Authenticator::DropExpiredTokens() {
 
 std::vector<Tenant*> Authenticator::tenants() const {
   std::vector<Tenant*> all;
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   for (const auto& [name, tenant] : tenants_) all.push_back(tenant.get());
   return all;
 }
 
-std::vector<TenantFigures> Authenticator::Survey() const {
+std::vector<TenantStats> Authenticator::CollectStats() const {
   const std::vector<Tenant*> all = tenants();
   std::vector<std::future<void>> counted;
   for (Tenant* tenant : all) {
-    std::packaged_task<void()> count([tenant] { tenant->Count(); });
+    std::packaged_task<void()> count([tenant] { tenant->UpdateStats(); });
     counted.push_back(count.get_future());
     tenant->loop().Post(std::move(count));
   }
-  const auto deadline = std::chrono::steady_clock::now() + kSurveyPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kStatsTimeout;
   for (const std::future<void>& done : counted) done.wait_until(deadline);
-  std::vector<TenantFigures> figures;
-  for (const Tenant* tenant : all) figures.push_back(tenant->last_figures());
-  return figures;
+  std::vector<TenantStats> stats;
+  for (const Tenant* tenant : all) stats.push_back(tenant->last_stats());
+  return stats;
 }
 
 void Authenticator::InBackground(EventLoop::Work work) {
@@ -236,7 +237,7 @@ void Authenticator::InBackground(EventLoop::Work work) {
 
 void Authenticator::Drain() {
   {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     draining_ = true;
   }
   for (Tenant* tenant : tenants()) tenant->Drain();

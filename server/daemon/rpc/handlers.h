@@ -1,5 +1,6 @@
-// What each RPC of weft.proto does, picked by its request's type. These run on the tenant's loop.
-// One that needs to know who calls takes `const Caller&` in place of `Tenant&`.
+// The handlers of weft.proto's RPCs. Dispatch picks one by overload resolution on the request's
+// type, and runs it on the tenant's loop. A handler that needs to know its caller takes `const
+// Caller&` instead of `Tenant&`.
 #pragma once
 
 #include <memory>
@@ -11,7 +12,9 @@
 
 namespace weft::api {
 
-// Those that are answered at once.
+using HandlerOr = absl::StatusOr<HandlerPtr>;
+
+// An RPC that is answered at once has an overload of Answer.
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::DeclareDataRequest&);
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::InspectDataRequest&);
 absl::StatusOr<v1::ListDataResponse> Answer(Tenant&, const v1::ListDataRequest&);
@@ -23,27 +26,28 @@ absl::StatusOr<v1::Token> Answer(const Caller&, const v1::CreateTokenRequest&);
 absl::StatusOr<v1::ListTokensResponse> Answer(const Caller&, const v1::ListTokensRequest&);
 absl::StatusOr<v1::RevokeTokenResponse> Answer(const Caller&, const v1::RevokeTokenRequest&);
 
-// The rest. Each returns the call's handler, or null if it needs none.
-HandlerPtr Serve(const Caller&, CallPtr<v1::GetStatusRequest, v1::DaemonStatus>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::OpenSessionRequest, v1::Session>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::UploadRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::DownloadRequest, v1::ValueChunk>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::FreezeDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::SaveDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RestoreDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::NameDataRequest, v1::DataInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::AddModuleRequest, v1::ModuleInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::ExplainRequest, v1::Explanation>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::RunRequest, v1::JobEvents>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::SubmitRequest, v1::JobEvents>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::WatchJobRequest, v1::JobEvents>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::SuspendJobRequest, v1::JobInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::ResumeJobRequest, v1::JobInfo>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::AwaitRequest, v1::AwaitResponse>);
+// Any other RPC has an overload of Serve, which returns the call's handler, null if it needs none,
+// or an error that fails the call.
+HandlerOr Serve(const Caller&, CallPtr<v1::GetStatusRequest, v1::DaemonStatus>);
+HandlerOr Serve(Tenant&, CallPtr<v1::OpenSessionRequest, v1::Session>);
+HandlerOr Serve(Tenant&, CallPtr<v1::UploadRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::DownloadRequest, v1::ValueChunk>);
+HandlerOr Serve(Tenant&, CallPtr<v1::FreezeDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::FreeDataRequest, v1::FreeDataResponse>);
+HandlerOr Serve(Tenant&, CallPtr<v1::SaveDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RestoreDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::NameDataRequest, v1::DataInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::AddModuleRequest, v1::ModuleInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse>);
+HandlerOr Serve(Tenant&, CallPtr<v1::ExplainRequest, v1::Explanation>);
+HandlerOr Serve(Tenant&, CallPtr<v1::RunRequest, v1::JobEvents>);
+HandlerOr Serve(Tenant&, CallPtr<v1::SubmitRequest, v1::JobEvents>);
+HandlerOr Serve(Tenant&, CallPtr<v1::WatchJobRequest, v1::JobEvents>);
+HandlerOr Serve(Tenant&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::SuspendJobRequest, v1::JobInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::ResumeJobRequest, v1::JobInfo>);
+HandlerOr Serve(Tenant&, CallPtr<v1::AwaitRequest, v1::AwaitResponse>);
 
 }  // namespace weft::api

@@ -1,5 +1,4 @@
-// Starting jobs and streaming their events; getting, listing, watching, suspending and cancelling
-// them.
+// The handlers of the RPCs that start, watch and control jobs.
 
 #include <chrono>
 #include <list>
@@ -12,8 +11,8 @@ namespace {
 
 using Extent = JobFeed::Extent;
 
-// A call that starts or follows jobs, and writes their events. Those of kept jobs come from feeds,
-// and the rest go through its own log.
+// A call that starts or follows jobs, and writes their events. Kept jobs' events come from feeds,
+// and other jobs' events go through the stream's own log.
 class JobStream : public Handler, private JobOwner {
  public:
   JobStream(Tenant& tenant, std::shared_ptr<Responder<v1::JobEvents>> call)
@@ -43,10 +42,10 @@ class JobStream : public Handler, private JobOwner {
   bool HasUnsent() const final { return !all_written() || !call_->Written(); }
 
  protected:
-  // Starts those that may start now. Returns whether the stream has more events to wait for.
+  // Starts the jobs that may start now. Returns whether the stream has more events to wait for.
   virtual bool StartJobs() = 0;
 
-  // Whether an earlier submission had the options' key, in which case the stream follows its job.
+  // If an earlier job has the same idempotency key, follows that job and returns true.
   bool FollowRepeat(const v1::RunOptions& options, Extent if_detached) {
     const std::optional<JobId> job = tenant_.jobs().FindKey(options.idempotency_key());
     if (job)
@@ -206,7 +205,7 @@ class RunStream final : public JobStream {
   void Take(v1::RunRequest&& request) {
     constexpr Extent kIfDetached = Extent::kAcceptedAndFinished;
     const uint64_t tag = request.options().tag();
-    // The call has paid for the first.
+    // Dispatch has already counted the first request against the rate limit.
     if (!std::exchange(first_, false)) {
       absl::Status allowed = tenant().quota_checks().TakeRequest();
       if (!allowed.ok()) return Start(std::move(allowed), tag, kIfDetached);
@@ -235,7 +234,7 @@ class SubmitStream final : public JobStream {
   bool Repeats() { return started_ = FollowRepeat(options_, Extent::kAccepted); }
 
   void OnBuilt(absl::StatusOr<GraphCatalog::Built> built) {
-    // Its twin may have been compiled first.
+    // A submission with the same key may have finished compiling first.
     if (call_->Ended() || Repeats()) return;
     if (!built.ok()) return call_->Finish(built.status());
     const uint64_t tag = options_.tag();
@@ -259,11 +258,11 @@ class SubmitStream final : public JobStream {
 
 }  // namespace
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::RunRequest, v1::JobEvents> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::RunRequest, v1::JobEvents> call) {
   return std::make_shared<RunStream>(tenant, std::move(call));
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SubmitRequest, v1::JobEvents> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::SubmitRequest, v1::JobEvents> call) {
   v1::SubmitRequest request = *call->Read();
   auto stream = std::make_shared<SubmitStream>(tenant, std::move(call),
                                                std::move(*request.mutable_options()));
@@ -283,23 +282,23 @@ absl::StatusOr<v1::ListJobsResponse> Answer(Tenant& tenant, const v1::ListJobsRe
   return tenant.jobs().List(request.after_id());
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> call) {
   return std::make_shared<WatchStream>(tenant, call);
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Cancel(id, std::move(call));
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Suspend(id, std::move(call));
   return nullptr;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::ResumeJobRequest, v1::JobInfo> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::ResumeJobRequest, v1::JobInfo> call) {
   const uint64_t id = call->Read()->id();
   tenant.jobs().Resume(id, std::move(call));
   return nullptr;

@@ -14,9 +14,9 @@ namespace {
 
 constexpr size_t kMaxUnread = 256;
 constexpr size_t kMaxUnreadBytes = 8 << 20;
-// A response this small is always sent, so that a tenant past its limit can still see and mend it.
+// A response this small is always sent, so that a tenant over its limit can still recover.
 constexpr size_t kLargestUncountedBytes = 16 << 10;
-// So are larger ones up to this many bytes in all, since results that are read free memory.
+// Larger responses are always sent up to this total, since sending results frees memory.
 constexpr uint64_t kAssuredUnsentBytes = 16 << 20;
 // About what gRPC and the daemon take for an open call.
 constexpr uint64_t kCallBytes = 24 << 10;
@@ -70,7 +70,7 @@ Reactor::Reactor(Setup setup, const Message& request_type, bool may_use_spare_ca
       charge_(memory().Take(kCallBytes)),
       caller_(std::move(setup.caller)) {}
 
-// A call counts for as long as anything waits on its behalf, which can be long after its end.
+// A call counts as open until nothing refers to it, which can be long after it ends.
 Reactor::~Reactor() {
   --traffic_->open_calls;
   traffic_->unsent_bytes -= unsent_.amount();
@@ -90,14 +90,14 @@ absl::Status Reactor::CheckRoom() const {
 }
 
 ByteStream* Reactor::Start(Connection& connection) {
-  // A refusal too makes the connection the tenant's, so that its other calls aren't held up.
+  // Even a refused call makes the tenant own the connection, so its other calls aren't throttled.
   absl::StatusOr<std::shared_ptr<void>> added =
       connection.AddCall(traffic_->usage, caller_.epoch, weak_from_this());
   if (const absl::Status room = added.ok() ? CheckRoom() : added.status(); !room.ok()) {
     return Refuse(room);
   }
   on_connection_ = *std::move(added);
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   self_ = shared_from_this();
   ReadAhead();
   if (streams_requests_) WakeLoopLocked();
@@ -105,14 +105,14 @@ ByteStream* Reactor::Start(Connection& connection) {
 }
 
 bool Reactor::RefuseRequest(const absl::Status& why, bool streams_too) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (!reading_ || status_ || (streams_requests_ && !streams_too)) return false;
   EndLocked(ToGrpc(why));
   return true;
 }
 
 std::unique_ptr<Reactor::Message> Reactor::TakeRequest() {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   taken_ = Charge();
   if (unread_.empty()) return nullptr;
   Unread first = std::move(unread_.front());
@@ -124,22 +124,22 @@ std::unique_ptr<Reactor::Message> Reactor::TakeRequest() {
 }
 
 bool Reactor::HasRequest() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return !unread_.empty();
 }
 
 bool Reactor::TookAllRequests() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return closed_ && unread_.empty() && !status_;
 }
 
 bool Reactor::HasEnded() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return status_.has_value();
 }
 
 bool Reactor::HasSentAll() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return !writing_ && !status_;
 }
 
@@ -155,7 +155,7 @@ void Reactor::Send(const Message& response) {
   if (counted > 0 && traffic_->unsent_bytes > kAssuredUnsentBytes && memory().room() < counted) {
     return End(memory().Refusal("more responses that are unread"));
   }
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (status_) return;
   taken_ = Charge();
   traffic_->unsent_bytes += counted;
@@ -168,12 +168,12 @@ void Reactor::Send(const Message& response) {
 
 void Reactor::End(const absl::Status& status) {
   grpc::Status converted = ToGrpc(status);
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   EndLocked(std::move(converted));
 }
 
 void Reactor::WakeLoop() {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   WakeLoopLocked();
 }
 
@@ -192,7 +192,7 @@ void Reactor::OnReadDone(bool ok) {
   } else if (!streams_requests_) {
     return End(absl::InvalidArgumentError("the call came with no request"));
   }
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   reading_ = false;
   closed_ = !ok || !streams_requests_;
   if (ok) {
@@ -204,7 +204,7 @@ void Reactor::OnReadDone(bool ok) {
 }
 
 void Reactor::OnWriteDone(bool ok) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   writing_ = false;
   outgoing_.Clear();
   traffic_->unsent_bytes -= unsent_.amount();
@@ -215,9 +215,9 @@ void Reactor::OnWriteDone(bool ok) {
 }
 
 void Reactor::OnCancel() {
-  // gRPC orders OnDone after this where ThreadSanitizer can't see it. The count of shares shows it.
+  // gRPC orders OnDone after this, but ThreadSanitizer sees that only through the reference count.
   const std::shared_ptr<Reactor> self = shared_from_this();
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   EndLocked(grpc::Status::CANCELLED);
 }
 
@@ -245,14 +245,14 @@ void Reactor::EndLocked(grpc::Status status) {
 
 void Reactor::WakeLoopLocked() {
   if (std::exchange(woken_, true)) return;
-  loop_.Post([self = shared_from_this()] { self->TakeTurn(); });
+  loop_.Post([self = shared_from_this()] { self->RunHandler(); });
 }
 
-void Reactor::TakeTurn() {
-  std::unique_lock lock(mutex_);
+void Reactor::RunHandler() {
+  absl::ReleasableMutexLock lock(mutex_);
   woken_ = false;
   const bool ended = status_.has_value();
-  lock.unlock();
+  lock.Release();
   if (ended) return handler_.reset();
   if (!std::exchange(served_, true)) handler_ = Dispatch(caller_);
   if (handler_) handler_->Advance();

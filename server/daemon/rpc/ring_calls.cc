@@ -15,7 +15,7 @@
 
 namespace weft::local {
 
-// What a call is, whatever its messages.
+// The part of a ring call that doesn't depend on its message types.
 class RingCall : public std::enable_shared_from_this<RingCall> {
  public:
   explicit RingCall(RingCalls& calls) : calls_(&calls), loop_(calls.caller_.tenant->loop()) {}
@@ -27,7 +27,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   void CloseRequests() { closed_ = true; }
   bool closed() const { return closed_; }
 
-  void TakeTurn() {
+  void RunHandler() {
     const std::shared_ptr<RingCall> self = shared_from_this();
     if (!ended() && !served_ && CanStart()) {
       served_ = true;
@@ -38,13 +38,13 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
     if (handler_) handler_->Advance();
   }
 
-  // The handler may be the caller, so it goes at the next turn.
+  // The handler may be the caller, so it is destroyed later, by RunHandler.
   void End(const absl::Status& status) {
     if (ended()) return;
     v1::Error error;
     if (!status.ok()) api::FromStatus(status, error);
     std::exchange(calls_, nullptr)->Send(kStatus, error);
-    TakeTurnSoon();
+    RunHandlerSoon();
   }
 
   void Abandon() {
@@ -56,11 +56,11 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   virtual bool CanStart() const = 0;
   virtual api::HandlerPtr Start(api::Caller& caller) = 0;
 
-  void TakeTurnSoon() {
+  void RunHandlerSoon() {
     if (std::exchange(woken_, true)) return;
     loop_.Post([self = shared_from_this()] {
       self->woken_ = false;
-      self->TakeTurn();
+      self->RunHandler();
     });
   }
 
@@ -70,7 +70,7 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   void SendResponse(const google::protobuf::MessageLite& response) {
     if (ended()) return;
     calls_->Send(kResponse, response);
-    if (all_sent()) TakeTurnSoon();
+    if (all_sent()) RunHandlerSoon();
   }
 
   void ReadAhead() {
@@ -78,12 +78,12 @@ class RingCall : public std::enable_shared_from_this<RingCall> {
   }
 
  private:
-  RingCalls* calls_;  // Null once it has ended.
+  RingCalls* calls_;  // Null once the call has ended.
   EventLoop& loop_;
   api::HandlerPtr handler_;
   bool served_ = false;
   bool woken_ = false;
-  bool closed_ = false;  // By the client.
+  bool closed_ = false;  // The client will send no more requests.
 };
 
 namespace {
@@ -106,7 +106,7 @@ class TypedCall final : public RingCall, public api::Call<Request, Response> {
   bool Written() const override { return all_sent(); }
   void Write(Response response) override { SendResponse(response); }
   void Finish(const absl::Status& status) override { End(status); }
-  void Wake() override { TakeTurnSoon(); }
+  void Wake() override { RunHandlerSoon(); }
 
  private:
   static constexpr bool kStreamsRequests =
@@ -134,10 +134,10 @@ class TypedCall final : public RingCall, public api::Call<Request, Response> {
   }
 
   std::optional<Request> request_;
-  Charge charge_;  // For that.
+  Charge charge_;  // Charges for request_.
 };
 
-// Null for a method that doesn't go by rings.
+// Returns null for a method that rings don't support.
 std::shared_ptr<RingCall> Open(RingCalls& calls, std::string_view method) {
 #define WEFT_OPEN(Method, Response) \
   if (method == #Method)            \
@@ -180,7 +180,7 @@ bool RingCalls::Poll(const absl::Status& socket) {
   outgoing_.Set(channel_->outgoing_bytes());
   const bool received = Receive();
   const bool sent = channel_->queued_bytes() < queued;
-  if (call_ && (received || (sent && channel_->queued_bytes() == 0))) call_->TakeTurn();
+  if (call_ && (received || (sent && channel_->queued_bytes() == 0))) call_->RunHandler();
   return received || sent;
 }
 
@@ -248,7 +248,7 @@ void RingCalls::Send(uint8_t kind, const google::protobuf::MessageLite& message)
   if (const absl::Status status = channel_->Flush().status(); !status.ok()) Break(status);
 }
 
-// Says why, and shuts the socket, which Poll then finds closed.
+// Sends the client the error and shuts down the socket, which Poll then finds closed.
 void RingCalls::Break(const absl::Status& why) {
   if (std::exchange(broken_, true)) return;
   if (call_ && !call_->ended()) {

@@ -34,7 +34,7 @@ absl::StatusOr<Caller> Admit(Authenticator& authenticator, Credentials credentia
   return authenticator.Admit(std::move(credentials));
 }
 
-// In place of the services that protoc writes, whose calls are not all ByteStreams.
+// Replaces the services that protoc generates, so that every call is a ByteStream.
 class ByteService final : public grpc::Service {
  public:
   using Start = std::function<ByteStream*(Context* context, Connection& connection)>;
@@ -89,7 +89,7 @@ std::unique_ptr<grpc::Service> Services::MakeHealth() {
 }
 
 std::shared_ptr<Traffic> Services::TrafficOf(const Tenant& tenant) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   std::shared_ptr<Traffic>& traffic = traffic_[&tenant];
   if (traffic == nullptr) traffic = std::make_shared<Traffic>(authenticator_.UsageOf(tenant));
   return traffic;

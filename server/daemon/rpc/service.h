@@ -1,24 +1,24 @@
-// The daemon's services as gRPC sees them. Each call of Weft is admitted, and handed to a reactor.
+// The daemon's gRPC services. Each call of Weft is authenticated and handed to a Reactor.
 #pragma once
 
 #include <grpcpp/impl/service_type.h>
 
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "absl/synchronization/mutex.h"
 #include "server/daemon/rpc/connection.h"
 #include "server/daemon/rpc/health.h"
 
 namespace weft::api {
 
-// Makes the services of all sockets and ports, which share each tenant's limits. Thread-safe.
+// Creates every listener's services, so that they share each tenant's limits. Thread-safe.
 class Services {
  public:
   Services(Authenticator& authenticator, const Connections& connections)
       : authenticator_(authenticator), connections_(connections) {}
 
-  // The results must not outlast this.
+  // The results must not outlive this object.
   std::unique_ptr<grpc::Service> MakeWeft();
   std::unique_ptr<grpc::Service> MakeHealth();
 
@@ -30,8 +30,8 @@ class Services {
   Authenticator& authenticator_;
   const Connections& connections_;
   Health health_;
-  std::mutex mutex_;  // Guards traffic_.
-  std::map<const Tenant*, std::shared_ptr<Traffic>> traffic_;
+  absl::Mutex mutex_;
+  std::map<const Tenant*, std::shared_ptr<Traffic>> traffic_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::api

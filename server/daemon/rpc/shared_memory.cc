@@ -18,7 +18,7 @@ namespace {
 using check::Quote;
 using Ranges = google::protobuf::Map<std::string, v1::SharedRange>;
 
-// Each costs a descriptor in the daemon, and a mapping in the worker.
+// Each shared slab costs a descriptor in the daemon, and a mapping in the worker.
 constexpr size_t kMaxShared = 4096;
 
 absl::Status CheckLocal(const Caller& caller) {
@@ -50,8 +50,8 @@ absl::Status CheckApart(const Ranges& outputs) {
                 "give each output bytes of its own");
 }
 
-// An entry for each of `variables`, or none if there are no ranges.
-absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedCatalog& catalog, const Graph& graph,
+// Returns an entry for each of `variables`, or an empty list if there are no ranges.
+absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedMemoryTable& table, const Graph& graph,
                                                  const std::vector<VariableId>& variables,
                                                  const Ranges& ranges) {
   std::vector<SharedBytes> all(ranges.empty() ? 0 : variables.size());
@@ -60,7 +60,7 @@ absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedCatalog& catalog, c
     const Variable& variable = graph.variables[variables[index]];
     const auto range = ranges.find(variable.name);
     if (range == ranges.end()) continue;
-    WEFT_ASSIGN_OR_RETURN(all[index], catalog.Find(range->second, variable.name, variable.layout));
+    WEFT_ASSIGN_OR_RETURN(all[index], table.Find(range->second, variable.name, variable.layout));
     found.insert(variable.name);
   }
   for (const auto& [name, range] : ranges) {
@@ -73,43 +73,21 @@ absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedCatalog& catalog, c
 
 class Sharing final : public Handler {
  public:
-  Sharing(SharedCatalog& catalog, uint64_t id, std::shared_ptr<void> claim)
-      : catalog_(catalog), id_(id), claim_(std::move(claim)) {}
-  ~Sharing() override { catalog_.Remove(id_); }
+  Sharing(SharedMemoryTable& table, uint64_t id, std::shared_ptr<void> claim)
+      : table_(table), id_(id), claim_(std::move(claim)) {}
+  ~Sharing() override { table_.Remove(id_); }
 
   void Advance() override {}
 
  private:
-  SharedCatalog& catalog_;
+  SharedMemoryTable& table_;
   const uint64_t id_;
   const std::shared_ptr<void> claim_;
 };
 
-absl::StatusOr<HandlerPtr> Share(const Caller& caller,
-                                 Call<v1::ShareMemoryRequest, v1::SharedMemory>& call) {
-  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
-  Tenant& tenant = *caller.tenant;
-  auto& catalog = tenant.Attachment<SharedCatalog>();
-  if (catalog.size() >= kMaxShared) {
-    return MakeError(absl::StatusCode::kResourceExhausted, {},
-                     absl::StrCat("the tenant already shares ", kMaxShared, " pieces of memory"),
-                     "put several arrays in each");
-  }
-  v1::SharedMemory response;
-  response.set_bytes(call.Read()->bytes());
-  WEFT_ASSIGN_OR_RETURN(SharedSlab slab, tenant.engine().ShareMemory(response.bytes()));
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> claim,
-                        Claims::OfThisProcess().Offer(slab.fd, *response.mutable_memory()));
-  slab.bytes = response.bytes();
-  response.set_id(catalog.Add(std::move(slab)));
-  auto handler = std::make_shared<Sharing>(catalog, response.id(), std::move(claim));
-  call.Write(std::move(response));
-  return handler;
-}
-
 class Lending;
 
-// A tenant's attachment: its open loans.
+// A tenant's open loans. It is a Tenant::Attachment.
 struct OpenLoans {
   explicit OpenLoans(Tenant& /*tenant*/) {}
 
@@ -125,8 +103,8 @@ class Lending final : public Handler {
         terms_(std::move(terms)),
         operation_(std::move(operation)) {}
 
-  // The data is failed only if its client has gone. A loan that the daemon breaks off, as it stops
-  // or because the caller has lost access, leaves the old value.
+  // The data is marked as failed only if the client has gone. If the daemon ends the loan, because
+  // it is stopping or the caller has lost access, the data keeps its old value.
   ~Lending() override {
     if (terms_.id() == 0) return;
     caller_.tenant->Attachment<OpenLoans>().by_id.erase(terms_.id());
@@ -144,7 +122,7 @@ class Lending final : public Handler {
     loan_ = *std::move(loan);
     check::FromLayout(loan_.layout, *terms_.mutable_layout());
     terms_.set_slab_bytes(loan_.slab_bytes);
-    // Like any id, it means nothing else after a restart.
+    // A data id is used because it is never reused, even after a restart.
     terms_.set_id(caller_.tenant->data().NewId());
     caller_.tenant->Attachment<OpenLoans>().by_id[terms_.id()] = this;
     call_->Write(terms_);
@@ -161,7 +139,8 @@ class Lending final : public Handler {
       call->Finish(status);
       status.ok() ? answer->Respond(v1::EndLoanResponse()) : answer->Finish(status);
     };
-    loan.give_back&& allowed.ok() ? std::move(loan.give_back)(std::move(ended)) : ended(allowed);
+    if (!loan.give_back || !allowed.ok()) return ended(allowed);
+    std::move(loan.give_back)(std::move(ended));
   }
 
  private:
@@ -173,56 +152,15 @@ class Lending final : public Handler {
   std::shared_ptr<void> claim_;
 };
 
-absl::StatusOr<HandlerPtr> Lend(const Caller& caller,
-                                const CallPtr<v1::LendDataRequest, v1::Loan>& call) {
-  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
-  Tenant& tenant = *caller.tenant;
-  const v1::LendDataRequest request = *call->Read();
-  const auto& devices = tenant.machine().devices();
-  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
-  const std::optional<Place> named =
-      request.place().empty() ? Device(0) : ParsePlace(absl::AsciiStrToLower(request.place()));
-  if (!named || DeviceIndex(*named) >= static_cast<int>(devices.size())) {
-    return MakeError(
-        absl::StatusCode::kInvalidArgument, {},
-        absl::StrCat("the daemon has no place ", Quote(request.place()), " to lend data at"),
-        absl::StrCat("write host, or device:N with N below ", devices.size()));
-  }
-  const Place place = *named;
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, tenant.data().BeginOperation());
-  v1::Loan terms;
-  if (place != Place::kHost && devices[DeviceIndex(place)].cuda) {
-    terms.set_cuda(true);
-    terms.set_ordinal(devices[DeviceIndex(place)].ordinal);
-    WEFT_ASSIGN_OR_RETURN(const std::vector<DeviceSurvey> surveys,
-                          tenant.machine().device_manager().Survey({}));
-    terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
-  }
-  auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));
-  tenant.engine().Lend(entry->data, place, request.writable(),
-                       [weak = std::weak_ptr(handler), call](absl::StatusOr<Loan> loan) {
-                         const std::shared_ptr<Lending> lending = weak.lock();
-                         if (lending == nullptr) return;
-                         const absl::Status status = lending->Take(std::move(loan));
-                         if (!status.ok()) call->Finish(status);
-                       });
-  return handler;
-}
-
-template <typename Response>
-HandlerPtr OrFail(absl::StatusOr<HandlerPtr> handler, Responder<Response>& call) {
-  if (!handler.ok()) call.Finish(handler.status());
-  return std::move(handler).value_or(nullptr);
-}
-
 }  // namespace
 
-uint64_t SharedCatalog::Add(SharedSlab slab) {
+uint64_t SharedMemoryTable::Add(SharedSlab slab) {
   return slabs_.emplace(++last_id_, std::move(slab)).first->first;
 }
 
-absl::StatusOr<SharedBytes> SharedCatalog::Find(const v1::SharedRange& range, std::string_view data,
-                                                const Layout& layout) const {
+absl::StatusOr<SharedBytes> SharedMemoryTable::Find(const v1::SharedRange& range,
+                                                    std::string_view data,
+                                                    const Layout& layout) const {
   const auto found = slabs_.find(range.memory_id());
   if (found == slabs_.end()) {
     return MakeError(absl::StatusCode::kNotFound, {.data = std::string(data)},
@@ -263,33 +201,81 @@ absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunO
     }
   }
   WEFT_ASSIGN_OR_RETURN(JobOrder order, graph.Order(std::move(options)));
-  const SharedCatalog& catalog = tenant.Attachment<SharedCatalog>();
+  const SharedMemoryTable& table = tenant.Attachment<SharedMemoryTable>();
   const ResolvedRun& run = *order.run;
   WEFT_ASSIGN_OR_RETURN(order.request.shared_inputs,
-                        FindAll(catalog, run.program->graph, run.inputs, inputs));
+                        FindAll(table, run.program->graph, run.inputs, inputs));
   WEFT_ASSIGN_OR_RETURN(order.request.shared_outputs,
-                        FindAll(catalog, run.program->graph, run.outputs, outputs));
+                        FindAll(table, run.program->graph, run.outputs, outputs));
   WEFT_RETURN_IF_ERROR(CheckApart(outputs));
   return order;
 }
 
-HandlerPtr Serve(const Caller& caller, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory> call) {
-  return OrFail(Share(caller, *call), *call);
+HandlerOr Serve(const Caller& caller, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory> call) {
+  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
+  Tenant& tenant = *caller.tenant;
+  auto& table = tenant.Attachment<SharedMemoryTable>();
+  if (table.size() >= kMaxShared) {
+    return MakeError(absl::StatusCode::kResourceExhausted, {},
+                     absl::StrCat("the tenant already shares ", kMaxShared, " pieces of memory"),
+                     "put several arrays in each");
+  }
+  v1::SharedMemory response;
+  response.set_bytes(call->Read()->bytes());
+  WEFT_ASSIGN_OR_RETURN(SharedSlab slab, tenant.engine().ShareMemory(response.bytes()));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> claim,
+                        Claims::OfThisProcess().Offer(slab.fd, *response.mutable_memory()));
+  slab.bytes = response.bytes();
+  response.set_id(table.Add(std::move(slab)));
+  auto handler = std::make_shared<Sharing>(table, response.id(), std::move(claim));
+  call->Write(std::move(response));
+  return handler;
 }
 
-HandlerPtr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> call) {
-  return OrFail(Lend(caller, call), *call);
+HandlerOr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> call) {
+  WEFT_RETURN_IF_ERROR(CheckLocal(caller));
+  Tenant& tenant = *caller.tenant;
+  const v1::LendDataRequest request = *call->Read();
+  const auto& devices = tenant.machine().devices();
+  WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
+  const std::optional<Place> named =
+      request.place().empty() ? Device(0) : ParsePlace(absl::AsciiStrToLower(request.place()));
+  if (!named || DeviceIndex(*named) >= static_cast<int>(devices.size())) {
+    return MakeError(
+        absl::StatusCode::kInvalidArgument, {},
+        absl::StrCat("the daemon has no place ", Quote(request.place()), " to lend data at"),
+        absl::StrCat("write host, or device:N with N below ", devices.size()));
+  }
+  const Place place = *named;
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, tenant.data().BeginOperation());
+  v1::Loan terms;
+  if (place != Place::kHost && devices[DeviceIndex(place)].cuda) {
+    terms.set_cuda(true);
+    terms.set_ordinal(devices[DeviceIndex(place)].ordinal);
+    WEFT_ASSIGN_OR_RETURN(const std::vector<DeviceSurvey> surveys,
+                          tenant.machine().device_manager().Survey({}));
+    terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
+  }
+  auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));
+  tenant.engine().Lend(entry->data, place, request.writable(),
+                       [weak = std::weak_ptr(handler), call](absl::StatusOr<Loan> loan) {
+                         const std::shared_ptr<Lending> lending = weak.lock();
+                         if (lending == nullptr) return;
+                         const absl::Status status = lending->Take(std::move(loan));
+                         if (!status.ok()) call->Finish(status);
+                       });
+  return handler;
 }
 
-HandlerPtr Serve(Tenant& tenant, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse> call) {
+HandlerOr Serve(Tenant& tenant, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse> call) {
   const uint64_t id = call->Read()->id();
   const auto& loans = tenant.Attachment<OpenLoans>().by_id;
-  if (const auto found = loans.find(id); found != loans.end()) {
-    found->second->End(std::move(call));
-  } else {
-    call->Finish(MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no loan ", id),
-                           "it has ended, and whatever was written to it since is lost"));
+  const auto found = loans.find(id);
+  if (found == loans.end()) {
+    return MakeError(absl::StatusCode::kNotFound, {}, absl::StrCat("there is no loan ", id),
+                     "it has ended, and whatever was written to it since is lost");
   }
+  found->second->End(std::move(call));
   return nullptr;
 }
 

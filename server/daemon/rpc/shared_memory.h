@@ -9,10 +9,10 @@
 
 namespace weft::api {
 
-// A tenant's attachment: the memory of its open ShareMemory calls.
-class SharedCatalog {
+// The memory of a tenant's open ShareMemory calls, by id. It is a Tenant::Attachment.
+class SharedMemoryTable {
  public:
-  explicit SharedCatalog(Tenant& /*tenant*/) {}
+  explicit SharedMemoryTable(Tenant& /*tenant*/) {}
 
   uint64_t Add(SharedSlab slab);
   void Remove(uint64_t id) { slabs_.erase(id); }
@@ -27,11 +27,11 @@ class SharedCatalog {
   uint64_t last_id_ = 0;
 };
 
-// RunnableGraph::Order, with the run's shared inputs and outputs.
+// Calls RunnableGraph::Order, and adds the run's shared inputs and outputs to the order.
 absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunOptions&& options);
 
-HandlerPtr Serve(const Caller&, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory>);
-HandlerPtr Serve(const Caller&, CallPtr<v1::LendDataRequest, v1::Loan>);
-HandlerPtr Serve(Tenant&, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse>);
+HandlerOr Serve(const Caller&, CallPtr<v1::ShareMemoryRequest, v1::SharedMemory>);
+HandlerOr Serve(const Caller&, CallPtr<v1::LendDataRequest, v1::Loan>);
+HandlerOr Serve(Tenant&, CallPtr<v1::EndLoanRequest, v1::EndLoanResponse>);
 
 }  // namespace weft::api

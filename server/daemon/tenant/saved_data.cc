@@ -1,4 +1,4 @@
-// The part of SavedData that keeps track of names: their saved values, and what replaces those.
+// The part of SavedData that tracks each name's saved value, and replaces or removes it.
 #include "server/daemon/tenant/saved_data.h"
 
 #include <algorithm>
@@ -25,11 +25,11 @@ SavedData::SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& c
       quota_checks_(quota_checks),
       data_(data),
       files_(loop, disk, commits, quota_checks) {
-  data_.UseSavedValues(this);
+  data_.UseSavedData(this);
   engine_.UseBackings([this](const Layout& layout) { return files_.Own(files_.New(layout)); });
 }
 
-SavedData::~SavedData() { data_.UseSavedValues(nullptr); }
+SavedData::~SavedData() { data_.UseSavedData(nullptr); }
 
 const SavedData::Slot* SavedData::FindSlot(const std::string& name) const {
   const auto found = slots_.find(name);
@@ -43,7 +43,7 @@ absl::StatusOr<SavedData::File> SavedData::SavedValue(const std::string& name) c
                    absl::StrCat("data ", Quote(name), " has no saved value"), "save it first");
 }
 
-// The end of a sentence.
+// Returns a clause for an error that says where the saved value is, or "" if there is none.
 std::string SavedData::WhereSaved(const std::string& name) const {
   if (!SavedValue(name).ok()) return "";
   return absl::StrCat("; its saved value is in ", Quote(absl::StrCat(name, kSavedSuffix)),
@@ -121,20 +121,20 @@ void SavedData::Upload(Entry target, std::string name, Layout layout, HostArray 
 void SavedData::Restore(const std::string& name, Engine::Done<absl::StatusOr<Entry>> done) {
   const Entry present = data_.FindName(name);
   const absl::StatusOr<File> saved = SavedValue(name);
-  // A job that is queued before this may yet save data that has no saved value now.
+  // Data with no saved value is restored in place, since a job queued earlier may still save it.
   const bool in_place = present && (!saved.ok() || (*saved)->layout == present->layout);
   Adopt(in_place ? present : nullptr, name, /*file=*/nullptr, std::nullopt, std::move(done));
 }
 
-// Makes the file, or if it is null the saved value, the value of `target` or of new data. The row
-// comes first, so that the change is on disk whole before anybody sees it, or happens not at all.
+// Makes `file`, or the saved value if `file` is null, the value of `target` or of new data. The row
+// is committed first, so the change is either on disk before anybody sees it or doesn't happen.
 void SavedData::Adopt(const Entry& target, const std::string& name, File file,
                       std::optional<HostArray> value, Engine::Done<absl::StatusOr<Entry>> done) {
   using Found = Engine::Done<absl::StatusOr<Snapshot>>;
   const uint64_t id = target ? target->id : data_.NewId();
   auto source = [this, target, name, id, file = std::move(file),
                  value = std::move(value)](Found found) mutable {
-    InTurn(name, [=, this, found = std::move(found)](BatchPtr turn) mutable {
+    InOrder(name, [=, this, found = std::move(found)](BatchPtr batch) mutable {
       const absl::StatusOr<File> chosen = file ? file : SavedValue(name);
       if (!chosen.ok()) return std::move(found)(chosen.status());
       if (target && (target->removed || (*chosen)->layout != target->layout)) {
@@ -143,7 +143,7 @@ void SavedData::Adopt(const Entry& target, const std::string& name, File file,
                       absl::StrCat("data ", Quote(name), " has been freed or replaced")));
       }
       CommitAsPresent(
-          std::move(turn), name, id, *chosen,
+          std::move(batch), name, id, *chosen,
           [this, file = *chosen, value,
            found = std::move(found)](const absl::Status& status) mutable {
             if (!status.ok()) return std::move(found)(status);
@@ -165,7 +165,7 @@ void SavedData::Adopt(const Entry& target, const std::string& name, File file,
       });
 }
 
-void SavedData::CommitAsPresent(BatchPtr turn, const std::string& name, uint64_t id,
+void SavedData::CommitAsPresent(BatchPtr batch, const std::string& name, uint64_t id,
                                 const File& file, Done done) {
   const bool was_changed = std::exchange(file->changed, false);
   const uint64_t old_owner = std::exchange(file->owner, 0);
@@ -175,12 +175,12 @@ void SavedData::CommitAsPresent(BatchPtr turn, const std::string& name, uint64_t
     files_.MarkChanged(file,
                        [status, done = std::move(done)]() mutable { std::move(done)(status); });
   };
-  CommitRows(std::move(turn), {{{.name = name, .id = id}, file}}, {.done = std::move(ended)});
+  CommitRows(std::move(batch), {{{.name = name, .id = id}, file}}, {.done = std::move(ended)});
 }
 
 void SavedData::NoteReplaced(const std::string& name, EventLoop::Work done) {
   const Slot* slot = FindSlot(name);
-  // Only the draft can be unmarked if there is one.
+  // If the name has a draft, its saved value is marked as changed already.
   const File file = slot == nullptr ? nullptr : slot->draft ? slot->draft : slot->saved;
   if (!file) return std::move(done)();
   file->owner = 0;
@@ -198,10 +198,10 @@ void SavedData::Forget(const Entry& entry, bool failed, Done done) {
                                ? entry->name.substr(0, entry->name.size() - kSavedSuffix.size())
                                : entry->name;
   if (FindSlot(name) == nullptr) return std::move(done)(absl::OkStatus());
-  InTurn(name, [this, entry, name, failed, done = std::move(done)](BatchPtr turn) mutable {
+  InOrder(name, [this, entry, name, failed, done = std::move(done)](BatchPtr batch) mutable {
     const Slot& slot = slots_[name];
     const Entry successor = data_.FindName(name);
-    // A newer save, or an upload that made the name anew, has had its turn meanwhile.
+    // A newer save, or an upload that recreated the name, has been committed meanwhile.
     if (entry->is_view ? slot.view != entry : successor && successor->id == slot.saved_id)
       return std::move(done)(absl::OkStatus());
     const bool drops_data = !entry->is_view;
@@ -210,9 +210,9 @@ void SavedData::Forget(const Entry& entry, bool failed, Done done) {
       if (drops_data) WEFT_RETURN_IF_ERROR(store.DropData(name));
       return drops_saved ? store.DropSavedValue(name) : absl::OkStatus();
     }};
-    if (drops_data && slot.draft) change.doomed.push_back(slot.draft->number);
+    if (drops_data && slot.draft) change.obsolete_files.push_back(slot.draft->number);
     if (drops_saved && slot.saved && (drops_data || slot.saved->changed))
-      change.doomed.push_back(slot.saved->number);
+      change.obsolete_files.push_back(slot.saved->number);
     change.done = [=, this, done = std::move(done)](const absl::Status& status) mutable {
       Slot& now = slots_[name];
       if (!status.ok() && entry->is_view) now.view = nullptr;
@@ -228,7 +228,7 @@ void SavedData::Forget(const Entry& entry, bool failed, Done done) {
         drop(now.saved);
         DropView(now);
       }
-      if (!now.saved && !now.draft && now.last_batch.lock() == turn) slots_.erase(name);
+      if (!now.saved && !now.draft && now.last_batch.lock() == batch) slots_.erase(name);
       std::move(done)(status);
     };
     commits_.Add(std::move(change));

@@ -27,7 +27,7 @@ using asio::ip::tcp;
 using boost::beast::tcp_stream;
 
 constexpr int kThreads = 4;
-// As many again are told so, and any further ones are closed.
+// Past this limit a connection gets a 503, and past twice the limit it is closed unanswered.
 constexpr int64_t kMaxConnections = 128;
 constexpr uint32_t kMaxHeaderBytes = 8192;
 constexpr auto kConnectionLife = std::chrono::seconds(20);
@@ -58,16 +58,18 @@ http::response<http::string_body> ToHttp(Response answer) {
   return response;
 }
 
-class BeastServer final : public HttpServer {
+}  // namespace
+
+class HttpServer::Impl {
  public:
-  BeastServer(const HostPort& address, std::shared_ptr<TlsSource> tls, Handler handler)
+  Impl(const HostPort& address, std::shared_ptr<TlsSource> tls, Handler handler)
       : handler_(std::move(handler)), tls_(std::move(tls)) {
     const auto found = tcp::resolver(threads_).resolve(address.host, absl::StrCat(address.port));
     asio::co_spawn(threads_, Accept(tcp::acceptor(threads_, found.begin()->endpoint())),
                    asio::detached);
   }
 
-  ~BeastServer() override {
+  ~Impl() {
     threads_.stop();
     threads_.join();
   }
@@ -84,19 +86,20 @@ class BeastServer final : public HttpServer {
                  others < 2 * kMaxConnections) {
         const auto strand = socket.get_executor();
         // A client's error ends its own connection, and nothing more.
-        asio::co_spawn(strand,
-                       Converse(tcp_stream(std::move(socket)), tls_ ? tls_->Current() : nullptr,
-                                /*too_many=*/others >= kMaxConnections, connections_),
-                       asio::detached);
+        asio::co_spawn(
+            strand,
+            ServeConnection(tcp_stream(std::move(socket)), tls_ ? tls_->Current() : nullptr,
+                            /*too_many=*/others >= kMaxConnections, connections_),
+            asio::detached);
       }
     }
   }
 
-  asio::awaitable<void> Converse(tcp_stream plain, TlsSource::Context tls, bool too_many,
-                                 std::shared_ptr<int> /*counted*/) {
+  asio::awaitable<void> ServeConnection(tcp_stream plain, TlsSource::Context tls, bool too_many,
+                                        std::shared_ptr<int> /*counted*/) {
     plain.expires_after(kConnectionLife);
     if (!tls) co_return co_await Exchange(plain, too_many);
-    SSL_CTX_up_ref(tls.get());  // For Asio, which takes over a reference.
+    SSL_CTX_up_ref(tls.get());  // Asio's context takes over a reference.
     asio::ssl::context context(tls.get());
     asio::ssl::stream<tcp_stream&> secure(plain, context);
     co_await secure.async_handshake(asio::ssl::stream_base::server);
@@ -139,12 +142,14 @@ class BeastServer final : public HttpServer {
   }
 
   const Handler handler_;
-  const std::shared_ptr<TlsSource> tls_;                              // Null for plain HTTP.
-  const std::shared_ptr<int> connections_ = std::make_shared<int>();  // Each holds a share.
+  const std::shared_ptr<TlsSource> tls_;  // Null for plain HTTP.
+  // Each open connection holds a copy, so use_count() counts them.
+  const std::shared_ptr<int> connections_ = std::make_shared<int>();
   asio::thread_pool threads_{kThreads};
 };
 
-}  // namespace
+HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+HttpServer::~HttpServer() = default;
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
                                                               const std::optional<TlsConfig>& tls,
@@ -153,7 +158,8 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& ad
   if (tls) source = TlsSource::Open(*tls, /*for_grpc=*/false);
   if (!source.ok()) return source.status();
   try {
-    return std::make_unique<BeastServer>(address, *std::move(source), std::move(handler));
+    auto impl = std::make_unique<Impl>(address, *std::move(source), std::move(handler));
+    return std::unique_ptr<HttpServer>(new HttpServer(std::move(impl)));
   } catch (const boost::system::system_error& error) {
     return absl::InvalidArgumentError(absl::StrCat("can't serve the status page on ",
                                                    address.ToText(), ": ", error.code().message()));

@@ -1,4 +1,4 @@
-// Just enough HTTP for a read-only page: GET, one request a connection.
+// A minimal HTTP server for read-only pages. It supports only GET, with one request per connection.
 #pragma once
 
 #include <functional>
@@ -30,7 +30,13 @@ class HttpServer {
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HostPort& address,
                                                            const std::optional<TlsConfig>& tls,
                                                            Handler handler);
-  virtual ~HttpServer() = default;
+  ~HttpServer();
+
+ private:
+  class Impl;  // Keeps Boost.Beast out of this header.
+  explicit HttpServer(std::unique_ptr<Impl> impl);
+
+  const std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace weft::web
