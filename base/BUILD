@@ -2,6 +2,16 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//visibility:public"])
 
+genrule(
+    name = "version_header",
+    srcs = [
+        "VERSION",
+        "version.h.in",
+    ],
+    outs = ["version.h"],
+    cmd = "sed s/@VERSION@/$$(cat $(location VERSION))/ $(location version.h.in) >$@",
+)
+
 cc_library(
     name = "version",
     hdrs = ["version.h"],

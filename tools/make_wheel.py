@@ -28,8 +28,8 @@ def make_wheel(tree: Path, directory: Path) -> Path:
         litter = shutil.ignore_patterns("__pycache__", "*.egg-info")
         shutil.copytree(ROOT / "client/python", project / "client/python", ignore=litter)
         shutil.copytree(tree, project / "client/python/weft_programs", dirs_exist_ok=True)
-        (project / "docs").mkdir()
-        for name in ("LICENSE", "docs/users/python.md"):
+        for name in ("LICENSE", "base/VERSION", "docs/users/python.md"):
+            (project / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, project / name)
         additions = ADDITIONS.format(tag=platform_tag(tree))
         (project / "pyproject.toml").write_text((ROOT / "pyproject.toml").read_text() + additions)
