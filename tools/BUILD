@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load(":cc.bzl", "cc_library", "cc_test")
 load(":embed.bzl", "embed_files")
 
 cc_library(

@@ -1,6 +1,6 @@
 """Builds text files into a program."""
 
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load(":cc.bzl", "cc_library")
 
 _HEADER = """#pragma once
 

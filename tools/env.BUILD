@@ -1,7 +1,7 @@
-# The BUILD file of @env; environment.bzl fills in the blanks. The toolchain finds the headers,
+# The BUILD file of @env; environment.bzl fills in the placeholders. The toolchain finds the headers,
 # and links a library only where it is used.
 
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@weft//tools:cc.bzl", "cc_library")
 load("@weft//tools:toolchain.bzl", "SANITIZERS", "conda_toolchain")
 load(":prefixes.bzl", "BUILD_ENV", "LINT_ENV")
 

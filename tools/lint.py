@@ -14,7 +14,7 @@ def verdicts(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
     typed = [file for file in sources.python if not file.startswith("tests/")]
     linters = [
         ("clang-format", ["--dry-run", "-Werror"], sources.cpp),
-        # The stand-in for rules_cc has no cc_common to load.
+        # Weft doesn't depend on rules_cc, from which this warning would have cc_common loaded.
         (
             "buildifier",
             ["-mode=check", "-lint=warn", "-warnings=-native-cc-common"],

@@ -1,6 +1,6 @@
 """C++ from .proto files, whose imports and includes are relative to the calling package."""
 
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load(":cc.bzl", "cc_library")
 
 def _generate(name, srcs, imports, flags, suffix):
     stems = [src.removesuffix(".proto") + suffix for src in srcs]

@@ -2,7 +2,6 @@
 
 load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path")
-load("@rules_cc//cc:defs.bzl", "cc_toolchain")
 
 COMPILE_FLAGS = [
     "-std=c++23",
@@ -127,7 +126,9 @@ def conda_toolchain(name, files, sanitizer = "", **prefixes):
     """
     _toolchain_config(name = name + "_config", sanitizer = sanitizer, **prefixes)
     native.filegroup(name = name + "_files", srcs = files)
-    cc_toolchain(
+
+    # buildifier: disable=native-cc-toolchain
+    native.cc_toolchain(
         name = name + "_cc",
         toolchain_config = name + "_config",
         **{

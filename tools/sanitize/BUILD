@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools:cc.bzl", "cc_library")
 load("//tools:toolchain.bzl", "SANITIZERS")
 
 package(default_visibility = ["//visibility:public"])

@@ -1,40 +1,10 @@
-"""Stands in for rules_cc, which Bazel would download: the native rules under the same names.
+"""Stands in for rules_cc, with only what Bazel's built-in C++ packages load.
 
-Each source also gets a precompiled header, and each sanitized program the sanitizers' settings.
+Weft's own BUILD files load //tools:cc.bzl.
 """
 
-_USERS_OF_MESSAGES = ("bench", "client", "proto", "server/daemon/check", "server/daemon/rpc", "server/daemon/tenant", "tests")
-
-def _with_precompiled_header(kwargs):
-    # A precompiled header holds only for the flags that it was made with.
-    if not kwargs.get("srcs") or "copts" in kwargs:
-        return kwargs
-    header = "messages" if native.package_name().startswith(_USERS_OF_MESSAGES) else "common"
-    include = "$(BINDIR)/tools/precompiled/built/{}.h".format(header)
-    return kwargs | {
-        "copts": select({
-            "//conditions:default": ["-Winvalid-pch", "-include", include],
-            "@weft//tools/sanitize:any": ["-include-pch", include + ".gch"],
-        }),
-        "deps": kwargs.get("deps", []) + ["@weft//tools/precompiled:" + header],
-    }
-
-def _program(kwargs):
-    settings = select({
-        "//conditions:default": [],
-        "@weft//tools/sanitize:any": ["@weft//tools/sanitize:runtime"],
-    })
-    kwargs = _with_precompiled_header(kwargs)
-    return kwargs if kwargs.get("linkshared") else kwargs | {"deps": kwargs.get("deps", []) + settings}
-
-def cc_binary(**kwargs):
-    native.cc_binary(**_program(kwargs))  # buildifier: disable=native-cc-binary
-
 def cc_library(**kwargs):
-    native.cc_library(**_with_precompiled_header(kwargs))  # buildifier: disable=native-cc-library
-
-def cc_test(**kwargs):
-    native.cc_test(**_program(kwargs))  # buildifier: disable=native-cc-test
+    native.cc_library(**kwargs)  # buildifier: disable=native-cc-library
 
 def cc_toolchain(**kwargs):
     native.cc_toolchain(**kwargs)  # buildifier: disable=native-cc-toolchain
