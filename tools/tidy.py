@@ -1,80 +1,26 @@
-"""Runs clang-tidy with Bazel's compile commands, skipping files that passed as they are."""
+"""Runs clang-tidy with Bazel's compile commands, skipping files unchanged since they passed."""
 
 import functools
 import hashlib
-import json
 import os
 import re
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from compile_commands import COMMON_HEADER, INCLUDE_FLAGS, TAKES_PRECOMPILED, compile_flags, toolchain_flags
 from sources import CACHE, ROOT, tool
 
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
-INCLUDE_FLAGS = ("-iquote", "-isystem")
-TAKES_PRECOMPILED = "-Winvalid-pch"
-# By the first directory of an #include.
+# The further header to precompile for a source, by the first directory of one of its #includes.
 HEAVY_HEADERS = {
     "google": "tools/precompiled/messages.h",
     "gmock": "gmock/gmock.h",
     "grpcpp": "grpcpp/grpcpp.h",
 }
-
-
-def bazel(*arguments: str) -> str:
-    """Bazel's output. Its progress is shown only if it fails."""
-    result = subprocess.run([ROOT / "dev", "bazel", *arguments], cwd=ROOT, capture_output=True)
-    if result.returncode:
-        print(result.stderr.decode(errors="replace"))
-    result.check_returncode()
-    return result.stdout.decode()
-
-
-def package_of(source: str) -> str:
-    directory = next(path for path in Path(source).parents if (ROOT / path / "BUILD").exists())
-    return f"//{'/'.join(directory.parts)}:all"
-
-
-def preprocessor_flags(arguments: Sequence[str], output_base: Path) -> Iterator[str]:
-    """What clang needs of a GCC command, with paths that hold at the root."""
-    for previous, argument in zip(arguments, arguments[1:], strict=False):
-        if previous in INCLUDE_FLAGS:
-            yield previous
-            yield str(output_base / argument) if argument.startswith("external/") else argument
-        elif argument.startswith(("-D", "-std=", TAKES_PRECOMPILED)):
-            yield argument
-
-
-def compile_flags(sources: Sequence[str]) -> dict[str, list[str]]:
-    """The flags of each of `sources` that Bazel compiles. Also makes the generated headers."""
-    packages = sorted({package_of(source) for source in sources})
-    bazel("build", "--output_groups=compilation_prerequisites_INTERNAL_", *packages)
-    query = f"mnemonic(CppCompile, {' + '.join(packages)})"
-    graph = json.loads(bazel("aquery", "--output=jsonproto", "--noinclude_artifacts", query))
-    output_base = (ROOT / "bazel-out").resolve().parents[2]
-    flags = {}
-    for action in graph.get("actions", []):
-        arguments = action["arguments"]
-        source = arguments[arguments.index("-c") + 1]
-        if source in sources:
-            flags[source] = list(preprocessor_flags(arguments, output_base))
-    return flags
-
-
-def toolchain_flags() -> list[str]:
-    """Points clang at the headers that the environment's GCC finds by itself."""
-    prefix = CACHE / "build"
-    [library] = prefix.glob("lib/gcc/*/*/include/c++")
-    # GCC gives the other warnings, but only Clang checks what each mutex guards.
-    flags = ["-Wno-everything", "-Wthread-safety"]
-    flags += ["-nostdinc++", f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot"]
-    for directory in (prefix / "include", library, library / "x86_64-conda-linux-gnu"):
-        flags += ["-isystem", str(directory)]
-    return flags
 
 
 @functools.cache
@@ -96,7 +42,9 @@ def reached_files(source: str, flags: Sequence[str]) -> list[Path]:
 
 
 def fingerprint(files: Sequence[Path], flags: Sequence[str]) -> str:
-    settings = (".clang-tidy", "environment.yml", "environment-lint.yml", "tools/tidy.py")
+    """A hash of everything that clang-tidy's verdict on a source depends on."""
+    settings = [".clang-tidy", "environment.yml", "environment-lint.yml"]
+    settings += ["tools/compile_commands.py", "tools/tidy.py"]
     digest = hashlib.sha256(repr([f for f in flags if not f.startswith("/")]).encode())
     for file in [*files, *(ROOT / name for name in settings)]:
         digest.update(hashlib.sha256(read(file)).digest())
@@ -104,7 +52,7 @@ def fingerprint(files: Sequence[Path], flags: Sequence[str]) -> str:
 
 
 class PrecompiledHeaders:
-    """Reading the libraries' headers anew would take more than half of the time."""
+    """Precompiles the libraries' headers, since parsing them is over half of a check's time."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -116,7 +64,7 @@ class PrecompiledHeaders:
         built = self._directory / "-".join(["common", *libraries])
         with self._lock:
             if not built.exists():
-                headers = ["tools/precompiled/common.h"]
+                headers = [COMMON_HEADER]
                 headers += [HEAVY_HEADERS[library] for library in libraries]
                 header = built.with_suffix(".h")
                 header.write_text("".join(f'#include "{name}"\n' for name in headers))
