@@ -11,7 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from compile_commands import COMMON_HEADER, INCLUDE_FLAGS, TAKES_PRECOMPILED, compile_flags, toolchain_flags
+from compile_commands import (
+    COMMON_HEADER,
+    INCLUDE_FLAGS,
+    TAKES_PRECOMPILED,
+    compile_flags,
+    toolchain_flags,
+)
 from sources import CACHE, ROOT, tool
 
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import statistics
 from contextlib import contextmanager
 from functools import partial
 
@@ -218,15 +219,24 @@ def test_library_calls_and_reductions_give_the_same_bits_in_slices(lab, daemon, 
 
 
 def test_time_is_shared_by_weight(lab):
-    with lab.busy("ada"), lab.busy("heavy"):
-        before = lab.seconds()
+    def heavy_share():
+        """The heavy tenant's share of the next half second that the daemon charges to the two."""
+        before, used = lab.seconds(), {}
 
-        def shared_by_weight():  # Since the start, as an overrun is paid back only later.
+        def charged():
             now = lab.seconds()
-            light, heavy = (now[tenant] - before[tenant] for tenant in ("ada", "heavy"))
-            return light + heavy >= 2 and 3 * light < heavy < 5 * light
+            used.update({tenant: now[tenant] - before[tenant] for tenant in ("ada", "heavy")})
+            return sum(used.values())
 
-        eventually(shared_by_weight)
+        eventually(lambda: charged() >= 0.5)
+        return used["heavy"] / sum(used.values())
+
+    with lab.busy("ada"), lab.busy("heavy"):
+        shares = [heavy_share() for _ in range(15)]
+
+    # A turn that overruns skews its own sample and those that repay it, but not the median.
+    # Weights of 3 or 5 in place of 4 would give 0.75 or 0.83.
+    assert statistics.median(shares) == pytest.approx(4 / (4 + 1), abs=0.025), shares
 
 
 @pytest.mark.parametrize("favoured", ["heavy", "urgent"])
