@@ -44,6 +44,10 @@ jobs:
           key: results-${{ github.sha }}
           restore-keys: results-
 
+      # Some tests run in user namespaces, which Ubuntu restricts.
+      - name: Allow user namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+
       # .ci/run would install these itself, but the runner's user isn't root.
       - name: Install the checkers
         run: sudo .ci/checkers.sh
