@@ -1,22 +1,22 @@
 """Arrays that the daemon keeps."""
 
 import contextlib
+import functools
+import threading
 import weakref
-from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from weft import v1
+from weft._base_connection import BaseConnection
 from weft._data import Shaped
 from weft._errors import Error, InvalidArgument, ResourceExhausted, Unavailable
 from weft._link import Session
-from weft._loan import Loan, lend
+from weft._loan import Loan, map_slab
 from weft._values import Assembler, Layout, byte_view, decode, encode_as
-
-if TYPE_CHECKING:
-    from weft._connection import Connection
 
 _CHUNK_BYTES = 1 << 20
 _MOST_PRINTED_BYTES = 64 << 20
@@ -31,7 +31,7 @@ def _chunks(value: NDArray[Any], stored: np.dtype[Any]) -> Iterator[bytes]:
     return (bytes(data[at : at + _CHUNK_BYTES]) for at in range(0, len(data), _CHUNK_BYTES))
 
 
-def upload(connection: "Connection", first: v1.UploadRequest, value: NDArray[Any]) -> v1.DataInfo:
+def upload(connection: BaseConnection, first: v1.UploadRequest, value: NDArray[Any]) -> v1.DataInfo:
     """Sends an array from `encode` to the target that `first` names."""
     link, shared = connection._link, connection._shared
     stored = value.dtype.newbyteorder("<")
@@ -83,7 +83,7 @@ class Array(Shaped):
     """
 
     def __init__(
-        self, connection: "Connection", session: Session, info: v1.DataInfo, layout: Layout
+        self, connection: BaseConnection, session: Session, info: v1.DataInfo, layout: Layout
     ) -> None:
         super().__init__(info.name or f"array{info.id}", layout)
         self._connection = connection
@@ -206,7 +206,7 @@ class Array(Shaped):
           writable: with False, nothing that happens in the block changes the array.
           place: "host" or "device:N"; by default the first device.
         """
-        return lend(self, writable, place)
+        return _lend(self, writable, place)
 
     def info(self) -> v1.DataInfo:
         """Whether it has a value, is frozen, failed or saved, and its state at each place."""
@@ -245,3 +245,76 @@ class Array(Shaped):
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self.name} stays in its daemon\n  pickle its .numpy(), or its name")
+
+
+def upload_new(
+    connection: BaseConnection, value: NDArray[Any], layout: Layout, name: str = ""
+) -> Array:
+    """Makes an array of a value from `encode`, in one call."""
+    connection._check_not_lent([name])
+    session = connection._link.session()
+    create = v1.DeclareDataRequest(
+        name=name, session_id=0 if name else session.id, layout=layout.message()
+    )
+    with connection._writers.overwriting(name):
+        info = upload(connection, v1.UploadRequest(create=create), value)
+    return Array(connection, session, info, layout)
+
+
+def check_owns(connection: BaseConnection, array: object) -> None:
+    """Raises unless `array` is an Array of this connection."""
+    if not isinstance(array, Array):
+        raise TypeError(f"expected a weft.Array, not {type(array).__name__}\n  see gpu.array")
+    if array._connection is not connection:
+        raise InvalidArgument(
+            f"{array.name} is of another connection\n  give it a name, and use `stored` here"
+        )
+
+
+def _quietly(call: Callable[[], object]) -> None:
+    with contextlib.suppress(Error):
+        call()
+
+
+@contextlib.contextmanager
+def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
+    if array.tiles:
+        raise InvalidArgument(
+            f"{array.name} is tiled, so it isn't one block of memory\n"
+            "  copy it to an array without tiles, and lend that"
+        )
+    link, session = array._link, array._link.session()
+    lent, key = array._connection._lent, (threading.get_ident(), array.name)
+    # The call breaks as this block ends. Unless the loan has ended by then, that fails the array.
+    with contextlib.ExitStack() as call, contextlib.ExitStack() as unused:
+        with array._writers.reading(array._identity):
+            request = v1.LendDataRequest(data=array._ready(), place=place, writable=writable)
+            responses = call.enter_context(link.stream("LendData", request))
+            with link.errors():
+                message = next(responses)
+            end = functools.partial(
+                link.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
+            )
+            unused.callback(_quietly, end)
+        array._check_layout(message.layout)
+        mapping = map_slab(message, writable)
+        loan = Loan(mapping, array._layout, message.cuda, writable)
+        unused.pop_all()
+        lent.add(key)
+        dropped = None
+        try:
+            yield loan
+        except GeneratorExit as leaving:  # A generator that is dropped in the block met no error.
+            dropped = leaving
+        finally:
+            lent.discard(key)
+            loan._mapping = None
+            mapping.revoke()
+        try:
+            end()
+        except Error as error:
+            lost = ", so what was written may be lost" if writable else ""
+            error.args = (f"the loan of {array.name} was cut short{lost}: {error}",)
+            raise
+        if dropped:
+            raise dropped

@@ -3,8 +3,7 @@
 import atexit
 import contextlib
 import os
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TextIO
@@ -13,8 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from weft import v1
-from weft._array import Array, upload
-from weft._errors import Error, FailedPrecondition, InvalidArgument, NotFound, Unavailable
+from weft._array import Array, upload_new
+from weft._base_connection import BaseConnection
+from weft._errors import Error, InvalidArgument, Unavailable
 from weft._footprint import Uses
 from weft._graph import Graph
 from weft._job import Job, Setting, cancel_all
@@ -22,11 +22,8 @@ from weft._link import Endpoint, Link, check_not_forked, find_address, is_forked
 from weft._modules import PathLike
 from weft._programs import PrivateDaemon
 from weft._runnable import NamedGraph
-from weft._shared import SharedMemory
-from weft._streams import RunStream, open_run_stream
-from weft._unreported import Record, Writers
+from weft._unreported import Record
 from weft._values import Extents, Layout, Number, TypeLike, decode, encode, to_dtype
-from weft._watcher import Watcher
 
 # Larger arrays of one value are filled by a job, where they will be used.
 _MOST_UPLOADED_FILL_BYTES = 1 << 20
@@ -34,18 +31,12 @@ _MOST_UPLOADED_FILL_BYTES = 1 << 20
 _open: set["Connection"] = set()
 
 
-class Connection:
+class Connection(BaseConnection):
     """A session with a daemon, from `connect` or `local`. Any number of threads may share it."""
 
     def __init__(self, link: Link, daemon: PrivateDaemon | None = None) -> None:
-        self._link = link
+        super().__init__(link)
         self._daemon = daemon
-        self._shared = SharedMemory(link)
-        self._watcher = Watcher(link)
-        self._writers = Writers()
-        self._lent: set[tuple[int, str]] = set()  # Threads, and the arrays that they have on loan.
-        self._lock = threading.Lock()
-        self._stream: RunStream | None = None
         _open.add(self)
 
     @property
@@ -70,17 +61,7 @@ class Connection:
             --state-dir it is saved too. A call that is refused leaves the old array as it was.
         """
         element, array = encode(value, dtype)
-        return self._upload_new(array, Layout.of(element, array.shape, tile), name)
-
-    def _upload_new(self, array: NDArray[Any], layout: Layout, name: str) -> Array:
-        self._check_not_lent([name])
-        session = self._link.session()
-        create = v1.DeclareDataRequest(
-            name=name, session_id=0 if name else session.id, layout=layout.message()
-        )
-        with self._writers.overwriting(name):
-            info = upload(self, v1.UploadRequest(create=create), array)
-        return Array(self, session, info, layout)
+        return upload_new(self, array, Layout.of(element, array.shape, tile), name)
 
     def empty(
         self, shape: Extents, dtype: TypeLike, *, tile: Extents = (), name: str = ""
@@ -100,7 +81,7 @@ class Connection:
         encoded = encode(value, layout.dtype)[1]
         # Only an upload replaces named data and saves it in one step.
         if layout.nbytes <= _MOST_UPLOADED_FILL_BYTES or (name and self.status().keeps_state):
-            return self._upload_new(np.broadcast_to(encoded, layout.shape), layout, name)
+            return upload_new(self, np.broadcast_to(encoded, layout.shape), layout, name)
         array, graph = self.empty(shape, dtype, tile=tile), self.graph()
         one: Any = decode(encoded, layout.dtype)
         graph.fill(array, one[()])
@@ -152,10 +133,7 @@ class Connection:
 
     def named_graph(self, name: str) -> NamedGraph:
         """A graph that `Graph.save` left in the daemon."""
-        for info in self.list_graphs():
-            if name and info.name == name:
-                return NamedGraph(self, info)
-        raise NotFound(f'no graph is named "{name}"\n  list_graphs() gives those that there are')
+        return NamedGraph(self, self._find_graph(name))
 
     def job(self, id: int, *, stdout: TextIO | None = None) -> Job:
         """Follows a job by its id. Only a detached one gives its emits and outputs this way."""
@@ -238,49 +216,6 @@ class Connection:
 
     def __reduce__(self) -> Any:
         raise TypeError("a connection stays in its process\n  pass its address, and connect there")
-
-    def _list(self, method: str, request: Any, field: str) -> Iterator[Any]:
-        while True:
-            page = self._link.call(method, request)
-            yield from getattr(page, field)
-            if not page.more:
-                return
-            request.after_id = getattr(page, field)[-1].id
-
-    def _restore(self, name: str, handle: v1.DataHandle) -> None:
-        self._check_not_lent([name])
-        with self._writers.overwriting(name):
-            self._flush()
-            self._link.call("RestoreData", v1.RestoreDataRequest(data=handle))
-
-    def _runs(self) -> RunStream:
-        session = self._link.session()
-        with self._lock:
-            if not self._stream or self._stream.failure or self._stream.session is not session:
-                self._stream = open_run_stream(self._link, session)
-            return self._stream
-
-    def _flush(self) -> None:
-        self._link.check_open()
-        if self._stream:
-            self._stream.flush()
-
-    def _check_owns(self, array: object) -> None:
-        if not isinstance(array, Array):
-            raise TypeError(f"expected a weft.Array, not {type(array).__name__}\n  see gpu.array")
-        if array._connection is not self:
-            raise InvalidArgument(
-                f"{array.name} is of another connection\n  give it a name, and use `stored` here"
-            )
-
-    def _check_not_lent(self, names: Iterable[str]) -> None:
-        check_not_forked()
-        for name in names if self._lent else ():
-            if (threading.get_ident(), name) in self._lent:
-                raise FailedPrecondition(
-                    f"{name} is on loan to this thread, so this would wait for ever\n"
-                    "  end the `with` block of the loan first"
-                )
 
 
 @atexit.register

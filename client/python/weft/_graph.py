@@ -4,14 +4,15 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import Unpack
 
 from weft import v1
-from weft._array import Array
+from weft._array import Array, check_owns
+from weft._base_connection import BaseConnection
 from weft._data import Bundle, Data, Param, Shaped, Variable
 from weft._errors import FailedPrecondition, InvalidArgument
 from weft._footprint import Footprint
@@ -33,9 +34,6 @@ from weft._values import (
     to_scalar,
 )
 
-if TYPE_CHECKING:
-    from weft._connection import Connection
-
 
 def _caller() -> v1.Location:
     frame: Any = sys._getframe(1)
@@ -47,7 +45,7 @@ def _caller() -> v1.Location:
 class _Registration:
     """A graph as it stood at some moment, in the daemon until this is dropped."""
 
-    def __init__(self, connection: "Connection", graph: bytes, changes: int) -> None:
+    def __init__(self, connection: BaseConnection, graph: bytes, changes: int) -> None:
         link = connection._link
         self.changes = changes
         self.session = link.session()
@@ -71,7 +69,7 @@ class Graph(Tasks, Runnable):
     """
 
     def __init__(
-        self, connection: "Connection | None" = None, *, device_launch: bool = False
+        self, connection: BaseConnection | None = None, *, device_launch: bool = False
     ) -> None:
         super().__init__()
         self._message = v1.Graph(device_launch=device_launch)  # All but its tasks.
@@ -115,7 +113,7 @@ class Graph(Tasks, Runnable):
             raise InvalidArgument(f'data "{name}" has more than one of fill, values and copy_of')
         message = v1.Data(name=name, frozen=frozen)
         if copy_of is not None:
-            self._connected()._check_owns(copy_of)
+            check_owns(self._connected(), copy_of)
             message.copy_of.CopyFrom(copy_of._handle())
             like, tile = like or copy_of, copy_of._layout.tile if tile is None else tile
         if like is not None:
@@ -281,7 +279,7 @@ class Graph(Tasks, Runnable):
                     array = child._stored[declared.name]
                     self._write_ref(array, task.graph.bind[declared.name])
             for name, array in child._stored.items():
-                self._connected()._check_owns(array)
+                check_owns(self._connected(), array)
                 self._stored.setdefault(array.name if name == array.name else f"/{name}", array)
         self._add_message(task, options)
 
@@ -371,7 +369,7 @@ class Graph(Tasks, Runnable):
         self._changes += 1
 
     def _declare_stored(self, data: Data, array: Array) -> None:
-        self._connected()._check_owns(array)
+        check_owns(self._connected(), array)
         message = v1.Data(name=data.name, layout=array._layout.message(), stored=array._handle())
         self._declare(data, message)
         self._message.data[-1].ClearField("location")  # It has no line of its own.
@@ -388,10 +386,10 @@ class Graph(Tasks, Runnable):
         ):
             self._declare_stored(data, data)
         elif known._connection is not data._connection or known._session is not data._session:
-            self._connected()._check_owns(data)
+            check_owns(self._connected(), data)
             known._handle()
 
-    def _connected(self) -> "Connection":
+    def _connected(self) -> BaseConnection:
         if self._connection is None:
             raise FailedPrecondition(
                 "the graph has no connection, so it can't run or use arrays\n"

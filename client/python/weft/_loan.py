@@ -1,25 +1,18 @@
 """Loans of an array's memory to other libraries, through DLPack."""
 
-import contextlib
 import ctypes
-import functools
 import mmap
 import os
-import threading
-from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from weft import v1
-from weft._errors import Error, FailedPrecondition, InvalidArgument
+from weft._errors import FailedPrecondition, InvalidArgument
 from weft._shared import address_of, claim_descriptor
 from weft._values import Layout
-
-if TYPE_CHECKING:
-    from weft._array import Array
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _DLPACK_BFLOAT = 4
@@ -141,62 +134,13 @@ class Loan:
         return f"<weft.Loan of {self._layout} on {where}{'' if self._mapping else ', ended'}>"
 
 
-def _map(message: v1.Loan, writable: bool) -> _Mapping:
+def map_slab(message: v1.Loan, writable: bool) -> _Mapping:
     descriptor = claim_descriptor(message.slab)
     try:
         if not message.cuda:
             return _HostMapping(descriptor, message.slab_bytes, writable)
-        from weft._cuda import DeviceMapping
+        from weft._cuda import DeviceMapping  # Importing it loads the CUDA driver.
 
         return DeviceMapping(descriptor, message.slab_bytes, writable)
     finally:
         os.close(descriptor)
-
-
-def _quietly(call: Callable[[], object]) -> None:
-    with contextlib.suppress(Error):
-        call()
-
-
-@contextlib.contextmanager
-def lend(array: "Array", writable: bool, place: str) -> Iterator[Loan]:
-    if array.tiles:
-        raise InvalidArgument(
-            f"{array.name} is tiled, so it isn't one block of memory\n"
-            "  copy it to an array without tiles, and lend that"
-        )
-    link, session = array._link, array._link.session()
-    lent, key = array._connection._lent, (threading.get_ident(), array.name)
-    # The call breaks as this block ends. Unless the loan has ended by then, that fails the array.
-    with contextlib.ExitStack() as call, contextlib.ExitStack() as unused:
-        with array._writers.reading(array._identity):
-            request = v1.LendDataRequest(data=array._ready(), place=place, writable=writable)
-            responses = call.enter_context(link.stream("LendData", request))
-            with link.errors():
-                message = next(responses)
-            end = functools.partial(
-                link.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
-            )
-            unused.callback(_quietly, end)
-        array._check_layout(message.layout)
-        mapping = _map(message, writable)
-        loan = Loan(mapping, array._layout, message.cuda, writable)
-        unused.pop_all()
-        lent.add(key)
-        dropped = None
-        try:
-            yield loan
-        except GeneratorExit as leaving:  # A generator that is dropped in the block met no error.
-            dropped = leaving
-        finally:
-            lent.discard(key)
-            loan._mapping = None
-            mapping.revoke()
-        try:
-            end()
-        except Error as error:
-            lost = ", so what was written may be lost" if writable else ""
-            error.args = (f"the loan of {array.name} was cut short{lost}: {error}",)
-            raise
-        if dropped:
-            raise dropped

@@ -4,14 +4,15 @@ import functools
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeAlias, TypedDict
+from typing import Any, Literal, TextIO, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Unpack
 
 from weft import v1
-from weft._array import Array, check_target
+from weft._array import Array, check_owns, check_target, upload_new
+from weft._base_connection import BaseConnection
 from weft._data import Bundle, Data, Param
 from weft._errors import Error, InvalidArgument
 from weft._footprint import Footprint, Uses
@@ -19,10 +20,7 @@ from weft._job import Job, Setting, plain_name
 from weft._shared import Lease
 from weft._streams import start_detached
 from weft._unreported import Record
-from weft._values import Layout, Number, decode, encode_as, to_bytes, to_scalar
-
-if TYPE_CHECKING:
-    from weft._connection import Connection
+from weft._values import Layout, Number, decode, encode, encode_as, to_bytes, to_scalar
 
 Params: TypeAlias = Mapping[str, Number] | Mapping[Param, Number] | Mapping[str | Param, Number]
 Values: TypeAlias = dict[str, NDArray[Any]]
@@ -81,7 +79,7 @@ def _fill_target(name: str, target: NDArray[Any], values: Values) -> None:
 class Runnable:
     """The methods of Graph and NamedGraph that start jobs."""
 
-    def _connected(self) -> "Connection":
+    def _connected(self) -> BaseConnection:
         raise NotImplementedError
 
     def _registered_id(self, setting: Setting) -> int:
@@ -216,7 +214,7 @@ class Runnable:
         if passes := options.get("no_pass"):
             message.disabled_passes.extend([passes] if isinstance(passes, str) else passes)
         for data, array in options.get("bind", {}).items():
-            self._connected()._check_owns(array)
+            check_owns(self._connected(), array)
             message.bindings[self._name_of(data)].CopyFrom(array._handle())
             setting.holds.append(array)
         sent = 0
@@ -236,7 +234,8 @@ class Runnable:
             array = encode_as(value, layout, f'the input "{name}"')
         elif isinstance(value, np.ndarray | np.generic):
             # An input is bare bytes, whereas the daemon checks a bound array's type and shape.
-            uploaded = self._connected().array(value)
+            element, array = encode(value)
+            uploaded = upload_new(self._connected(), array, Layout.of(element, array.shape))
             message.bindings[name].CopyFrom(uploaded._handle())
             setting.holds.append(uploaded)
             return 0
@@ -312,7 +311,7 @@ class NamedGraph(Runnable):
 
     def __init__(
         self,
-        connection: "Connection",
+        connection: BaseConnection,
         info: v1.GraphInfo,
         layouts: Mapping[str, Layout] = {},
         footprint: Footprint = Setting.footprint,
@@ -324,13 +323,13 @@ class NamedGraph(Runnable):
         self._session = connection._link.session()
         self._id = info.id
 
-    def _connected(self) -> "Connection":
+    def _connected(self) -> BaseConnection:
         return self._connection
 
     def _registered_id(self, setting: Setting) -> int:
         if self._session is not self._connection._link.session():
-            found = self._connection.named_graph(self.name)
-            self._id, self._session = found._id, found._session
+            found = self._connection._find_graph(self.name)
+            self._id, self._session = found.id, self._connection._link.session()
         setting.structs = tuple(layout.dtype for layout in self._layouts.values())
         setting.footprint = self._footprint
         return self._id

@@ -1,0 +1,72 @@
+"""The part of a connection that its arrays and graphs use."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from weft import v1
+from weft._errors import FailedPrecondition, NotFound
+from weft._link import Link, check_not_forked
+from weft._shared import SharedMemory
+from weft._streams import RunStream, open_run_stream
+from weft._unreported import Writers
+from weft._watcher import Watcher
+
+
+class BaseConnection:
+    """The state that a connection shares with its arrays and graphs.
+
+    It knows neither of those classes, so they can depend on it. `Connection` adds the public
+    methods that make them.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._shared = SharedMemory(link)
+        self._watcher = Watcher(link)
+        self._writers = Writers()
+        self._lent: set[tuple[int, str]] = set()  # Threads, and the arrays that they have on loan.
+        self._lock = threading.Lock()
+        self._stream: RunStream | None = None
+
+    def _list(self, method: str, request: Any, field: str) -> Iterator[Any]:
+        while True:
+            page = self._link.call(method, request)
+            yield from getattr(page, field)
+            if not page.more:
+                return
+            request.after_id = getattr(page, field)[-1].id
+
+    def _find_graph(self, name: str) -> v1.GraphInfo:
+        info: v1.GraphInfo
+        for info in self._list("ListGraphs", v1.ListGraphsRequest(), "graphs"):
+            if name and info.name == name:
+                return info
+        raise NotFound(f'no graph is named "{name}"\n  list_graphs() gives those that there are')
+
+    def _restore(self, name: str, handle: v1.DataHandle) -> None:
+        self._check_not_lent([name])
+        with self._writers.overwriting(name):
+            self._flush()
+            self._link.call("RestoreData", v1.RestoreDataRequest(data=handle))
+
+    def _runs(self) -> RunStream:
+        session = self._link.session()
+        with self._lock:
+            if not self._stream or self._stream.failure or self._stream.session is not session:
+                self._stream = open_run_stream(self._link, session)
+            return self._stream
+
+    def _flush(self) -> None:
+        self._link.check_open()
+        if self._stream:
+            self._stream.flush()
+
+    def _check_not_lent(self, names: Iterable[str]) -> None:
+        check_not_forked()
+        for name in names if self._lent else ():
+            if (threading.get_ident(), name) in self._lent:
+                raise FailedPrecondition(
+                    f"{name} is on loan to this thread, so this would wait for ever\n"
+                    "  end the `with` block of the loan first"
+                )
