@@ -17,5 +17,5 @@ def daemon_with(*tenants: str, devices: str | None = None) -> weft.Connection:
 
 
 def connect_as(admin: weft.Connection, tenant: str) -> weft.Connection:
-    token = admin._link.call("CreateToken", v1.CreateTokenRequest(tenant=tenant))
+    token = admin._transport.call("CreateToken", v1.CreateTokenRequest(tenant=tenant))
     return weft.connect(admin.address, token=token.secret)

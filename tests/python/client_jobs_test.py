@@ -170,8 +170,8 @@ def test_closing_ends_the_jobs_that_threads_wait_for(cpu):
 def test_closing_is_the_cause_even_if_the_daemon_tells_first_of_the_session(cpu):
     job = counter(cpu, "never")[0].run()
     assert job.id
-    cpu._link.closed = True
-    cpu._link._session._call.cancel()
+    cpu._transport.closed = True
+    cpu._transport._session._call.cancel()
     with pytest.raises(weft.Cancelled, match="closed"):
         job.wait()
 

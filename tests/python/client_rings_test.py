@@ -10,13 +10,15 @@ from client_jobs_test import counter
 from support import PATIENCE, eventually
 
 import weft
-from weft import _ring_link
+from weft import _ring_channel
 
-pytestmark = pytest.mark.skipif(not _ring_link.rings_are_sound(), reason="needs CPython on x86-64")
+pytestmark = pytest.mark.skipif(
+    not _ring_channel.rings_are_supported(), reason="needs CPython on x86-64"
+)
 
 
 def refuse_grpc(connection, monkeypatch):
-    monkeypatch.setattr(connection._link, "_stub", None)
+    monkeypatch.setattr(connection._transport, "_stub", None)
 
 
 def test_jobs_and_arrays_need_no_grpc_call(cpu, monkeypatch):
@@ -32,7 +34,7 @@ def test_jobs_and_arrays_need_no_grpc_call(cpu, monkeypatch):
 
 def test_the_transport_can_be_chosen(cpu_daemon, monkeypatch):
     monkeypatch.setenv("WEFT_TRANSPORT", "grpc")
-    monkeypatch.setattr(_ring_link.RingLink, "__init__", None)
+    monkeypatch.setattr(_ring_channel.RingChannel, "__init__", None)
     with weft.connect(cpu_daemon.address) as gpu:
         graph, n = counter(gpu)
         assert graph.run().wait()[n] == 1
@@ -40,7 +42,7 @@ def test_the_transport_can_be_chosen(cpu_daemon, monkeypatch):
 
 def test_messages_larger_than_the_rings_pass_both_ways_at_once(cpu, monkeypatch):
     refuse_grpc(cpu, monkeypatch)
-    monkeypatch.setattr(weft._shared, "_LEAST_STAGED_BYTES", 1 << 40)
+    monkeypatch.setattr(weft._shared, "_MIN_STAGED_BYTES", 1 << 40)
     values = np.arange(700_001, dtype="i4")
     np.testing.assert_array_equal(cpu.array(values).numpy(), values)
     graph = cpu.graph()
@@ -51,8 +53,8 @@ def test_messages_larger_than_the_rings_pass_both_ways_at_once(cpu, monkeypatch)
         np.testing.assert_array_equal(job.wait(PATIENCE)[x], values + run + 1)
 
 
-def test_an_upload_that_is_refused_early_leaves_its_link_usable(cpu, monkeypatch):
-    monkeypatch.setattr(weft._shared, "_LEAST_STAGED_BYTES", 1 << 40)
+def test_an_upload_that_is_refused_early_leaves_its_channel_usable(cpu, monkeypatch):
+    monkeypatch.setattr(weft._shared, "_MIN_STAGED_BYTES", 1 << 40)
     x = cpu.empty(1 << 20, "i32")
     x.free()
     with pytest.raises(weft.NotFound):
@@ -90,7 +92,7 @@ def test_ctrl_c_anywhere_in_a_waiters_reading_loses_and_doubles_nothing(cpu_daem
         interrupted = 0
         for line in range(250):
             job = graph.run()
-            if read_events := job._setting.read_events:
+            if read_events := job._context.read_events:
                 sys.settrace(interrupt_at(line))
                 try:
                     read_events(PATIENCE)

@@ -240,7 +240,7 @@ def test_detached_jobs_share_one_thread_and_end_in_any_order(start_daemon):
 
 def test_a_detached_job_is_held_back_by_a_slow_reader_and_holds_up_no_other(cpu, monkeypatch):
     monkeypatch.setattr(weft._job, "_EMIT_BACKLOG_BYTES", 1 << 20)
-    monkeypatch.setattr(weft._job, "_EMIT_PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(weft._job, "_EMIT_TIMEOUT_SECONDS", 600)
     graph = cpu.graph()
     x = graph.data("x", "uint8", 1 << 20, fill=1)
     graph.emit(x)

@@ -154,7 +154,7 @@ def test_a_filled_array_replaces_the_old_one_and_outlasts_its_connection(cpu_dae
     with weft.connect(cpu_daemon.address) as first:
         first.array([1], name="filled")
         first.full(LARGE, 3, "i32", name="filled")
-        first._link.janitor.wait()
+        first._transport.cleanup.wait()
     assert cpu.stored("filled").numpy().tolist() == [3] * LARGE
 
 

@@ -14,12 +14,12 @@ from weft import v1
 from weft._base_connection import BaseConnection
 from weft._data import Shaped
 from weft._errors import Error, InvalidArgument, ResourceExhausted, Unavailable
-from weft._link import Session
 from weft._loan import Loan, map_slab
+from weft._transport import Session
 from weft._values import Assembler, Layout, byte_view, decode, encode_as
 
 _CHUNK_BYTES = 1 << 20
-_MOST_PRINTED_BYTES = 64 << 20
+_MAX_PRINTED_BYTES = 64 << 20
 
 
 def _chunks(value: NDArray[Any], stored: np.dtype[Any]) -> Iterator[bytes]:
@@ -33,25 +33,25 @@ def _chunks(value: NDArray[Any], stored: np.dtype[Any]) -> Iterator[bytes]:
 
 def upload(connection: BaseConnection, first: v1.UploadRequest, value: NDArray[Any]) -> v1.DataInfo:
     """Sends an array from `encode` to the target that `first` names."""
-    link, shared = connection._link, connection._shared
+    transport, shared = connection._transport, connection._shared
     stored = value.dtype.newbyteorder("<")
     info: v1.DataInfo
     connection._flush()
     if place := shared.range_of(value):
         first.shared.CopyFrom(place)
-        info = link.call("Upload", iter([first]))
+        info = transport.call("Upload", iter([first]))
         return info
     if lease := shared.borrow(value.shape, stored):
         lease.array[...] = value
         first.shared.CopyFrom(lease.range)
         try:
-            info = link.call("Upload", iter([first]))
+            info = transport.call("Upload", iter([first]))
         except ResourceExhausted:  # Perhaps only for the memory that it passes through.
             first.ClearField("shared")
-            lease.give_back()
+            lease.release()
             shared.shrink()
         else:
-            lease.give_back()
+            lease.release()
             return info
     chunks = _chunks(value, stored)
 
@@ -61,7 +61,7 @@ def upload(connection: BaseConnection, first: v1.UploadRequest, value: NDArray[A
         for chunk in chunks:
             yield v1.UploadRequest(chunk=chunk)
 
-    info = link.call("Upload", requests())
+    info = transport.call("Upload", requests())
     return info
 
 
@@ -87,26 +87,26 @@ class Array(Shaped):
     ) -> None:
         super().__init__(info.name or f"array{info.id}", layout)
         self._connection = connection
-        self._link = connection._link
+        self._transport = connection._transport
         self._session = None if info.name else session
         self._key = v1.DataHandle(name=info.name) if info.name else v1.DataHandle(id=info.id)
         self._writers = connection._writers
         self._identity: Hashable = info.name or object()  # A later daemon may use its id again.
         if self._session:
             request = v1.FreeDataRequest(data=self._key)
-            release = self._link.release_later
-            self._freeing = weakref.finalize(self, release, session, "FreeData", request)
+            release = self._transport.release_later
+            self._finalizer = weakref.finalize(self, release, session, "FreeData", request)
             weakref.finalize(self, self._writers.forget, self._identity)
 
-    def _named(self, name: str) -> "Array":
+    def _give_name(self, name: str) -> "Array":
         """Makes a new array the one of this name, in one step. If that is refused, it is freed."""
         assert self._session
         self._connection._check_not_lent([name])
         with self._writers.overwriting(name):
-            request = v1.NameDataRequest(data=self._ready(), name=name)
-            self._freeing.detach()  # Once it has a name, nothing here may free it.
+            request = v1.NameDataRequest(data=self._flushed_handle(), name=name)
+            self._finalizer.detach()  # Once it has a name, nothing here may free it.
             try:
-                info = self._link.call_in(self._session, "NameData", request)
+                info = self._transport.call_in(self._session, "NameData", request)
             except Error:
                 self._discard()
                 raise
@@ -116,18 +116,18 @@ class Array(Shaped):
         """Frees a new array that an error keeps from its caller. The traceback would hold it."""
         assert self._session
         with contextlib.suppress(Error):
-            self._link.call_in(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
+            self._transport.call_in(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
 
     def _handle(self) -> v1.DataHandle:
-        self._link.check_open()
+        self._transport.check_open()
         if self._session and self._session.ended:
             raise Unavailable(
-                f"{self.name} was lost with the connection to {self._link.address}\n"
+                f"{self.name} was lost with the connection to {self._transport.address}\n"
                 "  give data a name to keep it, and save it to outlast the daemon"
             )
         return self._key
 
-    def _ready(self) -> v1.DataHandle:
+    def _flushed_handle(self) -> v1.DataHandle:
         """For a call that takes its turn among the data's users."""
         self._connection._check_not_lent([self.name])
         handle = self._handle()
@@ -140,7 +140,7 @@ class Array(Shaped):
             return self._download(out)
 
     def _download(self, out: NDArray[Any] | None) -> NDArray[Any]:
-        request = v1.DownloadRequest(data=self._ready())
+        request = v1.DownloadRequest(data=self._flushed_handle())
         shared, lease = self._connection._shared, None
         if out is not None:
             check_target(out, self._layout, self.name)
@@ -150,7 +150,7 @@ class Array(Shaped):
         if place:
             request.shared.CopyFrom(place)
         assembler, value = Assembler([self.element]), None
-        with self._link.stream("Download", request) as chunks:
+        with self._transport.stream("Download", request) as chunks:
             for chunk in chunks:
                 self._check_layout(chunk.layout)
                 value = out if place else assembler.take(chunk)
@@ -161,7 +161,7 @@ class Array(Shaped):
         if out is not None and value is not out:
             out[...] = value
         if lease:
-            lease.give_back()
+            lease.release()
         return value if out is None else out
 
     def _check_layout(self, message: v1.Layout) -> None:
@@ -187,7 +187,7 @@ class Array(Shaped):
         if not self._session:
             self._check_layout(self.info().layout)
         with self._writers.overwriting(self._identity):
-            upload(self._connection, v1.UploadRequest(data=self._ready()), array)
+            upload(self._connection, v1.UploadRequest(data=self._flushed_handle()), array)
 
     def lend(
         self, *, writable: bool = True, place: str = ""
@@ -210,19 +210,19 @@ class Array(Shaped):
 
     def info(self) -> v1.DataInfo:
         """Whether it has a value, is frozen, failed or saved, and its state at each place."""
-        info: v1.DataInfo = self._link.call(
+        info: v1.DataInfo = self._transport.call(
             "InspectData", v1.InspectDataRequest(data=self._handle())
         )
         return info
 
     def freeze(self) -> None:
         """From now on nothing may change it."""
-        self._link.call("FreezeData", v1.FreezeDataRequest(data=self._ready()))
+        self._transport.call("FreezeData", v1.FreezeDataRequest(data=self._flushed_handle()))
 
     def save(self) -> None:
         """Returns when a named array's value is on disk. The daemon needs --state-dir."""
         with self._writers.reading(self._identity):
-            self._link.call("SaveData", v1.SaveDataRequest(data=self._ready()))
+            self._transport.call("SaveData", v1.SaveDataRequest(data=self._flushed_handle()))
 
     def restore(self) -> None:
         """Takes a named array back to its saved value, which `stored("NAME@saved")` reads."""
@@ -231,11 +231,11 @@ class Array(Shaped):
     def free(self) -> None:
         """Returns when its earlier users are done and its memory is free."""
         with self._writers.overwriting(self._identity):
-            self._link.call("FreeData", v1.FreeDataRequest(data=self._ready()))
+            self._transport.call("FreeData", v1.FreeDataRequest(data=self._flushed_handle()))
 
     def __str__(self) -> str:
         """With its value, which it waits for, unless it is very large."""
-        if self.nbytes > _MOST_PRINTED_BYTES:
+        if self.nbytes > _MAX_PRINTED_BYTES:
             return repr(self)
         with self._writers.reading(self._identity):
             try:
@@ -252,7 +252,7 @@ def upload_new(
 ) -> Array:
     """Makes an array of a value from `encode`, in one call."""
     connection._check_not_lent([name])
-    session = connection._link.session()
+    session = connection._transport.session()
     create = v1.DeclareDataRequest(
         name=name, session_id=0 if name else session.id, layout=layout.message()
     )
@@ -271,7 +271,7 @@ def check_owns(connection: BaseConnection, array: object) -> None:
         )
 
 
-def _quietly(call: Callable[[], object]) -> None:
+def _ignoring_errors(call: Callable[[], object]) -> None:
     with contextlib.suppress(Error):
         call()
 
@@ -283,19 +283,21 @@ def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
             f"{array.name} is tiled, so it isn't one block of memory\n"
             "  copy it to an array without tiles, and lend that"
         )
-    link, session = array._link, array._link.session()
+    transport, session = array._transport, array._transport.session()
     lent, key = array._connection._lent, (threading.get_ident(), array.name)
     # The call breaks as this block ends. Unless the loan has ended by then, that fails the array.
     with contextlib.ExitStack() as call, contextlib.ExitStack() as unused:
         with array._writers.reading(array._identity):
-            request = v1.LendDataRequest(data=array._ready(), place=place, writable=writable)
-            responses = call.enter_context(link.stream("LendData", request))
-            with link.errors():
+            request = v1.LendDataRequest(
+                data=array._flushed_handle(), place=place, writable=writable
+            )
+            responses = call.enter_context(transport.stream("LendData", request))
+            with transport.errors():
                 message = next(responses)
             end = functools.partial(
-                link.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
+                transport.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
             )
-            unused.callback(_quietly, end)
+            unused.callback(_ignoring_errors, end)
         array._check_layout(message.layout)
         mapping = map_slab(message, writable)
         loan = Loan(mapping, array._layout, message.cuda, writable)

@@ -6,10 +6,10 @@ from typing import Any
 
 from weft import v1
 from weft._errors import FailedPrecondition, NotFound
-from weft._link import Link, check_not_forked
 from weft._shared import SharedMemory
 from weft._streams import RunStream, open_run_stream
-from weft._unreported import Writers
+from weft._transport import Transport, check_not_forked
+from weft._unreported import LastWriters
 from weft._watcher import Watcher
 
 
@@ -20,18 +20,18 @@ class BaseConnection:
     methods that make them.
     """
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._shared = SharedMemory(link)
-        self._watcher = Watcher(link)
-        self._writers = Writers()
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._shared = SharedMemory(transport)
+        self._watcher = Watcher(transport)
+        self._writers = LastWriters()
         self._lent: set[tuple[int, str]] = set()  # Threads, and the arrays that they have on loan.
         self._lock = threading.Lock()
         self._stream: RunStream | None = None
 
     def _list(self, method: str, request: Any, field: str) -> Iterator[Any]:
         while True:
-            page = self._link.call(method, request)
+            page = self._transport.call(method, request)
             yield from getattr(page, field)
             if not page.more:
                 return
@@ -48,17 +48,17 @@ class BaseConnection:
         self._check_not_lent([name])
         with self._writers.overwriting(name):
             self._flush()
-            self._link.call("RestoreData", v1.RestoreDataRequest(data=handle))
+            self._transport.call("RestoreData", v1.RestoreDataRequest(data=handle))
 
-    def _runs(self) -> RunStream:
-        session = self._link.session()
+    def _run_stream(self) -> RunStream:
+        session = self._transport.session()
         with self._lock:
             if not self._stream or self._stream.failure or self._stream.session is not session:
-                self._stream = open_run_stream(self._link, session)
+                self._stream = open_run_stream(self._transport, session)
             return self._stream
 
     def _flush(self) -> None:
-        self._link.check_open()
+        self._transport.check_open()
         if self._stream:
             self._stream.flush()
 

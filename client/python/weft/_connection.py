@@ -17,16 +17,16 @@ from weft._base_connection import BaseConnection
 from weft._errors import Error, InvalidArgument, Unavailable
 from weft._footprint import Uses
 from weft._graph import Graph
-from weft._job import Job, Setting, cancel_all
-from weft._link import Endpoint, Link, check_not_forked, find_address, is_forked
+from weft._job import Job, JobContext, cancel_all
 from weft._modules import PathLike
 from weft._programs import PrivateDaemon
 from weft._runnable import NamedGraph
-from weft._unreported import Record
+from weft._transport import Endpoint, Transport, check_not_forked, find_address, is_forked
+from weft._unreported import JobRecord
 from weft._values import Extents, Layout, Number, TypeLike, decode, encode, to_dtype
 
 # Larger arrays of one value are filled by a job, where they will be used.
-_MOST_UPLOADED_FILL_BYTES = 1 << 20
+_MAX_UPLOADED_FILL_BYTES = 1 << 20
 
 _open: set["Connection"] = set()
 
@@ -34,15 +34,15 @@ _open: set["Connection"] = set()
 class Connection(BaseConnection):
     """A session with a daemon, from `connect` or `local`. Any number of threads may share it."""
 
-    def __init__(self, link: Link, daemon: PrivateDaemon | None = None) -> None:
-        super().__init__(link)
+    def __init__(self, transport: Transport, daemon: PrivateDaemon | None = None) -> None:
+        super().__init__(transport)
         self._daemon = daemon
         _open.add(self)
 
     @property
     def address(self) -> str:
         """What `connect`, `weft --server` and WEFT_SERVER take for this daemon."""
-        return self._link.address
+        return self._transport.address
 
     def graph(self, *, device_launch: bool = False) -> Graph:
         """A new, empty graph."""
@@ -68,10 +68,10 @@ class Connection(BaseConnection):
     ) -> Array:
         """An array with no value until a task writes it. `tile` and `name` are as for `array`."""
         layout = Layout.of(dtype, shape, tile)
-        session = self._link.session()
+        session = self._transport.session()
         request = v1.DeclareDataRequest(session_id=session.id, layout=layout.message())
-        array = Array(self, session, self._link.call("DeclareData", request), layout)
-        return array._named(name) if name else array
+        array = Array(self, session, self._transport.call("DeclareData", request), layout)
+        return array._give_name(name) if name else array
 
     def full(
         self, shape: Extents, value: Number, dtype: TypeLike, *, tile: Extents = (), name: str = ""
@@ -80,7 +80,7 @@ class Connection(BaseConnection):
         layout = Layout.of(dtype, shape, tile)
         encoded = encode(value, layout.dtype)[1]
         # Only an upload replaces named data and saves it in one step.
-        if layout.nbytes <= _MOST_UPLOADED_FILL_BYTES or (name and self.status().keeps_state):
+        if layout.nbytes <= _MAX_UPLOADED_FILL_BYTES or (name and self.status().keeps_state):
             return upload_new(self, np.broadcast_to(encoded, layout.shape), layout, name)
         array, graph = self.empty(shape, dtype, tile=tile), self.graph()
         one: Any = decode(encoded, layout.dtype)
@@ -90,7 +90,7 @@ class Connection(BaseConnection):
         except Error:
             array._discard()
             raise
-        return array._named(name) if name else array
+        return array._give_name(name) if name else array
 
     def zeros(
         self, shape: Extents, dtype: TypeLike, *, tile: Extents = (), name: str = ""
@@ -108,8 +108,10 @@ class Connection(BaseConnection):
 
         "NAME@saved" is whatever value was saved last, and nothing may change it.
         """
-        session = self._link.session()
-        info = self._link.call("InspectData", v1.InspectDataRequest(data=v1.DataHandle(name=name)))
+        session = self._transport.session()
+        info = self._transport.call(
+            "InspectData", v1.InspectDataRequest(data=v1.DataHandle(name=name))
+        )
         wanted = [] if dtype is None else [to_dtype(dtype)]
         layout = Layout.from_message(info.layout, wanted)
         if wanted and wanted != [layout.dtype]:
@@ -137,16 +139,16 @@ class Connection(BaseConnection):
 
     def job(self, id: int, *, stdout: TextIO | None = None) -> Job:
         """Follows a job by its id. Only a detached one gives its emits and outputs this way."""
-        info = self._link.call("GetJob", v1.GetJobRequest(id=id))
+        info = self._transport.call("GetJob", v1.GetJobRequest(id=id))
         record = self._writers.detached.get((info.id, info.submitted))
-        record = record or Record(Uses(), ("", 0), in_order=False)
-        job = Job(self._link, Setting(stdout=stdout, detached=True), self._writers, record)
+        record = record or JobRecord(Uses(), ("", 0), in_order=False)
+        job = Job(self._transport, JobContext(stdout=stdout, detached=True), self._writers, record)
         self._watcher.follow(job, info)
         return job
 
     def signal(self, event: str) -> None:
         """Adds one to a named event, which the tenant's jobs and clients share."""
-        self._link.call("Signal", v1.SignalRequest(event=event))
+        self._transport.call("Signal", v1.SignalRequest(event=event))
 
     def await_(self, event: str, *, deadline: float | None = None) -> None:
         """Waits for one signal of the event and takes it, or raises DeadlineExceeded."""
@@ -154,11 +156,11 @@ class Connection(BaseConnection):
         if deadline is not None:
             request.deadline_seconds = max(deadline, 0.001)
         # Only the daemon can give up without losing a signal. The timeout is for when it fails to.
-        self._link.call("Await", request, timeout=None if deadline is None else deadline + 10)
+        self._transport.call("Await", request, timeout=None if deadline is None else deadline + 10)
 
     def status(self) -> v1.DaemonStatus:
         """The daemon's devices, and this tenant's use of them."""
-        status: v1.DaemonStatus = self._link.call("GetStatus", v1.GetStatusRequest())
+        status: v1.DaemonStatus = self._transport.call("GetStatus", v1.GetStatusRequest())
         return status
 
     def list_data(self) -> list[v1.DataInfo]:
@@ -187,11 +189,11 @@ class Connection(BaseConnection):
             if self not in _open:
                 return
             _open.discard(self)
-        self._link.close()
+        self._transport.close()
         if self._stream:
             self._stream.join()
         self._watcher.close()
-        self._link.callbacks.put(None)
+        self._transport.callbacks.put(None)
         self._shared.shrink()
         if self._daemon:
             self._daemon.stop()
@@ -212,7 +214,7 @@ class Connection(BaseConnection):
             self.close()
 
     def __repr__(self) -> str:
-        return f"<weft.Connection to {self.address}{', closed' if self._link.closed else ''}>"
+        return f"<weft.Connection to {self.address}{', closed' if self._transport.closed else ''}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("a connection stays in its process\n  pass its address, and connect there")
@@ -264,7 +266,7 @@ def connect(
     if not (token.isascii() and token.isprintable()):
         raise InvalidArgument("the token has characters that no token has\n  copy it again")
     identity = (chain, secret) if chain and secret else None
-    return Connection(Link(Endpoint(named, _path(ca, "WEFT_CA"), identity), token, reconnect))
+    return Connection(Transport(Endpoint(named, _path(ca, "WEFT_CA"), identity), token, reconnect))
 
 
 def local(
@@ -292,7 +294,7 @@ def local(
             words += [flag, os.fspath(value) if isinstance(value, os.PathLike) else str(value)]
     daemon = PrivateDaemon(words)
     try:
-        return Connection(Link(Endpoint(daemon.address), None, reconnect=0), daemon)
+        return Connection(Transport(Endpoint(daemon.address), None, reconnect=0), daemon)
     except BaseException:
         daemon.wait_for_exit()
         raise

@@ -89,7 +89,7 @@ class Shaped(Data):
         super().__init__(name)
         self._layout = layout
         # Not the tiles themselves: a cycle would put off freeing an array that is dropped.
-        self._tiles: dict[object, _TileFacts] = {}
+        self._tiles: dict[object, _TileInfo] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -124,12 +124,12 @@ class Shaped(Data):
 
     def tile(self, *index: SupportsIndex) -> "Tile":
         """One tile, which is dense data of its own. Those at the edges may be smaller."""
-        facts = self._tiles.get(index)
-        if facts is None:
-            facts = self._tiles[index] = self._find_tile(index)
-        return Tile(self, facts)
+        info = self._tiles.get(index)
+        if info is None:
+            info = self._tiles[index] = self._find_tile(index)
+        return Tile(self, info)
 
-    def _find_tile(self, index: tuple[SupportsIndex, ...]) -> "_TileFacts":
+    def _find_tile(self, index: tuple[SupportsIndex, ...]) -> "_TileInfo":
         layout = self._layout
         if not layout.tile:
             raise IndexError(f"{self._label()} is not tiled\n  make it with tile=EXTENTS")
@@ -181,18 +181,18 @@ class Variable(Shaped):
     """Data that a graph declares, from `Graph.data`. Each job has its own, unless it is bound."""
 
 
-_TileFacts: TypeAlias = tuple[tuple[int, ...], Layout, dict[object, bytes]]
+_TileInfo: TypeAlias = tuple[tuple[int, ...], Layout, dict[object, bytes]]
 
 
 class Tile(Shaped):
     """One tile of an array, from `tile`."""
 
-    _tiles: dict[object, _TileFacts] = {}
+    _tiles: dict[object, _TileInfo] = {}
 
-    def __init__(self, array: Shaped, facts: _TileFacts) -> None:
+    def __init__(self, array: Shaped, info: _TileInfo) -> None:
         self.name = array.name
         self._array = array
-        self._index, self._layout, self._parts = facts
+        self._index, self._layout, self._parts = info
 
 
 class Bundle(Data):

@@ -44,26 +44,26 @@ def _operands(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
             yield from _operands(argument.struct_value.fields)
 
 
-class _Reader:
+class _EffectCollector:
     def __init__(self) -> None:
         self.effects = Effects()
-        self._met: set[str] = set()
+        self._seen: set[str] = set()
 
     def _read(self, *refs: v1.DataRef) -> None:
-        self._met.update(ref.name for ref in refs)
+        self._seen.update(ref.name for ref in refs)
 
     def _change(self, ref: v1.DataRef, *, whole: bool = False) -> None:
         name = ref.name
         self.effects.changed.add(name)
-        if name not in self._met:
-            self._met.add(name)
+        if name not in self._seen:
+            self._seen.add(name)
             if whole and not ref.tile:
                 self.effects.replaced.add(name)
 
     def _add_operands(self, operands: Iterable[v1.Operand], certain: bool) -> None:
         for operand in operands:
             if (access := operand.access) == v1.Operand.READ:
-                self._met.add(operand.data.name)
+                self._seen.add(operand.data.name)
             else:
                 whole = certain and (access == v1.Operand.WRITE or operand.reset)
                 self._change(operand.data, whole=whole)
@@ -109,9 +109,9 @@ class _Reader:
 
 
 def effects_of(tasks: Iterable[v1.Task]) -> Effects:
-    reader = _Reader()
-    reader.add(tasks, certain=True)
-    return reader.effects
+    collector = _EffectCollector()
+    collector.add(tasks, certain=True)
+    return collector.effects
 
 
 class Footprint:

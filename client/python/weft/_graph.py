@@ -16,7 +16,7 @@ from weft._base_connection import BaseConnection
 from weft._data import Bundle, Data, Param, Shaped, Variable
 from weft._errors import FailedPrecondition, InvalidArgument
 from weft._footprint import Footprint
-from weft._job import Setting
+from weft._job import JobContext
 from weft._listing import BodyNames, describe, walk
 from weft._modules import ModuleOptions, PathLike, read_module
 from weft._parts import as_fields, printable
@@ -46,15 +46,15 @@ class _Registration:
     """A graph as it stood at some moment, in the daemon until this is dropped."""
 
     def __init__(self, connection: BaseConnection, graph: bytes, changes: int) -> None:
-        link = connection._link
+        transport = connection._transport
         self.changes = changes
-        self.session = link.session()
+        self.session = transport.session()
         request = v1.RegisterGraphRequest(session_id=self.session.id)
         request.graph.SetInParent()
         request.graph.MergeFromString(graph)
-        self.id: int = link.call("RegisterGraph", request).id
+        self.id: int = transport.call("RegisterGraph", request).id
         removal = v1.RemoveGraphRequest(id=self.id)
-        weakref.finalize(self, link.release_later, self.session, "RemoveGraph", removal)
+        weakref.finalize(self, transport.release_later, self.session, "RemoveGraph", removal)
 
 
 class Graph(Tasks, Runnable):
@@ -267,7 +267,7 @@ class Graph(Tasks, Runnable):
             else:
                 argument.value.value.CopyFrom(to_scalar(value))
         if isinstance(child, NamedGraph):
-            task.graph.id = child._registered_id(Setting())
+            task.graph.id = child._registered_id(JobContext())
             self._has_named_child = True
         else:
             task.graph.graph.MergeFromString(bytes(child))
@@ -285,7 +285,7 @@ class Graph(Tasks, Runnable):
 
     def compile(self) -> None:
         """Checks and compiles it now, rather than at its first run."""
-        self._registered_id(Setting())
+        self._registered_id(JobContext())
 
     @overload
     def save(self, data: Data, /, **options: Unpack[Options]) -> None: ...
@@ -320,8 +320,8 @@ class Graph(Tasks, Runnable):
         layouts = {
             key: data._layout for key, data in self._data.items() if isinstance(data, Shaped)
         }
-        info = connection._link.call("RegisterGraph", request)
-        return NamedGraph(connection, info, layouts, self._present_footprint())
+        info = connection._transport.call("RegisterGraph", request)
+        return NamedGraph(connection, info, layouts, self._current_footprint())
 
     def message(self) -> v1.Graph:
         """A copy of it as the API carries it."""
@@ -397,30 +397,30 @@ class Graph(Tasks, Runnable):
             )
         return self._connection
 
-    def _whole_message(self, setting: Setting) -> bytes:
+    def _whole_message(self, context: JobContext) -> bytes:
         for array in self._stored.values():
             array._handle()
-        self._describe_in(setting)
-        setting.holds.append(self)
+        self._fill_context(context)
+        context.keep_alive.append(self)
         return bytes(self)
 
-    def _registered_id(self, setting: Setting) -> int:
+    def _registered_id(self, context: JobContext) -> int:
         connection = self._connected()
-        session = connection._link.session()
+        session = connection._transport.session()
         with self._lock:
             kept = self._registration
             if not kept or kept.changes != self._changes or kept.session is not session:
-                message = self._whole_message(setting)
+                message = self._whole_message(context)
                 kept = self._registration = _Registration(connection, message, self._changes)
-        self._describe_in(setting)
-        setting.holds += (self, kept)
+        self._fill_context(context)
+        context.keep_alive += (self, kept)
         return kept.id
 
-    def _describe_in(self, setting: Setting) -> None:
-        setting.structs, setting.data_called = self._structs, self._body_names().data_called
-        setting.footprint = self._present_footprint()
+    def _fill_context(self, context: JobContext) -> None:
+        context.structs, context.data_called = self._structs, self._body_names().data_called
+        context.footprint = self._current_footprint()
 
-    def _present_footprint(self) -> Footprint:
+    def _current_footprint(self) -> Footprint:
         if self._footprint[0] != self._changes:
             arrays = {name: array._identity for name, array in self._stored.items()}
             footprint = Footprint(self._tasks.copy(), arrays, self._has_named_child)

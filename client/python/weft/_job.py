@@ -19,21 +19,21 @@ from numpy.typing import NDArray
 from weft import _errors, v1
 from weft._data import Data
 from weft._footprint import Footprint
-from weft._link import Link, check_not_forked
 from weft._shared import Lease
-from weft._threads import Condition, out_of_interrupts
-from weft._unreported import Record, Writers, take_earlier_failure
+from weft._threads import Condition, call_shielded
+from weft._transport import Transport, check_not_forked
+from weft._unreported import JobRecord, LastWriters, take_earlier_failure
 from weft._values import Assembler, DType
 
 # A job is held back while its consumer is so far behind, unless the consumer takes nothing for so
 # long: then it may be waiting for something that comes later on the same stream.
 _EMIT_BACKLOG_BYTES = 64 << 20
-_EMIT_PATIENCE_SECONDS = 1.0
+_EMIT_TIMEOUT_SECONDS = 1.0
 
 # The daemon ends a worker whose job hasn't stopped after 5 s.
-_CANCEL_PATIENCE_SECONDS = 10.0
+_CANCEL_TIMEOUT_SECONDS = 10.0
 
-_CATCH_UP_SECONDS = 0.1
+_RECHECK_SECONDS = 0.1
 
 
 class Emit(NamedTuple):
@@ -80,7 +80,7 @@ def plain_name(key: Data | str) -> str:
 
 
 @dataclass
-class Setting:
+class JobContext:
     """What a job needs to know of its graph and its run."""
 
     data_called: Callable[[str], str] = str
@@ -89,9 +89,9 @@ class Setting:
     stdout: TextIO | None = None
     detached: bool = False
     # Kept alive until the job ends, since dropping them frees them in the daemon.
-    holds: list[object] = field(default_factory=list)
+    keep_alive: list[object] = field(default_factory=list)
     # Called in turn with the outputs of a job that succeeded. Each may be called again.
-    finishers: list[Callable[[dict[str, NDArray[Any]]], None]] = field(default_factory=list)
+    output_hooks: list[Callable[[dict[str, NDArray[Any]]], None]] = field(default_factory=list)
     # Given back after that.
     leases: list[Lease] = field(default_factory=list)
     check_may_wait: Callable[[], None] = check_not_forked
@@ -102,16 +102,18 @@ class Setting:
 class Job(concurrent.futures.Future[Result]):
     """One run of a graph. `concurrent.futures.wait` and `as_completed` take it, as does `await`."""
 
-    def __init__(self, link: Link, setting: Setting, writers: Writers, record: Record) -> None:
+    def __init__(
+        self, transport: Transport, context: JobContext, writers: LastWriters, record: JobRecord
+    ) -> None:
         super().__init__()
         self._writers = writers
         self._record = record
         self._earlier_failure: BaseException | None = None
         self._condition = Condition()  # In place of the future's own.
-        self._link = link
-        self._setting = setting
-        self._outputs = Result(setting.data_called)
-        self._assembler = Assembler(setting.structs)
+        self._transport = transport
+        self._context = context
+        self._outputs = Result(context.data_called)
+        self._assembler = Assembler(context.structs)
         self._printed = codecs.getincrementaldecoder("utf-8")("replace")
         self._changed = Condition()  # Guards what follows.
         self._id: int | None = None  # 0 if it ended without one.
@@ -133,7 +135,7 @@ class Job(concurrent.futures.Future[Result]):
 
     def info(self) -> v1.JobInfo:
         """Its state in the daemon now, and what it waits for."""
-        info: v1.JobInfo = self._link.call("GetJob", v1.GetJobRequest(id=self.id))
+        info: v1.JobInfo = self._transport.call("GetJob", v1.GetJobRequest(id=self.id))
         return info
 
     def wait(self, timeout: float | None = None) -> Result:
@@ -144,9 +146,9 @@ class Job(concurrent.futures.Future[Result]):
         failed with nobody waiting for it, this raises that job's error.
         """
         if timeout is None and not self.done():
-            self._setting.check_may_wait()
+            self._context.check_may_wait()
         with self._cancelled_by_interrupt():
-            if read_events := self._setting.read_events:
+            if read_events := self._context.read_events:
                 began = time.monotonic()
                 read_events(math.inf if timeout is None else timeout)
                 timeout = timeout and timeout - (time.monotonic() - began)
@@ -154,7 +156,7 @@ class Job(concurrent.futures.Future[Result]):
                 outputs = super().result(timeout)
             except Exception as error:
                 if error is self._failure or isinstance(error, concurrent.futures.CancelledError):
-                    self._record.hear()
+                    self._record.mark_reported()
                     raise self._failure or error from error.__cause__
                 raise
         self._check_earlier_jobs()
@@ -169,9 +171,9 @@ class Job(concurrent.futures.Future[Result]):
         try:
             with self._record.waited_for():
                 failure = super().exception(timeout)
-                self._record.hear()
+                self._record.mark_reported()
         except concurrent.futures.CancelledError:
-            self._record.hear()
+            self._record.mark_reported()
             raise
         return failure or self._find_earlier_failure()
 
@@ -181,12 +183,12 @@ class Job(concurrent.futures.Future[Result]):
         It returns once the job is SUSPENDED, or has ended first. Waits for the job go on, and
         whatever comes after it and uses its data waits too.
         """
-        info: v1.JobInfo = self._link.call("SuspendJob", v1.SuspendJobRequest(id=self.id))
+        info: v1.JobInfo = self._transport.call("SuspendJob", v1.SuspendJobRequest(id=self.id))
         return info
 
     def resume(self) -> v1.JobInfo:
         """Lets a suspended job go on, and returns its state."""
-        info: v1.JobInfo = self._link.call("ResumeJob", v1.ResumeJobRequest(id=self.id))
+        info: v1.JobInfo = self._transport.call("ResumeJob", v1.ResumeJobRequest(id=self.id))
         return info
 
     def cancel(self) -> bool:
@@ -194,7 +196,7 @@ class Job(concurrent.futures.Future[Result]):
         if not self.done():
             check_not_forked()
             self._ask_to_cancel()
-            out_of_interrupts(lambda: concurrent.futures.wait([self]))
+            call_shielded(lambda: concurrent.futures.wait([self]))
         return self.cancelled()
 
     def running(self) -> bool:
@@ -205,10 +207,10 @@ class Job(concurrent.futures.Future[Result]):
         """Callbacks run in turn on a thread of the connection's, and may call Weft."""
 
         def hand_over(job: concurrent.futures.Future[Result]) -> None:
-            if self._link.closed:
+            if self._transport.closed:
                 fn(job)
             else:
-                self._link.callbacks.put(lambda: fn(job))
+                self._transport.callbacks.put(lambda: fn(job))
 
         super().add_done_callback(fn if self.done() else hand_over)
 
@@ -253,23 +255,23 @@ class Job(concurrent.futures.Future[Result]):
 
     async def _until(self, ready: Callable[[], bool]) -> None:
         """Returns when the job has ended, or once it has news that is `ready`."""
-        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(news.set)
+                loop.call_soon_threadsafe(changed.set)
 
         while True:
             with self._changed:
                 if self._ended or ready():
                     return
-                news.clear()
+                changed.clear()
                 self._wakers.append(wake)
             try:
                 with self._record.waited_for():
-                    await news.wait()
+                    await changed.wait()
             except asyncio.CancelledError:
-                if not self._setting.detached:
+                if not self._context.detached:
                     self._ask_to_cancel()
                 raise
 
@@ -279,7 +281,7 @@ class Job(concurrent.futures.Future[Result]):
             with self._record.waited_for():
                 yield
         except KeyboardInterrupt:
-            if not self._setting.detached:
+            if not self._context.detached:
                 cancel_all([self])
             raise
 
@@ -292,7 +294,7 @@ class Job(concurrent.futures.Future[Result]):
         if failure := self._find_earlier_failure():
             raise failure
 
-    def _catch_up(self, deadline: float, *, past_its_work: bool) -> None:
+    def _catch_up(self, deadline: float, *, work_is_done: bool) -> None:
         """Returns when this client knows of its end, if it has ended in the daemon.
 
         Args:
@@ -307,12 +309,12 @@ class Job(concurrent.futures.Future[Result]):
                 info = self.info()
             except _errors.Error:
                 return
-            if not (info.finished or (past_its_work and info.state == v1.RUNNING)):
+            if not (info.finished or (work_is_done and info.state == v1.RUNNING)):
                 return
-            deadline = time.monotonic() + _CATCH_UP_SECONDS
+            deadline = time.monotonic() + _RECHECK_SECONDS
 
     def _ask_to_cancel(self) -> None:
-        self._record.hear()
+        self._record.mark_reported()
         with self._changed:
             self._cancel_wanted = True
             self._consumer_keeps_up = False
@@ -323,9 +325,9 @@ class Job(concurrent.futures.Future[Result]):
         def ask() -> None:
             # If the daemon is gone, or has forgotten the job, its stream says so.
             with contextlib.suppress(_errors.Error):
-                self._link.call("CancelJob", v1.CancelJobRequest(id=self._id or 0))
+                self._transport.call("CancelJob", v1.CancelJobRequest(id=self._id or 0))
 
-        out_of_interrupts(threading.Thread(target=ask, name="weft-cancel", daemon=True).start)
+        call_shielded(threading.Thread(target=ask, name="weft-cancel", daemon=True).start)
 
     def _next_emit(self) -> Emit | None:
         if not self._emits:
@@ -336,12 +338,12 @@ class Job(concurrent.futures.Future[Result]):
         self._changed.notify_all()
         return emit
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         self._changed.notify_all()
         while self._wakers:
             self._wakers.pop()()
 
-    def _take(self, event: v1.JobEvent) -> None:
+    def _handle_event(self, event: v1.JobEvent) -> None:
         """On the thread that reads its events."""
         if self._id is None and event.job_id:
             with self._changed:
@@ -354,7 +356,7 @@ class Job(concurrent.futures.Future[Result]):
             self._outputs.stats.CopyFrom(event.finished.stats)
             failure = None
             if event.finished.state != v1.SUCCEEDED:
-                failure = self._link.unless_closed(_errors.from_job(event.finished))
+                failure = self._transport.unless_closed(_errors.from_job(event.finished))
             self._end(failure)
         elif kind == "output" and (value := self._assembler.take(event.output)) is not None:
             self._outputs._values[event.output.name] = value
@@ -363,7 +365,7 @@ class Job(concurrent.futures.Future[Result]):
         elif kind == "printed":
             with contextlib.suppress(OSError, ValueError):  # Its file is closed, or full.
                 text = self._printed.decode(event.printed)
-                print(text, end="", file=self._setting.stdout, flush=True)
+                print(text, end="", file=self._context.stdout, flush=True)
         elif kind == "trace":
             self._outputs.trace.extend(event.trace.spans)
 
@@ -371,35 +373,35 @@ class Job(concurrent.futures.Future[Result]):
         with self._changed:
             self._emits.append(emit)
             self._emit_bytes += emit.value.nbytes + sys.getsizeof(emit)
-            self._announce()
+            self._notify()
 
     def _is_ahead(self) -> bool:
         """Whether the reader of its events should call `_hold_back`."""
         return self._consumer_keeps_up and self._emit_bytes > _EMIT_BACKLOG_BYTES
 
-    def _hold_back(self) -> None:
+    def _throttle(self) -> None:
         with self._changed:
             while self._is_ahead():
-                if not self._changed.wait(_EMIT_PATIENCE_SECONDS):
+                if not self._changed.wait(_EMIT_TIMEOUT_SECONDS):
                     self._consumer_keeps_up = False
 
     def _end(self, failure: BaseException | None) -> None:
         """If it was interrupted, calling it again completes it."""
         if self.done():
             return
-        setting = self._setting
-        for finish in () if failure else setting.finishers:
+        context = self._context
+        for finish in () if failure else context.output_hooks:
             finish(self._outputs._values)
-        self._setting = Setting(detached=setting.detached)
-        for lease in () if failure else setting.leases:
-            lease.give_back()
+        self._context = JobContext(detached=context.detached)
+        for lease in () if failure else context.leases:
+            lease.release()
         # Closing cuts this client off from a job, and says nothing of its results.
-        self._writers.end(self._record, None if self._link.closed else failure)
+        self._writers.end(self._record, None if self._transport.closed else failure)
         with self._changed:
             self._id = self._id or 0
             self._failure = failure
             self._ended = True
-            self._announce()
+            self._notify()
         if isinstance(failure, _errors.Cancelled):
             super().cancel()
             self.set_running_or_notify_cancel()
@@ -413,4 +415,4 @@ def cancel_all(jobs: list[Job]) -> None:
     """For Ctrl-C, which shouldn't hang: the daemon may take a job only once earlier ones end."""
     for job in reversed(jobs):
         job._ask_to_cancel()
-    concurrent.futures.wait(jobs, _CANCEL_PATIENCE_SECONDS)
+    concurrent.futures.wait(jobs, _CANCEL_TIMEOUT_SECONDS)

@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from weft import v1
 from weft._values import Layout
 
-_MOST_LINES = 100
+_MAX_LINES = 100
 
 
 def walk(tasks: Iterable[v1.Task], depth: int = 0) -> Iterator[tuple[int, v1.Task]]:
@@ -126,7 +126,7 @@ def _data_line(data: v1.Data) -> str:
 
 
 def _first(lines: Iterator[str]) -> list[str]:
-    return [*itertools.islice(lines, _MOST_LINES), *("..." for _ in itertools.islice(lines, 1))]
+    return [*itertools.islice(lines, _MAX_LINES), *("..." for _ in itertools.islice(lines, 1))]
 
 
 def describe(graph: v1.Graph, tasks: Iterable[v1.Task]) -> str:

@@ -56,7 +56,7 @@ def _add_headers(module: v1.Module, beside: Path, directories: list[Path]) -> No
     names: dict[Path, str] = {}
     unread: list[Path] = []
 
-    def respell(text: str, here: Path) -> str:
+    def rewrite_includes(text: str, here: Path) -> str:
         def one(include: re.Match[str]) -> str:
             start, spelling = include.groups()
             for directory in [here, *directories] if start.endswith('"') else directories:
@@ -69,13 +69,13 @@ def _add_headers(module: v1.Module, beside: Path, directories: list[Path]) -> No
 
         return _INCLUDE.sub(one, text)
 
-    module.source = respell(module.source, beside)
+    module.source = rewrite_includes(module.source, beside)
     for file in unread:
-        text = respell(_read_text(file), file.parent)
+        text = rewrite_includes(_read_text(file), file.parent)
         module.headers.add(name=names[file], file=printable(str(file)), text=text)
 
 
-def _several(items: Iterable[PathLike]) -> list[str]:
+def _as_list(items: Iterable[PathLike]) -> list[str]:
     return [os.fspath(item) for item in ([items] if isinstance(items, str | Path) else items)]
 
 
@@ -98,7 +98,7 @@ def read_module(file: PathLike | None, options: ModuleOptions, caller: v1.Locati
     module = v1.Module(
         location=caller,
         defines={name: _macro_text(value) for name, value in options.get("define", {}).items()},
-        flags=_several(options.get("flags", ())),
+        flags=_as_list(options.get("flags", ())),
         compiler=options.get("compiler", "nvrtc").upper(),  # type: ignore[arg-type]
     )
     path = Path(caller.file if file is None else file)
@@ -126,7 +126,7 @@ def read_module(file: PathLike | None, options: ModuleOptions, caller: v1.Locati
     else:
         module.cubin = options["cubin"]
 
-    directories = [Path(directory) for directory in _several(options.get("include", ()))]
+    directories = [Path(directory) for directory in _as_list(options.get("include", ()))]
     for directory in directories:
         if not directory.is_dir():
             raise InvalidArgument(f'there is no directory "{directory}" to include from')

@@ -18,8 +18,8 @@ from weft._errors import ResourceExhausted, Unavailable
 from weft._graph import Graph
 from weft._values import Layout, decode, encode_as
 
-_MOST_GRAPHS = 64
-_MOST_ARRAYS = 1 << 16
+_MAX_GRAPHS = 64
+_MAX_ARRAYS = 1 << 16
 
 
 class Settings(NamedTuple):
@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     resident_bytes: int | None
 
 
-class Order(NamedTuple):
+class RunSpec(NamedTuple):
     """One run. Its Ray objects are fetched only if the daemon lacks what they hold."""
 
     digest: bytes
@@ -44,9 +44,9 @@ class Order(NamedTuple):
     keys: Mapping[str, str] = {}  # Of the outputs.
 
     @staticmethod
-    def of(graph: Graph, outputs: list[str]) -> "Order":
+    def of(graph: Graph, outputs: list[str]) -> "RunSpec":
         pickled = pickle.dumps(graph)
-        return Order(hashlib.sha256(pickled).digest(), ray.put(pickled), outputs)
+        return RunSpec(hashlib.sha256(pickled).digest(), ray.put(pickled), outputs)
 
 
 @dataclasses.dataclass
@@ -78,7 +78,7 @@ class Node:
                 else:
                     gpu = local(devices, device_memory=device_memory)
                 half = sum(device.memory_bytes for device in gpu.status().devices) // 2
-                self._most_bytes = half if resident_bytes is None else resident_bytes
+                self._max_bytes = half if resident_bytes is None else resident_bytes
                 self._status = NodeStatus(gpu.address)
                 self._gpu = gpu
             return self._gpu
@@ -87,44 +87,44 @@ class Node:
         self._connection()
         return self._status
 
-    def run(self, order: Order) -> list[NDArray[Any]]:
+    def run(self, spec: RunSpec) -> list[NDArray[Any]]:
         gpu = self._connection()
         try:
             try:
-                return self._run(gpu, order)
+                return self._run(gpu, spec)
             except ResourceExhausted:  # Resident arrays are only a cache.
                 self._shrink(0)
-                gpu._link.janitor.wait()
-                return self._run(gpu, order)
+                gpu._transport.cleanup.wait()
+                return self._run(gpu, spec)
         except Unavailable:
             os._exit(1)  # The daemon is gone. Ray starts the actor again, and repeats its calls.
 
-    def _run(self, gpu: Connection, order: Order) -> list[NDArray[Any]]:
-        graph = self._graph(gpu, order)
+    def _run(self, gpu: Connection, spec: RunSpec) -> list[NDArray[Any]]:
+        graph = self._graph(gpu, spec)
         bind = {}
-        for name, (key, ref) in order.arrays.items():
-            bind[order.bound[name]] = self._resident(gpu, key, ref, name, _layout(graph, name))
-        for data in order.kept.values():
+        for name, (key, ref) in spec.arrays.items():
+            bind[spec.bound[name]] = self._resident(gpu, key, ref, name, _layout(graph, name))
+        for data in spec.kept.values():
             layout = _layout(graph, data)
             bind[data] = gpu.empty(layout.shape, layout.dtype, tile=layout.tile)
-        job = graph.run(order.params, bind=bind, inputs=order.inputs, outputs=order.outputs)
+        job = graph.run(spec.params, bind=bind, inputs=spec.inputs, outputs=spec.outputs)
         result = job.wait()
-        for name, data in order.kept.items():
-            self._keep(order.keys[name], bind[data])
+        for name, data in spec.kept.items():
+            self._keep(spec.keys[name], bind[data])
         with self._lock:
             self._status.runs += 1
-        return [result[name] for name in order.outputs]
+        return [result[name] for name in spec.outputs]
 
-    def _graph(self, gpu: Connection, order: Order) -> Graph:
+    def _graph(self, gpu: Connection, spec: RunSpec) -> Graph:
         with self._lock:
-            graph = self._graphs.get(order.digest)
+            graph = self._graphs.get(spec.digest)
         if graph is None:
-            graph = pickle.loads(ray.get(order.graph))
+            graph = pickle.loads(ray.get(spec.graph))
             graph._connection = gpu
         with self._lock:
-            graph = self._graphs.setdefault(order.digest, graph)
-            self._graphs.move_to_end(order.digest)
-            if len(self._graphs) > _MOST_GRAPHS:
+            graph = self._graphs.setdefault(spec.digest, graph)
+            self._graphs.move_to_end(spec.digest)
+            if len(self._graphs) > _MAX_GRAPHS:
                 self._graphs.popitem(last=False)
         return graph
 
@@ -144,12 +144,12 @@ class Node:
         with self._lock:
             if self._arrays.setdefault((key, array._layout), array) is array:
                 self._status.resident_bytes += array.nbytes
-        self._shrink(self._most_bytes)
+        self._shrink(self._max_bytes)
 
-    def _shrink(self, most_bytes: int) -> None:
+    def _shrink(self, max_bytes: int) -> None:
         """An array that a run is using goes when that run ends."""
         with self._lock:
-            while self._status.resident_bytes > most_bytes or len(self._arrays) > _MOST_ARRAYS:
+            while self._status.resident_bytes > max_bytes or len(self._arrays) > _MAX_ARRAYS:
                 self._status.resident_bytes -= self._arrays.popitem(last=False)[1].nbytes
 
 

@@ -24,11 +24,11 @@ Over: TypeAlias = (
 )
 
 
-def _kept(function: F) -> F:
+def _cached(function: F) -> F:
     return cast(F, functools.lru_cache(maxsize=1 << 14)(function))
 
 
-@_kept
+@_cached
 def _field_head(number: int, size: int) -> bytes:
     """What stands in front of a message that is a field of another."""
     head = [number << 3 | 2]
@@ -42,7 +42,7 @@ def as_fields(number: int, messages: Iterable[bytes]) -> bytes:
     return b"".join([_field_head(number, len(message)) + message for message in messages])
 
 
-@_kept
+@_cached
 def location_part(file: str, line: int) -> bytes:
     return v1.Task(location=v1.Location(file=printable(file), line=line)).SerializeToString()
 
@@ -62,7 +62,7 @@ def first_line_of(text: str, file: str, line: int) -> int:
     return line
 
 
-@_kept
+@_cached
 def body_part(body: str, prologue: str, file: str, line: int) -> bytes:
     work = v1.ForEach(body=prologue + body, body_line=first_line_of(body, file, line))
     return location_part(file, line) + v1.Task(for_each=work).SerializeToString()
@@ -79,7 +79,7 @@ def _bounds(extent: Any) -> tuple[int, int]:
     return 0, operator.index(extent)
 
 
-@_kept
+@_cached
 def _ranges_part(extents: tuple[Any, ...]) -> bytes:
     ranges = [v1.Range(begin=begin, end=end) for begin, end in map(_bounds, extents)]
     return v1.Task(for_each=v1.ForEach(over=ranges)).SerializeToString()
@@ -97,7 +97,7 @@ def over_part(over: Over) -> bytes:
     return _ranges_part((over,))
 
 
-@_kept
+@_cached
 def constant_part(name: str, value: int) -> bytes:
     if not -(2**63) <= value < 2**63:
         raise InvalidArgument(f"{name}={value} doesn't fit i64\n  pass it as a NumPy scalar")
@@ -137,7 +137,7 @@ def number_in_body(name: str, value: object) -> tuple[bytes, str]:
     return constant_part(f"bits_of_{name}", bits), statement
 
 
-@_kept
+@_cached
 def launch_part(
     name: str, grid: Extents, block: Extents, shared: int, cooperative: bool, cluster: Extents
 ) -> bytes:
@@ -157,7 +157,7 @@ def write_value(value: np.generic, message: v1.Argument) -> None:
     message.value.value.raw = value.tobytes()
 
 
-@_kept
+@_cached
 def value_part(kind: str, dtype: np.dtype[Any], raw: bytes) -> bytes:
     task = v1.Task()
     value = getattr(task, kind).arguments.add().value

@@ -75,8 +75,8 @@ class PrivateDaemon:
             self._directory.rmdir()
             raise Unavailable(f"can't start {program}: {error.strerror}") from None
         self._keeps_state = any(word.startswith("--state-dir") for word in words)
-        self._said: list[str] | None = []
-        self._last_said: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
+        self._startup_log: list[str] | None = []
+        self._log_tail: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
         self._relay = threading.Thread(target=self._relay_log, name="weft-log", daemon=True)
         self._relay.start()
         try:
@@ -87,9 +87,12 @@ class PrivateDaemon:
         if not serves:
             self.wait_for_exit()
             refused = self._process.returncode == _REFUSED_EXIT_CODE
-            said = "".join(self._said).strip() or f"weftd exited with {self._process.returncode}"
-            raise (InvalidArgument if refused else Unavailable)(said)
-        early, self._said = self._said, None
+            startup_log = (
+                "".join(self._startup_log).strip()
+                or f"weftd exited with {self._process.returncode}"
+            )
+            raise (InvalidArgument if refused else Unavailable)(startup_log)
+        early, self._startup_log = self._startup_log, None
         sys.stderr.write("".join(early))
 
     def _relay_log(self) -> None:
@@ -97,10 +100,10 @@ class PrivateDaemon:
         assert self._process.stderr
         with io.TextIOWrapper(self._process.stderr, errors="replace") as log:
             for line in log:
-                if (said := self._said) is not None:
-                    said.append(line)
+                if (startup_log := self._startup_log) is not None:
+                    startup_log.append(line)
                     continue
-                self._last_said.append(line)
+                self._log_tail.append(line)
                 with contextlib.suppress(OSError, ValueError):
                     sys.stderr.write(line)
 
@@ -110,7 +113,7 @@ class PrivateDaemon:
             return
         how = f"exit code {code}" if code > 0 else f"signal {-code}"
         problem = f"the private daemon didn't stop cleanly ({how})"
-        log = "".join(f"\n  {line.rstrip()}" for line in list(self._last_said))
+        log = "".join(f"\n  {line.rstrip()}" for line in list(self._log_tail))
         if self._keeps_state:
             raise DataLoss(f"{problem}, so changes to named data may be lost{log}")
         raise Unavailable(problem + log)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from weft import _errors, v1
-from weft._ring_link import Kind, RingLink, rings_are_sound
+from weft._ring_channel import FrameKind, RingChannel, rings_are_supported
 
 # The calls that the daemon takes by rings, with their responses.
 RESPONSES: dict[str, Any] = {
@@ -22,7 +22,7 @@ RESPONSES: dict[str, Any] = {
     "Signal": v1.SignalResponse,
 }
 _STREAM_REQUESTS = ("Upload", "Run")
-_MOST_IDLE_LINKS = 4
+_MAX_IDLE_LINKS = 4
 
 
 class HungUp(Exception):
@@ -34,56 +34,56 @@ def check_status(payload: bytes) -> None:
         raise _errors.from_message(v1.Error.FromString(payload))
 
 
-class RingLinks:
+class RingChannelPool:
     """A connection's links: those that carry a call, and a few idle ones."""
 
     def __init__(self, address: str, token: str) -> None:
         wanted = address.startswith("unix:") and os.environ.get("WEFT_TRANSPORT") != "grpc"
-        self._offered = wanted and rings_are_sound()
+        self._enabled = wanted and rings_are_supported()
         self._path = os.path.abspath(address.removeprefix("unix:")) + ".side"
         self._token = token
         self._lock = threading.Lock()
-        self._idle: list[RingLink] = []
-        self._busy: set[RingLink] = set()
+        self._idle: list[RingChannel] = []
+        self._busy: set[RingChannel] = set()
 
-    def open(self, method: str) -> RingLink | None:
+    def open(self, method: str) -> RingChannel | None:
         """With none, gRPC either does without or says what is wrong."""
-        if not self._offered or method not in RESPONSES:
+        if not self._enabled or method not in RESPONSES:
             return None
         try:
-            link = self._take_idle() or RingLink(self._path, self._token)
+            channel = self._take_idle() or RingChannel(self._path, self._token)
         except OSError:
             return None
         with self._lock:
-            self._busy.add(link)
-            if not self._offered:
-                link.hang_up()
-        link.queue(Kind.OPEN, method.encode())
-        return link
+            self._busy.add(channel)
+            if not self._enabled:
+                channel.hang_up()
+        channel.queue(FrameKind.OPEN, method.encode())
+        return channel
 
-    def _take_idle(self) -> RingLink | None:
+    def _take_idle(self) -> RingChannel | None:
         with self._lock:
             while self._idle:
-                link = self._idle.pop()
-                link.read_socket()
-                if not link.hung_up:
-                    return link
-                link.close()
+                channel = self._idle.pop()
+                channel.read_socket()
+                if not channel.hung_up:
+                    return channel
+                channel.close()
         return None
 
-    def give_back(self, link: RingLink, *, between_calls: bool) -> None:
+    def release(self, channel: RingChannel, *, reusable: bool) -> None:
         with self._lock:
-            self._busy.discard(link)
-            if between_calls and self._offered and len(self._idle) < _MOST_IDLE_LINKS:
-                self._idle.append(link)
+            self._busy.discard(channel)
+            if reusable and self._enabled and len(self._idle) < _MAX_IDLE_LINKS:
+                self._idle.append(channel)
             else:
-                link.close()
+                channel.close()
 
     def close(self) -> None:
         with self._lock:
-            self._offered = False
-            for link in self._busy:
-                link.hang_up()
+            self._enabled = False
+            for channel in self._busy:
+                channel.hang_up()
             while self._idle:
                 self._idle.pop().close()
 
@@ -91,43 +91,43 @@ class RingLinks:
 class RingCall:
     """A call that one thread makes from start to end."""
 
-    def __init__(self, link: RingLink, method: str) -> None:
-        self._link, self._method = link, method
-        self.between_calls = False  # Whether the link can carry another.
+    def __init__(self, channel: RingChannel, method: str) -> None:
+        self._channel, self._method = channel, method
+        self.reusable = False  # Whether the link can carry another.
 
     def responses(self, request: Any) -> Iterator[Any]:
         """Sends the request, or each that it yields, and then gives the responses."""
         self._send(request if self._method in _STREAM_REQUESTS else [request])
         parse: Callable[[bytes], Any] = RESPONSES[self._method].FromString
-        while (frame := self._receive())[0] == Kind.RESPONSE:
+        while (frame := self._receive())[0] == FrameKind.RESPONSE:
             yield parse(frame[1])
-        self.between_calls = not self._link.unsent
+        self.reusable = not self._channel.unsent
         check_status(frame[1])
 
     def _send(self, requests: Iterable[Any]) -> None:
-        link = self._link
+        channel = self._channel
         for request in requests:
-            link.queue(Kind.REQUEST, request.SerializeToString())
+            channel.queue(FrameKind.REQUEST, request.SerializeToString())
             if not self._flush():
                 return
         if self._method in _STREAM_REQUESTS:
-            link.queue(Kind.NO_MORE_REQUESTS)
+            channel.queue(FrameKind.NO_MORE_REQUESTS)
             self._flush()
 
     def _flush(self) -> bool:
         """Returns False if the daemon has ended the call, and so wants no more."""
-        link = self._link
-        while not link.flush():
-            if link.hung_up:
+        channel = self._channel
+        while not channel.flush():
+            if channel.hung_up:
                 return False
-            link.wait()
-        return not (self._method == "Upload" and link.arrived())
+            channel.wait()
+        return not (self._method == "Upload" and channel.arrived())
 
     def _receive(self) -> tuple[int, bytes]:
-        link = self._link
-        while not (frame := link.take()):
-            if link.hung_up and not link.arrived():
+        channel = self._channel
+        while not (frame := channel.take()):
+            if channel.hung_up and not channel.arrived():
                 raise HungUp
-            if not link.watch(time.monotonic()) and link.expect():
-                link.wait()
+            if not channel.poll(time.monotonic()) and channel.request_wakeup():
+                channel.wait()
         return frame

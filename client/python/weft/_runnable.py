@@ -16,16 +16,16 @@ from weft._base_connection import BaseConnection
 from weft._data import Bundle, Data, Param
 from weft._errors import Error, InvalidArgument
 from weft._footprint import Footprint, Uses
-from weft._job import Job, Setting, plain_name
+from weft._job import Job, JobContext, plain_name
 from weft._shared import Lease
 from weft._streams import start_detached
-from weft._unreported import Record
+from weft._unreported import JobRecord
 from weft._values import Layout, Number, decode, encode, encode_as, to_bytes, to_scalar
 
 Params: TypeAlias = Mapping[str, Number] | Mapping[Param, Number] | Mapping[str | Param, Number]
 Values: TypeAlias = dict[str, NDArray[Any]]
 
-_MOST_REQUEST_BYTES = 2**31 - 2**20
+_MAX_REQUEST_BYTES = 2**31 - 2**20
 
 
 class RunOptions(TypedDict, total=False):
@@ -82,11 +82,11 @@ class Runnable:
     def _connected(self) -> BaseConnection:
         raise NotImplementedError
 
-    def _registered_id(self, setting: Setting) -> int:
+    def _registered_id(self, context: JobContext) -> int:
         """Also fills in what the graph knows of `setting`."""
         raise NotImplementedError
 
-    def _whole_message(self, setting: Setting) -> bytes | None:
+    def _whole_message(self, context: JobContext) -> bytes | None:
         """As `_registered_id`, for a call that carries the graph, if there is one to carry."""
         return None
 
@@ -113,21 +113,21 @@ class Runnable:
           options: see `RunOptions`.
         """
         connection = self._connected()
-        setting = Setting(stdout=options.get("stdout"))
+        context = JobContext(stdout=options.get("stdout"))
         caller = sys._getframe(1)
         origin = (caller.f_code.co_filename, caller.f_lineno)
         if options.get("detached"):
-            return self._run_detached(params, options, setting, origin)
+            return self._run_detached(params, options, context, origin)
         request = v1.RunRequest()
         may_share = not options.get("idempotency_key")  # Another client may follow the job.
-        self._write_options(params, options, request.options, setting, may_share)
-        request.graph_id = self._registered_id(setting)
-        setting.check_may_wait = functools.partial(
+        self._write_options(params, options, request.options, context, may_share)
+        request.graph_id = self._registered_id(context)
+        context.check_may_wait = functools.partial(
             self._check_not_lent, dict(options.get("bind", {}))
         )
-        stream = connection._runs()
-        record = Record(self._uses(options, setting), origin, in_order=may_share)
-        job = Job(connection._link, setting, connection._writers, record)
+        stream = connection._run_stream()
+        record = JobRecord(self._uses(options, context), origin, in_order=may_share)
+        job = Job(connection._transport, context, connection._writers, record)
         connection._writers.start(record, job)
         try:
             stream.send(request, job)
@@ -136,9 +136,9 @@ class Runnable:
             raise
         return job
 
-    def _uses(self, options: RunOptions, setting: Setting) -> Uses:
+    def _uses(self, options: RunOptions, context: JobContext) -> Uses:
         bind = options.get("bind", {}).items()
-        return setting.footprint.uses({self._name_of(data): x._identity for data, x in bind})
+        return context.footprint.uses({self._name_of(data): x._identity for data, x in bind})
 
     def _check_not_lent(self, bind: Mapping[Any, Array]) -> None:
         def used() -> Iterable[str]:
@@ -148,28 +148,32 @@ class Runnable:
         self._connected()._check_not_lent(used())
 
     def _run_detached(
-        self, params: Params | None, options: RunOptions, setting: Setting, origin: tuple[str, int]
+        self,
+        params: Params | None,
+        options: RunOptions,
+        context: JobContext,
+        origin: tuple[str, int],
     ) -> Job:
         connection = self._connected()
-        link = connection._link
+        transport = connection._transport
         message = v1.RunOptions(idempotency_key=str(uuid.uuid4()))
-        self._write_options(params, options, message, setting, may_share=False)
+        self._write_options(params, options, message, context, may_share=False)
         request: v1.SubmitRequest | v1.RunRequest
-        if (graph := self._whole_message(setting)) is not None:
+        if (graph := self._whole_message(context)) is not None:
             method, request = "Submit", v1.SubmitRequest(graph=v1.Graph.FromString(graph))
         else:
-            method, request = "Run", v1.RunRequest(graph_id=self._registered_id(setting))
+            method, request = "Run", v1.RunRequest(graph_id=self._registered_id(context))
         request.options.CopyFrom(message)
         connection._flush()
-        first = start_detached(link, method, request)
-        setting.detached = True
-        record = Record(self._uses(options, setting), origin, in_order=False)
-        job = Job(link, setting, connection._writers, record)
+        first = start_detached(transport, method, request)
+        context.detached = True
+        record = JobRecord(self._uses(options, context), origin, in_order=False)
+        job = Job(transport, context, connection._writers, record)
         if not first.job_id:
-            job._take(first)
+            job._handle_event(first)
             job.wait()  # Nobody may ever wait for it, so its refusal is raised here.
-        find = functools.partial(link.call, "GetJob", v1.GetJobRequest(id=first.job_id))
-        info = link.retrying(find)
+        find = functools.partial(transport.call, "GetJob", v1.GetJobRequest(id=first.job_id))
+        info = transport.retrying(find)
         connection._writers.start(record, job)
         connection._writers.detached[info.id, info.submitted] = record
         connection._watcher.follow(job, info)
@@ -183,12 +187,12 @@ class Runnable:
         **options: Unpack[RunOptions],
     ) -> str:
         """The inferred graph and the plan that `run` would follow, with nothing run."""
-        connection, setting = self._connected(), Setting()
+        connection, context = self._connected(), JobContext()
         request = v1.ExplainRequest(format=format.upper())  # type: ignore[arg-type]
-        self._write_options(params, options, request.options, setting, may_share=False)
-        request.graph_id = self._registered_id(setting)
+        self._write_options(params, options, request.options, context, may_share=False)
+        request.graph_id = self._registered_id(context)
         connection._flush()
-        with connection._link.stream("Explain", request) as chunks:
+        with connection._transport.stream("Explain", request) as chunks:
             return b"".join(part.chunk for part in chunks).decode(errors="replace")
 
     def _write_options(
@@ -196,7 +200,7 @@ class Runnable:
         params: Params | None,
         options: RunOptions,
         message: v1.RunOptions,
-        setting: Setting,
+        context: JobContext,
         may_share: bool,
     ) -> None:
         for key, value in params.items() if params else ():
@@ -216,18 +220,23 @@ class Runnable:
         for data, array in options.get("bind", {}).items():
             check_owns(self._connected(), array)
             message.bindings[self._name_of(data)].CopyFrom(array._handle())
-            setting.holds.append(array)
+            context.keep_alive.append(array)
         sent = 0
         for data, given in options.get("inputs", {}).items():
-            sent += self._write_input(self._name_of(data), given, message, setting, may_share)
-            if sent > _MOST_REQUEST_BYTES:
+            sent += self._write_input(self._name_of(data), given, message, context, may_share)
+            if sent > _MAX_REQUEST_BYTES:
                 raise InvalidArgument(
                     "the inputs pass 2 GiB\n  upload them as arrays, and bind those"
                 )
-        self._write_outputs(options.get("outputs"), message, setting, may_share)
+        self._write_outputs(options.get("outputs"), message, context, may_share)
 
     def _write_input(
-        self, name: str, value: ArrayLike, message: v1.RunOptions, setting: Setting, may_share: bool
+        self,
+        name: str,
+        value: ArrayLike,
+        message: v1.RunOptions,
+        context: JobContext,
+        may_share: bool,
     ) -> int:
         """Returns the bytes that it adds to the request."""
         if layout := self._layout_of(name):
@@ -237,7 +246,7 @@ class Runnable:
             element, array = encode(value)
             uploaded = upload_new(self._connected(), array, Layout.of(element, array.shape))
             message.bindings[name].CopyFrom(uploaded._handle())
-            setting.holds.append(uploaded)
+            context.keep_alive.append(uploaded)
             return 0
         else:
             raise InvalidArgument(
@@ -247,19 +256,19 @@ class Runnable:
         shared = self._connected()._shared
         if may_share and (place := shared.range_of(array)):
             message.shared_inputs[name].CopyFrom(place)
-            setting.holds.append(array)
+            context.keep_alive.append(array)
         elif may_share and (lease := shared.borrow(array.shape, array.dtype.newbyteorder("<"))):
             lease.array[...] = array
             message.shared_inputs[name].CopyFrom(lease.range)
-            setting.leases.append(lease)
+            context.leases.append(lease)
         else:
-            if array.nbytes <= _MOST_REQUEST_BYTES:
+            if array.nbytes <= _MAX_REQUEST_BYTES:
                 message.inputs[name] = to_bytes(array)
             return array.nbytes
         return 0
 
     def _write_outputs(
-        self, outputs: Any, message: v1.RunOptions, setting: Setting, may_share: bool
+        self, outputs: Any, message: v1.RunOptions, context: JobContext, may_share: bool
     ) -> None:
         targets = {}
         if outputs is None:
@@ -294,12 +303,12 @@ class Runnable:
                 and (lease := shared.borrow(layout.shape, layout.dtype.stored))
             ):
                 place = lease.range
-                setting.finishers.append(functools.partial(_take_output, name, layout, lease))
-                setting.leases.append(lease)
+                context.output_hooks.append(functools.partial(_take_output, name, layout, lease))
+                context.leases.append(lease)
             if place:
                 message.shared_outputs[name].CopyFrom(place)
             if isinstance(target, np.ndarray):
-                setting.finishers.append(functools.partial(_fill_target, name, target))
+                context.output_hooks.append(functools.partial(_fill_target, name, target))
 
 
 class NamedGraph(Runnable):
@@ -314,24 +323,24 @@ class NamedGraph(Runnable):
         connection: BaseConnection,
         info: v1.GraphInfo,
         layouts: Mapping[str, Layout] = {},
-        footprint: Footprint = Setting.footprint,
+        footprint: Footprint = JobContext.footprint,
     ) -> None:
         self.name = info.name
         self._layouts = layouts
         self._footprint = footprint
         self._connection = connection
-        self._session = connection._link.session()
+        self._session = connection._transport.session()
         self._id = info.id
 
     def _connected(self) -> BaseConnection:
         return self._connection
 
-    def _registered_id(self, setting: Setting) -> int:
-        if self._session is not self._connection._link.session():
+    def _registered_id(self, context: JobContext) -> int:
+        if self._session is not self._connection._transport.session():
             found = self._connection._find_graph(self.name)
-            self._id, self._session = found.id, self._connection._link.session()
-        setting.structs = tuple(layout.dtype for layout in self._layouts.values())
-        setting.footprint = self._footprint
+            self._id, self._session = found.id, self._connection._transport.session()
+        context.structs = tuple(layout.dtype for layout in self._layouts.values())
+        context.footprint = self._footprint
         return self._id
 
     def _layout_of(self, name: str) -> Layout | None:
@@ -339,9 +348,9 @@ class NamedGraph(Runnable):
 
     def remove(self) -> None:
         """Removes it from the daemon. Jobs that were started go on."""
-        request = v1.RemoveGraphRequest(id=self._registered_id(Setting()))
+        request = v1.RemoveGraphRequest(id=self._registered_id(JobContext()))
         self._connection._flush()
-        self._connection._link.call("RemoveGraph", request)
+        self._connection._transport.call("RemoveGraph", request)
 
     def __repr__(self) -> str:
         return f"<weft.NamedGraph {self.name}>"

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from weft import v1
 from weft._errors import Error, FailedPrecondition, InvalidArgument, ResourceExhausted, Unavailable
-from weft._link import Link, Session
+from weft._transport import Session, Transport
 
 # Below this, a message is as quick.
-_LEAST_STAGED_BYTES = 256 << 10
+_MIN_STAGED_BYTES = 256 << 10
 # Shared memory is pinned, and counts against the tenant's quota.
-_MOST_IDLE_BYTES = 512 << 20
-_MOST_BLOCKS = 32
+_MAX_IDLE_BYTES = 512 << 20
+_MAX_BLOCKS = 32
 
 
 def claim_descriptor(claim: v1.DescriptorClaim) -> int:
@@ -57,18 +57,18 @@ class Block(mmap.mmap):
 class SharedMemory:
     """A connection's blocks: those of `shared_array`, and a few that other arrays pass through."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._offered = link.address.startswith("unix:")
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._enabled = transport.address.startswith("unix:")
         self._lock = threading.Lock()
         self._idle: list[Block] = []
         # A semaphore, of steps that an interrupt can't split.
-        self._permits = [None] * _MOST_BLOCKS
+        self._permits = [None] * _MAX_BLOCKS
 
     def allocate(self, size: int) -> Block:
-        session = self._link.session()
-        call = self._link.start("ShareMemory", v1.ShareMemoryRequest(bytes=max(size, 1)))
-        with self._link.errors():
+        session = self._transport.session()
+        call = self._transport.start("ShareMemory", v1.ShareMemoryRequest(bytes=max(size, 1)))
+        with self._transport.errors():
             memory = next(call)
         descriptor = claim_descriptor(memory.memory)
         try:
@@ -84,7 +84,7 @@ class SharedMemory:
         base: object = array
         while isinstance(base, np.ndarray):
             base = base.base
-        if not isinstance(base, Block) or base.session is not self._link.session():
+        if not isinstance(base, Block) or base.session is not self._transport.session():
             return None
         if not (array.size and array.flags.c_contiguous and array.dtype.isnative):
             return None
@@ -94,7 +94,7 @@ class SharedMemory:
     def borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Lease | None":
         """Shared memory for one transfer, if that is worth while and can be had."""
         size = int(np.prod(shape, dtype=object)) * dtype.itemsize
-        if size < _LEAST_STAGED_BYTES or not self._offered:
+        if size < _MIN_STAGED_BYTES or not self._enabled:
             return None
         try:
             self._permits.pop()
@@ -110,7 +110,7 @@ class SharedMemory:
         except Error as error:
             self._return_permit()
             self.shrink()
-            self._offered = isinstance(error, ResourceExhausted | Unavailable)
+            self._enabled = isinstance(error, ResourceExhausted | Unavailable)
             return None
 
     def shrink(self) -> None:
@@ -137,7 +137,7 @@ class SharedMemory:
             shared=v1.SharedRange(memory_id=block.id, offset=len(block), bytes=1),
         )
         try:
-            self._link.call("Upload", iter([request]))
+            self._transport.call("Upload", iter([request]))
         except Error as error:
             return isinstance(error, InvalidArgument)
         return False
@@ -145,7 +145,7 @@ class SharedMemory:
     def _keep(self, block: Block) -> None:
         with self._lock:
             self._idle.append(block)
-            while len(self._idle) > _MOST_BLOCKS or sum(map(len, self._idle)) > _MOST_IDLE_BYTES:
+            while len(self._idle) > _MAX_BLOCKS or sum(map(len, self._idle)) > _MAX_IDLE_BYTES:
                 self._idle.pop(0)
 
 
@@ -159,9 +159,9 @@ class Lease:
         self.array = block.array(shape, dtype)
         self.range = v1.SharedRange(memory_id=block.id, bytes=self.array.nbytes)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._memory._keep(self._block)
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError):  # The interpreter is shutting down.
-            self._memory._link.janitor.put(self._memory._return_permit)
+            self._memory._transport.cleanup.put(self._memory._return_permit)

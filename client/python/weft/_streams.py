@@ -14,18 +14,18 @@ import grpc
 from weft import v1
 from weft._errors import Error, Unavailable
 from weft._job import Job
-from weft._link import Link, Session, is_forked
 from weft._ring_calls import HungUp, check_status
-from weft._ring_link import Kind, RingLink
+from weft._ring_channel import FrameKind, RingChannel
+from weft._transport import Session, Transport, is_forked
 
 
 class RunStream(abc.ABC):
     """A session's runs go down one stream, so they keep their order and needn't wait in turn."""
 
-    def __init__(self, link: Link, session: Session) -> None:
+    def __init__(self, transport: Transport, session: Session) -> None:
         self.session = session
         self.failure: Error | None = None
-        self._link = link
+        self._transport = transport
         self._lock = threading.Lock()
         self._jobs: dict[int, Job] = {}  # The open ones by tag, in the order sent.
         self._tags = itertools.count(1)
@@ -58,11 +58,11 @@ class RunStream(abc.ABC):
             _ = job.id
 
     def _serve(self) -> None:
-        failure: Error = Unavailable(f"the daemon at {self._link.address} has stopped")
+        failure: Error = Unavailable(f"the daemon at {self._transport.address} has stopped")
         try:
             self._read()
         except (grpc.RpcError, HungUp, Error) as error:
-            failure = self._link.error(error)
+            failure = self._transport.error(error)
         except Exception as error:  # Such as no memory for an output.
             failure = Error(f"the client couldn't take a job's events: {error!r}")
             failure.__cause__ = error
@@ -77,19 +77,19 @@ class RunStream(abc.ABC):
     def _deliver(self, batch: v1.JobEvents) -> None:
         for event in batch.events:
             if job := self._jobs.get(event.tag):
-                job._take(event)
+                job._handle_event(event)
                 if event.HasField("finished"):
                     with self._lock:
                         del self._jobs[event.tag]
                 elif job._is_ahead():
-                    job._hold_back()
+                    job._throttle()
 
 
 class GrpcRunStream(RunStream):
-    def __init__(self, link: Link, session: Session) -> None:
+    def __init__(self, transport: Transport, session: Session) -> None:
         self._requests: queue.SimpleQueue[v1.RunRequest | None] = queue.SimpleQueue()
-        self._call = link.start("Run", iter(self._requests.get, None))
-        super().__init__(link, session)
+        self._call = transport.start("Run", iter(self._requests.get, None))
+        super().__init__(transport, session)
 
     def send(self, request: v1.RunRequest, job: Job) -> None:
         with self._lock:
@@ -113,24 +113,24 @@ class RingRunStream(RunStream):
     waits for the only open job reads it, for a while. The stream's thread does all the rest.
     """
 
-    def __init__(self, link: Link, session: Session, rings: RingLink) -> None:
-        self._rings = rings  # `_lock` guards its sending side.
+    def __init__(self, transport: Transport, session: Session, channel: RingChannel) -> None:
+        self._channel = channel  # `_lock` guards its sending side.
         self._reading = threading.Lock()  # Guards its receiving side. Take it before `_lock`.
-        self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        super().__init__(link, session)
+        self._wakeup_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        super().__init__(transport, session)
 
     def send(self, request: v1.RunRequest, job: Job) -> None:
         request.options.tag = tag = next(self._tags)
         payload = request.SerializeToString()
-        if self._rings.spin_seconds:
-            job._setting.read_events = functools.partial(self._read_for, tag)
+        if self._channel.spin_seconds:
+            job._context.read_events = functools.partial(self._read_for, tag)
         try:
             with self._lock:
                 if self.failure:
                     raise self.failure
-                self._rings.queue(Kind.REQUEST, payload)
+                self._channel.queue(FrameKind.REQUEST, payload)
                 self._jobs[tag] = job
-                self._rings.flush()
+                self._channel.flush()
         except BaseException:
             self._wake_reader()
             raise
@@ -138,7 +138,7 @@ class RingRunStream(RunStream):
     def _wake_reader(self) -> None:
         with self._lock:
             if not self.failure:
-                os.eventfd_write(self._bell, 1)
+                os.eventfd_write(self._wakeup_fd, 1)
 
     def _read_for(self, tag: int, seconds: float) -> None:
         """On a thread that waits for this job, which a signal can interrupt anywhere. So it leaves
@@ -146,73 +146,75 @@ class RingRunStream(RunStream):
         """
         if len(self._jobs) > 1 or self._reading.locked() or is_forked():
             return
-        rings, began = self._rings, time.monotonic()
+        channel, began = self._channel, time.monotonic()
         nothing_left = False
         try:
             with self._reading:
                 if self.failure:
                     return
-                while tag in self._jobs and rings.watch(began, seconds):
-                    frame = rings.peek()
-                    if not frame or frame[0] != Kind.RESPONSE:
+                while tag in self._jobs and channel.poll(began, seconds):
+                    frame = channel.peek()
+                    if not frame or frame[0] != FrameKind.RESPONSE:
                         break
                     batch = v1.JobEvents.FromString(frame[1])
-                    if not all(event.tag == tag and _can_repeat(event) for event in batch.events):
+                    if not all(
+                        event.tag == tag and _is_idempotent(event) for event in batch.events
+                    ):
                         break
                     self._deliver(batch)
-                    rings.skip(frame[1])
-                nothing_left = rings.expect()
+                    channel.skip(frame[1])
+                nothing_left = channel.request_wakeup()
         finally:
             if not nothing_left:
                 self._wake_reader()
 
     def _read(self) -> None:
-        rings = self._rings
+        channel = self._channel
         while True:
             with self._lock:
-                rings.flush()
+                channel.flush()
             with self._reading:
-                if frame := rings.take():
-                    if frame[0] != Kind.RESPONSE:
+                if frame := channel.take():
+                    if frame[0] != FrameKind.RESPONSE:
                         return check_status(frame[1])
                     self._deliver(v1.JobEvents.FromString(frame[1]))
-                if rings.arrived() or not rings.expect():
+                if channel.arrived() or not channel.request_wakeup():
                     continue
-            if rings.hung_up:
+            if channel.hung_up:
                 raise HungUp
-            rings.wait(self._bell)
+            channel.wait(self._wakeup_fd)
             with contextlib.suppress(BlockingIOError):
-                os.eventfd_read(self._bell)
+                os.eventfd_read(self._wakeup_fd)
 
     def _close(self) -> None:
         with self._reading:
-            self._link.rings.give_back(self._rings, between_calls=False)
-        os.close(self._bell)
+            self._transport.rings.release(self._channel, reusable=False)
+        os.close(self._wakeup_fd)
 
 
-def _can_repeat(event: v1.JobEvent) -> bool:
+def _is_idempotent(event: v1.JobEvent) -> bool:
     kind = event.WhichOneof("kind")
     if kind == "output":
         return event.output.last and not event.output.offset
     return kind == "accepted" or (kind == "finished" and event.finished.state == v1.SUCCEEDED)
 
 
-def open_run_stream(link: Link, session: Session) -> RunStream:
-    if rings := link.rings.open("Run"):
-        return RingRunStream(link, session, rings)
-    return GrpcRunStream(link, session)
+def open_run_stream(transport: Transport, session: Session) -> RunStream:
+    if channel := transport.rings.open("Run"):
+        return RingRunStream(transport, session, channel)
+    return GrpcRunStream(transport, session)
 
 
 def start_detached(
-    link: Link, method: str, request: v1.RunRequest | v1.SubmitRequest
+    transport: Transport, method: str, request: v1.RunRequest | v1.SubmitRequest
 ) -> v1.JobEvent:
     """Returns the job's first event. The request has a key, so sending it again is safe."""
 
     def attempt() -> v1.JobEvent:
-        with link.stream(method, iter([request]) if method == "Run" else request) as batches:
+        with transport.stream(method, iter([request]) if method == "Run" else request) as batches:
             for batch in batches:
                 first: v1.JobEvent = batch.events[0]
                 return first
-        raise Unavailable(f"the daemon at {link.address} has stopped")
+        raise Unavailable(f"the daemon at {transport.address} has stopped")
 
-    return link.retrying(attempt)
+    return transport.retrying(attempt)

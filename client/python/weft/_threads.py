@@ -27,7 +27,7 @@ class Condition(threading.Condition):
                 self.acquire()
 
 
-class Worker:
+class SerialExecutor:
     """Calls functions in turn on a thread of its own. `put` is safe in a finalizer."""
 
     def __init__(self, name: str) -> None:
@@ -50,16 +50,16 @@ class Worker:
             del function
 
 
-_idle_shields: list[Worker] = []
+_idle_shields: list[SerialExecutor] = []
 os.register_at_fork(after_in_child=_idle_shields.clear)  # A child has none of the threads.
 
 
-def out_of_interrupts(function: Callable[[], T]) -> T:
+def call_shielded(function: Callable[[], T]) -> T:
     """Calls it where no signal handler runs. Ctrl-C ends only the wait for its result."""
     # Other threads have stopped once the interpreter is finalizing.
     if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
         return function()
-    shield = _idle_shields.pop() if _idle_shields else Worker("weft-shield")
+    shield = _idle_shields.pop() if _idle_shields else SerialExecutor("weft-shield")
     outcomes: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
 
     def call() -> None:

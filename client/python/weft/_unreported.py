@@ -20,7 +20,7 @@ from weft._errors import FailedPrecondition, NotFound
 from weft._footprint import Uses
 
 # How long the news of a job's end may take before the daemon is asked about it.
-_NEWS_SECONDS = 0.02
+_EVENT_DELAY_SECONDS = 0.02
 
 # Stands for the named arrays that an opaque graph may change.
 _ANY_NAMED = object()
@@ -29,11 +29,11 @@ _numbers = itertools.count()
 
 
 class OpenJob(Protocol):
-    def _catch_up(self, deadline: float, *, past_its_work: bool) -> None:
+    def _catch_up(self, deadline: float, *, work_is_done: bool) -> None:
         """Returns when this client knows of its end, if it has ended in the daemon."""
 
 
-class Record:
+class JobRecord:
     """What later reads need to know of one job."""
 
     def __init__(self, uses: Uses, origin: tuple[str, int], in_order: bool) -> None:
@@ -44,9 +44,9 @@ class Record:
         self.job: OpenJob | None = None  # Until it ends.
         self.failure: BaseException | None = None  # Until somebody hears of it.
         self.waiters = 0
-        self.sources: Iterable[Record] = ()
-        self.replaced: Iterable[Record] = ()  # They matter only if this job fails.
-        self._heard = False
+        self.sources: Iterable[JobRecord] = ()
+        self.replaced: Iterable[JobRecord] = ()  # They matter only if this job fails.
+        self._reported = False
 
     @contextlib.contextmanager
     def waited_for(self) -> Iterator[None]:
@@ -57,72 +57,74 @@ class Record:
         finally:
             self.waiters -= 1
 
-    def hear(self) -> None:
+    def mark_reported(self) -> None:
         """Its failure, now or to come, needs no report."""
-        self._heard = True
+        self._reported = True
         self.failure = None
 
     def end(self, failure: BaseException | None) -> None:
         if earlier := [*self.sources, *(self.replaced if failure else ())]:
-            self.sources = [each for each in _reach(earlier, all_the_way=False) if each.matters()]
+            self.sources = [
+                each for each in _reach(earlier, past_pending=False) if each.is_pending()
+            ]
         self.replaced = ()
         self.failure = failure
-        if self._heard:
+        if self._reported:
             self.failure = None
         self.job = None
 
-    def matters(self) -> bool:
+    def is_pending(self) -> bool:
         return self.job is not None or self.failure is not None
 
 
-def _reach(records: Iterable[Record], *, all_the_way: bool) -> Iterator[Record]:
+def _reach(records: Iterable[JobRecord], *, past_pending: bool) -> Iterator[JobRecord]:
     """These and their sources, each once. It goes past those that matter only `all_the_way`."""
     seen, stack = set(), list(records)
     while stack:
         if (record := stack.pop()) not in seen:
             seen.add(record)
             yield record
-            if all_the_way or not record.matters():
+            if past_pending or not record.is_pending():
                 stack += record.sources
 
 
-def _take_failure(records: Iterable[Record], *, skip_in_order: bool) -> BaseException | None:
-    deadline = time.monotonic() + _NEWS_SECONDS
+def _take_failure(records: Iterable[JobRecord], *, skip_in_order: bool) -> BaseException | None:
+    deadline = time.monotonic() + _EVENT_DELAY_SECONDS
     failed = []
-    for record in _reach(records, all_the_way=True):
+    for record in _reach(records, past_pending=True):
         if (job := record.job) and not (skip_in_order and record.in_order):
-            job._catch_up(deadline, past_its_work=False)
+            job._catch_up(deadline, work_is_done=False)
         if (failure := record.failure) and not record.waiters:
             failed.append((record.number, record, failure))
     if not failed:
         return None
     _, first, failure = min(failed)
-    first.hear()
+    first.mark_reported()
     file, line = first.origin
     note = f'Nobody waited for the job with this error, which was started at "{file}", line {line}.'
     vars(failure)["__notes__"] = [note]  # What add_note does, from Python 3.11 on.
     return failure
 
 
-def take_earlier_failure(record: Record) -> BaseException | None:
+def take_earlier_failure(record: JobRecord) -> BaseException | None:
     """For a job with results: the unreported error that spoiled them, which is hereby reported."""
     if not record.sources:
         return None
     return _take_failure(record.sources, skip_in_order=record.in_order)
 
 
-class Writers:
+class LastWriters:
     """The last job of a connection that was to change each array."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # Held to change `_last`, except by `forget`.
-        self._last: dict[Hashable, Record] = {}
+        self._last: dict[Hashable, JobRecord] = {}
         # By id and time of submission, so that a second way of following one shares its record.
-        self.detached: weakref.WeakValueDictionary[tuple[int, float], Record] = (
+        self.detached: weakref.WeakValueDictionary[tuple[int, float], JobRecord] = (
             weakref.WeakValueDictionary()
         )
 
-    def start(self, record: Record, job: OpenJob) -> None:
+    def start(self, record: JobRecord, job: OpenJob) -> None:
         needs, changes, opaque = record.uses
         if not (needs or changes or opaque):
             return
@@ -135,7 +137,7 @@ class Writers:
             for array in (*changes, _ANY_NAMED) if opaque else changes:
                 last[array] = record
 
-    def end(self, record: Record, failure: BaseException | None) -> None:
+    def end(self, record: JobRecord, failure: BaseException | None) -> None:
         """Calling it again does no harm."""
         if record.job is not None:
             record.end(failure)
@@ -156,7 +158,7 @@ class Writers:
         except (FailedPrecondition, NotFound) as error:  # The job's own error says more.
             refusal = error
         if own and (job := own.job) and not (refusal or own.uses.opaque):
-            job._catch_up(time.monotonic() + _NEWS_SECONDS, past_its_work=True)
+            job._catch_up(time.monotonic() + _EVENT_DELAY_SECONDS, work_is_done=True)
         if records and (failure := _take_failure(records, skip_in_order=False)):
             self._drop(own, [array])  # One error speaks for all the jobs that spoiled it.
             raise failure
@@ -170,7 +172,7 @@ class Writers:
         yield
         self._drop(before, [array])
 
-    def _find(self, arrays: Iterable[Hashable]) -> set[Record]:
+    def _find(self, arrays: Iterable[Hashable]) -> set[JobRecord]:
         found = set()
         for array in arrays:
             if record := self._last.get(array):
@@ -180,7 +182,7 @@ class Writers:
                 found.add(record)
         return found
 
-    def _drop(self, record: Record | None, arrays: Iterable[Hashable]) -> None:
+    def _drop(self, record: JobRecord | None, arrays: Iterable[Hashable]) -> None:
         with self._lock:
             for array in arrays:
                 if self._last.get(array) is record:

@@ -72,10 +72,10 @@ def to_dtype(like: TypeLike) -> DType:
     if isinstance(like, str):
         word = like.lower()
         if word in ("i8", "u8"):
-            family = "int" if word == "i8" else "uint"
+            prefix = "int" if word == "i8" else "uint"
             raise InvalidArgument(
-                f'"{like}" is {family}8 in a job file, but {family}64 in NumPy\n'
-                f'  write "{family}8" or "{family}64"'
+                f'"{like}" is {prefix}8 in a job file, but {prefix}64 in NumPy\n'
+                f'  write "{prefix}8" or "{prefix}64"'
             )
         if found := _BY_NAME.get(word) or _BY_NUMPY_NAME.get(word):
             return found

@@ -67,7 +67,7 @@ def _copy_of(graph: Graph) -> Graph:
     return copy
 
 
-def _twin(graph: Graph, data: Shaped, role: str) -> Shaped:
+def _declare_like(graph: Graph, data: Shaped, role: str) -> Shaped:
     return graph.data(f"{data.name} {role}", like=data, tile=data._layout.tile)
 
 
@@ -84,13 +84,13 @@ def for_arrays(
     for name in sorted(arrays):
         data = source = _array(variant, name)
         if any(use.operand.access != _READ for use in _uses(message, name)):
-            source = _twin(variant, data, "as given")
+            source = _declare_like(variant, data, "as given")
             variant.copy(source, to=data)
         bound[name] = source.name
     variant._tasks += tasks
     for name in outputs:
         data = _array(variant, name)
-        target = _twin(variant, data, "as kept")
+        target = _declare_like(variant, data, "as kept")
         variant.copy(data, to=target)
         kept[name] = target.name
     return variant, bound, kept
@@ -127,7 +127,7 @@ class Reduction:
         tasks, self.from_identity._tasks = self.from_identity._tasks, []
         data = _array(self.from_identity, name)
         for piece in [data.tile(*at) for at in np.ndindex(data.tiles)] if data.tiles else [data]:
-            self.from_identity.graph(self._setting_identity(piece), bind={"total": piece})
+            self.from_identity.graph(self._identity_graph(piece), bind={"total": piece})
         self.from_identity._tasks += tasks
 
     @staticmethod
@@ -144,7 +144,7 @@ class Reduction:
         grid = math.ceil(count / _OPERATOR_BLOCK)
         graph.kernel(kernel, [*operands, np.int64(count)], grid=grid, block=_OPERATOR_BLOCK)
 
-    def _setting_identity(self, like: Shaped) -> Graph:
+    def _identity_graph(self, like: Shaped) -> Graph:
         graph = self._new_graph()
         total = graph.data("total", like=like)
         if self._operator and self._operator.init_kernel:

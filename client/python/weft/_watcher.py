@@ -16,8 +16,8 @@ import grpc
 from weft import v1
 from weft._errors import Cancelled, Error, Unavailable
 from weft._job import Job
-from weft._link import RETRY_SECONDS, Link
-from weft._threads import out_of_interrupts
+from weft._threads import call_shielded
+from weft._transport import RETRY_SECONDS, Transport
 
 _RELEASE_SECONDS = 0.1
 
@@ -53,8 +53,8 @@ def _check_same(found: v1.JobInfo, followed: v1.JobInfo) -> None:
 class Watcher:
     """Follows a connection's jobs to their ends, across lost connections and restarts."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._used = False
         # The rest belongs to the loop's thread.
         self._channel: Any = None
@@ -66,20 +66,18 @@ class Watcher:
     def follow(self, job: Job, info: v1.JobInfo) -> None:
         job._id = info.id
         self._used = True
-        out_of_interrupts(lambda: _loop().call_soon_threadsafe(self._start, job, info))
+        call_shielded(lambda: _loop().call_soon_threadsafe(self._start, job, info))
 
     def close(self) -> None:
         """Once the link is closed: waits until each job knows."""
         if self._used:
-            out_of_interrupts(
-                lambda: asyncio.run_coroutine_threadsafe(self._close(), _loop()).result()
-            )
+            call_shielded(lambda: asyncio.run_coroutine_threadsafe(self._close(), _loop()).result())
 
     def _start(self, job: Job, info: v1.JobInfo) -> None:
         def end(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             job._end(
-                self._link.unless_closed(Cancelled()) if task.cancelled() else task.exception()
+                self._transport.unless_closed(Cancelled()) if task.cancelled() else task.exception()
             )
 
         task = asyncio.create_task(self._follow(job, info))
@@ -100,9 +98,9 @@ class Watcher:
         self._channel = self._stub = None
 
     async def _follow(self, job: Job, info: v1.JobInfo) -> None:
-        self._link.check_open()
+        self._transport.check_open()
         if not self._channel:
-            self._channel = self._link.endpoint.open_channel(grpc.aio)
+            self._channel = self._transport.endpoint.open_channel(grpc.aio)
             self._stub = v1.Stub(self._channel)
         request = v1.WatchJobRequest(id=info.id)
         while True:
@@ -115,10 +113,10 @@ class Watcher:
 
     async def _read(self, job: Job, info: v1.JobInfo, request: v1.WatchJobRequest) -> None:
         """Moves the request's `after_sequence` on with the events that it delivers."""
-        call = self._stub.WatchJob(request, metadata=self._link.metadata)
+        call = self._stub.WatchJob(request, metadata=self._transport.metadata)
         self._calls.add(call)
         try:
-            with self._link.errors():
+            with self._transport.errors():
                 checked = False
                 while not job.done() and (batch := await call.read()) is not grpc.aio.EOF:
                     # The stream may have reached a newer daemon. Asking costs a call, so that
@@ -131,26 +129,26 @@ class Watcher:
                         checked = True
                     for event in batch.events:
                         request.after_sequence = event.sequence or request.after_sequence
-                        job._take(event)
+                        job._handle_event(event)
                     if job._is_ahead():
-                        await asyncio.to_thread(job._hold_back)
+                        await asyncio.to_thread(job._throttle)
         finally:
             call.cancel()
 
     async def _await_daemon(self, info: v1.JobInfo) -> None:
-        deadline = time.monotonic() + self._link.reconnect
+        deadline = time.monotonic() + self._transport.reconnect
         await asyncio.sleep(RETRY_SECONDS)
         async with self._probing:
             while True:
                 try:
                     return _check_same(await self._get(info.id), info)
                 except (Unavailable, Cancelled):
-                    if self._link.closed or time.monotonic() >= deadline:
+                    if self._transport.closed or time.monotonic() >= deadline:
                         raise
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _get(self, job_id: int) -> v1.JobInfo:
         request = v1.GetJobRequest(id=job_id)
-        with self._link.errors():
-            found: v1.JobInfo = await self._stub.GetJob(request, metadata=self._link.metadata)
+        with self._transport.errors():
+            found: v1.JobInfo = await self._stub.GetJob(request, metadata=self._transport.metadata)
         return found

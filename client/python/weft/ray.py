@@ -22,7 +22,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from weft._data import Data, Param
 from weft._errors import FailedPrecondition, InvalidArgument, Unavailable
 from weft._graph import Graph
-from weft._node import Node, NodeStatus, Order, Settings
+from weft._node import Node, NodeStatus, RunSpec, Settings
 from weft._variants import Reduction, check_output, for_arrays
 
 __all__ = ["Array", "Cluster", "NodeStatus"]
@@ -64,17 +64,17 @@ class _Daemons:
         return self._actors
 
 
-def _run(cluster: str, daemons: Any, order: Order, *arrays: object) -> Any:
+def _run(cluster: str, daemons: Any, spec: RunSpec, *arrays: object) -> Any:
     """`arrays` are in `order` too. As arguments, they tell Ray where this should run."""
     if cluster not in _daemons:
         _daemons[cluster] = ray.get(daemons.on.remote(ray.get_runtime_context().get_node_id()))
-    outputs = ray.get(_daemons[cluster].run.remote(order))
+    outputs = ray.get(_daemons[cluster].run.remote(spec))
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def _combine(cluster: str, daemons: Any, order: Order, *parts: NDArray[Any]) -> Any:
+def _combine(cluster: str, daemons: Any, spec: RunSpec, *parts: NDArray[Any]) -> Any:
     inputs = {f"part{at}": part.reshape(-1) for at, part in enumerate(parts)}
-    return _run(cluster, daemons, order._replace(inputs=inputs)).reshape(parts[0].shape)
+    return _run(cluster, daemons, spec._replace(inputs=inputs)).reshape(parts[0].shape)
 
 
 def _make(function: Callable[[Any], ArrayLike], argument: Any) -> NDArray[Any]:
@@ -209,13 +209,13 @@ class Cluster:
         outputs = self._map(first, runs[:1], [name], keep=False)
         outputs += self._map(reduction.from_identity, runs[1:], [name], keep=False)
         parts = [output[name].ref for output in outputs]
-        orders: dict[int, Order] = {}
+        specs: dict[int, RunSpec] = {}
         while len(parts) > 1:
             groups = [parts[at : at + _FAN_IN] for at in range(0, len(parts), _FAN_IN)]
-            for count in set(map(len, groups)) - orders.keys():
-                orders[count] = Order.of(reduction.combining(count), ["part0"])
+            for count in set(map(len, groups)) - specs.keys():
+                specs[count] = RunSpec.of(reduction.combining(count), ["part0"])
             parts = [
-                self._combine.remote(self._id, self._daemons, orders[len(group)], *group)
+                self._combine.remote(self._id, self._daemons, specs[len(group)], *group)
                 if len(group) > 1
                 else group[0]
                 for group in groups
@@ -251,8 +251,8 @@ class Cluster:
     ) -> list[dict[str, Array]]:
         self._check_open()
         parameters = {parameter.name for parameter in graph._message.parameters}
-        variants: dict[frozenset[str], Order] = {}
-        drawn = self._run.options(num_returns=len(outputs))
+        variants: dict[frozenset[str], RunSpec] = {}
+        near_arrays = self._run.options(num_returns=len(outputs))
         # With no array to draw them, Ray would fill one node after another.
         spread = self._run.options(num_returns=len(outputs), scheduling_strategy="SPREAD")
         results = []
@@ -268,16 +268,16 @@ class Cluster:
             }
             if (names := frozenset(arrays)) not in variants:
                 variant, bound, kept = for_arrays(graph, names, outputs if keep else [])
-                variants[names] = Order.of(variant, outputs)._replace(bound=bound, kept=kept)
+                variants[names] = RunSpec.of(variant, outputs)._replace(bound=bound, kept=kept)
             keys = {name: uuid.uuid4().hex for name in outputs}
-            order = variants[names]._replace(
+            spec = variants[names]._replace(
                 params=params,
                 inputs={name: value for name, value in values.items() if name not in arrays},
                 arrays={name: (array._key, array.ref) for name, array in arrays.items()},
                 keys=keys,
             )
-            task = drawn if arrays else spread
-            refs = task.remote(self._id, self._daemons, order, *(a.ref for a in arrays.values()))
+            task = near_arrays if arrays else spread
+            refs = task.remote(self._id, self._daemons, spec, *(a.ref for a in arrays.values()))
             refs = refs if len(outputs) > 1 else [refs]
             results.append({n: Array(ref, keys[n]) for n, ref in zip(outputs, refs, strict=True)})
         return results

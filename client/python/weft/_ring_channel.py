@@ -20,7 +20,7 @@ import time
 _RING_BYTES = 256 << 10
 _HEADER_BYTES = 8
 _KIND_SHIFT = 56
-_GREETING_SECONDS = 2
+_HANDSHAKE_SECONDS = 2
 
 # A ring starts with these words, by index. A flag is the low half of its word.
 _WRITTEN, _READ, _READER_SLEEPS, _WRITER_SLEEPS = 0, 16, 32, 48
@@ -28,12 +28,12 @@ _WORDS_BYTES = 512
 
 # Each way of waiting adds about a percent to the waits that it ends, at most.
 _SPIN_SECONDS = 0.005
-_NAPPING_SECONDS = 0.05
-_NAP_SECONDS = 25e-6
+_POLL_SECONDS = 0.05
+_POLL_INTERVAL_SECONDS = 25e-6
 _PROCESSORS_TO_SPIN = 4
 
 
-class Kind(enum.IntEnum):
+class FrameKind(enum.IntEnum):
     OPEN = 1
     REQUEST = 2
     LAST_REQUEST = 3
@@ -42,7 +42,7 @@ class Kind(enum.IntEnum):
     STATUS = 6
 
 
-def rings_are_sound() -> bool:
+def rings_are_supported() -> bool:
     here = (sys.implementation.name, sys.platform, platform.machine(), sys.maxsize)
     return here == ("cpython", "linux", "x86_64", 2**63 - 1)
 
@@ -76,7 +76,7 @@ class _Ring:
             self.bytes[: len(data) - first] = data[first:]
 
 
-class RingLink:
+class RingChannel:
     """One thread may send while another receives. Only `wait` and `watch` take any time.
 
     The positions are kept only in the rings, and move by one store. So after KeyboardInterrupt in
@@ -87,7 +87,7 @@ class RingLink:
         """Raises OSError if the daemon gives no rings."""
         self.socket = socket.socket(socket.AF_UNIX)
         try:
-            self._memory = self._greet(side_socket, token.encode())
+            self._memory = self._handshake(side_socket, token.encode())
         except BaseException:
             self.socket.close()
             raise
@@ -99,8 +99,8 @@ class RingLink:
         self.unsent: collections.deque[tuple[int, bytes]] = collections.deque()
         self._partial = bytearray()  # Of a frame that hasn't all come.
 
-    def _greet(self, path: str, token: bytes) -> mmap.mmap:
-        self.socket.settimeout(_GREETING_SECONDS)
+    def _handshake(self, path: str, token: bytes) -> mmap.mmap:
+        self.socket.settimeout(_HANDSHAKE_SECONDS)
         self.socket.connect(path)
         self.socket.sendall(b"WFR1" + len(token).to_bytes(4, "little") + token, socket.MSG_NOSIGNAL)
         descriptors = socket.recv_fds(self.socket, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
@@ -127,7 +127,7 @@ class RingLink:
         with contextlib.suppress(BufferError):  # A traceback has a view, and will let it go.
             self._memory.close()
 
-    def queue(self, kind: Kind, payload: bytes = b"") -> None:
+    def queue(self, kind: FrameKind, payload: bytes = b"") -> None:
         header = (kind << _KIND_SHIFT | len(payload)).to_bytes(_HEADER_BYTES, "little")
         position, last = self.unsent[-1] if self.unsent else (self._out.words[_WRITTEN], b"")
         self.unsent.append((position + len(last), header + payload))
@@ -206,22 +206,22 @@ class RingLink:
         self._in.words[_READ] += count
         self._wake_daemon(self._in.words, _WRITER_SLEEPS)
 
-    def watch(self, began: float, seconds: float = math.inf) -> bool:
+    def poll(self, began: float, seconds: float = math.inf) -> bool:
         """Spins and then naps, and returns whether bytes came. Call `expect` before sleeping."""
         self._in.words[_READER_SLEEPS] = 0
-        patience = min(seconds, self.spin_seconds and self.spin_seconds + _NAPPING_SECONDS)
+        timeout = min(seconds, self.spin_seconds and self.spin_seconds + _POLL_SECONDS)
         while not self.arrived():
             waited = time.monotonic() - began
-            if waited >= patience:
+            if waited >= timeout:
                 return False
             if waited < self.spin_seconds:
                 os.sched_yield()
                 select.select((), (), (), 0)  # Lets go of the interpreter's lock.
             else:
-                time.sleep(_NAP_SECONDS)
+                time.sleep(_POLL_INTERVAL_SECONDS)
         return True
 
-    def expect(self) -> bool:
+    def request_wakeup(self) -> bool:
         """Has the socket become readable when bytes come. Returns False if some are here."""
         self._in.words[_READER_SLEEPS] = 1
         _fence()

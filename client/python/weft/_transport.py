@@ -15,8 +15,8 @@ import grpc
 
 from weft import _errors, v1
 from weft._errors import Cancelled, Error, InvalidArgument, Unavailable
-from weft._ring_calls import HungUp, RingCall, RingLinks
-from weft._threads import Worker, out_of_interrupts
+from weft._ring_calls import HungUp, RingCall, RingChannelPool
+from weft._threads import SerialExecutor, call_shielded
 
 T = TypeVar("T")
 
@@ -37,21 +37,21 @@ _FORKED = (
 )
 
 RETRY_SECONDS = 0.05
-_SESSION_PATIENCE_SECONDS = 1.0
+_SESSION_TIMEOUT_SECONDS = 1.0
 _CLOSED = "the connection is closed"
 
-_user: int | None = None  # The process that made the first link.
+_owner_pid: int | None = None  # The process that made the first link.
 
 
 def check_not_forked() -> None:
-    global _user
-    _user = _user or os.getpid()
-    if _user != os.getpid():
+    global _owner_pid
+    _owner_pid = _owner_pid or os.getpid()
+    if _owner_pid != os.getpid():
         raise _errors.FailedPrecondition(_FORKED)
 
 
 def is_forked() -> bool:
-    return _user not in (None, os.getpid())
+    return _owner_pid not in (None, os.getpid())
 
 
 def find_address() -> str | None:
@@ -108,19 +108,19 @@ class GrpcCall:
     """Interrupted, gRPC's own code leaks locks and miscounts its calls, and its channel hangs."""
 
     def __init__(self, begin: Callable[[], Any]) -> None:
-        self._call = out_of_interrupts(begin)
+        self._call = call_shielded(begin)
 
     def __iter__(self) -> "GrpcCall":
         return self
 
     def __next__(self) -> Any:
-        return out_of_interrupts(self._call.__next__)
+        return call_shielded(self._call.__next__)
 
     def result(self) -> Any:
-        return out_of_interrupts(self._call.result)
+        return call_shielded(self._call.result)
 
     def cancel(self) -> None:
-        out_of_interrupts(self._call.cancel)
+        call_shielded(self._call.cancel)
 
 
 class Session:
@@ -139,26 +139,26 @@ class Session:
         self.ended = True
 
 
-class Link:
+class Transport:
     """Makes calls, and opens a new session when the daemon is back after losing one."""
 
     def __init__(self, endpoint: Endpoint, token: str | None, reconnect: float) -> None:
         self.endpoint = endpoint
         self.address = endpoint.address
         self.closed = False
-        self.rings = RingLinks(self.address, token or "")
-        self._channel = endpoint.open_channel()
-        self._stub = v1.Stub(self._channel)
+        self.rings = RingChannelPool(self.address, token or "")
+        self._grpc_channel = endpoint.open_channel()
+        self._stub = v1.Stub(self._grpc_channel)
         self.metadata = [("authorization", f"Bearer {token}")] if token else []
         self.reconnect = reconnect
         self._lock = threading.Lock()
         try:
             self._session = self._open_session()
         except BaseException:
-            self._channel.close()
+            self._grpc_channel.close()
             raise
-        self.janitor = Worker("weft-janitor")
-        self.callbacks = Worker("weft-callbacks")
+        self.cleanup = SerialExecutor("weft-cleanup")
+        self.callbacks = SerialExecutor("weft-callbacks")
 
     def _open_session(self) -> Session:
         with self.errors():
@@ -208,7 +208,7 @@ class Link:
             error.args = (f"the daemon at {self.address} is unavailable: {error}",)
             if error is failure:
                 # Rings tell of a daemon's end before gRPC does, and the next call must know.
-                self._session.watcher.join(_SESSION_PATIENCE_SECONDS)
+                self._session.watcher.join(_SESSION_TIMEOUT_SECONDS)
         return error
 
     @contextlib.contextmanager
@@ -242,7 +242,7 @@ class Link:
         return self._call(method, request)
 
     def _call(self, method: str, request: object, **options: Any) -> Any:
-        with self._by_rings(method, request) as responses:
+        with self._call_over_rings(method, request) as responses:
             if responses:
                 (response,) = responses
                 return response
@@ -257,7 +257,7 @@ class Link:
     def stream(self, method: str, request: object) -> Iterator[Any]:
         """The responses of a call, which ends with the block."""
         self.session()
-        with self._by_rings(method, request) as responses:
+        with self._call_over_rings(method, request) as responses:
             if responses:
                 yield responses
                 return
@@ -269,12 +269,12 @@ class Link:
             call.cancel()
 
     @contextlib.contextmanager
-    def _by_rings(self, method: str, request: object) -> Iterator[Iterator[Any] | None]:
-        link = self.rings.open(method)
-        if link is None:
+    def _call_over_rings(self, method: str, request: object) -> Iterator[Iterator[Any] | None]:
+        channel = self.rings.open(method)
+        if channel is None:
             yield None
             return
-        call = RingCall(link, method)
+        call = RingCall(channel, method)
 
         def responses() -> Iterator[Any]:
             try:
@@ -285,7 +285,7 @@ class Link:
         try:
             yield responses()
         finally:
-            self.rings.give_back(link, between_calls=call.between_calls)
+            self.rings.release(channel, reusable=call.reusable)
 
     def release_later(self, session: Session, method: str, request: object) -> None:
         """For a finalizer, which can run inside anything, and so may take no lock."""
@@ -294,10 +294,10 @@ class Link:
             with contextlib.suppress(Error):
                 self.call_in(session, method, request)
 
-        self.janitor.put(release)
+        self.cleanup.put(release)
 
     def close(self) -> None:
         self.closed = True
         self.rings.close()
-        out_of_interrupts(self._channel.close)
-        self.janitor.put(None)
+        call_shielded(self._grpc_channel.close)
+        self.cleanup.put(None)
