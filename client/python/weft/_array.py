@@ -23,7 +23,8 @@ _MAX_PRINTED_BYTES = 64 << 20
 
 
 def _chunks(value: NDArray[Any], stored: np.dtype[Any]) -> Iterator[bytes]:
-    if value.nbytes > _CHUNK_BYTES and not any(value.strides):  # It is one element, broadcast.
+    # One element is broadcast to the whole shape.
+    if value.nbytes > _CHUNK_BYTES and not any(value.strides):
         one = bytes(byte_view(np.ascontiguousarray(value.flat[:1], stored)))
         count = max(1, _CHUNK_BYTES // len(one))
         return (one * min(count, value.size - at) for at in range(0, value.size, count))
@@ -46,7 +47,7 @@ def upload(connection: BaseConnection, first: v1.UploadRequest, value: NDArray[A
         first.shared.CopyFrom(lease.range)
         try:
             info = transport.call("Upload", iter([first]))
-        except ResourceExhausted:  # Perhaps only for the memory that it passes through.
+        except ResourceExhausted:  # The staging block itself may be over the quota.
             first.ClearField("shared")
             lease.release()
             shared.shrink()
@@ -66,6 +67,7 @@ def upload(connection: BaseConnection, first: v1.UploadRequest, value: NDArray[A
 
 
 def check_target(out: object, layout: Layout, what: str) -> None:
+    """Raises unless `out` is a NumPy array that can receive a value of this layout."""
     fits = isinstance(out, np.ndarray) and out.shape == layout.shape and out.flags.writeable
     if not (fits and np.can_cast(layout.dtype.numpy, out.dtype, "equiv")):  # type: ignore[attr-defined]
         raise InvalidArgument(
@@ -77,9 +79,10 @@ def check_target(out: object, layout: Layout, what: str) -> None:
 class Array(Shaped):
     """An array that the daemon keeps, and that jobs change in place.
 
-    One with a name stays until it is freed. Any other goes with its last reference, or with its
-    connection. Each method takes effect after the jobs that were started before it. If one of
-    those should have changed it, but failed with nobody waiting, the next read raises its error.
+    An array with a name stays until it is freed. An unnamed one is freed with its last reference,
+    or when its connection closes. Each method takes effect after the jobs that were started before
+    the call. If such a job should have changed the array, but failed with nobody waiting for it,
+    the next read raises that job's error.
     """
 
     def __init__(
@@ -91,7 +94,8 @@ class Array(Shaped):
         self._session = None if info.name else session
         self._key = v1.DataHandle(name=info.name) if info.name else v1.DataHandle(id=info.id)
         self._writers = connection._writers
-        self._identity: Hashable = info.name or object()  # A later daemon may use its id again.
+        # Not the id, which a restarted daemon may reuse.
+        self._identity: Hashable = info.name or object()
         if self._session:
             request = v1.FreeDataRequest(data=self._key)
             release = self._transport.release_later
@@ -99,12 +103,15 @@ class Array(Shaped):
             weakref.finalize(self, self._writers.forget, self._identity)
 
     def _give_name(self, name: str) -> "Array":
-        """Makes a new array the one of this name, in one step. If that is refused, it is freed."""
+        """Gives this new array a name, atomically replacing any array that had the name.
+
+        If the daemon refuses, this array is freed.
+        """
         assert self._session
         self._connection._check_not_lent([name])
         with self._writers.overwriting(name):
             request = v1.NameDataRequest(data=self._flushed_handle(), name=name)
-            self._finalizer.detach()  # Once it has a name, nothing here may free it.
+            self._finalizer.detach()  # A named array outlives this object.
             try:
                 info = self._transport.call_in(self._session, "NameData", request)
             except Error:
@@ -113,12 +120,13 @@ class Array(Shaped):
         return Array(self._connection, self._session, info, self._layout)
 
     def _discard(self) -> None:
-        """Frees a new array that an error keeps from its caller. The traceback would hold it."""
+        """Frees a new array after an error, whose traceback would otherwise keep it alive."""
         assert self._session
         with contextlib.suppress(Error):
             self._transport.call_in(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
 
     def _handle(self) -> v1.DataHandle:
+        """The array's handle in requests. Raises if the array was lost with its session."""
         self._transport.check_open()
         if self._session and self._session.ended:
             raise Unavailable(
@@ -128,14 +136,17 @@ class Array(Shaped):
         return self._key
 
     def _flushed_handle(self) -> v1.DataHandle:
-        """For a call that takes its turn among the data's users."""
+        """The handle for a call that must take effect after the jobs started so far."""
         self._connection._check_not_lent([self.name])
         handle = self._handle()
         self._connection._flush()
         return handle
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Its value, in a new array or in `out`. From `shared_array`, `out` is filled directly."""
+        """Downloads the value into a new NumPy array, or into `out`.
+
+        If `out` is from `shared_array`, the daemon writes to it directly.
+        """
         with self._writers.reading(self._identity):
             return self._download(out)
 
@@ -182,7 +193,7 @@ class Array(Shaped):
         return self.numpy().item()
 
     def set(self, value: ArrayLike) -> None:
-        """Replaces its value, whole or not at all, with one of the same shape."""
+        """Atomically replaces the value with one of the same shape."""
         array = encode_as(value, self._layout, self.name)
         if not self._session:
             self._check_layout(self.info().layout)
@@ -216,7 +227,7 @@ class Array(Shaped):
         return info
 
     def freeze(self) -> None:
-        """From now on nothing may change it."""
+        """Makes the array read-only from now on."""
         self._transport.call("FreezeData", v1.FreezeDataRequest(data=self._flushed_handle()))
 
     def save(self) -> None:
@@ -229,12 +240,12 @@ class Array(Shaped):
         self._connection._restore(self.name, self._handle())
 
     def free(self) -> None:
-        """Returns when its earlier users are done and its memory is free."""
+        """Frees the array, and returns once earlier jobs are done with it and it is gone."""
         with self._writers.overwriting(self._identity):
             self._transport.call("FreeData", v1.FreeDataRequest(data=self._flushed_handle()))
 
     def __str__(self) -> str:
-        """With its value, which it waits for, unless it is very large."""
+        """Waits for the value and shows it, unless the array is very large."""
         if self.nbytes > _MAX_PRINTED_BYTES:
             return repr(self)
         with self._writers.reading(self._identity):
@@ -285,7 +296,8 @@ def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
         )
     transport, session = array._transport, array._transport.session()
     lent, key = array._connection._lent, (threading.get_ident(), array.name)
-    # The call breaks as this block ends. Unless the loan has ended by then, that fails the array.
+    # Leaving this block cancels the call. If the loan hasn't ended by then, the array is marked as
+    # failed.
     with contextlib.ExitStack() as call, contextlib.ExitStack() as unused:
         with array._writers.reading(array._identity):
             request = v1.LendDataRequest(
@@ -306,7 +318,7 @@ def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
         dropped = None
         try:
             yield loan
-        except GeneratorExit as leaving:  # A generator that is dropped in the block met no error.
+        except GeneratorExit as leaving:  # Dropping a generator inside the block is no error.
             dropped = leaving
         finally:
             lent.discard(key)

@@ -25,7 +25,7 @@ class BaseConnection:
         self._shared = SharedMemory(transport)
         self._watcher = Watcher(transport)
         self._writers = LastWriters()
-        self._lent: set[tuple[int, str]] = set()  # Threads, and the arrays that they have on loan.
+        self._lent: set[tuple[int, str]] = set()  # The (thread id, array name) of each open loan.
         self._lock = threading.Lock()
         self._stream: RunStream | None = None
 
@@ -51,6 +51,7 @@ class BaseConnection:
             self._transport.call("RestoreData", v1.RestoreDataRequest(data=handle))
 
     def _run_stream(self) -> RunStream:
+        """The current session's stream for runs, which is opened again after a failure."""
         session = self._transport.session()
         with self._lock:
             if not self._stream or self._stream.failure or self._stream.session is not session:
@@ -58,11 +59,13 @@ class BaseConnection:
             return self._stream
 
     def _flush(self) -> None:
+        """Waits until the daemon has every run sent so far, so that later calls follow them."""
         self._transport.check_open()
         if self._stream:
             self._stream.flush()
 
     def _check_not_lent(self, names: Iterable[str]) -> None:
+        """Raises if this thread has one of the arrays on loan, since waiting would deadlock."""
         check_not_forked()
         for name in names if self._lent else ():
             if (threading.get_ident(), name) in self._lent:

@@ -41,7 +41,7 @@ class Connection(BaseConnection):
 
     @property
     def address(self) -> str:
-        """What `connect`, `weft --server` and WEFT_SERVER take for this daemon."""
+        """The daemon's address, as `connect`, `weft --server` and WEFT_SERVER take it."""
         return self._transport.address
 
     def graph(self, *, device_launch: bool = False) -> Graph:
@@ -57,7 +57,7 @@ class Connection(BaseConnection):
           dtype: by default the values'. Floats are rounded to it; a value that doesn't fit is
             refused.
           tile: cuts it into tiles of these extents.
-          name: makes it stay after this connection, in place of any array of that name. With
+          name: keeps the array after this connection closes, replacing any array of that name. With
             --state-dir it is saved too. A call that is refused leaves the old array as it was.
         """
         element, array = encode(value, dtype)
@@ -104,9 +104,10 @@ class Connection(BaseConnection):
         return self.full(shape, 1, dtype, tile=tile, name=name)
 
     def stored(self, name: str, dtype: TypeLike | None = None) -> Array:
-        """The named array. For one of structs, `dtype` gives the fields; else they are bytes.
+        """Returns the array of this name.
 
-        "NAME@saved" is whatever value was saved last, and nothing may change it.
+        For an array of structs, `dtype` gives the fields; without it the elements are raw bytes.
+        "NAME@saved" is the value that was saved last, and is read-only.
         """
         session = self._transport.session()
         info = self._transport.call(
@@ -124,10 +125,11 @@ class Connection(BaseConnection):
         return self.stored(name, dtype)
 
     def shared_array(self, shape: Extents, dtype: TypeLike) -> NDArray[Any]:
-        """A NumPy array of zeros, in pinned memory that the daemon reaches too.
+        """Returns a NumPy array of zeros, in pinned memory that is shared with the daemon.
 
-        It, or any contiguous part of it, passes with no copy in the client: as a value, an input,
-        an output or `out`. It needs the daemon's machine, and counts as the tenant's host memory.
+        The client makes no copy when the array, or a contiguous part of it, is used as a value, an
+        input, an output or `out`. The daemon must be on this machine. The array counts as the
+        tenant's host memory.
         """
         layout = Layout.of(to_dtype(dtype), shape)
         size = int(np.prod(layout.shape, dtype=object)) * layout.dtype.numpy.itemsize
@@ -138,7 +140,7 @@ class Connection(BaseConnection):
         return NamedGraph(self, self._find_graph(name))
 
     def job(self, id: int, *, stdout: TextIO | None = None) -> Job:
-        """Follows a job by its id. Only a detached one gives its emits and outputs this way."""
+        """Follows a job by its id. Only a detached job delivers its emits and outputs this way."""
         info = self._transport.call("GetJob", v1.GetJobRequest(id=id))
         record = self._writers.detached.get((info.id, info.submitted))
         record = record or JobRecord(Uses(), ("", 0), in_order=False)
@@ -155,7 +157,8 @@ class Connection(BaseConnection):
         request = v1.AwaitRequest(event=event)
         if deadline is not None:
             request.deadline_seconds = max(deadline, 0.001)
-        # Only the daemon can give up without losing a signal. The timeout is for when it fails to.
+        # The daemon enforces the deadline, since a client that gave up could lose a signal. The
+        # call's own timeout only guards against a daemon that hangs.
         self._transport.call("Await", request, timeout=None if deadline is None else deadline + 10)
 
     def status(self) -> v1.DaemonStatus:
@@ -177,11 +180,11 @@ class Connection(BaseConnection):
         return list(self._list("ListJobs", v1.ListJobsRequest(), "jobs"))
 
     def close(self) -> None:
-        """Ends the session, and a private daemon. Wait for your jobs first.
+        """Ends the session, and stops a private daemon. Wait for your jobs first.
 
-        Unnamed arrays go, and open jobs are cancelled: all but detached ones, and started ones
-        that change named data. It waits for a private daemon to save its data and exit, however
-        long that takes, and raises DataLoss if the daemon couldn't keep something.
+        Unnamed arrays are freed. Open jobs are cancelled, except detached jobs and started jobs
+        that change named data. The call waits for a private daemon to save its data and exit,
+        however long that takes, and raises DataLoss if the daemon couldn't save something.
         """
         if is_forked():
             return
@@ -222,7 +225,7 @@ class Connection(BaseConnection):
 
 @atexit.register
 def _close_all() -> None:
-    with contextlib.ExitStack() as closing:  # One that raises doesn't keep the others open.
+    with contextlib.ExitStack() as closing:  # Closes them all, even if one raises.
         for connection in list(_open):
             closing.callback(connection.close)
 
@@ -247,7 +250,7 @@ def connect(
       address: "unix:PATH", a socket's path, or "HOST:PORT". By default WEFT_SERVER, or else the
         machine's daemon. TCP has TLS, except to this machine with no `ca`, or as "plain:HOST:PORT".
       token: the tenant's secret; by default WEFT_TOKEN.
-      ca: the PEM file that vouches for the daemon; by default WEFT_CA, or else the usual roots.
+      ca: the PEM file of the daemon's CA; by default WEFT_CA, or else gRPC's default roots.
       certificate, key: the client's own PEM files; by default WEFT_CERT and WEFT_KEY.
       reconnect: for how many seconds a call waits for a daemon that has gone to come back.
     """
@@ -282,7 +285,7 @@ def local(
       devices: such as "cuda:0,cuda:1" or "cpu,cpu". By default every GPU, else the CPU.
       device_memory: how much of each it may use, in bytes or such as "16GiB".
       state_dir: where it keeps saved data, named graphs and detached jobs.
-      flags: further words for weftd.
+      flags: further command-line arguments for weftd.
     """
     check_not_forked()
     if devices is not None and not isinstance(devices, str):

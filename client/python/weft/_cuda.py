@@ -23,7 +23,7 @@ def _call(function: str, *arguments: object) -> None:
 
 
 def _ordinal_of(handle: c_uint64) -> int:
-    """Its GPU, by this process's numbering, which CUDA_VISIBLE_DEVICES may make another."""
+    """The allocation's GPU in this process's numbering, which CUDA_VISIBLE_DEVICES may change."""
     properties = (c_int * 8)()  # A CUmemAllocationProp, whose fourth word is location.id.
     _call("cuMemGetAllocationPropertiesFromHandle", properties, handle)
     return int(properties[3])
@@ -46,7 +46,10 @@ def _unmap(context: c_void_p, address: c_uint64, size: c_size_t) -> None:
 
 
 class DeviceMapping:
-    """In the primary context, which PyTorch and CuPy use, and which stays once it is made."""
+    """A slab mapped into the GPU's primary context, which PyTorch and CuPy use too.
+
+    The context is never released.
+    """
 
     def __init__(self, descriptor: int, size: int, writable: bool) -> None:
         self._context, self._address, self._size = c_void_p(), c_uint64(), c_size_t(size)
@@ -57,7 +60,7 @@ class DeviceMapping:
             self.ordinal = _ordinal_of(handle)
             self._map(handle, writable)
         finally:
-            _driver.cuMemRelease(handle)  # The mapping holds it.
+            _driver.cuMemRelease(handle)  # The mapping keeps the memory alive.
         self.address = self._address.value
 
     def _map(self, handle: c_uint64, writable: bool) -> None:
@@ -75,7 +78,7 @@ class DeviceMapping:
         _call("cuMemSetAccess", self._address, self._size, description, c_size_t(1))
 
     def revoke(self) -> None:
-        """A later write is a CUDA error, rather than a wrong answer in some job."""
+        """Makes the mapping read-only, so that a late write is a CUDA error and corrupts no job."""
         with _current(self._context):
             _call("cuCtxSynchronize")
             self._allow(_READ)

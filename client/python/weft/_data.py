@@ -12,7 +12,7 @@ from weft import v1
 from weft._values import DType, Layout
 
 Index: TypeAlias = SupportsIndex | slice | EllipsisType
-Access: TypeAlias = "tuple[v1.Operand.Access.ValueType, str, bool]"  # With op and reset.
+Access: TypeAlias = "tuple[v1.Operand.Access.ValueType, str, bool]"  # Mode, op, reset.
 
 _READ: Access = (v1.Operand.READ, "", False)
 _WRITE: Access = (v1.Operand.WRITE, "", False)
@@ -47,24 +47,24 @@ class Data:
       name: what graphs, outputs, emits and errors call it.
     """
 
-    # Of a tile.
+    # Only a tile sets these: the array that it belongs to, and its position there.
     _array: "Shaped | None" = None
     _index: tuple[int, ...] = ()
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._parts: dict[object, bytes] = {}  # The parts of tasks that name it; see _tasks.py.
+        self._parts: dict[object, bytes] = {}  # Cached operands; see _parts.py.
 
     def read(self) -> Operand:
-        """The task doesn't change it."""
+        """An operand that the task reads and doesn't change."""
         return Operand(self, _READ)
 
     def write(self) -> Operand:
-        """The task overwrites all of it, so its old value is never fetched."""
+        """An operand that the task overwrites entirely, so its old value is never fetched."""
         return Operand(self, _WRITE)
 
     def update(self) -> Operand:
-        """The task reads and changes it. Use this to write only a part."""
+        """An operand that the task reads and changes. Use this to write only a part."""
         return Operand(self, _UPDATE)
 
     def _write(self, message: v1.DataRef) -> None:
@@ -88,7 +88,7 @@ class Shaped(Data):
     def __init__(self, name: str, layout: Layout) -> None:
         super().__init__(name)
         self._layout = layout
-        # Not the tiles themselves: a cycle would put off freeing an array that is dropped.
+        # Caching Tile objects would make a reference cycle, which delays freeing a dropped array.
         self._tiles: dict[object, _TileInfo] = {}
 
     @property
@@ -119,11 +119,11 @@ class Shaped(Data):
 
     @property
     def tiles(self) -> tuple[int, ...]:
-        """The number of tiles along each dimension; empty if it isn't tiled."""
+        """The number of tiles along each dimension, or () if the data isn't tiled."""
         return tuple(-(-n // tile) for n, tile in zip(self.shape, self._layout.tile, strict=False))
 
     def tile(self, *index: SupportsIndex) -> "Tile":
-        """One tile, which is dense data of its own. Those at the edges may be smaller."""
+        """One tile, which is dense data of its own. Tiles at the edges may be smaller."""
         info = self._tiles.get(index)
         if info is None:
             info = self._tiles[index] = self._find_tile(index)

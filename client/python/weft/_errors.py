@@ -38,7 +38,7 @@ class AlreadyExists(Error):
 
 
 class FailedPrecondition(Error):
-    """Not in this state: the data has no value, say, or is frozen, or a failed job wrote it."""
+    """The present state forbids the call: say the data has no value, is frozen, or is failed."""
 
 
 class ResourceExhausted(Error):
@@ -114,7 +114,7 @@ def _make(kind: type[Error], error: v1.Error) -> Error:
 
 
 def from_call(failure: Any) -> Error:
-    """From a grpc.RpcError."""
+    """The exception for a grpc.RpcError."""
     error = v1.Error(code=failure.code().value[0], message=failure.details())
     if failure.code() == StatusCode.UNIMPLEMENTED and not error.message:
         error.message = "the daemon doesn't have this call\n  it is older than this client"
@@ -126,12 +126,12 @@ def from_call(failure: Any) -> Error:
 
 
 def from_message(error: v1.Error) -> Error:
-    """From the status that ended a call."""
+    """The exception for the status that ended a call."""
     return _make(_KINDS.get(error.code, Error), error)
 
 
 def from_job(info: v1.JobInfo) -> Error:
-    """From a job that ended in anything but success."""
+    """The exception for a job that ended in anything but success."""
     kind = _KINDS.get(info.error.code, Error)
     if info.state == v1.CANCELLED:
         kind = Cancelled

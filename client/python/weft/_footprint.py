@@ -11,11 +11,11 @@ _CHANGED_BY_CALL = {"trsm": ("b",), "potrf": ("a",), "sort": ("keys", "values")}
 
 
 class Uses(NamedTuple):
-    """Arrays, each by its name or else by some object that stands for it."""
+    """The arrays that a job uses, each identified by its name or else by a unique object."""
 
-    needs: tuple[Hashable, ...] = ()  # Their old values may matter to the job.
+    needs: tuple[Hashable, ...] = ()  # The job may read their old values.
     changes: tuple[Hashable, ...] = ()
-    opaque: bool = False  # It runs a graph that isn't known here, which may use any named array.
+    opaque: bool = False  # The job runs a named graph, which may use any named array.
 
 
 @dataclass
@@ -23,9 +23,10 @@ class Effects:
     """What tasks do to a graph's data, by the graph's names for it."""
 
     changed: set[str] = field(default_factory=set)
-    replaced: set[str] = field(default_factory=set)  # All of it, by the first task that uses it.
+    replaced: set[str] = field(default_factory=set)  # Wholly overwritten at first use.
 
     def uses(self, arrays: Mapping[str, Hashable]) -> Uses:
+        """Translates the effects to the arrays that are bound to the graph's names."""
         needs, changes = [], []
         for name, array in arrays.items():
             if name not in self.replaced:
@@ -77,7 +78,7 @@ class _EffectCollector:
             self._read(ref)
 
     def add(self, tasks: Iterable[v1.Task], certain: bool) -> None:
-        """`certain` is whether the tasks run whichever way the job goes."""
+        """Adds tasks in program order. `certain` is False if a loop or a branch may skip them."""
         for task in tasks:
             kind = task.WhichOneof("kind") or ""
             work: Any = getattr(task, kind)
@@ -115,12 +116,12 @@ def effects_of(tasks: Iterable[v1.Task]) -> Effects:
 
 
 class Footprint:
-    """Of a graph as it stood at some moment. Its tasks are read when a run first uses an array.
+    """The arrays that a snapshot of a graph uses. Its tasks are parsed only when a run needs them.
 
     Args:
-      tasks: serialized.
-      arrays: by the graph's names for them.
-      opaque: whether it is, or holds, a graph that only the daemon knows.
+      tasks: the graph's serialized tasks.
+      arrays: the stored arrays, by the graph's names for them.
+      opaque: whether the graph is, or contains, a named graph, whose tasks only the daemon knows.
     """
 
     def __init__(self, tasks: list[bytes], arrays: Mapping[str, Hashable], opaque: bool) -> None:

@@ -43,7 +43,7 @@ def _caller() -> v1.Location:
 
 
 class _Registration:
-    """A graph as it stood at some moment, in the daemon until this is dropped."""
+    """A snapshot of a graph, which stays registered in the daemon while this object lives."""
 
     def __init__(self, connection: BaseConnection, graph: bytes, changes: int) -> None:
         transport = connection._transport
@@ -72,9 +72,9 @@ class Graph(Tasks, Runnable):
         self, connection: BaseConnection | None = None, *, device_launch: bool = False
     ) -> None:
         super().__init__()
-        self._message = v1.Graph(device_launch=device_launch)  # All but its tasks.
+        self._message = v1.Graph(device_launch=device_launch)  # Everything but the tasks.
         self._connection = connection
-        self._stored: dict[str, Array] = {}  # With those that are only copied, or in bundles.
+        self._stored: dict[str, Array] = {}  # Includes `copy_of` sources and bundle members.
         self._structs: tuple[DType, ...] = ()
         self._names = (self._changes, BodyNames([]))
         self._has_named_child = False
@@ -273,7 +273,8 @@ class Graph(Tasks, Runnable):
             task.graph.graph.MergeFromString(bytes(child))
             self._structs += child._structs
             self._has_named_child |= child._has_named_child
-            # As this graph's own data, an array that both use is known to be one.
+            # Binding the child's arrays to this graph's data shows the daemon that an array used by
+            # both graphs is the same data.
             for declared in child._message.data:
                 if declared.HasField("stored") and declared.name not in task.graph.bind:
                     array = child._stored[declared.name]
@@ -284,7 +285,7 @@ class Graph(Tasks, Runnable):
         self._add_message(task, options)
 
     def compile(self) -> None:
-        """Checks and compiles it now, rather than at its first run."""
+        """Checks and compiles the graph now, rather than at its first run."""
         self._registered_id(JobContext())
 
     @overload
@@ -324,11 +325,11 @@ class Graph(Tasks, Runnable):
         return NamedGraph(connection, info, layouts, self._current_footprint())
 
     def message(self) -> v1.Graph:
-        """A copy of it as the API carries it."""
+        """A copy of the graph as the API's message."""
         return v1.Graph.FromString(bytes(self))
 
     def __bytes__(self) -> bytes:
-        """Its message, serialized."""
+        """The graph's message, serialized."""
         if self._depth:
             raise FailedPrecondition(
                 "the graph is inside a `with` block of its own\n  end that first"
@@ -341,7 +342,7 @@ class Graph(Tasks, Runnable):
         return f"<weft.Graph of {tasks} tasks and {len(self._data)} data>"
 
     def __str__(self) -> str:
-        """Its data and tasks, a line each."""
+        """The graph's data and tasks, a line each."""
         return describe(self._message, map(v1.Task.FromString, self._tasks))
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -372,7 +373,7 @@ class Graph(Tasks, Runnable):
         check_owns(self._connected(), array)
         message = v1.Data(name=data.name, layout=array._layout.message(), stored=array._handle())
         self._declare(data, message)
-        self._message.data[-1].ClearField("location")  # It has no line of its own.
+        self._message.data[-1].ClearField("location")  # No line of the user's declares it.
         self._stored[data.name] = array
 
     def _adopt(self, data: Data) -> None:
@@ -428,7 +429,10 @@ class Graph(Tasks, Runnable):
         return self._footprint[1]
 
     def _name_of(self, key: Data | str) -> str:
-        """A name may also be what the bodies call data, if they all mean the same."""
+        """The graph's name for some data.
+
+        A string may also name a for_each operand, if that means the same data in every task.
+        """
         if not isinstance(key, str):
             if not isinstance(key, Data) or key._array is not None:
                 raise TypeError(f"expected whole data or its name, not {key!r}")

@@ -25,8 +25,9 @@ from weft._transport import Transport, check_not_forked
 from weft._unreported import JobRecord, LastWriters, take_earlier_failure
 from weft._values import Assembler, DType
 
-# A job is held back while its consumer is so far behind, unless the consumer takes nothing for so
-# long: then it may be waiting for something that comes later on the same stream.
+# Reading a job's events pauses while this many bytes of emits are unconsumed. It resumes if the
+# consumer takes no emit within the timeout, since the consumer may be waiting for a later event on
+# the same stream.
 _EMIT_BACKLOG_BYTES = 64 << 20
 _EMIT_TIMEOUT_SECONDS = 1.0
 
@@ -81,7 +82,7 @@ def plain_name(key: Data | str) -> str:
 
 @dataclass
 class JobContext:
-    """What a job needs to know of its graph and its run."""
+    """What a job needs to know of its graph and of the options of its run."""
 
     data_called: Callable[[str], str] = str
     structs: tuple[DType, ...] = ()
@@ -90,12 +91,12 @@ class JobContext:
     detached: bool = False
     # Kept alive until the job ends, since dropping them frees them in the daemon.
     keep_alive: list[object] = field(default_factory=list)
-    # Called in turn with the outputs of a job that succeeded. Each may be called again.
+    # Called in order with the outputs of a job that succeeded. Each must be idempotent.
     output_hooks: list[Callable[[dict[str, NDArray[Any]]], None]] = field(default_factory=list)
-    # Given back after that.
+    # Released once the hooks have run.
     leases: list[Lease] = field(default_factory=list)
     check_may_wait: Callable[[], None] = check_not_forked
-    # Lets a thread that waits take the job's events itself, for at most so many seconds.
+    # Lets a waiting thread read the job's events itself, for at most the given seconds.
     read_events: Callable[[float], None] | None = None
 
 
@@ -109,14 +110,14 @@ class Job(concurrent.futures.Future[Result]):
         self._writers = writers
         self._record = record
         self._earlier_failure: BaseException | None = None
-        self._condition = Condition()  # In place of the future's own.
+        self._condition = Condition()  # Replaces the future's, to be safe from Ctrl-C.
         self._transport = transport
         self._context = context
         self._outputs = Result(context.data_called)
         self._assembler = Assembler(context.structs)
         self._printed = codecs.getincrementaldecoder("utf-8")("replace")
-        self._changed = Condition()  # Guards what follows.
-        self._id: int | None = None  # 0 if it ended without one.
+        self._changed = Condition()  # Guards the members below.
+        self._id: int | None = None  # 0 if the job ended without an id.
         self._ended = False
         self._failure: BaseException | None = None
         self._emits: collections.deque[Emit] = collections.deque()
@@ -127,23 +128,23 @@ class Job(concurrent.futures.Future[Result]):
 
     @property
     def id(self) -> int:
-        """Its number in the daemon, once that has taken it; 0 if it was refused."""
+        """The job's id, which this waits for the daemon to assign. It is 0 for a refused job."""
         check_not_forked()
         with self._changed:
             self._changed.wait_for(lambda: self._id is not None)
             return self._id or 0
 
     def info(self) -> v1.JobInfo:
-        """Its state in the daemon now, and what it waits for."""
+        """The job's present state in the daemon, and what it waits for."""
         info: v1.JobInfo = self._transport.call("GetJob", v1.GetJobRequest(id=self.id))
         return info
 
     def wait(self, timeout: float | None = None) -> Result:
-        """Waits for its end and returns its outputs, or raises its error.
+        """Waits for the job to end and returns its outputs, or raises its error.
 
         Ctrl-C cancels the job, unless it is detached. A timeout raises TimeoutError, and leaves the
-        job running. If it used an array that an earlier job should have changed, and that job
-        failed with nobody waiting for it, this raises that job's error.
+        job running. If the job used an array that an earlier job should have changed, and the
+        earlier job failed with nobody waiting for it, this raises the earlier job's error.
         """
         if timeout is None and not self.done():
             self._context.check_may_wait()
@@ -167,7 +168,7 @@ class Job(concurrent.futures.Future[Result]):
         return self.wait(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        """Waits for its end, and returns the error that `wait` would raise, or None."""
+        """Waits for the job to end, and returns the error that `wait` would raise, or None."""
         try:
             with self._record.waited_for():
                 failure = super().exception(timeout)
@@ -178,10 +179,10 @@ class Job(concurrent.futures.Future[Result]):
         return failure or self._find_earlier_failure()
 
     def suspend(self) -> v1.JobInfo:
-        """Parks it until `resume`, if it is detached or has an idempotency key.
+        """Suspends the job until `resume`. The job must be detached or have an idempotency key.
 
-        It returns once the job is SUSPENDED, or has ended first. Waits for the job go on, and
-        whatever comes after it and uses its data waits too.
+        Returns once the job is SUSPENDED or has ended. Calls that wait for the job keep waiting,
+        and so does later work that uses its data.
         """
         info: v1.JobInfo = self._transport.call("SuspendJob", v1.SuspendJobRequest(id=self.id))
         return info
@@ -192,7 +193,7 @@ class Job(concurrent.futures.Future[Result]):
         return info
 
     def cancel(self) -> bool:
-        """Stops it, even if it is running. Returns when it has ended, and whether by this."""
+        """Stops the job, even if it is running. Waits for its end, and returns `cancelled()`."""
         if not self.done():
             check_not_forked()
             self._ask_to_cancel()
@@ -200,7 +201,7 @@ class Job(concurrent.futures.Future[Result]):
         return self.cancelled()
 
     def running(self) -> bool:
-        """Whether the daemon has it, and it hasn't ended. `info` says more."""
+        """Whether the daemon has accepted the job, and it hasn't ended. `info` says more."""
         return self._id is not None and not self.done()
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[Result]], object]) -> None:
@@ -215,7 +216,7 @@ class Job(concurrent.futures.Future[Result]):
         super().add_done_callback(fn if self.done() else hand_over)
 
     def emits(self) -> Iterator[Emit]:
-        """Its emits in order, as they come, each once. At the end it raises the job's error."""
+        """Yields each emit once, in order, as it arrives. Then raises the job's error, if any."""
         check_not_forked()
         for number in itertools.count():
             with self._cancelled_by_interrupt(), self._changed:
@@ -254,7 +255,7 @@ class Job(concurrent.futures.Future[Result]):
         return f"<weft.Job {self._id or '?'} {state}>"
 
     async def _until(self, ready: Callable[[], bool]) -> None:
-        """Returns when the job has ended, or once it has news that is `ready`."""
+        """Returns when the job has ended, or when `ready` is true after an emit."""
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -295,11 +296,12 @@ class Job(concurrent.futures.Future[Result]):
             raise failure
 
     def _catch_up(self, deadline: float, *, work_is_done: bool) -> None:
-        """Returns when this client knows of its end, if it has ended in the daemon.
+        """If the job has ended in the daemon, waits until this client has seen it end.
 
         Args:
-          deadline: until then it waits without asking the daemon.
-          past_its_work: whether RUNNING can only mean that its result is on the way to the disk.
+          deadline: until this time, only wait for events, without asking the daemon.
+          past_its_work: the job's tasks are known to be done, so RUNNING means that its result is
+            being saved.
         """
         while self._id:
             with self._changed:
@@ -344,7 +346,7 @@ class Job(concurrent.futures.Future[Result]):
             self._wakers.pop()()
 
     def _handle_event(self, event: v1.JobEvent) -> None:
-        """On the thread that reads its events."""
+        """Applies one event from the daemon. Called on the thread that reads the job's events."""
         if self._id is None and event.job_id:
             with self._changed:
                 self._id = event.job_id
@@ -363,7 +365,7 @@ class Job(concurrent.futures.Future[Result]):
         elif kind == "emit" and (value := self._assembler.take(event.emit)) is not None:
             self._add_emit(Emit(event.emit.name, value))
         elif kind == "printed":
-            with contextlib.suppress(OSError, ValueError):  # Its file is closed, or full.
+            with contextlib.suppress(OSError, ValueError):  # The output file is closed, or full.
                 text = self._printed.decode(event.printed)
                 print(text, end="", file=self._context.stdout, flush=True)
         elif kind == "trace":
@@ -376,17 +378,18 @@ class Job(concurrent.futures.Future[Result]):
             self._notify()
 
     def _is_ahead(self) -> bool:
-        """Whether the reader of its events should call `_hold_back`."""
+        """Whether emits are piling up for an active consumer, which calls for `_throttle`."""
         return self._consumer_keeps_up and self._emit_bytes > _EMIT_BACKLOG_BYTES
 
     def _throttle(self) -> None:
+        """Blocks the reader of events until the consumer catches up, or stops taking emits."""
         with self._changed:
             while self._is_ahead():
                 if not self._changed.wait(_EMIT_TIMEOUT_SECONDS):
                     self._consumer_keeps_up = False
 
     def _end(self, failure: BaseException | None) -> None:
-        """If it was interrupted, calling it again completes it."""
+        """Completes the future. If Ctrl-C interrupts this, calling it again finishes the work."""
         if self.done():
             return
         context = self._context
@@ -395,7 +398,7 @@ class Job(concurrent.futures.Future[Result]):
         self._context = JobContext(detached=context.detached)
         for lease in () if failure else context.leases:
             lease.release()
-        # Closing cuts this client off from a job, and says nothing of its results.
+        # An error caused by closing the connection doesn't mean that the job's arrays are stale.
         self._writers.end(self._record, None if self._transport.closed else failure)
         with self._changed:
             self._id = self._id or 0
@@ -412,7 +415,10 @@ class Job(concurrent.futures.Future[Result]):
 
 
 def cancel_all(jobs: list[Job]) -> None:
-    """For Ctrl-C, which shouldn't hang: the daemon may take a job only once earlier ones end."""
+    """Cancels jobs after Ctrl-C, and waits a limited time for them.
+
+    The limit is needed because the daemon may accept a job only after earlier ones have ended.
+    """
     for job in reversed(jobs):
         job._ask_to_cancel()
     concurrent.futures.wait(jobs, _CANCEL_TIMEOUT_SECONDS)

@@ -22,7 +22,10 @@ def walk(tasks: Iterable[v1.Task], depth: int = 0) -> Iterator[tuple[int, v1.Tas
 
 
 class BodyNames:
-    """What the for_each bodies call data. An unnamed array has no other name that a user knows."""
+    """Maps the operand names of for_each bodies to data.
+
+    Users know an unnamed array only by such a name.
+    """
 
     def __init__(self, tasks: list[bytes]) -> None:
         self._tasks = tasks
@@ -36,7 +39,7 @@ class BodyNames:
         return meanings
 
     def data_called(self, name: str) -> str:
-        """`name` itself, unless all the bodies mean the same by it."""
+        """The data that every body means by `name`, or `name` itself if there is no such data."""
         meant = self._meanings.get(name, set())
         return min(meant) if len(meant) == 1 else name
 

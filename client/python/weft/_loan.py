@@ -21,7 +21,7 @@ _MAP_FIXED = 0x10
 
 
 class _TensorStart(ctypes.Structure):
-    """Of a DLTensor."""
+    """The leading fields of DLPack's DLTensor."""
 
     _fields_ = [
         ("data", ctypes.c_void_p),
@@ -41,13 +41,13 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class _Mapping(Protocol):
-    """A slab in this process. Its addresses stay valid for as long as the object lives."""
+    """A slab mapped into this process. Its addresses stay valid while the object lives."""
 
     address: int
     ordinal: int
 
     def revoke(self) -> None:
-        """Finishes this process's writes, and keeps later ones from the slab."""
+        """Completes this process's writes, and stops later ones from reaching the slab."""
 
 
 class _HostMapping:
@@ -59,7 +59,7 @@ class _HostMapping:
         self.address = address_of(np.frombuffer(self._memory, "u1"))
 
     def revoke(self) -> None:
-        """Puts zeros in its place."""
+        """Maps private zeroed pages over the slab's addresses."""
         libc = ctypes.CDLL(None, use_errno=True)
         libc.mmap.restype = ctypes.c_ssize_t
         address = libc.mmap(
@@ -84,7 +84,7 @@ class Loan:
         self._writable = writable
 
     def _view(self, writable: bool) -> NDArray[Any]:
-        """It keeps the mapping alive. On a GPU, nothing here may touch its elements."""
+        """A NumPy view that keeps the mapping alive. On a GPU, don't access its elements."""
         if self._mapping is None:
             raise FailedPrecondition("the loan has ended\n  use it only inside its `with` block")
         stored = self._layout.dtype.stored
@@ -114,7 +114,7 @@ class Loan:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Weft's work on the data is done, so there is nothing for `stream` to wait for."""
+        """Exports the loan. `stream` is ignored, as Weft's work on the data is already done."""
         if copy or (dl_device is not None and tuple(dl_device) != self._device):
             raise BufferError("a loan makes no copies: use it where it is, and copy it there")
         # NumPy makes the capsule and its deleter. Only DLPack 1 can say that it is read-only.
@@ -135,6 +135,7 @@ class Loan:
 
 
 def map_slab(message: v1.Loan, writable: bool) -> _Mapping:
+    """Maps the slab that the daemon has lent."""
     descriptor = claim_descriptor(message.slab)
     try:
         if not message.cuda:

@@ -52,7 +52,11 @@ def _read_text(file: Path) -> str:
 
 
 def _add_headers(module: v1.Module, beside: Path, directories: list[Path]) -> None:
-    """The daemon has no directories, so each header gets a name of its own, in each #include."""
+    """Adds the headers that the source includes, directly or not, to the module.
+
+    The daemon sees no directories, so each header gets a unique flat name, and each #include is
+    rewritten to use it.
+    """
     names: dict[Path, str] = {}
     unread: list[Path] = []
 
@@ -80,7 +84,7 @@ def _as_list(items: Iterable[PathLike]) -> list[str]:
 
 
 def _macro_text(value: object) -> str:
-    """To the preprocessor, Python's `True` is an unknown name, which `#if` takes for 0."""
+    """A macro's value as C++. `True` must become 1, since `#if` takes an unknown name for 0."""
     if value is None:
         return "1"
     if isinstance(value, int | np.bool_):

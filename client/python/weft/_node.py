@@ -31,17 +31,17 @@ class Settings(NamedTuple):
 
 
 class RunSpec(NamedTuple):
-    """One run. Its Ray objects are fetched only if the daemon lacks what they hold."""
+    """One run of a graph. Its Ray objects are fetched only if the node hasn't cached them."""
 
     digest: bytes
     graph: "ray.ObjectRef[Any]"
     outputs: list[str]
-    bound: Mapping[str, str] = {}  # From the names of `arrays` to the data to bind them to.
-    kept: Mapping[str, str] = {}  # Likewise for the arrays that will keep the outputs.
+    bound: Mapping[str, str] = {}  # For each name in `arrays`, the data to bind it to.
+    kept: Mapping[str, str] = {}  # For each output, the data that keeps a resident copy of it.
     params: Mapping[str, Any] = {}
     inputs: Mapping[str, Any] = {}
-    arrays: Mapping[str, tuple[str, "ray.ObjectRef[Any]"]] = {}  # With their keys.
-    keys: Mapping[str, str] = {}  # Of the outputs.
+    arrays: Mapping[str, tuple[str, "ray.ObjectRef[Any]"]] = {}  # Cache key and value.
+    keys: Mapping[str, str] = {}  # The cache key of each output.
 
     @staticmethod
     def of(graph: Graph, outputs: list[str]) -> "RunSpec":
@@ -53,7 +53,7 @@ class RunSpec(NamedTuple):
 class NodeStatus:
     """Counts since the node's actor started."""
 
-    address: str  # The daemon's, on its node.
+    address: str  # The daemon's address on its node.
     runs: int = 0
     uploads: int = 0  # Arrays that a run needed and the daemon didn't have.
     resident_bytes: int = 0
@@ -64,12 +64,12 @@ class Node:
         self._settings = settings
         self._lock = threading.Lock()
         self._gpu: Connection | None = None
-        # Each in the order of last use.
+        # Both caches are in the order of last use.
         self._graphs: collections.OrderedDict[bytes, Graph] = collections.OrderedDict()
         self._arrays: collections.OrderedDict[tuple[str, Layout], Array] = collections.OrderedDict()
 
     def _connection(self) -> Connection:
-        """Not in the constructor, whose error Ray would report only as the actor's death."""
+        """Connects on first use, as Ray reports a constructor's error only as an actor's death."""
         with self._lock:
             if self._gpu is None:
                 attach, token, devices, device_memory, resident_bytes = self._settings
@@ -147,7 +147,7 @@ class Node:
         self._shrink(self._max_bytes)
 
     def _shrink(self, max_bytes: int) -> None:
-        """An array that a run is using goes when that run ends."""
+        """Evicts the least recently used arrays. One in use is freed when its run ends."""
         with self._lock:
             while self._status.resident_bytes > max_bytes or len(self._arrays) > _MAX_ARRAYS:
                 self._status.resident_bytes -= self._arrays.popitem(last=False)[1].nbytes

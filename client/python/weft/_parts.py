@@ -1,7 +1,7 @@
 """The serialized parts of tasks.
 
-Protobuf merges messages that follow each other, so a task is put together from serialized parts:
-its location, each operand, its extents. Parts recur, and are kept, which is cheaper than setting a
+Protobuf merges concatenated messages, so a task is assembled from serialized parts: its location,
+each operand, its extents. The same parts recur and are cached, which is cheaper than setting a
 message's fields one by one. Tasks stay serialized until the graph is sent.
 """
 
@@ -30,7 +30,7 @@ def _cached(function: F) -> F:
 
 @_cached
 def _field_head(number: int, size: int) -> bytes:
-    """What stands in front of a message that is a field of another."""
+    """The tag and the length that precede a nested message in protobuf's wire format."""
     head = [number << 3 | 2]
     while size >= 0x80:
         head.append(size & 0x7F | 0x80)
@@ -52,7 +52,7 @@ def printable(file: str) -> str:
 
 
 def first_line_of(text: str, file: str, line: int) -> int:
-    """Where `text`, which is used at `line`, begins in that file. For compilers' errors."""
+    """The line of `file` where the string `text`, used at `line`, begins; for compile errors."""
     rows = text.split("\n")
     if len(rows) > 1:
         at, longest = max(enumerate(rows), key=lambda row: len(row[1].strip()))
@@ -106,7 +106,7 @@ def constant_part(name: str, value: int) -> bytes:
     return task.SerializeToString()
 
 
-# Other numbers than i64 reach a body as their bits, so that a new value compiles nothing.
+# A number that isn't i64 is passed as its bits in an i64, so a new value needs no new kernel.
 _FROM_BITS = {
     "bool": "bool", "i8": "(signed char)", "i16": "short", "i32": "int",
     "u8": "(unsigned char)", "u16": "(unsigned short)", "u32": "unsigned",
@@ -115,7 +115,7 @@ _FROM_BITS = {
 
 
 def number_in_body(name: str, value: object) -> tuple[bytes, str]:
-    """A part, and a statement for the start of the body."""
+    """Passes a number to a body. Returns the task's part, and the body's first statement."""
     if isinstance(value, Data | Slice):
         advice = "say how it is used: x.read(), x.write(), x.update() or x.reduce()"
         if isinstance(value, Slice):

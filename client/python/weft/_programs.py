@@ -46,7 +46,10 @@ os.register_at_fork(after_in_child=_close_lifelines)
 
 
 class PrivateDaemon:
-    """It ends with this process, however that ends."""
+    """A weftd that ends with this process, even after a crash.
+
+    The daemon holds one end of a socket pair, the lifeline, and stops when the other end closes.
+    """
 
     def __init__(self, flags: Iterable[str]) -> None:
         program = find_program("weftd")
@@ -62,7 +65,8 @@ class PrivateDaemon:
             words += ["--log-level", "warn"]
         try:
             with theirs:
-                # In a session of its own, Ctrl-C reaches only the client, which cancels its job.
+                # With the daemon in its own session, Ctrl-C reaches only the client, which then
+                # cancels its job.
                 self._process = subprocess.Popen(
                     [program, *words],
                     stdin=subprocess.DEVNULL,
@@ -96,7 +100,7 @@ class PrivateDaemon:
         sys.stderr.write("".join(early))
 
     def _relay_log(self) -> None:
-        """Until it serves, what it says may be why it won't."""
+        """Copies the daemon's log to stderr. Start-up lines are kept for an error message."""
         assert self._process.stderr
         with io.TextIOWrapper(self._process.stderr, errors="replace") as log:
             for line in log:
@@ -108,7 +112,7 @@ class PrivateDaemon:
                     sys.stderr.write(line)
 
     def stop(self) -> None:
-        """Returns when it has exited, however long it takes to save its data."""
+        """Stops the daemon and waits for it to save its data. Raises if it didn't exit cleanly."""
         if not (code := self.wait_for_exit()):
             return
         how = f"exit code {code}" if code > 0 else f"signal {-code}"
@@ -119,9 +123,9 @@ class PrivateDaemon:
         raise Unavailable(problem + log)
 
     def wait_for_exit(self) -> int:
-        """As `stop`, but it returns the exit code in place of raising."""
+        """As `stop`, but returns the exit code instead of raising."""
         self._lifeline.close()
         code = self._process.wait()
-        self._relay.join(1)  # Its helper programs may still have the pipe.
+        self._relay.join(1)  # The daemon's child processes may still hold the pipe open.
         shutil.rmtree(self._directory, ignore_errors=True)
         return code

@@ -1,4 +1,4 @@
-"""Calls over rings. Each has a link to itself, so breaking one is hanging up."""
+"""RPCs over ring channels. A channel carries one call at a time; closing it cancels the call."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ from typing import Any
 from weft import _errors, v1
 from weft._ring_channel import FrameKind, RingChannel, rings_are_supported
 
-# The calls that the daemon takes by rings, with their responses.
+# The calls that the daemon accepts over rings, with their response types.
 RESPONSES: dict[str, Any] = {
     "DeclareData": v1.DataInfo,
     "Upload": v1.DataInfo,
@@ -26,7 +26,7 @@ _MAX_IDLE_LINKS = 4
 
 
 class HungUp(Exception):
-    """A link ended in the middle of a call."""
+    """The channel closed in the middle of a call."""
 
 
 def check_status(payload: bytes) -> None:
@@ -35,7 +35,7 @@ def check_status(payload: bytes) -> None:
 
 
 class RingChannelPool:
-    """A connection's links: those that carry a call, and a few idle ones."""
+    """A connection's channels: those that carry a call, and a few idle ones."""
 
     def __init__(self, address: str, token: str) -> None:
         wanted = address.startswith("unix:") and os.environ.get("WEFT_TRANSPORT") != "grpc"
@@ -47,7 +47,7 @@ class RingChannelPool:
         self._busy: set[RingChannel] = set()
 
     def open(self, method: str) -> RingChannel | None:
-        """With none, gRPC either does without or says what is wrong."""
+        """Starts a call on a free channel. None means that the caller must use gRPC instead."""
         if not self._enabled or method not in RESPONSES:
             return None
         try:
@@ -72,6 +72,7 @@ class RingChannelPool:
         return None
 
     def release(self, channel: RingChannel, *, reusable: bool) -> None:
+        """Takes back a channel from `open`. It is `reusable` only if its call ended in full."""
         with self._lock:
             self._busy.discard(channel)
             if reusable and self._enabled and len(self._idle) < _MAX_IDLE_LINKS:
@@ -93,7 +94,7 @@ class RingCall:
 
     def __init__(self, channel: RingChannel, method: str) -> None:
         self._channel, self._method = channel, method
-        self.reusable = False  # Whether the link can carry another.
+        self.reusable = False  # Whether the channel can carry another call.
 
     def responses(self, request: Any) -> Iterator[Any]:
         """Sends the request, or each that it yields, and then gives the responses."""
@@ -115,7 +116,7 @@ class RingCall:
             self._flush()
 
     def _flush(self) -> bool:
-        """Returns False if the daemon has ended the call, and so wants no more."""
+        """Sends what is queued. Returns False if the daemon has already ended the call."""
         channel = self._channel
         while not channel.flush():
             if channel.hung_up:

@@ -26,7 +26,8 @@ _HANDSHAKE_SECONDS = 2
 _WRITTEN, _READ, _READER_SLEEPS, _WRITER_SLEEPS = 0, 16, 32, 48
 _WORDS_BYTES = 512
 
-# Each way of waiting adds about a percent to the waits that it ends, at most.
+# A reader first spins, then polls, then blocks. Each stage starts late enough that its wake-up
+# latency adds at most about 1% to the wait.
 _SPIN_SECONDS = 0.005
 _POLL_SECONDS = 0.05
 _POLL_INTERVAL_SECONDS = 25e-6
@@ -43,12 +44,13 @@ class FrameKind(enum.IntEnum):
 
 
 def rings_are_supported() -> bool:
+    """Whether this platform has the memory ordering that the rings rely on."""
     here = (sys.implementation.name, sys.platform, platform.machine(), sys.maxsize)
     return here == ("cpython", "linux", "x86_64", 2**63 - 1)
 
 
 def _fence() -> None:
-    """Taking a lock is a locked instruction."""
+    """A full memory barrier, since taking a lock executes a locked instruction."""
     threading.Lock().acquire()
 
 
@@ -77,14 +79,16 @@ class _Ring:
 
 
 class RingChannel:
-    """One thread may send while another receives. Only `wait` and `watch` take any time.
+    """A pair of rings, with a socket for wake-ups and for noticing a hang-up.
 
-    The positions are kept only in the rings, and move by one store. So after KeyboardInterrupt in
-    `queue`, `flush`, `peek` or `skip`, the link is still in order.
+    One thread may send while another receives. Only `wait` and `poll` block.
+
+    The positions are kept only in the rings, and each moves by a single store. So the channel stays
+    consistent after a KeyboardInterrupt in `queue`, `flush`, `peek` or `skip`.
     """
 
     def __init__(self, side_socket: str, token: str) -> None:
-        """Raises OSError if the daemon gives no rings."""
+        """Raises OSError if the daemon offers no rings."""
         self.socket = socket.socket(socket.AF_UNIX)
         try:
             self._memory = self._handshake(side_socket, token.encode())
@@ -95,9 +99,9 @@ class RingChannel:
         self._in, self._out = _Ring(whole[: len(whole) // 2]), _Ring(whole[len(whole) // 2 :])
         self.spin_seconds = _spin_seconds()
         self.hung_up = False
-        # The frames that haven't all gone, each with its position in the stream.
+        # The frames that aren't fully written, each with its position in the stream.
         self.unsent: collections.deque[tuple[int, bytes]] = collections.deque()
-        self._partial = bytearray()  # Of a frame that hasn't all come.
+        self._partial = bytearray()  # The bytes so far of an incomplete frame.
 
     def _handshake(self, path: str, token: bytes) -> mmap.mmap:
         self.socket.settimeout(_HANDSHAKE_SECONDS)
@@ -113,7 +117,7 @@ class RingChannel:
             os.close(descriptors[0])
 
     def hang_up(self) -> None:
-        """For any thread. The daemon breaks the call, and `wait` returns."""
+        """Makes the daemon cancel the call, and `wait` return. Any thread may call this."""
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
@@ -124,7 +128,7 @@ class RingChannel:
         for ring in (self._in, self._out):
             ring.words.release()
             ring.bytes.release()
-        with contextlib.suppress(BufferError):  # A traceback has a view, and will let it go.
+        with contextlib.suppress(BufferError):  # A traceback may still hold a view.
             self._memory.close()
 
     def queue(self, kind: FrameKind, payload: bytes = b"") -> None:
@@ -133,7 +137,10 @@ class RingChannel:
         self.unsent.append((position + len(last), header + payload))
 
     def flush(self) -> bool:
-        """Returns whether all has gone. If not, the socket is readable once more can go."""
+        """Writes queued frames, and returns whether all fit.
+
+        If they didn't, the socket becomes readable when the ring has room again.
+        """
         self._write_some()
         if self.unsent:
             self._out.words[_WRITER_SLEEPS] = 1
@@ -158,7 +165,8 @@ class RingChannel:
     def _wake_daemon(self, words: memoryview, flag: int) -> None:
         _fence()
         if words[flag]:
-            # A socket too full for the byte is readable already, and a closed one wakes nobody.
+            # Errors are harmless: a full socket is readable already, and a closed one has no reader
+            # to wake.
             with contextlib.suppress(OSError):
                 try:
                     words[flag] = 0
@@ -166,11 +174,11 @@ class RingChannel:
                     self.socket.send(b"\0", socket.MSG_NOSIGNAL)
 
     def arrived(self) -> int:
-        """The bytes that wait in the ring."""
+        """The number of unread bytes in the incoming ring."""
         return self._in.words[_WRITTEN] - self._in.words[_READ]
 
     def peek(self) -> tuple[int, bytes] | None:
-        """The next frame's kind and payload, if all of it lies in the ring. It stays there."""
+        """The next frame's kind and payload, if all of it is in the ring. It isn't consumed."""
         arrived, read = self.arrived(), self._in.words[_READ]
         if self._partial or arrived < _HEADER_BYTES:
             return None
@@ -180,11 +188,11 @@ class RingChannel:
         return kind, self._in.get(read + _HEADER_BYTES, size)
 
     def skip(self, payload: bytes) -> None:
-        """Passes the frame that `peek` gave."""
+        """Consumes the frame that `peek` returned."""
         self._advance(_HEADER_BYTES + len(payload))
 
     def take(self) -> tuple[int, bytes] | None:
-        """The next frame's kind and payload, once all of it has come."""
+        """Consumes the next frame and returns its kind and payload, or None if it is incomplete."""
         if frame := self.peek():
             self.skip(frame[1])
             return frame
@@ -207,7 +215,10 @@ class RingChannel:
         self._wake_daemon(self._in.words, _WRITER_SLEEPS)
 
     def poll(self, began: float, seconds: float = math.inf) -> bool:
-        """Spins and then naps, and returns whether bytes came. Call `expect` before sleeping."""
+        """Spins, then polls with short sleeps, and returns whether bytes arrived.
+
+        This turns wake-ups off, so call `request_wakeup` before `wait`.
+        """
         self._in.words[_READER_SLEEPS] = 0
         timeout = min(seconds, self.spin_seconds and self.spin_seconds + _POLL_SECONDS)
         while not self.arrived():
@@ -216,19 +227,19 @@ class RingChannel:
                 return False
             if waited < self.spin_seconds:
                 os.sched_yield()
-                select.select((), (), (), 0)  # Lets go of the interpreter's lock.
+                select.select((), (), (), 0)  # Releases the GIL.
             else:
                 time.sleep(_POLL_INTERVAL_SECONDS)
         return True
 
     def request_wakeup(self) -> bool:
-        """Has the socket become readable when bytes come. Returns False if some are here."""
+        """Asks the daemon to signal the socket when it writes. False if bytes are here already."""
         self._in.words[_READER_SLEEPS] = 1
         _fence()
         return not self.arrived()
 
     def wait(self, *others: int) -> None:
-        """Until the socket, or one of these descriptors, is readable."""
+        """Blocks until the socket, or one of the other descriptors, is readable."""
         watched = select.poll()
         for descriptor in (self.socket.fileno(), *others):
             watched.register(descriptor, select.POLLIN)
@@ -236,7 +247,7 @@ class RingChannel:
         self.read_socket()
 
     def read_socket(self) -> None:
-        """Notices if the daemon has hung up. What it sent before that can still be taken."""
+        """Drains wake-ups and notices a hang-up. Frames sent before that can still be taken."""
         try:
             while self.socket.recv(4096):
                 pass

@@ -29,7 +29,7 @@ _MAX_REQUEST_BYTES = 2**31 - 2**20
 
 
 class RunOptions(TypedDict, total=False):
-    """What one run brings. Data is given by its object or by its name.
+    """The options of one run. Data is given by its object or by its name.
 
     Attributes:
       bind: arrays to use in place of the graph's data, of the same type, shape and tiles.
@@ -83,11 +83,11 @@ class Runnable:
         raise NotImplementedError
 
     def _registered_id(self, context: JobContext) -> int:
-        """Also fills in what the graph knows of `setting`."""
+        """The graph's id in the daemon, registering it if needed. Also fills in `context`."""
         raise NotImplementedError
 
     def _whole_message(self, context: JobContext) -> bytes | None:
-        """As `_registered_id`, for a call that carries the graph, if there is one to carry."""
+        """The serialized graph, or None if only the daemon has it. Also fills in `context`."""
         return None
 
     def _name_of(self, key: Data | str) -> str:
@@ -171,7 +171,7 @@ class Runnable:
         job = Job(transport, context, connection._writers, record)
         if not first.job_id:
             job._handle_event(first)
-            job.wait()  # Nobody may ever wait for it, so its refusal is raised here.
+            job.wait()  # Raises the refusal now, since nobody may wait for a detached job.
         find = functools.partial(transport.call, "GetJob", v1.GetJobRequest(id=first.job_id))
         info = transport.retrying(find)
         connection._writers.start(record, job)
@@ -238,11 +238,12 @@ class Runnable:
         context: JobContext,
         may_share: bool,
     ) -> int:
-        """Returns the bytes that it adds to the request."""
+        """Adds one input to the run, and returns how many bytes that adds to the request."""
         if layout := self._layout_of(name):
             array = encode_as(value, layout, f'the input "{name}"')
         elif isinstance(value, np.ndarray | np.generic):
-            # An input is bare bytes, whereas the daemon checks a bound array's type and shape.
+            # An input is sent as untyped bytes. Binding an array instead has the daemon check its
+            # type and shape.
             element, array = encode(value)
             uploaded = upload_new(self._connected(), array, Layout.of(element, array.shape))
             message.bindings[name].CopyFrom(uploaded._handle())
@@ -314,8 +315,8 @@ class Runnable:
 class NamedGraph(Runnable):
     """A graph that the daemon keeps, from `Graph.save` or `Connection.named_graph`.
 
-    Its data is given by name. `named_graph` can't tell its types, so there each input is uploaded
-    and bound, and is refused unless it is a NumPy array of the declared type and shape.
+    Its data is given by name. A graph from `named_graph` doesn't know the types of its data, so
+    each input is uploaded and bound, and must be a NumPy array of the declared type and shape.
     """
 
     def __init__(
@@ -347,7 +348,7 @@ class NamedGraph(Runnable):
         return self._layouts.get(name)
 
     def remove(self) -> None:
-        """Removes it from the daemon. Jobs that were started go on."""
+        """Removes the graph from the daemon. Jobs that were started go on."""
         request = v1.RemoveGraphRequest(id=self._registered_id(JobContext()))
         self._connection._flush()
         self._connection._transport.call("RemoveGraph", request)

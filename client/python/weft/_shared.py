@@ -15,7 +15,7 @@ from weft import v1
 from weft._errors import Error, FailedPrecondition, InvalidArgument, ResourceExhausted, Unavailable
 from weft._transport import Session, Transport
 
-# Below this, a message is as quick.
+# Below this size, sending the bytes in a message is as fast as staging them.
 _MIN_STAGED_BYTES = 256 << 10
 # Shared memory is pinned, and counts against the tenant's quota.
 _MAX_IDLE_BYTES = 512 << 20
@@ -23,6 +23,7 @@ _MAX_BLOCKS = 32
 
 
 def claim_descriptor(claim: v1.DescriptorClaim) -> int:
+    """Fetches a file descriptor from the daemon's side socket."""
     try:
         with socket.socket(socket.AF_UNIX) as side:
             side.connect(claim.socket)
@@ -43,7 +44,10 @@ def address_of(array: NDArray[Any]) -> int:
 
 
 class Block(mmap.mmap):
-    """It holds its call, whose end, with the last array in it, frees it in the daemon."""
+    """Memory shared with the daemon, which frees it when the ShareMemory call ends.
+
+    The block owns that call, and each array in the block keeps the block alive.
+    """
 
     id: int
     address: int
@@ -55,14 +59,14 @@ class Block(mmap.mmap):
 
 
 class SharedMemory:
-    """A connection's blocks: those of `shared_array`, and a few that other arrays pass through."""
+    """A connection's blocks: those of `shared_array`, and a pool for staging other arrays."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._enabled = transport.address.startswith("unix:")
         self._lock = threading.Lock()
         self._idle: list[Block] = []
-        # A semaphore, of steps that an interrupt can't split.
+        # A semaphore made of a list, because Ctrl-C can't interrupt `pop` or `append`.
         self._permits = [None] * _MAX_BLOCKS
 
     def allocate(self, size: int) -> Block:
@@ -80,7 +84,7 @@ class SharedMemory:
         return block
 
     def range_of(self, array: NDArray[Any]) -> v1.SharedRange | None:
-        """Where the daemon can find the array's bytes just as they travel, if it can."""
+        """The array's range of shared memory, or None if the daemon can't use it as it is."""
         base: object = array
         while isinstance(base, np.ndarray):
             base = base.base
@@ -92,7 +96,7 @@ class SharedMemory:
         return v1.SharedRange(memory_id=base.id, offset=offset, bytes=array.nbytes)
 
     def borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Lease | None":
-        """Shared memory for one transfer, if that is worth while and can be had."""
+        """A staging block for one transfer, or None if the transfer is small or none is free."""
         size = int(np.prod(shape, dtype=object)) * dtype.itemsize
         if size < _MIN_STAGED_BYTES or not self._enabled:
             return None
@@ -127,7 +131,11 @@ class SharedMemory:
         self._permits.append(None)
 
     def _daemon_has(self, block: Block) -> bool:
-        """Nothing answers the end of a call, but a range past a block's end is refused as such."""
+        """Whether the daemon still holds the block.
+
+        Cancelling a call has no reply, so this probes with a range past the block's end. The daemon
+        answers InvalidArgument only while it knows the block.
+        """
         if block.session.ended:
             return False
         request = v1.UploadRequest(
@@ -150,7 +158,10 @@ class SharedMemory:
 
 
 class Lease:
-    """Unless it is given back, its block is never used again: the daemon may still be at it."""
+    """The use of a staging block for one transfer.
+
+    A block is reused only after `release`, since until then the daemon may still access it.
+    """
 
     def __init__(
         self, memory: SharedMemory, block: Block, shape: tuple[int, ...], dtype: np.dtype[Any]

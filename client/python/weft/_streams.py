@@ -20,21 +20,21 @@ from weft._transport import Session, Transport, is_forked
 
 
 class RunStream(abc.ABC):
-    """A session's runs go down one stream, so they keep their order and needn't wait in turn."""
+    """Carries all the runs of a session, so they keep their order and can be pipelined."""
 
     def __init__(self, transport: Transport, session: Session) -> None:
         self.session = session
         self.failure: Error | None = None
         self._transport = transport
         self._lock = threading.Lock()
-        self._jobs: dict[int, Job] = {}  # The open ones by tag, in the order sent.
+        self._jobs: dict[int, Job] = {}  # The open jobs by tag, in the order sent.
         self._tags = itertools.count(1)
         self._reader = threading.Thread(target=self._serve, name="weft-runs", daemon=True)
         self._reader.start()
 
     @abc.abstractmethod
     def send(self, request: v1.RunRequest, job: Job) -> None:
-        """Never waits for the daemon."""
+        """Queues a run, without waiting for the daemon. Its events are delivered to `job`."""
 
     @abc.abstractmethod
     def _read(self) -> None:
@@ -42,10 +42,10 @@ class RunStream(abc.ABC):
 
     @abc.abstractmethod
     def _close(self) -> None:
-        """Once `failure` is set."""
+        """Ends the call. `failure` is already set."""
 
     def join(self) -> None:
-        """Once the connection is closed: waits until each job knows."""
+        """Waits until every open job has been ended. Call it after closing the transport."""
         self._reader.join()
 
     def open_jobs(self) -> list[Job]:
@@ -53,7 +53,7 @@ class RunStream(abc.ABC):
             return list(self._jobs.values())
 
     def flush(self) -> None:
-        """Waits until the daemon has every run sent so far, so that another call can't pass one."""
+        """Waits until the daemon has every run sent so far, so that no later call overtakes one."""
         for job in self.open_jobs():
             _ = job.id
 
@@ -109,8 +109,11 @@ class GrpcRunStream(RunStream):
 
 
 class RingRunStream(RunStream):
-    """Waking a thread can cost more than a job. So a sender writes to the ring itself, and one who
-    waits for the only open job reads it, for a while. The stream's thread does all the rest.
+    """A run stream over a ring channel.
+
+    Waking a thread can take longer than a job. So a sender writes to the ring itself, and a thread
+    that waits for the only open job reads the ring itself for a while. The stream's own thread does
+    the rest.
     """
 
     def __init__(self, transport: Transport, session: Session, channel: RingChannel) -> None:
@@ -141,8 +144,10 @@ class RingRunStream(RunStream):
                 os.eventfd_write(self._wakeup_fd, 1)
 
     def _read_for(self, tag: int, seconds: float) -> None:
-        """On a thread that waits for this job, which a signal can interrupt anywhere. So it leaves
-        a frame in the ring until it is delivered, and takes only what is safe to deliver twice.
+        """Reads a job's events on the thread that waits for the job.
+
+        A signal can interrupt that thread anywhere. So a frame is consumed only after its delivery,
+        and events that aren't safe to deliver twice are left to the stream's own thread.
         """
         if len(self._jobs) > 1 or self._reading.locked() or is_forked():
             return
@@ -208,7 +213,10 @@ def open_run_stream(transport: Transport, session: Session) -> RunStream:
 def start_detached(
     transport: Transport, method: str, request: v1.RunRequest | v1.SubmitRequest
 ) -> v1.JobEvent:
-    """Returns the job's first event. The request has a key, so sending it again is safe."""
+    """Sends a detached run, and returns the job's first event.
+
+    The request has an idempotency key, so it is safe to retry.
+    """
 
     def attempt() -> v1.JobEvent:
         with transport.stream(method, iter([request]) if method == "Run" else request) as batches:

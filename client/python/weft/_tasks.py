@@ -53,13 +53,13 @@ class Tasks:
     """The methods of Graph that add tasks."""
 
     def __init__(self) -> None:
-        self._tasks: list[bytes] = []  # Of the innermost open block.
+        self._tasks: list[bytes] = []  # The serialized tasks of the innermost open block.
         self._depth = 0
         self._changes = 0
         self._data: dict[str, Data] = {}
 
     def _adopt(self, data: Data) -> None:
-        """Declares data that the graph hasn't met, or refuses it."""
+        """Declares data that is new to the graph, or raises if the graph can't use it."""
         raise NotImplementedError
 
     def _use(self, data: Data) -> None:
@@ -123,7 +123,7 @@ class Tasks:
         return task.SerializeToString()
 
     def _add(self, parts: list[bytes], options: Mapping[str, Any] | None) -> None:
-        """Nothing here fails after the task is added, so a refused call leaves no trace."""
+        """Appends a task. All checks come first, so a refused call leaves the graph unchanged."""
         if options:
             if unknown := options.keys() - _OPTIONS:
                 raise TypeError(f"a task has no option {min(unknown)!r}")
@@ -194,7 +194,7 @@ class Tasks:
 
     @staticmethod
     def _alias(name: str, param: Param, names: Mapping[str, object]) -> str:
-        """A body sees every parameter by the parameter's own name."""
+        """The statement that gives a parameter another name in a body, or "" if the names match."""
         if name == param.name:
             return ""
         if names.get(param.name, param) is not param:
@@ -381,7 +381,7 @@ class Tasks:
 
     @contextmanager
     def _block(self, kind: int, field: int, value: T) -> Iterator[T]:
-        """Its tasks go in the last task, at these field numbers."""
+        """Nests the tasks of a `with` block in the last task, under these field numbers."""
         outer, self._tasks = self._tasks, []
         self._depth += 1
         try:

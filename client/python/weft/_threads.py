@@ -13,9 +13,9 @@ T = TypeVar("T")
 
 
 class Condition(threading.Condition):
-    """After an interrupt, its lock is held just as long as its `with` block lasts."""
+    """A condition variable whose lock Ctrl-C can't leave held, or released too early."""
 
-    # The lock's own methods, since Python code around them could be interrupted.
+    # These are the lock's C methods, since a Python wrapper around them could be interrupted.
     __enter__ = property(operator.attrgetter("_lock.__enter__"))
     __exit__ = property(operator.attrgetter("_lock.__exit__"))
 
@@ -28,7 +28,10 @@ class Condition(threading.Condition):
 
 
 class SerialExecutor:
-    """Calls functions in turn on a thread of its own. `put` is safe in a finalizer."""
+    """Calls functions in order on its own thread, until it is given None.
+
+    `put` is safe in a finalizer.
+    """
 
     def __init__(self, name: str) -> None:
         self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -36,7 +39,7 @@ class SerialExecutor:
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     def wait(self) -> None:
-        """Until what was put before has been called."""
+        """Blocks until every function queued so far has returned."""
         done: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.put(lambda: done.put(None))
         done.get()
@@ -55,7 +58,10 @@ os.register_at_fork(after_in_child=_idle_shields.clear)  # A child has none of t
 
 
 def call_shielded(function: Callable[[], T]) -> T:
-    """Calls it where no signal handler runs. Ctrl-C ends only the wait for its result."""
+    """Calls `function` off the main thread, where no signal handler can interrupt it.
+
+    Ctrl-C ends only the wait for its result.
+    """
     # Other threads have stopped once the interpreter is finalizing.
     if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
         return function()

@@ -1,4 +1,4 @@
-"""The channel to a daemon, with the session on it and the threads that serve it."""
+"""Calls to a daemon over gRPC or shared-memory rings, and the session that they belong to."""
 
 import contextlib
 import ipaddress
@@ -26,8 +26,8 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    # Or a call would wait for ever on a machine that has vanished. Servers with gRPC's defaults
-    # hang up on more than a ping in five minutes.
+    # Without pings, a call to a machine that has vanished would wait for ever. A server with gRPC's
+    # defaults hangs up on a client that pings more than once in five minutes.
     ("grpc.keepalive_time_ms", 360_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
@@ -40,10 +40,11 @@ RETRY_SECONDS = 0.05
 _SESSION_TIMEOUT_SECONDS = 1.0
 _CLOSED = "the connection is closed"
 
-_owner_pid: int | None = None  # The process that made the first link.
+_owner_pid: int | None = None  # The process that made the first connection.
 
 
 def check_not_forked() -> None:
+    """Raises in a process that was forked after its parent first connected."""
     global _owner_pid
     _owner_pid = _owner_pid or os.getpid()
     if _owner_pid != os.getpid():
@@ -96,7 +97,7 @@ class Endpoint:
             self._pems = tuple(file.read_bytes() if file else None for file in (ca, key, chain))
 
     def open_channel(self, api: Any = grpc) -> Any:
-        """`api` is `grpc` or `grpc.aio`."""
+        """Opens a gRPC channel. `api` is `grpc` or `grpc.aio`."""
         check_not_forked()
         if not self._pems:
             return api.insecure_channel(self._target, self._options)
@@ -105,7 +106,10 @@ class Endpoint:
 
 
 class GrpcCall:
-    """Interrupted, gRPC's own code leaks locks and miscounts its calls, and its channel hangs."""
+    """A gRPC call that is shielded from Ctrl-C.
+
+    If gRPC's Python code is interrupted, it leaks locks and miscounts calls, and the channel hangs.
+    """
 
     def __init__(self, begin: Callable[[], Any]) -> None:
         self._call = call_shielded(begin)
@@ -124,7 +128,7 @@ class GrpcCall:
 
 
 class Session:
-    """Ids mean nothing outside the session that they were given in."""
+    """One session with the daemon. The ids of arrays and graphs are valid only within it."""
 
     def __init__(self, call: GrpcCall) -> None:
         self.id: int = next(call).id
@@ -140,7 +144,10 @@ class Session:
 
 
 class Transport:
-    """Makes calls, and opens a new session when the daemon is back after losing one."""
+    """Makes calls, over rings where possible and over gRPC otherwise.
+
+    If the session is lost, the next call opens a new one once the daemon is back.
+    """
 
     def __init__(self, endpoint: Endpoint, token: str | None, reconnect: float) -> None:
         self.endpoint = endpoint
@@ -170,7 +177,7 @@ class Transport:
             raise Cancelled(_CLOSED)
 
     def session(self) -> Session:
-        """A live one, so the daemon was there a moment ago."""
+        """The live session, after opening a new one if the last has ended."""
         self.check_open()
         if self._session.ended:
             self.retrying(self._renew_session)
@@ -182,7 +189,7 @@ class Transport:
                 self._session = self._open_session()
 
     def retrying(self, attempt: Callable[[], T]) -> T:
-        """For what is safe to do twice. It gives up after `reconnect` seconds of no daemon."""
+        """Retries an idempotent call while the daemon is unavailable, for `reconnect` seconds."""
         deadline = None
         while True:
             try:
@@ -194,11 +201,14 @@ class Transport:
             time.sleep(RETRY_SECONDS)
 
     def unless_closed(self, failure: Error) -> Error:
-        """Closing ends the session too, and what that does to a job can be heard of first."""
+        """Returns `failure`, or Cancelled if the connection is closed.
+
+        Closing ends the session, and a job's failure from that can arrive before its stream ends.
+        """
         return Cancelled(_CLOSED) if self.closed else failure
 
     def error(self, failure: Exception) -> Error:
-        """What to raise for a call that ended so, by either transport."""
+        """The exception to raise for a call that failed, over gRPC or over rings."""
         if self.closed:
             return Cancelled(_CLOSED)
         if isinstance(failure, HungUp):
@@ -207,12 +217,14 @@ class Transport:
         if isinstance(error, Unavailable):
             error.args = (f"the daemon at {self.address} is unavailable: {error}",)
             if error is failure:
-                # Rings tell of a daemon's end before gRPC does, and the next call must know.
+                # Rings notice a daemon's exit before gRPC does. Waiting for gRPC keeps the next
+                # call from using the dead session.
                 self._session.watcher.join(_SESSION_TIMEOUT_SECONDS)
         return error
 
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:
+        """Turns gRPC's errors in a `with` block into Weft's."""
         try:
             yield
         except grpc.RpcError as failure:
@@ -235,7 +247,7 @@ class Transport:
         return self._call(method, request, **options)
 
     def call_in(self, session: Session, method: str, request: object) -> Any:
-        """As `call`, for a request with ids that another session could mistake for its own."""
+        """As `call`, but fails if `session` has ended, since a new session may reuse its ids."""
         self.check_open()
         if session.ended:
             raise Unavailable(f"the session with the daemon at {self.address} has ended")
@@ -255,7 +267,7 @@ class Transport:
 
     @contextlib.contextmanager
     def stream(self, method: str, request: object) -> Iterator[Any]:
-        """The responses of a call, which ends with the block."""
+        """Gives the responses of a call, which is cancelled when the `with` block ends."""
         self.session()
         with self._call_over_rings(method, request) as responses:
             if responses:
@@ -288,7 +300,7 @@ class Transport:
             self.rings.release(channel, reusable=call.reusable)
 
     def release_later(self, session: Session, method: str, request: object) -> None:
-        """For a finalizer, which can run inside anything, and so may take no lock."""
+        """Makes a call on the cleanup thread. This takes no lock, so it is safe in a finalizer."""
 
         def release() -> None:
             with contextlib.suppress(Error):

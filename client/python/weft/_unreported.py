@@ -1,11 +1,11 @@
 """Reporting the failures of jobs that nobody waits for.
 
 A job that is refused, or is atomic and fails, leaves its arrays with their old values, which a read
-would pass off as the job's result. So each array has a record of the last job that was to change
-it, and each record leads to those of the jobs whose results it took. A read, or a wait for a later
-job, raises the first failure among them that nobody has heard of.
+would mistake for the job's result. So each array has a record of the last job that was to change
+it, and each record points to the records of the jobs whose results its job read. A read, or a wait
+for a later job, raises the earliest unreported failure among those records.
 
-Records link only to those that are open or unreported, so they are usually few.
+Records point only to jobs that are open or have an unreported failure, so they are usually few.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from typing import Protocol
 from weft._errors import FailedPrecondition, NotFound
 from weft._footprint import Uses
 
-# How long the news of a job's end may take before the daemon is asked about it.
+# How long to wait for a job's last event before asking the daemon for the job's state.
 _EVENT_DELAY_SECONDS = 0.02
 
 # Stands for the named arrays that an opaque graph may change.
@@ -30,7 +30,7 @@ _numbers = itertools.count()
 
 class OpenJob(Protocol):
     def _catch_up(self, deadline: float, *, work_is_done: bool) -> None:
-        """Returns when this client knows of its end, if it has ended in the daemon."""
+        """If the job has ended in the daemon, waits until this client has seen it end."""
 
 
 class JobRecord:
@@ -41,16 +41,16 @@ class JobRecord:
         self.uses = uses
         self.origin = origin  # The file and line that started it.
         self.in_order = in_order  # Whether its events come in order with those of other such jobs.
-        self.job: OpenJob | None = None  # Until it ends.
-        self.failure: BaseException | None = None  # Until somebody hears of it.
+        self.job: OpenJob | None = None  # Set while the job is open.
+        self.failure: BaseException | None = None  # Set until the failure is reported.
         self.waiters = 0
         self.sources: Iterable[JobRecord] = ()
-        self.replaced: Iterable[JobRecord] = ()  # They matter only if this job fails.
+        self.replaced: Iterable[JobRecord] = ()  # Earlier writers, which count if this job fails.
         self._reported = False
 
     @contextlib.contextmanager
     def waited_for(self) -> Iterator[None]:
-        """While a thread or a task waits for the job, the error is its to hear, and no read's."""
+        """Marks the job as waited for. Its error then goes to the waiter, and not to a read."""
         self.waiters += 1
         try:
             yield
@@ -58,7 +58,7 @@ class JobRecord:
             self.waiters -= 1
 
     def mark_reported(self) -> None:
-        """Its failure, now or to come, needs no report."""
+        """Notes that the job's failure, present or future, needs no further report."""
         self._reported = True
         self.failure = None
 
@@ -74,11 +74,15 @@ class JobRecord:
         self.job = None
 
     def is_pending(self) -> bool:
+        """Whether the job is still open, or has an unreported failure."""
         return self.job is not None or self.failure is not None
 
 
 def _reach(records: Iterable[JobRecord], *, past_pending: bool) -> Iterator[JobRecord]:
-    """These and their sources, each once. It goes past those that matter only `all_the_way`."""
+    """Yields the records and their sources, each once.
+
+    The search stops at a pending record, unless `past_pending` is set.
+    """
     seen, stack = set(), list(records)
     while stack:
         if (record := stack.pop()) not in seen:
@@ -107,24 +111,26 @@ def _take_failure(records: Iterable[JobRecord], *, skip_in_order: bool) -> BaseE
 
 
 def take_earlier_failure(record: JobRecord) -> BaseException | None:
-    """For a job with results: the unreported error that spoiled them, which is hereby reported."""
+    """Takes the unreported error, if any, of a job whose results this job read."""
     if not record.sources:
         return None
     return _take_failure(record.sources, skip_in_order=record.in_order)
 
 
 class LastWriters:
-    """The last job of a connection that was to change each array."""
+    """For each array, the record of the connection's last job that was to change it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # Held to change `_last`, except by `forget`.
         self._last: dict[Hashable, JobRecord] = {}
-        # By id and time of submission, so that a second way of following one shares its record.
+        # Detached jobs by id and time of submission, so that two Job objects for one job share a
+        # record.
         self.detached: weakref.WeakValueDictionary[tuple[int, float], JobRecord] = (
             weakref.WeakValueDictionary()
         )
 
     def start(self, record: JobRecord, job: OpenJob) -> None:
+        """Makes a new job the last writer of the arrays that it changes."""
         needs, changes, opaque = record.uses
         if not (needs or changes or opaque):
             return
@@ -138,19 +144,19 @@ class LastWriters:
                 last[array] = record
 
     def end(self, record: JobRecord, failure: BaseException | None) -> None:
-        """Calling it again does no harm."""
+        """Records the end of a job. This is idempotent."""
         if record.job is not None:
             record.end(failure)
             if not (record.failure or record.sources):
                 self._drop(record, record.uses.changes)
 
     def forget(self, array: Hashable) -> None:
-        """For an array that is gone. It is safe in a finalizer."""
+        """Drops the record of an array that is gone. This is safe in a finalizer."""
         self._last.pop(array, None)
 
     @contextlib.contextmanager
     def reading(self, array: Hashable) -> Iterator[None]:
-        """Around a call that takes its turn after the array's jobs. It raises what spoiled it."""
+        """Wraps a read of the array, and raises any unreported failure behind its value."""
         own, records = self._last.get(array), self._find([array])
         refusal = None
         try:
@@ -160,14 +166,14 @@ class LastWriters:
         if own and (job := own.job) and not (refusal or own.uses.opaque):
             job._catch_up(time.monotonic() + _EVENT_DELAY_SECONDS, work_is_done=True)
         if records and (failure := _take_failure(records, skip_in_order=False)):
-            self._drop(own, [array])  # One error speaks for all the jobs that spoiled it.
+            self._drop(own, [array])  # One error is enough, however many jobs failed.
             raise failure
         if refusal:
             raise refusal
 
     @contextlib.contextmanager
     def overwriting(self, array: Hashable) -> Iterator[None]:
-        """Around a call that gives the array a new value, or frees it."""
+        """Wraps a call that replaces or frees the array, which clears its earlier failures."""
         before = self._last.get(array)
         yield
         self._drop(before, [array])

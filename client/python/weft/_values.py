@@ -66,7 +66,7 @@ def struct(name: str, fields: DTypeLike) -> DType:
 
 
 def to_dtype(like: TypeLike) -> DType:
-    """From Weft's name for a type, or anything that NumPy takes for one."""
+    """The type for one of Weft's type names, or for anything that NumPy accepts as a dtype."""
     if isinstance(like, DType):
         return like
     if isinstance(like, str):
@@ -116,7 +116,7 @@ class Layout(NamedTuple):
 
     @staticmethod
     def from_message(message: v1.Layout, structs: Iterable[DType] = ()) -> "Layout":
-        """A struct that isn't among `structs` is plain bytes."""
+        """Reads a layout. A struct that isn't among `structs` becomes raw bytes."""
         if message.dtype == v1.STRUCT:
             raw = DType(message.struct_name, v1.STRUCT, np.dtype(f"V{message.struct_bytes}"))
             key = (raw.name, raw.stored.itemsize)
@@ -141,7 +141,8 @@ class Layout(NamedTuple):
 
 
 def _to_bf16(array: NDArray[Any]) -> NDArray[Any]:
-    # By way of float32 it would round twice. bfloat16 has 8 bits, and none below 2^-133.
+    # Converting through float32 would round twice. bfloat16 has 8 significant bits, and its
+    # smallest step is 2^-133.
     wide = array.astype("f8")
     unit = np.maximum(np.frexp(wide)[1] - 8, -133)
     return np.asarray(np.ldexp(np.rint(np.ldexp(wide, -unit)), unit), "f4")
@@ -171,7 +172,7 @@ def _convert(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 
 def encode(value: ArrayLike, like: TypeLike | None = None) -> tuple[DType, NDArray[Any]]:
-    """An array of the type's stored elements, though of any strides and byte order."""
+    """Converts a value to an array of the type's stored elements, of any strides and byte order."""
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgument("Weft has no masked arrays\n  pass array.filled(VALUE)")
     dtype = None if like is None else to_dtype(like)
@@ -203,7 +204,7 @@ def encode_as(value: ArrayLike, layout: Layout, what: str) -> NDArray[Any]:
 
 
 def to_bytes(array: NDArray[Any]) -> bytes:
-    """Row-major and little-endian."""
+    """The array's bytes, row-major and little-endian."""
     return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
@@ -214,12 +215,12 @@ def decode(stored: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 
 def byte_view(array: NDArray[Any]) -> memoryview:
-    """Of a contiguous array."""
+    """The bytes of a contiguous array, without a copy."""
     return array.reshape(-1).view("u1").data
 
 
 def to_scalar(value: Number | NDArray[Any]) -> v1.Scalar:
-    """The daemon converts it to the type that its place needs."""
+    """A number as the API's message. The daemon converts it to the type that its use needs."""
     plain: Any = value
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         if value.dtype.names:
@@ -245,7 +246,7 @@ class Assembler:
         self._structs = structs
 
     def take(self, chunk: v1.ValueChunk) -> NDArray[Any] | None:
-        """The value, once it is whole."""
+        """Adds a chunk. Returns the value after its last chunk, and None before that."""
         if chunk.offset == 0:
             self._layout = Layout.from_message(chunk.layout, self._structs)
             self._array = np.empty(self._layout.shape, self._layout.dtype.stored)

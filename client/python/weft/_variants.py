@@ -20,7 +20,7 @@ _OPERATOR_BLOCK = 256
 
 class _Use(NamedTuple):
     operand: v1.Operand
-    graph: v1.Graph  # The one, of a graph and its children, that knows the operand's operator.
+    graph: v1.Graph  # The graph or child graph that declares the operand's operator.
 
 
 def _operands(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
@@ -74,9 +74,9 @@ def _declare_like(graph: Graph, data: Shaped, role: str) -> Shaped:
 def for_arrays(
     graph: Graph, arrays: Iterable[str], outputs: Iterable[str]
 ) -> tuple[Graph, dict[str, str], dict[str, str]]:
-    """A graph that changes no array bound to it, and copies its outputs to others.
+    """Derives a graph that changes no array bound to it, and copies its outputs to other arrays.
 
-    With it come the names of the data to bind: for each of `arrays`, and for each output.
+    Also returns the name of the data to bind for each of `arrays`, and for each output.
     """
     message, variant = graph.message(), _copy_of(graph)
     tasks, variant._tasks = variant._tasks, []
@@ -123,7 +123,8 @@ class Reduction:
         declared = next(data for data in self.from_identity._message.data if data.name == name)
         self.has_value = declared.WhichOneof("origin") is not None
         declared.ClearField("origin")
-        # Its tasks may be in a loop that makes no pass, so the identity has to be put there.
+        # The reducing tasks may be in a loop that never runs, so the graph must first write the
+        # identity itself.
         tasks, self.from_identity._tasks = self.from_identity._tasks, []
         data = _array(self.from_identity, name)
         for piece in [data.tile(*at) for at in np.ndindex(data.tiles)] if data.tiles else [data]:
@@ -154,7 +155,7 @@ class Reduction:
         return graph
 
     def combining(self, count: int) -> Graph:
-        """A graph that combines part1, part2 and so on into part0. They are flat."""
+        """A graph that combines the flat arrays part1, part2 and so on into part0."""
         graph = self._new_graph()
         size = self._data.size
         total, *parts = (graph.data(f"part{at}", self._data.element, size) for at in range(count))

@@ -39,13 +39,13 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    """There is only one, since gRPC wakes all the loops that use it for each event."""
+    """The process's one event loop. gRPC wakes every loop that uses it for each event."""
     with _loop_lock:
         return _start_loop()
 
 
 def _check_same(found: v1.JobInfo, followed: v1.JobInfo) -> None:
-    """A daemon without a state directory counts its jobs from 1 again."""
+    """Raises if the id now means another job, as after a restart without a state directory."""
     if found.submitted != followed.submitted:
         raise Error(f"job {followed.id} was lost when its daemon ended\n  use weftd --state-dir")
 
@@ -56,12 +56,12 @@ class Watcher:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._used = False
-        # The rest belongs to the loop's thread.
+        # Only the loop's thread uses the members below.
         self._channel: Any = None
         self._stub: Any = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._calls: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._probing = asyncio.Lock()  # So that a daemon that is away is asked by one at a time.
+        self._probing = asyncio.Lock()  # Only one task at a time probes an absent daemon.
 
     def follow(self, job: Job, info: v1.JobInfo) -> None:
         job._id = info.id
@@ -69,7 +69,7 @@ class Watcher:
         call_shielded(lambda: _loop().call_soon_threadsafe(self._start, job, info))
 
     def close(self) -> None:
-        """Once the link is closed: waits until each job knows."""
+        """Waits until every followed job has been ended. Call it after closing the transport."""
         if self._used:
             call_shielded(lambda: asyncio.run_coroutine_threadsafe(self._close(), _loop()).result())
 
@@ -112,15 +112,16 @@ class Watcher:
             await self._await_daemon(info)
 
     async def _read(self, job: Job, info: v1.JobInfo, request: v1.WatchJobRequest) -> None:
-        """Moves the request's `after_sequence` on with the events that it delivers."""
+        """Delivers the job's events, advancing `request.after_sequence` so a retry resumes."""
         call = self._stub.WatchJob(request, metadata=self._transport.metadata)
         self._calls.add(call)
         try:
             with self._transport.errors():
                 checked = False
                 while not job.done() and (batch := await call.read()) is not grpc.aio.EOF:
-                    # The stream may have reached a newer daemon. Asking costs a call, so that
-                    # waits for an event that matters, and the last one needs no call.
+                    # The stream may have reached a restarted daemon that has reused the id.
+                    # Checking costs a call, so it is put off until an event carries data. The final
+                    # event has the job's info, and needs no call.
                     last = batch.events[-1]
                     if last.HasField("finished"):
                         _check_same(last.finished, info)

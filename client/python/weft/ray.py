@@ -65,7 +65,7 @@ class _Daemons:
 
 
 def _run(cluster: str, daemons: Any, spec: RunSpec, *arrays: object) -> Any:
-    """`arrays` are in `order` too. As arguments, they tell Ray where this should run."""
+    """Runs a graph on this node. `arrays` is passed only so that Ray runs this near them."""
     if cluster not in _daemons:
         _daemons[cluster] = ray.get(daemons.on.remote(ray.get_runtime_context().get_node_id()))
     outputs = ray.get(_daemons[cluster].run.remote(spec))
@@ -90,10 +90,10 @@ class Array:
 
     def __init__(self, ref: "ray.ObjectRef[Any]", key: str) -> None:
         self.ref = ref
-        self._key = key  # What daemons know it by, the one that makes it among them.
+        self._key = key  # Its key in the nodes' caches, including on the node that computes it.
 
     def numpy(self) -> NDArray[Any]:
-        """Waits for it and brings it here, read-only. It raises the error of a run that failed."""
+        """Waits for the array and fetches it, read-only. Raises the error of a run that failed."""
         return np.asarray(ray.get(self.ref))
 
     def __repr__(self) -> str:
@@ -162,9 +162,9 @@ class Cluster:
         return self.generate(np.asarray, values)
 
     def generate(self, function: Callable[[T], ArrayLike], arguments: Iterable[T]) -> list[Array]:
-        """Spreads calls of a function that makes or loads an array, so that none passes by here.
+        """Calls a function that makes or loads an array on the nodes, once for each argument.
 
-        A call is made again if its array is lost.
+        The arrays never pass through this process. A call is made again if its array is lost.
         """
         self._check_open()
         spread = self._make.options(scheduling_strategy="SPREAD")
@@ -253,7 +253,7 @@ class Cluster:
         parameters = {parameter.name for parameter in graph._message.parameters}
         variants: dict[frozenset[str], RunSpec] = {}
         near_arrays = self._run.options(num_returns=len(outputs))
-        # With no array to draw them, Ray would fill one node after another.
+        # Ray would pack runs that have no arrays onto one node after another.
         spread = self._run.options(num_returns=len(outputs), scheduling_strategy="SPREAD")
         results = []
         for run in runs:
