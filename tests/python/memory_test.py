@@ -363,29 +363,31 @@ def test_the_plans_that_weft_caches_do_not_take_a_worker_past_the_quota(start_da
     )
     put(stub, "x", 1024)
     loop = {"repeat": {"count": 2, "tasks": [add("x", 1024)]}}
-    graphs, runs = 300, 0
+    runs = 0
 
-    def plans_built_by_next_run():
-        """Runs the graphs in rotation, so the next one's plan is the least recently used."""
-        nonlocal runs
+    def register(number):
         # A fill of its own size makes each graph another one.
-        task, data = fill("other", 4 * (runs % graphs + 1))
+        task, data = fill("other", 4 * (number + 1))
         content = job(["x"], loop, task, loop, loop)
-        runs += 1
-        return stub.submit({**content, "data": [*content["data"], data]}).ok().stats.plans_built
+        return stub.register({**content, "data": [*content["data"], data]})
 
-    assert 0 not in [plans_built_by_next_run() for _ in range(graphs)]
+    def plans_built_by(graphs):
+        nonlocal runs
+        runs += len(graphs)
+        return sum(stub.run(graph).ok().stats.plans_built for graph in graphs)
+
+    graphs = [register(number) for number in range(300)]
+    recent = graphs[-200:]  # Their plans fit a cache of the usual size, but not one of half that.
+    assert plans_built_by(graphs) >= len(graphs)
     if backend == "cpu":
-        # Plans are small here, so all are still cached. A leak stands in for the memory that the
-        # driver takes for them: enough to drop plans, and too little to end the worker.
-        assert [plans_built_by_next_run() for _ in range(graphs)] == [0] * graphs
+        # Plans are small here, so a leak stands in for the memory that the driver takes for them.
+        # Its 160 MiB are enough to shrink the cache, and too little to end the worker.
+        assert plans_built_by(recent) == 0
         leak = "char* p = (char*)malloc(5 << 25); memset(p, 1, 5 << 25); *x = *(volatile char*)p;"
         stub.submit(module_job(leak)).ok()
 
-    eventually(lambda: plans_built_by_next_run() == 1)
-    # The worker must also survive the audits that run while the dropped plans are built again.
-    for _ in range(graphs):
-        plans_built_by_next_run()
+    # Once an audit has shrunk the cache, each plan is dropped before its graph runs again.
+    eventually(lambda: plans_built_by(recent) == len(recent))
 
     assert stub.status().workers_replaced == 0
     assert holds(stub, "x", 6 * runs)
