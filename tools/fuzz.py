@@ -80,7 +80,7 @@ SEEDS: dict[str, Callable[[], Iterable[bytes]]] = {
 
 
 def fuzz(name: str, seconds: int) -> bool:
-    """What it has learnt stays in the cache directory for the next run, as does a failing input."""
+    """Runs one fuzzer. Its corpus, and any failing input, stay in the cache directory."""
     corpus = CACHE / "fuzz" / name
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(SEEDS[name]()):

@@ -1,4 +1,4 @@
-"""Finds the manylinux tag (PEP 600) that an installed tree's programs and libraries have earned."""
+"""Finds the manylinux tag (PEP 600) that an installed tree's programs and libraries qualify for."""
 
 import os
 import re
@@ -29,14 +29,14 @@ def describe(binary: Path, tool: str, flag: str) -> str:
 
 
 def glibc_needed(binary: Path, bundled: set[str]) -> tuple[int, int]:
-    """Raises ValueError if it needs more of a system than some release of glibc."""
+    """The tree's tag. Raises ValueError if the tree needs more than glibc and any x86-64."""
     if level := re.search(r"ISA needed:.*(x86-64-v\d)", describe(binary, "readelf", "--notes")):
         raise ValueError(f"{binary} needs a processor with {level[1]}")
     headers = describe(binary, "objdump", "--private-headers")
     libraries = set(re.findall(r"^ +NEEDED +(\S+)", headers, re.MULTILINE))
     if missing := libraries - bundled - SYSTEM_LIBRARIES:
         raise ValueError(f"{binary} needs {', '.join(sorted(missing))}, which the tree lacks")
-    latest = (2, 5)  # The oldest that has a tag.
+    latest = (2, 5)  # The oldest glibc that has a tag.
     for library, versions in re.findall(r"required from (\S+):\n((?: +0x.*\n)+)", headers):
         if library not in SYSTEM_LIBRARIES:
             continue

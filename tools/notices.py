@@ -1,4 +1,4 @@
-"""Prints the licences of what an installed tree has from others: notices.py TREE ENVIRONMENT."""
+"""Prints the licences of an installed tree's third-party code: notices.py TREE ENVIRONMENT."""
 
 import json
 import sys

@@ -29,7 +29,7 @@ place() {
 
 copy_dist() {
   local tree=dist/weft name
-  # Held to the script's end, so that two runs in one checkout take turns.
+  # The lock is held to the script's end, so that two runs in one checkout take turns.
   mkdir -p dist
   exec 9<dist
   flock 9

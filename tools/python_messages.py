@@ -19,7 +19,7 @@ def write_messages(directory: Path) -> None:
     environment = Path(os.environ.get("WEFT_BUILD_ENV", CACHE / "build"))
     protoc = [str(environment / "bin/protoc"), f"-I{ROOT}/proto", *map(str, protos)]
     subprocess.check_call([*protoc, "--include_imports", f"-o{package}/descriptors.binpb"])
-    # From the set, which has no comments, so that the stubs change only when the API does.
+    # The stubs are made from the set, which has no comments, so they change only with the API.
     subprocess.check_call(
         [
             protoc[0],
