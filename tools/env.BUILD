@@ -1,13 +1,13 @@
-# The BUILD file of @env; environment.bzl fills in the blanks. The toolchain finds the headers,
+# The BUILD file of @env; environment.bzl fills in the placeholders. The toolchain finds the headers,
 # and links a library only where it is used.
 
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@weft//tools:cc.bzl", "cc_library")
 load("@weft//tools:toolchain.bzl", "SANITIZERS", "conda_toolchain")
 load(":prefixes.bzl", "BUILD_ENV", "LINT_ENV")
 
 package(default_visibility = ["//visibility:public"])
 
-# core/ is pure logic, so these are closed to it.
+# core/ is pure logic, so it may not depend on the libraries with this visibility.
 NOT_CORE = ["@weft//:proto_users"]
 
 exports_files([

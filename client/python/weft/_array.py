@@ -1,29 +1,30 @@
 """Arrays that the daemon keeps."""
 
 import contextlib
+import functools
+import threading
 import weakref
-from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from weft import v1
+from weft._base_connection import BaseConnection
 from weft._data import Shaped
 from weft._errors import Error, InvalidArgument, ResourceExhausted, Unavailable
-from weft._link import Session
-from weft._loan import Loan, lend
+from weft._loan import Loan, map_slab
+from weft._transport import Session
 from weft._values import Assembler, Layout, byte_view, decode, encode_as
 
-if TYPE_CHECKING:
-    from weft._connection import Connection
-
 _CHUNK_BYTES = 1 << 20
-_MOST_PRINTED_BYTES = 64 << 20
+_MAX_PRINTED_BYTES = 64 << 20
 
 
 def _chunks(value: NDArray[Any], stored: np.dtype[Any]) -> Iterator[bytes]:
-    if value.nbytes > _CHUNK_BYTES and not any(value.strides):  # It is one element, broadcast.
+    # One element is broadcast to the whole shape.
+    if value.nbytes > _CHUNK_BYTES and not any(value.strides):
         one = bytes(byte_view(np.ascontiguousarray(value.flat[:1], stored)))
         count = max(1, _CHUNK_BYTES // len(one))
         return (one * min(count, value.size - at) for at in range(0, value.size, count))
@@ -31,27 +32,27 @@ def _chunks(value: NDArray[Any], stored: np.dtype[Any]) -> Iterator[bytes]:
     return (bytes(data[at : at + _CHUNK_BYTES]) for at in range(0, len(data), _CHUNK_BYTES))
 
 
-def upload(connection: "Connection", first: v1.UploadRequest, value: NDArray[Any]) -> v1.DataInfo:
+def upload(connection: BaseConnection, first: v1.UploadRequest, value: NDArray[Any]) -> v1.DataInfo:
     """Sends an array from `encode` to the target that `first` names."""
-    link, shared = connection._link, connection._shared
+    transport, shared = connection._transport, connection._shared
     stored = value.dtype.newbyteorder("<")
     info: v1.DataInfo
     connection._flush()
     if place := shared.range_of(value):
         first.shared.CopyFrom(place)
-        info = link.call("Upload", iter([first]))
+        info = transport.call("Upload", iter([first]))
         return info
     if lease := shared.borrow(value.shape, stored):
         lease.array[...] = value
         first.shared.CopyFrom(lease.range)
         try:
-            info = link.call("Upload", iter([first]))
-        except ResourceExhausted:  # Perhaps only for the memory that it passes through.
+            info = transport.call("Upload", iter([first]))
+        except ResourceExhausted:  # The staging block itself may be over the quota.
             first.ClearField("shared")
-            lease.give_back()
+            lease.release()
             shared.shrink()
         else:
-            lease.give_back()
+            lease.release()
             return info
     chunks = _chunks(value, stored)
 
@@ -61,11 +62,12 @@ def upload(connection: "Connection", first: v1.UploadRequest, value: NDArray[Any
         for chunk in chunks:
             yield v1.UploadRequest(chunk=chunk)
 
-    info = link.call("Upload", requests())
+    info = transport.call("Upload", requests())
     return info
 
 
 def check_target(out: object, layout: Layout, what: str) -> None:
+    """Raises unless `out` is a NumPy array that can receive a value of this layout."""
     fits = isinstance(out, np.ndarray) and out.shape == layout.shape and out.flags.writeable
     if not (fits and np.can_cast(layout.dtype.numpy, out.dtype, "equiv")):  # type: ignore[attr-defined]
         raise InvalidArgument(
@@ -77,70 +79,79 @@ def check_target(out: object, layout: Layout, what: str) -> None:
 class Array(Shaped):
     """An array that the daemon keeps, and that jobs change in place.
 
-    One with a name stays until it is freed. Any other goes with its last reference, or with its
-    connection. Each method takes effect after the jobs that were started before it. If one of
-    those should have changed it, but failed with nobody waiting, the next read raises its error.
+    An array with a name stays until it is freed. An unnamed one is freed with its last reference,
+    or when its connection closes. Each method takes effect after the jobs that were started before
+    the call. If such a job should have changed the array, but failed with nobody waiting for it,
+    the next read raises that job's error.
     """
 
     def __init__(
-        self, connection: "Connection", session: Session, info: v1.DataInfo, layout: Layout
+        self, connection: BaseConnection, session: Session, info: v1.DataInfo, layout: Layout
     ) -> None:
         super().__init__(info.name or f"array{info.id}", layout)
         self._connection = connection
-        self._link = connection._link
+        self._transport = connection._transport
         self._session = None if info.name else session
         self._key = v1.DataHandle(name=info.name) if info.name else v1.DataHandle(id=info.id)
         self._writers = connection._writers
-        self._identity: Hashable = info.name or object()  # A later daemon may use its id again.
+        # Not the id, which a restarted daemon may reuse.
+        self._identity: Hashable = info.name or object()
         if self._session:
             request = v1.FreeDataRequest(data=self._key)
-            release = self._link.release_later
-            self._freeing = weakref.finalize(self, release, session, "FreeData", request)
+            release = self._transport.release_later
+            self._finalizer = weakref.finalize(self, release, session, "FreeData", request)
             weakref.finalize(self, self._writers.forget, self._identity)
 
-    def _named(self, name: str) -> "Array":
-        """Makes a new array the one of this name, in one step. If that is refused, it is freed."""
+    def _give_name(self, name: str) -> "Array":
+        """Gives this new array a name, atomically replacing any array that had the name.
+
+        If the daemon refuses, this array is freed.
+        """
         assert self._session
         self._connection._check_not_lent([name])
         with self._writers.overwriting(name):
-            request = v1.NameDataRequest(data=self._ready(), name=name)
-            self._freeing.detach()  # Once it has a name, nothing here may free it.
+            request = v1.NameDataRequest(data=self._flushed_handle(), name=name)
+            self._finalizer.detach()  # A named array outlives this object.
             try:
-                info = self._link.call_in(self._session, "NameData", request)
+                info = self._transport.call_in(self._session, "NameData", request)
             except Error:
                 self._discard()
                 raise
         return Array(self._connection, self._session, info, self._layout)
 
     def _discard(self) -> None:
-        """Frees a new array that an error keeps from its caller. The traceback would hold it."""
+        """Frees a new array after an error, whose traceback would otherwise keep it alive."""
         assert self._session
         with contextlib.suppress(Error):
-            self._link.call_in(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
+            self._transport.call_in(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
 
     def _handle(self) -> v1.DataHandle:
-        self._link.check_open()
+        """The array's handle in requests. Raises if the array was lost with its session."""
+        self._transport.check_open()
         if self._session and self._session.ended:
             raise Unavailable(
-                f"{self.name} was lost with the connection to {self._link.address}\n"
+                f"{self.name} was lost with the connection to {self._transport.address}\n"
                 "  give data a name to keep it, and save it to outlast the daemon"
             )
         return self._key
 
-    def _ready(self) -> v1.DataHandle:
-        """For a call that takes its turn among the data's users."""
+    def _flushed_handle(self) -> v1.DataHandle:
+        """The handle for a call that must take effect after the jobs started so far."""
         self._connection._check_not_lent([self.name])
         handle = self._handle()
         self._connection._flush()
         return handle
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Its value, in a new array or in `out`. From `shared_array`, `out` is filled directly."""
+        """Downloads the value into a new NumPy array, or into `out`.
+
+        If `out` is from `shared_array`, the daemon writes to it directly.
+        """
         with self._writers.reading(self._identity):
             return self._download(out)
 
     def _download(self, out: NDArray[Any] | None) -> NDArray[Any]:
-        request = v1.DownloadRequest(data=self._ready())
+        request = v1.DownloadRequest(data=self._flushed_handle())
         shared, lease = self._connection._shared, None
         if out is not None:
             check_target(out, self._layout, self.name)
@@ -150,7 +161,7 @@ class Array(Shaped):
         if place:
             request.shared.CopyFrom(place)
         assembler, value = Assembler([self.element]), None
-        with self._link.stream("Download", request) as chunks:
+        with self._transport.stream("Download", request) as chunks:
             for chunk in chunks:
                 self._check_layout(chunk.layout)
                 value = out if place else assembler.take(chunk)
@@ -161,7 +172,7 @@ class Array(Shaped):
         if out is not None and value is not out:
             out[...] = value
         if lease:
-            lease.give_back()
+            lease.release()
         return value if out is None else out
 
     def _check_layout(self, message: v1.Layout) -> None:
@@ -182,12 +193,12 @@ class Array(Shaped):
         return self.numpy().item()
 
     def set(self, value: ArrayLike) -> None:
-        """Replaces its value, whole or not at all, with one of the same shape."""
+        """Atomically replaces the value with one of the same shape."""
         array = encode_as(value, self._layout, self.name)
         if not self._session:
             self._check_layout(self.info().layout)
         with self._writers.overwriting(self._identity):
-            upload(self._connection, v1.UploadRequest(data=self._ready()), array)
+            upload(self._connection, v1.UploadRequest(data=self._flushed_handle()), array)
 
     def lend(
         self, *, writable: bool = True, place: str = ""
@@ -206,36 +217,36 @@ class Array(Shaped):
           writable: with False, nothing that happens in the block changes the array.
           place: "host" or "device:N"; by default the first device.
         """
-        return lend(self, writable, place)
+        return _lend(self, writable, place)
 
     def info(self) -> v1.DataInfo:
         """Whether it has a value, is frozen, failed or saved, and its state at each place."""
-        info: v1.DataInfo = self._link.call(
+        info: v1.DataInfo = self._transport.call(
             "InspectData", v1.InspectDataRequest(data=self._handle())
         )
         return info
 
     def freeze(self) -> None:
-        """From now on nothing may change it."""
-        self._link.call("FreezeData", v1.FreezeDataRequest(data=self._ready()))
+        """Makes the array read-only from now on."""
+        self._transport.call("FreezeData", v1.FreezeDataRequest(data=self._flushed_handle()))
 
     def save(self) -> None:
         """Returns when a named array's value is on disk. The daemon needs --state-dir."""
         with self._writers.reading(self._identity):
-            self._link.call("SaveData", v1.SaveDataRequest(data=self._ready()))
+            self._transport.call("SaveData", v1.SaveDataRequest(data=self._flushed_handle()))
 
     def restore(self) -> None:
         """Takes a named array back to its saved value, which `stored("NAME@saved")` reads."""
         self._connection._restore(self.name, self._handle())
 
     def free(self) -> None:
-        """Returns when its earlier users are done and its memory is free."""
+        """Frees the array, and returns once earlier jobs are done with it and it is gone."""
         with self._writers.overwriting(self._identity):
-            self._link.call("FreeData", v1.FreeDataRequest(data=self._ready()))
+            self._transport.call("FreeData", v1.FreeDataRequest(data=self._flushed_handle()))
 
     def __str__(self) -> str:
-        """With its value, which it waits for, unless it is very large."""
-        if self.nbytes > _MOST_PRINTED_BYTES:
+        """Waits for the value and shows it, unless the array is very large."""
+        if self.nbytes > _MAX_PRINTED_BYTES:
             return repr(self)
         with self._writers.reading(self._identity):
             try:
@@ -245,3 +256,79 @@ class Array(Shaped):
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self.name} stays in its daemon\n  pickle its .numpy(), or its name")
+
+
+def upload_new(
+    connection: BaseConnection, value: NDArray[Any], layout: Layout, name: str = ""
+) -> Array:
+    """Makes an array of a value from `encode`, in one call."""
+    connection._check_not_lent([name])
+    session = connection._transport.session()
+    create = v1.DeclareDataRequest(
+        name=name, session_id=0 if name else session.id, layout=layout.message()
+    )
+    with connection._writers.overwriting(name):
+        info = upload(connection, v1.UploadRequest(create=create), value)
+    return Array(connection, session, info, layout)
+
+
+def check_owns(connection: BaseConnection, array: object) -> None:
+    """Raises unless `array` is an Array of this connection."""
+    if not isinstance(array, Array):
+        raise TypeError(f"expected a weft.Array, not {type(array).__name__}\n  see gpu.array")
+    if array._connection is not connection:
+        raise InvalidArgument(
+            f"{array.name} is of another connection\n  give it a name, and use `stored` here"
+        )
+
+
+def _ignoring_errors(call: Callable[[], object]) -> None:
+    with contextlib.suppress(Error):
+        call()
+
+
+@contextlib.contextmanager
+def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
+    if array.tiles:
+        raise InvalidArgument(
+            f"{array.name} is tiled, so it isn't one block of memory\n"
+            "  copy it to an array without tiles, and lend that"
+        )
+    transport, session = array._transport, array._transport.session()
+    lent, key = array._connection._lent, (threading.get_ident(), array.name)
+    # Leaving this block cancels the call. If the loan hasn't ended by then, the array is marked as
+    # failed.
+    with contextlib.ExitStack() as call, contextlib.ExitStack() as unused:
+        with array._writers.reading(array._identity):
+            request = v1.LendDataRequest(
+                data=array._flushed_handle(), place=place, writable=writable
+            )
+            responses = call.enter_context(transport.stream("LendData", request))
+            with transport.errors():
+                message = next(responses)
+            end = functools.partial(
+                transport.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
+            )
+            unused.callback(_ignoring_errors, end)
+        array._check_layout(message.layout)
+        mapping = map_slab(message, writable)
+        loan = Loan(mapping, array._layout, message.cuda, writable)
+        unused.pop_all()
+        lent.add(key)
+        dropped = None
+        try:
+            yield loan
+        except GeneratorExit as leaving:  # Dropping a generator inside the block is no error.
+            dropped = leaving
+        finally:
+            lent.discard(key)
+            loan._mapping = None
+            mapping.revoke()
+        try:
+            end()
+        except Error as error:
+            lost = ", so what was written may be lost" if writable else ""
+            error.args = (f"the loan of {array.name} was cut short{lost}: {error}",)
+            raise
+        if dropped:
+            raise dropped

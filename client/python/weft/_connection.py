@@ -3,8 +3,7 @@
 import atexit
 import contextlib
 import os
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TextIO
@@ -13,45 +12,37 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from weft import v1
-from weft._array import Array, upload
-from weft._errors import Error, FailedPrecondition, InvalidArgument, NotFound, Unavailable
+from weft._array import Array, upload_new
+from weft._base_connection import BaseConnection
+from weft._errors import Error, InvalidArgument, Unavailable
 from weft._footprint import Uses
 from weft._graph import Graph
-from weft._job import Job, Setting, cancel_all
-from weft._link import Endpoint, Link, check_not_forked, find_address, is_forked
+from weft._job import Job, JobContext, cancel_all
 from weft._modules import PathLike
 from weft._programs import PrivateDaemon
 from weft._runnable import NamedGraph
-from weft._shared import SharedMemory
-from weft._streams import RunStream, open_run_stream
-from weft._unreported import Record, Writers
+from weft._transport import Endpoint, Transport, check_not_forked, find_address, is_forked
+from weft._unreported import JobRecord
 from weft._values import Extents, Layout, Number, TypeLike, decode, encode, to_dtype
-from weft._watcher import Watcher
 
 # Larger arrays of one value are filled by a job, where they will be used.
-_MOST_UPLOADED_FILL_BYTES = 1 << 20
+_MAX_UPLOADED_FILL_BYTES = 1 << 20
 
 _open: set["Connection"] = set()
 
 
-class Connection:
+class Connection(BaseConnection):
     """A session with a daemon, from `connect` or `local`. Any number of threads may share it."""
 
-    def __init__(self, link: Link, daemon: PrivateDaemon | None = None) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, daemon: PrivateDaemon | None = None) -> None:
+        super().__init__(transport)
         self._daemon = daemon
-        self._shared = SharedMemory(link)
-        self._watcher = Watcher(link)
-        self._writers = Writers()
-        self._lent: set[tuple[int, str]] = set()  # Threads, and the arrays that they have on loan.
-        self._lock = threading.Lock()
-        self._stream: RunStream | None = None
         _open.add(self)
 
     @property
     def address(self) -> str:
-        """What `connect`, `weft --server` and WEFT_SERVER take for this daemon."""
-        return self._link.address
+        """The daemon's address, as `connect`, `weft --server` and WEFT_SERVER take it."""
+        return self._transport.address
 
     def graph(self, *, device_launch: bool = False) -> Graph:
         """A new, empty graph."""
@@ -66,31 +57,21 @@ class Connection:
           dtype: by default the values'. Floats are rounded to it; a value that doesn't fit is
             refused.
           tile: cuts it into tiles of these extents.
-          name: makes it stay after this connection, in place of any array of that name. With
+          name: keeps the array after this connection closes, replacing any array of that name. With
             --state-dir it is saved too. A call that is refused leaves the old array as it was.
         """
         element, array = encode(value, dtype)
-        return self._upload_new(array, Layout.of(element, array.shape, tile), name)
-
-    def _upload_new(self, array: NDArray[Any], layout: Layout, name: str) -> Array:
-        self._check_not_lent([name])
-        session = self._link.session()
-        create = v1.DeclareDataRequest(
-            name=name, session_id=0 if name else session.id, layout=layout.message()
-        )
-        with self._writers.overwriting(name):
-            info = upload(self, v1.UploadRequest(create=create), array)
-        return Array(self, session, info, layout)
+        return upload_new(self, array, Layout.of(element, array.shape, tile), name)
 
     def empty(
         self, shape: Extents, dtype: TypeLike, *, tile: Extents = (), name: str = ""
     ) -> Array:
         """An array with no value until a task writes it. `tile` and `name` are as for `array`."""
         layout = Layout.of(dtype, shape, tile)
-        session = self._link.session()
+        session = self._transport.session()
         request = v1.DeclareDataRequest(session_id=session.id, layout=layout.message())
-        array = Array(self, session, self._link.call("DeclareData", request), layout)
-        return array._named(name) if name else array
+        array = Array(self, session, self._transport.call("DeclareData", request), layout)
+        return array._give_name(name) if name else array
 
     def full(
         self, shape: Extents, value: Number, dtype: TypeLike, *, tile: Extents = (), name: str = ""
@@ -99,8 +80,8 @@ class Connection:
         layout = Layout.of(dtype, shape, tile)
         encoded = encode(value, layout.dtype)[1]
         # Only an upload replaces named data and saves it in one step.
-        if layout.nbytes <= _MOST_UPLOADED_FILL_BYTES or (name and self.status().keeps_state):
-            return self._upload_new(np.broadcast_to(encoded, layout.shape), layout, name)
+        if layout.nbytes <= _MAX_UPLOADED_FILL_BYTES or (name and self.status().keeps_state):
+            return upload_new(self, np.broadcast_to(encoded, layout.shape), layout, name)
         array, graph = self.empty(shape, dtype, tile=tile), self.graph()
         one: Any = decode(encoded, layout.dtype)
         graph.fill(array, one[()])
@@ -109,7 +90,7 @@ class Connection:
         except Error:
             array._discard()
             raise
-        return array._named(name) if name else array
+        return array._give_name(name) if name else array
 
     def zeros(
         self, shape: Extents, dtype: TypeLike, *, tile: Extents = (), name: str = ""
@@ -123,12 +104,15 @@ class Connection:
         return self.full(shape, 1, dtype, tile=tile, name=name)
 
     def stored(self, name: str, dtype: TypeLike | None = None) -> Array:
-        """The named array. For one of structs, `dtype` gives the fields; else they are bytes.
+        """Returns the array of this name.
 
-        "NAME@saved" is whatever value was saved last, and nothing may change it.
+        For an array of structs, `dtype` gives the fields; without it the elements are raw bytes.
+        "NAME@saved" is the value that was saved last, and is read-only.
         """
-        session = self._link.session()
-        info = self._link.call("InspectData", v1.InspectDataRequest(data=v1.DataHandle(name=name)))
+        session = self._transport.session()
+        info = self._transport.call(
+            "InspectData", v1.InspectDataRequest(data=v1.DataHandle(name=name))
+        )
         wanted = [] if dtype is None else [to_dtype(dtype)]
         layout = Layout.from_message(info.layout, wanted)
         if wanted and wanted != [layout.dtype]:
@@ -141,10 +125,11 @@ class Connection:
         return self.stored(name, dtype)
 
     def shared_array(self, shape: Extents, dtype: TypeLike) -> NDArray[Any]:
-        """A NumPy array of zeros, in pinned memory that the daemon reaches too.
+        """Returns a NumPy array of zeros, in pinned memory that is shared with the daemon.
 
-        It, or any contiguous part of it, passes with no copy in the client: as a value, an input,
-        an output or `out`. It needs the daemon's machine, and counts as the tenant's host memory.
+        The client makes no copy when the array, or a contiguous part of it, is used as a value, an
+        input, an output or `out`. The daemon must be on this machine. The array counts as the
+        tenant's host memory.
         """
         layout = Layout.of(to_dtype(dtype), shape)
         size = int(np.prod(layout.shape, dtype=object)) * layout.dtype.numpy.itemsize
@@ -152,35 +137,33 @@ class Connection:
 
     def named_graph(self, name: str) -> NamedGraph:
         """A graph that `Graph.save` left in the daemon."""
-        for info in self.list_graphs():
-            if name and info.name == name:
-                return NamedGraph(self, info)
-        raise NotFound(f'no graph is named "{name}"\n  list_graphs() gives those that there are')
+        return NamedGraph(self, self._find_graph(name))
 
     def job(self, id: int, *, stdout: TextIO | None = None) -> Job:
-        """Follows a job by its id. Only a detached one gives its emits and outputs this way."""
-        info = self._link.call("GetJob", v1.GetJobRequest(id=id))
+        """Follows a job by its id. Only a detached job delivers its emits and outputs this way."""
+        info = self._transport.call("GetJob", v1.GetJobRequest(id=id))
         record = self._writers.detached.get((info.id, info.submitted))
-        record = record or Record(Uses(), ("", 0), in_order=False)
-        job = Job(self._link, Setting(stdout=stdout, detached=True), self._writers, record)
+        record = record or JobRecord(Uses(), ("", 0), in_order=False)
+        job = Job(self._transport, JobContext(stdout=stdout, detached=True), self._writers, record)
         self._watcher.follow(job, info)
         return job
 
     def signal(self, event: str) -> None:
         """Adds one to a named event, which the tenant's jobs and clients share."""
-        self._link.call("Signal", v1.SignalRequest(event=event))
+        self._transport.call("Signal", v1.SignalRequest(event=event))
 
     def await_(self, event: str, *, deadline: float | None = None) -> None:
         """Waits for one signal of the event and takes it, or raises DeadlineExceeded."""
         request = v1.AwaitRequest(event=event)
         if deadline is not None:
             request.deadline_seconds = max(deadline, 0.001)
-        # Only the daemon can give up without losing a signal. The timeout is for when it fails to.
-        self._link.call("Await", request, timeout=None if deadline is None else deadline + 10)
+        # The daemon enforces the deadline, since a client that gave up could lose a signal. The
+        # call's own timeout only guards against a daemon that hangs.
+        self._transport.call("Await", request, timeout=None if deadline is None else deadline + 10)
 
     def status(self) -> v1.DaemonStatus:
         """The daemon's devices, and this tenant's use of them."""
-        status: v1.DaemonStatus = self._link.call("GetStatus", v1.GetStatusRequest())
+        status: v1.DaemonStatus = self._transport.call("GetStatus", v1.GetStatusRequest())
         return status
 
     def list_data(self) -> list[v1.DataInfo]:
@@ -197,11 +180,11 @@ class Connection:
         return list(self._list("ListJobs", v1.ListJobsRequest(), "jobs"))
 
     def close(self) -> None:
-        """Ends the session, and a private daemon. Wait for your jobs first.
+        """Ends the session, and stops a private daemon. Wait for your jobs first.
 
-        Unnamed arrays go, and open jobs are cancelled: all but detached ones, and started ones
-        that change named data. It waits for a private daemon to save its data and exit, however
-        long that takes, and raises DataLoss if the daemon couldn't keep something.
+        Unnamed arrays are freed. Open jobs are cancelled, except detached jobs and started jobs
+        that change named data. The call waits for a private daemon to save its data and exit,
+        however long that takes, and raises DataLoss if the daemon couldn't save something.
         """
         if is_forked():
             return
@@ -209,11 +192,11 @@ class Connection:
             if self not in _open:
                 return
             _open.discard(self)
-        self._link.close()
+        self._transport.close()
         if self._stream:
             self._stream.join()
         self._watcher.close()
-        self._link.callbacks.put(None)
+        self._transport.callbacks.put(None)
         self._shared.shrink()
         if self._daemon:
             self._daemon.stop()
@@ -234,58 +217,15 @@ class Connection:
             self.close()
 
     def __repr__(self) -> str:
-        return f"<weft.Connection to {self.address}{', closed' if self._link.closed else ''}>"
+        return f"<weft.Connection to {self.address}{', closed' if self._transport.closed else ''}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("a connection stays in its process\n  pass its address, and connect there")
 
-    def _list(self, method: str, request: Any, field: str) -> Iterator[Any]:
-        while True:
-            page = self._link.call(method, request)
-            yield from getattr(page, field)
-            if not page.more:
-                return
-            request.after_id = getattr(page, field)[-1].id
-
-    def _restore(self, name: str, handle: v1.DataHandle) -> None:
-        self._check_not_lent([name])
-        with self._writers.overwriting(name):
-            self._flush()
-            self._link.call("RestoreData", v1.RestoreDataRequest(data=handle))
-
-    def _runs(self) -> RunStream:
-        session = self._link.session()
-        with self._lock:
-            if not self._stream or self._stream.failure or self._stream.session is not session:
-                self._stream = open_run_stream(self._link, session)
-            return self._stream
-
-    def _flush(self) -> None:
-        self._link.check_open()
-        if self._stream:
-            self._stream.flush()
-
-    def _check_owns(self, array: object) -> None:
-        if not isinstance(array, Array):
-            raise TypeError(f"expected a weft.Array, not {type(array).__name__}\n  see gpu.array")
-        if array._connection is not self:
-            raise InvalidArgument(
-                f"{array.name} is of another connection\n  give it a name, and use `stored` here"
-            )
-
-    def _check_not_lent(self, names: Iterable[str]) -> None:
-        check_not_forked()
-        for name in names if self._lent else ():
-            if (threading.get_ident(), name) in self._lent:
-                raise FailedPrecondition(
-                    f"{name} is on loan to this thread, so this would wait for ever\n"
-                    "  end the `with` block of the loan first"
-                )
-
 
 @atexit.register
 def _close_all() -> None:
-    with contextlib.ExitStack() as closing:  # One that raises doesn't keep the others open.
+    with contextlib.ExitStack() as closing:  # Closes them all, even if one raises.
         for connection in list(_open):
             closing.callback(connection.close)
 
@@ -310,7 +250,7 @@ def connect(
       address: "unix:PATH", a socket's path, or "HOST:PORT". By default WEFT_SERVER, or else the
         machine's daemon. TCP has TLS, except to this machine with no `ca`, or as "plain:HOST:PORT".
       token: the tenant's secret; by default WEFT_TOKEN.
-      ca: the PEM file that vouches for the daemon; by default WEFT_CA, or else the usual roots.
+      ca: the PEM file of the daemon's CA; by default WEFT_CA, or else gRPC's default roots.
       certificate, key: the client's own PEM files; by default WEFT_CERT and WEFT_KEY.
       reconnect: for how many seconds a call waits for a daemon that has gone to come back.
     """
@@ -329,7 +269,7 @@ def connect(
     if not (token.isascii() and token.isprintable()):
         raise InvalidArgument("the token has characters that no token has\n  copy it again")
     identity = (chain, secret) if chain and secret else None
-    return Connection(Link(Endpoint(named, _path(ca, "WEFT_CA"), identity), token, reconnect))
+    return Connection(Transport(Endpoint(named, _path(ca, "WEFT_CA"), identity), token, reconnect))
 
 
 def local(
@@ -345,7 +285,7 @@ def local(
       devices: such as "cuda:0,cuda:1" or "cpu,cpu". By default every GPU, else the CPU.
       device_memory: how much of each it may use, in bytes or such as "16GiB".
       state_dir: where it keeps saved data, named graphs and detached jobs.
-      flags: further words for weftd.
+      flags: further command-line arguments for weftd.
     """
     check_not_forked()
     if devices is not None and not isinstance(devices, str):
@@ -357,7 +297,7 @@ def local(
             words += [flag, os.fspath(value) if isinstance(value, os.PathLike) else str(value)]
     daemon = PrivateDaemon(words)
     try:
-        return Connection(Link(Endpoint(daemon.address), None, reconnect=0), daemon)
+        return Connection(Transport(Endpoint(daemon.address), None, reconnect=0), daemon)
     except BaseException:
         daemon.wait_for_exit()
         raise

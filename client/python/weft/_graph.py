@@ -4,18 +4,19 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import Unpack
 
 from weft import v1
-from weft._array import Array
+from weft._array import Array, check_owns
+from weft._base_connection import BaseConnection
 from weft._data import Bundle, Data, Param, Shaped, Variable
 from weft._errors import FailedPrecondition, InvalidArgument
 from weft._footprint import Footprint
-from weft._job import Setting
+from weft._job import JobContext
 from weft._listing import BodyNames, describe, walk
 from weft._modules import ModuleOptions, PathLike, read_module
 from weft._parts import as_fields, printable
@@ -33,9 +34,6 @@ from weft._values import (
     to_scalar,
 )
 
-if TYPE_CHECKING:
-    from weft._connection import Connection
-
 
 def _caller() -> v1.Location:
     frame: Any = sys._getframe(1)
@@ -45,18 +43,18 @@ def _caller() -> v1.Location:
 
 
 class _Registration:
-    """A graph as it stood at some moment, in the daemon until this is dropped."""
+    """A snapshot of a graph, which stays registered in the daemon while this object lives."""
 
-    def __init__(self, connection: "Connection", graph: bytes, changes: int) -> None:
-        link = connection._link
+    def __init__(self, connection: BaseConnection, graph: bytes, changes: int) -> None:
+        transport = connection._transport
         self.changes = changes
-        self.session = link.session()
+        self.session = transport.session()
         request = v1.RegisterGraphRequest(session_id=self.session.id)
         request.graph.SetInParent()
         request.graph.MergeFromString(graph)
-        self.id: int = link.call("RegisterGraph", request).id
+        self.id: int = transport.call("RegisterGraph", request).id
         removal = v1.RemoveGraphRequest(id=self.id)
-        weakref.finalize(self, link.release_later, self.session, "RemoveGraph", removal)
+        weakref.finalize(self, transport.release_later, self.session, "RemoveGraph", removal)
 
 
 class Graph(Tasks, Runnable):
@@ -71,12 +69,12 @@ class Graph(Tasks, Runnable):
     """
 
     def __init__(
-        self, connection: "Connection | None" = None, *, device_launch: bool = False
+        self, connection: BaseConnection | None = None, *, device_launch: bool = False
     ) -> None:
         super().__init__()
-        self._message = v1.Graph(device_launch=device_launch)  # All but its tasks.
+        self._message = v1.Graph(device_launch=device_launch)  # Everything but the tasks.
         self._connection = connection
-        self._stored: dict[str, Array] = {}  # With those that are only copied, or in bundles.
+        self._stored: dict[str, Array] = {}  # Includes `copy_of` sources and bundle members.
         self._structs: tuple[DType, ...] = ()
         self._names = (self._changes, BodyNames([]))
         self._has_named_child = False
@@ -115,7 +113,7 @@ class Graph(Tasks, Runnable):
             raise InvalidArgument(f'data "{name}" has more than one of fill, values and copy_of')
         message = v1.Data(name=name, frozen=frozen)
         if copy_of is not None:
-            self._connected()._check_owns(copy_of)
+            check_owns(self._connected(), copy_of)
             message.copy_of.CopyFrom(copy_of._handle())
             like, tile = like or copy_of, copy_of._layout.tile if tile is None else tile
         if like is not None:
@@ -269,25 +267,26 @@ class Graph(Tasks, Runnable):
             else:
                 argument.value.value.CopyFrom(to_scalar(value))
         if isinstance(child, NamedGraph):
-            task.graph.id = child._registered_id(Setting())
+            task.graph.id = child._registered_id(JobContext())
             self._has_named_child = True
         else:
             task.graph.graph.MergeFromString(bytes(child))
             self._structs += child._structs
             self._has_named_child |= child._has_named_child
-            # As this graph's own data, an array that both use is known to be one.
+            # Binding the child's arrays to this graph's data shows the daemon that an array used by
+            # both graphs is the same data.
             for declared in child._message.data:
                 if declared.HasField("stored") and declared.name not in task.graph.bind:
                     array = child._stored[declared.name]
                     self._write_ref(array, task.graph.bind[declared.name])
             for name, array in child._stored.items():
-                self._connected()._check_owns(array)
+                check_owns(self._connected(), array)
                 self._stored.setdefault(array.name if name == array.name else f"/{name}", array)
         self._add_message(task, options)
 
     def compile(self) -> None:
-        """Checks and compiles it now, rather than at its first run."""
-        self._registered_id(Setting())
+        """Checks and compiles the graph now, rather than at its first run."""
+        self._registered_id(JobContext())
 
     @overload
     def save(self, data: Data, /, **options: Unpack[Options]) -> None: ...
@@ -322,15 +321,15 @@ class Graph(Tasks, Runnable):
         layouts = {
             key: data._layout for key, data in self._data.items() if isinstance(data, Shaped)
         }
-        info = connection._link.call("RegisterGraph", request)
-        return NamedGraph(connection, info, layouts, self._present_footprint())
+        info = connection._transport.call("RegisterGraph", request)
+        return NamedGraph(connection, info, layouts, self._current_footprint())
 
     def message(self) -> v1.Graph:
-        """A copy of it as the API carries it."""
+        """A copy of the graph as the API's message."""
         return v1.Graph.FromString(bytes(self))
 
     def __bytes__(self) -> bytes:
-        """Its message, serialized."""
+        """The graph's message, serialized."""
         if self._depth:
             raise FailedPrecondition(
                 "the graph is inside a `with` block of its own\n  end that first"
@@ -343,7 +342,7 @@ class Graph(Tasks, Runnable):
         return f"<weft.Graph of {tasks} tasks and {len(self._data)} data>"
 
     def __str__(self) -> str:
-        """Its data and tasks, a line each."""
+        """The graph's data and tasks, a line each."""
         return describe(self._message, map(v1.Task.FromString, self._tasks))
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -371,10 +370,10 @@ class Graph(Tasks, Runnable):
         self._changes += 1
 
     def _declare_stored(self, data: Data, array: Array) -> None:
-        self._connected()._check_owns(array)
+        check_owns(self._connected(), array)
         message = v1.Data(name=data.name, layout=array._layout.message(), stored=array._handle())
         self._declare(data, message)
-        self._message.data[-1].ClearField("location")  # It has no line of its own.
+        self._message.data[-1].ClearField("location")  # No line of the user's declares it.
         self._stored[data.name] = array
 
     def _adopt(self, data: Data) -> None:
@@ -388,10 +387,10 @@ class Graph(Tasks, Runnable):
         ):
             self._declare_stored(data, data)
         elif known._connection is not data._connection or known._session is not data._session:
-            self._connected()._check_owns(data)
+            check_owns(self._connected(), data)
             known._handle()
 
-    def _connected(self) -> "Connection":
+    def _connected(self) -> BaseConnection:
         if self._connection is None:
             raise FailedPrecondition(
                 "the graph has no connection, so it can't run or use arrays\n"
@@ -399,30 +398,30 @@ class Graph(Tasks, Runnable):
             )
         return self._connection
 
-    def _whole_message(self, setting: Setting) -> bytes:
+    def _whole_message(self, context: JobContext) -> bytes:
         for array in self._stored.values():
             array._handle()
-        self._describe_in(setting)
-        setting.holds.append(self)
+        self._fill_context(context)
+        context.keep_alive.append(self)
         return bytes(self)
 
-    def _registered_id(self, setting: Setting) -> int:
+    def _registered_id(self, context: JobContext) -> int:
         connection = self._connected()
-        session = connection._link.session()
+        session = connection._transport.session()
         with self._lock:
             kept = self._registration
             if not kept or kept.changes != self._changes or kept.session is not session:
-                message = self._whole_message(setting)
+                message = self._whole_message(context)
                 kept = self._registration = _Registration(connection, message, self._changes)
-        self._describe_in(setting)
-        setting.holds += (self, kept)
+        self._fill_context(context)
+        context.keep_alive += (self, kept)
         return kept.id
 
-    def _describe_in(self, setting: Setting) -> None:
-        setting.structs, setting.data_called = self._structs, self._body_names().data_called
-        setting.footprint = self._present_footprint()
+    def _fill_context(self, context: JobContext) -> None:
+        context.structs, context.data_called = self._structs, self._body_names().data_called
+        context.footprint = self._current_footprint()
 
-    def _present_footprint(self) -> Footprint:
+    def _current_footprint(self) -> Footprint:
         if self._footprint[0] != self._changes:
             arrays = {name: array._identity for name, array in self._stored.items()}
             footprint = Footprint(self._tasks.copy(), arrays, self._has_named_child)
@@ -430,7 +429,10 @@ class Graph(Tasks, Runnable):
         return self._footprint[1]
 
     def _name_of(self, key: Data | str) -> str:
-        """A name may also be what the bodies call data, if they all mean the same."""
+        """The graph's name for some data.
+
+        A string may also name a for_each operand, if that means the same data in every task.
+        """
         if not isinstance(key, str):
             if not isinstance(key, Data) or key._array is not None:
                 raise TypeError(f"expected whole data or its name, not {key!r}")

@@ -1,25 +1,18 @@
 """Loans of an array's memory to other libraries, through DLPack."""
 
-import contextlib
 import ctypes
-import functools
 import mmap
 import os
-import threading
-from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from weft import v1
-from weft._errors import Error, FailedPrecondition, InvalidArgument
+from weft._errors import FailedPrecondition, InvalidArgument
 from weft._shared import address_of, claim_descriptor
 from weft._values import Layout
-
-if TYPE_CHECKING:
-    from weft._array import Array
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _DLPACK_BFLOAT = 4
@@ -28,7 +21,7 @@ _MAP_FIXED = 0x10
 
 
 class _TensorStart(ctypes.Structure):
-    """Of a DLTensor."""
+    """The leading fields of DLPack's DLTensor."""
 
     _fields_ = [
         ("data", ctypes.c_void_p),
@@ -48,13 +41,13 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class _Mapping(Protocol):
-    """A slab in this process. Its addresses stay valid for as long as the object lives."""
+    """A slab mapped into this process. Its addresses stay valid while the object lives."""
 
     address: int
     ordinal: int
 
     def revoke(self) -> None:
-        """Finishes this process's writes, and keeps later ones from the slab."""
+        """Completes this process's writes, and stops later ones from reaching the slab."""
 
 
 class _HostMapping:
@@ -66,7 +59,7 @@ class _HostMapping:
         self.address = address_of(np.frombuffer(self._memory, "u1"))
 
     def revoke(self) -> None:
-        """Puts zeros in its place."""
+        """Maps private zeroed pages over the slab's addresses."""
         libc = ctypes.CDLL(None, use_errno=True)
         libc.mmap.restype = ctypes.c_ssize_t
         address = libc.mmap(
@@ -91,7 +84,7 @@ class Loan:
         self._writable = writable
 
     def _view(self, writable: bool) -> NDArray[Any]:
-        """It keeps the mapping alive. On a GPU, nothing here may touch its elements."""
+        """A NumPy view that keeps the mapping alive. On a GPU, don't access its elements."""
         if self._mapping is None:
             raise FailedPrecondition("the loan has ended\n  use it only inside its `with` block")
         stored = self._layout.dtype.stored
@@ -121,7 +114,7 @@ class Loan:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Weft's work on the data is done, so there is nothing for `stream` to wait for."""
+        """Exports the loan. `stream` is ignored, as Weft's work on the data is already done."""
         if copy or (dl_device is not None and tuple(dl_device) != self._device):
             raise BufferError("a loan makes no copies: use it where it is, and copy it there")
         # NumPy makes the capsule and its deleter. Only DLPack 1 can say that it is read-only.
@@ -141,62 +134,14 @@ class Loan:
         return f"<weft.Loan of {self._layout} on {where}{'' if self._mapping else ', ended'}>"
 
 
-def _map(message: v1.Loan, writable: bool) -> _Mapping:
+def map_slab(message: v1.Loan, writable: bool) -> _Mapping:
+    """Maps the slab that the daemon has lent."""
     descriptor = claim_descriptor(message.slab)
     try:
         if not message.cuda:
             return _HostMapping(descriptor, message.slab_bytes, writable)
-        from weft._cuda import DeviceMapping
+        from weft._cuda import DeviceMapping  # Importing it loads the CUDA driver.
 
         return DeviceMapping(descriptor, message.slab_bytes, writable)
     finally:
         os.close(descriptor)
-
-
-def _quietly(call: Callable[[], object]) -> None:
-    with contextlib.suppress(Error):
-        call()
-
-
-@contextlib.contextmanager
-def lend(array: "Array", writable: bool, place: str) -> Iterator[Loan]:
-    if array.tiles:
-        raise InvalidArgument(
-            f"{array.name} is tiled, so it isn't one block of memory\n"
-            "  copy it to an array without tiles, and lend that"
-        )
-    link, session = array._link, array._link.session()
-    lent, key = array._connection._lent, (threading.get_ident(), array.name)
-    # The call breaks as this block ends. Unless the loan has ended by then, that fails the array.
-    with contextlib.ExitStack() as call, contextlib.ExitStack() as unused:
-        with array._writers.reading(array._identity):
-            request = v1.LendDataRequest(data=array._ready(), place=place, writable=writable)
-            responses = call.enter_context(link.stream("LendData", request))
-            with link.errors():
-                message = next(responses)
-            end = functools.partial(
-                link.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
-            )
-            unused.callback(_quietly, end)
-        array._check_layout(message.layout)
-        mapping = _map(message, writable)
-        loan = Loan(mapping, array._layout, message.cuda, writable)
-        unused.pop_all()
-        lent.add(key)
-        dropped = None
-        try:
-            yield loan
-        except GeneratorExit as leaving:  # A generator that is dropped in the block met no error.
-            dropped = leaving
-        finally:
-            lent.discard(key)
-            loan._mapping = None
-            mapping.revoke()
-        try:
-            end()
-        except Error as error:
-            lost = ", so what was written may be lost" if writable else ""
-            error.args = (f"the loan of {array.name} was cut short{lost}: {error}",)
-            raise
-        if dropped:
-            raise dropped

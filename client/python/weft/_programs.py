@@ -46,7 +46,10 @@ os.register_at_fork(after_in_child=_close_lifelines)
 
 
 class PrivateDaemon:
-    """It ends with this process, however that ends."""
+    """A weftd that ends with this process, even after a crash.
+
+    The daemon holds one end of a socket pair, the lifeline, and stops when the other end closes.
+    """
 
     def __init__(self, flags: Iterable[str]) -> None:
         program = find_program("weftd")
@@ -62,7 +65,8 @@ class PrivateDaemon:
             words += ["--log-level", "warn"]
         try:
             with theirs:
-                # In a session of its own, Ctrl-C reaches only the client, which cancels its job.
+                # With the daemon in its own session, Ctrl-C reaches only the client, which then
+                # cancels its job.
                 self._process = subprocess.Popen(
                     [program, *words],
                     stdin=subprocess.DEVNULL,
@@ -75,8 +79,8 @@ class PrivateDaemon:
             self._directory.rmdir()
             raise Unavailable(f"can't start {program}: {error.strerror}") from None
         self._keeps_state = any(word.startswith("--state-dir") for word in words)
-        self._said: list[str] | None = []
-        self._last_said: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
+        self._startup_log: list[str] | None = []
+        self._log_tail: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
         self._relay = threading.Thread(target=self._relay_log, name="weft-log", daemon=True)
         self._relay.start()
         try:
@@ -87,38 +91,41 @@ class PrivateDaemon:
         if not serves:
             self.wait_for_exit()
             refused = self._process.returncode == _REFUSED_EXIT_CODE
-            said = "".join(self._said).strip() or f"weftd exited with {self._process.returncode}"
-            raise (InvalidArgument if refused else Unavailable)(said)
-        early, self._said = self._said, None
+            startup_log = (
+                "".join(self._startup_log).strip()
+                or f"weftd exited with {self._process.returncode}"
+            )
+            raise (InvalidArgument if refused else Unavailable)(startup_log)
+        early, self._startup_log = self._startup_log, None
         sys.stderr.write("".join(early))
 
     def _relay_log(self) -> None:
-        """Until it serves, what it says may be why it won't."""
+        """Copies the daemon's log to stderr. Start-up lines are kept for an error message."""
         assert self._process.stderr
         with io.TextIOWrapper(self._process.stderr, errors="replace") as log:
             for line in log:
-                if (said := self._said) is not None:
-                    said.append(line)
+                if (startup_log := self._startup_log) is not None:
+                    startup_log.append(line)
                     continue
-                self._last_said.append(line)
+                self._log_tail.append(line)
                 with contextlib.suppress(OSError, ValueError):
                     sys.stderr.write(line)
 
     def stop(self) -> None:
-        """Returns when it has exited, however long it takes to save its data."""
+        """Stops the daemon and waits for it to save its data. Raises if it didn't exit cleanly."""
         if not (code := self.wait_for_exit()):
             return
         how = f"exit code {code}" if code > 0 else f"signal {-code}"
         problem = f"the private daemon didn't stop cleanly ({how})"
-        log = "".join(f"\n  {line.rstrip()}" for line in list(self._last_said))
+        log = "".join(f"\n  {line.rstrip()}" for line in list(self._log_tail))
         if self._keeps_state:
             raise DataLoss(f"{problem}, so changes to named data may be lost{log}")
         raise Unavailable(problem + log)
 
     def wait_for_exit(self) -> int:
-        """As `stop`, but it returns the exit code in place of raising."""
+        """As `stop`, but returns the exit code instead of raising."""
         self._lifeline.close()
         code = self._process.wait()
-        self._relay.join(1)  # Its helper programs may still have the pipe.
+        self._relay.join(1)  # The daemon's child processes may still hold the pipe open.
         shutil.rmtree(self._directory, ignore_errors=True)
         return code

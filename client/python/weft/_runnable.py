@@ -4,34 +4,32 @@ import functools
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeAlias, TypedDict
+from typing import Any, Literal, TextIO, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Unpack
 
 from weft import v1
-from weft._array import Array, check_target
+from weft._array import Array, check_owns, check_target, upload_new
+from weft._base_connection import BaseConnection
 from weft._data import Bundle, Data, Param
 from weft._errors import Error, InvalidArgument
 from weft._footprint import Footprint, Uses
-from weft._job import Job, Setting, plain_name
+from weft._job import Job, JobContext, plain_name
 from weft._shared import Lease
 from weft._streams import start_detached
-from weft._unreported import Record
-from weft._values import Layout, Number, decode, encode_as, to_bytes, to_scalar
-
-if TYPE_CHECKING:
-    from weft._connection import Connection
+from weft._unreported import JobRecord
+from weft._values import Layout, Number, decode, encode, encode_as, to_bytes, to_scalar
 
 Params: TypeAlias = Mapping[str, Number] | Mapping[Param, Number] | Mapping[str | Param, Number]
 Values: TypeAlias = dict[str, NDArray[Any]]
 
-_MOST_REQUEST_BYTES = 2**31 - 2**20
+_MAX_REQUEST_BYTES = 2**31 - 2**20
 
 
 class RunOptions(TypedDict, total=False):
-    """What one run brings. Data is given by its object or by its name.
+    """The options of one run. Data is given by its object or by its name.
 
     Attributes:
       bind: arrays to use in place of the graph's data, of the same type, shape and tiles.
@@ -81,15 +79,15 @@ def _fill_target(name: str, target: NDArray[Any], values: Values) -> None:
 class Runnable:
     """The methods of Graph and NamedGraph that start jobs."""
 
-    def _connected(self) -> "Connection":
+    def _connected(self) -> BaseConnection:
         raise NotImplementedError
 
-    def _registered_id(self, setting: Setting) -> int:
-        """Also fills in what the graph knows of `setting`."""
+    def _registered_id(self, context: JobContext) -> int:
+        """The graph's id in the daemon, registering it if needed. Also fills in `context`."""
         raise NotImplementedError
 
-    def _whole_message(self, setting: Setting) -> bytes | None:
-        """As `_registered_id`, for a call that carries the graph, if there is one to carry."""
+    def _whole_message(self, context: JobContext) -> bytes | None:
+        """The serialized graph, or None if only the daemon has it. Also fills in `context`."""
         return None
 
     def _name_of(self, key: Data | str) -> str:
@@ -115,21 +113,21 @@ class Runnable:
           options: see `RunOptions`.
         """
         connection = self._connected()
-        setting = Setting(stdout=options.get("stdout"))
+        context = JobContext(stdout=options.get("stdout"))
         caller = sys._getframe(1)
         origin = (caller.f_code.co_filename, caller.f_lineno)
         if options.get("detached"):
-            return self._run_detached(params, options, setting, origin)
+            return self._run_detached(params, options, context, origin)
         request = v1.RunRequest()
         may_share = not options.get("idempotency_key")  # Another client may follow the job.
-        self._write_options(params, options, request.options, setting, may_share)
-        request.graph_id = self._registered_id(setting)
-        setting.check_may_wait = functools.partial(
+        self._write_options(params, options, request.options, context, may_share)
+        request.graph_id = self._registered_id(context)
+        context.check_may_wait = functools.partial(
             self._check_not_lent, dict(options.get("bind", {}))
         )
-        stream = connection._runs()
-        record = Record(self._uses(options, setting), origin, in_order=may_share)
-        job = Job(connection._link, setting, connection._writers, record)
+        stream = connection._run_stream()
+        record = JobRecord(self._uses(options, context), origin, in_order=may_share)
+        job = Job(connection._transport, context, connection._writers, record)
         connection._writers.start(record, job)
         try:
             stream.send(request, job)
@@ -138,9 +136,9 @@ class Runnable:
             raise
         return job
 
-    def _uses(self, options: RunOptions, setting: Setting) -> Uses:
+    def _uses(self, options: RunOptions, context: JobContext) -> Uses:
         bind = options.get("bind", {}).items()
-        return setting.footprint.uses({self._name_of(data): x._identity for data, x in bind})
+        return context.footprint.uses({self._name_of(data): x._identity for data, x in bind})
 
     def _check_not_lent(self, bind: Mapping[Any, Array]) -> None:
         def used() -> Iterable[str]:
@@ -150,28 +148,32 @@ class Runnable:
         self._connected()._check_not_lent(used())
 
     def _run_detached(
-        self, params: Params | None, options: RunOptions, setting: Setting, origin: tuple[str, int]
+        self,
+        params: Params | None,
+        options: RunOptions,
+        context: JobContext,
+        origin: tuple[str, int],
     ) -> Job:
         connection = self._connected()
-        link = connection._link
+        transport = connection._transport
         message = v1.RunOptions(idempotency_key=str(uuid.uuid4()))
-        self._write_options(params, options, message, setting, may_share=False)
+        self._write_options(params, options, message, context, may_share=False)
         request: v1.SubmitRequest | v1.RunRequest
-        if (graph := self._whole_message(setting)) is not None:
+        if (graph := self._whole_message(context)) is not None:
             method, request = "Submit", v1.SubmitRequest(graph=v1.Graph.FromString(graph))
         else:
-            method, request = "Run", v1.RunRequest(graph_id=self._registered_id(setting))
+            method, request = "Run", v1.RunRequest(graph_id=self._registered_id(context))
         request.options.CopyFrom(message)
         connection._flush()
-        first = start_detached(link, method, request)
-        setting.detached = True
-        record = Record(self._uses(options, setting), origin, in_order=False)
-        job = Job(link, setting, connection._writers, record)
+        first = start_detached(transport, method, request)
+        context.detached = True
+        record = JobRecord(self._uses(options, context), origin, in_order=False)
+        job = Job(transport, context, connection._writers, record)
         if not first.job_id:
-            job._take(first)
-            job.wait()  # Nobody may ever wait for it, so its refusal is raised here.
-        find = functools.partial(link.call, "GetJob", v1.GetJobRequest(id=first.job_id))
-        info = link.retrying(find)
+            job._handle_event(first)
+            job.wait()  # Raises the refusal now, since nobody may wait for a detached job.
+        find = functools.partial(transport.call, "GetJob", v1.GetJobRequest(id=first.job_id))
+        info = transport.retrying(find)
         connection._writers.start(record, job)
         connection._writers.detached[info.id, info.submitted] = record
         connection._watcher.follow(job, info)
@@ -185,12 +187,12 @@ class Runnable:
         **options: Unpack[RunOptions],
     ) -> str:
         """The inferred graph and the plan that `run` would follow, with nothing run."""
-        connection, setting = self._connected(), Setting()
+        connection, context = self._connected(), JobContext()
         request = v1.ExplainRequest(format=format.upper())  # type: ignore[arg-type]
-        self._write_options(params, options, request.options, setting, may_share=False)
-        request.graph_id = self._registered_id(setting)
+        self._write_options(params, options, request.options, context, may_share=False)
+        request.graph_id = self._registered_id(context)
         connection._flush()
-        with connection._link.stream("Explain", request) as chunks:
+        with connection._transport.stream("Explain", request) as chunks:
             return b"".join(part.chunk for part in chunks).decode(errors="replace")
 
     def _write_options(
@@ -198,7 +200,7 @@ class Runnable:
         params: Params | None,
         options: RunOptions,
         message: v1.RunOptions,
-        setting: Setting,
+        context: JobContext,
         may_share: bool,
     ) -> None:
         for key, value in params.items() if params else ():
@@ -216,29 +218,36 @@ class Runnable:
         if passes := options.get("no_pass"):
             message.disabled_passes.extend([passes] if isinstance(passes, str) else passes)
         for data, array in options.get("bind", {}).items():
-            self._connected()._check_owns(array)
+            check_owns(self._connected(), array)
             message.bindings[self._name_of(data)].CopyFrom(array._handle())
-            setting.holds.append(array)
+            context.keep_alive.append(array)
         sent = 0
         for data, given in options.get("inputs", {}).items():
-            sent += self._write_input(self._name_of(data), given, message, setting, may_share)
-            if sent > _MOST_REQUEST_BYTES:
+            sent += self._write_input(self._name_of(data), given, message, context, may_share)
+            if sent > _MAX_REQUEST_BYTES:
                 raise InvalidArgument(
                     "the inputs pass 2 GiB\n  upload them as arrays, and bind those"
                 )
-        self._write_outputs(options.get("outputs"), message, setting, may_share)
+        self._write_outputs(options.get("outputs"), message, context, may_share)
 
     def _write_input(
-        self, name: str, value: ArrayLike, message: v1.RunOptions, setting: Setting, may_share: bool
+        self,
+        name: str,
+        value: ArrayLike,
+        message: v1.RunOptions,
+        context: JobContext,
+        may_share: bool,
     ) -> int:
-        """Returns the bytes that it adds to the request."""
+        """Adds one input to the run, and returns how many bytes that adds to the request."""
         if layout := self._layout_of(name):
             array = encode_as(value, layout, f'the input "{name}"')
         elif isinstance(value, np.ndarray | np.generic):
-            # An input is bare bytes, whereas the daemon checks a bound array's type and shape.
-            uploaded = self._connected().array(value)
+            # An input is sent as untyped bytes. Binding an array instead has the daemon check its
+            # type and shape.
+            element, array = encode(value)
+            uploaded = upload_new(self._connected(), array, Layout.of(element, array.shape))
             message.bindings[name].CopyFrom(uploaded._handle())
-            setting.holds.append(uploaded)
+            context.keep_alive.append(uploaded)
             return 0
         else:
             raise InvalidArgument(
@@ -248,19 +257,19 @@ class Runnable:
         shared = self._connected()._shared
         if may_share and (place := shared.range_of(array)):
             message.shared_inputs[name].CopyFrom(place)
-            setting.holds.append(array)
+            context.keep_alive.append(array)
         elif may_share and (lease := shared.borrow(array.shape, array.dtype.newbyteorder("<"))):
             lease.array[...] = array
             message.shared_inputs[name].CopyFrom(lease.range)
-            setting.leases.append(lease)
+            context.leases.append(lease)
         else:
-            if array.nbytes <= _MOST_REQUEST_BYTES:
+            if array.nbytes <= _MAX_REQUEST_BYTES:
                 message.inputs[name] = to_bytes(array)
             return array.nbytes
         return 0
 
     def _write_outputs(
-        self, outputs: Any, message: v1.RunOptions, setting: Setting, may_share: bool
+        self, outputs: Any, message: v1.RunOptions, context: JobContext, may_share: bool
     ) -> None:
         targets = {}
         if outputs is None:
@@ -295,54 +304,54 @@ class Runnable:
                 and (lease := shared.borrow(layout.shape, layout.dtype.stored))
             ):
                 place = lease.range
-                setting.finishers.append(functools.partial(_take_output, name, layout, lease))
-                setting.leases.append(lease)
+                context.output_hooks.append(functools.partial(_take_output, name, layout, lease))
+                context.leases.append(lease)
             if place:
                 message.shared_outputs[name].CopyFrom(place)
             if isinstance(target, np.ndarray):
-                setting.finishers.append(functools.partial(_fill_target, name, target))
+                context.output_hooks.append(functools.partial(_fill_target, name, target))
 
 
 class NamedGraph(Runnable):
     """A graph that the daemon keeps, from `Graph.save` or `Connection.named_graph`.
 
-    Its data is given by name. `named_graph` can't tell its types, so there each input is uploaded
-    and bound, and is refused unless it is a NumPy array of the declared type and shape.
+    Its data is given by name. A graph from `named_graph` doesn't know the types of its data, so
+    each input is uploaded and bound, and must be a NumPy array of the declared type and shape.
     """
 
     def __init__(
         self,
-        connection: "Connection",
+        connection: BaseConnection,
         info: v1.GraphInfo,
         layouts: Mapping[str, Layout] = {},
-        footprint: Footprint = Setting.footprint,
+        footprint: Footprint = JobContext.footprint,
     ) -> None:
         self.name = info.name
         self._layouts = layouts
         self._footprint = footprint
         self._connection = connection
-        self._session = connection._link.session()
+        self._session = connection._transport.session()
         self._id = info.id
 
-    def _connected(self) -> "Connection":
+    def _connected(self) -> BaseConnection:
         return self._connection
 
-    def _registered_id(self, setting: Setting) -> int:
-        if self._session is not self._connection._link.session():
-            found = self._connection.named_graph(self.name)
-            self._id, self._session = found._id, found._session
-        setting.structs = tuple(layout.dtype for layout in self._layouts.values())
-        setting.footprint = self._footprint
+    def _registered_id(self, context: JobContext) -> int:
+        if self._session is not self._connection._transport.session():
+            found = self._connection._find_graph(self.name)
+            self._id, self._session = found.id, self._connection._transport.session()
+        context.structs = tuple(layout.dtype for layout in self._layouts.values())
+        context.footprint = self._footprint
         return self._id
 
     def _layout_of(self, name: str) -> Layout | None:
         return self._layouts.get(name)
 
     def remove(self) -> None:
-        """Removes it from the daemon. Jobs that were started go on."""
-        request = v1.RemoveGraphRequest(id=self._registered_id(Setting()))
+        """Removes the graph from the daemon. Jobs that were started go on."""
+        request = v1.RemoveGraphRequest(id=self._registered_id(JobContext()))
         self._connection._flush()
-        self._connection._link.call("RemoveGraph", request)
+        self._connection._transport.call("RemoveGraph", request)
 
     def __repr__(self) -> str:
         return f"<weft.NamedGraph {self.name}>"

@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 
 from weft import v1
 from weft._errors import Error, FailedPrecondition, InvalidArgument, ResourceExhausted, Unavailable
-from weft._link import Link, Session
+from weft._transport import Session, Transport
 
-# Below this, a message is as quick.
-_LEAST_STAGED_BYTES = 256 << 10
+# Below this size, sending the bytes in a message is as fast as staging them.
+_MIN_STAGED_BYTES = 256 << 10
 # Shared memory is pinned, and counts against the tenant's quota.
-_MOST_IDLE_BYTES = 512 << 20
-_MOST_BLOCKS = 32
+_MAX_IDLE_BYTES = 512 << 20
+_MAX_BLOCKS = 32
 
 
 def claim_descriptor(claim: v1.DescriptorClaim) -> int:
+    """Fetches a file descriptor from the daemon's side socket."""
     try:
         with socket.socket(socket.AF_UNIX) as side:
             side.connect(claim.socket)
@@ -43,7 +44,10 @@ def address_of(array: NDArray[Any]) -> int:
 
 
 class Block(mmap.mmap):
-    """It holds its call, whose end, with the last array in it, frees it in the daemon."""
+    """Memory shared with the daemon, which frees it when the ShareMemory call ends.
+
+    The block owns that call, and each array in the block keeps the block alive.
+    """
 
     id: int
     address: int
@@ -55,20 +59,20 @@ class Block(mmap.mmap):
 
 
 class SharedMemory:
-    """A connection's blocks: those of `shared_array`, and a few that other arrays pass through."""
+    """A connection's blocks: those of `shared_array`, and a pool for staging other arrays."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._offered = link.address.startswith("unix:")
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._enabled = transport.address.startswith("unix:")
         self._lock = threading.Lock()
         self._idle: list[Block] = []
-        # A semaphore, of steps that an interrupt can't split.
-        self._permits = [None] * _MOST_BLOCKS
+        # A semaphore made of a list, because Ctrl-C can't interrupt `pop` or `append`.
+        self._permits = [None] * _MAX_BLOCKS
 
     def allocate(self, size: int) -> Block:
-        session = self._link.session()
-        call = self._link.start("ShareMemory", v1.ShareMemoryRequest(bytes=max(size, 1)))
-        with self._link.errors():
+        session = self._transport.session()
+        call = self._transport.start("ShareMemory", v1.ShareMemoryRequest(bytes=max(size, 1)))
+        with self._transport.errors():
             memory = next(call)
         descriptor = claim_descriptor(memory.memory)
         try:
@@ -80,11 +84,11 @@ class SharedMemory:
         return block
 
     def range_of(self, array: NDArray[Any]) -> v1.SharedRange | None:
-        """Where the daemon can find the array's bytes just as they travel, if it can."""
+        """The array's range of shared memory, or None if the daemon can't use it as it is."""
         base: object = array
         while isinstance(base, np.ndarray):
             base = base.base
-        if not isinstance(base, Block) or base.session is not self._link.session():
+        if not isinstance(base, Block) or base.session is not self._transport.session():
             return None
         if not (array.size and array.flags.c_contiguous and array.dtype.isnative):
             return None
@@ -92,9 +96,9 @@ class SharedMemory:
         return v1.SharedRange(memory_id=base.id, offset=offset, bytes=array.nbytes)
 
     def borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Lease | None":
-        """Shared memory for one transfer, if that is worth while and can be had."""
+        """A staging block for one transfer, or None if the transfer is small or none is free."""
         size = int(np.prod(shape, dtype=object)) * dtype.itemsize
-        if size < _LEAST_STAGED_BYTES or not self._offered:
+        if size < _MIN_STAGED_BYTES or not self._enabled:
             return None
         try:
             self._permits.pop()
@@ -110,7 +114,7 @@ class SharedMemory:
         except Error as error:
             self._return_permit()
             self.shrink()
-            self._offered = isinstance(error, ResourceExhausted | Unavailable)
+            self._enabled = isinstance(error, ResourceExhausted | Unavailable)
             return None
 
     def shrink(self) -> None:
@@ -127,7 +131,11 @@ class SharedMemory:
         self._permits.append(None)
 
     def _daemon_has(self, block: Block) -> bool:
-        """Nothing answers the end of a call, but a range past a block's end is refused as such."""
+        """Whether the daemon still holds the block.
+
+        Cancelling a call has no reply, so this probes with a range past the block's end. The daemon
+        answers InvalidArgument only while it knows the block.
+        """
         if block.session.ended:
             return False
         request = v1.UploadRequest(
@@ -137,7 +145,7 @@ class SharedMemory:
             shared=v1.SharedRange(memory_id=block.id, offset=len(block), bytes=1),
         )
         try:
-            self._link.call("Upload", iter([request]))
+            self._transport.call("Upload", iter([request]))
         except Error as error:
             return isinstance(error, InvalidArgument)
         return False
@@ -145,12 +153,15 @@ class SharedMemory:
     def _keep(self, block: Block) -> None:
         with self._lock:
             self._idle.append(block)
-            while len(self._idle) > _MOST_BLOCKS or sum(map(len, self._idle)) > _MOST_IDLE_BYTES:
+            while len(self._idle) > _MAX_BLOCKS or sum(map(len, self._idle)) > _MAX_IDLE_BYTES:
                 self._idle.pop(0)
 
 
 class Lease:
-    """Unless it is given back, its block is never used again: the daemon may still be at it."""
+    """The use of a staging block for one transfer.
+
+    A block is reused only after `release`, since until then the daemon may still access it.
+    """
 
     def __init__(
         self, memory: SharedMemory, block: Block, shape: tuple[int, ...], dtype: np.dtype[Any]
@@ -159,9 +170,9 @@ class Lease:
         self.array = block.array(shape, dtype)
         self.range = v1.SharedRange(memory_id=block.id, bytes=self.array.nbytes)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._memory._keep(self._block)
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError):  # The interpreter is shutting down.
-            self._memory._link.janitor.put(self._memory._return_permit)
+            self._memory._transport.cleanup.put(self._memory._return_permit)

@@ -16,8 +16,8 @@ import grpc
 from weft import v1
 from weft._errors import Cancelled, Error, Unavailable
 from weft._job import Job
-from weft._link import RETRY_SECONDS, Link
-from weft._threads import out_of_interrupts
+from weft._threads import call_shielded
+from weft._transport import RETRY_SECONDS, Transport
 
 _RELEASE_SECONDS = 0.1
 
@@ -39,13 +39,13 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    """There is only one, since gRPC wakes all the loops that use it for each event."""
+    """The process's one event loop. gRPC wakes every loop that uses it for each event."""
     with _loop_lock:
         return _start_loop()
 
 
 def _check_same(found: v1.JobInfo, followed: v1.JobInfo) -> None:
-    """A daemon without a state directory counts its jobs from 1 again."""
+    """Raises if the id now means another job, as after a restart without a state directory."""
     if found.submitted != followed.submitted:
         raise Error(f"job {followed.id} was lost when its daemon ended\n  use weftd --state-dir")
 
@@ -53,33 +53,31 @@ def _check_same(found: v1.JobInfo, followed: v1.JobInfo) -> None:
 class Watcher:
     """Follows a connection's jobs to their ends, across lost connections and restarts."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._used = False
-        # The rest belongs to the loop's thread.
+        # Only the loop's thread uses the members below.
         self._channel: Any = None
         self._stub: Any = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._calls: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._probing = asyncio.Lock()  # So that a daemon that is away is asked by one at a time.
+        self._probing = asyncio.Lock()  # Only one task at a time probes an absent daemon.
 
     def follow(self, job: Job, info: v1.JobInfo) -> None:
         job._id = info.id
         self._used = True
-        out_of_interrupts(lambda: _loop().call_soon_threadsafe(self._start, job, info))
+        call_shielded(lambda: _loop().call_soon_threadsafe(self._start, job, info))
 
     def close(self) -> None:
-        """Once the link is closed: waits until each job knows."""
+        """Waits until every followed job has been ended. Call it after closing the transport."""
         if self._used:
-            out_of_interrupts(
-                lambda: asyncio.run_coroutine_threadsafe(self._close(), _loop()).result()
-            )
+            call_shielded(lambda: asyncio.run_coroutine_threadsafe(self._close(), _loop()).result())
 
     def _start(self, job: Job, info: v1.JobInfo) -> None:
         def end(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             job._end(
-                self._link.unless_closed(Cancelled()) if task.cancelled() else task.exception()
+                self._transport.unless_closed(Cancelled()) if task.cancelled() else task.exception()
             )
 
         task = asyncio.create_task(self._follow(job, info))
@@ -100,9 +98,9 @@ class Watcher:
         self._channel = self._stub = None
 
     async def _follow(self, job: Job, info: v1.JobInfo) -> None:
-        self._link.check_open()
+        self._transport.check_open()
         if not self._channel:
-            self._channel = self._link.endpoint.open_channel(grpc.aio)
+            self._channel = self._transport.endpoint.open_channel(grpc.aio)
             self._stub = v1.Stub(self._channel)
         request = v1.WatchJobRequest(id=info.id)
         while True:
@@ -114,15 +112,16 @@ class Watcher:
             await self._await_daemon(info)
 
     async def _read(self, job: Job, info: v1.JobInfo, request: v1.WatchJobRequest) -> None:
-        """Moves the request's `after_sequence` on with the events that it delivers."""
-        call = self._stub.WatchJob(request, metadata=self._link.metadata)
+        """Delivers the job's events, advancing `request.after_sequence` so a retry resumes."""
+        call = self._stub.WatchJob(request, metadata=self._transport.metadata)
         self._calls.add(call)
         try:
-            with self._link.errors():
+            with self._transport.errors():
                 checked = False
                 while not job.done() and (batch := await call.read()) is not grpc.aio.EOF:
-                    # The stream may have reached a newer daemon. Asking costs a call, so that
-                    # waits for an event that matters, and the last one needs no call.
+                    # The stream may have reached a restarted daemon that has reused the id.
+                    # Checking costs a call, so it is put off until an event carries data. The final
+                    # event has the job's info, and needs no call.
                     last = batch.events[-1]
                     if last.HasField("finished"):
                         _check_same(last.finished, info)
@@ -131,26 +130,26 @@ class Watcher:
                         checked = True
                     for event in batch.events:
                         request.after_sequence = event.sequence or request.after_sequence
-                        job._take(event)
+                        job._handle_event(event)
                     if job._is_ahead():
-                        await asyncio.to_thread(job._hold_back)
+                        await asyncio.to_thread(job._throttle)
         finally:
             call.cancel()
 
     async def _await_daemon(self, info: v1.JobInfo) -> None:
-        deadline = time.monotonic() + self._link.reconnect
+        deadline = time.monotonic() + self._transport.reconnect
         await asyncio.sleep(RETRY_SECONDS)
         async with self._probing:
             while True:
                 try:
                     return _check_same(await self._get(info.id), info)
                 except (Unavailable, Cancelled):
-                    if self._link.closed or time.monotonic() >= deadline:
+                    if self._transport.closed or time.monotonic() >= deadline:
                         raise
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _get(self, job_id: int) -> v1.JobInfo:
         request = v1.GetJobRequest(id=job_id)
-        with self._link.errors():
-            found: v1.JobInfo = await self._stub.GetJob(request, metadata=self._link.metadata)
+        with self._transport.errors():
+            found: v1.JobInfo = await self._stub.GetJob(request, metadata=self._transport.metadata)
         return found

@@ -1,12 +1,13 @@
-"""Stands in for rules_cc, which Bazel would download: the native rules under the same names.
+"""The project's C++ rules, which every BUILD file loads in place of Bazel's own.
 
-Each source also gets a precompiled header, and each sanitized program the sanitizers' settings.
+They wrap the native rules. Each source gets a precompiled header, and each sanitized program gets
+the sanitizers' settings. Labels name @weft because the repository @env uses these macros too.
 """
 
 _USERS_OF_MESSAGES = ("bench", "client", "proto", "server/daemon/check", "server/daemon/rpc", "server/daemon/tenant", "tests")
 
 def _with_precompiled_header(kwargs):
-    # A precompiled header holds only for the flags that it was made with.
+    # A precompiled header is valid only with the flags that it was compiled with.
     if not kwargs.get("srcs") or "copts" in kwargs:
         return kwargs
     header = "messages" if native.package_name().startswith(_USERS_OF_MESSAGES) else "common"
@@ -35,9 +36,3 @@ def cc_library(**kwargs):
 
 def cc_test(**kwargs):
     native.cc_test(**_program(kwargs))  # buildifier: disable=native-cc-test
-
-def cc_toolchain(**kwargs):
-    native.cc_toolchain(**kwargs)  # buildifier: disable=native-cc-toolchain
-
-def cc_toolchain_suite(**kwargs):
-    native.cc_toolchain_suite(**kwargs)  # buildifier: disable=native-cc-toolchain-suite
