@@ -1,5 +1,5 @@
 load("@env//:prefixes.bzl", "BENCH_ENV")
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//tools:cc.bzl", "cc_binary", "cc_library", "cc_test")
 load("//tools:embed.bzl", "embed_files")
 load(":nvcc.bzl", "nvcc_binary")
 

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools:cc.bzl", "cc_binary")
 load("//bench:nvcc.bzl", "nvcc_binary")
 load("//tools:embed.bzl", "embed_files")
 

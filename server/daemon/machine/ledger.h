@@ -190,7 +190,8 @@ class Account {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
   std::optional<Shortfall> ShortfallOfSlabs(Place place, uint64_t bytes) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
-  void Send(Demand demand, absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
+  // The ledger calls this with its mutex held. Clang can't tell that it is this account's ledger.
+  void Send(Demand demand, absl::Time now) ABSL_NO_THREAD_SAFETY_ANALYSIS;
   void LeaveLines() ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
 
   const std::shared_ptr<Ledger> ledger_;

@@ -25,7 +25,7 @@ HostArray ArrayIn(const SharedBytes& bytes, const Layout& layout) {
 }
 
 // Returns a callback that responds with the data's info.
-Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
+Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
                                         std::shared_ptr<Responder<v1::DataInfo>> call) {
   return [&tenant, target = std::move(target), call = std::move(call)](const absl::Status& status) {
     if (!status.ok()) return call->Finish(status);
@@ -34,7 +34,7 @@ Engine::Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
 }
 
 // This overload is for an operation that may create the data.
-Engine::Done<absl::StatusOr<NameTable::Entry>> ThenDescribe(
+Done<absl::StatusOr<NameTable::Entry>> ThenDescribe(
     Tenant& tenant, std::shared_ptr<void> operation,
     std::shared_ptr<Responder<v1::DataInfo>> call) {
   return [&tenant, operation = std::move(operation),

@@ -34,7 +34,7 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
     const absl::StatusOr<JobOrder> order = graph.Order(std::move(options_));
     if (!order.ok()) return call_->Finish(order.status());
     // Posting this lets the engine first store the graph's inline values.
-    tenant_.loop().Post([weak = weak_from_this(), run = order->run] {
+    tenant_.loop().Post([weak = weak_from_this(), run = order->request.run] {
       if (const auto self = weak.lock()) self->Render(*run);
     });
   }
@@ -49,12 +49,12 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
   }
 
  private:
-  void Render(const ResolvedRun& run) {
-    const absl::StatusOr<PlannedJob> job = tenant_.engine().Explain(*run.prepared);
+  void Render(const PreparedRun& run) {
+    const absl::StatusOr<PlannedJob> job = tenant_.engine().Explain(run);
     if (!job.ok()) return call_->Finish(job.status());
     absl::StatusOr<std::string> text = Metered(
         *tenant_.quota_checks().usage().work, "the explanation",
-        [&]() -> absl::StatusOr<std::string> { return Explain(run.program->graph, *job, format_); },
+        [&]() -> absl::StatusOr<std::string> { return Explain(run.graph(), *job, format_); },
         &charge_);
     if (!text.ok()) return call_->Finish(text.status());
     text_ = *std::move(text);

@@ -202,11 +202,11 @@ absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunO
   }
   WEFT_ASSIGN_OR_RETURN(JobOrder order, graph.Order(std::move(options)));
   const SharedMemoryTable& table = tenant.Attachment<SharedMemoryTable>();
-  const ResolvedRun& run = *order.run;
+  const PreparedRun& run = *order.request.run;
   WEFT_ASSIGN_OR_RETURN(order.request.shared_inputs,
-                        FindAll(table, run.program->graph, run.inputs, inputs));
+                        FindAll(table, run.graph(), run.shape().inputs, inputs));
   WEFT_ASSIGN_OR_RETURN(order.request.shared_outputs,
-                        FindAll(table, run.program->graph, run.outputs, outputs));
+                        FindAll(table, run.graph(), run.shape().outputs, outputs));
   WEFT_RETURN_IF_ERROR(CheckApart(outputs));
   return order;
 }

@@ -54,7 +54,7 @@ class AwaitEvent final : public Handler {
 };
 
 template <typename Request, typename Response>
-Engine::Done<absl::Status> ThenRespond(CallPtr<Request, Response> call) {
+Done<absl::Status> ThenRespond(CallPtr<Request, Response> call) {
   return [call = std::move(call)](const absl::Status& status) {
     if (status.ok()) call->Write({});
     call->Finish(status);

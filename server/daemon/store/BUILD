@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//tools:cc.bzl", "cc_library", "cc_test")
 load("//tools:proto.bzl", "proto_messages")
 
 package(default_visibility = ["//server/daemon:above_store"])

@@ -27,7 +27,7 @@ class CommitQueue {
     // Files that no row refers to after this change. If the disk is too full for the rows, these
     // files are removed first.
     std::vector<uint64_t> obsolete_files;
-    Disk::Done done;
+    Done<absl::Status> done;
   };
 
   explicit CommitQueue(Disk& disk) : disk_(disk) {}

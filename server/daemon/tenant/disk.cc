@@ -14,7 +14,7 @@ absl::StatusOr<store::TenantStore::Contents> Disk::Recover() {
   return contents;
 }
 
-EventLoop::Work Disk::Wrap(Work work, Done done) {
+EventLoop::Work Disk::Wrap(Work work, Done<absl::Status> done) {
   return [this, work = std::move(work), done = std::move(done)]() mutable {
     absl::Status status = store_.ok() ? std::exchange(work, nullptr)(**store_) : store_.status();
     if (!done) return;
@@ -25,7 +25,7 @@ EventLoop::Work Disk::Wrap(Work work, Done done) {
   };
 }
 
-void Disk::Do(Work work, Done done) { thread_.Post(Wrap(std::move(work), std::move(done))); }
+void Disk::Do(Work work, Done<absl::Status> done) { thread_.Post(Wrap(std::move(work), std::move(done))); }
 
 absl::Status Disk::DoNow(absl::FunctionRef<absl::Status(store::TenantStore&)> work) {
   absl::Status status = store_.status();
@@ -33,7 +33,7 @@ absl::Status Disk::DoNow(absl::FunctionRef<absl::Status(store::TenantStore&)> wo
   return status;
 }
 
-void Disk::DoInBackground(Work work, Done done) {
+void Disk::DoInBackground(Work work, Done<absl::Status> done) {
   thread_.InBackground(Wrap(std::move(work), std::move(done)), [] {});
 }
 

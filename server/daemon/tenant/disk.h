@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/daemon/engine/event_loop.h"
+#include "server/daemon/engine/requests.h"
 #include "server/daemon/store/tenant_store.h"
 
 namespace weft::api {
@@ -17,7 +18,6 @@ namespace weft::api {
 class Disk {
  public:
   using Work = absl::AnyInvocable<absl::Status(store::TenantStore&) &&>;
-  using Done = absl::AnyInvocable<void(absl::Status) &&>;
 
   Disk(EventLoop& loop, const std::filesystem::path& directory);
 
@@ -30,14 +30,14 @@ class Disk {
   const std::filesystem::path& files() const { return (*store_)->files(); }
 
   // Queues the work. Queued work runs one item at a time, in order.
-  void Do(Work work, Done done = nullptr);
+  void Do(Work work, Done<absl::Status> done = nullptr);
   // Like Do, but blocks until the work is done. It is meant for the tenant's startup.
   absl::Status DoNow(absl::FunctionRef<absl::Status(store::TenantStore&)> work);
   // Runs the work in parallel with the queue. It is for slow work that touches only array files.
-  void DoInBackground(Work work, Done done);
+  void DoInBackground(Work work, Done<absl::Status> done);
 
  private:
-  EventLoop::Work Wrap(Work work, Done done);
+  EventLoop::Work Wrap(Work work, Done<absl::Status> done);
 
   EventLoop& loop_;
   absl::StatusOr<std::unique_ptr<store::TenantStore>> store_;

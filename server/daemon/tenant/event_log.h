@@ -59,7 +59,7 @@ struct Event {
   };
   struct Finished {
     Outcome outcome;
-    uint64_t run_bytes = 0;  // ResolvedRun::bytes
+    uint64_t run_bytes = 0;  // RunNames::bytes
   };
 
   JobId job{};

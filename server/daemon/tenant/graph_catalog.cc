@@ -132,7 +132,7 @@ absl::StatusOr<GraphCatalog::Built> GraphCatalog::Rebuild(const state::Graph& me
   return CompleteCompiled(std::move(program), std::move(pending));
 }
 
-void GraphCatalog::Store(uint64_t bytes, std::string_view what, Disk::Work put, Disk::Done done) {
+void GraphCatalog::Store(uint64_t bytes, std::string_view what, Disk::Work put, Done<absl::Status> done) {
   if (absl::Status room = quota_checks_.MakeRoomOnDisk(bytes, what); !room.ok()) {
     return std::move(done)(room);
   }
@@ -145,7 +145,7 @@ void GraphCatalog::Store(uint64_t bytes, std::string_view what, Disk::Work put, 
 }
 
 void GraphCatalog::AddModule(const v1::Module& message, SessionId session,
-                             Engine::Done<absl::StatusOr<uint64_t>> done) {
+                             Done<absl::StatusOr<uint64_t>> done) {
   absl::StatusOr<Module> module = check::ToModule(message);
   absl::Status status = sessions_.CheckOpen(session);
   status.Update(module.ok() ? quota_checks_.CheckModule(*module) : module.status());
@@ -178,7 +178,7 @@ void GraphCatalog::AddModule(const v1::Module& message, SessionId session,
       });
 }
 
-void GraphCatalog::RemoveModule(uint64_t id, Engine::Done<absl::Status> done) {
+void GraphCatalog::RemoveModule(uint64_t id, Done<absl::Status> done) {
   const auto found = modules_.find(id);
   if (found == modules_.end()) return std::move(done)(NoSuch("module", id));
   if (disk_ == nullptr || found->second.session != SessionId::kNone) {
@@ -229,7 +229,7 @@ absl::Status GraphCatalog::CheckValues(const Graph& graph, const PendingGraph& p
 }
 
 void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<void> waiter,
-                         Engine::Done<absl::StatusOr<Built>> done) {
+                         Done<absl::StatusOr<Built>> done) {
   if (absl::Status open = sessions_.CheckOpen(session); !open.ok()) return std::move(done)(open);
   absl::StatusOr<check::CheckedGraph> checked =
       Metered(*quota_checks_.usage().work, "the graph",
@@ -333,7 +333,7 @@ absl::Status GraphCatalog::CheckAdd(const std::string& name, SessionId session) 
 }
 
 void GraphCatalog::Add(std::unique_ptr<RunnableGraph> graph, std::string name,
-                       Engine::Done<absl::StatusOr<uint64_t>> done) {
+                       Done<absl::StatusOr<uint64_t>> done) {
   if (absl::Status room = CheckAdd(name, graph->session()); !room.ok()) {
     return std::move(done)(room);
   }
@@ -382,7 +382,7 @@ absl::StatusOr<RunnableGraph*> GraphCatalog::Find(uint64_t id) const {
   return graph->get();
 }
 
-void GraphCatalog::Remove(uint64_t id, Engine::Done<absl::Status> done) {
+void GraphCatalog::Remove(uint64_t id, Done<absl::Status> done) {
   const auto found = graphs_.find(id);
   if (found == graphs_.end()) return std::move(done)(NoSuch("graph", id));
   if (found->second.stored_bytes == 0) {

@@ -46,21 +46,21 @@ class GraphCatalog final : private check::Catalog {
   absl::StatusOr<Built> Rebuild(const state::Graph& message);
 
   void AddModule(const v1::Module& message, SessionId session,
-                 Engine::Done<absl::StatusOr<uint64_t>> done);
-  void RemoveModule(uint64_t id, Engine::Done<absl::Status> done);
+                 Done<absl::StatusOr<uint64_t>> done);
+  void RemoveModule(uint64_t id, Done<absl::Status> done);
 
   // Checks the graph, and compiles it in the background. `done` is never called if `waiter` expires
   // during the compilation. `waiter` must not outlive the catalog.
   void Build(v1::Graph message, SessionId session, std::weak_ptr<void> waiter,
-             Engine::Done<absl::StatusOr<Built>> done);
+             Done<absl::StatusOr<Built>> done);
 
   // Checks that a graph can be added with this name, which may be empty, and session.
   absl::Status CheckAdd(const std::string& name, SessionId session) const;
   void Add(std::unique_ptr<RunnableGraph> graph, std::string name,
-           Engine::Done<absl::StatusOr<uint64_t>> done);
+           Done<absl::StatusOr<uint64_t>> done);
   // Finds a graph to run. It fails if the tenant no longer has a privilege that the graph needs.
   absl::StatusOr<RunnableGraph*> Find(uint64_t id) const;
-  void Remove(uint64_t id, Engine::Done<absl::Status> done);
+  void Remove(uint64_t id, Done<absl::Status> done);
   v1::ListGraphsResponse List(uint64_t after_id) const;
 
   void EndSession(SessionId session);
@@ -112,7 +112,7 @@ class GraphCatalog final : private check::Catalog {
   absl::StatusOr<Built> Complete(std::shared_ptr<const Program> program, PendingGraph pending,
                                  uint64_t kernels_compiled);
 
-  void Store(uint64_t bytes, std::string_view what, Disk::Work put, Disk::Done done);
+  void Store(uint64_t bytes, std::string_view what, Disk::Work put, Done<absl::Status> done);
   void Keep(uint64_t id, GraphEntry graph);
   void DropGraph(uint64_t id);
   void DropModule(uint64_t id);

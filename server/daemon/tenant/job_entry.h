@@ -73,7 +73,7 @@ struct JobEntry {
   // is stored on disk if the daemon has a state directory.
   bool kept = false;
   std::string key;
-  std::shared_ptr<const ResolvedRun> run;  // Null once the engine has finished the job.
+  std::shared_ptr<const RunNames> run;  // Null once the engine has finished the job.
   std::weak_ptr<const Program> program;
   Outcome outcome;
   bool finished = false;    // Whether clients can see that the job has finished.

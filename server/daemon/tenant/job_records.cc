@@ -45,7 +45,7 @@ std::optional<TaskId> TaskWithStoredNumber(const Graph& graph, uint32_t number) 
   return std::nullopt;
 }
 
-std::vector<uint64_t> SortedDataIds(const ResolvedRun& run) {
+std::vector<uint64_t> SortedDataIds(const RunNames& run) {
   std::vector<uint64_t> ids;
   for (const NameTable::Entry& entry : run.data) ids.push_back(entry->id);
   std::ranges::sort(ids);

@@ -18,7 +18,7 @@ absl::Status Interruption();
 // The result yields the events a page at a time, and then nullopt. `events` must outlive it.
 absl::AnyInvocable<std::optional<store::EventPage>()> PagesOf(const EventLog& events);
 
-std::vector<uint64_t> SortedDataIds(const ResolvedRun& run);
+std::vector<uint64_t> SortedDataIds(const RunNames& run);
 
 // Convert between a task's id and its number on disk. That number skips the tasks that the checker
 // adds, so a later release may add different ones.

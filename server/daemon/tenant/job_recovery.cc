@@ -136,7 +136,7 @@ absl::Status JobRegistry::Requeue(const JobRecord& record, const v1::JobInfo& in
   }
   Suspension suspension{.requested = record.suspended, .suspended = record.suspended};
   WEFT_RETURN_IF_ERROR(
-      ReadProgress(progress, order.run->program->graph, *saved_, request.progress, suspension));
+      ReadProgress(progress, order.run->prepared->graph(), *saved_, request.progress, suspension));
   WEFT_ASSIGN_OR_RETURN(std::vector<v1::JobEvent> events, StoredEvents(record.id));
   request.progress.stats = ToStats(info.stats());
   request.progress.half_written = saved_->TakeHalfWritten(record.id);

@@ -54,7 +54,7 @@ std::shared_ptr<JobEntry> JobRegistry::Submit(JobOrder&& order) {
                                           .kept = order.kept(),
                                           .key = order.key,
                                           .run = order.run,
-                                          .program = order.run->program,
+                                          .program = order.run->prepared->program(),
                                           .outcome = {.kernels_compiled = order.kernels_compiled,
                                                       .name = std::move(order.name),
                                                       .detached = order.detached,
@@ -75,7 +75,7 @@ std::shared_ptr<JobEntry> JobRegistry::Submit(JobOrder&& order) {
   if (job.kept || disk_ != nullptr) request.on_suspended = [this, &job] { OnSuspended(job); };
   if (job.run->saves) {
     request.on_save = [this, &job](std::vector<std::pair<DataRef, Snapshot>> arrays,
-                                   SavedData::Done done) {
+                                   Done<absl::Status> done) {
       OnSave(job, std::move(arrays), std::move(done));
     };
   }
@@ -165,12 +165,12 @@ void JobRegistry::OnEmit(JobEntry& job, TaskId task, std::string bytes) {
   auto charge = std::make_shared<Charge>(memory.Take(sizeof(Event) + bytes.size()));
   if (memory.room() == 0) engine_.Cancel(job.id, memory.Refusal("the job's unread emits"));
   Deliver(job, {job.id, job.tag,
-                Event::Emit{job.run->program, task, std::move(bytes), std::move(charge)}});
+                Event::Emit{job.run->prepared->program(), task, std::move(bytes), std::move(charge)}});
   if (job.kept) job.log->SettleEmits(engine_, job.id);
 }
 
 void JobRegistry::OnSave(const JobEntry& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
-                         SavedData::Done done) {
+                         Done<absl::Status> done) {
   std::vector<std::pair<NameTable::Entry, Snapshot>> entries;
   for (auto& [data, snapshot] : arrays)
     entries.emplace_back(*std::ranges::find(job.run->data, data, &DataEntry::data),
@@ -179,7 +179,7 @@ void JobRegistry::OnSave(const JobEntry& job, std::vector<std::pair<DataRef, Sna
 }
 
 void JobRegistry::OnFinished(JobEntry& job, JobResult&& result) {
-  const std::shared_ptr<const ResolvedRun> run = std::exchange(job.run, nullptr);
+  const std::shared_ptr<const RunNames> run = std::exchange(job.run, nullptr);
   if (interrupting_ && job.kept && absl::IsAborted(result.error)) {
     result.state = JobState::kInterrupted;
     lost_work_ = true;
@@ -193,7 +193,7 @@ void JobRegistry::OnFinished(JobEntry& job, JobResult&& result) {
     // The output is in shared memory.
     if (value.pieces().empty() && value.layout().bytes() > 0) continue;
     if (job.kept) job.log->output_bytes += value.layout().bytes();
-    const std::string& name = run->program->graph.variables[run->outputs[index]].name;
+    const std::string& name = run->prepared->graph().variables[run->prepared->shape().outputs[index]].name;
     Deliver(job, {job.id, job.tag, Event::Output{name, std::move(value)}});
   }
   Event last{job.id, job.tag, Event::Finished{job.outcome, run->bytes}};

@@ -100,7 +100,7 @@ class JobRegistry {
   void InterruptStragglers();
   bool AllAreSuspended() const;
   // Stores all named data and the suspended jobs. `done` gets true if nothing was lost.
-  void StoreAll(Engine::Done<bool> done);
+  void StoreAll(Done<bool> done);
 
  private:
   // The disk space that a job takes in addition to its order or its values.
@@ -121,7 +121,7 @@ class JobRegistry {
   void CancelOrphans(absl::FunctionRef<bool(JobEntry&)> orphaned, std::string_view why);
 
   void OnSave(const JobEntry& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
-              SavedData::Done done);
+              Done<absl::Status> done);
 
   void StoreOrder(const std::shared_ptr<JobEntry>& job, std::shared_ptr<const GraphOrigin> origin,
                   std::string options);
@@ -146,7 +146,7 @@ class JobRegistry {
   std::vector<SavedData::SaveRequest> ArraysOf(JobEntry& job, const JobProgress& progress);
   CommitQueue::Change SuspensionRows(JobEntry& job, const JobProgress& progress);
   void StoreSuspension(const std::shared_ptr<JobEntry>& job);
-  void StoreParked(Engine::Done<bool> done);
+  void StoreParked(Done<bool> done);
 
   Engine& engine_;
   QuotaChecks& quota_checks_;

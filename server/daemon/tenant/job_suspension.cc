@@ -37,7 +37,7 @@ absl::Status JobRegistry::CheckSuspendable(const JobEntry& job) const {
   if (draining_) return absl::UnavailableError("the daemon is stopping; try again when it is back");
   if (!job.kept) return refuse("it ends with its client", "run it detached");
   if (job.run && !IsHeld(job) && engine_.State(job.id) != JobState::kQueued &&
-      std::ranges::any_of(job.run->program->compiled.facts, &KernelFacts::variable_group)) {
+      std::ranges::any_of(job.run->prepared->program()->compiled.facts, &KernelFacts::variable_group)) {
     return refuse("its kernels keep values in a module's variables", "keep those in data");
   }
   return absl::OkStatus();
@@ -105,7 +105,7 @@ std::vector<SavedData::SaveRequest> JobRegistry::ArraysOf(JobEntry& job,
     if (!entry) {
       entry = std::make_shared<DataEntry>(
           DataEntry{.id = data_.NewId(),
-                    .layout = job.run->program->graph.variables[variable].layout,
+                    .layout = job.run->prepared->graph().variables[variable].layout,
                     .data = data,
                     .removed = true});
     }
@@ -132,7 +132,7 @@ CommitQueue::Change JobRegistry::SuspensionRows(JobEntry& job, const JobProgress
   FromSubmission(Number(job.id), job.outcome, info);
   if (progress.point) {
     message.mutable_position()->set_task(
-        StoredNumberOf(job.run->program->graph, progress.point->task));
+        StoredNumberOf(job.run->prepared->graph(), progress.point->task));
     message.mutable_position()->mutable_counters()->Assign(progress.counters.begin(),
                                                            progress.counters.end());
     message.set_run_seconds(absl::ToDoubleSeconds(progress.run_time));
@@ -252,7 +252,7 @@ bool JobRegistry::AllAreSuspended() const {
   });
 }
 
-void JobRegistry::StoreAll(Engine::Done<bool> done) {
+void JobRegistry::StoreAll(Done<bool> done) {
   absl::btree_map<uint64_t, SavedData::SaveRequest> by_id;
   for (const NameTable::Entry& entry : data_.Named()) {
     if (!saved_->HasNothingToSave(*entry)) by_id[entry->id] = {entry};
@@ -286,7 +286,7 @@ void JobRegistry::StoreAll(Engine::Done<bool> done) {
 
 // Stores the parked jobs, whose data is already on disk. A job that needs an array that couldn't be
 // saved finds that array failed in the next daemon.
-void JobRegistry::StoreParked(Engine::Done<bool> done) {
+void JobRegistry::StoreParked(Done<bool> done) {
   TenantStore::Signals signals;
   for (const auto& [id, job] : unfinished_) {
     CommitQueue::Change change = SuspensionRows(*job, engine_.ProgressOf(id));
@@ -299,7 +299,7 @@ void JobRegistry::StoreParked(Engine::Done<bool> done) {
            {"why", status.message()}});
     };
     commits_->Add(std::move(change));
-    for (const Task& task : job->run->program->graph.tasks) {
+    for (const Task& task : job->run->prepared->graph().tasks) {
       const auto* await = std::get_if<AwaitTask>(&task.work);
       const uint64_t count = await == nullptr ? 0 : engine_.SignalCount(await->event);
       if (count > 0) signals[await->event] = count;

@@ -200,7 +200,7 @@ absl::StatusOr<std::shared_ptr<void>> NameTable::BeginOperation() const {
                    "the daemon is stopping, with jobs still queued", "try again when it is back");
 }
 
-void NameTable::Remove(uint64_t id, Engine::Done<absl::Status> done) {
+void NameTable::Remove(uint64_t id, Done<absl::Status> done) {
   const std::shared_ptr<DataEntry> entry = std::move(entries_.extract(id).mapped());
   ids_.erase(entry->name);
   ++removals_;

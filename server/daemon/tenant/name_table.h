@@ -82,7 +82,7 @@ class NameTable {
   void RefuseOperations() { operations_ = nullptr; }
 
   // Removes the id and the name at once. The memory is freed after the data's earlier users finish.
-  void Remove(uint64_t id, Engine::Done<absl::Status> done);
+  void Remove(uint64_t id, Done<absl::Status> done);
   void EndSession(SessionId session);
 
   v1::DataInfo Describe(const DataEntry& entry) const;

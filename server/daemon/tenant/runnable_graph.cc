@@ -35,7 +35,7 @@ size_t CountNamed(const std::vector<NameTable::Entry>& data) {
                                [](const NameTable::Entry& entry) { return !entry->name.empty(); });
 }
 
-// All of the options that a ResolvedRun depends on.
+// Spells out all of the options that a RunNames depends on.
 std::string KeyOf(const v1::RunOptions& options) {
   std::string key = {options.check() ? 'C' : '-', options.has_outputs() ? 'O' : '-',
                      IsKept(options) ? 'K' : '-'};
@@ -61,7 +61,7 @@ absl::StatusOr<DataRef> Store(Engine& engine, const Variable& variable, std::str
   return data;
 }
 
-// With the modules and graphs that it names, but for those in `counted`.
+// Includes the modules and graphs that the source names, unless they are already in `counted`.
 uint64_t SourceBytes(const check::GraphSource& source, absl::flat_hash_set<const void*>& counted) {
   uint64_t bytes = source.message.ByteSizeLong();
   for (const auto& [id, module] : source.modules) {
@@ -80,8 +80,8 @@ uint64_t SourceBytes(const check::GraphSource& source, absl::flat_hash_set<const
 uint64_t JobOrder::KeptBytes() const {
   absl::flat_hash_set<const void*> counted;
   uint64_t bytes = options.size() + SourceBytes(*origin->source, counted);
-  for (const VariableId id : run->outputs)
-    bytes += run->program->graph.variables[id].layout.bytes();
+  for (const VariableId id : request.run->shape().outputs)
+    bytes += request.run->graph().variables[id].layout.bytes();
   return bytes;
 }
 
@@ -96,7 +96,7 @@ absl::StatusOr<std::unique_ptr<RunnableGraph>> RunnableGraph::Create(
       WEFT_ASSIGN_OR_RETURN(value,
                             Store(engine, program->graph.variables[variable], message->values()));
     }
-    graph->values_.push_back({variable, value, /*initial_value=*/true});
+    graph->values_.push_back({variable, value});
   }
   graph->program_ = std::move(program);
   graph->interface_ = std::move(checked.interface);
@@ -148,9 +148,9 @@ absl::StatusOr<VariableId> RunnableGraph::FindArray(std::string_view verb,
                : check::Suggestion(name).Among(interface_.data).Or("declare it under data"));
 }
 
-absl::StatusOr<RunShape::Bound> RunnableGraph::Bind(const check::GraphInterface::Stored& stored,
+absl::Status RunnableGraph::Bind(const check::GraphInterface::Stored& stored,
                                                     const std::vector<NameTable::Entry>* data,
-                                                    ResolvedRun& run) const {
+                                                    RunNames& run) const {
   const size_t index = run.data.size();
   absl::StatusOr<NameTable::Entry> found =
       data == nullptr ? data_.Find(stored.handle) : absl::DataLossError("it was lost, or replaced");
@@ -175,16 +175,16 @@ absl::StatusOr<RunShape::Bound> RunnableGraph::Bind(const check::GraphInterface:
     run.changes_named_data |= first_change < program_->graph.tasks.size();
     run.changes_named_data_before_await |= first_change < awaits_end_;
   }
-  return RunShape::Bound{stored.variable, entry.data, stored.initial_value};
+  return absl::OkStatus();
 }
 
-// The shape's first bindings are those of the run's data.
-absl::Status RunnableGraph::CheckSaves(const RunShape& shape, const ResolvedRun& run) const {
+// The shape must have one binding for each of the run's data, and no others yet.
+absl::Status RunnableGraph::CheckSaves(const JobShape& shape, const RunNames& run) const {
   const Graph& graph = program_->graph;
-  const auto bound = std::span(shape.bound).first(run.data.size());
+  const auto bound = std::span(shape.bindings);
   for (const TaskId id : saves_) {
     const VariableId variable = std::get<SaveTask>(graph.tasks[id].work).value.variable;
-    const auto found = std::ranges::lower_bound(bound, variable, {}, &RunShape::Bound::variable);
+    const auto found = std::ranges::lower_bound(bound, variable, {}, &JobShape::Binding::variable);
     absl::Status status =
         absl::FailedPreconditionError("it is the job's own data\n  only named data can be saved");
     if (found != bound.end() && found->variable == variable && !found->initial_value) {
@@ -201,12 +201,14 @@ absl::Status RunnableGraph::CheckSaves(const RunShape& shape, const ResolvedRun&
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::Resolve(
+absl::StatusOr<std::shared_ptr<const RunNames>> RunnableGraph::Resolve(
     const v1::RunOptions& options, const std::vector<NameTable::Entry>* given) const {
-  ResolvedRun run{.program = program_,
-                  .sessions = {session_},
-                  .awaits = awaits_end_ > 0,
-                  .saves = !saves_.empty()};
+  RunNames run{.sessions = {session_}, .awaits = awaits_end_ > 0, .saves = !saves_.empty()};
+  JobShape shape{
+      .outputs = interface_.outputs,
+      .check = options.check(),
+      .disabled_passes = {options.disabled_passes().begin(), options.disabled_passes().end()},
+      .stops_often = IsKept(options)};
   absl::btree_map<VariableId, check::GraphInterface::Stored> stored;
   for (const auto& declared : interface_.stored) stored[declared.variable] = declared;
   for (const auto& [name, handle] : options.bindings()) {
@@ -220,40 +222,37 @@ absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::Resolve(
                         " is stored data, so it can't have an input",
                         "upload its new value before the run");
     }
-    run.inputs.push_back(variable);
+    shape.inputs.push_back(variable);
   }
-  run.outputs = interface_.outputs;
   if (options.has_outputs()) {
-    WEFT_ASSIGN_OR_RETURN(run.outputs, interface_.FindOutputs(options.outputs().names()));
+    WEFT_ASSIGN_OR_RETURN(shape.outputs, interface_.FindOutputs(options.outputs().names()));
   }
-  for (const auto* variables : {&run.inputs, &run.outputs}) {
+  for (const auto* variables : {&shape.inputs, &shape.outputs}) {
     for (const VariableId id : *variables)
       run.bytes += program_->graph.variables[id].layout.bytes();
   }
 
-  RunShape shape{
-      .program = program_,
-      .inputs = run.inputs,
-      .outputs = run.outputs,
-      .check = options.check(),
-      .disabled_passes = {options.disabled_passes().begin(), options.disabled_passes().end()},
-      .stops_often = IsKept(options)};
+  std::vector<DataRef> arrays;
+  const auto add_binding = [&](VariableId variable, DataRef data, bool initial_value) {
+    shape.bindings.push_back({variable, static_cast<uint32_t>(arrays.size()), initial_value});
+    arrays.push_back(std::move(data));
+  };
   for (const auto& [variable, data] : stored) {
-    WEFT_ASSIGN_OR_RETURN(shape.bound.emplace_back(), Bind(data, given, run));
+    WEFT_RETURN_IF_ERROR(Bind(data, given, run));
+    add_binding(variable, run.data.back()->data, data.initial_value);
   }
   run.named_count = CountNamed(run.data);
   WEFT_RETURN_IF_ERROR(CheckSaves(shape, run));
-  const absl::flat_hash_set<VariableId> inputs(run.inputs.begin(), run.inputs.end());
-  for (const RunShape::Bound& value : values_) {
-    if (!stored.contains(value.variable) && !inputs.contains(value.variable)) {
-      shape.bound.push_back(value);
-    }
+  const absl::flat_hash_set<VariableId> inputs(shape.inputs.begin(), shape.inputs.end());
+  for (const auto& [variable, data] : values_) {
+    if (!stored.contains(variable) && !inputs.contains(variable))
+      add_binding(variable, data, /*initial_value=*/true);
   }
-  WEFT_ASSIGN_OR_RETURN(run.prepared, engine_.Prepare(std::move(shape)));
-  return std::make_shared<ResolvedRun>(std::move(run));
+  WEFT_ASSIGN_OR_RETURN(run.prepared, engine_.Prepare(program_, std::move(shape), arrays));
+  return std::make_shared<RunNames>(std::move(run));
 }
 
-absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::FindOrResolve(
+absl::StatusOr<std::shared_ptr<const RunNames>> RunnableGraph::FindOrResolve(
     const v1::RunOptions& options) {
   std::string key = KeyOf(options);
   if (const auto found = runs_.find(key); found != runs_.end()) {
@@ -266,7 +265,7 @@ absl::StatusOr<std::shared_ptr<const ResolvedRun>> RunnableGraph::FindOrResolve(
     }
     runs_.erase(found);
   }
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const ResolvedRun> run, Resolve(options, nullptr));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const RunNames> run, Resolve(options, nullptr));
   if (runs_.size() == kMaxCachedRuns) runs_.clear();
   runs_[std::move(key)] = {run, data_.removals()};
   return run;
@@ -334,9 +333,9 @@ absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions&& options,
   request.run = order.run->prepared;
 
   for (auto* input : SortedEntries(*options.mutable_inputs())) {
-    const VariableId variable = order.run->inputs[request.inputs.size()];
+    const VariableId variable = request.run->shape().inputs[request.inputs.size()];
     const Layout& layout = program_->graph.variables[variable].layout;
-    // OrderRun finds the bytes of those that are shared.
+    // The bytes of a shared input are found later, by OrderRun.
     if (input->second.size() != layout.bytes() && !options.shared_inputs().contains(input->first)) {
       return RefuseData(absl::StatusCode::kInvalidArgument, variable,
                         absl::StrCat(" has an input of ", input->second.size(), " bytes, but ",

@@ -93,7 +93,7 @@ void SavedData::Fill(Item& item, Snapshot snapshot, std::vector<ValueFiles::Writ
   to_write.push_back({item.file, *std::move(snapshot.value)});
 }
 
-void SavedData::Save(const Entry& entry, Done done) {
+void SavedData::Save(const Entry& entry, Done<absl::Status> done) {
   if (!disk_.fault().ok()) return std::move(done)(disk_.fault());
   engine_.Save(entry->data,
                [this, entry, done = std::move(done)](absl::StatusOr<Snapshot> snapshot) mutable {
@@ -104,7 +104,7 @@ void SavedData::Save(const Entry& entry, Done done) {
                });
 }
 
-void SavedData::Save(std::vector<std::pair<Entry, Snapshot>> arrays, Done done) {
+void SavedData::Save(std::vector<std::pair<Entry, Snapshot>> arrays, Done<absl::Status> done) {
   const BatchPtr batch = NewBatch();
   std::vector<ValueFiles::Writing> to_write;
   for (auto& [entry, snapshot] : arrays) {
@@ -134,7 +134,7 @@ void SavedData::Write(const BatchPtr& batch, size_t begin, size_t end,
   });
 }
 
-void SavedData::Capture(std::vector<SaveRequest> arrays, Engine::Done<BatchPtr> done) {
+void SavedData::Capture(std::vector<SaveRequest> arrays, Done<BatchPtr> done) {
   BatchPtr batch = NewBatch();
   for (SaveRequest& request : arrays) {
     std::string name = request.entry->IsNamed() ? request.entry->name : "";
@@ -145,14 +145,14 @@ void SavedData::Capture(std::vector<SaveRequest> arrays, Engine::Done<BatchPtr> 
   CaptureFrom(std::move(batch), 0, std::move(done));
 }
 
-void SavedData::CaptureFrom(BatchPtr batch, size_t first, Engine::Done<BatchPtr> done) {
+void SavedData::CaptureFrom(BatchPtr batch, size_t first, Done<BatchPtr> done) {
   if (first == batch->items.size()) return std::move(done)(std::move(batch));
   size_t end = first;
   for (uint64_t bytes = 0; end < batch->items.size() && bytes < kCapturedBytes; ++end)
     bytes += batch->items[end].request.entry->layout.bytes();
   struct Window {
     size_t left;
-    Engine::Done<BatchPtr> done;
+    Done<BatchPtr> done;
     std::vector<ValueFiles::Writing> to_write;
   };
   const auto window = std::make_shared<Window>(end - first, std::move(done));

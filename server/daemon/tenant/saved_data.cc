@@ -103,7 +103,7 @@ uint64_t SavedData::RoomToSave(const DataEntry& entry) const {
 }
 
 void SavedData::Upload(Entry target, std::string name, Layout layout, HostArray value, bool keep,
-                       Engine::Done<absl::StatusOr<Entry>> done) {
+                       Done<absl::StatusOr<Entry>> done) {
   if (!disk_.fault().ok()) return std::move(done)(disk_.fault());
   const File file = files_.New(layout);
   const uint64_t room = RoomToSave({.name = name, .layout = std::move(layout)});
@@ -118,7 +118,7 @@ void SavedData::Upload(Entry target, std::string name, Layout layout, HostArray 
                           });
 }
 
-void SavedData::Restore(const std::string& name, Engine::Done<absl::StatusOr<Entry>> done) {
+void SavedData::Restore(const std::string& name, Done<absl::StatusOr<Entry>> done) {
   const Entry present = data_.FindName(name);
   const absl::StatusOr<File> saved = SavedValue(name);
   // Data with no saved value is restored in place, since a job queued earlier may still save it.
@@ -129,8 +129,8 @@ void SavedData::Restore(const std::string& name, Engine::Done<absl::StatusOr<Ent
 // Makes `file`, or the saved value if `file` is null, the value of `target` or of new data. The row
 // is committed first, so the change is either on disk before anybody sees it or doesn't happen.
 void SavedData::Adopt(const Entry& target, const std::string& name, File file,
-                      std::optional<HostArray> value, Engine::Done<absl::StatusOr<Entry>> done) {
-  using Found = Engine::Done<absl::StatusOr<Snapshot>>;
+                      std::optional<HostArray> value, Done<absl::StatusOr<Entry>> done) {
+  using Found = Done<absl::StatusOr<Snapshot>>;
   const uint64_t id = target ? target->id : data_.NewId();
   auto source = [this, target, name, id, file = std::move(file),
                  value = std::move(value)](Found found) mutable {
@@ -166,7 +166,7 @@ void SavedData::Adopt(const Entry& target, const std::string& name, File file,
 }
 
 void SavedData::CommitAsPresent(BatchPtr batch, const std::string& name, uint64_t id,
-                                const File& file, Done done) {
+                                const File& file, Done<absl::Status> done) {
   const bool was_changed = std::exchange(file->changed, false);
   const uint64_t old_owner = std::exchange(file->owner, 0);
   auto ended = [=, this, done = std::move(done)](const absl::Status& status) mutable {
@@ -187,13 +187,13 @@ void SavedData::NoteReplaced(const std::string& name, EventLoop::Work done) {
   files_.MarkChanged(file, std::move(done));
 }
 
-void SavedData::NoteFrozen(const DataEntry& entry, Done done) {
+void SavedData::NoteFrozen(const DataEntry& entry, Done<absl::Status> done) {
   if (FindSlot(entry.name) == nullptr) return std::move(done)(absl::OkStatus());
   commits_.Add({.rows = [id = entry.id](TenantStore& store) { return store.MarkFrozen(id); },
                 .done = std::move(done)});
 }
 
-void SavedData::Forget(const Entry& entry, bool failed, Done done) {
+void SavedData::Forget(const Entry& entry, bool failed, Done<absl::Status> done) {
   const std::string name = entry->is_view
                                ? entry->name.substr(0, entry->name.size() - kSavedSuffix.size())
                                : entry->name;

@@ -23,7 +23,6 @@ namespace weft::api {
 class SavedData {
  public:
   using Entry = NameTable::Entry;
-  using Done = Engine::Done<absl::Status>;
 
   // An array to write to disk in its present state.
   struct SaveRequest {
@@ -43,17 +42,17 @@ class SavedData {
 
   // Save, Restore and Upload are ordered with the jobs that use the data. They call `done` once the
   // disk has the result.
-  void Save(const Entry& entry, Done done);
-  void Restore(const std::string& name, Engine::Done<absl::StatusOr<Entry>> done);
+  void Save(const Entry& entry, Done<absl::Status> done);
+  void Restore(const std::string& name, Done<absl::StatusOr<Entry>> done);
   // Replaces the value of `target`, or creates data called `name` if `target` is null. With `keep`,
   // the data takes over the memory of `value`. Without it, `value` may be laid out without tiles.
   void Upload(Entry target, std::string name, Layout layout, HostArray value, bool keep,
-              Engine::Done<absl::StatusOr<Entry>> done);
+              Done<absl::StatusOr<Entry>> done);
   // Saves the snapshots that a job's save task took.
-  void Save(std::vector<std::pair<Entry, Snapshot>> arrays, Done done);
+  void Save(std::vector<std::pair<Entry, Snapshot>> arrays, Done<absl::Status> done);
 
   // Takes snapshots with Engine::SaveNow and writes them to files. Pass the batch to Commit.
-  void Capture(std::vector<SaveRequest> arrays, Engine::Done<BatchPtr> done);
+  void Capture(std::vector<SaveRequest> arrays, Done<BatchPtr> done);
   // Returns the error of the first array that couldn't be written, or OK if all were.
   static absl::Status FirstError(const Batch& batch);
   // Commits the written arrays and the rows of `with` in one transaction, and calls `with.done`.
@@ -67,10 +66,10 @@ class SavedData {
   // The disk space that a save would take, beyond what the name's files take already.
   uint64_t RoomToSave(const DataEntry& entry) const;
 
-  void NoteFrozen(const DataEntry& entry, Done done);
+  void NoteFrozen(const DataEntry& entry, Done<absl::Status> done);
   // Removes from the disk data that has left the name table. The name's saved value is removed too,
   // unless the data had `failed`.
-  void Forget(const Entry& entry, bool failed, Done done);
+  void Forget(const Entry& entry, bool failed, Done<absl::Status> done);
   // Calls `then` once the files that nothing needs any more have been removed.
   void AfterRemovals(EventLoop::Work then) { files_.AfterRemovals(std::move(then)); }
   // Marks the name's file as out of date, because other data has taken the name.
@@ -123,14 +122,14 @@ class SavedData {
   void Fill(Item& item, Snapshot snapshot, std::vector<ValueFiles::Writing>& to_write);
   void Write(const BatchPtr& batch, size_t begin, size_t end,
              std::vector<ValueFiles::Writing> to_write, EventLoop::Work done);
-  void CaptureFrom(BatchPtr batch, size_t first, Engine::Done<BatchPtr> done);
+  void CaptureFrom(BatchPtr batch, size_t first, Done<BatchPtr> done);
   void CommitRows(BatchPtr batch, std::vector<Row> rows, CommitQueue::Change with);
   void NoteCommitted(const Row& row);
 
   void Adopt(const Entry& target, const std::string& name, File file,
-             std::optional<HostArray> value, Engine::Done<absl::StatusOr<Entry>> done);
+             std::optional<HostArray> value, Done<absl::StatusOr<Entry>> done);
   void CommitAsPresent(BatchPtr batch, const std::string& name, uint64_t id, const File& file,
-                       Done done);
+                       Done<absl::Status> done);
   absl::StatusOr<File> SavedValue(const std::string& name) const;
   std::string WhereSaved(const std::string& name) const;
   void DropView(Slot& slot);

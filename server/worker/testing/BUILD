@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//tools:cc.bzl", "cc_binary", "cc_library")
 
 package(
     default_testonly = True,
