@@ -17,7 +17,7 @@ program_directory(
 )
 
 # The arrows of the architecture. A package's default_visibility names those that may use it, and
-# docs/contributors/architecture.md draws them. client/cli sees only the public C++ library and base/.
+# docs/contributors/architecture.md lists them. client/cli sees only the public C++ library and base/.
 
 package_group(
     name = "proto_users",

@@ -1,5 +1,5 @@
-load("//tools:cc.bzl", "cc_binary")
 load("//bench:nvcc.bzl", "nvcc_binary")
+load("//tools:cc.bzl", "cc_binary")
 load("//tools:embed.bzl", "embed_files")
 
 package(default_visibility = ["//bench:__pkg__"])

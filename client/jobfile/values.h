@@ -1,8 +1,6 @@
 // Reads the types, numbers and arrays of a job file. Each function throws a Refusal on an error.
 #pragma once
 
-#include <optional>
-
 #include "client/jobfile/document.h"
 #include "client/jobfile/expression.h"
 #include "client/transport/array.h"

@@ -1,7 +1,6 @@
 // The data that a session keeps.
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 
 #include "absl/functional/overload.h"

@@ -1,8 +1,6 @@
 // Converts between the protocol's messages and the library's own types.
 #pragma once
 
-#include <string>
-
 #include "client/transport/array.h"
 #include "weft/reports.h"
 #include "weft/v1/weft.pb.h"

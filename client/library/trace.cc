@@ -2,7 +2,6 @@
 #include <map>
 #include <ostream>
 #include <queue>
-#include <string>
 #include <utility>
 #include <vector>
 

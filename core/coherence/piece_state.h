@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <string>
 #include <utility>
 
 #include "core/graph/place.h"

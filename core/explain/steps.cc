@@ -1,12 +1,10 @@
 #include "core/plan/steps.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "core/explain/describe.h"
 
 namespace weft::explain {

@@ -3,9 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "core/plan/plan.h"
 
 namespace weft {

@@ -1,12 +1,9 @@
 #include "server/compiler/unit.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
-#include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"

@@ -1,7 +1,6 @@
 // A translation unit: kernels that one run of a compiler builds together.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 

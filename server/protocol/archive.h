@@ -10,7 +10,6 @@
 #include <cereal/types/utility.hpp>
 #include <cereal/types/variant.hpp>
 #include <cereal/types/vector.hpp>
-#include <cstring>
 #include <type_traits>
 
 #include "absl/container/inlined_vector.h"

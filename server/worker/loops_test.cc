@@ -1,5 +1,4 @@
 // Loops, branches and emits give the same results whether a device or the worker follows them.
-#include <cstring>
 
 #include "absl/time/clock.h"
 #include "server/worker/testing/rig.h"

@@ -263,6 +263,7 @@ def test_a_config_as_windows_saves_it_means_the_same(tmp_path):
     [
         ("", "it is empty"),
         ("tenants: [", "not YAML"),
+        ("{},", "not YAML"),
         pytest.param("[" * 100000, "nest too deep", id="deep"),
         ("#" * (2 << 20), "at most 1 MiB"),
         ("admins: {}\ntenant: {}", 'weft.yaml:2: the config has no key "tenant"; did you mean'),

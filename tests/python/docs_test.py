@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
-SOURCE = r"(?:bench|client|core|deploy|examples|proto|server|tests|tools)/[\w./-]+"
+SOURCE = r"(?:base|bench|client|core|deploy|examples|proto|server|tests|tools)/[\w./-]+"
 
 pytestmark = pytest.mark.skipif(not (ROOT / "server").exists(), reason="needs the sources")
 each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)

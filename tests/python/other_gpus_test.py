@@ -233,7 +233,7 @@ def test_no_entry_leaves_the_assembler_a_product_to_fuse(start):
         daemon = start(gpus=gpu)
         daemon.weft("validate", daemon.write("job.json", product_and_sum())).ok()
         files = [*daemon.directory.rglob("*.ptx"), *daemon.directory.rglob("*.cubin")]
-        assert len(files) == 3  # The plain, the tabled and the chained.
+        assert len(files) == 3  # The plain, the batched and the chained.
         return [file.read_bytes() for file in files]
 
     # A cubin has a note of its assembler's flags.

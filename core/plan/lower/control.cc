@@ -2,7 +2,6 @@
 // the body only reads is made valid in front of it, and what it writes is valid at one place, its
 // home, whenever the body starts or ends.
 #include <algorithm>
-#include <utility>
 
 #include "absl/container/btree_map.h"
 #include "absl/strings/str_cat.h"

@@ -1,7 +1,6 @@
 // Tasks on parts of arrays, which may span tiles: copy, fill and emit.
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "core/plan/lower/planning.h"
 #include "core/plan/steps.h"

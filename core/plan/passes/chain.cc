@@ -6,7 +6,6 @@
 #include <cstring>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "core/memory/range_allocator.h"
 #include "core/plan/chain_table.h"

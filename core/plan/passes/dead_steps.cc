@@ -1,7 +1,6 @@
 // A tenant's own code is never dead: it may print, assert or set a module's variables.
 #include <algorithm>
 #include <optional>
-#include <vector>
 
 #include "core/plan/passes/functions.h"
 #include "core/plan/passes/notes.h"

@@ -2,9 +2,7 @@
 
 #include <cstdint>
 #include <map>
-#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "core/plan/passes/passes.h"

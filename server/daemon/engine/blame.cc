@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstring>
-#include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"

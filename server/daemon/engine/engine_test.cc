@@ -4,8 +4,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <future>
-
 #include "core/testing/sketch.h"
 #include "server/daemon/engine/fakes.h"
 

@@ -1,7 +1,6 @@
 #include "server/daemon/engine/loans.h"
 
 #include <utility>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"

@@ -30,7 +30,6 @@ class Allocation {
   SlabAddress address() const;
   DeviceManager::Side side() const;
   char* data() const;  // Only at the host.
-  bool has_own_slab() const;
 
  private:
   std::shared_ptr<Slab> slab_;

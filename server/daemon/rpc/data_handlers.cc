@@ -26,7 +26,7 @@ HostArray ArrayIn(const SharedBytes& bytes, const Layout& layout) {
 
 // Returns a callback that responds with the data's info.
 Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
-                                        std::shared_ptr<Responder<v1::DataInfo>> call) {
+                                std::shared_ptr<Responder<v1::DataInfo>> call) {
   return [&tenant, target = std::move(target), call = std::move(call)](const absl::Status& status) {
     if (!status.ok()) return call->Finish(status);
     call->Respond(tenant.data().Describe(*target.entry));
@@ -34,9 +34,8 @@ Done<absl::Status> ThenDescribe(Tenant& tenant, Target target,
 }
 
 // This overload is for an operation that may create the data.
-Done<absl::StatusOr<NameTable::Entry>> ThenDescribe(
-    Tenant& tenant, std::shared_ptr<void> operation,
-    std::shared_ptr<Responder<v1::DataInfo>> call) {
+Done<absl::StatusOr<NameTable::Entry>> ThenDescribe(Tenant& tenant, std::shared_ptr<void> operation,
+                                                    std::shared_ptr<Responder<v1::DataInfo>> call) {
   return [&tenant, operation = std::move(operation),
           call = std::move(call)](const absl::StatusOr<NameTable::Entry>& entry) {
     if (!entry.ok()) return call->Finish(entry.status());

@@ -3,8 +3,6 @@
 // Caller&` instead of `Tenant&`.
 #pragma once
 
-#include <memory>
-
 #include "server/daemon/rpc/caller.h"
 #include "server/daemon/tenant/call.h"
 #include "server/daemon/tenant/tenant.h"

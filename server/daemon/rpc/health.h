@@ -2,8 +2,6 @@
 // gRPC's puts no limit on the number of calls.
 #pragma once
 
-#include <memory>
-
 #include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
 #include "server/daemon/rpc/reactor.h"

@@ -1,7 +1,5 @@
 // Sessions, modules, graphs and events.
 
-#include <optional>
-
 #include "server/daemon/check/names.h"
 #include "server/daemon/rpc/handlers.h"
 

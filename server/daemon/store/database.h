@@ -17,7 +17,7 @@ struct sqlite3_stmt;
 
 namespace weft::store {
 
-// The version of everything in a state directory. docs/admins/state-format.md describes it.
+// The version of everything in a state directory. docs/contributors/storage.md describes it.
 constexpr int kFormatVersion = 2;
 
 // An SQLite file, for one thread at a time. A change that has returned is on disk. Errors name the

@@ -1,5 +1,5 @@
-// One tenant's part of a state directory. Messages are bytes here; docs/admins/state-format.md says
-// which.
+// One tenant's part of a state directory. Messages are bytes here; docs/contributors/storage.md
+// says which.
 #pragma once
 
 #include <cstdint>

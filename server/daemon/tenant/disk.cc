@@ -25,7 +25,9 @@ EventLoop::Work Disk::Wrap(Work work, Done<absl::Status> done) {
   };
 }
 
-void Disk::Do(Work work, Done<absl::Status> done) { thread_.Post(Wrap(std::move(work), std::move(done))); }
+void Disk::Do(Work work, Done<absl::Status> done) {
+  thread_.Post(Wrap(std::move(work), std::move(done)));
+}
 
 absl::Status Disk::DoNow(absl::FunctionRef<absl::Status(store::TenantStore&)> work) {
   absl::Status status = store_.status();

@@ -132,7 +132,8 @@ absl::StatusOr<GraphCatalog::Built> GraphCatalog::Rebuild(const state::Graph& me
   return CompleteCompiled(std::move(program), std::move(pending));
 }
 
-void GraphCatalog::Store(uint64_t bytes, std::string_view what, Disk::Work put, Done<absl::Status> done) {
+void GraphCatalog::Store(uint64_t bytes, std::string_view what, Disk::Work put,
+                         Done<absl::Status> done) {
   if (absl::Status room = quota_checks_.MakeRoomOnDisk(bytes, what); !room.ok()) {
     return std::move(done)(room);
   }

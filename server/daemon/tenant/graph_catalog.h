@@ -45,8 +45,7 @@ class GraphCatalog final : private check::Catalog {
   void Restore(const store::TenantStore::Contents& contents);
   absl::StatusOr<Built> Rebuild(const state::Graph& message);
 
-  void AddModule(const v1::Module& message, SessionId session,
-                 Done<absl::StatusOr<uint64_t>> done);
+  void AddModule(const v1::Module& message, SessionId session, Done<absl::StatusOr<uint64_t>> done);
   void RemoveModule(uint64_t id, Done<absl::Status> done);
 
   // Checks the graph, and compiles it in the background. `done` is never called if `waiter` expires

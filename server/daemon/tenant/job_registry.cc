@@ -164,8 +164,9 @@ void JobRegistry::OnEmit(JobEntry& job, TaskId task, std::string bytes) {
   Meter& memory = *quota_checks_.usage().work;
   auto charge = std::make_shared<Charge>(memory.Take(sizeof(Event) + bytes.size()));
   if (memory.room() == 0) engine_.Cancel(job.id, memory.Refusal("the job's unread emits"));
-  Deliver(job, {job.id, job.tag,
-                Event::Emit{job.run->prepared->program(), task, std::move(bytes), std::move(charge)}});
+  Deliver(job,
+          {job.id, job.tag,
+           Event::Emit{job.run->prepared->program(), task, std::move(bytes), std::move(charge)}});
   if (job.kept) job.log->SettleEmits(engine_, job.id);
 }
 
@@ -193,7 +194,8 @@ void JobRegistry::OnFinished(JobEntry& job, JobResult&& result) {
     // The output is in shared memory.
     if (value.pieces().empty() && value.layout().bytes() > 0) continue;
     if (job.kept) job.log->output_bytes += value.layout().bytes();
-    const std::string& name = run->prepared->graph().variables[run->prepared->shape().outputs[index]].name;
+    const std::string& name =
+        run->prepared->graph().variables[run->prepared->shape().outputs[index]].name;
     Deliver(job, {job.id, job.tag, Event::Output{name, std::move(value)}});
   }
   Event last{job.id, job.tag, Event::Finished{job.outcome, run->bytes}};

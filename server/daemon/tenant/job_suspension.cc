@@ -37,7 +37,8 @@ absl::Status JobRegistry::CheckSuspendable(const JobEntry& job) const {
   if (draining_) return absl::UnavailableError("the daemon is stopping; try again when it is back");
   if (!job.kept) return refuse("it ends with its client", "run it detached");
   if (job.run && !IsHeld(job) && engine_.State(job.id) != JobState::kQueued &&
-      std::ranges::any_of(job.run->prepared->program()->compiled.facts, &KernelFacts::variable_group)) {
+      std::ranges::any_of(job.run->prepared->program()->compiled.facts,
+                          &KernelFacts::variable_group)) {
     return refuse("its kernels keep values in a module's variables", "keep those in data");
   }
   return absl::OkStatus();

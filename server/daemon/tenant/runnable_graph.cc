@@ -149,8 +149,7 @@ absl::StatusOr<VariableId> RunnableGraph::FindArray(std::string_view verb,
 }
 
 absl::Status RunnableGraph::Bind(const check::GraphInterface::Stored& stored,
-                                                    const std::vector<NameTable::Entry>* data,
-                                                    RunNames& run) const {
+                                 const std::vector<NameTable::Entry>* data, RunNames& run) const {
   const size_t index = run.data.size();
   absl::StatusOr<NameTable::Entry> found =
       data == nullptr ? data_.Find(stored.handle) : absl::DataLossError("it was lost, or replaced");

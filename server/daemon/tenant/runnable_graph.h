@@ -93,8 +93,7 @@ class RunnableGraph {
       const v1::RunOptions& options, const std::vector<NameTable::Entry>* given) const;
   absl::StatusOr<VariableId> FindArray(std::string_view verb, const std::string& name) const;
   absl::Status Bind(const check::GraphInterface::Stored& stored,
-                                       const std::vector<NameTable::Entry>* data,
-                                       RunNames& run) const;
+                    const std::vector<NameTable::Entry>* data, RunNames& run) const;
   absl::Status CheckSaves(const JobShape& shape, const RunNames& run) const;
   absl::StatusOr<std::string> Parameters(const v1::RunOptions& options) const;
   absl::Status RefuseData(absl::StatusCode code, VariableId variable, std::string_view problem,

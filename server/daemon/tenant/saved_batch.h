@@ -1,7 +1,6 @@
 // The private types that SavedData's source files share.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 

@@ -20,10 +20,12 @@ constexpr absl::Duration kClosePoll = absl::Milliseconds(5);
 
 Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_ptr<Disk> store,
                      uint64_t first_id)
-    : engine(std::make_unique<Engine>(tenant.loop_, tenant.machine_, EngineOptions{.policy = options.policy,
-                             .cache_directory = options.compiler.cache_directory,
-                             .first_job_id = first_id,
-                             .usage = options.shares.usage})),
+    : engine(std::make_unique<Engine>(
+          tenant.loop_, tenant.machine_,
+          EngineOptions{.policy = options.policy,
+                        .cache_directory = options.compiler.cache_directory,
+                        .first_job_id = first_id,
+                        .usage = options.shares.usage})),
       quota_checks(options.policy, options.shares, tenant.compiler_,
                    {.count_handles =
                         [this] {

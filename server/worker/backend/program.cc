@@ -1,7 +1,6 @@
 #include "server/worker/backend/program.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
 

@@ -8,7 +8,6 @@
 #include <span>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "server/worker/backend/block_parts.h"
 #include "server/worker/backend/cuda/queue_stream.h"
 #include "server/worker/backend/cuda/segment_graph.h"

@@ -4,7 +4,6 @@
 
 #include <library_types.h>
 
-#include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"

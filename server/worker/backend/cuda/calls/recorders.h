@@ -1,10 +1,8 @@
 // The Recorder of each library routine.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 
-#include "absl/status/statusor.h"
 #include "server/worker/backend/cuda/calls/calls.h"
 
 namespace weft::cuda {
