@@ -11,7 +11,7 @@ from support import ROOT
 GOLDEN = ROOT / "tests/python/testdata/plans"
 # distinct.yaml needs a library that only nvcc can build.
 EXAMPLES = sorted(path.stem for path in ROOT.glob("examples/*.yaml") if path.stem != "distinct")
-SMALLER = {"big_product": ["--size", "n=300"]}
+SMALLER = {"big_product": ["--param", "n=300"]}
 
 
 @pytest.fixture(scope="module", params=[1, 3], ids=["one", "three"])
@@ -24,6 +24,7 @@ def test_the_plan_is_the_recorded_one(machine, example):
     count, daemon = machine
     flags = SMALLER.get(example, [])
     run = daemon.weft("explain", f"examples/{example}.yaml", *flags, cwd=ROOT)
+    assert run.code == 0 or (count == 1 and "but the daemon has 1 device" in run.stderr)
     golden = GOLDEN / f"{example}-{count}.txt"
     if os.environ.get("WEFT_RECORD_PLANS"):
         golden.write_text(run.stdout + run.stderr)
