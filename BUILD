@@ -20,6 +20,14 @@ program_directory(
 # docs/contributors/architecture.md lists them. client/cli sees only the public C++ library and base/.
 
 package_group(
+    name = "all_but_core",
+    packages = [
+        "-//core/...",
+        "//...",
+    ],
+)
+
+package_group(
     name = "proto_users",
     includes = [":client_users"],
     packages = [

@@ -18,6 +18,12 @@ cc_library(
 )
 
 cc_library(
+    name = "status_macros",
+    hdrs = ["status_macros.h"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
     name = "unique_fd",
     hdrs = ["unique_fd.h"],
 )

@@ -4,5 +4,5 @@ filegroup(
         ["**"],
         exclude = ["BUILD"],
     ),
-    visibility = ["//:top"],
+    visibility = ["//:tests"],
 )

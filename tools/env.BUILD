@@ -8,7 +8,7 @@ load(":prefixes.bzl", "BUILD_ENV", "LINT_ENV")
 package(default_visibility = ["//visibility:public"])
 
 # core/ is pure logic, so it may not depend on the libraries with this visibility.
-NOT_CORE = ["@weft//:proto_users"]
+NOT_CORE = ["@weft//:all_but_core"]
 
 exports_files([
     "g++",

@@ -8,7 +8,7 @@ cc_binary(
     ]),
     # For a copy of //:programs, which has the library beside it.
     linkopts = ["-Wl,-rpath,$$ORIGIN"],
-    visibility = ["//:top"],
+    visibility = ["//:tests"],
     deps = [
         "//base:text",
         "//base:version",

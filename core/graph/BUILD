@@ -23,7 +23,10 @@ cc_library(
         "place.h",
         "task_arguments.h",
     ],
-    deps = ["@env//:absl"],
+    deps = [
+        "//base:status_macros",
+        "@env//:absl",
+    ],
 )
 
 cc_test(

@@ -1,11 +1,11 @@
-// Errors that carry their subject (file, line, task, data and job), and macros to propagate them.
+// Errors that carry their subject (file, line, task, data and job).
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
+#include "base/status_macros.h"
 
 namespace weft {
 
@@ -35,16 +35,3 @@ absl::Status WithDetails(absl::Status status, const ErrorDetails& details);
 ErrorDetails DetailsOf(const absl::Status& status);
 
 }  // namespace weft
-
-#define WEFT_RETURN_IF_ERROR(expression)                                                \
-  do {                                                                                  \
-    if (absl::Status weft_status = (expression); !weft_status.ok()) return weft_status; \
-  } while (false)
-
-#define WEFT_JOIN_TOKENS(a, b) a##b
-#define WEFT_JOIN(a, b) WEFT_JOIN_TOKENS(a, b)
-
-#define WEFT_ASSIGN_OR_RETURN(target, expression)                                                 \
-  auto WEFT_JOIN(weft_result_, __LINE__) = (expression);                                          \
-  if (!WEFT_JOIN(weft_result_, __LINE__).ok()) return WEFT_JOIN(weft_result_, __LINE__).status(); \
-  target = *std::move(WEFT_JOIN(weft_result_, __LINE__))  // NOLINT(bugprone-macro-parentheses)

@@ -1,6 +1,6 @@
 load("//tools:cc.bzl", "cc_library")
 
-package(default_visibility = ["//:top"])
+package(default_visibility = ["//:tests"])
 
 cc_library(
     name = "support",

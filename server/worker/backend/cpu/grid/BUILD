@@ -5,7 +5,7 @@ package(default_visibility = [
     "//server/worker:__subpackages__",
 ])
 
-# Tested with compiled kernels, in //server/compile.
+# Tested with compiled kernels, in //server/compiler.
 cc_library(
     name = "grid",
     srcs = [
