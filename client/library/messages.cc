@@ -11,7 +11,6 @@ namespace weft::inline library {
 namespace detail {
 namespace {
 
-using JsonString;
 
 // Every field by its own name, unless it is a message that isn't there. Unlike in protobuf's own
 // JSON, integers are numbers and the values of enums are in lower case.

@@ -12,7 +12,6 @@
 namespace weft::inline library {
 namespace {
 
-using JsonString;
 
 void WriteProcess(int process, std::string_view name, std::vector<const Span*> spans,
                   std::ostream& out) {
