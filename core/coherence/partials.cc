@@ -109,14 +109,11 @@ PlaceSet Partials::PlacesOf(PieceId piece) const {
   return places;
 }
 
-uint64_t Partials::ElementBytes(PieceId piece) const {
-  return graph_.variables[pieces_[piece].ref.variable].layout.type.bytes();
-}
-
 void Partials::AddFold(PieceId piece, const Reduction& reduction, BufferId target, bool keep,
                        const std::vector<BufferId>& partials) {
   const Plan& plan = builder_.plan();
-  const uint64_t count = pieces_[piece].bytes / ElementBytes(piece);
+  const ElementType& type = graph_.variables[pieces_[piece].ref.variable].layout.type;
+  const uint64_t count = pieces_[piece].bytes / type.bytes();
   if (!reduction.fold) {
     if (!keep) AddOperatorKernel(reduction.init, target, std::nullopt, count);
     for (const BufferId partial : partials)

@@ -44,7 +44,6 @@ class Partials {
     uint64_t bytes = 0;
   };
 
-  uint64_t ElementBytes(PieceId piece) const;
   void AddFold(PieceId piece, const Reduction& reduction, BufferId target, bool keep,
                const std::vector<BufferId>& partials);
   void AddOperatorKernel(KernelId kernel, BufferId target, std::optional<BufferId> partial,

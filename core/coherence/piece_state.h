@@ -31,10 +31,6 @@ class PlaceSet {
     a.bits_ &= b.bits_;
     return a;
   }
-  friend PlaceSet operator|(PlaceSet a, PlaceSet b) {
-    a.bits_ |= b.bits_;
-    return a;
-  }
   bool operator==(const PlaceSet&) const = default;
   template <typename H>
   friend H AbslHashValue(H hash, PlaceSet set) {
@@ -92,10 +88,6 @@ struct PieceState {
   }
 
   bool operator==(const PieceState&) const = default;
-  template <typename H>
-  friend H AbslHashValue(H hash, const PieceState& state) {
-    return H::combine(std::move(hash), state.valid, state.allocated, state.modified, state.failed);
-  }
 };
 
 }  // namespace weft

@@ -20,8 +20,6 @@ Diagram DescribePlan(const Graph& graph, const PlannedJob& job, size_t limit);
 std::vector<std::string> DescribeStates(const Graph& graph, const PlannedJob& job, size_t limit);
 std::vector<std::string> DescribePasses(const PlannedJob& job, size_t limit);
 
-// "a, b and 3 more"
-std::string ListSome(const std::vector<std::string>& first, size_t count);
 constexpr size_t kMaxListed = 6;
 
 }  // namespace weft::explain

@@ -90,9 +90,7 @@ class PlanDescriber {
           if constexpr (requires { jump.target; }) jumps_[jump.target].push_back(ends_[0]);
         },
         next);
-    if (std::holds_alternative<in::Jump>(next) || std::holds_alternative<in::Fail>(next)) {
-      ends_.clear();
-    }
+    if (HoldsAny<in::Jump, in::Fail>(next)) ends_.clear();
   }
 
   std::string TextOf(const Instruction& next) const {
@@ -268,10 +266,8 @@ std::vector<std::string> DescribeStates(const Graph& graph, const PlannedJob& jo
     const bool nowhere =
         std::ranges::all_of(traced.states, [](Msir state) { return state == Msir::kInvalid; });
     if ((before != nullptr ? *before == traced.states : nowhere) || ++count > limit) continue;
-    const std::string& name = graph.tasks[traced.task].name;
-    std::string& line = lines.emplace_back(absl::StrCat("after task ", Number(traced.task),
-                                                        name.empty() ? "" : " \"" + name + "\"",
-                                                        ", ", traced.piece, ":"));
+    std::string& line = lines.emplace_back(
+        absl::StrCat("after ", graph.NumberedTask(traced.task), ", ", traced.piece, ":"));
     for (size_t place = 0; place < traced.states.size(); ++place) {
       const bool changed = before != nullptr && (*before)[place] != traced.states[place];
       absl::StrAppend(&line, place == 0 ? " " : ", ", PlaceName(static_cast<Place>(place)), " ",

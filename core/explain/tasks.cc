@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/explain/describe.h"
-#include "core/plan/pieces.h"
+#include "core/plan/steps.h"
 
 namespace weft::explain {
 namespace {
@@ -90,31 +90,7 @@ class TaskDescriber {
 
   static void Merge(const std::vector<uint32_t>& from, std::vector<uint32_t>& into) {
     into.insert(into.end(), from.begin(), from.end());
-    std::ranges::sort(into);
-    into.erase(std::ranges::unique(into).begin(), into.end());
-  }
-
-  void FindUses(const Task& task) {
-    uses_.assign(task.operands.begin(), task.operands.end());
-    const auto add = [&](const Slice& slice, bool changes) {
-      const Layout& layout = graph_.variables[slice.variable].layout;
-      layout.ForEachPiece(slice.box, [&](uint32_t piece) {
-        const bool whole = Intersect(layout.PieceBox(piece), slice.box) == layout.PieceBox(piece);
-        const Access change = whole ? Access::kWrite : Access::kUpdate;
-        uses_.push_back({{slice.variable, piece}, changes ? change : Access::kRead});
-      });
-    };
-    std::visit(Overloaded{[&](const CopyTask& copy) {
-                            add(copy.from, false);
-                            add(copy.to, true);
-                          },
-                          [&](const FillTask& fill) { add(fill.target, true); },
-                          [&](const EmitTask& emit) { add(emit.value, false); },
-                          [&](const SaveTask& save) { add(save.value, false); },
-                          [&](const WhileTask& loop) { uses_.push_back({loop.flag}); },
-                          [&](const IfTask& branch) { uses_.push_back({branch.flag}); },
-                          [](const auto&) {}},
-               task.work);
+    SortUnique(into);
   }
 
   // Notes the use, and returns the tasks that it must wait for.
@@ -138,7 +114,8 @@ class TaskDescriber {
 
   void AddTask(TaskId id, std::optional<TaskId> outer, std::string_view part, uint32_t body_start) {
     const Task& task = graph_.tasks[id];
-    FindUses(task);
+    uses_.assign(task.operands.begin(), task.operands.end());
+    ForEachImpliedOperand(graph_, task, [&](const Operand& use) { uses_.push_back(use); });
     diagram_.nodes.push_back(NodeOf(id));
     if (outer) {
       diagram_.nodes.back().lines.push_back(absl::StrCat("in task ", Number(*outer), ", ", part));
@@ -170,13 +147,8 @@ class TaskDescriber {
     const Task& task = graph_.tasks[id];
     Diagram::Node node;
     if (IsControl(task)) node.look = Diagram::Look::kControl;
-    if (std::holds_alternative<CopyTask>(task.work) ||
-        std::holds_alternative<FillTask>(task.work)) {
-      node.look = Diagram::Look::kMove;
-    }
-    node.lines.push_back(absl::StrCat("task ", Number(id),
-                                      task.name.empty() ? "" : " \"" + task.name + "\"", ": ",
-                                      KindOf(graph_, task)));
+    if (HoldsAny<CopyTask, FillTask>(task.work)) node.look = Diagram::Look::kMove;
+    node.lines.push_back(absl::StrCat(graph_.NumberedTask(id), ": ", KindOf(graph_, task)));
     for (size_t access = 0; access < kVerbs.size(); ++access) {
       std::vector<std::string> names;
       size_t count = 0;
@@ -184,7 +156,10 @@ class TaskDescriber {
         if (Number(use.access) != access || ++count > kMaxListed) continue;
         names.push_back(graph_.PieceName(use.data));
       }
-      if (count > 0) node.lines.push_back(absl::StrCat(kVerbs[access], ListSome(names, count)));
+      if (count == 0) continue;
+      node.lines.push_back(absl::StrCat(kVerbs[access], absl::StrJoin(names, ", ")));
+      if (count > kMaxListed)
+        absl::StrAppend(&node.lines.back(), " and ", count - kMaxListed, " more");
     }
     if (task.place) node.lines.push_back("at " + PlaceName(*task.place));
     if (const std::string& file = graph_.files[task.file]; !file.empty()) {
@@ -202,12 +177,6 @@ class TaskDescriber {
 };
 
 }  // namespace
-
-std::string ListSome(const std::vector<std::string>& first, size_t count) {
-  return absl::StrCat(
-      absl::StrJoin(first, ", "),
-      count > first.size() ? absl::StrCat(" and ", count - first.size(), " more") : "");
-}
 
 Diagram DescribeTasks(const Graph& graph, size_t limit) {
   return TaskDescriber(graph, limit).Run();

@@ -32,17 +32,12 @@ void AppendTasks(const Graph& graph, const std::vector<TaskId>& tasks, size_t de
     });
     for (const TaskId earlier : task.after) absl::StrAppend(&text, " after(", Number(earlier), ")");
     text += '\n';
-    std::visit(Overloaded{[&](const IfTask& branch) {
-                            AppendTasks(graph, branch.then_body, depth + 1, text);
-                            absl::StrAppend(&text, indent, "else\n");
-                            AppendTasks(graph, branch.else_body, depth + 1, text);
-                          },
-                          [&](const auto& work) {
-                            if constexpr (requires { work.body; }) {
-                              AppendTasks(graph, work.body, depth + 1, text);
-                            }
-                          }},
-               task.work);
+    const auto* branch = std::get_if<IfTask>(&task.work);
+    ForEachBody(task, [&](const std::vector<TaskId>& body) {
+      if (branch != nullptr && &body == &branch->else_body)
+        absl::StrAppend(&text, indent, "else\n");
+      AppendTasks(graph, body, depth + 1, text);
+    });
   }
 }
 
@@ -52,6 +47,11 @@ std::string Graph::TaskLabel(TaskId id) const {
   const Task& task = tasks[id];
   return task.name.empty() ? absl::StrCat("the ", KindName(task), " task")
                            : absl::StrCat("task \"", task.name, "\"");
+}
+
+std::string Graph::NumberedTask(TaskId id) const {
+  const std::string& name = tasks[id].name;
+  return absl::StrCat("task ", Number(id), name.empty() ? "" : " \"" + name + "\"");
 }
 
 ErrorDetails Graph::DetailsAt(TaskId id) const {
@@ -77,6 +77,43 @@ void ForEachUse(const Task& task, absl::FunctionRef<void(VariableId, Access)> vi
                         [&](const IfTask& branch) { visit(branch.flag.variable, Access::kRead); },
                         [&](const EmitTask& emit) { visit(emit.value.variable, Access::kRead); },
                         [&](const SaveTask& save) { visit(save.value.variable, Access::kRead); },
+                        [](const auto&) {}},
+             task.work);
+}
+
+void ForEachImpliedOperand(const Graph& graph, const Task& task,
+                           absl::FunctionRef<void(const Operand&)> visit) {
+  const auto read = [&](const Slice& slice) {
+    graph.variables[slice.variable].layout.ForEachPiece(
+        slice.box, [&](uint32_t piece) { visit({{slice.variable, piece}, Access::kRead}); });
+  };
+  const auto write = [&](const Slice& slice) {
+    const Layout& layout = graph.variables[slice.variable].layout;
+    layout.ForEachPiece(slice.box, [&](uint32_t piece) {
+      const Box whole = layout.PieceBox(piece);
+      const bool covered = Intersect(whole, slice.box) == whole;
+      visit({{slice.variable, piece}, covered ? Access::kWrite : Access::kUpdate});
+    });
+  };
+  std::visit(Overloaded{[&](const CopyTask& copy) {
+                          read(copy.from);
+                          write(copy.to);
+                        },
+                        [&](const FillTask& fill) { write(fill.target); },
+                        [&](const EmitTask& emit) { read(emit.value); },
+                        [&](const SaveTask& save) { read(save.value); },
+                        [&](const WhileTask& loop) { visit({loop.flag}); },
+                        [&](const IfTask& branch) { visit({branch.flag}); }, [](const auto&) {}},
+             task.work);
+}
+
+void ForEachBody(const Task& task, absl::FunctionRef<void(const std::vector<TaskId>&)> visit) {
+  std::visit(Overloaded{[&](const RepeatTask& loop) { visit(loop.body); },
+                        [&](const WhileTask& loop) { visit(loop.body); },
+                        [&](const IfTask& branch) {
+                          visit(branch.then_body);
+                          visit(branch.else_body);
+                        },
                         [](const auto&) {}},
              task.work);
 }

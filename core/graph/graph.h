@@ -207,12 +207,22 @@ struct Graph {
 
   // For errors: `task "diffuse"`, or `the for_each task` if it has no name.
   std::string TaskLabel(TaskId id) const;
+  std::string NumberedTask(TaskId id) const;  // For explanations: `task 3 "diffuse"`.
   ErrorDetails DetailsAt(TaskId id) const;
   std::string PieceName(PieceRef piece) const;  // "x" or "A.tile(0, 1)"
 };
 
 // Calls visit(variable, access) for each use that the task itself makes, a flag being read.
 void ForEachUse(const Task& task, absl::FunctionRef<void(VariableId, Access)> visit);
+// Visits the pieces that a task uses as its flag or through a slice, which Task::operands lacks.
+void ForEachImpliedOperand(const Graph& graph, const Task& task,
+                           absl::FunctionRef<void(const Operand&)> visit);
+
+// Visits the lists of tasks that a loop or a branch has.
+void ForEachBody(const Task& task, absl::FunctionRef<void(const std::vector<TaskId>&)> visit);
+inline bool IsControl(const Task& task) {
+  return HoldsAny<RepeatTask, WhileTask, IfTask>(task.work);
+}
 
 std::string ToText(const Graph& graph);
 

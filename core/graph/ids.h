@@ -1,9 +1,9 @@
 // Strongly typed indices, and the lists that they index.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <variant>
 #include <vector>
 
 namespace weft {
@@ -43,5 +43,10 @@ template <typename... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;
 };
+
+template <typename... Kinds>
+constexpr bool HoldsAny(const auto& variant) {
+  return (std::holds_alternative<Kinds>(variant) || ...);
+}
 
 }  // namespace weft

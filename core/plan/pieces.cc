@@ -130,55 +130,19 @@ void PieceTable::ForEachUse(const Task& task,
   const auto use = [&](const PieceUse& piece_use) {
     if (pieces_[piece_use.piece].bytes > 0) visit(piece_use);
   };
-  const auto use_slice = [&](const Slice& slice, bool writes) {
-    const Layout& layout = graph_->variables[slice.variable].layout;
-    layout.ForEachPiece(slice.box, [&](uint32_t piece) {
-      HeapBudget::Check();
-      Access access = Access::kRead;
-      if (writes) {
-        const Box whole = layout.PieceBox(piece);
-        access = Intersect(whole, slice.box) == whole ? Access::kWrite : Access::kUpdate;
-      }
-      use({Find({slice.variable, piece}), access});
-    });
-  };
   for (const Operand& operand : task.operands) {
     if (operand.access == Access::kWrite && RunsNothing(task)) continue;
     use({Find(operand.data), operand.access, operand.reduction, operand.reset});
   }
-  std::visit(Overloaded{[&](const CopyTask& copy) {
-                          use_slice(copy.from, false);
-                          use_slice(copy.to, true);
-                        },
-                        [&](const FillTask& fill) { use_slice(fill.target, true); },
-                        [&](const EmitTask& emit) { use_slice(emit.value, false); },
-                        [&](const SaveTask& save) { use_slice(save.value, false); },
-                        [&](const WhileTask& loop) { use({Find(loop.flag)}); },
-                        [&](const IfTask& branch) { use({Find(branch.flag)}); },
-                        [&](const RestartTask& restart) {
-                          ForEachPiece(restart.variable, [&](PieceId piece) {
-                            if (!IsStored(piece)) use({piece, Access::kWrite, {}, false, true});
-                          });
-                        },
-                        [](const auto&) {}},
-             task.work);
-}
-
-void ForEachBody(const Task& task, absl::FunctionRef<void(const std::vector<TaskId>&)> visit) {
-  std::visit(Overloaded{[&](const RepeatTask& loop) { visit(loop.body); },
-                        [&](const WhileTask& loop) { visit(loop.body); },
-                        [&](const IfTask& branch) {
-                          visit(branch.then_body);
-                          visit(branch.else_body);
-                        },
-                        [](const auto&) {}},
-             task.work);
-}
-
-bool IsControl(const Task& task) {
-  bool control = false;
-  ForEachBody(task, [&](const std::vector<TaskId>&) { control = true; });
-  return control;
+  ForEachImpliedOperand(*graph_, task, [&](const Operand& operand) {
+    HeapBudget::Check();
+    use({Find(operand.data), operand.access});
+  });
+  if (const auto* restart = std::get_if<RestartTask>(&task.work)) {
+    ForEachPiece(restart->variable, [&](PieceId piece) {
+      if (!IsStored(piece)) use({.piece = piece, .access = Access::kWrite, .restart = true});
+    });
+  }
 }
 
 }  // namespace weft

@@ -70,8 +70,4 @@ class PieceTable {
   uint32_t stored_count_ = 0;
 };
 
-// Visits the lists of tasks that a loop or a branch has.
-void ForEachBody(const Task& task, absl::FunctionRef<void(const std::vector<TaskId>&)> visit);
-bool IsControl(const Task& task);
-
 }  // namespace weft

@@ -12,12 +12,8 @@ namespace weft {
 namespace {
 
 bool DoesWork(const Task& task) {
-  return !IsControl(task) && !std::holds_alternative<JoinTask>(task.work) &&
-         !std::holds_alternative<RestartTask>(task.work) &&
-         !std::holds_alternative<EmitTask>(task.work) &&
-         !std::holds_alternative<SaveTask>(task.work) &&
-         !std::holds_alternative<SignalTask>(task.work) &&
-         !std::holds_alternative<AwaitTask>(task.work);
+  return !IsControl(task) &&
+         !HoldsAny<JoinTask, RestartTask, EmitTask, SaveTask, SignalTask, AwaitTask>(task.work);
 }
 
 class Placer {
@@ -32,6 +28,10 @@ class Placer {
     for (uint32_t piece = 0; piece < request.entry.size(); ++piece) {
       whereabouts_[PieceId{piece}].places = request.entry[PieceId{piece}].devices;
     }
+    if (!graph_.device_launch) return;
+    const auto placed =
+        std::ranges::find_if(graph_.tasks, [](const Task& task) { return task.place.has_value(); });
+    if (placed != graph_.tasks.end()) launching_device_ = *placed->place;
   }
 
   IdVector<TaskId, Place> Run() && {
@@ -68,7 +68,7 @@ class Placer {
       all_on_host = all_on_host && task.place == Place::kHost;
     }
     if (named && (named != Place::kHost || all_on_host)) return *named;
-    if (graph_.device_launch) return LaunchingDevice();
+    if (graph_.device_launch) return launching_device_;
 
     Place best = Device(0);
     double best_start = std::numeric_limits<double>::infinity();
@@ -83,16 +83,6 @@ class Placer {
       }
     }
     return best;
-  }
-
-  Place LaunchingDevice() const {
-    if (!launching_device_) {
-      const auto placed = std::ranges::find_if(
-          graph_.tasks, [](const Task& task) { return task.place.has_value(); });
-      launching_device_ =
-          placed == graph_.tasks.end() ? Device(0) : placed->place.value_or(Device(0));
-    }
-    return *launching_device_;
   }
 
   double Start(const Task& task, Place place) const {
@@ -139,7 +129,7 @@ class Placer {
   std::vector<double> busy_until_;  // By Number(place).
   std::vector<TaskId> members_;     // A top-level task and all inside it.
   absl::flat_hash_map<uint32_t, Place> group_places_;
-  mutable std::optional<Place> launching_device_;
+  Place launching_device_ = Device(0);
 };
 
 }  // namespace

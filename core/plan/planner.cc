@@ -12,38 +12,25 @@
 namespace weft {
 namespace {
 
-// Visits the pieces of the inputs and then of the outputs, each with its buffer in the transfer
-// region.
-class Transfers {
- public:
-  explicit Transfers(Planning& planning)
-      : planning_(planning), offsets_(TransferOffsets(planning.graph, planning.request.shape)) {
-    if (offsets_.back() > 0) {
-      planning.job.transfer = planning.builder.plan().regions.Add({Place::kHost, offsets_.back()});
-    }
+// Adds a buffer in the transfer region for each piece that has bytes. Every piece consumes an
+// offset.
+std::vector<std::pair<PieceId, BufferId>> AddTransfers(Planning& planning,
+                                                       const std::vector<VariableId>& variables,
+                                                       const std::string& role,
+                                                       const uint64_t*& next_offset) {
+  std::vector<std::pair<PieceId, BufferId>> buffers;
+  for (const VariableId variable : variables) {
+    planning.pieces.ForEachPiece(variable, [&](PieceId piece) {
+      const uint64_t offset = *next_offset++;
+      const uint64_t bytes = planning.pieces[piece].bytes;
+      if (bytes == 0) return;
+      buffers.emplace_back(piece,
+                           planning.builder.AddBuffer({planning.job.transfer.value(), offset, bytes,
+                                                       role + planning.pieces.Name(piece)}));
+    });
   }
-
-  std::vector<std::pair<PieceId, BufferId>> Next(const std::vector<VariableId>& variables,
-                                                 std::string_view role) {
-    std::vector<std::pair<PieceId, BufferId>> buffers;
-    for (const VariableId variable : variables) {
-      planning_.pieces.ForEachPiece(variable, [&](PieceId piece) {
-        const uint64_t offset = offsets_[next_++];
-        const uint64_t bytes = planning_.pieces[piece].bytes;
-        if (bytes == 0) return;
-        buffers.emplace_back(
-            piece, planning_.builder.AddBuffer({planning_.job.transfer.value(), offset, bytes,
-                                                std::string(role) + planning_.pieces.Name(piece)}));
-      });
-    }
-    return buffers;
-  }
-
- private:
-  Planning& planning_;
-  std::vector<uint64_t> offsets_;
-  size_t next_ = 0;
-};
+  return buffers;
+}
 
 absl::Status ReturnOutput(Planning& planning, PieceId piece, BufferId output) {
   Instances& instances = planning.instances;
@@ -58,18 +45,22 @@ absl::Status ReturnOutput(Planning& planning, PieceId piece, BufferId output) {
 
 absl::StatusOr<PlannedJob> LowerJob(Planning& planning) {
   const PlanRequest& request = planning.request;
-  Transfers transfers(planning);
-  for (const auto& [piece, buffer] : transfers.Next(request.shape.inputs, "input ")) {
+  const JobShape& shape = request.shape;
+  const std::vector<uint64_t> offsets = TransferOffsets(request.graph, shape);
+  if (offsets.back() > 0)
+    planning.job.transfer = planning.builder.plan().regions.Add({Place::kHost, offsets.back()});
+  const uint64_t* offset = offsets.data();
+  for (const auto& [piece, buffer] : AddTransfers(planning, shape.inputs, "input ", offset)) {
     planning.instances.StartFromInput(piece, buffer);
   }
-  const std::optional<ResumePoint>& start = request.shape.start;
+  const std::optional<ResumePoint>& start = shape.start;
   if (start) planning.instances.StartFromCarried();
   WEFT_RETURN_IF_ERROR(planning.fuser.Decide());
   WEFT_RETURN_IF_ERROR(start ? LowerFrom(planning, request.graph.body, *start)
                              : LowerTasks(planning, request.graph.body));
   planning.builder.LeaveTasks();
   WEFT_RETURN_IF_ERROR(planning.partials.FoldAll());
-  for (const auto& [piece, buffer] : transfers.Next(request.shape.outputs, "output ")) {
+  for (const auto& [piece, buffer] : AddTransfers(planning, shape.outputs, "output ", offset)) {
     WEFT_RETURN_IF_ERROR(ReturnOutput(planning, piece, buffer));
   }
   WEFT_RETURN_IF_ERROR(planning.Commit());
@@ -122,7 +113,7 @@ absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
           std::ranges::contains(request.shape.disabled_passes, pass.name)) {
         continue;
       }
-      job.plan = (pass.*part)(std::move(job.plan), context);
+      (pass.*part)(job.plan, context);
     }
   }
   return job;
@@ -179,7 +170,7 @@ Plan PlanFetches(std::span<const Fetch> fetches) {
     block.bytes_copied += fetch.bytes;
   }
   const BlockId only = plan.blocks.Add(std::move(block));
-  plan = std::ranges::find(Passes(), "batch", &Pass::name)->apply(std::move(plan), {Facts()});
+  std::ranges::find(Passes(), "batch", &Pass::name)->apply(plan, {Facts()});
   // Copies in one direction share a bus anyway, and a CUDA graph of a few sequences starts faster
   // than a wide one.
   absl::flat_hash_map<std::pair<Place, Place>, StepId> latest;

@@ -5,66 +5,51 @@
 #include <vector>
 
 #include "core/coherence/piece_state.h"
+#include "core/plan/steps.h"
 
 namespace weft {
 namespace {
 
+// Adds the places that take part in a step, inside loops from the depth `outermost_loop` on.
+void AddParticipants(const Plan& plan, const Step& step, uint32_t outermost_loop,
+                     PlaceSet& places) {
+  if (!std::holds_alternative<JoinStep>(step.action)) places.Add(step.place);
+  if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
+    const Place source = plan.PlaceOf(copy->from.buffer);
+    if (source != Place::kHost) places.Add(source);
+  } else if (const Arguments* const arguments = ArgumentsOf(step)) {
+    // Only the host can change an argument from pass to pass.
+    for (const Patch& patch : arguments->patches) {
+      if (patch.kind == Patch::Kind::kLoopValue && patch.index >= outermost_loop)
+        places.Add(Place::kHost);
+    }
+  }
+}
+
 // The places that have to take part in some instructions. The host does whenever the worker must
 // act.
-class Participants {
- public:
-  Participants(const Plan& plan, ControlSpan span) : plan_(plan) {
-    for (uint32_t at = span.begin; at < span.end; ++at) {
-      std::visit([&](const auto& instruction) { Add(instruction); }, plan.program[at]);
+PlaceSet Participants(const Plan& plan, ControlSpan span) {
+  namespace in = instruction;
+  PlaceSet places;
+  uint32_t outermost_loop = std::numeric_limits<uint32_t>::max();
+  for (uint32_t at = span.begin; at < span.end; ++at) {
+    const Instruction& next = plan.program[at];
+    if (const auto* run = std::get_if<in::Run>(&next)) {
+      for (const Step& step : plan.blocks[run->block].steps)
+        AddParticipants(plan, step, outermost_loop, places);
+    } else if (const auto* reset = std::get_if<in::ResetCounter>(&next)) {
+      outermost_loop = std::min(outermost_loop, reset->counter);
+    } else if (const auto* test = std::get_if<in::JumpIfClear>(&next)) {
+      places.Add(plan.PlaceOf(test->flag));
+    } else if (const auto* emit = std::get_if<in::Emit>(&next); emit != nullptr && emit->value) {
+      const bool is_large = plan.buffers[*emit->value].bytes > kMaxDeviceEmitBytes;
+      places.Add(is_large ? Place::kHost : plan.PlaceOf(*emit->value));
+    } else if (HoldsAny<in::Save, in::Signal, in::Await, in::Commit>(next)) {
+      places.Add(Place::kHost);
     }
   }
-
-  PlaceSet places() const { return places_; }
-
- private:
-  void Add(const instruction::Run& run) {
-    for (const Step& step : plan_.blocks[run.block].steps) {
-      if (!std::holds_alternative<JoinStep>(step.action)) places_.Add(step.place);
-      if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
-        const Place source = plan_.PlaceOf(copy->from.buffer);
-        if (source != Place::kHost) places_.Add(source);
-      } else if (const auto* launch = std::get_if<LaunchStep>(&step.action)) {
-        Add(launch->arguments);
-      } else if (const auto* capture = std::get_if<CaptureStep>(&step.action)) {
-        Add(capture->arguments);
-      }
-    }
-  }
-  // Only the host can change an argument from pass to pass.
-  void Add(const Arguments& arguments) {
-    for (const Patch& patch : arguments.patches) {
-      if (patch.kind == Patch::Kind::kLoopValue && patch.index >= outermost_loop_)
-        places_.Add(Place::kHost);
-    }
-  }
-  void Add(const instruction::ResetCounter& reset) {
-    outermost_loop_ = std::min(outermost_loop_, reset.counter);
-  }
-  void Add(const instruction::JumpIfClear& test) { places_.Add(plan_.PlaceOf(test.flag)); }
-  void Add(const instruction::Emit& emit) {
-    if (!emit.value) return;
-    places_.Add(plan_.buffers[*emit.value].bytes > kMaxDeviceEmitBytes
-                    ? Place::kHost
-                    : plan_.PlaceOf(*emit.value));
-  }
-  void Add(const instruction::Save& /*save*/) { places_.Add(Place::kHost); }
-  void Add(const instruction::Signal& /*signal*/) { places_.Add(Place::kHost); }
-  void Add(const instruction::Await& /*await*/) { places_.Add(Place::kHost); }
-  void Add(const instruction::Commit& /*commit*/) { places_.Add(Place::kHost); }
-  void Add(const instruction::JumpIfCounted& /*jump*/) {}
-  void Add(const instruction::Jump& /*jump*/) {}
-  void Add(const instruction::NextPass& /*jump*/) {}
-  void Add(const instruction::Fail& /*fail*/) {}
-
-  const Plan& plan_;
-  PlaceSet places_;
-  uint32_t outermost_loop_ = std::numeric_limits<uint32_t>::max();
-};
+  return places;
+}
 
 bool IsOneDevice(PlaceSet places) { return places.size() == 1 && !places.Has(Place::kHost); }
 
@@ -78,7 +63,7 @@ class Cutter {
     for (uint32_t at = 0; at < plan_.program.size();) {
       if (control != controls.end() && control->begin == at) {
         const ControlSpan span = *control++;
-        const PlaceSet places = Participants(plan_, span).places();
+        const PlaceSet places = Participants(plan_, span);
         if (IsOneDevice(places)) {
           Extend(span, places, /*is_control=*/true);
           at = span.end;
@@ -89,10 +74,8 @@ class Cutter {
         Close();
         ends_.push_back(span.end);
       }
-      const Instruction& instruction = plan_.program[at];
-      const bool straight = std::holds_alternative<instruction::Run>(instruction) ||
-                            std::holds_alternative<instruction::Emit>(instruction);
-      const PlaceSet places = Participants(plan_, {at, at + 1}).places();
+      const bool straight = HoldsAny<instruction::Run, instruction::Emit>(plan_.program[at]);
+      const PlaceSet places = Participants(plan_, {at, at + 1});
       if (straight && IsOneDevice(places)) {
         Extend({at, at + 1}, places, /*is_control=*/false);
       } else {
@@ -143,7 +126,7 @@ class Cutter {
 }  // namespace
 
 bool CanDrive(const Plan& plan, ControlSpan control) {
-  return IsOneDevice(Participants(plan, control).places());
+  return IsOneDevice(Participants(plan, control));
 }
 
 void CutIntoSegments(Plan& plan, std::span<const ControlSpan> controls) {

@@ -15,6 +15,13 @@ void AppendBytes(ArgumentBytes& bytes, const T& value) {
 
 }  // namespace
 
+const Arguments* ArgumentsOf(const Step& step) {
+  if (const auto* launch = std::get_if<LaunchStep>(&step.action)) return &launch->arguments;
+  if (const auto* capture = std::get_if<CaptureStep>(&step.action)) return &capture->arguments;
+  const auto* fill = std::get_if<FillStep>(&step.action);
+  return fill != nullptr ? &fill->value : nullptr;
+}
+
 bool NeedsTheCpu(const Step& step) {
   if (step.place != Place::kHost || std::holds_alternative<JoinStep>(step.action)) return false;
   const auto* copy = std::get_if<CopyStep>(&step.action);
@@ -72,8 +79,7 @@ uint64_t CountLaunches(const Plan& plan) {
     count += std::ranges::count_if(block.steps, [](const Step& step) {
       const auto* launch = std::get_if<LaunchStep>(&step.action);
       return (launch != nullptr && launch->purpose == LaunchStep::Purpose::kTask) ||
-             std::holds_alternative<CallStep>(step.action) ||
-             std::holds_alternative<CaptureStep>(step.action);
+             HoldsAny<CallStep, CaptureStep>(step.action);
     });
   }
   return count;

@@ -43,6 +43,9 @@ void ForEachBuffer(const Step& step, const Visit& visit) {
              step.action);
 }
 
+// A launch's or a capture's arguments, or a fill's value. Null for any other step.
+const Arguments* ArgumentsOf(const Step& step);
+
 // Whether the step must run on the CPU. A plain copy is the only host step that a GPU can do.
 bool NeedsTheCpu(const Step& step);
 

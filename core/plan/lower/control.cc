@@ -1,8 +1,6 @@
 // Loops and branches. Wherever two paths meet, each piece must be in the same state on both: what
 // the body only reads is made valid in front of it, and what it writes is valid at one place, its
 // home, whenever the body starts or ends.
-#include <algorithm>
-
 #include "absl/container/btree_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/plan/lower/planning.h"
@@ -41,9 +39,7 @@ class Control {
     WEFT_RETURN_IF_ERROR(planning_.partials.FoldAll());
     for (auto& [piece, usage] : usages_) WEFT_RETURN_IF_ERROR(Hoist(piece, usage));
     instances_.EvictAll();
-    for (const auto& [piece, usage] : usages_) {
-      if (usage.written) Assume(piece, usage, usage.at_start);
-    }
+    AssumeAll(ValuesAtStart());
     span_ = planning_.controls.size();
     planning_.controls.push_back({planning_.builder.Next()});
     ++planning_.control_depth;
@@ -74,7 +70,7 @@ class Control {
     return values;
   }
 
-  // Puts each piece in the state that it has whenever the body has just ended with these values.
+  // Puts each written piece in the state that it has where paths meet with these values.
   void AssumeAll(const std::vector<Value>& values) {
     auto value = values.begin();
     for (const auto& [piece, usage] : usages_) {
@@ -90,18 +86,13 @@ class Control {
   }
 
   // Merges the states of two paths.
-  absl::Status Leave(const std::vector<Value>& one, const std::vector<Value>& other) {
-    size_t index = 0;
-    for (const auto& [piece, usage] : usages_) {
-      if (usage.written) {
-        const bool failed = one[index] == Value::kFailed || other[index] == Value::kFailed;
-        Assume(piece, usage,
-               one[index] == other[index] ? one[index]
-               : failed                   ? Value::kFailed
-                                          : Value::kOnSomePaths);
-      }
-      ++index;
+  absl::Status Leave(std::vector<Value> one, const std::vector<Value>& other) {
+    for (size_t index = 0; index < one.size(); ++index) {
+      if (one[index] == other[index]) continue;
+      const bool failed = one[index] == Value::kFailed || other[index] == Value::kFailed;
+      one[index] = failed ? Value::kFailed : Value::kOnSomePaths;
     }
+    AssumeAll(one);
     planning_.controls[span_].end = planning_.builder.Next();
     --planning_.control_depth;
     // The worker has just been following the program itself, so a commit here costs nothing.

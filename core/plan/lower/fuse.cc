@@ -25,15 +25,10 @@ TaskId TaskOf(const Fusion& fusion, size_t member) {
   return static_cast<TaskId>(Number(fusion.first) + member);
 }
 
-std::string Numbered(const Graph& graph, TaskId id) {
-  const std::string& name = graph.tasks[id].name;
-  return absl::StrCat("task ", Number(id), name.empty() ? "" : " \"" + name + "\"");
-}
-
 std::string TasksOf(const Graph& graph, const Fusion& fusion) {
-  if (fusion.count == 1) return Numbered(graph, fusion.first);
-  return absl::StrCat(Numbered(graph, fusion.first), fusion.count == 2 ? " and " : " to ",
-                      Numbered(graph, TaskOf(fusion, fusion.count - 1)));
+  if (fusion.count == 1) return graph.NumberedTask(fusion.first);
+  return absl::StrCat(graph.NumberedTask(fusion.first), fusion.count == 2 ? " and " : " to ",
+                      graph.NumberedTask(TaskOf(fusion, fusion.count - 1)));
 }
 
 }  // namespace
@@ -52,7 +47,8 @@ absl::Status Fuser::Decide() {
   const JobShape& shape = planning_.request.shape;
   if (std::ranges::contains(shape.disabled_passes, kPassName)) return absl::OkStatus();
   for (size_t at = 0; planning_.request.trace && at < graph.fusion_barriers.size(); ++at) {
-    Note(absl::StrCat(Numbered(graph, graph.fusion_barriers[at].task), " joins no earlier task: ",
+    Note(absl::StrCat(graph.NumberedTask(graph.fusion_barriers[at].task),
+                      " joins no earlier task: ",
                       graph.fusion_barrier_reasons[graph.fusion_barriers[at].reason]));
   }
   if (graph.fusions.empty()) return absl::OkStatus();

@@ -1,5 +1,4 @@
 // Tasks on parts of arrays, which may span tiles: copy, fill and emit.
-#include <algorithm>
 #include <array>
 
 #include "core/plan/lower/planning.h"

@@ -1,7 +1,6 @@
 #include "core/plan/lower/stops.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "core/plan/lower/planning.h"
 
@@ -91,8 +90,7 @@ void Stops::ChooseCuts() {
     const bool is_free =
         lowest_from[index] > highest || (one_place && since >= kTasksThatFillADevice);
     if (!is_free || highest == 0 || levels[index] == 0 || since * kMaxCuts < levels.size() ||
-        std::holds_alternative<RestartTask>(work) || std::holds_alternative<SaveTask>(work) ||
-        std::holds_alternative<EmitTask>(work) || ContinuesAFusion(graph, id)) {
+        HoldsAny<RestartTask, SaveTask, EmitTask>(work) || ContinuesAFusion(graph, id)) {
       continue;
     }
     cuts_.push_back(id);

@@ -84,8 +84,7 @@ class Batcher {
       return nullptr;
     }
     return "left $0 [launch|launches] alone whose kernel has only one task, has no source, uses a "
-           "module's "
-           "variables or could tell that it shares its launch";
+           "module's variables or could tell that it shares its launch";
   }
 
   std::optional<MergeKey> LaunchKey(const Step& step) {

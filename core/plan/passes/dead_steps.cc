@@ -14,8 +14,7 @@ bool IsPure(const Step& step) {
   if (const auto* call = std::get_if<CallStep>(&step.action)) {
     return call->spec.routine != Routine::kPotrf && call->spec.routine != Routine::kSpmv;
   }
-  return std::holds_alternative<CopyStep>(step.action) ||
-         std::holds_alternative<FillStep>(step.action);
+  return HoldsAny<CopyStep, FillStep>(step.action);
 }
 
 // The buffer that a copy or a fill overwrites whole, if there is one.

@@ -26,15 +26,11 @@ std::vector<uint32_t> CountingSort(const IdVector<StepId, Rank>& ranks, size_t r
   return starts;
 }
 
-// Sets `into` to the ids that `visit_all` gives, ascending and distinct. Most ids are repeats,
-// which `seen_by` filters out before the sort.
-template <typename Ids, typename VisitAll>
-void Gather(uint32_t group, std::vector<uint32_t>& seen_by, Ids& into, const VisitAll& visit_all) {
-  visit_all([&](Ids::value_type id) {
-    if (Number(id) >= seen_by.size()) seen_by.resize(2 * size_t{Number(id)} + 1, UINT32_MAX);
-    if (std::exchange(seen_by[Number(id)], group) != group) into.push_back(id);
-  });
-  std::ranges::sort(into);
+// Adds the id to the group's list, unless it is there. Most ids are repeats, which `seen_by`
+// filters out before the list is sorted.
+void AddOnce(auto id, uint32_t group, std::vector<uint32_t>& seen_by, auto& list) {
+  if (Number(id) >= seen_by.size()) seen_by.resize(2 * size_t{Number(id)} + 1, UINT32_MAX);
+  if (std::exchange(seen_by[Number(id)], group) != group) list.push_back(id);
 }
 
 }  // namespace
@@ -85,14 +81,14 @@ IdVector<StepId, Step> Groups::Outline(const Block& block) const {
   for (uint32_t group = 0; group < size(); ++group) {
     const std::span<const StepId> ids = members(StepId{group});
     Step& step = steps.emplace_back(JoinStep{}, block.steps[ids.front()].place);
-    Gather(group, steps_seen, step.after, [&](const auto& add) {
-      for (const StepId id : ids) {
-        for (const StepId earlier : block.steps[id].after) add(group_of_[earlier]);
-      }
-    });
-    Gather(group, tasks_seen, step.tasks, [&](const auto& add) {
-      for (const StepId id : ids) std::ranges::for_each(block.steps[id].tasks, add);
-    });
+    for (const StepId id : ids) {
+      const Step& member = block.steps[id];
+      for (const StepId earlier : member.after)
+        AddOnce(group_of_[earlier], group, steps_seen, step.after);
+      for (const LabelId task : member.tasks) AddOnce(task, group, tasks_seen, step.tasks);
+    }
+    std::ranges::sort(step.after);
+    std::ranges::sort(step.tasks);
   }
   return steps;
 }

@@ -21,7 +21,7 @@ struct PassContext {
 
 // A pass changes how long a plan takes, and nothing else.
 struct Pass {
-  using Function = Plan (*)(Plan plan, const PassContext& context);
+  using Function = void (*)(Plan& plan, const PassContext& context);
 
   std::string_view name;
   Function apply = nullptr;

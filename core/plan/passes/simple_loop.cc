@@ -30,17 +30,10 @@ bool SimpleLoop::ChangesFlag(const Step& step) const {
 }
 
 bool SimpleLoop::ReadsIndex(const Step& step) const {
-  const auto has_index = [&](const Arguments& arguments) {
-    return std::ranges::any_of(arguments.patches, [&](const Patch& patch) {
-      return patch.kind == Patch::Kind::kLoopIndex && patch.index == count.counter;
-    });
-  };
-  return std::visit(
-      Overloaded{[&](const LaunchStep& launch) { return has_index(launch.arguments); },
-                 [&](const CaptureStep& capture) { return has_index(capture.arguments); },
-                 [&](const FillStep& fill) { return has_index(fill.value); },
-                 [](const auto&) { return false; }},
-      step.action);
+  const Arguments* const arguments = ArgumentsOf(step);
+  return arguments != nullptr && std::ranges::any_of(arguments->patches, [&](const Patch& patch) {
+           return patch.kind == Patch::Kind::kLoopIndex && patch.index == count.counter;
+         });
 }
 
 }  // namespace weft

@@ -123,20 +123,15 @@ class ExecutionQueue {
   virtual QueueStats TakeStats() = 0;
 };
 
-class MappedSlab {
- public:
-  virtual ~MappedSlab() = default;
-  // The address is the same at every place that can reach the slab.
-  virtual char* address() const = 0;
-};
+// Points at a slab, and keeps it mapped. The address is the same at every place that can reach it.
+using MappedSlab = std::shared_ptr<char>;
 
 // Must outlive the slabs that it maps and the execution queues that it makes.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual absl::StatusOr<std::unique_ptr<MappedSlab>> Map(int slab, Place place,
-                                                          uint64_t bytes) = 0;
+  virtual absl::StatusOr<MappedSlab> Map(int slab, Place place, uint64_t bytes) = 0;
 
   // Loads the code and checks each step against it. INVALID_ARGUMENT names the task at fault.
   virtual absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(

@@ -8,16 +8,6 @@
 #include "core/plan/steps.h"
 
 namespace weft {
-namespace {
-
-const Arguments* ArgumentsOf(const Step& step) {
-  if (const auto* launch = std::get_if<LaunchStep>(&step.action)) return &launch->arguments;
-  if (const auto* capture = std::get_if<CaptureStep>(&step.action)) return &capture->arguments;
-  const auto* fill = std::get_if<FillStep>(&step.action);
-  return fill != nullptr ? &fill->value : nullptr;
-}
-
-}  // namespace
 
 BoundPlan::BoundPlan(const Plan& plan)
     : plan_(plan), counter_uses_(plan.program.size()), regions_(plan.regions.size()) {

@@ -12,11 +12,6 @@ namespace {
 // Keeps a loop that never waits from monopolising the thread.
 constexpr int kInstructionsPerAdvance = 4096;
 
-template <typename... Kinds>
-bool Is(const Instruction& next) {
-  return (std::holds_alternative<Kinds>(next) || ...);
-}
-
 std::optional<BufferId> ValueNeededBy(const Instruction& next) {
   if (const auto* jump = std::get_if<instruction::JumpIfClear>(&next)) return jump->flag;
   if (const auto* emit = std::get_if<instruction::Emit>(&next)) return emit->value;
@@ -148,18 +143,19 @@ absl::Status FollowedJob::StopHere() {
 
 bool FollowedJob::MayCarryOut(const Instruction& next) const {
   if (!failure_.ok() || !unsent_.empty() || awaiting_ || saving_) return false;
-  if (cancelled_) return !queued_ && Is<instruction::Commit>(next);
+  if (cancelled_) return !queued_ && std::holds_alternative<instruction::Commit>(next);
   if (SegmentToDrive()) return !queued_;
   return !queued_ || ValueNeededBy(next) ||
-         Is<instruction::ResetCounter, instruction::JumpIfCounted, instruction::Jump,
-            instruction::NextPass>(next);
+         HoldsAny<instruction::ResetCounter, instruction::JumpIfCounted, instruction::Jump,
+                  instruction::NextPass>(next);
 }
 
 std::optional<uint32_t> FollowedJob::SegmentToDrive() const {
   const auto segment = std::ranges::upper_bound(plan_.segments, position_.next, {}, &Segment::end);
   const uint32_t index = segment - plan_.segments.begin();
   if (segment == plan_.segments.end() || position_.next < segment->begin ||
-      !queue_.CanDrive(index) || Is<instruction::Fail>(plan_.program[position_.next])) {
+      !queue_.CanDrive(index) ||
+      std::holds_alternative<instruction::Fail>(plan_.program[position_.next])) {
     return std::nullopt;
   }
   return index;
@@ -211,7 +207,7 @@ absl::Status FollowedJob::CarryOutOnIdleQueue(const Instruction& next) {
   } else if (const auto* save = std::get_if<instruction::Save>(&next)) {
     saving_ = true;
     channel_.Queue(from_worker::Saving{start_.ticket, save->index});
-  } else if (Is<instruction::Commit>(next)) {
+  } else if (std::holds_alternative<instruction::Commit>(next)) {
     std::atomic_ref(*progress_.word).store(progress_.base + ++commits_);
     if (position_.next + 1 < plan_.program.size()) {
       issued_at_commit_ = queue_.issued();

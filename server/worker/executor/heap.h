@@ -4,8 +4,6 @@
 
 #include <malloc.h>
 
-#include <chrono>
-
 namespace weft {
 
 // Call it before any thread starts.
@@ -16,22 +14,5 @@ inline void SetUpWorkerHeap() {
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
 }
-
-// Periodically returns free pages in the middle of the heap to the system.
-class HeapTrimmer {
- public:
-  using Clock = std::chrono::steady_clock;
-
-  void TrimIfDue(Clock::time_point now) {
-    if (now - trimmed_ < kBetweenTrims) return;
-    trimmed_ = now;
-    malloc_trim(0);
-  }
-
- private:
-  static constexpr std::chrono::seconds kBetweenTrims{5};
-
-  Clock::time_point trimmed_ = Clock::now();
-};
 
 }  // namespace weft

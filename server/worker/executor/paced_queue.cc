@@ -75,7 +75,7 @@ void PacedQueue::Submit(Work work) {
   if (!stopped_.ok()) return;
   if (!deferred_.empty()) {
     deferred_.push_back(std::move(work));
-  } else if (std::holds_alternative<RunWork>(work) || std::holds_alternative<DriveWork>(work)) {
+  } else if (HoldsAny<RunWork, DriveWork>(work)) {
     deferred_.push_back(std::move(work));
     pacer_.backlog_.push_back(this);
     pacer_.Pump();
@@ -109,8 +109,7 @@ void PacedQueue::IssueNext(Time slice_length) {
   if (!done.ok()) return Stop(done.status());
   if (!*done) return;
   deferred_.pop_front();
-  while (!deferred_.empty() && !std::holds_alternative<RunWork>(deferred_.front()) &&
-         !std::holds_alternative<DriveWork>(deferred_.front())) {
+  while (!deferred_.empty() && !HoldsAny<RunWork, DriveWork>(deferred_.front())) {
     const Work work = std::move(deferred_.front());
     deferred_.pop_front();
     IssueWithoutTurn(work);

@@ -3,7 +3,6 @@
 #include <deque>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "server/worker/executor/turn.h"
 
 namespace weft {

@@ -1,5 +1,6 @@
 #include "server/worker/executor/serve.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -12,7 +13,6 @@
 #include "absl/time/time.h"
 #include "base/spinner.h"
 #include "server/worker/backend/cpu/crash.h"
-#include "server/worker/executor/heap.h"
 
 namespace weft {
 namespace {
@@ -27,6 +27,7 @@ constexpr microseconds kSpinForQueues{2000};
 constexpr microseconds kLongestNap{500};
 constexpr microseconds kBetweenFaultChecks{1000};
 constexpr microseconds kBetweenPolls{200};
+constexpr std::chrono::seconds kBetweenTrims{5};
 // After this many messages, the loop starts the jobs that have arrived.
 constexpr int kMessagesAtOnce = 8;
 
@@ -55,7 +56,10 @@ class Loop {
     }
 
     const std::optional<nanoseconds> nap = worked ? nanoseconds(0) : Nap(waiting, now);
-    if (!nap) heap_.TrimIfDue(now);
+    if (!nap && now - last_trim_ >= kBetweenTrims) {
+      last_trim_ = now;
+      malloc_trim(0);  // Returns free pages in the middle of the heap to the system.
+    }
     if (nap != nanoseconds(0)) return Sleep(nap);
     if (now - last_poll_ > kBetweenPolls) {
       last_poll_ = now;
@@ -114,10 +118,10 @@ class Loop {
   const int progress_fd_;
   const int crash_fd_;
   local::Spinner spinner_;
-  HeapTrimmer heap_;
   Clock::time_point last_work_;
   Clock::time_point last_check_;
   Clock::time_point last_poll_;
+  Clock::time_point last_trim_ = Clock::now();
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ absl::StatusOr<char*> SlabTable::Resolve(const SlabAddress& address, uint64_t by
     WEFT_ASSIGN_OR_RETURN(slab.mapped, backend_.Map(slab.fd.get(), slab.place, slab.bytes));
     slab.fd = UniqueFd();
   }
-  return slab.mapped->address() + address.offset;
+  return slab.mapped.get() + address.offset;
 }
 
 }  // namespace weft

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
@@ -24,7 +23,7 @@ class SlabTable {
     Place place;
     uint64_t bytes;
     UniqueFd fd;  // Closed once the slab is mapped.
-    std::unique_ptr<MappedSlab> mapped;
+    MappedSlab mapped;
   };
 
   Backend& backend_;

@@ -10,22 +10,14 @@
 namespace weft::cpu {
 namespace {
 
-class CpuSlab final : public MappedSlab {
- public:
-  explicit CpuSlab(Mapping mapping) : mapping_(std::move(mapping)) {}
-  char* address() const override { return mapping_.data(); }
-
- private:
-  Mapping mapping_;
-};
-
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(UniqueFd progress) : progress_(std::move(progress)) {}
 
-  absl::StatusOr<std::unique_ptr<MappedSlab>> Map(int slab, Place, uint64_t bytes) override {
+  absl::StatusOr<MappedSlab> Map(int slab, Place, uint64_t bytes) override {
     WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(slab, bytes));
-    return std::make_unique<CpuSlab>(std::move(mapping));
+    const auto owner = std::make_shared<Mapping>(std::move(mapping));
+    return MappedSlab(owner, owner->data());
   }
 
   absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(

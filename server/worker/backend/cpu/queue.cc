@@ -30,8 +30,7 @@ constexpr std::chrono::milliseconds kBetweenSignsOfLife{20};
 // Faults in kernels don't count.
 bool MayFail(const Step& step) {
   const auto* launch = std::get_if<LaunchStep>(&step.action);
-  return std::holds_alternative<CallStep>(step.action) ||
-         std::holds_alternative<VerifyStep>(step.action) || (launch && launch->shape.cooperative);
+  return HoldsAny<CallStep, VerifyStep>(step.action) || (launch && launch->shape.cooperative);
 }
 
 class CpuQueue final : public ExecutionQueue {

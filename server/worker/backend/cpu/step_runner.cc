@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/plan/chain_table.h"
-#include "core/plan/steps.h"
 #include "server/worker/backend/cpu/calls/calls.h"
 #include "server/worker/backend/cpu/crash.h"
 #include "server/worker/backend/cpu/grid/grid.h"
@@ -105,10 +104,6 @@ absl::StatusOr<void*> StepRunner::Find(const KernelCode& code, const std::string
   if (void* found = library->Find(symbol)) return found;
   return absl::InvalidArgumentError(
       absl::StrCat("the module of kernel \"", code.name, "\" has no \"", symbol, "\""));
-}
-
-absl::Status StepRunner::Run(BoundStepId id) const {
-  return RunPart(id, 0, PartsOf(bound_.step(id)));
 }
 
 absl::Status StepRunner::RunPart(BoundStepId id, uint32_t first, uint32_t end) const {

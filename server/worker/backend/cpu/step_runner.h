@@ -20,9 +20,7 @@ class StepRunner {
 
   // Loads and checks the step's code.
   absl::Status Prepare(BoundStepId id);
-  // Runs a step that has been prepared. Thread-safe.
-  absl::Status Run(BoundStepId id) const;
-  // Runs only the step's parts [first, end); see PartsOf.
+  // Runs parts [first, end) of a step that has been prepared; see PartsOf. Thread-safe.
   absl::Status RunPart(BoundStepId id, uint32_t first, uint32_t end) const;
 
  private:

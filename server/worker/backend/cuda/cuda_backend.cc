@@ -8,39 +8,27 @@
 namespace weft::cuda {
 namespace {
 
-class HostSlab final : public MappedSlab {
- public:
-  HostSlab(Mapping mapping, Pin pin) : mapping_(std::move(mapping)), pin_(std::move(pin)) {}
-  char* address() const override { return mapping_.data(); }
-
- private:
-  Mapping mapping_;
-  Pin pin_;
-};
-
-class DeviceSlab final : public MappedSlab {
- public:
-  explicit DeviceSlab(std::unique_ptr<DeviceMapping> mapping) : mapping_(std::move(mapping)) {}
-  char* address() const override { return mapping_->data(); }
-
- private:
-  std::unique_ptr<DeviceMapping> mapping_;
+struct HostSlab {
+  Mapping mapping;
+  Pin pin;  // Last, so that the memory is unpinned before it is unmapped.
 };
 
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(std::unique_ptr<Machine> machine) : machine_(std::move(machine)) {}
 
-  absl::StatusOr<std::unique_ptr<MappedSlab>> Map(int slab, Place place, uint64_t bytes) override {
+  absl::StatusOr<MappedSlab> Map(int slab, Place place, uint64_t bytes) override {
     const Gpu& gpu = machine_->At(place);
     if (place == Place::kHost) {
-      WEFT_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Map(slab, bytes));
-      WEFT_ASSIGN_OR_RETURN(Pin pin, PinMemory(gpu, mapping.data(), bytes));
-      return std::make_unique<HostSlab>(std::move(mapping), std::move(pin));
+      const auto host = std::make_shared<HostSlab>();
+      WEFT_ASSIGN_OR_RETURN(host->mapping, Mapping::Map(slab, bytes));
+      WEFT_ASSIGN_OR_RETURN(host->pin, PinMemory(gpu, host->mapping.data(), bytes));
+      return MappedSlab(host, host->mapping.data());
     }
     WEFT_ASSIGN_OR_RETURN(const std::vector<const Gpu*> peers, machine_->PeersOf(gpu));
-    WEFT_ASSIGN_OR_RETURN(auto mapping, DeviceMapping::Map(slab, bytes, gpu, peers));
-    return std::make_unique<DeviceSlab>(std::move(mapping));
+    WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<DeviceMapping> mapping,
+                          DeviceMapping::Map(slab, bytes, gpu, peers));
+    return MappedSlab(mapping, mapping->data());
   }
 
   absl::StatusOr<std::unique_ptr<ExecutionQueue>> MakeQueue(

@@ -86,11 +86,10 @@ class BuiltInNode : public Node {
   BuiltInNode(QueueContext& context, BoundStepId id, CUfunction function)
       : context_(context), id_(id), function_(function) {}
 
-  absl::Status DescribeLaunch(const Arguments& arguments, uint64_t threads,
+  absl::Status DescribeLaunch(const Arguments& arguments, Dim3 grid,
                               CUgraphNodeParams& parameters) {
     arguments_ = arguments;
-    const uint32_t blocks = std::min((threads + kBlockThreads - 1) / kBlockThreads, kMaxBlocks);
-    parameters = KernelParameters(function_, {{blocks}, {kBlockThreads}}, &pointer_);
+    parameters = KernelParameters(function_, {grid, {kBlockThreads}}, &pointer_);
     return absl::OkStatus();
   }
 
@@ -111,6 +110,11 @@ class BuiltInNode : public Node {
   Arguments arguments_ = {};
   void* pointer_ = &arguments_;
 };
+
+Dim3 GridFor(uint64_t threads) {
+  return {
+      static_cast<uint32_t>(std::min((threads + kBlockThreads - 1) / kBlockThreads, kMaxBlocks))};
+}
 
 uint64_t BitsOf(const device::StridedRows& rows) {
   return DevicePointer(rows.first) | rows.strides[0] | rows.strides[1] | rows.strides[2];
@@ -134,7 +138,7 @@ class CopyNode final : public BuiltInNode<device::CopyArguments> {
     const device::StridedRows from = RowsAt(copy.from, copy.from_strides);
     const device::StridedRows to = RowsAt(copy.to, copy.to_strides);
     const device::RowShape shape = ShapeOf(copy.rows, BitsOf(from) | BitsOf(to));
-    return DescribeLaunch({shape, from, to}, shape.width / shape.unit * copy.rows.Count(),
+    return DescribeLaunch({shape, from, to}, GridFor(shape.width / shape.unit * copy.rows.Count()),
                           parameters);
   }
 };
@@ -157,7 +161,7 @@ class FillNode final : public BuiltInNode<device::FillArguments> {
     const device::StridedRows to = RowsAt(fill.to, fill.strides);
     const device::RowShape shape = ShapeOf(fill.rows, BitsOf(to) | pattern_bytes_);
     return DescribeLaunch({shape, to, tables_.AddressOf(offset_), pattern_bytes_},
-                          shape.width / shape.unit * fill.rows.Count(), parameters);
+                          GridFor(shape.width / shape.unit * fill.rows.Count()), parameters);
   }
 
   bool ApplyChange(const BoundPlan::Change& change) override {
@@ -179,14 +183,13 @@ class FillNode final : public BuiltInNode<device::FillArguments> {
 };
 
 // Many copies and fills in one launch, each described by a row in the queue's tables.
-class MovesNode final : public Node {
+class MovesNode final : public BuiltInNode<const char*> {
  public:
   static constexpr char kKernel[] = "WeftMoves";
   MovesNode(QueueContext& context, BoundStepId id, CUfunction function)
-      : bound_(context.bound),
-        moves_(std::get<MovesStep>(bound_.step(id).action)),
-        tables_(context.TablesOn(context.machine.At(bound_.step(id).place))),
-        function_(function),
+      : BuiltInNode(context, id, function),
+        moves_(action<MovesStep>()),
+        tables_(context.TablesOn(context.machine.At(context.bound.step(id).place))),
         rows_(moves_.copies.size() + moves_.fills.size()),
         offset_(tables_.Reserve(rows_.size() * sizeof(device::MoveRow))) {
     for (const FillStep& fill : moves_.fills) {
@@ -207,9 +210,7 @@ class MovesNode final : public Node {
     for (const FillStep& fill : moves_.fills) note(fill.rows);
     const Dim3 grid = {static_cast<uint32_t>((largest + kBytesABlock - 1) / kBytesABlock),
                        static_cast<uint32_t>(rows_.size())};
-    address_ = tables_.AddressOf(offset_);
-    parameters = KernelParameters(function_, {grid, {kBlockThreads}}, &argument_);
-    return absl::OkStatus();
+    return DescribeLaunch(tables_.AddressOf(offset_), grid, parameters);
   }
 
   bool ApplyChange(const BoundPlan::Change&) override {
@@ -237,24 +238,16 @@ class MovesNode final : public Node {
     uint64_t bytes;
   };
 
-  device::StridedRows RowsAt(const Address& first, const Strides& strides) const {
-    return {bound_.AddressOf(first), {strides[0], strides[1], strides[2]}};
-  }
-
   static device::MoveRow RowOf(const Rows& rows, const device::StridedRows& from,
                                const device::StridedRows& to, uint64_t period) {
     return {{ShapeOf(rows, BitsOf(from) | BitsOf(to) | period), from, to}, period};
   }
 
-  const BoundPlan& bound_;
   const MovesStep& moves_;
   Tables& tables_;
-  CUfunction function_;
   std::vector<device::MoveRow> rows_;
   std::vector<Pattern> patterns_;  // Each fill's element, repeated if it is smaller than a unit.
   uint64_t offset_;
-  const char* address_ = nullptr;
-  void* argument_ = &address_;
 };
 
 class VerifyNode final : public BuiltInNode<device::VerifyArguments> {
@@ -281,7 +274,7 @@ class VerifyNode final : public BuiltInNode<device::VerifyArguments> {
                                  .elements = verify.bytes / element_bytes,
                                  .element_bytes = element_bytes,
                                  .failure = context_.SiteOf(id_)};
-    return DescribeLaunch(arguments, arguments.elements, parameters);
+    return DescribeLaunch(arguments, GridFor(arguments.elements), parameters);
   }
 
   bool MayFail() const override { return true; }

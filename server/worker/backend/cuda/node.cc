@@ -159,7 +159,7 @@ class HostNode final : public Node {
   void Run() {
     const std::atomic_ref word(*context_.failure_word);
     if (word != 0) return;
-    failure_ = context_.host_runner.Run(id_);
+    failure_ = context_.host_runner.RunPart(id_, 0, PartsOf(context_.bound.step(id_)));
     device::U64 none = 0;
     if (!failure_.ok()) word.compare_exchange_strong(none, Number(id_) + 1);
   }
@@ -205,13 +205,24 @@ absl::StatusOr<std::unique_ptr<Node>> MakeDeviceNode(QueueContext& context, Boun
   const auto& action = context.bound.step(id).action;
   if (std::holds_alternative<JoinStep>(action)) return nullptr;
   if (std::holds_alternative<LaunchStep>(action)) return MakeKernelNode(context, id);
-  if (std::holds_alternative<CallStep>(action) || std::holds_alternative<CaptureStep>(action)) {
-    return MakeRecordedNode(context, id);
-  }
+  if (HoldsAny<CallStep, CaptureStep>(action)) return MakeRecordedNode(context, id);
   return MakeMemoryNode(context, id);
 }
 
 }  // namespace
+
+absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> after,
+                                    CUgraphNodeParams parameters) {
+  CUgraphNode node = nullptr;
+  WEFT_RETURN_IF_ERROR(
+      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), nullptr, after.size(), &parameters));
+  return node;
+}
+
+absl::StatusOr<CUgraphNode> AddIdleKernel(Machine& machine, const Gpu& gpu, CUgraph graph) {
+  WEFT_ASSIGN_OR_RETURN(const CUfunction nothing, machine.BuiltIn(gpu, "steps", "WeftNothing"));
+  return AddNode(graph, {}, KernelParameters(nothing, {}, nullptr));
+}
 
 absl::StatusOr<CUgraphNode> AddStepNode(const BoundPlan& bound, BoundStepId id, Node* node,
                                         CUgraph graph, std::span<const CUgraphNode> after,

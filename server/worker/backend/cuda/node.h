@@ -77,6 +77,10 @@ class Node {
 // Returns null for a step that does nothing.
 absl::StatusOr<std::unique_ptr<Node>> MakeNode(QueueContext& context, BoundStepId id);
 
+absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> after,
+                                    CUgraphNodeParams parameters);
+// Adds a kernel that does nothing, for a graph that must not be empty.
+absl::StatusOr<CUgraphNode> AddIdleKernel(Machine& machine, const Gpu& gpu, CUgraph graph);
 // Adds a step to `graph` and sets its attributes. An error names the step's task. `node` is null
 // for a step that does nothing.
 absl::StatusOr<CUgraphNode> AddStepNode(const BoundPlan& bound, BoundStepId id, Node* node,

@@ -115,12 +115,7 @@ class RecordedNode final : public Node {
       }
       if (type == CU_GRAPH_NODE_TYPE_KERNEL) WEFT_RETURN_IF_ERROR(SetNodePriority(node, priority_));
     }
-    if (!nodes.empty()) return absl::OkStatus();
-    WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
-                          context_.machine.BuiltIn(gpu_, "steps", "WeftNothing"));
-    CUgraphNodeParams parameters = KernelParameters(nothing, {}, nullptr);
-    CUgraphNode added = nullptr;
-    return WEFT_CU(cuGraphAddNode, &added, graph, nullptr, nullptr, 0, &parameters);
+    return nodes.empty() ? AddIdleKernel(context_.machine, gpu_, graph).status() : absl::OkStatus();
   }
 
   QueueContext& context_;

@@ -127,11 +127,7 @@ absl::StatusOr<CUgraphNode> AddControlKernel(QueueContext& context, const Gpu& g
                                              std::span<const CUgraphNode> after, const char* name,
                                              void* arguments, uint32_t threads) {
   WEFT_ASSIGN_OR_RETURN(const CUfunction function, context.machine.BuiltIn(gpu, "control", name));
-  CUgraphNodeParams parameters = KernelParameters(function, {.block = {threads}}, &arguments);
-  CUgraphNode node = nullptr;
-  WEFT_RETURN_IF_ERROR(
-      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), nullptr, after.size(), &parameters));
-  return node;
+  return AddNode(graph, after, KernelParameters(function, {.block = {threads}}, &arguments));
 }
 
 }  // namespace weft::cuda

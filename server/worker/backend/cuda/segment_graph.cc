@@ -1,23 +1,11 @@
 #include "server/worker/backend/cuda/segment_graph.h"
 
-#include <algorithm>
 #include <functional>
 
 #include "core/plan/cost.h"
 #include "server/worker/backend/program.h"
 
 namespace weft::cuda {
-namespace {
-
-absl::StatusOr<CUgraphNode> AddNode(CUgraph graph, std::span<const CUgraphNode> after,
-                                    CUgraphNodeParams parameters) {
-  CUgraphNode node = nullptr;
-  WEFT_RETURN_IF_ERROR(
-      WEFT_CU(cuGraphAddNode, &node, graph, after.data(), nullptr, after.size(), &parameters));
-  return node;
-}
-
-}  // namespace
 
 SegmentGraph::SegmentGraph(QueueContext& context, const Nodes& nodes, uint32_t begin, uint32_t end,
                            Controller* controller, CompletionCounter* counter)
@@ -108,7 +96,7 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
   }
   Deduplicate(ends);
   if (ends.empty()) {
-    WEFT_ASSIGN_OR_RETURN(const CUgraphNode nothing, AddJoin(graph, {}, /*as_kernel=*/true));
+    WEFT_ASSIGN_OR_RETURN(const CUgraphNode nothing, AddIdleKernel(context_.machine, *gpu_, graph));
     ends.push_back(nothing);
   }
   return AddedBlock{std::move(handles), std::move(ends)};
@@ -144,11 +132,12 @@ bool SegmentGraph::MayOverlap(BoundStepId earlier, BoundStepId later) const {
 absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
                                                   std::span<const CUgraphNode> after, bool early,
                                                   const device::Predicate* predicate) {
-  if (nodes_[id] == nullptr) {
-    if (after.size() > 1) return AddJoin(graph, after, /*as_kernel=*/false);
-    return after.empty() ? nullptr : after.front();
-  }
   CUgraphNodeParams parameters = {};
+  if (nodes_[id] == nullptr) {
+    if (after.size() <= 1) return after.empty() ? nullptr : after.front();
+    parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
+    return AddNode(graph, after, parameters);
+  }
   WEFT_RETURN_IF_ERROR(predicate == nullptr
                            ? Describe(id, parameters)
                            : nodes_[id]->DescribePredicated(parameters, predicate));
@@ -156,18 +145,6 @@ absl::StatusOr<CUgraphNode> SegmentGraph::AddStep(CUgraph graph, BoundStepId id,
                                              .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   return AddStepNode(context_.bound, id, nodes_[id].get(), graph, after, parameters,
                      early ? &kEarly : nullptr);
-}
-
-absl::StatusOr<CUgraphNode> SegmentGraph::AddJoin(CUgraph graph, std::span<const CUgraphNode> after,
-                                                  bool as_kernel) {
-  CUgraphNodeParams parameters = {};
-  parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
-  if (as_kernel) {
-    WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
-                          context_.machine.BuiltIn(*gpu_, "steps", "WeftNothing"));
-    parameters = KernelParameters(nothing, {}, nullptr);
-  }
-  return AddNode(graph, after, parameters);
 }
 
 absl::Status SegmentGraph::Describe(BoundStepId id, CUgraphNodeParams& parameters) {

@@ -37,8 +37,6 @@ class SegmentGraph {
   absl::StatusOr<CUgraphNode> AddStep(CUgraph graph, BoundStepId id,
                                       std::span<const CUgraphNode> after, bool early,
                                       const device::Predicate* predicate);
-  absl::StatusOr<CUgraphNode> AddJoin(CUgraph graph, std::span<const CUgraphNode> after,
-                                      bool as_kernel);
   absl::Status Describe(BoundStepId id, CUgraphNodeParams& parameters);
   absl::Status BuildLauncher();
 

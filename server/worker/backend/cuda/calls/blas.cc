@@ -96,64 +96,54 @@ class Blas final : public CallRecorder {
     WEFT_RETURN_IF_ERROR(api_->set_workspace(handle_, workspace_.get(), WorkspaceBytes(spec_)));
     WEFT_RETURN_IF_ERROR(api_->set_pointer_mode(
         handle_, factors_on_device() ? PointerMode::kDevice : PointerMode::kHost));
-    if (step_.count > 1) return RecordBatch(operands);
 
     const std::vector<void*>& at = operands.call.operands;
+    const int count = static_cast<int>(step_.count);
+    const auto all = [&](int operand) { return operands.batch + operand * count; };
     const void* alpha = Factor(operands, 0);
+    const void* beta = spec_.routine == Routine::kTrsm ? nullptr : Factor(operands, 1);
     const bool f64 = spec_.dtype == DType::kF64;
     const Fill fill = spec_.upper ? Fill::kLower : Fill::kUpper;
     const auto [m, n, k] = std::tuple(spec_.m, spec_.n, spec_.k);
     switch (spec_.routine) {
       case Routine::kGemm: {
         const cudaDataType type = RealDataType(spec_.dtype);
-        return api_->gemm(handle_, TransposedIf(spec_.trans_b), TransposedIf(spec_.trans_a), n, m,
-                          k, alpha, at[1], type, spec_.trans_b ? k : n, at[0], type,
-                          spec_.trans_a ? m : k, Factor(operands, 1), at[2], type, n,
-                          f64 ? Compute::kF64 : Compute::kF32, kDefaultAlgorithm);
+        const Compute compute = f64 ? Compute::kF64 : Compute::kF32;
+        const auto gemm = [&](const auto& function, auto a, auto b, auto c, auto... batch_size) {
+          return function(handle_, TransposedIf(spec_.trans_b), TransposedIf(spec_.trans_a), n, m,
+                          k, alpha, b, type, spec_.trans_b ? k : n, a, type, spec_.trans_a ? m : k,
+                          beta, c, type, n, batch_size..., compute, kDefaultAlgorithm);
+        };
+        return count > 1 ? gemm(api_->gemm_batch, all(0), all(1), all(2), count)
+                         : gemm(api_->gemm, at[0], at[1], at[2]);
       }
-      case Routine::kGemv:
-        return (f64 ? api_->dgemv : api_->sgemv)(handle_, TransposedIf(!spec_.trans_a), n, m, alpha,
-                                                 at[0], n, at[1], 1, Factor(operands, 1), at[2], 1);
+      case Routine::kGemv: {
+        const auto gemv = [&](const auto& function, auto a, auto x, auto y, auto... batch_size) {
+          return function(handle_, TransposedIf(!spec_.trans_a), n, m, alpha, a, n, x, 1, beta, y,
+                          1, batch_size...);
+        };
+        return count > 1 ? gemv(f64 ? api_->dgemv_batch : api_->sgemv_batch, all(0), all(1), all(2),
+                                count)
+                         : gemv(f64 ? api_->dgemv : api_->sgemv, at[0], at[1], at[2]);
+      }
       case Routine::kSyrk:
         return (f64 ? api_->dsyrk : api_->ssyrk)(handle_, fill, TransposedIf(!spec_.trans_a), n, k,
-                                                 alpha, at[0], spec_.trans_a ? n : k,
-                                                 Factor(operands, 1), at[1], n);
-      default:
-        return (f64 ? api_->dtrsm : api_->strsm)(handle_, spec_.right ? Side::kLeft : Side::kRight,
-                                                 fill, TransposedIf(spec_.trans_a),
-                                                 spec_.unit ? Diagonal::kUnit : Diagonal::kStored,
-                                                 n, m, alpha, at[0], spec_.right ? n : m, at[1], n);
+                                                 alpha, at[0], spec_.trans_a ? n : k, beta, at[1],
+                                                 n);
+      default: {
+        const auto trsm = [&](const auto& function, auto a, auto b, auto... batch_size) {
+          return function(handle_, spec_.right ? Side::kLeft : Side::kRight, fill,
+                          TransposedIf(spec_.trans_a),
+                          spec_.unit ? Diagonal::kUnit : Diagonal::kStored, n, m, alpha, a,
+                          spec_.right ? n : m, b, n, batch_size...);
+        };
+        return count > 1 ? trsm(f64 ? api_->dtrsm_batch : api_->strsm_batch, all(0), all(1), count)
+                         : trsm(f64 ? api_->dtrsm : api_->strsm, at[0], at[1]);
+      }
     }
   }
 
  private:
-  absl::Status RecordBatch(const Operands& operands) const {
-    const int count = static_cast<int>(step_.count);
-    const auto all = [&](int operand) { return operands.batch + operand * count; };
-    const void* alpha = Factor(operands, 0);
-    const bool f64 = spec_.dtype == DType::kF64;
-    const auto [m, n, k] = std::tuple<int, int, int>(spec_.m, spec_.n, spec_.k);
-    switch (spec_.routine) {
-      case Routine::kGemm: {
-        const cudaDataType type = RealDataType(spec_.dtype);
-        return api_->gemm_batch(handle_, TransposedIf(spec_.trans_b), TransposedIf(spec_.trans_a),
-                                n, m, k, alpha, all(1), type, spec_.trans_b ? k : n, all(0), type,
-                                spec_.trans_a ? m : k, Factor(operands, 1), all(2), type, n, count,
-                                f64 ? Compute::kF64 : Compute::kF32, kDefaultAlgorithm);
-      }
-      case Routine::kGemv:
-        return (f64 ? api_->dgemv_batch : api_->sgemv_batch)(handle_, TransposedIf(!spec_.trans_a),
-                                                             n, m, alpha, all(0), n, all(1), 1,
-                                                             Factor(operands, 1), all(2), 1, count);
-      default:
-        return (f64 ? api_->dtrsm_batch : api_->strsm_batch)(
-            handle_, spec_.right ? Side::kLeft : Side::kRight,
-            spec_.upper ? Fill::kLower : Fill::kUpper, TransposedIf(spec_.trans_a),
-            spec_.unit ? Diagonal::kUnit : Diagonal::kStored, n, m, alpha, all(0),
-            spec_.right ? n : m, all(1), n, count);
-    }
-  }
-
   const Cublas* api_ = nullptr;
   void* handle_ = nullptr;
   DeviceMemory workspace_;
