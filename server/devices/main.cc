@@ -58,7 +58,6 @@ absl::Status Serve(const std::string& devices, DeviceManagerChannel& channel) {
   std::vector<LentSlab> lent;
   while (true) {
     WEFT_ASSIGN_OR_RETURN(DeviceManagerChannel::Received request, channel.ReceiveOne());
-    absl::StatusOr<UniqueFd> result = UniqueFd();
     if (const auto* slab = std::get_if<to_device_manager::LendSlab>(&request.message)) {
       lent.push_back({slab->place, slab->bytes, std::move(request.fd)});
       continue;
@@ -72,6 +71,7 @@ absl::Status Serve(const std::string& devices, DeviceManagerChannel& channel) {
       }
       continue;
     }
+    absl::StatusOr<UniqueFd> result = UniqueFd();
     if (const auto* make = std::get_if<to_device_manager::MakeSlab>(&request.message)) {
       result = memories.MakeSlab(make->place, make->bytes);
     } else if (const absl::Status status = Copy(memories, std::exchange(lent, {}),

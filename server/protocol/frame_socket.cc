@@ -69,7 +69,7 @@ absl::StatusOr<bool> FrameSocket::Flush() {
     for (Attachment& attachment : out_fds_) attachment.at -= sent_;
     sent_ = 0;
   }
-  return queued_bytes() > 0;
+  return sent_ < out_.size();
 }
 
 absl::Status FrameSocket::Read() {

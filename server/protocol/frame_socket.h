@@ -29,7 +29,6 @@ class FrameSocket {
       : socket_(std::move(socket)), max_incoming_bytes_(max_incoming_bytes) {}
 
   int fd() const { return socket_.get(); }
-  uint64_t queued_bytes() const { return out_.size() - sent_; }
 
   // `append` adds the frame's bytes to its argument. The descriptor, unless -1, is duplicated.
   void Queue(absl::FunctionRef<void(std::string&)> append, int fd);

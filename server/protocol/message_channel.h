@@ -26,7 +26,6 @@ class Channel {
       : frames_(std::move(socket), max_incoming_bytes) {}
 
   int fd() const { return frames_.fd(); }
-  uint64_t queued_bytes() const { return frames_.queued_bytes(); }
 
   // These three never block. The descriptor is duplicated.
   void Queue(const Out& message, int fd = -1) {

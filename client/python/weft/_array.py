@@ -1,10 +1,9 @@
 """Arrays that the daemon keeps."""
 
 import contextlib
-import functools
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -122,8 +121,7 @@ class Array(Shaped):
     def _discard(self) -> None:
         """Frees a new array after an error, whose traceback would otherwise keep it alive."""
         assert self._session
-        with contextlib.suppress(Error):
-            self._transport.call_in(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
+        self._transport.release(self._session, "FreeData", v1.FreeDataRequest(data=self._key))
 
     def _handle(self) -> v1.DataHandle:
         """The array's handle in requests. Raises if the array was lost with its session."""
@@ -282,11 +280,6 @@ def check_owns(connection: BaseConnection, array: object) -> None:
         )
 
 
-def _ignoring_errors(call: Callable[[], object]) -> None:
-    with contextlib.suppress(Error):
-        call()
-
-
 @contextlib.contextmanager
 def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
     if array.tiles:
@@ -306,10 +299,8 @@ def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
             responses = call.enter_context(transport.stream("LendData", request))
             with transport.errors():
                 message = next(responses)
-            end = functools.partial(
-                transport.call_in, session, "EndLoan", v1.EndLoanRequest(id=message.id)
-            )
-            unused.callback(_ignoring_errors, end)
+            end = v1.EndLoanRequest(id=message.id)
+            unused.callback(transport.release, session, "EndLoan", end)
         array._check_layout(message.layout)
         mapping = map_slab(message, writable)
         loan = Loan(mapping, array._layout, message.cuda, writable)
@@ -325,7 +316,7 @@ def _lend(array: Array, writable: bool, place: str) -> Iterator[Loan]:
             loan._mapping = None
             mapping.revoke()
         try:
-            end()
+            transport.call_in(session, "EndLoan", end)
         except Error as error:
             lost = ", so what was written may be lost" if writable else ""
             error.args = (f"the loan of {array.name} was cut short{lost}: {error}",)

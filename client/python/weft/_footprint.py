@@ -1,7 +1,6 @@
 """Which of the daemon's arrays a job reads and changes, as far as its graph shows."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from weft import v1
@@ -18,48 +17,46 @@ class Uses(NamedTuple):
     opaque: bool = False  # The job runs a named graph, which may use any named array.
 
 
-@dataclass
-class Effects:
-    """What tasks do to a graph's data, by the graph's names for it."""
-
-    changed: set[str] = field(default_factory=set)
-    replaced: set[str] = field(default_factory=set)  # Wholly overwritten at first use.
-
-    def uses(self, arrays: Mapping[str, Hashable]) -> Uses:
-        """Translates the effects to the arrays that are bound to the graph's names."""
-        needs, changes = [], []
-        for name, array in arrays.items():
-            if name not in self.replaced:
-                needs.append(array)
-            bundle = name.partition(".")[0]
-            if name in self.changed or bundle in self.changed:
-                changes.append(array)
-        return Uses(tuple(needs), tuple(changes))
+def call_changes(routine: str, argument: str) -> bool:
+    return argument in _CHANGED_BY_CALL.get(routine, ("c", "y"))
 
 
-def _operands(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
+def operands_in(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
     for argument in arguments:
         if argument.HasField("operand"):
             yield argument.operand
         elif argument.HasField("struct_value"):
-            yield from _operands(argument.struct_value.fields)
+            yield from operands_in(argument.struct_value.fields)
 
 
-class _EffectCollector:
-    def __init__(self) -> None:
-        self.effects = Effects()
+class _Effects:
+    """What tasks do to a graph's data, by the graph's names for it."""
+
+    def __init__(self, tasks: Iterable[v1.Task]) -> None:
+        self._changed: set[str] = set()
+        self._replaced: set[str] = set()  # Wholly overwritten at first use.
         self._seen: set[str] = set()
+        self._add(tasks, certain=True)
+
+    def uses(self, arrays: Mapping[str, Hashable]) -> Uses:
+        """Translates the effects to the arrays that are bound to the graph's names."""
+        needs = tuple(array for name, array in arrays.items() if name not in self._replaced)
+        return Uses(needs, tuple(array for name, array in arrays.items() if self._changes(name)))
+
+    def _changes(self, name: str) -> bool:
+        """Whether the tasks change the data, by itself or through its bundle."""
+        return name in self._changed or name.partition(".")[0] in self._changed
 
     def _read(self, *refs: v1.DataRef) -> None:
         self._seen.update(ref.name for ref in refs)
 
     def _change(self, ref: v1.DataRef, *, whole: bool = False) -> None:
         name = ref.name
-        self.effects.changed.add(name)
+        self._changed.add(name)
         if name not in self._seen:
             self._seen.add(name)
             if whole and not ref.tile:
-                self.effects.replaced.add(name)
+                self._replaced.add(name)
 
     def _add_operands(self, operands: Iterable[v1.Operand], certain: bool) -> None:
         for operand in operands:
@@ -70,14 +67,13 @@ class _EffectCollector:
                 self._change(operand.data, whole=whole)
 
     def _add_child(self, child: v1.ChildGraph) -> None:
-        inner = effects_of(child.graph.tasks)
+        inner = _Effects(child.graph.tasks)
         for name, ref in child.bind.items():
-            names = {name, name.partition(".")[0]}
-            if names & inner.changed or any(n.startswith(f"{name}.") for n in inner.changed):
+            if inner._changes(name) or any(n.startswith(f"{name}.") for n in inner._changed):
                 self._change(ref)
             self._read(ref)
 
-    def add(self, tasks: Iterable[v1.Task], certain: bool) -> None:
+    def _add(self, tasks: Iterable[v1.Task], certain: bool) -> None:
         """Adds tasks in program order. `certain` is False if a loop or a branch may skip them."""
         for task in tasks:
             kind = task.WhichOneof("kind") or ""
@@ -87,7 +83,7 @@ class _EffectCollector:
                     self._add_operands(work.operands, certain)
                 case "kernel" | "capture":
                     self._read(*task.kernel.symbols.values())
-                    self._add_operands(_operands(work.arguments), certain)
+                    self._add_operands(operands_in(work.arguments), certain)
                 case "copy":
                     self._read(getattr(work, "from").data)
                     self._change(work.to.data, whole=certain and not work.to.ranges)
@@ -95,24 +91,18 @@ class _EffectCollector:
                     self._change(work.target.data, whole=certain and not work.target.ranges)
                 case "call":
                     for name, argument in work.arguments.items():
-                        if name in _CHANGED_BY_CALL.get(work.name, ("c", "y")):
+                        if call_changes(work.name, name):
                             self._change(argument.data)
                         self._read(argument.data)
                 case "graph":
                     self._add_child(work)
                 case "repeat":
-                    self.add(work.tasks, certain=False)
+                    self._add(work.tasks, certain=False)
                 case "while_loop" | "branch":
                     self._read(work.flag)
-                    self.add([*work.tasks, *task.branch.else_tasks], certain=False)
+                    self._add([*work.tasks, *task.branch.else_tasks], certain=False)
                 case "emit" | "save":
                     self._read(work)
-
-
-def effects_of(tasks: Iterable[v1.Task]) -> Effects:
-    collector = _EffectCollector()
-    collector.add(tasks, certain=True)
-    return collector.effects
 
 
 class Footprint:
@@ -128,7 +118,7 @@ class Footprint:
         self._tasks = tasks
         self._arrays = arrays
         self._opaque = opaque
-        self._effects: Effects | None = None
+        self._effects: _Effects | None = None
         self._unbound: Uses | None = None
 
     def uses(self, bound: Mapping[str, Hashable]) -> Uses:
@@ -140,5 +130,5 @@ class Footprint:
     def _of(self, arrays: Mapping[str, Hashable]) -> Uses:
         if self._opaque or not arrays:
             return Uses(tuple(arrays.values()), tuple(arrays.values()), self._opaque)
-        self._effects = self._effects or effects_of(map(v1.Task.FromString, self._tasks))
+        self._effects = self._effects or _Effects(map(v1.Task.FromString, self._tasks))
         return self._effects.uses(arrays)

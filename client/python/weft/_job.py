@@ -300,7 +300,7 @@ class Job(concurrent.futures.Future[Result]):
 
         Args:
           deadline: until this time, only wait for events, without asking the daemon.
-          past_its_work: the job's tasks are known to be done, so RUNNING means that its result is
+          work_is_done: the job's tasks are known to be done, so RUNNING means that its result is
             being saved.
         """
         while self._id:

@@ -101,10 +101,8 @@ def _work(task: v1.Task) -> str:
             return f"while {_ref(task.while_loop.flag)}:"
         case "branch":
             return f"if {_ref(task.branch.flag)}:"
-        case "emit":
-            return f"emit {_ref(task.emit)}"
-        case "save":
-            return f"save {_ref(task.save)}"
+        case "emit" | "save":
+            return f"{kind} {_ref(getattr(task, kind))}"
     return f"{kind} {getattr(task, str(kind))}"
 
 

@@ -152,11 +152,6 @@ def launch_part(
     return v1.Task(kernel=kernel).SerializeToString()
 
 
-def write_value(value: np.generic, message: v1.Argument) -> None:
-    message.value.dtype = to_dtype(value.dtype).code
-    message.value.value.raw = value.tobytes()
-
-
 @_cached
 def value_part(kind: str, dtype: np.dtype[Any], raw: bytes) -> bytes:
     task = v1.Task()

@@ -22,9 +22,8 @@ from weft._parts import (
     number_in_body,
     over_part,
     value_part,
-    write_value,
 )
-from weft._values import Extents, Number, to_extents, to_scalar
+from weft._values import Extents, Number, to_dtype, to_extents, to_scalar
 
 T = TypeVar("T")
 Argument: TypeAlias = "Operand | Param | np.generic | None | Sequence[Argument]"
@@ -87,7 +86,8 @@ class Tasks:
         elif isinstance(argument, Param):
             message.parameter = argument.name
         elif isinstance(argument, np.generic):
-            write_value(argument, message)
+            message.value.dtype = to_dtype(argument.dtype).code
+            message.value.value.raw = argument.tobytes()
         elif argument is None:
             message.null = True
         elif isinstance(argument, tuple | list):

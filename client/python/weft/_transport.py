@@ -299,14 +299,14 @@ class Transport:
         finally:
             self.rings.release(channel, reusable=call.reusable)
 
+    def release(self, session: Session, method: str, request: object) -> None:
+        """Makes a call that frees something of `session`, and ignores any error."""
+        with contextlib.suppress(Error):
+            self.call_in(session, method, request)
+
     def release_later(self, session: Session, method: str, request: object) -> None:
-        """Makes a call on the cleanup thread. This takes no lock, so it is safe in a finalizer."""
-
-        def release() -> None:
-            with contextlib.suppress(Error):
-                self.call_in(session, method, request)
-
-        self.cleanup.put(release)
+        """As `release`, on the cleanup thread. This takes no lock, so it is safe in a finalizer."""
+        self.cleanup.put(lambda: self.release(session, method, request))
 
     def close(self) -> None:
         self.closed = True

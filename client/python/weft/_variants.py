@@ -10,23 +10,17 @@ import numpy as np
 from weft import v1
 from weft._data import Data, Operand, Shaped
 from weft._errors import InvalidArgument
+from weft._footprint import call_changes, operands_in
 from weft._graph import Graph
 from weft._listing import walk
 
 _READ, _UPDATE, _REDUCE = v1.Operand.READ, v1.Operand.UPDATE, v1.Operand.REDUCE
-_CHANGED_BY_CALL = {"trsm": {"b"}, "potrf": {"a"}, "sort": {"keys", "values"}}  # Else c or y.
 _OPERATOR_BLOCK = 256
 
 
 class _Use(NamedTuple):
     operand: v1.Operand
     graph: v1.Graph  # The graph or child graph that declares the operand's operator.
-
-
-def _operands(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
-    for argument in arguments:
-        yield argument.operand
-        yield from _operands(argument.struct_value.fields)
 
 
 def _uses(graph: v1.Graph, name: str) -> Iterator[_Use]:
@@ -37,10 +31,9 @@ def _uses(graph: v1.Graph, name: str) -> Iterator[_Use]:
         read += task.kernel.symbols.values()
         changed = [task.copy.to.data, task.fill.target.data]
         for role, value in task.call.arguments.items():
-            changes = role in _CHANGED_BY_CALL.get(task.call.name, {"c", "y"})
-            (changed if changes else read).append(value.data)
+            (changed if call_changes(task.call.name, role) else read).append(value.data)
         operands = [*task.for_each.operands]
-        operands += _operands([*task.kernel.arguments, *task.capture.arguments])
+        operands += operands_in([*task.kernel.arguments, *task.capture.arguments])
         operands += (v1.Operand(data=ref, access=_READ) for ref in read if ref.name in names)
         operands += (v1.Operand(data=ref, access=_UPDATE) for ref in changed if ref.name in names)
         yield from (_Use(operand, graph) for operand in operands if operand.data.name in names)

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <memory>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -106,17 +105,15 @@ void Auditor::ForgetWorker() {
 }
 
 void Auditor::Audit() {
-  auto surveys = std::make_shared<std::vector<DeviceSurvey>>();
   const int pid = worker_.pid();
   deferred_work_.InBackground(
-      [&device_manager = memory_.device_manager(), surveys, pid]() -> absl::Status {
-        WEFT_ASSIGN_OR_RETURN(*surveys, device_manager.Survey({.workers = {pid}}));
-        return absl::OkStatus();
+      [&device_manager = memory_.device_manager(), pid] {
+        return device_manager.Survey({.workers = {pid}});
       },
-      [this, surveys, pid, busy = !in_flight_.empty()](const absl::Status& status) {
+      [this, pid, busy = !in_flight_.empty()](const auto& surveys) {
         audit_is_due_ = false;
         if (busy || !in_flight_.empty()) AuditSoon();
-        if (!status.ok() || pid == 0 || pid != worker_.pid()) return;
+        if (!surveys.ok() || pid == 0 || pid != worker_.pid()) return;
         std::vector<uint64_t> seen;
         uint64_t largest = 0;
         for (const DeviceSurvey& survey : *surveys) {

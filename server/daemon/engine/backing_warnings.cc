@@ -35,6 +35,13 @@ bool WarnBackings(std::span<const DataRef> arrays, DeferredWork& deferred_work,
   return true;
 }
 
+void FailPieces(const PieceSets& pieces, const absl::Status& why, DeferredWork& deferred_work) {
+  for (const auto& [data, numbers] : pieces) {
+    DataStore::MarkFailed(*data, numbers, why);
+    WarnBackings({&data, 1}, deferred_work);
+  }
+}
+
 bool IsBeingChanged(const StoredData& data, const InFlightJobs& in_flight) {
   std::vector<Ticket> writers;
   data.claims.AppendConflicts(/*exclusive=*/false, in_flight, writers);

@@ -16,6 +16,9 @@ namespace weft {
 bool WarnBackings(std::span<const DataRef> arrays, DeferredWork& deferred_work,
                   EventLoop::Work then = nullptr);
 
+// Marks the pieces as failed, and warns their backings. No job may be using their data.
+void FailPieces(const PieceSets& pieces, const absl::Status& why, DeferredWork& deferred_work);
+
 // True if the worker has a job that may write the data. The data's claims alone don't say so, since
 // they also name fetches and the predecessors of dropped jobs.
 bool IsBeingChanged(const StoredData& data, const InFlightJobs& in_flight);

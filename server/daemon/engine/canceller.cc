@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/daemon/engine/wait_reasons.h"
-#include "server/daemon/machine/turns.h"
 #include "server/protocol/turn_page.h"
 
 namespace weft {
@@ -17,12 +16,18 @@ constexpr absl::Duration kBetweenLooksAtCancelled = absl::Seconds(1);
 constexpr absl::Duration kDeadlockGrace = absl::Seconds(1);
 constexpr absl::Duration kRunTimeTick = absl::Milliseconds(50);
 
+absl::Status PassedDeadline(const Job& job, absl::Duration limit) {
+  return absl::DeadlineExceededError(absl::StrCat(
+      "job ", Number(job.id), " passed its deadline of ", absl::FormatDuration(limit),
+      job.awaiting ? absl::StrCat(" while waiting for event \"", job.awaiting->second, "\"") : ""));
+}
+
 }  // namespace
 
 void Canceller::Watch(Job& job) {
   if (const std::optional<absl::Duration> limit = job.request.deadline)
-    job.timer =
-        deferred_work_.loop().After(*limit, [this, &job, limit = *limit] { Expire(job, limit); });
+    job.timer = deferred_work_.loop().After(
+        *limit, [this, &job, limit = *limit] { Cancel(job.id, PassedDeadline(job, limit)); });
   if (!job.signals.empty() && !waits_.empty()) LookForDeadlockSoon();
   WatchRunTimes();
 }
@@ -59,14 +64,6 @@ void Canceller::Withdraw(JobId id, absl::Status why) {
   if (!ticket) return job.has_run() ? void() : Cancel(id, std::move(why));
   job.withdrawal = std::move(why);
   worker_.Send(to_worker::Cancel{.ticket = *ticket, .unless_started = true});
-}
-
-void Canceller::Expire(const Job& job, absl::Duration limit) {
-  Cancel(job.id,
-         absl::DeadlineExceededError(absl::StrCat(
-             "job ", Number(job.id), " passed its deadline of ", absl::FormatDuration(limit),
-             job.awaiting ? absl::StrCat(" while waiting for event \"", job.awaiting->second, "\"")
-                          : "")));
 }
 
 // A kernel can be stopped only by ending its process. That is not done for a job that is still

@@ -39,7 +39,6 @@ class Canceller {
   void StopAwaiting(Job& job);
 
  private:
-  void Expire(const Job& job, absl::Duration limit);
   void Enforce(Job& job);
 
   DeferredWork& deferred_work_;

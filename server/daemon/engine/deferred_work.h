@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
-#include "absl/status/status.h"
 #include "server/daemon/engine/event_loop.h"
 
 namespace weft {
@@ -45,14 +45,14 @@ class DeferredWork {
     });
   }
 
-  // Runs `slow` on another thread, and then `done` on the loop's. `slow` may outlive the engine, so
-  // it must own what it uses.
-  void InBackground(absl::AnyInvocable<absl::Status() &&> slow,
-                    absl::AnyInvocable<void(absl::Status) &&> done) const {
-    auto status = std::make_shared<absl::Status>();
+  // Runs `slow` on another thread and destroys it, and then gives its result to `done` on the
+  // loop's. `slow` may outlive the engine, so it must own what it uses.
+  template <typename Slow>
+  void InBackground(Slow slow, absl::AnyInvocable<void(std::invoke_result_t<Slow>) &&> done) const {
+    auto result = std::make_shared<std::invoke_result_t<Slow>>();
     loop_.InBackground(
-        [status, slow = std::move(slow)]() mutable { *status = std::move(slow)(); },
-        IfAlive([status, done = std::move(done)]() mutable { std::move(done)(*status); }));
+        [result, slow = std::move(slow)]() mutable { *result = std::move(slow)(); },
+        IfAlive([result, done = std::move(done)]() mutable { std::move(done)(*result); }));
   }
 
  private:

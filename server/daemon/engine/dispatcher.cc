@@ -213,11 +213,11 @@ bool Dispatcher::MayStart(const std::shared_ptr<Job>& job, const CachedPlan& pla
   }
   job->held = true;
   job->obstacle = Obstacle::kStart;
-  deferred_work_.Later([hold = std::exchange(job->request.before_start, nullptr),
-                        go = deferred_work_.IfAlive([this, job] {
-                          job->held = false;
-                          deferred_work_.Rescan();
-                        })]() mutable { std::move(hold)(std::move(go)); });
+  EventLoop::Work go = deferred_work_.IfAlive([this, job] {
+    job->held = false;
+    deferred_work_.Rescan();
+  });
+  deferred_work_.Reply(std::exchange(job->request.before_start, nullptr), std::move(go));
   return false;
 }
 

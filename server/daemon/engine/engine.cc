@@ -29,7 +29,7 @@ Engine::Engine(EventLoop& loop, Machine& machine, EngineOptions options)
       machine_(machine),
       policy_(std::move(options.policy)),
       deferred_work_(loop, [this] { ScanSoon(); }),
-      scheduler_client_(machine.turns().AddClient(policy_)),
+      scheduler_client_(machine.arbiter(), policy_),
       memory_(machine.device_manager(), OpenAccount(std::move(options.usage)),
               [this] {
                 deferred_work_.Later([this] {
@@ -39,7 +39,7 @@ Engine::Engine(EventLoop& loop, Machine& machine, EngineOptions options)
       data_store_(memory_),
       worker_(loop,
               options.start_worker ? std::move(options.start_worker)
-                                   : ProcessWorkers(loop, machine.spares(), *scheduler_client_,
+                                   : ProcessWorkers(loop, machine.spares(), scheduler_client_,
                                                     std::move(options.cache_directory)),
               {[this](FromWorker& message) {
                  messages_.Hear(message);
@@ -65,11 +65,9 @@ Engine::Engine(EventLoop& loop, Machine& machine, EngineOptions options)
   WatchIdleness();
 }
 
-Engine::~Engine() = default;
-
 void Engine::SetPolicy(TenantPolicy policy) {
   policy_ = std::move(policy);
-  scheduler_client_->SetPolicy(policy_);
+  scheduler_client_.SetPolicy(policy_);
   memory_.account().SetQuotas(policy_.quotas);
   auditor_.OnQuotaChange();
   evictor_.OnBudgetChange();
@@ -193,8 +191,8 @@ std::string Engine::WaitsFor(JobId id) const {
   const Job& job = *entry->second;
   if (job.awaiting) return absl::StrCat("event \"", job.awaiting->second, "\"");
   const std::string wait = DescribeWait(job, queue_, in_flight_);
-  return wait.empty() && scheduler_client_->waits_for_turn() ? "its tenant's turn on the device"
-                                                             : wait;
+  return wait.empty() && scheduler_client_.waits_for_turn() ? "its tenant's turn on the device"
+                                                            : wait;
 }
 
 void Engine::StopClocks() {
@@ -214,7 +212,7 @@ EngineStatus Engine::Status() const {
   EngineStatus status{.worker_pid = worker_.pid(),
                       .workers_replaced = worker_.deaths(),
                       .bytes_evicted = evictor_.bytes_evicted(),
-                      .device_time = absl::Seconds(scheduler_client_->device_seconds())};
+                      .device_time = absl::Seconds(scheduler_client_.device_seconds())};
   for (size_t number = 0; number < memory_.place_count(); ++number) {
     status.used_bytes.push_back(memory_.account().Used(static_cast<Place>(number)));
     status.budget_bytes.push_back(memory_.account().Budget(static_cast<Place>(number)));

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/daemon/engine/backing_warnings.h"
 #include "server/daemon/engine/canceller.h"
 #include "server/daemon/engine/data_operations.h"
 #include "server/daemon/engine/dispatcher.h"
@@ -47,7 +48,6 @@ struct EngineStatus {
 class Engine {
  public:
   Engine(EventLoop& loop, Machine& machine, EngineOptions options);
-  ~Engine();
 
   // If a quota falls, the data that exceeds it leaves the devices as soon as it is idle.
   void SetPolicy(TenantPolicy policy);
@@ -103,7 +103,7 @@ class Engine {
   }
   // Marks the pieces as if a failed job had written them. No job may be using their data.
   void MarkFailed(const PieceSets& pieces, const absl::Status& why) {
-    finisher_.MarkFailed(pieces, why);
+    FailPieces(pieces, why, deferred_work_);
   }
 
   // Binds data to a program, as RunPreparer::Prepare describes.
@@ -168,7 +168,7 @@ class Engine {
   Machine& machine_;
   TenantPolicy policy_;
   DeferredWork deferred_work_;
-  const std::unique_ptr<SchedulerClient> scheduler_client_;
+  SchedulerClient scheduler_client_;
   Memory memory_;
   DataStore data_store_;
   WorkerSupervisor worker_;
@@ -193,7 +193,7 @@ class Engine {
                        worker_,
                        in_flight_,
                        policy_,
-                       *scheduler_client_,
+                       scheduler_client_,
                        jobs_,
                        queue_,
                        waits_,

@@ -115,14 +115,10 @@ void Evictor::NoteRerun(const std::shared_ptr<PreparedRun>& run, absl::Time now)
   reruns_.push_back(run);
 }
 
-void Evictor::RefreshAges() {
+Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
   for (const std::weak_ptr<PreparedRun>& weak : std::exchange(reruns_, {})) {
     if (const std::shared_ptr<PreparedRun> run = weak.lock()) run->AgeData();
   }
-}
-
-Evictor::Candidates Evictor::FindCandidates(Place place, const Spared& spared) {
-  RefreshAges();
   Candidates candidates;
   for (DataRef& data : data_store_.Residents(place)) {
     if (data->held()) continue;

@@ -86,7 +86,6 @@ class Evictor {
     uint64_t bytes = 0;
   };
 
-  void RefreshAges();
   Candidates FindCandidates(Place place, const Spared& spared);
   absl::StatusOr<Relief> MakeOwnRoom(const Shortfall& shortfall, const Spared& spared, bool forced);
   void Surrender(const Demand& demand, const Spared& spared);

@@ -36,8 +36,7 @@ class FakeWorker final : public Worker {
       : loop_(loop), listener_(std::move(listener)), pid_(pid) {}
 
   void Send(const ToWorker& message, int fd) override;
-  void Admit(IdVector<KernelId, KernelCode>& /*code*/) override {}
-  void AllowEmits(uint64_t /*bytes*/) override {}
+  void Admit(IdVector<KernelId, KernelCode>& /*code*/, uint64_t /*largest_emit_bytes*/) override {}
   void Kill() override;
   int pid() const override { return pid_; }
 

@@ -1,6 +1,5 @@
 #include "server/daemon/engine/finisher.h"
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -28,7 +27,8 @@ void Finisher::End(Job& job, JobResult&& result) {
   const bool succeeded = result.error.ok();
   if (!succeeded) {
     if (result.state == JobState::kRefused && job.has_run()) result.state = JobState::kFailed;
-    MarkFailed(job.request.progress.half_written, HalfWrittenBy(job.id, result.error));
+    FailPieces(job.request.progress.half_written, HalfWrittenBy(job.id, result.error),
+               deferred_work_);
   }
   const bool waits =
       job.saving || (succeeded && (job.request.before_end || !job.save_failure.ok() ||
@@ -41,13 +41,6 @@ void Finisher::End(Job& job, JobResult&& result) {
   deferred_work_.Later([this, ended = entry->second] { Continue(ended); });
 }
 
-void Finisher::MarkFailed(const PieceSets& pieces, const absl::Status& why) {
-  for (const auto& [data, numbers] : pieces) {
-    DataStore::MarkFailed(*data, numbers, why);
-    WarnBackings({&data, 1}, deferred_work_);
-  }
-}
-
 void Finisher::Continue(const std::shared_ptr<Job>& job) {
   const auto again = [this, job] { Continue(job); };
   if (job->saving) return job->AfterSave(again);
@@ -55,9 +48,8 @@ void Finisher::Continue(const std::shared_ptr<Job>& job) {
   JobResult result = job->result;
   if (result.error.ok() && !job->save_failure.ok()) result = {JobState::kFailed, job->save_failure};
   if (result.error.ok() && job->request.before_end) {
-    return deferred_work_.Later(
-        [hold = std::exchange(job->request.before_end, nullptr),
-         go = deferred_work_.IfAlive(again)]() mutable { std::move(hold)(std::move(go)); });
+    return deferred_work_.Reply(std::exchange(job->request.before_end, nullptr),
+                                deferred_work_.IfAlive(again));
   }
   queue_.Erase(job->sequence);
   Report(*job, std::move(result));

@@ -19,8 +19,6 @@ class Finisher {
 
   // The job must have left both the queue and the worker.
   void End(Job& job, JobResult&& result);
-  // See Engine::MarkFailed.
-  void MarkFailed(const PieceSets& pieces, const absl::Status& why);
 
  private:
   void Continue(const std::shared_ptr<Job>& job);

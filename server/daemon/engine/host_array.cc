@@ -1,14 +1,10 @@
 #include "server/daemon/engine/host_array.h"
 
 #include <cstring>
-#include <utility>
 
 #include "server/daemon/engine/memory.h"
 
 namespace weft {
-
-HostArray::HostArray(Layout layout, std::vector<std::shared_ptr<Allocation>> pieces)
-    : layout_(std::move(layout)), pieces_(std::move(pieces)) {}
 
 void HostArray::Read(uint64_t offset, std::span<char> out) const {
   layout_.ForEachStretch(offset, out.size(), [&](uint32_t piece, uint64_t at, uint64_t length) {

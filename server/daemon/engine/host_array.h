@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/graph/layout.h"
@@ -19,7 +19,8 @@ class HostArray {
  public:
   HostArray() = default;
   // A piece with no bytes has no allocation. Any other that has none reads as zeros.
-  HostArray(Layout layout, std::vector<std::shared_ptr<Allocation>> pieces);
+  HostArray(Layout layout, std::vector<std::shared_ptr<Allocation>> pieces)
+      : layout_(std::move(layout)), pieces_(std::move(pieces)) {}
 
   const Layout& layout() const { return layout_; }
   const std::vector<std::shared_ptr<Allocation>>& pieces() const { return pieces_; }

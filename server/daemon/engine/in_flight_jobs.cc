@@ -100,16 +100,6 @@ void InFlightJobs::Add(Ticket ticket, InFlightJob&& sent) {
   in_flight_.emplace_hint(in_flight_.end(), ticket, std::move(sent));
 }
 
-const InFlightJob* InFlightJobs::Find(Ticket ticket) const {
-  const auto sent = in_flight_.find(ticket);
-  return sent == in_flight_.end() ? nullptr : &sent->second;
-}
-
-InFlightJob* InFlightJobs::Find(Ticket ticket) {
-  const auto sent = in_flight_.find(ticket);
-  return sent == in_flight_.end() ? nullptr : &sent->second;
-}
-
 bool InFlightJobs::HasStarted(Ticket ticket) const {
   return std::ranges::none_of(in_flight_.at(ticket).after, std::cref(*this));
 }
@@ -143,10 +133,9 @@ bool InFlightJobs::AnyHoldsBack(const std::vector<Ticket>& tickets) const {
 }
 
 void InFlightJobs::OnCommitted(Ticket ticket) {
-  const auto sent = in_flight_.find(ticket);
-  if (sent == in_flight_.end() || sent->second.phases_committed + 1 >= PhaseCount(sent->second))
-    return;
-  CommitUpTo(sent->second, sent->second.phases_committed + 1);
+  InFlightJob* sent = Find(ticket);
+  if (sent != nullptr && sent->phases_committed + 1 < PhaseCount(*sent))
+    CommitUpTo(*sent, sent->phases_committed + 1);
 }
 
 void InFlightJobs::OnFinished(const from_worker::Finished& finished) {

@@ -77,8 +77,11 @@ class InFlightJobs {
   void Add(Ticket ticket, InFlightJob&& sent);
 
   bool operator()(Ticket ticket) const { return in_flight_.contains(ticket); }  // Claims ask this.
-  const InFlightJob* Find(Ticket ticket) const;
-  InFlightJob* Find(Ticket ticket);
+  // Returns null if the job has finished.
+  auto* Find(this auto& self, Ticket ticket) {
+    const auto sent = self.in_flight_.find(ticket);
+    return sent == self.in_flight_.end() ? nullptr : &sent->second;
+  }
   // True if every job that this one comes after has finished.
   bool HasStarted(Ticket ticket) const;
   // True also if it waits only for its own fetches, and they have started.

@@ -22,8 +22,8 @@ struct MemoryWait {
   std::optional<absl::Time> since;
   // If no memory can be moved, the job is planned again within these sizes, one for each device.
   std::vector<uint64_t> budget_caps;
-  absl::Duration patience =
-      absl::Seconds(1);            // The total wait before it next tries a smaller plan.
+  // The total wait before it next tries a smaller plan.
+  absl::Duration patience = absl::Seconds(1);
   bool in_line = false;            // It has asked the ledger for room.
   bool refused_by_driver = false;  // The driver has refused memory that the ledger had room for.
   bool compacted = false;          // Its own data has been evicted, to be packed into fewer slabs.

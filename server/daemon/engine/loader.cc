@@ -94,22 +94,15 @@ absl::StatusOr<Loader::Pieces> Loader::Allocate(const StoredData& data, Place pl
 }
 
 void Loader::Read(const DataRef& data, Pieces at_host, Place place, Pieces at_place) {
-  std::vector<DeviceManager::Transfer> copies;
+  Copies copies(memory_);
   for (size_t number = 0; place != Place::kHost && number < at_host.size(); ++number) {
-    if (at_host[number])
-      copies.push_back(
-          {at_host[number]->side(), at_place[number]->side(), data->pieces[number].bytes});
+    if (at_host[number]) copies.Add(at_host[number], at_place[number], data->pieces[number].bytes);
   }
   data->holder = Holder::kCopy;
   auto read = [backing = data->unloaded, value = HostArray(data->layout, std::move(at_host)),
-               &device_manager = memory_.device_manager(), copies = std::move(copies),
-               at_place]() mutable {
-    const absl::Status status = backing->Read(value);
-    const absl::Status copied =
-        status.ok() && !copies.empty() ? device_manager.Copy(copies) : status;
-    value = {};
-    at_place.clear();
-    return copied;
+               copies = std::move(copies)]() mutable {
+    WEFT_RETURN_IF_ERROR(backing->Read(value));
+    return copies();
   };
   deferred_work_.InBackground(std::move(read), [this, data, place, pieces = std::move(at_place)](
                                                    const absl::Status& status) {

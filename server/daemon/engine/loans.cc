@@ -9,6 +9,9 @@
 namespace weft {
 namespace {
 
+constexpr char kAbandoned[] =
+    "a client that had it on loan to write it went away, and didn't end the loan";
+
 absl::Status AdmitLoan(const StoredData& data, Place place, bool writable, size_t place_count) {
   const auto refuse = [&](std::string_view problem, std::string_view advice) {
     return MakeError(absl::StatusCode::kInvalidArgument, {.data = data.label},
@@ -79,24 +82,19 @@ void Loans::Grant(const std::shared_ptr<Copy>& copy, Done<absl::StatusOr<Loan>> 
     Loan loan{copy->data->layout, slab.slab, slab.slab_bytes, copy};
     if (copy->writable) {
       loan.give_back = [this, copy](Done<absl::Status> ended) { GiveBack(copy, std::move(ended)); };
-      loan.abandon = deferred_work_.IfAlive([this, copy] { Abandon(copy); });
+      loan.abandon = deferred_work_.IfAlive([this, copy] {
+        FailPieces({{copy->data, {0}}}, absl::FailedPreconditionError(kAbandoned), deferred_work_);
+      });
     }
     std::move(done)(std::move(loan));
   };
   const StoredPiece& piece = copy->data->pieces.front();
   if (!piece.committed.HasValue())
     return deferred_work_.Reply(Done<absl::Status>(std::move(grant)), absl::OkStatus());
-  const std::shared_ptr<Allocation>& source =
-      piece.instances[Number(piece.committed.CheapestSource(copy->place))];
-  deferred_work_.InBackground(
-      [&device_manager = memory_.device_manager(), source, target = *copy->slab,
-       bytes = piece.bytes]() mutable {
-        const DeviceManager::Transfer transfer = {source->side(), target->side(), bytes};
-        const absl::Status status = device_manager.Copy({&transfer, 1});
-        target = nullptr;
-        return status;
-      },
-      std::move(grant));
+  Copies copies(memory_);
+  copies.Add(piece.instances[Number(piece.committed.CheapestSource(copy->place))], *copy->slab,
+             piece.bytes);
+  deferred_work_.InBackground(std::move(copies), std::move(grant));
 }
 
 std::shared_ptr<void> Loans::Hold(const DataRef& data, bool writable) {
@@ -129,16 +127,11 @@ void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Done<absl::Status> done)
     target = memory_.Allocate(place, piece.bytes, Memory::Terms::kOverdraft);
   }
   if (!target.ok()) return deferred_work_.Reply(std::move(done), target.status());
+  Copies copies(memory_);
+  copies.Add(*copy->slab, *target, piece.bytes);
   deferred_work_.InBackground(
-      [&device_manager = memory_.device_manager(), source = *copy->slab, target = *target,
-       bytes = piece.bytes]() mutable {
-        const DeviceManager::Transfer transfer = {source->side(), target->side(), bytes};
-        const absl::Status status = device_manager.Copy({&transfer, 1});
-        source = target = nullptr;
-        return status;
-      },
-      [copy = copy, place, target = *target,
-       done = std::move(done)](const absl::Status& status) mutable {
+      std::move(copies), [copy = copy, place, target = *target,
+                          done = std::move(done)](const absl::Status& status) mutable {
         StoredData& data = *copy->data;
         data.pieces.front().instances[Number(place)] = std::move(target);
         data.pieces.front().Settle({.valid = PlaceSet(place), .modified = true});
@@ -147,13 +140,6 @@ void Loans::GiveBack(const std::shared_ptr<Copy>& copy, Done<absl::Status> done)
         copy = nullptr;
         std::move(done)(status);
       });
-}
-
-void Loans::Abandon(const std::shared_ptr<Copy>& copy) {
-  DataStore::MarkFailed(*copy->data, {0},
-                        absl::FailedPreconditionError("a client that had it on loan to write it "
-                                                      "went away, and didn't end the loan"));
-  WarnBackings({&copy->data, 1}, deferred_work_);
 }
 
 }  // namespace weft

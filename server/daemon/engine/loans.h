@@ -23,7 +23,6 @@ class Loans {
   void Grant(const std::shared_ptr<Copy>& copy, Done<absl::StatusOr<Loan>> done);
   std::shared_ptr<void> Hold(const DataRef& data, bool writable);
   void GiveBack(const std::shared_ptr<Copy>& copy, Done<absl::Status> done);
-  void Abandon(const std::shared_ptr<Copy>& copy);
 
   DeferredWork& deferred_work_;
   Memory& memory_;

@@ -75,8 +75,6 @@ DeviceManager::Side Allocation::side() const {
 
 char* Allocation::data() const { return slab_->mapping.data() + offset_; }
 
-bool Allocation::has_own_slab() const { return slab_->own; }
-
 Memory::Memory(DeviceManager& device_manager, std::shared_ptr<Account> account,
                absl::AnyInvocable<void()> on_empty_slab)
     : device_manager_(device_manager),
@@ -190,6 +188,18 @@ std::vector<ClosedSlab> Memory::Trim(std::optional<Place> full) {
     });
   }
   return closed;
+}
+
+void Copies::Add(std::shared_ptr<Allocation> from, std::shared_ptr<Allocation> to, uint64_t bytes) {
+  transfers_.push_back({from->side(), to->side(), bytes});
+  kept_.insert(kept_.end(), {std::move(from), std::move(to)});
+}
+
+absl::StatusOr<std::shared_ptr<Allocation>> Copies::AddToHost(std::shared_ptr<Allocation> from,
+                                                              uint64_t bytes, Memory::Terms terms) {
+  auto to = memory_->Allocate(Place::kHost, bytes, terms);
+  if (to.ok()) Add(std::move(from), *to, bytes);
+  return to;
 }
 
 }  // namespace weft

@@ -90,4 +90,24 @@ class Memory {
   uint64_t next_slab_ = 1;
 };
 
+// Copies for the device manager to make. They keep their sources and their targets alive.
+class Copies {
+ public:
+  explicit Copies(Memory& memory) : memory_(&memory), device_manager_(&memory.device_manager()) {}
+
+  void Add(std::shared_ptr<Allocation> from, std::shared_ptr<Allocation> to, uint64_t bytes);
+  // Adds a copy to new host memory, and returns that memory.
+  absl::StatusOr<std::shared_ptr<Allocation>> AddToHost(std::shared_ptr<Allocation> from,
+                                                        uint64_t bytes, Memory::Terms terms);
+  bool empty() const { return transfers_.empty(); }
+  // Makes the copies. Any thread may call this, even after the Memory has gone.
+  absl::Status operator()() const { return device_manager_->Copy(transfers_); }
+
+ private:
+  Memory* memory_;
+  DeviceManager* device_manager_;
+  std::vector<DeviceManager::Transfer> transfers_;
+  std::vector<std::shared_ptr<Allocation>> kept_;
+};
+
 }  // namespace weft

@@ -210,9 +210,8 @@ void PlanCache::Use(CachedPlan& plan) {
   auto& added = std::get<to_worker::AddPlan>(message);
   if (plan.plan_set) {
     added.code = plan.plan_set->program->compiled.code;
-    worker_.AllowEmits(plan.plan_set->largest_emit_bytes);
+    worker_.Admit(added.code, plan.plan_set->largest_emit_bytes);
   }
-  worker_.Admit(added.code);
   worker_.Send(message);
   plan.planned.plan = std::move(added.plan);
 }

@@ -86,8 +86,8 @@ struct PlanSet {
   std::vector<uint64_t> transfer_offsets;
   std::vector<Transfer> transfers;
   std::vector<bool> written_arrays;
-  std::optional<ModuleSizes>
-      modules;  // The bytes of the modules' variables, by file. Auditor fills it.
+  // The bytes of the modules' variables, by file. Auditor fills it.
+  std::optional<ModuleSizes> modules;
 
   SignalCounts signals;
   absl::flat_hash_set<std::string> awaited_events;

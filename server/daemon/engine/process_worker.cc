@@ -33,9 +33,9 @@ class ProcessWorker final : public Worker, public std::enable_shared_from_this<P
     });
   }
 
-  void Admit(IdVector<KernelId, KernelCode>& code) override { fresh_.process->Admit(code); }
-  void AllowEmits(uint64_t bytes) override {
-    fresh_.channel.rings().AllowIncoming(kMaxReportBytes + bytes);
+  void Admit(IdVector<KernelId, KernelCode>& code, uint64_t largest_emit_bytes) override {
+    fresh_.channel.rings().AllowIncoming(kMaxReportBytes + largest_emit_bytes);
+    fresh_.process->Admit(code);
   }
   void Kill() override { fresh_.process->process().Kill(); }
   int pid() const override { return *fresh_.listing; }

@@ -107,14 +107,15 @@ void Snapshots::Take(const DataRef& data, Memory::Terms terms,
     bytes += piece.committed.valid.Has(Place::kHost) ? 0 : piece.bytes;
   if (bytes > 0) evictor_.MakeHostRoom(bytes);
 
-  Copies copies;
+  Copies copies(memory_);
   std::vector<std::shared_ptr<Allocation>> pieces;
   for (const StoredPiece& piece : data->pieces) {
     // Whoever writes a host instance that is shared gets a new one first.
     absl::StatusOr<std::shared_ptr<Allocation>> value =
         piece.committed.valid.Has(Place::kHost) ? piece.instances[0] : nullptr;
     if (piece.committed.HasValue() && !piece.committed.valid.Has(Place::kHost))
-      value = AddCopy(piece, piece.committed.valid.First(), terms, copies);
+      value = copies.AddToHost(piece.instances[Number(piece.committed.valid.First())], piece.bytes,
+                               terms);
     if (!value.ok()) {
       release();
       return deferred_work_.Reply(std::move(done), value.status());
@@ -143,7 +144,7 @@ void Snapshots::SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>&
                          Done<absl::StatusOr<Arrays>> done) {
   const PreparedRun& run = sent.job->run();
   const absl::flat_hash_set<uint32_t> in_flux = ArraysInFlux(sent);
-  Copies copies;
+  Copies copies(memory_);
   Arrays taken;
   std::vector<bool> settled;
   for (const SavedArray& array : arrays) {
@@ -158,7 +159,8 @@ void Snapshots::SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>&
     for (const auto& [id, place] : array.pieces) {
       const StoredPiece* piece = run.pieces[id].stored;
       // A job has one save under way at most, which bounds the overdraft.
-      auto copy = AddCopy(*piece, place, Memory::Terms::kOverdraft, copies);
+      auto copy = copies.AddToHost(piece->instances[Number(place)], piece->bytes,
+                                   Memory::Terms::kOverdraft);
       if (!copy.ok()) return deferred_work_.Reply(std::move(done), copy.status());
       pieces[piece - data->pieces.data()] = *std::move(copy);
     }
@@ -185,24 +187,9 @@ void Snapshots::SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>&
   });
 }
 
-absl::StatusOr<std::shared_ptr<Allocation>> Snapshots::AddCopy(const StoredPiece& piece, Place from,
-                                                               Memory::Terms terms,
-                                                               Copies& copies) {
-  const std::shared_ptr<Allocation> source = piece.instances[Number(from)];
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> target,
-                        memory_.Allocate(Place::kHost, piece.bytes, terms));
-  copies.transfers.push_back({source->side(), target->side(), piece.bytes});
-  copies.memory.insert(copies.memory.end(), {source, target});
-  return target;
-}
-
 void Snapshots::Run(Copies copies, Done<absl::Status> done) {
-  if (copies.transfers.empty()) return deferred_work_.Reply(std::move(done), absl::OkStatus());
-  deferred_work_.InBackground(
-      [&device_manager = memory_.device_manager(), copies = std::move(copies)]() mutable {
-        return device_manager.Copy(std::exchange(copies, {}).transfers);
-      },
-      std::move(done));
+  if (copies.empty()) return deferred_work_.Reply(std::move(done), absl::OkStatus());
+  deferred_work_.InBackground(std::move(copies), std::move(done));
 }
 
 }  // namespace weft

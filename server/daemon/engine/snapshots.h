@@ -33,14 +33,6 @@ class Snapshots {
   bool has_backings() const { return make_backing_ != nullptr; }
 
  private:
-  // Copies to new host memory. They keep their sources and their targets alive.
-  struct Copies {
-    std::vector<DeviceManager::Transfer> transfers;
-    std::vector<std::shared_ptr<Allocation>> memory;
-  };
-
-  absl::StatusOr<std::shared_ptr<Allocation>> AddCopy(const StoredPiece& piece, Place from,
-                                                      Memory::Terms terms, Copies& copies);
   void Run(Copies copies, Done<absl::Status> done);
   void Take(const DataRef& data, Memory::Terms terms, Done<absl::StatusOr<Snapshot>> done);
   void Attach(const DataRef& data, Snapshot& snapshot);

@@ -76,7 +76,8 @@ absl::Status StoppedValues::AddCarried(const InFlightJob& sent, const PieceAtSto
     return absl::OkStatus();
   }
   WEFT_ASSIGN_OR_RETURN(change.at_host,
-                        AddCopy(old.instances[Number(old.committed.valid.First())], old.bytes));
+                        copies_.AddToHost(old.instances[Number(old.committed.valid.First())],
+                                          old.bytes, Memory::Terms::kOverdraft));
   return absl::OkStatus();
 }
 
@@ -87,16 +88,8 @@ absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(const InFligh
   std::shared_ptr<Allocation> source = InScratch(sent, plan.buffers[buffer]);
   if (!source)
     source = sent.job->run().pieces[piece.piece].stored->instances[Number(plan.PlaceOf(buffer))];
-  return AddCopy(std::move(source), plan.buffers[buffer].bytes);
-}
-
-absl::StatusOr<std::shared_ptr<Allocation>> StoppedValues::AddCopy(
-    std::shared_ptr<Allocation> source, uint64_t bytes) {
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> target,
-                        memory_->Allocate(Place::kHost, bytes, Memory::Terms::kOverdraft));
-  copies_.push_back({source->side(), target->side(), bytes});
-  kept_.insert(kept_.end(), {std::move(source), target});
-  return target;
+  return copies_.AddToHost(std::move(source), plan.buffers[buffer].bytes,
+                           Memory::Terms::kOverdraft);
 }
 
 void StoppedValues::Commit(JobProgress& progress) {
@@ -115,12 +108,7 @@ void StoppedValues::Commit(JobProgress& progress) {
 
 void StoppedValues::Copy(DeferredWork& deferred_work, Done<absl::Status> done) && {
   deferred_work.InBackground(
-      [&device_manager = memory_->device_manager(), copies = std::move(copies_),
-       memory = std::move(kept_)]() mutable {
-        const absl::Status status = copies.empty() ? absl::OkStatus() : device_manager.Copy(copies);
-        memory.clear();
-        return status;
-      },
+      std::move(copies_),
       [changes = std::move(changes_), done = std::move(done)](const absl::Status& status) mutable {
         for (const Change& change : changes) --change.data->pending;
         std::move(done)(status);

@@ -37,21 +37,17 @@ class StoppedValues {
   };
 
   StoppedValues(Memory& memory, DataStore& data_store)
-      : memory_(&memory), data_store_(&data_store) {}
+      : data_store_(&data_store), copies_(memory) {}
 
   absl::Status AddStored(const InFlightJob& sent, const PieceAtStop& piece);
   absl::Status AddCarried(const InFlightJob& sent, const PieceAtStop& piece);
   absl::StatusOr<std::shared_ptr<Allocation>> AddCopy(const InFlightJob& sent,
                                                       const PieceAtStop& piece, BufferId buffer);
-  absl::StatusOr<std::shared_ptr<Allocation>> AddCopy(std::shared_ptr<Allocation> source,
-                                                      uint64_t bytes);
 
-  Memory* memory_;
   DataStore* data_store_;
   std::vector<Change> changes_;
   std::map<VariableId, DataRef> carried_;
-  std::vector<DeviceManager::Transfer> copies_;
-  std::vector<std::shared_ptr<Allocation>> kept_;  // The memory that the copies use.
+  Copies copies_;
 };
 
 }  // namespace weft

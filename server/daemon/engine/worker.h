@@ -24,10 +24,9 @@ class Worker {
 
   // Queues a message, with a descriptor if `fd` isn't -1. It leaves when the loop next comes round.
   virtual void Send(const ToWorker& message, int fd) = 0;
-  // Lets the worker read these files, and changes each path to the one by which it can.
-  virtual void Admit(IdVector<KernelId, KernelCode>& code) = 0;
-  // Lets the worker send emits of this size.
-  virtual void AllowEmits(uint64_t bytes) = 0;
+  // Lets the worker read a plan's files and send its emits. Each path becomes the one by which the
+  // worker can read the file.
+  virtual void Admit(IdVector<KernelId, KernelCode>& code, uint64_t largest_emit_bytes) = 0;
   // on_exit follows, after the messages that the worker had already sent.
   virtual void Kill() = 0;
   virtual int pid() const = 0;

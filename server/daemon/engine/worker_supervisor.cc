@@ -117,12 +117,8 @@ SlabAddress WorkerSupervisor::Share(const Allocation& allocation) {
   return address;
 }
 
-void WorkerSupervisor::Admit(IdVector<KernelId, KernelCode>& code) {
-  if (current_) current_->worker->Admit(code);
-}
-
-void WorkerSupervisor::AllowEmits(uint64_t bytes) {
-  if (current_) current_->worker->AllowEmits(bytes);
+void WorkerSupervisor::Admit(IdVector<KernelId, KernelCode>& code, uint64_t largest_emit_bytes) {
+  if (current_) current_->worker->Admit(code, largest_emit_bytes);
 }
 
 void WorkerSupervisor::DropSlab(ClosedSlab slab) {

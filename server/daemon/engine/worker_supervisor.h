@@ -35,10 +35,9 @@ class WorkerSupervisor {
   // True between Kill and on_death.
   bool is_ending() const;
 
-  // The calls from here on do nothing if there is no worker. The first three are as Worker's.
+  // The calls from here on do nothing if there is no worker. The first two are as Worker's.
   void Send(const ToWorker& message);
-  void Admit(IdVector<KernelId, KernelCode>& code);
-  void AllowEmits(uint64_t bytes);
+  void Admit(IdVector<KernelId, KernelCode>& code, uint64_t largest_emit_bytes);
   // Sends the allocation's slab, unless the worker already has it.
   SlabAddress Share(const Allocation& allocation);
   // Asks the worker to unmap the slab, and keeps the slab until it has.

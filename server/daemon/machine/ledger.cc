@@ -57,17 +57,6 @@ Ledger::Totals Ledger::TotalsAt(Place place) const {
   return totals;
 }
 
-std::vector<Ledger::TenantUse> Ledger::Tenants() const {
-  const absl::MutexLock lock(mutex_);
-  std::vector<TenantUse> tenants;
-  for (const Account* account : accounts_) {
-    TenantUse& tenant = tenants.emplace_back(account->name_);
-    for (const Account::Holding& holding : account->holdings_)
-      tenant.used.push_back(holding.used + holding.module_bytes);
-  }
-  return tenants;
-}
-
 uint64_t Ledger::Budget(Place place) const {
   const PlaceState& state = places_[Number(place)];
   uint64_t budget = Excess(state.space.capacity, state.reserve);

@@ -41,8 +41,8 @@ struct Demand {
 
 // What a tenant could give up at a place.
 struct Offer {
-  std::optional<absl::Time>
-      coldest;                  // When the least recently used part was last used, if any can go.
+  // When the least recently used part was last used, if any can go.
+  std::optional<absl::Time> coldest;
   uint64_t pinned_bytes = 0;    // These can't be evicted.
   uint64_t promised_bytes = 0;  // These are being freed, or will be once their jobs end.
   bool copying = false;
@@ -65,10 +65,6 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
     uint64_t used = 0;        // This includes what modules take by themselves.
     uint64_t pool_slabs = 0;  // At all the places of its pool.
   };
-  struct TenantUse {
-    std::string name;
-    std::vector<uint64_t> used;  // By Number(place).
-  };
 
   explicit Ledger(std::span<const Space> spaces);  // By Number(place).
 
@@ -78,7 +74,6 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   bool Relieve(Place place);
 
   Totals TotalsAt(Place place) const;
-  std::vector<TenantUse> Tenants() const;
 
  private:
   friend class Account;

@@ -37,30 +37,23 @@ std::vector<Ledger::Space> Spaces(const std::vector<DeviceFacts>& devices,
   return spaces;
 }
 
-std::vector<std::string> WorkerCommand(const MachineOptions& options,
-                                       const DeviceManager& device_manager) {
-  std::vector<std::string> command = {options.worker_program, "--devices",
-                                      DeviceList(device_manager.devices())};
-  command.insert(command.end(), options.worker_arguments.begin(), options.worker_arguments.end());
-  return command;
-}
-
 }  // namespace
 
 // The machine's thread keeps spares ready, follows how much memory is free, and watches the
 // devices' health.
 struct Machine::State {
   State(MachineOptions given, std::unique_ptr<DeviceManager> started,
-        std::unique_ptr<Turns> arbiter)
+        std::shared_ptr<Arbiter> turns)
       : options(std::move(given)),
         device_manager(std::move(started)),
-        turns(std::move(arbiter)),
+        arbiter(std::move(turns)),
         ledger(std::make_shared<Ledger>(Spaces(device_manager->devices(), options.device_memory))),
         faults(device_manager->devices().size()),
-        spares(WorkerCommand(options, *device_manager), options.spare_workers, [this] {
-          const absl::MutexLock lock(mutex);
-          alerted = true;
-        }) {
+        spares({options.worker_program, "--devices", DeviceList(device_manager->devices())},
+               options.spare_workers, [this] {
+                 const absl::MutexLock lock(mutex);
+                 alerted = true;
+               }) {
     spares.Tend();
     thread = std::thread([this] { Watch(); });
   }
@@ -146,7 +139,7 @@ struct Machine::State {
 
   const MachineOptions options;
   const std::unique_ptr<DeviceManager> device_manager;
-  const std::unique_ptr<Turns> turns;
+  const std::shared_ptr<Arbiter> arbiter;
   const std::shared_ptr<Ledger> ledger;
 
   absl::Mutex mutex;
@@ -171,9 +164,9 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(MachineOptions options) 
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(
     MachineOptions options, std::unique_ptr<DeviceManager> device_manager) {
-  WEFT_ASSIGN_OR_RETURN(auto turns, Turns::Start());
+  WEFT_ASSIGN_OR_RETURN(auto arbiter, StartArbiter());
   return std::unique_ptr<Machine>(new Machine(
-      std::make_unique<State>(std::move(options), std::move(device_manager), std::move(turns))));
+      std::make_unique<State>(std::move(options), std::move(device_manager), std::move(arbiter))));
 }
 
 Machine::Machine(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -183,11 +176,11 @@ const MachineOptions& Machine::options() const { return state_->options; }
 DeviceManager& Machine::device_manager() const { return *state_->device_manager; }
 Ledger& Machine::ledger() const { return *state_->ledger; }
 SpareWorkers& Machine::spares() const { return state_->spares; }
-Turns& Machine::turns() const { return *state_->turns; }
+std::shared_ptr<Arbiter> Machine::arbiter() const { return state_->arbiter; }
 
 MachineStatus Machine::Status() const {
   const auto surveys = state_->Survey({.workers = spares().Pids()});
-  MachineStatus status{.spare_workers = spares().count()};
+  MachineStatus status;
   for (size_t index = 0; index < devices().size(); ++index) {
     const Ledger::Totals totals = ledger().TotalsAt(Device(index));
     MachineStatus::Device& device = status.devices.emplace_back();
@@ -201,8 +194,6 @@ MachineStatus Machine::Status() const {
       known += survey.context_bytes + bytes.value_or(0);
     device.outside_bytes = survey.total_bytes - std::min(known, survey.total_bytes);
   }
-  for (Ledger::TenantUse& tenant : ledger().Tenants())
-    status.tenants.push_back({std::move(tenant.name), std::move(tenant.used)});
   const absl::MutexLock lock(state_->mutex);
   for (size_t index = 0; index < devices().size(); ++index)
     status.devices[index].fault = state_->faults[index];

@@ -16,15 +16,14 @@
 
 namespace weft {
 
+class Arbiter;
 class Ledger;
 class SpareWorkers;
-class Turns;
 
 struct MachineOptions {
   std::filesystem::path device_manager_program;
   std::filesystem::path worker_program;
-  std::vector<std::string> worker_arguments;  // These go to every worker.
-  std::string devices;                        // As DeviceManager::Start takes them.
+  std::string devices;  // As DeviceManager::Start takes them.
   // What all tenants together may have on each device; by default whatever is free.
   std::optional<uint64_t> device_memory;
   int spare_workers = 1;
@@ -39,14 +38,8 @@ struct MachineStatus {
     uint64_t outside_bytes = 0;  // Taken by programs outside Weft.
     std::string fault;           // Why it is unusable; empty if it is well.
   };
-  struct Tenant {
-    std::string name;
-    std::vector<uint64_t> used_bytes;  // By Number(place).
-  };
 
   std::vector<Device> devices;
-  std::vector<Tenant> tenants;  // Only those that have an engine.
-  int spare_workers = 0;        // Only those that are ready.
 };
 
 class Machine {
@@ -62,7 +55,7 @@ class Machine {
   DeviceManager& device_manager() const;
   Ledger& ledger() const;
   SpareWorkers& spares() const;
-  Turns& turns() const;
+  std::shared_ptr<Arbiter> arbiter() const;
 
   // This asks the device manager what is free, so it may block for a moment.
   MachineStatus Status() const;

@@ -54,11 +54,6 @@ bool SpareWorkers::Tend() {
   return true;
 }
 
-int SpareWorkers::count() const {
-  const absl::MutexLock lock(mutex_);
-  return static_cast<int>(spares_.size());
-}
-
 std::vector<int> SpareWorkers::Pids() const {
   const absl::MutexLock lock(mutex_);
   std::vector<int> pids;

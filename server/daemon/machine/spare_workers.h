@@ -35,7 +35,6 @@ class SpareWorkers {
   // again soon.
   bool Tend();
 
-  int count() const;
   std::vector<int> Pids() const;  // Of all workers, spare or not.
   std::string fault() const;      // Why workers can't start; empty if they can.
 

@@ -63,11 +63,8 @@ struct ClientState {
 
 class Arbiter {
  public:
-  Arbiter(const FairShareTimes& times, UniqueFd wake)
-      : times_(times),
-        wake_(std::move(wake)),
-        scheduler_(times),
-        thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
+  explicit Arbiter(UniqueFd wake)
+      : wake_(std::move(wake)), thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
 
   ~Arbiter() {
     thread_.request_stop();
@@ -214,7 +211,7 @@ class Arbiter {
     client.told = state;
     RingBell(client.bell.get());
     if (state == State::kRecalled) spin_until_ = std::max(spin_until_, now + kSpinForRecall);
-    if (slice == times_.fine_slice) spin_until_ = now + kSpinForNewcomers;
+    if (slice == FairShareTimes().fine_slice) spin_until_ = now + kSpinForNewcomers;
   }
 
   Time CountUse(MemberId id, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -236,7 +233,6 @@ class Arbiter {
     account.client = nullptr;
   }
 
-  const FairShareTimes times_;
   const UniqueFd wake_;
   const bool spins_ = std::thread::hardware_concurrency() >= kCoresToSpin;
 
@@ -274,10 +270,10 @@ double SchedulerClient::device_seconds() const {
 
 bool SchedulerClient::waits_for_turn() const { return arbiter_->Waits(member_); }
 
-absl::StatusOr<std::unique_ptr<Turns>> Turns::Start(const FairShareTimes& times) {
+absl::StatusOr<std::shared_ptr<Arbiter>> StartArbiter() {
   UniqueFd wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake.valid()) return absl::ErrnoToStatus(errno, "can't make an eventfd");
-  return std::make_unique<Turns>(std::make_shared<Arbiter>(times, std::move(wake)));
+  return std::make_shared<Arbiter>(std::move(wake));
 }
 
 }  // namespace weft

@@ -13,6 +13,9 @@ namespace weft {
 
 class Arbiter;
 
+// Starts that thread, which ends with the last reference.
+absl::StatusOr<std::shared_ptr<Arbiter>> StartArbiter();
+
 // One tenant's place in the fair-share scheduler. Any thread may use it.
 class SchedulerClient {
  public:
@@ -40,19 +43,6 @@ class SchedulerClient {
  private:
   std::shared_ptr<Arbiter> arbiter_;
   MemberId member_;
-};
-
-class Turns {
- public:
-  static absl::StatusOr<std::unique_ptr<Turns>> Start(const FairShareTimes& times = {});
-  explicit Turns(std::shared_ptr<Arbiter> arbiter) : arbiter_(std::move(arbiter)) {}
-
-  std::unique_ptr<SchedulerClient> AddClient(const TenantPolicy& policy) {
-    return std::make_unique<SchedulerClient>(arbiter_, policy);
-  }
-
- private:
-  std::shared_ptr<Arbiter> arbiter_;
 };
 
 }  // namespace weft

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 
 namespace weft::cuda {
@@ -53,46 +55,30 @@ absl::Status Load() {
 }
 
 // After a kernel fault or a device fault, only a new process can use the GPU.
-bool IsKernelFault(CUresult result) {
-  switch (result) {
-    case CUDA_ERROR_ASSERT:
-    case CUDA_ERROR_CONTAINED:
-    case CUDA_ERROR_HARDWARE_STACK_ERROR:
-    case CUDA_ERROR_ILLEGAL_ADDRESS:
-    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
-    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
-    case CUDA_ERROR_INVALID_PC:
-    case CUDA_ERROR_LAUNCH_FAILED:
-    case CUDA_ERROR_LAUNCH_TIMEOUT:
-    case CUDA_ERROR_MISALIGNED_ADDRESS:
-    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
-      return true;
-    default:
-      return false;
-  }
-}
+constexpr CUresult kKernelFaults[] = {CUDA_ERROR_ASSERT,
+                                      CUDA_ERROR_CONTAINED,
+                                      CUDA_ERROR_HARDWARE_STACK_ERROR,
+                                      CUDA_ERROR_ILLEGAL_ADDRESS,
+                                      CUDA_ERROR_ILLEGAL_INSTRUCTION,
+                                      CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                                      CUDA_ERROR_INVALID_PC,
+                                      CUDA_ERROR_LAUNCH_FAILED,
+                                      CUDA_ERROR_LAUNCH_TIMEOUT,
+                                      CUDA_ERROR_MISALIGNED_ADDRESS,
+                                      CUDA_ERROR_TENSOR_MEMORY_LEAK};
+constexpr CUresult kDeviceFaults[] = {CUDA_ERROR_ECC_UNCORRECTABLE, CUDA_ERROR_NVLINK_UNCORRECTABLE,
+                                      CUDA_ERROR_EXTERNAL_DEVICE, CUDA_ERROR_MPS_CLIENT_TERMINATED};
 
-bool IsDeviceFault(CUresult result) {
-  return result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_NVLINK_UNCORRECTABLE ||
-         result == CUDA_ERROR_EXTERNAL_DEVICE || result == CUDA_ERROR_MPS_CLIENT_TERMINATED;
-}
-
-bool IsTransient(CUresult result) {
-  switch (result) {
-    case CUDA_ERROR_SYSTEM_NOT_READY:  // Fabric Manager isn't up.
-    case CUDA_ERROR_NOT_INITIALIZED:  // This and the next two come while the kernel's modules load.
-    case CUDA_ERROR_OPERATING_SYSTEM:
-    case CUDA_ERROR_UNKNOWN:
-    case CUDA_ERROR_DEVICE_UNAVAILABLE:
-    case CUDA_ERROR_OUT_OF_MEMORY:  // An earlier daemon's processes may still be ending.
-    case CUDA_ERROR_MPS_CONNECTION_FAILED:
-    case CUDA_ERROR_MPS_SERVER_NOT_READY:
-    case CUDA_ERROR_TIMEOUT:
-      return true;
-    default:
-      return false;
-  }
-}
+constexpr CUresult kTransientErrors[] = {
+    CUDA_ERROR_SYSTEM_NOT_READY,  // Fabric Manager isn't up.
+    CUDA_ERROR_NOT_INITIALIZED,   // This and the next two come while the kernel's modules load.
+    CUDA_ERROR_OPERATING_SYSTEM,
+    CUDA_ERROR_UNKNOWN,
+    CUDA_ERROR_DEVICE_UNAVAILABLE,
+    CUDA_ERROR_OUT_OF_MEMORY,  // An earlier daemon's processes may still be ending.
+    CUDA_ERROR_MPS_CONNECTION_FAILED,
+    CUDA_ERROR_MPS_SERVER_NOT_READY,
+    CUDA_ERROR_TIMEOUT};
 
 }  // namespace
 
@@ -112,12 +98,14 @@ absl::Status ToStatus(CUresult result, const char* call) {
   const std::string error =
       known ? absl::StrCat(text, " (", name, ")") : absl::StrCat("CUDA error ", result);
   // A fault belongs to a kernel, and not to the call that happens to hear of it.
-  if (IsKernelFault(result)) return absl::AbortedError(absl::StrCat("a kernel faulted: ", error));
-  if (IsDeviceFault(result)) return absl::AbortedError(absl::StrCat("the GPU failed: ", error));
+  if (std::ranges::contains(kKernelFaults, result))
+    return absl::AbortedError(absl::StrCat("a kernel faulted: ", error));
+  if (std::ranges::contains(kDeviceFaults, result))
+    return absl::AbortedError(absl::StrCat("the GPU failed: ", error));
   absl::Status status(result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
                                                          : absl::StatusCode::kInternal,
                       absl::StrCat(call, " failed: ", error));
-  if (IsTransient(result)) status.SetPayload(kTransientPayload, {});
+  if (std::ranges::contains(kTransientErrors, result)) status.SetPayload(kTransientPayload, {});
   return status;
 }
 
