@@ -45,6 +45,7 @@ cc_library(
         "spinner.h",
     ],
     deps = [
+        ":status_macros",
         ":unique_fd",
         "@env//:absl",
     ],

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/socket_io.h"
+#include "base/status_macros.h"
 
 namespace weft::local {
 namespace {
@@ -52,15 +53,13 @@ absl::StatusOr<std::unique_ptr<RingChannel>> RingChannel::Make(UniqueFd socket,
       fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return absl::ErrnoToStatus(errno, "can't make memory for the rings");
   }
-  const absl::StatusOr<Rings*> rings = Map(memory);
-  if (!rings.ok()) return rings.status();
-  (*rings)->from_maker.reader_sleeps = 1;
-  (*rings)->to_maker.reader_sleeps = 1;
+  WEFT_ASSIGN_OR_RETURN(Rings* const rings, Map(memory));
+  rings->from_maker.reader_sleeps = 1;
+  rings->to_maker.reader_sleeps = 1;
   std::unique_ptr<RingChannel> channel(
-      new RingChannel(std::move(socket), **rings, /*maker=*/true, max_incoming_bytes));
-  const absl::StatusOr<size_t> sent = SendByte(channel->fd(), memory.get());
-  if (!sent.ok()) return sent.status();
-  if (*sent == 0) return absl::ResourceExhaustedError("the socket has no room for the rings");
+      new RingChannel(std::move(socket), *rings, /*maker=*/true, max_incoming_bytes));
+  WEFT_ASSIGN_OR_RETURN(const size_t sent, SendByte(channel->fd(), memory.get()));
+  if (sent == 0) return absl::ResourceExhaustedError("the socket has no room for the rings");
   return channel;
 }
 
@@ -70,10 +69,9 @@ absl::StatusOr<std::unique_ptr<RingChannel>> RingChannel::Join(UniqueFd socket,
   if (struct stat file; fstat(memory.get(), &file) != 0 || file.st_size != sizeof(Rings)) {
     return absl::DataLossError("the rings' memory has the wrong size");
   }
-  const absl::StatusOr<Rings*> rings = Map(memory);
-  if (!rings.ok()) return rings.status();
+  WEFT_ASSIGN_OR_RETURN(Rings* const rings, Map(memory));
   return std::unique_ptr<RingChannel>(
-      new RingChannel(std::move(socket), **rings, /*maker=*/false, max_incoming_bytes));
+      new RingChannel(std::move(socket), *rings, /*maker=*/false, max_incoming_bytes));
 }
 
 RingChannel::RingChannel(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incoming_bytes)
@@ -118,9 +116,8 @@ absl::Status RingChannel::WriteSome() {
   }
   // A descriptor leaves before the first byte of its frame.
   while (!attachments_.empty() && attachments_.front().at < written_ + count) {
-    const absl::StatusOr<size_t> sent = SendByte(fd(), attachments_.front().descriptor.get());
-    if (!sent.ok()) return sent.status();
-    if (*sent > 0) {
+    WEFT_ASSIGN_OR_RETURN(const size_t sent, SendByte(fd(), attachments_.front().descriptor.get()));
+    if (sent > 0) {
       attachments_.pop_front();
     } else {
       count = attachments_.front().at - written_;
@@ -142,11 +139,11 @@ absl::Status RingChannel::WriteSome() {
 absl::StatusOr<bool> RingChannel::Flush() {
   if (!queue_error_.ok()) return queue_error_;
   if (queued_bytes() == 0) return false;
-  if (absl::Status status = WriteSome(); !status.ok()) return status;
+  WEFT_RETURN_IF_ERROR(WriteSome());
   if (queued_bytes() == 0) return false;
   out_ring_.writer_sleeps.store(1, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (absl::Status status = WriteSome(); !status.ok()) return status;
+  WEFT_RETURN_IF_ERROR(WriteSome());
   return queued_bytes() > 0;
 }
 
@@ -176,16 +173,15 @@ absl::StatusOr<std::optional<RingChannel::Frame>> RingChannel::Next() {
     if (in_.size() - taken_ >= sizeof header + header.bytes) break;
     if (looked) return std::nullopt;
     MakeRoom(in_, taken_ + sizeof header + header.bytes);
-    if (absl::Status status = TakeIn(); !status.ok()) return status;
+    WEFT_RETURN_IF_ERROR(TakeIn());
   }
   Frame frame = {static_cast<uint8_t>(header.kind),
                  std::string_view(in_).substr(taken_ + sizeof header, header.bytes)};
   taken_ += sizeof header + header.bytes;
   if (!header.has_descriptor) return frame;
   while (descriptors_.empty()) {
-    const absl::StatusOr<bool> any = maker_ ? false : ReceiveFromSocket();
-    if (!any.ok()) return any.status();
-    if (!*any) return absl::DataLossError("a message came without its descriptor");
+    WEFT_ASSIGN_OR_RETURN(const bool any, maker_ ? false : ReceiveFromSocket());
+    if (!any) return absl::DataLossError("a message came without its descriptor");
   }
   frame.descriptor = std::move(descriptors_.front());
   descriptors_.pop_front();
@@ -206,15 +202,14 @@ void RingChannel::Sleep() {
 }
 
 absl::StatusOr<bool> RingChannel::ReceiveFromSocket() {
-  absl::StatusOr<Arrival> arrival = ReceiveBytes(fd(), /*wait=*/false);
-  if (!arrival.ok()) return arrival.status();
-  if (arrival->descriptor.valid()) {
+  WEFT_ASSIGN_OR_RETURN(Arrival arrival, ReceiveBytes(fd(), /*wait=*/false));
+  if (arrival.descriptor.valid()) {
     if (maker_) return absl::DataLossError("a descriptor came where none may");
-    descriptors_.push_back(std::move(arrival->descriptor));
+    descriptors_.push_back(std::move(arrival.descriptor));
   }
   // The other side may be waiting for room in the socket.
-  if (arrival->bytes > 0 && !maker_) WakeOther(in_ring_.writer_sleeps);
-  return arrival->bytes > 0;
+  if (arrival.bytes > 0 && !maker_) WakeOther(in_ring_.writer_sleeps);
+  return arrival.bytes > 0;
 }
 
 absl::Status RingChannel::ReadSocket() { return ReceiveFromSocket().status(); }

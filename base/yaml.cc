@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -265,12 +266,15 @@ const Node& Node::Need(std::string_view key, std::string_view advice) const {
   return *value;
 }
 
+const Node& Node::Section(std::string_view key) const {
+  static const Node& nothing = *new Node;
+  const Node* value = Find(key);
+  return value == nullptr ? nothing : *value;
+}
+
 void Node::AllowOnly(std::string_view keys, std::string_view more_keys) const {
   const auto among = [](std::string_view words, std::string_view key) {
-    for (const std::string_view word : absl::StrSplit(words, ' ', absl::SkipEmpty())) {
-      if (word == key) return true;
-    }
-    return false;
+    return absl::c_linear_search(absl::StrSplit(words, ' ', absl::SkipEmpty()), key);
   };
   for (const auto& [key, value] : Map("a map")) {
     if (among(keys, key->text) || among(more_keys, key->text)) continue;

@@ -66,9 +66,10 @@ struct Node {
   std::vector<const Node*> Several() const;
   std::span<const Entry> Map(std::string_view what) const;
 
-  // If the map lacks the key, Find returns null and Need refuses.
+  // If the map lacks the key, Find returns null, Need refuses, and Section returns a null node.
   const Node* Find(std::string_view key) const;
   const Node& Need(std::string_view key, std::string_view advice) const;
+  const Node& Section(std::string_view key) const;
   // Refuses any key that is in neither of these space-separated lists.
   void AllowOnly(std::string_view keys, std::string_view more_keys = "") const;
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "client/cli/context.h"
@@ -49,9 +51,9 @@ void ExplainJob(Context& context, const JobFlags& flags);
 
 ExitCode WatchJob(Context& context, uint64_t id, const JobFlags& flags);
 void ListJobs(const Client& daemon, bool all, bool json);
-void CancelJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json);
-void SuspendJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json);
-void ResumeJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json);
+// Prints each job's new state. One that is refused doesn't keep the others from their change.
+void ChangeJobs(const Client& daemon, JobInfo (Client::*change)(uint64_t) const,
+                const std::vector<uint64_t>& ids, bool json);
 
 void PutData(Context& context, const DataFlags& flags);
 void GetData(const Client& daemon, const DataFlags& flags, bool json);
@@ -67,5 +69,18 @@ void ShowStatus(const Client& daemon, bool json);
 // Shows `count` screens, or goes on until interrupted if `count` is 0.
 void ShowTop(Context& context, double interval_seconds, int count);
 ExitCode Doctor(Context& context);
+
+// For bash, zsh or fish. Each script hands the words so far to `weft complete`, so it never goes
+// stale.
+std::string_view CompletionScript(std::string_view shell);
+// The values that the daemon has for an argument of this type: DATA, ID or TOKEN.
+std::vector<std::string> KnownValues(const Client& daemon, std::string_view type);
+
+// Throws if a job's results would have nowhere to go, so that the job doesn't run in vain.
+void CheckDestinations(const JobFlags& flags);
+// Prints a job's events as they come, and at its end its outputs or its error. `call` runs or
+// watches the job, and `id` is 0 for a new one.
+using JobCall = std::function<JobResult(const Client&, const JobListener&)>;
+ExitCode FollowJob(Context& context, const JobFlags& flags, uint64_t id, const JobCall& call);
 
 }  // namespace weft::client

@@ -1,6 +1,6 @@
-#include "client/cli/completion.h"
-
+// Shell completion.
 #include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
 
 namespace weft::client {
 

@@ -6,7 +6,6 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "client/cli/commands.h"
-#include "client/cli/completion.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 

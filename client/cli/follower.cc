@@ -1,7 +1,7 @@
-#include "client/cli/follower.h"
-
+// Follows a job, for `weft run` and `weft watch`.
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -10,60 +10,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "client/cli/commands.h"
 #include "client/cli/progress.h"
 
 namespace weft::client {
+namespace {
 
-Follower::Follower(Context& context, const JobFlags& flags) : context_(context), flags_(flags) {
-  if (!flags_.out.empty()) {
-    std::error_code error;
-    std::filesystem::create_directories(flags_.out, error);
-    if (error || access(flags_.out.c_str(), W_OK | X_OK) != 0) {
-      Refuse(absl::StrCat("--out: can't write in ", flags_.out, ": ",
-                          error ? error.message() : std::strerror(errno)));
-    }
-  }
-  if (!flags_.trace.empty() && !std::ofstream(flags_.trace, std::ios::app)) {
-    Refuse(absl::StrCat("--trace: can't write ", flags_.trace, ": ", std::strerror(errno)));
-  }
-}
-
-ExitCode Follower::Follow(uint64_t id, const Call& follow) {
-  id_ = id;
-  try {
-    return Report(Listen(follow));
-  } catch (const Error& error) {
-    using enum Error::Code;
-    if (id_ == 0 || error.code == kUnavailable || error.code == kCancelled ||
-        error.code == kUnauthenticated) {
-      throw;
-    }
-    return context_.Fail(kFailed, error.what());  // Not a refusal, since the job may have run.
-  }
-}
-
-JobResult Follower::Listen(const Call& follow) {
-  const Client daemon = context_.Connect();
-  Progress progress([&] { return Describe(daemon); });
-  const bool json = context_.json();
-  JobListener listener = {.sending = progress.Meter()};
-  // Ctrl-C cancels only a job that this command has started.
-  if (id_ == 0) listener.accepted = [this](uint64_t id) { context_.SetJob(id_ = id); };
-  listener.emitted = [&](const std::string& name, const Value& value) {
-    Print(json
-              ? absl::StrCat(R"({"emit": )", JsonString(name), R"(, "value": )", ToJson(value), "}")
-              : "emit " + ToText(name, value));
-  };
-  listener.printed = [&](std::string_view text) {
-    Print(json ? absl::StrCat(R"({"printed": )", JsonString(text), "}")
-               : absl::StripSuffix(text, "\n"));
-  };
-  listener.lost_daemon = [] { Context::Note("the daemon has gone; waiting for it"); };
-  return follow(daemon, listener);
-}
-
-std::string Follower::Describe(const Client& daemon) const {
-  const uint64_t id = id_;
+std::string Describe(const Client& daemon, uint64_t id) {
   if (id == 0) return "sending and compiling";
   try {
     const JobInfo job = daemon.FindJob(id);
@@ -74,41 +27,92 @@ std::string Follower::Describe(const Client& daemon) const {
   }
 }
 
-void Follower::Print(std::string_view line) {
-  if (!heard_ || Context::Print(line)) return;
-  heard_ = false;
-  context_.Cancel();
+// A new job sets `id` when it is accepted.
+JobResult Listen(Context& context, std::atomic<uint64_t>& id, const JobCall& call) {
+  const Client daemon = context.Connect();
+  Progress progress([&] { return Describe(daemon, id); });
+  const bool json = context.json();
+  bool heard = true;
+  const auto print = [&](std::string_view line) {
+    if (!heard || Context::Print(line)) return;
+    heard = false;
+    context.Cancel();
+  };
+  JobListener listener = {.sending = progress.Meter()};
+  // Ctrl-C cancels only a job that this command has started.
+  if (id == 0) listener.accepted = [&](uint64_t accepted) { context.SetJob(id = accepted); };
+  listener.emitted = [&](const std::string& name, const Value& value) {
+    print(json
+              ? absl::StrCat(R"({"emit": )", JsonString(name), R"(, "value": )", ToJson(value), "}")
+              : "emit " + ToText(name, value));
+  };
+  listener.printed = [&](std::string_view text) {
+    print(json ? absl::StrCat(R"({"printed": )", JsonString(text), "}")
+               : absl::StripSuffix(text, "\n"));
+  };
+  listener.lost_daemon = [] { Context::Note("the daemon has gone; waiting for it"); };
+  return call(daemon, listener);
 }
 
-ExitCode Follower::Report(const JobResult& job) {
-  if (!flags_.trace.empty()) {
-    std::ofstream file(flags_.trace);
+ExitCode Report(Context& context, const JobFlags& flags, const JobResult& job) {
+  if (!flags.trace.empty()) {
+    std::ofstream file(flags.trace);
     WriteTrace(job.trace, file);
     file.close();
     if (!file && !job.info.error) {
-      return context_.Fail(
-          kFailed, absl::StrCat("--trace: can't write ", flags_.trace, ": ", std::strerror(errno)));
+      return context.Fail(
+          kFailed, absl::StrCat("--trace: can't write ", flags.trace, ": ", std::strerror(errno)));
     }
   }
   if (job.info.error) {
-    return context_.Fail(job.info.state == JobInfo::State::kRefused ? kRefused : kFailed,
-                         job.info.error->what());
+    return context.Fail(job.info.state == JobInfo::State::kRefused ? kRefused : kFailed,
+                        job.info.error->what());
   }
-  const bool json = context_.json();
+  const bool json = context.json();
   std::string text = json ? R"({"state": "succeeded", "outputs": {)" : "";
   std::string_view separator;
   for (const auto& [name, value] : job.outputs) {
-    if (!flags_.out.empty()) {
+    if (!flags.out.empty()) {
       // The name comes from the daemon, so check that it doesn't lead out of the directory.
-      if (name.contains('/')) return context_.Fail(kFailed, Quoted(name) + " can't name a file");
-      WriteNpy(std::filesystem::path(flags_.out) / (name + ".npy"), value);
+      if (name.contains('/')) return context.Fail(kFailed, Quoted(name) + " can't name a file");
+      WriteNpy(std::filesystem::path(flags.out) / (name + ".npy"), value);
     }
     text += std::exchange(separator, json ? ", " : "\n");
     text += json ? absl::StrCat(JsonString(name), ": ", ToJson(value)) : ToText(name, value);
   }
   if (json) absl::StrAppend(&text, R"(}, "stats": )", job.info.stats_json, "}");
   if (text.empty() || Context::Print(text)) return kDone;
-  return context_.Fail(kFailed, absl::StrCat("can't print the outputs: ", std::strerror(errno)));
+  return context.Fail(kFailed, absl::StrCat("can't print the outputs: ", std::strerror(errno)));
+}
+
+}  // namespace
+
+void CheckDestinations(const JobFlags& flags) {
+  if (!flags.out.empty()) {
+    std::error_code error;
+    std::filesystem::create_directories(flags.out, error);
+    if (error || access(flags.out.c_str(), W_OK | X_OK) != 0) {
+      Refuse(absl::StrCat("--out: can't write in ", flags.out, ": ",
+                          error ? error.message() : std::strerror(errno)));
+    }
+  }
+  if (!flags.trace.empty() && !std::ofstream(flags.trace, std::ios::app)) {
+    Refuse(absl::StrCat("--trace: can't write ", flags.trace, ": ", std::strerror(errno)));
+  }
+}
+
+ExitCode FollowJob(Context& context, const JobFlags& flags, uint64_t id, const JobCall& call) {
+  std::atomic<uint64_t> known_id = id;
+  try {
+    return Report(context, flags, Listen(context, known_id, call));
+  } catch (const Error& error) {
+    using enum Error::Code;
+    if (known_id == 0 || error.code == kUnavailable || error.code == kCancelled ||
+        error.code == kUnauthenticated) {
+      throw;
+    }
+    return context.Fail(kFailed, error.what());  // Not a refusal, since the job may have run.
+  }
 }
 
 }  // namespace weft::client

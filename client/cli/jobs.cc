@@ -5,13 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
-#include "client/cli/follower.h"
 #include "client/cli/print.h"
 
 namespace weft::client {
-namespace {
 
-// Prints each job's new state. One that is refused doesn't keep the others from their change.
 void ChangeJobs(const Client& daemon, JobInfo (Client::*change)(uint64_t) const,
                 const std::vector<uint64_t>& ids, bool json) {
   std::exception_ptr first_error;
@@ -31,13 +28,11 @@ void ChangeJobs(const Client& daemon, JobInfo (Client::*change)(uint64_t) const,
   if (first_error) std::rethrow_exception(first_error);
 }
 
-}  // namespace
-
 ExitCode WatchJob(Context& context, uint64_t id, const JobFlags& flags) {
-  Follower follower(context, flags);
+  CheckDestinations(flags);
   context.Connect().FindJob(id);  // An unknown id is a refusal, not a failure of the job.
   try {
-    return follower.Follow(id, [&](const Client& daemon, const JobListener& listener) {
+    return FollowJob(context, flags, id, [&](const Client& daemon, const JobListener& listener) {
       return daemon.Watch(id, listener, std::chrono::duration<double>(flags.reconnect_seconds));
     });
   } catch (const Error&) {
@@ -67,18 +62,6 @@ void ListJobs(const Client& daemon, bool all, bool json) {
   }
   if (!json) Context::Print(Aligned(table));
   if (left_out > 0) Context::Note(absl::StrCat(left_out, " older jobs are left out; see --all"));
-}
-
-void CancelJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json) {
-  ChangeJobs(daemon, &Client::Cancel, ids, json);
-}
-
-void SuspendJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json) {
-  ChangeJobs(daemon, &Client::Suspend, ids, json);
-}
-
-void ResumeJobs(const Client& daemon, const std::vector<uint64_t>& ids, bool json) {
-  ChangeJobs(daemon, &Client::Resume, ids, json);
 }
 
 }  // namespace weft::client

@@ -12,7 +12,6 @@
 #include "absl/strings/str_split.h"
 #include "base/version.h"
 #include "client/cli/commands.h"
-#include "client/cli/completion.h"
 #include "client/cli/print.h"
 
 namespace weft::client {
@@ -278,13 +277,13 @@ class CommandLine {
                "How long to wait for a daemon that has gone; by default 60");
     const auto add = [&](const char* name, const char* about, auto change) {
       CLI::App& app = AddCall(app_, name, about, [this, change](const Client& daemon) {
-        change(daemon, ids_, flags_.json);
+        ChangeJobs(daemon, change, ids_, flags_.json);
       });
       app.add_option("ID", ids_)->type_name("ID")->required()->check(CheckJobId);
     };
-    add("cancel", "End jobs", CancelJobs);
-    add("suspend", "Park submitted jobs until they are resumed", SuspendJobs);
-    add("resume", "Let suspended jobs go on", ResumeJobs);
+    add("cancel", "End jobs", &Client::Cancel);
+    add("suspend", "Park submitted jobs until they are resumed", &Client::Suspend);
+    add("resume", "Let suspended jobs go on", &Client::Resume);
   }
 
   void AddData() {
@@ -371,16 +370,14 @@ class CommandLine {
   }
 
   void AddHelps() {
-    Add(app_, "schema", "Print the JSON Schema of job files", [](Context& context) {
+    AddAction(app_, "schema", "Print the JSON Schema of job files", [](Context& context) {
       const std::string_view schema = JobFile::Schema();
       Context::Print(context.json() ? OneLine(schema) : schema.substr(0, schema.size() - 1));
-      return kDone;
     });
-    CLI::App& completion =
-        Add(app_, "completion", "Print a script that completes commands", [this](Context& context) {
+    CLI::App& completion = AddAction(
+        app_, "completion", "Print a script that completes commands", [this](Context& context) {
           const std::string script(CompletionScript(word_));
           Context::Print(context.json() ? R"({"script": )" + JsonString(script) + "}" : script);
-          return kDone;
         });
     AddChoice(completion, "SHELL", word_, "bash|zsh|fish", "")->required();
   }

@@ -10,7 +10,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/cli/commands.h"
-#include "client/cli/follower.h"
 #include "client/cli/progress.h"
 
 namespace weft::client {
@@ -64,7 +63,8 @@ std::pair<PlanFormat, std::string> FormatOf(const JobFlags& flags) {
 
 ExitCode RunJob(Context& context, const JobFlags& flags) {
   JobFile file = Read(context, flags);
-  return Follower(context, flags).Follow(0, [&](const Client& daemon, const JobListener& listener) {
+  CheckDestinations(flags);
+  return FollowJob(context, flags, 0, [&](const Client& daemon, const JobListener& listener) {
     return daemon.Run(std::move(file), OptionsOf(flags), listener);
   });
 }

@@ -19,6 +19,7 @@ cc_library(
     deps = [
         "//base:npy_header",
         "//base:scalar",
+        "//base:status_macros",
         "//base:text",
         "//client/transport:values",
         "//proto:messages",

@@ -1,6 +1,5 @@
 #include "client/formats/element.h"
 
-#include <algorithm>
 #include <bit>
 #include <charconv>
 #include <cmath>
@@ -35,13 +34,6 @@ T Load(std::string_view bytes) {
   std::memcpy(&value, bytes.data(), sizeof(T));
   return value;
 }
-
-template <typename T>
-void Store(T value, std::string& bytes) {
-  bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
-}
-
-v1::DType PartType(v1::DType complex) { return complex == v1::C64 ? v1::F32 : v1::F64; }
 
 // Takes a real number, with its sign, off the front of lower-case text.
 std::optional<double> TakeReal(std::string_view& text, bool single, bool& too_large) {
@@ -84,23 +76,16 @@ std::optional<v1::Scalar> ParseInteger(std::string_view text) {
 }
 
 std::string Spelling(const v1::Scalar& value) {
-  std::string bytes;
+  if (value.has_integer()) return absl::StrCat(value.integer());
+  if (value.has_unsigned_integer()) return absl::StrCat(value.unsigned_integer());
   std::string text;
-  switch (value.value_case()) {
-    case v1::Scalar::kInteger:
-      return absl::StrCat(value.integer());
-    case v1::Scalar::kUnsignedInteger:
-      return absl::StrCat(value.unsigned_integer());
-    case v1::Scalar::kComplex:
-      Store(value.complex().real(), bytes);
-      Store(value.complex().imaginary(), bytes);
-      PrintElement(bytes, v1::C128, Notation::kPlain, text);
-      return text;
-    default:
-      Store(value.real(), bytes);
-      PrintElement(bytes, v1::F64, Notation::kPlain, text);
-      return text;
+  if (value.has_complex()) {
+    const auto parts = BytesOf<double>({value.complex().real(), value.complex().imaginary()});
+    PrintElement(parts, v1::C128, Notation::kPlain, text);
+  } else {
+    PrintElement(BytesOf<double>({value.real()}), v1::F64, Notation::kPlain, text);
   }
+  return text;
 }
 
 absl::Status DoesNotFit(const v1::Scalar& value, v1::DType dtype, std::string_view why) {
@@ -254,7 +239,7 @@ void PrintElement(std::string_view bytes, v1::DType dtype, Notation notation, st
       return PrintReal(Load<double>(bytes), dtype, notation, text);
     case v1::C64:
     case v1::C128:
-      return PrintComplex(bytes, PartType(dtype), notation, text);
+      return PrintComplex(bytes, dtype == v1::C64 ? v1::F32 : v1::F64, notation, text);
     default:
       const char* quote = notation == Notation::kJson ? "\"" : "";
       return absl::StrAppend(&text, quote, absl::BytesToHexString(bytes), quote);

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "base/status_macros.h"
 #include "client/transport/error.h"
 
 namespace weft::client {
@@ -17,14 +18,13 @@ namespace {
 
 // A pipe or a device has no size, and may have no end.
 absl::StatusOr<std::string> Read(const File& file, uint64_t limit, bool stop_at_nul) {
-  absl::StatusOr<std::ifstream> in = OpenFile(file);
-  if (!in.ok()) return in.status();
+  WEFT_ASSIGN_OR_RETURN(std::ifstream in, OpenFile(file));
   std::error_code no_size;
   bool too_large = std::filesystem::file_size(file.path(), no_size) > limit && !no_size;
   std::string bytes;
-  for (char buffer[1 << 16]; !too_large && in->good(); too_large = bytes.size() > limit) {
-    in->read(buffer, sizeof(buffer));
-    const std::string_view part(buffer, in->gcount());
+  for (char buffer[1 << 16]; !too_large && in.good(); too_large = bytes.size() > limit) {
+    in.read(buffer, sizeof(buffer));
+    const std::string_view part(buffer, in.gcount());
     bytes += part;
     if (stop_at_nul && part.contains('\0')) break;
   }
@@ -32,7 +32,7 @@ absl::StatusOr<std::string> Read(const File& file, uint64_t limit, bool stop_at_
     return FileError(file.name, 0,
                      absl::StrCat("a file of this kind may have at most ", limit >> 20, " MiB"));
   }
-  if (in->bad()) return FileError(file.name, 0, "reading it failed part way");
+  if (in.bad()) return FileError(file.name, 0, "reading it failed part way");
   return bytes;
 }
 
@@ -81,9 +81,8 @@ absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view f
 }
 
 absl::StatusOr<std::string> ReadText(const File& file, uint64_t limit) {
-  const absl::StatusOr<std::string> bytes = Read(file, limit, /*stop_at_nul=*/true);
-  if (!bytes.ok()) return bytes.status();
-  return CleanText(*bytes, file.name);
+  WEFT_ASSIGN_OR_RETURN(const std::string bytes, Read(file, limit, /*stop_at_nul=*/true));
+  return CleanText(bytes, file.name);
 }
 
 }  // namespace weft::client

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 #include "client/formats/element.h"
 
 namespace weft::client {
@@ -39,9 +40,8 @@ class Reader {
   Reader(std::string_view text, std::string_view file) : rest_(text), file_(file) {}
 
   absl::StatusOr<CsrMatrix> ReadSparse(v1::DType dtype) {
-    absl::Status status = ReadBanner();
-    if (status.ok()) status = ReadEntries();
-    if (!status.ok()) return status;
+    WEFT_RETURN_IF_ERROR(ReadBanner());
+    WEFT_RETURN_IF_ERROR(ReadEntries());
     if (rows_ > std::max(kMaxRowsOfAnyFile, kMaxRowsAnEntry * count_)) {
       return FileError(file_, size_line_,
                        absl::StrCat(rows_, " rows are too many for ", count_, " entries"),
@@ -54,18 +54,17 @@ class Reader {
   }
 
   absl::StatusOr<Array> ReadDense(v1::DType dtype) {
-    absl::Status status = ReadBanner();
-    if (status.ok() && !dense_) {
+    WEFT_RETURN_IF_ERROR(ReadBanner());
+    if (!dense_) {
       return Fault("this is a sparse matrix", "declare it in a job file, with format: csr");
     }
-    if (status.ok()) status = ReadEntries();
-    if (!status.ok()) return status;
+    WEFT_RETURN_IF_ERROR(ReadEntries());
     Array array{MakeLayout(TypeFor(dtype), {rows_, columns_})};
     const size_t size = ElementBytes(array.layout);
     array.bytes.resize(rows_ * columns_ * size);
     for (const Entry& entry : entries_) {
       std::string bytes;
-      if (status = Append(entry, array.layout.dtype(), bytes); !status.ok()) return status;
+      WEFT_RETURN_IF_ERROR(Append(entry, array.layout.dtype(), bytes));
       array.bytes.replace((entry.row * columns_ + entry.column) * size, size, bytes);
     }
     return array;
@@ -77,15 +76,14 @@ class Reader {
   }
 
   absl::Status ReadEntries() {
-    absl::Status status = ReadSizes();
-    for (int64_t read = 0; status.ok() && read < count_; ++read) {
+    WEFT_RETURN_IF_ERROR(ReadSizes());
+    for (int64_t read = 0; read < count_; ++read) {
       if (!NextLine()) {
         return Fault(
             absl::StrCat("the file is truncated: it has ", read, " of its ", count_, " entries"));
       }
-      status = ReadEntry();
+      WEFT_RETURN_IF_ERROR(ReadEntry());
     }
-    if (!status.ok()) return status;
     if (NextLine()) {
       return Fault(absl::StrCat("there are more than the ", count_, " entries of the size line"));
     }
@@ -194,9 +192,7 @@ class Reader {
     }
     long double value[2] = {1, 0};
     for (size_t part = 0; part < parts_; ++part) {
-      const absl::StatusOr<long double> number = ReadNumber(words_[indices + part]);
-      if (!number.ok()) return number.status();
-      value[part] = *number;
+      WEFT_ASSIGN_OR_RETURN(value[part], ReadNumber(words_[indices + part]));
     }
     const auto [real, imaginary] = value;
     Add(row - 1, column - 1, real, imaginary);
@@ -247,7 +243,7 @@ class Reader {
         sum.value += next->value;
         sum.imaginary += next->imaginary;
       }
-      if (absl::Status status = Append(sum, dtype, values); !status.ok()) return status;
+      WEFT_RETURN_IF_ERROR(Append(sum, dtype, values));
       if (columns.size() > kMaxIndex) return Fault("the matrix is too large for i32 indices");
       columns.push_back(sum.column);
       ++row_start[sum.row + 1];
@@ -288,9 +284,8 @@ absl::StatusOr<CsrMatrix> ParseMatrixMarket(std::string_view text, std::string_v
 }
 
 absl::StatusOr<Array> ReadDenseMatrixMarket(const File& file, v1::DType dtype) {
-  const absl::StatusOr<std::string> text = ReadText(file, MaxDataFileBytes());
-  if (!text.ok()) return text.status();
-  return Reader(*text, file.name).ReadDense(dtype);
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadText(file, MaxDataFileBytes()));
+  return Reader(text, file.name).ReadDense(dtype);
 }
 
 bool IsMatrixMarket(std::string_view file_name) {

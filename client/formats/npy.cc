@@ -14,13 +14,13 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/npy_header.h"
+#include "base/status_macros.h"
 #include "client/formats/element.h"
 
 namespace weft::client {
 namespace {
 
 constexpr uint32_t kMaxHeaderBytes = 128 << 10;
-constexpr int kMaxRank = 4;
 constexpr std::string_view kSaveAgain = "write it again with numpy.save";
 
 // Where the big-endian numbers are in an element: it is a run of them, or has them in fields.
@@ -129,58 +129,55 @@ std::string ToRowMajor(const Array& array) {
 }  // namespace
 
 absl::StatusOr<Array> ReadNpy(const File& file) {
-  absl::StatusOr<std::ifstream> in = OpenFile(file);
-  if (!in.ok()) return in.status();
+  const auto fault = [&](std::string_view problem, std::string_view advice = "") {
+    return FileError(file.name, 0, problem, advice);
+  };
+  WEFT_ASSIGN_OR_RETURN(std::ifstream in, OpenFile(file));
   std::error_code error;
   uint64_t left = std::filesystem::file_size(file.path(), error);
-  if (error) return FileError(file.name, 0, "this isn't a regular file");
+  if (error) return fault("this isn't a regular file");
   const auto take = [&](uint64_t count) {
     std::string bytes(std::min(count, left), '\0');
-    in->read(bytes.data(), bytes.size());
-    bytes.resize(in->gcount());
+    in.read(bytes.data(), bytes.size());
+    bytes.resize(in.gcount());
     left -= bytes.size();
     return bytes;
   };
   const auto truncated = [&](std::string_view how) {
-    return FileError(file.name, 0, absl::StrCat("the file is truncated: ", how), kSaveAgain);
+    return fault(absl::StrCat("the file is truncated: ", how), kSaveAgain);
   };
 
   const std::string start = take(8);
   if (start.starts_with("PK")) {
-    return FileError(file.name, 0, "this is an .npz archive", "save one array with numpy.save");
+    return fault("this is an .npz archive", "save one array with numpy.save");
   }
   if (!kNpyMagic.starts_with(start.substr(0, kNpyMagic.size()))) {
-    return FileError(file.name, 0, "this isn't an .npy file", "write it with numpy.save");
+    return fault("this isn't an .npy file", "write it with numpy.save");
   }
   if (start.size() < 8 || left < 4) return truncated("it ends within its header");
   const int version = static_cast<uint8_t>(start[6]);
   if (version < 1 || version > 3) {
-    return FileError(file.name, 0, absl::StrCat("there is no .npy version ", version), kSaveAgain);
+    return fault(absl::StrCat("there is no .npy version ", version), kSaveAgain);
   }
   uint32_t header_bytes = 0;
   take(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&header_bytes), sizeof(header_bytes));
   if (header_bytes > left) return truncated("it ends within its header");
-  if (header_bytes > kMaxHeaderBytes) return FileError(file.name, 0, "its header is over 128 KiB");
-  const absl::StatusOr<Header> header = ParseHeader(take(header_bytes), file.name);
-  if (!header.ok()) return header.status();
+  if (header_bytes > kMaxHeaderBytes) return fault("its header is over 128 KiB");
+  WEFT_ASSIGN_OR_RETURN(const Header header, ParseHeader(take(header_bytes), file.name));
 
-  const uint64_t needed = *TotalBytes(header->layout);
+  const uint64_t needed = *TotalBytes(header.layout);
   const std::string sizes =
-      absl::StrCat(LayoutName(header->layout), " needs ", needed, " bytes, and it has ", left);
+      absl::StrCat(LayoutName(header.layout), " needs ", needed, " bytes, and it has ", left);
   if (left < needed) return truncated(sizes);
-  if (left > needed) {
-    return FileError(file.name, 0, "the file is too long: " + sizes, "save one array in a file");
-  }
+  if (left > needed) return fault("the file is too long: " + sizes, "save one array in a file");
   if (needed > MaxDataFileBytes()) {
-    return FileError(
-        file.name, 0,
-        absl::StrCat(LayoutName(header->layout), " is more than this machine's memory"),
-        "split it into several arrays");
+    return fault(absl::StrCat(LayoutName(header.layout), " is more than this machine's memory"),
+                 "split it into several arrays");
   }
-  Array array{header->layout, take(needed)};
-  if (array.bytes.size() < needed) return FileError(file.name, 0, "reading it failed part way");
-  if (header->order.big_endian) SwapBytes(header->order, array.bytes.data(), needed);
-  if (header->fortran_order && needed > 0) array.bytes = ToRowMajor(array);
+  Array array{header.layout, take(needed)};
+  if (array.bytes.size() < needed) return fault("reading it failed part way");
+  if (header.order.big_endian) SwapBytes(header.order, array.bytes.data(), needed);
+  if (header.fortran_order && needed > 0) array.bytes = ToRowMajor(array);
   if (array.layout.dtype() == v1::BOOL) {
     for (char& byte : array.bytes) byte = byte != 0;
   }

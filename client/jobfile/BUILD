@@ -45,6 +45,7 @@ cc_library(
     deps = [
         ":syntax",
         "//base:cpp_tokens",
+        "//base:status_macros",
         "//client/formats",
         "//client/transport:values",
         "//proto:messages",

@@ -13,8 +13,6 @@
 namespace weft::client {
 namespace {
 
-constexpr int kMaxRank = 4;
-
 // The key that says where the value comes from; empty if there is none.
 std::string_view SourceKey(const Node& node) {
   std::string_view found;
@@ -35,6 +33,8 @@ std::string TypeName(v1::Layout layout) {
   layout.clear_shape();
   return LayoutName(layout);
 }
+
+bool StatesShape(const Node& node) { return node.Find("like") || node.Find("shape"); }
 
 // Refuses a source that isn't what the declaration says.
 void CheckAgainst(const v1::Layout& stated, bool has_shape, const v1::Layout& actual,
@@ -68,12 +68,9 @@ Array ReadArrayFile(const File& file, const v1::Layout& stated, const Node& at) 
 
 }  // namespace
 
-v1::Layout Scope::ReadStatedLayout(const Node& node, bool& has_shape) {
+v1::Layout Scope::ReadStatedLayout(const Node& node) {
   v1::Layout layout;
-  const Node* like = node.Find("like");
-  const Node* shape = node.Find("shape");
-  has_shape = like != nullptr || shape != nullptr;
-  if (like != nullptr) {
+  if (const Node* like = node.Find("like")) {
     const v1::DataRef model = Data(*like);
     layout = LayoutOf(model, *like);
     layout.clear_tile();
@@ -84,6 +81,7 @@ v1::Layout Scope::ReadStatedLayout(const Node& node, bool& has_shape) {
     *type.mutable_shape() = layout.shape();
     layout = std::move(type);
   }
+  const Node* shape = node.Find("shape");
   if (shape == nullptr) return layout;
   layout.clear_shape();
   for (const Node* extent : shape->Several()) {
@@ -119,9 +117,7 @@ void Scope::ReadMatrix(Declared& declared, const File& file, const Node& at) {
   CsrMatrix matrix = at.Unwrap(
       ParseMatrixMarket(at.Unwrap(ReadText(file, MaxDataFileBytes())), file.name, value_type));
   declared.layout = MakeLayout(matrix.value.layout.dtype(), {matrix.rows, matrix.columns});
-  bool has_shape = false;
-  const v1::Layout stated = ReadStatedLayout(node, has_shape);
-  CheckAgainst(stated, has_shape, *declared.layout, file.name, at);
+  CheckAgainst(ReadStatedLayout(node), StatesShape(node), *declared.layout, file.name, at);
   for (const auto& [suffix, array] : {std::pair{".row_start", &matrix.row_start},
                                       {".column", &matrix.column},
                                       {".value", &matrix.value}}) {
@@ -189,8 +185,8 @@ void Scope::ReadDeclaration(Declared& declared) {
     format->Refuse("unknown format " + Quoted(format->text), "use npy or csr");
   }
 
-  bool has_shape = false;
-  v1::Layout layout = ReadStatedLayout(node, has_shape);
+  const bool has_shape = StatesShape(node);
+  v1::Layout layout = ReadStatedLayout(node);
   if (const auto bound = overrides_.bound.find(data.name()); bound != overrides_.bound.end()) {
     CheckAgainst(layout, has_shape, bound->second, "the data that is bound to it", node);
     declared.layout = bound->second;

@@ -10,7 +10,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/formats/element.h"
-#include "client/formats/file.h"
 #include "client/transport/array.h"
 
 namespace weft::client {

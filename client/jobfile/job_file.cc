@@ -1,5 +1,6 @@
 #include "client/jobfile/job_file.h"
 
+#include "base/status_macros.h"
 #include "client/formats/file.h"
 #include "client/jobfile/loading.h"
 #include "client/jobfile/modules.h"
@@ -23,17 +24,15 @@ void ForEachData(google::protobuf::RepeatedPtrField<v1::Task>& tasks,
 }  // namespace
 
 absl::StatusOr<v1::Graph> LoadJobFile(const std::string& file, const LoadOptions& options) {
-  const absl::StatusOr<std::string> text = ReadBytes({file, options.directory}, kMaxJobFileBytes);
-  if (!text.ok()) return text.status();
-  return LoadJobText(*text, file, options);
+  WEFT_ASSIGN_OR_RETURN(const auto text, ReadBytes({file, options.directory}, kMaxJobFileBytes));
+  return LoadJobText(text, file, options);
 }
 
 absl::StatusOr<v1::Graph> LoadJobText(std::string_view text, const std::string& file,
                                       const LoadOptions& options) {
-  const absl::StatusOr<std::string> clean = CleanText(text, file);
-  if (!clean.ok()) return clean.status();
+  WEFT_ASSIGN_OR_RETURN(const std::string clean, CleanText(text, file));
   try {
-    return Loading(options).LoadRoot(*clean, {file, options.directory});
+    return Loading(options).LoadRoot(clean, {file, options.directory});
   } catch (const Refusal& refusal) {
     return StatusOf(refusal);
   }

@@ -127,23 +127,17 @@ void Loading::Survey(Unit& unit, const Document& document) {
   const Amount before = amount_;
   open_files_.push_back(Identity(file));
 
-  if (const Node* modules = root.Find("modules")) {
-    for (const Node* module : modules->Several()) {
-      *graph.add_modules() = ReadModule(*module, file);
-      CountBytes(*module, graph.modules().rbegin()->ByteSizeLong());
-    }
+  for (const Node* module : root.Section("modules").Several()) {
+    *graph.add_modules() = ReadModule(*module, file);
+    CountBytes(*module, graph.modules().rbegin()->ByteSizeLong());
   }
-  if (const Node* operators = root.Find("operators")) {
-    for (const auto& [name, node] : operators->Map("a map from names to operators")) {
-      *graph.add_operators() = ReadOperator(*name, *node);
-    }
+  for (const auto& [name, node] : root.Section("operators").Map("a map from names to operators")) {
+    *graph.add_operators() = ReadOperator(*name, *node);
   }
-  if (const Node* paths = root.Find("paths")) {
-    for (const auto& [name, node] : paths->Map("a map from paths to {place: PLACE}")) {
-      node->AllowOnly("place");
-      if (const Node* place = node->Find("place")) {
-        (*graph.mutable_path_places())[name->text] = ReadPlace(*place);
-      }
+  for (const auto& [name, node] : root.Section("paths").Map("a map from paths to {place: PLACE}")) {
+    node->AllowOnly("place");
+    if (const Node* place = node->Find("place")) {
+      (*graph.mutable_path_places())[name->text] = ReadPlace(*place);
     }
   }
   if (const Node* flag = root.Find("device_launch")) graph.set_device_launch(flag->Flag());
@@ -152,9 +146,7 @@ void Loading::Survey(Unit& unit, const Document& document) {
   unit.declared_bytes = amount_.bytes - before.bytes;
   unit.tasks = root.Find("tasks");
   if (unit.tasks != nullptr) CountTasks(*unit.tasks, scope);
-  if (const Node* outputs = root.Find("outputs")) {
-    for (const Node* output : outputs->Several()) scope.AddOutput(*output);
-  }
+  for (const Node* output : root.Section("outputs").Several()) scope.AddOutput(*output);
   unit.amount = amount_ - before;
   open_files_.pop_back();
 }

@@ -121,13 +121,12 @@ std::string MacroText(const Node& value) {
 }
 
 void ReadCompilerOptions(const Node& node, v1::Module& module) {
-  if (const Node* defines = node.Find("define")) {
-    for (const auto& [name, value] : defines->Map("a map from macros to their values")) {
-      (*module.mutable_defines())[name->Name()] = MacroText(*value);
-    }
+  for (const auto& [name, value] :
+       node.Section("define").Map("a map from macros to their values")) {
+    (*module.mutable_defines())[name->Name()] = MacroText(*value);
   }
-  if (const Node* flags = node.Find("flags")) {
-    for (const Node* flag : flags->Several()) module.add_flags(flag->Text("a compiler flag"));
+  for (const Node* flag : node.Section("flags").Several()) {
+    module.add_flags(flag->Text("a compiler flag"));
   }
   if (const Node* name = node.Find("compiler")) {
     v1::Module::Compiler compiler = v1::Module::NVRTC;
@@ -158,13 +157,11 @@ v1::Module ReadModule(const Node& node, const File& job) {
   ReadCompilerOptions(node, module);
 
   std::vector<File> directories;
-  if (const Node* include = node.Find("include")) {
-    for (const Node* directory : include->Several()) {
-      directories.push_back(job.Beside(directory->Text("a directory")));
-      if (std::error_code ignored; !fs::is_directory(directories.back().path(), ignored)) {
-        directory->Refuse("there is no directory " + Quoted(directories.back().name),
-                          "paths start at the job file");
-      }
+  for (const Node* directory : node.Section("include").Several()) {
+    directories.push_back(job.Beside(directory->Text("a directory")));
+    if (std::error_code ignored; !fs::is_directory(directories.back().path(), ignored)) {
+      directory->Refuse("there is no directory " + Quoted(directories.back().name),
+                        "paths start at the job file");
     }
   }
   if (module.has_source()) HeaderCollector(node, std::move(directories), module).Collect(file);

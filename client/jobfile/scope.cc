@@ -14,9 +14,7 @@ namespace {
 constexpr int kMaxDepth = 32;
 
 std::span<const Node::Entry> Section(const Node& root, std::string_view key) {
-  const Node* section = root.Find(key);
-  if (section == nullptr) return {};
-  return section->Map(absl::StrCat("a map from names to ", key));
+  return root.Section(key).Map(absl::StrCat("a map from names to ", key));
 }
 
 template <typename Map>
@@ -24,17 +22,10 @@ void AppendKeys(const Map& map, std::vector<std::string_view>& keys) {
   for (const auto& [key, value] : map) keys.push_back(key);
 }
 
-// The value of a flag, as a node whose errors name the flag.
-class FlagValue {
- public:
-  FlagValue(const std::string& name, const std::string& text)
-      : flag_("--param " + name), node_{.kind = Node::kScalar, .file = &flag_, .text = text} {}
-  const Node& node() const { return node_; }
-
- private:
-  std::string flag_;
-  Node node_;
-};
+// The value of a flag, as a node whose errors name the flag. The node points to `flag`.
+Node FlagValue(const std::string& flag, const std::string& text) {
+  return {.kind = Node::kScalar, .file = &flag, .text = text};
+}
 
 }  // namespace
 
@@ -138,7 +129,8 @@ void Scope::ReadParameter(const Node& name, const Node& node) {
   }
   if (const auto flag = overrides_.parameters.find(name.text);
       flag != overrides_.parameters.end()) {
-    *parameter.mutable_value() = ReadScalar(FlagValue(name.text, flag->second).node(), type, *this);
+    *parameter.mutable_value() =
+        ReadScalar(FlagValue("--param " + name.text, flag->second), type, *this);
   }
 }
 
@@ -159,7 +151,7 @@ int64_t Scope::Read(Size& size) {
     size.value = given->second;
   } else if (const auto flag = overrides_.parameters.find(name);
              flag != overrides_.parameters.end()) {
-    size.value = Evaluate(FlagValue(name, flag->second).node(), *this);
+    size.value = Evaluate(FlagValue("--param " + name, flag->second), *this);
   } else {
     size.value = Evaluate(*size.node, *this);
   }

@@ -83,7 +83,7 @@ class Scope final : public Names {
 
   // In data.cc.
   void ReadDeclaration(Declared& declared);
-  v1::Layout ReadStatedLayout(const Node& node, bool& has_shape);
+  v1::Layout ReadStatedLayout(const Node& node);
   void ReadTile(const Node& node, v1::Layout& layout);
   void ReadMatrix(Declared& declared, const File& file, const Node& at);
   bool TakeBoundMatrix(Declared& declared);

@@ -34,10 +34,10 @@ constexpr Kind kKinds[] = {
     {"call", "call args", ReadCall},
     {"capture", "capture args", ReadCapture},
     {"graph", "graph bind sizes params", ReadChildGraph},
-    {"emit", "emit", ReadEmit},
-    {"save", "save", ReadSave},
-    {"signal", "signal", ReadSignal},
-    {"await", "await", ReadAwait},
+    {"emit", "emit", ReadOneKey},
+    {"save", "save", ReadOneKey},
+    {"signal", "signal", ReadOneKey},
+    {"await", "await", ReadOneKey},
     {"for", "for range tasks"},
     {"repeat", "repeat index tasks"},
     {"while", "while limit on_limit index tasks"},
@@ -263,9 +263,7 @@ class TaskReader : TaskWalker {
     if (const Node* name = node.Find("name")) task.set_name(name->Text("the task's name"));
     if (const Node* place = node.Find("place")) task.set_place(ReadPlace(*place));
     if (const Node* path = node.Find("path")) task.set_path(path->Text("a path's name"));
-    const Node* after = node.Find("after");
-    if (after == nullptr) return;
-    for (const Node* earlier : after->Several()) {
+    for (const Node* earlier : node.Section("after").Several()) {
       const std::string& name = earlier->Text("the name of an earlier task or of a path");
       const auto loop = members_.find(name);
       if (loop != members_.end()) {

@@ -6,12 +6,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "client/formats/element.h"
-#include "client/formats/file.h"
 
 namespace weft::client {
 namespace {
 
-constexpr int kMaxRank = 4;
 constexpr int64_t kMaxStructBytes = 1 << 20;
 constexpr uint64_t kMaxValuesBytes = 240 << 20;
 

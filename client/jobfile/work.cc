@@ -133,9 +133,7 @@ v1::Argument ReadArgument(const Node& node, Scope& scope) {
 
 void ReadArguments(const Node& node, Scope& scope,
                    google::protobuf::RepeatedPtrField<v1::Argument>& arguments) {
-  const Node* list = node.Find("args");
-  if (list == nullptr) return;
-  for (const Node* item : list->List("a list of arguments")) {
+  for (const Node* item : node.Section("args").List("a list of arguments")) {
     *arguments.Add() = ReadArgument(*item, scope);
   }
 }
@@ -240,12 +238,11 @@ void ReadKernel(const Node& node, Scope& scope, v1::Task& task) {
   }
   if (const Node* flag = node.Find("cooperative")) kernel.set_cooperative(flag->Flag());
   ReadArguments(node, scope, *kernel.mutable_arguments());
-  if (const Node* symbols = node.Find("symbols")) {
-    for (const auto& [symbol, source] : symbols->Map("a map such as {coeffs: {read: c}}")) {
-      if (source->kind == Node::kMap) source->AllowOnly("read");
-      const Node* data = source->Find("read");
-      (*kernel.mutable_symbols())[symbol->text] = scope.Data(data != nullptr ? *data : *source);
-    }
+  for (const auto& [symbol, source] :
+       node.Section("symbols").Map("a map such as {coeffs: {read: c}}")) {
+    if (source->kind == Node::kMap) source->AllowOnly("read");
+    const Node* data = source->Find("read");
+    (*kernel.mutable_symbols())[symbol->text] = scope.Data(data != nullptr ? *data : *source);
   }
 }
 
@@ -296,9 +293,7 @@ void ReadCapture(const Node& node, Scope& scope, v1::Task& task) {
 
 void ReadChildGraph(const Node& node, Scope& scope, v1::Task& task) {
   const auto entries = [&](std::string_view key) {
-    const Node* map = node.Find(key);
-    return map == nullptr ? std::span<const Node::Entry>()
-                          : map->Map("a map from the child's names");
+    return node.Section(key).Map("a map from the child's names");
   };
   v1::ChildGraph& child = *task.mutable_graph();
   Overrides overrides;
@@ -336,20 +331,11 @@ void ReadChildGraph(const Node& node, Scope& scope, v1::Task& task) {
   }
 }
 
-void ReadEmit(const Node& node, Scope& scope, v1::Task& task) {
-  *task.mutable_emit() = scope.Data(*node.Find("emit"));
-}
-
-void ReadSave(const Node& node, Scope& scope, v1::Task& task) {
-  *task.mutable_save() = scope.Data(*node.Find("save"));
-}
-
-void ReadSignal(const Node& node, Scope&, v1::Task& task) {
-  task.set_signal(node.Find("signal")->Text("an event's name"));
-}
-
-void ReadAwait(const Node& node, Scope&, v1::Task& task) {
-  task.set_await(node.Find("await")->Text("an event's name"));
+void ReadOneKey(const Node& node, Scope& scope, v1::Task& task) {
+  if (const Node* data = node.Find("emit")) *task.mutable_emit() = scope.Data(*data);
+  if (const Node* data = node.Find("save")) *task.mutable_save() = scope.Data(*data);
+  if (const Node* event = node.Find("signal")) task.set_signal(event->Text("an event's name"));
+  if (const Node* event = node.Find("await")) task.set_await(event->Text("an event's name"));
 }
 
 }  // namespace weft::client

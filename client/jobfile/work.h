@@ -18,10 +18,8 @@ void ReadFill(const Node& node, Scope& scope, v1::Task& task);
 void ReadCall(const Node& node, Scope& scope, v1::Task& task);
 void ReadCapture(const Node& node, Scope& scope, v1::Task& task);
 void ReadChildGraph(const Node& node, Scope& scope, v1::Task& task);
-void ReadEmit(const Node& node, Scope& scope, v1::Task& task);
-void ReadSave(const Node& node, Scope& scope, v1::Task& task);
-void ReadSignal(const Node& node, Scope& scope, v1::Task& task);
-void ReadAwait(const Node& node, Scope& scope, v1::Task& task);
+// Reads an emit, a save, a signal or an await, each of which has one key of its own.
+void ReadOneKey(const Node& node, Scope& scope, v1::Task& task);
 
 // Whether `name` is a word of the body, outside its comments and strings.
 bool Mentions(std::string_view body, std::string_view name);

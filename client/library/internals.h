@@ -75,7 +75,6 @@ struct Internals {
   // Throws unless the task is this graph's.
   static size_t NumberOf(const Task& task, const detail::GraphState& graph);
 
-  static JobFile MakeJobFile(detail::JobFileState state);
   // Moves the state out of the file's last handle, and copies it from any other.
   static detail::JobFileState Take(JobFile file);
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "client/formats/file.h"
 #include "client/jobfile/schema.h"
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"
@@ -25,32 +26,6 @@ namespace {
 using detail::FromMessage;
 using detail::JobFileState;
 using detail::Must;
-
-using Loader = absl::FunctionRef<absl::StatusOr<v1::Graph>(const client::LoadOptions&)>;
-
-JobFile Load(const std::filesystem::path& file, const JobFileOptions& options, Loader loader) {
-  JobFileState state = {.name = file.filename()};
-  client::LoadOptions load = {.parameters = options.parameters, .data_files = options.data_files};
-  load.upload = [&](client::Array value) {
-    v1::DataInfo index;
-    index.set_id(state.large_values.size());
-    state.large_values.push_back(std::move(value));
-    return index;
-  };
-  if (options.stored) {
-    load.inspect = [&](const std::string& name) -> absl::StatusOr<v1::DataInfo> {
-      v1::DataInfo data;
-      try {
-        *data.mutable_layout() = detail::ToMessage(options.stored(name));
-      } catch (const Error& error) {
-        return absl::Status(static_cast<absl::StatusCode>(error.code), error.what());
-      }
-      return data;
-    };
-  }
-  state.graph = Must(loader(load));
-  return Internals::MakeJobFile(std::move(state));
-}
 
 // Returns the session that holds the uploaded values, if one was needed.
 std::unique_ptr<client::Session> UploadLargeValues(JobFileState& file, client::Connection& daemon,
@@ -177,25 +152,40 @@ class Follower {
 
 }  // namespace
 
-JobFile Internals::MakeJobFile(JobFileState state) {
-  JobFile file;
-  file.state_ = std::make_shared<JobFileState>(std::move(state));
-  return file;
-}
-
 JobFileState Internals::Take(JobFile file) {
   if (file.state_.use_count() > 1) return *file.state_;
   return std::move(*file.state_);
 }
 
 JobFile JobFile::Read(const std::filesystem::path& file, const JobFileOptions& options) {
-  return Load(file, options, [&](const auto& load) { return client::LoadJobFile(file, load); });
+  return Parse(Must(client::ReadBytes({file}, client::kMaxJobFileBytes)), file, options);
 }
 
 JobFile JobFile::Parse(std::string_view text, const std::filesystem::path& file,
                        const JobFileOptions& options) {
-  return Load(file, options,
-              [&](const auto& load) { return client::LoadJobText(text, file, load); });
+  JobFileState state = {.name = file.filename()};
+  client::LoadOptions load = {.parameters = options.parameters, .data_files = options.data_files};
+  load.upload = [&](client::Array value) {
+    v1::DataInfo index;
+    index.set_id(state.large_values.size());
+    state.large_values.push_back(std::move(value));
+    return index;
+  };
+  if (options.stored) {
+    load.inspect = [&](const std::string& name) -> absl::StatusOr<v1::DataInfo> {
+      v1::DataInfo data;
+      try {
+        *data.mutable_layout() = detail::ToMessage(options.stored(name));
+      } catch (const Error& error) {
+        return absl::Status(static_cast<absl::StatusCode>(error.code), error.what());
+      }
+      return data;
+    };
+  }
+  state.graph = Must(client::LoadJobText(text, file, load));
+  JobFile job;
+  job.state_ = std::make_shared<JobFileState>(std::move(state));
+  return job;
 }
 
 std::string_view JobFile::Schema() { return SchemaFiles().front().content; }

@@ -11,7 +11,6 @@ namespace weft::inline library {
 namespace detail {
 namespace {
 
-
 // Every field by its own name, unless it is a message that isn't there. Unlike in protobuf's own
 // JSON, integers are numbers and the values of enums are in lower case.
 std::string JsonMessage(const google::protobuf::Message& message);
@@ -65,21 +64,6 @@ std::string JsonMessage(const google::protobuf::Message& message) {
         field->is_repeated() ? absl::StrCat("[", absl::StrJoin(values, ", "), "]") : values[0]));
   }
   return absl::StrCat("{", absl::StrJoin(fields, ", "), "}");
-}
-
-DaemonStatus::Tenant ToTenant(const v1::DaemonStatus::Tenant& from) {
-  DaemonStatus::Tenant tenant = {.name = from.name(),
-                                 .weight = from.weight(),
-                                 .priority = from.priority(),
-                                 .device_seconds = from.device_seconds(),
-                                 .device_bytes = from.device_bytes(),
-                                 .host_bytes = from.host_bytes(),
-                                 .queued_jobs = from.queued_jobs(),
-                                 .running_jobs = from.running_jobs()};
-  for (const v1::DaemonStatus::Quota& quota : from.quotas()) {
-    tenant.quotas.push_back({quota.name(), quota.limit(), quota.use()});
-  }
-  return tenant;
 }
 
 }  // namespace
@@ -141,7 +125,19 @@ DaemonStatus FromMessage(const v1::DaemonStatus& status) {
                               .total_bytes = device.total_bytes(),
                               .fault = device.fault()});
   }
-  for (const auto& tenant : status.tenants()) report.tenants.push_back(ToTenant(tenant));
+  for (const v1::DaemonStatus::Tenant& tenant : status.tenants()) {
+    report.tenants.push_back({.name = tenant.name(),
+                              .weight = tenant.weight(),
+                              .priority = tenant.priority(),
+                              .device_seconds = tenant.device_seconds(),
+                              .device_bytes = tenant.device_bytes(),
+                              .host_bytes = tenant.host_bytes(),
+                              .queued_jobs = tenant.queued_jobs(),
+                              .running_jobs = tenant.running_jobs()});
+    for (const v1::DaemonStatus::Quota& quota : tenant.quotas()) {
+      report.tenants.back().quotas.push_back({quota.name(), quota.limit(), quota.use()});
+    }
+  }
   return report;
 }
 

@@ -72,6 +72,11 @@ absl::Status Session::Close() {
 
 namespace {
 
+// Returns the option if it is given, and else the environment variable.
+std::string Setting(std::string_view option, const char* variable) {
+  return std::string(option.empty() ? absl::NullSafeStringView(std::getenv(variable)) : option);
+}
+
 // An installed tree has PREFIX/lib/libweft.so and PREFIX/bin/weftd.
 std::filesystem::path InstalledDaemon() {
   Dl_info library = {};
@@ -89,7 +94,7 @@ std::filesystem::path InstalledDaemon() {
 }  // namespace
 
 std::optional<std::string> FindDaemon(std::string address) {
-  if (address.empty()) address = absl::NullSafeStringView(std::getenv("WEFT_SERVER"));
+  address = Setting(address, "WEFT_SERVER");
   if (address.empty()) return FindSocket(SocketDirectories::OfThisMachine());
   return address.starts_with('/') || address.starts_with('.') ? "unix:" + address : address;
 }
@@ -104,13 +109,10 @@ Client Client::Connect(const ConnectOptions& options) {
                 "no daemon is named or installed\n"
                 "  set WEFT_SERVER, or start a private one with weft::Client::Local()");
   }
-  client::Credentials credentials = client::Credentials::FromEnvironment();
-  for (const auto& [given, setting] : {std::pair{&options.token, &credentials.token},
-                                       {&options.ca_file, &credentials.ca_file},
-                                       {&options.cert_file, &credentials.cert_file},
-                                       {&options.key_file, &credentials.key_file}}) {
-    if (!given->empty()) *setting = *given;
-  }
+  client::Credentials credentials = {.token = Setting(options.token, "WEFT_TOKEN"),
+                                     .ca_file = Setting(options.ca_file, "WEFT_CA"),
+                                     .cert_file = Setting(options.cert_file, "WEFT_CERT"),
+                                     .key_file = Setting(options.key_file, "WEFT_KEY")};
   // A token that was kept in a file brings the file's byte order mark and line end.
   credentials.token =
       std::string(absl::StripAsciiWhitespace(absl::StripPrefix(credentials.token, "\xEF\xBB\xBF")));

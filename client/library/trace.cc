@@ -12,7 +12,6 @@
 namespace weft::inline library {
 namespace {
 
-
 void WriteProcess(int process, std::string_view name, std::vector<const Span*> spans,
                   std::ostream& out) {
   out << absl::StrFormat(

@@ -26,22 +26,23 @@ cc_library(
     name = "connection",
     srcs = [
         "channel.cc",
-        "channel.h",
         "connection.cc",
         "data_calls.cc",
         "grpc_transport.cc",
         "job_calls.cc",
         "ring_transport.cc",
-        "transport.h",
     ],
     hdrs = [
+        "channel.h",
         "connection.h",
         "credentials.h",
+        "transport.h",
     ],
     linkopts = ["-lcrypto"],
     deps = [
         ":values",
         "//base:channels",
+        "//base:status_macros",
         "//base:unique_fd",
         "//proto:messages",
         "@env//:absl",
@@ -59,5 +60,9 @@ cc_library(
         "local_daemon.h",
         "temp_directory.h",
     ],
-    deps = ["@env//:absl"],
+    deps = [
+        "//base:status_macros",
+        "//base:unique_fd",
+        "@env//:absl",
+    ],
 )

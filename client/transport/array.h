@@ -10,6 +10,8 @@
 
 namespace weft::client {
 
+inline constexpr int kMaxRank = 4;
+
 // A whole value on the client: row-major and little-endian, however it is tiled.
 struct Array {
   v1::Layout layout;

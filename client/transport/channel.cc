@@ -3,20 +3,19 @@
 #include <cstdlib>
 #include <utility>
 
+#include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "base/side_socket.h"
+#include "google/protobuf/empty.pb.h"
 
 namespace weft::client {
 
-Channel::Channel(const std::string& address, const Credentials& credentials,
-                 Connection::Route route)
+Channel::Channel(const std::string& address, const Credentials& credentials, bool try_rings)
     : grpc_(MakeGrpcTransport(address, credentials)) {
   std::string_view path = address;
   if (!absl::ConsumePrefix(&path, "unix://") && !absl::ConsumePrefix(&path, "unix:")) return;
   side_socket_ = local::SideSocketPath(path);
-  const char* const wanted = std::getenv("WEFT_TRANSPORT");
-  if (route == Connection::Route::kGrpc) return;
-  if (wanted != nullptr && std::string_view(wanted) == "grpc") return;
+  if (!try_rings || absl::NullSafeStringView(std::getenv("WEFT_TRANSPORT")) == "grpc") return;
   rings_ = MakeRingTransport(side_socket_, credentials.token);
 }
 
@@ -25,11 +24,16 @@ std::unique_ptr<Call> Channel::Start(const Method& method, absl::Duration timeou
   return call ? std::move(call) : grpc_->Start(method, timeout);
 }
 
-std::unique_ptr<Call> Channel::Ask(const char* path, const Message& request,
+std::unique_ptr<Call> Channel::Ask(std::string_view method, const Message& request,
                                    absl::Duration timeout) {
-  std::unique_ptr<Call> call = Start({path}, timeout);
+  std::unique_ptr<Call> call = Start({method}, timeout);
   call->Write(request, Call::Then::kClose);
   return call;
+}
+
+absl::Status Channel::Tell(std::string_view method, const Message& request,
+                           absl::Duration timeout) {
+  return ReadOnly<google::protobuf::Empty>(*Ask(method, request, timeout)).status();
 }
 
 absl::StatusOr<UniqueFd> Channel::Claim(const v1::DescriptorClaim& claim) const {

@@ -17,20 +17,16 @@
 #include "absl/time/time.h"
 #include "base/unique_fd.h"
 #include "client/transport/array.h"
+#include "client/transport/channel.h"
 #include "client/transport/credentials.h"
 #include "client/transport/job_result.h"
 #include "weft/v1/weft.pb.h"
 
 namespace weft::client {
 
-class Call;
-class Channel;
-
 // A session on the daemon. Destroying it frees the session's data, modules and graphs.
 class Session {
  public:
-  Session();
-  ~Session();
   uint64_t id() const { return session_.id(); }
 
  private:
@@ -42,7 +38,6 @@ class Session {
 // Pinned memory that the daemon can reach too, zeroed at first. Destroying this frees the memory.
 class SharedMemory {
  public:
-  SharedMemory();
   ~SharedMemory();
   uint64_t id() const { return memory_.id(); }
   std::span<char> bytes() const { return mapped_; }
@@ -59,9 +54,7 @@ class SharedMemory {
 // Destroying a writable loan without End() leaves the data failed.
 class Loan {
  public:
-  explicit Loan(Channel& channel);
-  ~Loan();
-  const v1::Loan& terms() const { return loan_; }
+  explicit Loan(Channel& channel) : channel_(channel) {}
   int slab() const { return slab_.get(); }  // Returns the slab's file descriptor.
   // Returns when what was written to the slab is the data's value.
   absl::Status End();
@@ -79,7 +72,6 @@ class Loan {
 class RunStream {
  public:
   explicit RunStream(Channel& channel);
-  ~RunStream();
 
   // False once the stream is broken. With `more`, the request may wait to travel with the next.
   bool Send(const v1::RunRequest& request, bool more = false);
@@ -88,14 +80,14 @@ class RunStream {
 
   // Receive either events or whole jobs; don't mix the two.
   // False at the end of the stream, for which Finish() gives the reason.
-  bool Receive(v1::JobEvents& events);
+  bool Receive(v1::JobEvents& events) { return call_->Read(events); }
   // The next job to finish. Fails if the stream ends first.
   absl::StatusOr<JobResult> ReceiveJob();
 
   // Closes the sending side, and drops events until the jobs are done. Not while a thread sends.
   absl::Status Finish();
   // Breaks the stream, from any thread.
-  void Cancel();
+  void Cancel() { call_->Cancel(); }
 
  private:
   const std::unique_ptr<Call> call_;
@@ -120,9 +112,6 @@ class Connection {
   // that can't be read fail every call with kInvalidArgument.
   explicit Connection(const std::string& address, const Credentials& credentials = {},
                       Route route = Route::kFastest);
-  ~Connection();
-  Connection(Connection&&) noexcept;
-  Connection& operator=(Connection&&) noexcept;
 
   absl::StatusOr<std::unique_ptr<Session>> OpenSession();
   absl::StatusOr<v1::DaemonStatus> GetStatus();
@@ -140,13 +129,10 @@ class Connection {
   absl::Status FreeData(const v1::DataHandle& data);
   absl::StatusOr<v1::DataInfo> SaveData(const v1::DataHandle& data);
   absl::StatusOr<v1::DataInfo> RestoreData(const v1::DataHandle& data);
-  absl::StatusOr<v1::DataInfo> NameData(const v1::DataHandle& data, const std::string& name);
 
   // These need a Unix socket.
   absl::StatusOr<std::unique_ptr<SharedMemory>> ShareMemory(uint64_t bytes);
   absl::StatusOr<v1::DataInfo> Upload(const v1::DataHandle& data, const v1::SharedRange& from);
-  absl::StatusOr<v1::DataInfo> Upload(const v1::DeclareDataRequest& create,
-                                      const v1::SharedRange& from);
   absl::StatusOr<v1::Layout> Download(const v1::DataHandle& data, const v1::SharedRange& to);
   absl::StatusOr<std::unique_ptr<Loan>> LendData(const v1::LendDataRequest& request);
 
@@ -155,7 +141,6 @@ class Connection {
   absl::StatusOr<v1::GraphInfo> RegisterGraph(const v1::Graph& graph, uint64_t session_id = 0);
   absl::StatusOr<v1::GraphInfo> RegisterGraph(const v1::RegisterGraphRequest& request);
   absl::Status RemoveGraph(uint64_t id);
-  absl::StatusOr<std::vector<v1::GraphInfo>> ListGraphs();
   absl::StatusOr<std::string> Explain(const v1::ExplainRequest& request);
 
   std::unique_ptr<RunStream> OpenRunStream();
@@ -180,7 +165,7 @@ class Connection {
   absl::Status RevokeToken(const std::string& id);
 
   // Cancels every call in progress, sessions too, and all later ones.
-  void Close();
+  void Close() { channel_->Close(); }
 
  private:
   std::unique_ptr<Channel> channel_;

@@ -7,9 +7,6 @@ namespace weft::client {
 // How a client and a daemon prove who they are. On a Unix socket the daemon knows the caller's
 // user, so none of this is needed there.
 struct Credentials {
-  // WEFT_TOKEN, WEFT_CA, WEFT_CERT and WEFT_KEY.
-  static Credentials FromEnvironment();
-
   std::string token;
   // PEM files. Without `ca_file`, the system's root certificates verify the daemon.
   std::string ca_file;

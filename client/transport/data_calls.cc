@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "client/transport/channel.h"
+#include "client/transport/connection.h"
 
 namespace weft::client {
 namespace {
@@ -21,15 +21,9 @@ Request WithData(const v1::DataHandle& data) {
   return request;
 }
 
-v1::UploadRequest Creating(const v1::DeclareDataRequest& create) {
-  v1::UploadRequest request;
-  *request.mutable_create() = create;
-  return request;
-}
-
 absl::StatusOr<v1::DataInfo> SendChunks(Channel& channel, v1::UploadRequest request,
                                         std::string_view bytes, const Progress& progress) {
-  const std::unique_ptr<Call> call = channel.Start({WEFT_RPC(Upload), /*streams_requests=*/true});
+  const std::unique_ptr<Call> call = channel.Start({"Upload", /*streams_requests=*/true});
   const uint64_t total = bytes.size();
   do {
     request.set_chunk(bytes.substr(0, kChunkBytes));
@@ -41,24 +35,12 @@ absl::StatusOr<v1::DataInfo> SendChunks(Channel& channel, v1::UploadRequest requ
   return ReadOnly<v1::DataInfo>(*call);
 }
 
-absl::StatusOr<v1::DataInfo> SendRange(Channel& channel, v1::UploadRequest request,
-                                       const v1::SharedRange& range) {
-  *request.mutable_shared() = range;
-  return Unary<v1::DataInfo>(channel, WEFT_RPC(Upload), request);
-}
-
 }  // namespace
 
-Loan::Loan(Channel& channel) : channel_(channel) {}
-Loan::~Loan() = default;
-
 absl::Status Loan::End() {
-  return Unary<v1::EndLoanResponse>(channel_, WEFT_RPC(EndLoan),
-                                    WithId<v1::EndLoanRequest>(loan_.id()))
-      .status();
+  return channel_.Tell("EndLoan", WithId<v1::EndLoanRequest>(loan_.id()));
 }
 
-SharedMemory::SharedMemory() = default;
 SharedMemory::~SharedMemory() {
   if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
 }
@@ -72,7 +54,7 @@ v1::SharedRange SharedMemory::Range(uint64_t offset, uint64_t bytes) const {
 }
 
 absl::StatusOr<v1::DataInfo> Connection::DeclareData(const v1::DeclareDataRequest& request) {
-  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(DeclareData), request);
+  return channel_->Unary<v1::DataInfo>("DeclareData", request);
 }
 
 absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DataHandle& data, std::string_view bytes,
@@ -82,17 +64,19 @@ absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DataHandle& data, std:
 
 absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DeclareDataRequest& create,
                                                 std::string_view bytes, const Progress& progress) {
-  return SendChunks(*channel_, Creating(create), bytes, progress);
+  v1::UploadRequest request;
+  *request.mutable_create() = create;
+  return SendChunks(*channel_, std::move(request), bytes, progress);
 }
 
 absl::StatusOr<Array> Connection::Download(const v1::DataHandle& data, const Progress& progress) {
-  const auto call = channel_->Ask(WEFT_RPC(Download), WithData<v1::DownloadRequest>(data));
+  const auto call = channel_->Ask("Download", WithData<v1::DownloadRequest>(data));
   Array value;
   for (v1::ValueChunk chunk; call->Read(chunk);) {
     AppendChunk(chunk, value);
     if (progress) progress(value.bytes.size(), TotalBytes(value.layout).value_or(0));
   }
-  if (absl::Status status = call->Finish(); !status.ok()) return status;
+  WEFT_RETURN_IF_ERROR(call->Finish());
   return value;
 }
 
@@ -100,50 +84,38 @@ absl::StatusOr<v1::DataInfo> Connection::InspectData(const v1::DataHandle& data,
                                                      uint64_t first_piece) {
   auto request = WithData<v1::InspectDataRequest>(data);
   request.set_first_piece(first_piece);
-  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(InspectData), request);
+  return channel_->Unary<v1::DataInfo>("InspectData", request);
 }
 
 absl::StatusOr<std::vector<v1::DataInfo>> Connection::ListData() {
-  return List<v1::ListDataRequest>(*channel_, WEFT_RPC(ListData), &v1::ListDataResponse::data);
+  return channel_->List<v1::ListDataRequest>("ListData", &v1::ListDataResponse::data);
 }
 
 absl::StatusOr<v1::DataInfo> Connection::FreezeData(const v1::DataHandle& data) {
-  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(FreezeData),
-                             WithData<v1::FreezeDataRequest>(data));
+  return channel_->Unary<v1::DataInfo>("FreezeData", WithData<v1::FreezeDataRequest>(data));
 }
 
 absl::Status Connection::FreeData(const v1::DataHandle& data) {
-  return Unary<v1::FreeDataResponse>(*channel_, WEFT_RPC(FreeData),
-                                     WithData<v1::FreeDataRequest>(data))
-      .status();
+  return channel_->Tell("FreeData", WithData<v1::FreeDataRequest>(data));
 }
 
 absl::StatusOr<v1::DataInfo> Connection::SaveData(const v1::DataHandle& data) {
-  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(SaveData), WithData<v1::SaveDataRequest>(data));
+  return channel_->Unary<v1::DataInfo>("SaveData", WithData<v1::SaveDataRequest>(data));
 }
 
 absl::StatusOr<v1::DataInfo> Connection::RestoreData(const v1::DataHandle& data) {
-  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(RestoreData),
-                             WithData<v1::RestoreDataRequest>(data));
-}
-
-absl::StatusOr<v1::DataInfo> Connection::NameData(const v1::DataHandle& data,
-                                                  const std::string& name) {
-  auto request = WithData<v1::NameDataRequest>(data);
-  request.set_name(name);
-  return Unary<v1::DataInfo>(*channel_, WEFT_RPC(NameData), request);
+  return channel_->Unary<v1::DataInfo>("RestoreData", WithData<v1::RestoreDataRequest>(data));
 }
 
 absl::StatusOr<std::unique_ptr<SharedMemory>> Connection::ShareMemory(uint64_t bytes) {
   v1::ShareMemoryRequest request;
   request.set_bytes(bytes);
   auto shared = std::make_unique<SharedMemory>();
-  shared->call_ = channel_->Ask(WEFT_RPC(ShareMemory), request);
-  if (absl::Status status = ReadFirst(*shared->call_, shared->memory_); !status.ok()) return status;
-  const absl::StatusOr<UniqueFd> file = channel_->Claim(shared->memory_.memory());
-  if (!file.ok()) return file.status();
+  shared->call_ = channel_->Ask("ShareMemory", request);
+  WEFT_RETURN_IF_ERROR(ReadFirst(*shared->call_, shared->memory_));
+  WEFT_ASSIGN_OR_RETURN(const UniqueFd file, channel_->Claim(shared->memory_.memory()));
   if (bytes == 0) return shared;
-  void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file->get(), 0);
+  void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "can't map the shared memory");
   shared->mapped_ = {static_cast<char*>(data), bytes};
   return shared;
@@ -151,30 +123,24 @@ absl::StatusOr<std::unique_ptr<SharedMemory>> Connection::ShareMemory(uint64_t b
 
 absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DataHandle& data,
                                                 const v1::SharedRange& from) {
-  return SendRange(*channel_, WithData<v1::UploadRequest>(data), from);
-}
-
-absl::StatusOr<v1::DataInfo> Connection::Upload(const v1::DeclareDataRequest& create,
-                                                const v1::SharedRange& from) {
-  return SendRange(*channel_, Creating(create), from);
+  auto request = WithData<v1::UploadRequest>(data);
+  *request.mutable_shared() = from;
+  return channel_->Unary<v1::DataInfo>("Upload", request);
 }
 
 absl::StatusOr<v1::Layout> Connection::Download(const v1::DataHandle& data,
                                                 const v1::SharedRange& to) {
   auto request = WithData<v1::DownloadRequest>(data);
   *request.mutable_shared() = to;
-  const auto chunk = Unary<v1::ValueChunk>(*channel_, WEFT_RPC(Download), request);
-  if (!chunk.ok()) return chunk.status();
-  return chunk->layout();
+  WEFT_ASSIGN_OR_RETURN(const auto chunk, channel_->Unary<v1::ValueChunk>("Download", request));
+  return chunk.layout();
 }
 
 absl::StatusOr<std::unique_ptr<Loan>> Connection::LendData(const v1::LendDataRequest& request) {
   auto lent = std::make_unique<Loan>(*channel_);
-  lent->call_ = channel_->Ask(WEFT_RPC(LendData), request);
-  if (absl::Status status = ReadFirst(*lent->call_, lent->loan_); !status.ok()) return status;
-  absl::StatusOr<UniqueFd> slab = channel_->Claim(lent->loan_.slab());
-  if (!slab.ok()) return slab.status();
-  lent->slab_ = *std::move(slab);
+  lent->call_ = channel_->Ask("LendData", request);
+  WEFT_RETURN_IF_ERROR(ReadFirst(*lent->call_, lent->loan_));
+  WEFT_ASSIGN_OR_RETURN(lent->slab_, channel_->Claim(lent->loan_.slab()));
   return lent;
 }
 

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "base/status_macros.h"
 #include "client/transport/error.h"
 #include "client/transport/transport.h"
 #include "google/protobuf/empty.pb.h"
@@ -46,11 +47,31 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Secure(bool tls,
     return absl::InvalidArgumentError("a client certificate and its key go together: give both");
   }
   grpc::SslCredentialsOptions options;
-  absl::Status status = ReadPem(credentials.ca_file, "CA certificate", options.pem_root_certs);
-  status.Update(ReadPem(credentials.cert_file, "client certificate", options.pem_cert_chain));
-  status.Update(ReadPem(credentials.key_file, "client key", options.pem_private_key));
-  if (!status.ok()) return status;
+  WEFT_RETURN_IF_ERROR(ReadPem(credentials.ca_file, "CA certificate", options.pem_root_certs));
+  WEFT_RETURN_IF_ERROR(
+      ReadPem(credentials.cert_file, "client certificate", options.pem_cert_chain));
+  WEFT_RETURN_IF_ERROR(ReadPem(credentials.key_file, "client key", options.pem_private_key));
   return grpc::SslCredentials(options);
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& address, bool tls,
+                                                           const Credentials& credentials) {
+  // OpenSSL's cleanup at exit would race with the threads that gRPC leaves running.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  WEFT_ASSIGN_OR_RETURN(const auto security, Secure(tls, credentials));
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Without pings, a call would wait for ever on a machine that has vanished. Servers with gRPC's
+  // defaults hang up on more than a ping in five minutes.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 360'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // An error travels in the trailers, and a compiler's can be long.
+  arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 4 << 20);
+  return grpc::CreateCustomChannel(address, security, arguments);
 }
 
 class FailedCall final : public Call {
@@ -72,28 +93,8 @@ class GrpcTransport final : public Transport {
   GrpcTransport(const std::string& address, const Credentials& credentials)
       : address_(address),
         token_(credentials.token),
-        tls_(!address.starts_with("unix:") && !credentials.plaintext) {
-    // OpenSSL's cleanup at exit would race with the threads that gRPC leaves running.
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
-    const auto security = Secure(tls_, credentials);
-    if (!security.ok()) {
-      channel_ = security.status();
-      return;
-    }
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(-1);
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-    // Without pings, a call would wait for ever on a machine that has vanished. Servers with gRPC's
-    // defaults hang up on more than a ping in five minutes.
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 360'000);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    // An error travels in the trailers, and a compiler's can be long.
-    arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 4 << 20);
-    channel_ = grpc::CreateCustomChannel(address, *security, arguments);
-  }
+        tls_(!address.starts_with("unix:") && !credentials.plaintext),
+        channel_(OpenChannel(address, tls_, credentials)) {}
 
   std::unique_ptr<Call> Start(const Method& method, absl::Duration timeout) override {
     absl::ReleasableMutexLock lock(mutex_);
@@ -116,7 +117,7 @@ class GrpcTransport final : public Transport {
    public:
     GrpcCall(GrpcTransport& transport, grpc::Channel& channel, const Method& method,
              absl::Duration timeout)
-        : transport_(transport) {
+        : transport_(transport), path_(absl::StrCat("/weft.v1.Weft/", method.name)) {
       if (timeout != absl::InfiniteDuration()) {
         context_.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
       }
@@ -131,7 +132,7 @@ class GrpcTransport final : public Transport {
       }
       using grpc::internal::RpcMethod;
       stream_.reset(grpc::internal::ClientReaderWriterFactory<Message, Message>::Create(
-          &channel, RpcMethod(method.path, RpcMethod::BIDI_STREAMING), &context_));
+          &channel, RpcMethod(path_.c_str(), RpcMethod::BIDI_STREAMING), &context_));
     }
 
     ~GrpcCall() override {
@@ -166,6 +167,7 @@ class GrpcTransport final : public Transport {
 
    private:
     GrpcTransport& transport_;
+    const std::string path_;
     grpc::ClientContext context_;
     std::unique_ptr<grpc::ClientReaderWriter<Message, Message>> stream_;
     bool all_read_ = false;

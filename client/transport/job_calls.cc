@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "client/transport/channel.h"
+#include "client/transport/connection.h"
 
 namespace weft::client {
 namespace {
@@ -17,9 +17,7 @@ absl::Status ReadEvents(Call& call, const Connection::EventHandler& on_event) {
 }  // namespace
 
 RunStream::RunStream(Channel& channel)
-    : call_(channel.Start({WEFT_RPC(Run), /*streams_requests=*/true, /*streams_responses=*/true})) {
-}
-RunStream::~RunStream() = default;
+    : call_(channel.Start({"Run", /*streams_requests=*/true, /*streams_responses=*/true})) {}
 
 bool RunStream::Send(const v1::RunRequest& request, bool more) {
   return !send_closed_ && call_->Write(request, more ? Call::Then::kMore : Call::Then::kPause);
@@ -28,8 +26,6 @@ bool RunStream::Send(const v1::RunRequest& request, bool more) {
 void RunStream::CloseSend() {
   if (!std::exchange(send_closed_, true)) call_->CloseWrites();
 }
-
-bool RunStream::Receive(v1::JobEvents& events) { return call_->Read(events); }
 
 absl::StatusOr<JobResult> RunStream::ReceiveJob() {
   while (finished_.empty()) {
@@ -55,8 +51,6 @@ absl::Status RunStream::Finish() {
   if (!std::exchange(ended_, true)) CloseSend();
   return call_->Finish();
 }
-
-void RunStream::Cancel() { call_->Cancel(); }
 
 bool RunStream::Send(uint64_t graph_id, const v1::RunOptions& options) {
   v1::RunRequest request;
@@ -84,47 +78,45 @@ absl::StatusOr<JobResult> Connection::Submit(const v1::Graph& graph,
   *request.mutable_graph() = graph;
   *request.mutable_options() = options;
   JobGatherer job;
-  const absl::Status status = Submit(request, [&](const v1::JobEvent& event) { job.Add(event); });
-  if (!status.ok()) return status;
+  WEFT_RETURN_IF_ERROR(Submit(request, [&](const v1::JobEvent& event) { job.Add(event); }));
   return std::move(job.result());
 }
 
 absl::StatusOr<JobResult> Connection::WatchJob(uint64_t id) {
   JobGatherer job;
-  const absl::Status status = WatchJob(id, [&](const v1::JobEvent& event) { job.Add(event); });
-  if (!status.ok()) return status;
+  WEFT_RETURN_IF_ERROR(WatchJob(id, [&](const v1::JobEvent& event) { job.Add(event); }));
   return std::move(job.result());
 }
 
 absl::Status Connection::Submit(const v1::SubmitRequest& request, const EventHandler& on_event) {
-  return ReadEvents(*channel_->Ask(WEFT_RPC(Submit), request), on_event);
+  return ReadEvents(*channel_->Ask("Submit", request), on_event);
 }
 
 absl::Status Connection::WatchJob(uint64_t id, const EventHandler& on_event,
                                   uint64_t after_sequence) {
   auto request = WithId<v1::WatchJobRequest>(id);
   request.set_after_sequence(after_sequence);
-  return ReadEvents(*channel_->Ask(WEFT_RPC(WatchJob), request), on_event);
+  return ReadEvents(*channel_->Ask("WatchJob", request), on_event);
 }
 
 absl::StatusOr<v1::JobInfo> Connection::GetJob(uint64_t id) {
-  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(GetJob), WithId<v1::GetJobRequest>(id));
+  return channel_->Unary<v1::JobInfo>("GetJob", WithId<v1::GetJobRequest>(id));
 }
 
 absl::StatusOr<std::vector<v1::JobInfo>> Connection::ListJobs() {
-  return List<v1::ListJobsRequest>(*channel_, WEFT_RPC(ListJobs), &v1::ListJobsResponse::jobs);
+  return channel_->List<v1::ListJobsRequest>("ListJobs", &v1::ListJobsResponse::jobs);
 }
 
 absl::StatusOr<v1::JobInfo> Connection::CancelJob(uint64_t id) {
-  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(CancelJob), WithId<v1::CancelJobRequest>(id));
+  return channel_->Unary<v1::JobInfo>("CancelJob", WithId<v1::CancelJobRequest>(id));
 }
 
 absl::StatusOr<v1::JobInfo> Connection::SuspendJob(uint64_t id) {
-  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(SuspendJob), WithId<v1::SuspendJobRequest>(id));
+  return channel_->Unary<v1::JobInfo>("SuspendJob", WithId<v1::SuspendJobRequest>(id));
 }
 
 absl::StatusOr<v1::JobInfo> Connection::ResumeJob(uint64_t id) {
-  return Unary<v1::JobInfo>(*channel_, WEFT_RPC(ResumeJob), WithId<v1::ResumeJobRequest>(id));
+  return channel_->Unary<v1::JobInfo>("ResumeJob", WithId<v1::ResumeJobRequest>(id));
 }
 
 }  // namespace weft::client

@@ -23,34 +23,24 @@ std::optional<Array> JobGatherer::Join(const v1::ValueChunk& chunk) {
 bool JobGatherer::Add(const v1::JobEvent& event) {
   result_.id = event.job_id();
   result_.tag = event.tag();
-  switch (event.kind_case()) {
-    case v1::JobEvent::kAccepted:
-      result_.state = v1::QUEUED;
-      return false;
-    case v1::JobEvent::kEmit:
-      if (auto value = Join(event.emit())) {
-        result_.emits.push_back({event.emit().name(), *std::move(value)});
-      }
-      return false;
-    case v1::JobEvent::kOutput:
-      if (auto value = Join(event.output())) {
-        result_.outputs[event.output().name()] = *std::move(value);
-      }
-      return false;
-    case v1::JobEvent::kPrinted:
-      result_.printed += event.printed();
-      return false;
-    case v1::JobEvent::kTrace:
-      result_.trace.MergeFrom(event.trace());
-      return false;
-    case v1::JobEvent::kFinished:
-      result_.state = event.finished().state();
-      result_.stats = event.finished().stats();
-      if (result_.state != v1::SUCCEEDED) result_.status = ToStatus(event.finished().error());
-      return true;
-    default:
-      return false;
+  if (event.has_accepted()) {
+    result_.state = v1::QUEUED;
+  } else if (event.has_emit()) {
+    const v1::ValueChunk& chunk = event.emit();
+    if (auto value = Join(chunk)) result_.emits.push_back({chunk.name(), *std::move(value)});
+  } else if (event.has_output()) {
+    const v1::ValueChunk& chunk = event.output();
+    if (auto value = Join(chunk)) result_.outputs[chunk.name()] = *std::move(value);
+  } else if (event.has_printed()) {
+    result_.printed += event.printed();
+  } else if (event.has_trace()) {
+    result_.trace.MergeFrom(event.trace());
+  } else if (event.has_finished()) {
+    result_.state = event.finished().state();
+    result_.stats = event.finished().stats();
+    if (result_.state != v1::SUCCEEDED) result_.status = ToStatus(event.finished().error());
   }
+  return event.has_finished();
 }
 
 }  // namespace weft::client

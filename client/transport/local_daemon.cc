@@ -16,6 +16,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 
 namespace weft::client {
 namespace {
@@ -52,17 +53,12 @@ std::filesystem::path ProgramPath(std::string_view name) {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
 }
 
-LocalDaemon::SocketPair::~SocketPair() {
-  if (ours >= 0) close(ours);
-  if (theirs >= 0) close(theirs);
-}
-
 absl::StatusOr<std::unique_ptr<LocalDaemon>> LocalDaemon::Start(const Options& options) {
   absl::StatusOr<TempDirectory> directory = TempDirectory::Create();
   if (!directory.ok()) return absl::UnavailableError(directory.status().message());
   std::unique_ptr<LocalDaemon> daemon(new LocalDaemon(*std::move(directory)));
-  if (absl::Status status = daemon->Spawn(options); !status.ok()) return status;
-  if (absl::Status status = daemon->WaitUntilServing(); !status.ok()) return status;
+  WEFT_RETURN_IF_ERROR(daemon->Spawn(options));
+  WEFT_RETURN_IF_ERROR(daemon->WaitUntilServing());
   return daemon;
 }
 
@@ -76,8 +72,7 @@ absl::Status LocalDaemon::Spawn(const Options& options) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
       return absl::UnavailableError(absl::StrCat("can't make a socket: ", std::strerror(errno)));
     }
-    pair->ours = ends[0];
-    pair->theirs = ends[1];
+    *pair = {UniqueFd(ends[0]), UniqueFd(ends[1])};
   }
 
   std::vector<std::string> words = {
@@ -101,9 +96,9 @@ absl::Status LocalDaemon::Spawn(const Options& options) {
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, log_.theirs, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, log_.theirs, STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&files, lifeline_.theirs, kLifelineFd);
+  posix_spawn_file_actions_adddup2(&files, log_.theirs.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&files, log_.theirs.get(), STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&files, lifeline_.theirs.get(), kLifelineFd);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   // The daemon gets its own process group, so that Ctrl-C reaches only the client, which cancels
   // its job.
@@ -116,7 +111,7 @@ absl::Status LocalDaemon::Spawn(const Options& options) {
   const int error = posix_spawn(&pid_, argv[0], &files, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  close(std::exchange(lifeline_.theirs, -1));
+  close(lifeline_.theirs.Release());
   if (error == 0) return absl::OkStatus();
   pid_ = 0;
   return absl::UnavailableError(
@@ -126,12 +121,13 @@ absl::Status LocalDaemon::Spawn(const Options& options) {
 
 absl::Status LocalDaemon::WaitUntilServing() {
   std::string log;
-  for (pollfd fds[] = {{lifeline_.ours, POLLIN}, {log_.ours, POLLIN}}; fds[0].revents == 0;) {
-    if (poll(fds, 2, -1) > 0 && fds[1].revents != 0) log += ReceiveSome(log_.ours);
+  pollfd fds[] = {{lifeline_.ours.get(), POLLIN}, {log_.ours.get(), POLLIN}};
+  while (fds[0].revents == 0) {
+    if (poll(fds, 2, -1) > 0 && fds[1].revents != 0) log += ReceiveSome(log_.ours.get());
   }
-  if (!ReceiveSome(lifeline_.ours).empty()) {
+  if (!ReceiveSome(lifeline_.ours.get()).empty()) {
     std::fwrite(log.data(), 1, log.size(), stderr);
-    relay_ = std::thread([fd = log_.ours] {
+    relay_ = std::thread([fd = log_.ours.get()] {
       for (std::string text; !(text = ReceiveSome(fd)).empty();) {
         std::fwrite(text.data(), 1, text.size(), stderr);
       }
@@ -140,7 +136,7 @@ absl::Status LocalDaemon::WaitUntilServing() {
   }
 
   const int status = Reap(std::exchange(pid_, 0));
-  for (std::string text; !(text = ReceiveSome(log_.ours, MSG_DONTWAIT)).empty();) log += text;
+  for (std::string text; !(text = ReceiveSome(log_.ours.get(), MSG_DONTWAIT)).empty();) log += text;
   absl::StripAsciiWhitespace(&log);
   if (WIFEXITED(status) && WEXITSTATUS(status) == kRefusedExitCode) {
     return absl::InvalidArgumentError(log);
@@ -152,11 +148,11 @@ absl::Status LocalDaemon::WaitUntilServing() {
 absl::Status LocalDaemon::Stop() {
   int status = 0;
   if (pid_ != 0) {
-    shutdown(lifeline_.ours, SHUT_RDWR);
+    shutdown(lifeline_.ours.get(), SHUT_RDWR);
     status = Reap(std::exchange(pid_, 0));
   }
   if (relay_.joinable()) {
-    shutdown(log_.ours, SHUT_RD);  // What is queued can still be read.
+    shutdown(log_.ours.get(), SHUT_RD);  // What is queued can still be read.
     relay_.join();
   }
   if (status == 0) return absl::OkStatus();

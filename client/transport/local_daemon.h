@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/unique_fd.h"
 #include "client/transport/temp_directory.h"
 
 namespace weft::client {
@@ -42,9 +43,8 @@ class LocalDaemon {
 
  private:
   struct SocketPair {
-    ~SocketPair();
-    int ours = -1;
-    int theirs = -1;
+    UniqueFd ours;
+    UniqueFd theirs;
   };
 
   explicit LocalDaemon(TempDirectory directory) : directory_(std::move(directory)) {}

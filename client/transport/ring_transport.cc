@@ -75,7 +75,7 @@ class RingTransport final : public Transport {
 
   std::unique_ptr<Call> Start(const Method& method, absl::Duration timeout) override {
     if (timeout != absl::InfiniteDuration()) return nullptr;
-    if (!std::ranges::contains(kRingMethods, method.name())) return nullptr;
+    if (!std::ranges::contains(kRingMethods, method.name)) return nullptr;
     std::unique_ptr<RingChannel> channel = TakeIdleChannel();
     if (channel == nullptr) channel = Connect();
     const absl::MutexLock lock(mutex_);
@@ -100,7 +100,7 @@ class RingTransport final : public Transport {
           channel_(std::move(channel)),
           method_(method),
           doorbell_(*channel_) {
-      channel_->Queue(local::kOpen, [&](std::string& bytes) { bytes += method.name(); });
+      channel_->Queue(local::kOpen, [&](std::string& bytes) { bytes += method.name; });
       if (method.streams_requests) channel_->Flush().IgnoreError();
     }
 

@@ -33,14 +33,9 @@ class Call {
 };
 
 struct Method {
-  const char* path;  // "/weft.v1.Weft/Run"
+  std::string_view name;  // A literal, such as "Run".
   bool streams_requests = false;
   bool streams_responses = false;
-
-  std::string_view name() const {
-    const std::string_view whole = path;
-    return whole.substr(whole.rfind('/') + 1);
-  }
 };
 
 // Starts calls. A transport is thread-safe, and must outlive its calls.
