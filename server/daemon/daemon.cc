@@ -16,11 +16,11 @@
 #include "absl/time/clock.h"
 #include "base/log.h"
 #include "server/daemon/access/tls.h"
+#include "server/daemon/machine/machine.h"
 #include "server/daemon/rpc/authenticator.h"
 #include "server/daemon/rpc/server.h"
 #include "server/daemon/rpc/side_sockets.h"
 #include "server/daemon/rpc/socket.h"
-#include "server/daemon/start_machine.h"
 #include "server/daemon/supervisor.h"
 #include "server/daemon/web/site.h"
 #include "server/sandbox/sandbox.h"
@@ -33,6 +33,10 @@ using Command = Supervisor::Command;
 
 constexpr absl::Duration kTick = absl::Seconds(1);
 constexpr absl::Duration kStopPoll = absl::Milliseconds(2);
+constexpr absl::Duration kFirstGpuPause = absl::Milliseconds(250);
+constexpr absl::Duration kLongestGpuPause = absl::Seconds(5);
+
+bool Stops(Command command) { return command == Command::kDrain || command == Command::kStop; }
 
 std::optional<fs::path> PathFromEnvironment(const char* name) {
   const char* value = std::getenv(name);
@@ -119,11 +123,6 @@ std::string Describe(const TenantPolicy& policy) {
   return text;
 }
 
-// A private daemon doesn't wait by default, because its user can't see its log until it serves.
-absl::Duration GpuPatience(const DaemonFlags& flags) {
-  return absl::Seconds(flags.gpu_wait_seconds.value_or(flags.lifeline >= 0 ? 0 : 60));
-}
-
 void SetUpProcess(const DaemonFlags& flags) {
   umask(0077);  // No other user may open a new socket, even for a moment.
   std::signal(SIGPIPE, SIG_IGN);
@@ -166,8 +165,7 @@ class Daemon {
                                 .devices = flags_.devices,
                                 .device_memory = flags_.device_memory,
                                 .spare_workers = flags_.spare_workers,
-                                .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)},
-                               GpuPatience(flags_), supervisor_));
+                                .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)}));
     authenticator_ = std::make_unique<api::Authenticator>(
         *machine_,
         api::AuthenticatorOptions{
@@ -182,8 +180,8 @@ class Daemon {
     for (const ListenAddress& address : server_->addresses()) {
       if (address.kind == ListenAddress::Kind::kUnix) sockets.push_back(address.path);
     }
-    WEFT_ASSIGN_OR_RETURN(side_sockets_, local::SideSockets::Start(*authenticator_, sockets,
-                                                                   server_options.socket_mode));
+    WEFT_ASSIGN_OR_RETURN(side_sockets_, local::StartSideSockets(*authenticator_, sockets,
+                                                                 server_options.socket_mode));
     if (config_ && config_->web) {
       WEFT_ASSIGN_OR_RETURN(site_, web::StartSite(*authenticator_, *config_->web, config_->tls));
     }
@@ -208,7 +206,7 @@ class Daemon {
   // Serves, and then shuts down. Returns whether all named data and stored jobs were kept.
   bool Run() {
     Command command = Command::kNone;
-    while (command != Command::kDrain && command != Command::kStop) {
+    while (!Stops(command)) {
       if (command == Command::kReload) Reload();
       authenticator_->DropExpiredTokens();
       command = supervisor_.Wait(kTick);
@@ -230,6 +228,28 @@ class Daemon {
   }
 
  private:
+  // Calls Machine::Start, and retries while the GPU is not ready. Returns UNAVAILABLE if time runs
+  // out, and CANCELLED if the supervisor asks for a stop first.
+  absl::StatusOr<std::unique_ptr<Machine>> StartMachine(const MachineOptions& options) {
+    // A private daemon doesn't wait by default, because its user can't see its log until it serves.
+    const double patience = flags_.gpu_wait_seconds.value_or(flags_.lifeline >= 0 ? 0 : 60);
+    const absl::Time deadline = absl::Now() + absl::Seconds(patience);
+    bool reload = false;
+    for (absl::Duration pause = kFirstGpuPause;; pause = std::min(2 * pause, kLongestGpuPause)) {
+      absl::StatusOr<std::unique_ptr<Machine>> machine = Machine::Start(options);
+      const absl::Duration left = deadline - absl::Now();
+      if (!absl::IsUnavailable(machine.status()) || left <= absl::ZeroDuration()) {
+        // Raising the signal again defers the reload until the daemon is serving.
+        if (reload) std::raise(SIGHUP);
+        return machine;
+      }
+      Log(LogLevel::kWarning, "waiting_for_gpu", {{"why", machine.status().message()}});
+      const Command command = supervisor_.Wait(std::min(pause, left));
+      if (Stops(command)) return absl::CancelledError("stopped while it waited for the GPU");
+      reload |= command == Command::kReload;
+    }
+  }
+
   std::vector<fs::path> PrivateFiles() const {
     std::vector<fs::path> files;
     if (state_) files.push_back(state_->path());
@@ -289,9 +309,7 @@ class Daemon {
   bool WaitForAll(bool (api::Tenant::*done)() const, absl::Duration timeout) {
     const absl::Time deadline = absl::Now() + timeout;
     while (!std::ranges::all_of(authenticator_->tenants(), done)) {
-      const Command command = supervisor_.Wait(kStopPoll);
-      if (command == Command::kDrain || command == Command::kStop || absl::Now() >= deadline)
-        return false;
+      if (Stops(supervisor_.Wait(kStopPoll)) || absl::Now() >= deadline) return false;
     }
     return true;
   }
@@ -316,8 +334,8 @@ class Daemon {
   std::unique_ptr<Machine> machine_;
   std::unique_ptr<api::Authenticator> authenticator_;
   std::unique_ptr<api::Server> server_;
-  std::unique_ptr<web::HttpServer> site_;
-  std::unique_ptr<local::SideSockets> side_sockets_;
+  std::shared_ptr<void> site_;
+  std::shared_ptr<void> side_sockets_;
 };
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <openssl/ssl.h>
 
 #include <cstring>
-#include <memory>
 #include <utility>
 
 #include "absl/time/clock.h"

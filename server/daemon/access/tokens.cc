@@ -53,20 +53,17 @@ TokenStore::TokenStore(const store::StateDirectory* state) {
   if (state == nullptr) return;
   const absl::StatusOr<Database*> database = state->database();
   database_ = database.value_or(nullptr);
-  fault_ = database.ok() ? Load() : database.status();
-}
-
-absl::Status TokenStore::Load() {
-  return database_->Query("SELECT hash, id, tenant, note, maker, created, expires FROM tokens", {},
-                          [&](Database::Row row) {
-                            const absl::MutexLock lock(mutex_);
-                            tokens_[row.Bytes(0)] = {row.Bytes(1),
-                                                     row.Bytes(2),
-                                                     row.Bytes(3),
-                                                     row.Bytes(4),
-                                                     FromSeconds(row.Real(5)),
-                                                     FromSeconds(row.Real(6))};
-                          });
+  const auto load = [&](Database::Row row) {
+    const absl::MutexLock lock(mutex_);
+    tokens_[row.Bytes(0)] = {row.Bytes(1),
+                             row.Bytes(2),
+                             row.Bytes(3),
+                             row.Bytes(4),
+                             FromSeconds(row.Real(5)),
+                             FromSeconds(row.Real(6))};
+  };
+  constexpr char kSelect[] = "SELECT hash, id, tenant, note, maker, created, expires FROM tokens";
+  fault_ = database.ok() ? database_->Query(kSelect, {}, load) : database.status();
 }
 
 absl::StatusOr<TokenStore::Made> TokenStore::Create(AccessToken token) {

@@ -51,7 +51,6 @@ class TokenStore {
   bool DropExpired();
 
  private:
-  absl::Status Load();
   absl::Status Drop(const std::vector<std::string>& ids)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
 

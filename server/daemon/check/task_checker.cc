@@ -5,7 +5,6 @@
 #include <span>
 #include <tuple>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/check/values.h"
@@ -95,10 +94,6 @@ absl::Status TaskChecker::Refuse(std::string_view problem, std::string_view advi
   return MakeError(absl::StatusCode::kInvalidArgument,
                    {ToLocation(message_.location()), message_.name(), std::string(data)},
                    absl::StrCat(label, " ", problem), advice);
-}
-
-absl::Status TaskChecker::RefusePart(std::string_view part, const absl::Status& cause) const {
-  return Refuse(absl::StrCat("has a bad ", part, ": ", cause.message()));
 }
 
 absl::StatusOr<NamedData> TaskChecker::Find(const v1::DataRef& ref) const {

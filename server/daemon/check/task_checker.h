@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
 #include "server/daemon/check/builder.h"
 #include "server/daemon/check/scope.h"
 
@@ -45,7 +46,7 @@ class TaskChecker {
   template <typename T>
   absl::StatusOr<T> Explain(std::string_view part, absl::StatusOr<T> result) const {
     if (result.ok()) return result;
-    return RefusePart(part, result.status());
+    return Refuse(absl::StrCat("has a bad ", part, ": ", result.status().message()));
   }
 
   absl::StatusOr<NamedData> Find(const v1::DataRef& ref) const;
@@ -67,7 +68,6 @@ class TaskChecker {
   absl::Status FinishOperands();
 
  private:
-  absl::Status RefusePart(std::string_view part, const absl::Status& cause) const;
   absl::StatusOr<ReductionId> FindReduction(std::string_view op, const DenseArray& array);
 
   GraphBuilder& builder_;

@@ -68,14 +68,8 @@ struct QuotaUse {
   double use = 0;
 };
 
-// Adds what clients get as Error's quota, limit and use. It leaves the message as it is.
-inline absl::Status WithQuota(absl::Status status, const QuotaUse& use) {
-  status.SetPayload("weft/quota", absl::Cord(use.quota));
-  status.SetPayload("weft/limit", absl::Cord(std::to_string(use.limit)));
-  status.SetPayload("weft/use", absl::Cord(std::to_string(use.use)));
-  return status;
-}
-
+// Returns what QuotaExceeded attached to the status, which clients get as Error's quota, limit and
+// use.
 inline std::optional<QuotaUse> QuotaOf(const absl::Status& status) {
   const auto payload = [&status](std::string_view key) {
     return std::string(status.GetPayload(key).value_or(absl::Cord()));
@@ -94,10 +88,13 @@ inline absl::Status QuotaExceeded(const QuotaUse& use, std::string_view problem,
   const auto text = [](double number) {
     return number < 1e5 ? absl::StrCat(number) : absl::StrCat(static_cast<uint64_t>(number));
   };
-  return WithQuota(absl::ResourceExhaustedError(absl::StrCat(
-                       problem, " (quota ", use.quota, ": the limit is ", text(use.limit),
-                       ", the use is ", text(use.use), ")\n  ", advice)),
-                   use);
+  absl::Status status = absl::ResourceExhaustedError(
+      absl::StrCat(problem, " (quota ", use.quota, ": the limit is ", text(use.limit),
+                   ", the use is ", text(use.use), ")\n  ", advice));
+  status.SetPayload("weft/quota", absl::Cord(use.quota));
+  status.SetPayload("weft/limit", absl::Cord(std::to_string(use.limit)));
+  status.SetPayload("weft/use", absl::Cord(std::to_string(use.use)));
+  return status;
 }
 
 }  // namespace weft

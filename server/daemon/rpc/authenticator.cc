@@ -81,8 +81,7 @@ absl::StatusOr<Identity> Authenticator::Identify(Caller& caller) const {
 }
 
 absl::StatusOr<Caller> Authenticator::Admit(Credentials credentials) {
-  Caller caller{.authenticator = this, .local = credentials.uid.has_value()};
-  caller.credentials = std::move(credentials);
+  Caller caller{.authenticator = this, .credentials = std::move(credentials)};
   while (caller.tenant == nullptr) {
     caller.epoch = epoch_;
     const absl::StatusOr<Identity> identity = Identify(caller);

@@ -24,7 +24,6 @@ struct Caller {
   Authenticator* authenticator = nullptr;
   Tenant* tenant = nullptr;
   bool admin = false;
-  bool local = false;    // Whether it is on a Unix socket.
   std::string token_id;  // Empty unless the caller presented a token.
   Credentials credentials;
   uint64_t epoch = 0;  // The authenticator's epoch at the last check.

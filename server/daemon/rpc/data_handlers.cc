@@ -349,9 +349,7 @@ HandlerOr Serve(Tenant& tenant, CallPtr<v1::FreeDataRequest, v1::FreeDataRespons
   WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(call->Read()->data()));
   SavedData* const saved = entry->name.empty() ? nullptr : tenant.saved();
   if (saved == nullptr) {
-    tenant.data().Remove(entry->id, [call = std::move(call)](const absl::Status& status) {
-      status.ok() ? call->Respond(v1::FreeDataResponse()) : call->Finish(status);
-    });
+    tenant.data().Remove(entry->id, ThenRespond(std::move(call)));
     return nullptr;
   }
   // `gone` runs twice, in either order: when the data leaves memory and when it leaves the disk.

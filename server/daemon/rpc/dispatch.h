@@ -95,10 +95,8 @@ HandlerPtr Dispatch(Caller& caller, const CallPtr<Request, Response>& call) {
     call->Finish(allowed);
   } else if constexpr (internal::Handles<const Caller&, Request, Response>) {
     handler = internal::Handle(std::as_const(caller), call);
-  } else if constexpr (internal::Handles<Tenant&, Request, Response>) {
-    handler = internal::Handle(tenant, call);
   } else {
-    call->Finish(absl::UnimplementedError("this daemon doesn't have that call"));
+    handler = internal::Handle(tenant, call);
   }
   if (handler == nullptr) return nullptr;
   return std::make_shared<internal::CheckedCall<Response>>(caller, call, std::move(handler));

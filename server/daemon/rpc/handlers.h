@@ -12,6 +12,21 @@ namespace weft::api {
 
 using HandlerOr = absl::StatusOr<HandlerPtr>;
 
+// Returns a handler that does nothing until its call ends, and then runs `work`.
+template <typename Work>
+HandlerPtr AtCallEnd(Work work) {
+  static Handler idle;
+  return {&idle, [work = std::move(work)](Handler*) { work(); }};
+}
+
+// Returns a callback that gives the call an empty response, or the error.
+template <typename Request, typename Response>
+Done<absl::Status> ThenRespond(CallPtr<Request, Response> call) {
+  return [call = std::move(call)](const absl::Status& status) {
+    status.ok() ? call->Respond(Response()) : call->Finish(status);
+  };
+}
+
 // An RPC that is answered at once has an overload of Answer.
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::DeclareDataRequest&);
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::InspectDataRequest&);

@@ -287,20 +287,17 @@ HandlerOr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> call
 }
 
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
-  const uint64_t id = call->Read()->id();
-  tenant.jobs().Cancel(id, std::move(call));
+  tenant.jobs().Cancel(call->Read()->id(), call);
   return nullptr;
 }
 
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {
-  const uint64_t id = call->Read()->id();
-  tenant.jobs().Suspend(id, std::move(call));
+  tenant.jobs().Suspend(call->Read()->id(), call);
   return nullptr;
 }
 
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::ResumeJobRequest, v1::JobInfo> call) {
-  const uint64_t id = call->Read()->id();
-  tenant.jobs().Resume(id, std::move(call));
+  tenant.jobs().Resume(call->Read()->id(), call);
   return nullptr;
 }
 

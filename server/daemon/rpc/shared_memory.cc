@@ -22,7 +22,7 @@ using Ranges = google::protobuf::Map<std::string, v1::SharedRange>;
 constexpr size_t kMaxShared = 4096;
 
 absl::Status CheckLocal(const Caller& caller) {
-  if (caller.local) return absl::OkStatus();
+  if (caller.credentials.uid) return absl::OkStatus();
   return MakeError(absl::StatusCode::kFailedPrecondition, {},
                    "memory can be shared only with a client on the daemon's machine",
                    "connect to its Unix socket");
@@ -71,26 +71,10 @@ absl::StatusOr<std::vector<SharedBytes>> FindAll(const SharedMemoryTable& table,
   return all;
 }
 
-class Sharing final : public Handler {
- public:
-  Sharing(SharedMemoryTable& table, uint64_t id, std::shared_ptr<void> claim)
-      : table_(table), id_(id), claim_(std::move(claim)) {}
-  ~Sharing() override { table_.Remove(id_); }
-
-  void Advance() override {}
-
- private:
-  SharedMemoryTable& table_;
-  const uint64_t id_;
-  const std::shared_ptr<void> claim_;
-};
-
 class Lending;
 
 // A tenant's open loans. It is a Tenant::Attachment.
 struct OpenLoans {
-  explicit OpenLoans(Tenant& /*tenant*/) {}
-
   absl::flat_hash_map<uint64_t, Lending*> by_id;
 };
 
@@ -112,8 +96,6 @@ class Lending final : public Handler {
         caller_.authenticator->Recheck(caller_).ok())
       std::move(loan_.abandon)();
   }
-
-  void Advance() override {}
 
   absl::Status Take(absl::StatusOr<Loan> loan) {
     WEFT_RETURN_IF_ERROR(loan.status());
@@ -154,10 +136,6 @@ class Lending final : public Handler {
 
 }  // namespace
 
-uint64_t SharedMemoryTable::Add(SharedSlab slab) {
-  return slabs_.emplace(++last_id_, std::move(slab)).first->first;
-}
-
 absl::StatusOr<SharedBytes> SharedMemoryTable::Find(const v1::SharedRange& range,
                                                     std::string_view data,
                                                     const Layout& layout) const {
@@ -187,7 +165,7 @@ absl::StatusOr<JobOrder> OrderRun(Tenant& tenant, RunnableGraph& graph, v1::RunO
   if (options.shared_inputs().empty() && options.shared_outputs().empty()) {
     return graph.Order(std::move(options));
   }
-  if (options.detached() || !options.idempotency_key().empty()) {
+  if (IsKept(options)) {
     return MakeError(absl::StatusCode::kInvalidArgument, {},
                      "a job that is detached or has an idempotency key outlasts its client, so it "
                      "can't use shared memory",
@@ -227,7 +205,7 @@ HandlerOr Serve(const Caller& caller, CallPtr<v1::ShareMemoryRequest, v1::Shared
                         Claims::OfThisProcess().Offer(slab.fd, *response.mutable_memory()));
   slab.bytes = response.bytes();
   response.set_id(table.Add(std::move(slab)));
-  auto handler = std::make_shared<Sharing>(table, response.id(), std::move(claim));
+  HandlerPtr handler = AtCallEnd([&table, id = response.id(), claim] { table.Remove(id); });
   call->Write(std::move(response));
   return handler;
 }

@@ -12,9 +12,7 @@ namespace weft::api {
 // The memory of a tenant's open ShareMemory calls, by id. It is a Tenant::Attachment.
 class SharedMemoryTable {
  public:
-  explicit SharedMemoryTable(Tenant& /*tenant*/) {}
-
-  uint64_t Add(SharedSlab slab);
+  uint64_t Add(SharedSlab slab) { return slabs_.emplace(++last_id_, std::move(slab)).first->first; }
   void Remove(uint64_t id) { slabs_.erase(id); }
   size_t size() const { return slabs_.size(); }
 

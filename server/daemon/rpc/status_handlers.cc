@@ -1,6 +1,5 @@
 // Status and tokens: the calls whose answers depend on who asks.
 
-#include <algorithm>
 #include <cmath>
 
 #include "absl/time/clock.h"

@@ -4,68 +4,13 @@
 #include "server/daemon/rpc/handlers.h"
 
 namespace weft::api {
-namespace {
-
-class OpenSession final : public Handler {
- public:
-  explicit OpenSession(Tenant& tenant) : tenant_(tenant), id_(tenant.sessions().Open()) {}
-  ~OpenSession() override { tenant_.EndSession(id_); }
-
-  void Advance() override {}
-  SessionId id() const { return id_; }
-
- private:
-  Tenant& tenant_;
-  const SessionId id_;
-};
-
-// A handler that does nothing. A weak pointer to it shows whether its call is still open.
-class Waiter final : public Handler {
- public:
-  void Advance() override {}
-};
-
-class AwaitEvent final : public Handler {
- public:
-  AwaitEvent(Tenant& tenant, const v1::AwaitRequest& request,
-             const CallPtr<v1::AwaitRequest, v1::AwaitResponse>& call)
-      : engine_(tenant.engine()) {
-    wait_ = engine_.Await(request.event(), [&engine = engine_, event = request.event(), call] {
-      // If the client gave up just as the signal came, pass the signal on to the next waiter.
-      if (call->Ended()) return engine.Signal(event);
-      call->Respond(v1::AwaitResponse());
-    });
-    if (request.deadline_seconds() > 0) {
-      deadline_ = tenant.loop().After(absl::Seconds(request.deadline_seconds()), [call] {
-        call->Finish(absl::DeadlineExceededError("no signal came before the deadline"));
-      });
-    }
-  }
-  ~AwaitEvent() override { engine_.AbandonAwait(wait_); }
-
-  void Advance() override {}
-
- private:
-  Engine& engine_;
-  uint64_t wait_ = 0;
-  EventLoop::Handle deadline_;
-};
-
-template <typename Request, typename Response>
-Done<absl::Status> ThenRespond(CallPtr<Request, Response> call) {
-  return [call = std::move(call)](const absl::Status& status) {
-    if (status.ok()) call->Write({});
-    call->Finish(status);
-  };
-}
-
-}  // namespace
 
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::OpenSessionRequest, v1::Session> call) {
   WEFT_RETURN_IF_ERROR(tenant.quota_checks().CheckNewHandle());
-  auto handler = std::make_shared<OpenSession>(tenant);
+  const SessionId id = tenant.sessions().Open();
+  HandlerPtr handler = AtCallEnd([&tenant, id] { tenant.EndSession(id); });
   v1::Session session;
-  session.set_id(Number(handler->id()));
+  session.set_id(Number(id));
   call->Write(std::move(session));
   return handler;
 }
@@ -83,8 +28,7 @@ HandlerOr Serve(Tenant& tenant, CallPtr<v1::AddModuleRequest, v1::ModuleInfo> ca
 }
 
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::RemoveModuleRequest, v1::RemoveModuleResponse> call) {
-  const uint64_t id = call->Read()->id();
-  tenant.graphs().RemoveModule(id, ThenRespond(std::move(call)));
+  tenant.graphs().RemoveModule(call->Read()->id(), ThenRespond(call));
   return nullptr;
 }
 
@@ -92,7 +36,7 @@ HandlerOr Serve(Tenant& tenant, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>
   v1::RegisterGraphRequest request = *call->Read();
   const SessionId session{request.session_id()};
   WEFT_RETURN_IF_ERROR(tenant.graphs().CheckAdd(request.name(), session));
-  auto waiter = std::make_shared<Waiter>();
+  auto waiter = std::make_shared<Handler>();  // It expires when the call ends.
   tenant.graphs().Build(
       std::move(*request.mutable_graph()), session, waiter,
       [&tenant, call, name = request.name()](absl::StatusOr<GraphCatalog::Built> built) {
@@ -113,8 +57,7 @@ HandlerOr Serve(Tenant& tenant, CallPtr<v1::RegisterGraphRequest, v1::GraphInfo>
 }
 
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::RemoveGraphRequest, v1::RemoveGraphResponse> call) {
-  const uint64_t id = call->Read()->id();
-  tenant.graphs().Remove(id, ThenRespond(std::move(call)));
+  tenant.graphs().Remove(call->Read()->id(), ThenRespond(call));
   return nullptr;
 }
 
@@ -134,7 +77,19 @@ absl::StatusOr<v1::SignalResponse> Answer(Tenant& tenant, const v1::SignalReques
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::AwaitRequest, v1::AwaitResponse> call) {
   const v1::AwaitRequest request = *call->Read();
   WEFT_RETURN_IF_ERROR(check::CheckName("event", request.event()));
-  return std::make_shared<AwaitEvent>(tenant, request, call);
+  Engine& engine = tenant.engine();
+  const uint64_t wait = engine.Await(request.event(), [&engine, event = request.event(), call] {
+    // If the client gave up just as the signal came, pass the signal on to the next waiter.
+    if (call->Ended()) return engine.Signal(event);
+    call->Respond(v1::AwaitResponse());
+  });
+  EventLoop::Handle deadline;
+  if (request.deadline_seconds() > 0) {
+    deadline = tenant.loop().After(absl::Seconds(request.deadline_seconds()), [call] {
+      call->Finish(absl::DeadlineExceededError("no signal came before the deadline"));
+    });
+  }
+  return AtCallEnd([&engine, wait, deadline] { engine.AbandonAwait(wait); });
 }
 
 }  // namespace weft::api

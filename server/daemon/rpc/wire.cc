@@ -10,11 +10,6 @@
 #include <cerrno>
 
 namespace weft::api {
-namespace {
-
-constexpr size_t kTlsRecordBytes = 16 << 10;
-
-}  // namespace
 
 Wire::Wire(int socket, SSL_CTX* tls)
     : socket_(socket), secure_(tls != nullptr), tls_(secure_ ? SSL_new(tls) : nullptr, SSL_free) {
@@ -79,6 +74,7 @@ Wire::Outcome Wire::Receive(std::span<char>& buffer) {
 }
 
 Wire::Outcome Wire::Send(grpc_event_engine::experimental::SliceBuffer& data) {
+  constexpr size_t kTlsRecordBytes = 16 << 10;
   if (!secure_) return SendPlain(*data.c_slice_buffer());
   ERR_clear_error();
   while (!unsent_.empty() || data.Length() > 0) {

@@ -14,7 +14,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/npy_header.h"
 #include "base/unique_fd.h"
-#include "core/graph/error.h"
 
 namespace weft::store {
 namespace {

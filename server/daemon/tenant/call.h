@@ -18,7 +18,7 @@ class Handler {
 
   // Makes whatever progress is possible now. It is called when the call starts, and again when a
   // request arrives, the requests end, a write completes, or Wake is called.
-  virtual void Advance() = 0;
+  virtual void Advance() {}
   // Whether the client has yet to receive some results. A draining daemon waits for them.
   virtual bool HasUnsent() const { return false; }
 };

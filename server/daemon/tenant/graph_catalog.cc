@@ -69,14 +69,16 @@ absl::Status Compile(Compiler& compiler, std::optional<absl::Duration> quota,
 
 }  // namespace
 
-GraphCatalog::GraphCatalog(const Parts& parts, int device_count, uint64_t first_id)
-    : loop_(parts.loop),
-      engine_(parts.engine),
-      compiler_(parts.compiler),
-      quota_checks_(parts.quota_checks),
-      disk_(parts.disk),
-      sessions_(parts.sessions),
-      data_(parts.data),
+GraphCatalog::GraphCatalog(EventLoop& loop, Engine& engine, Compiler& compiler,
+                           QuotaChecks& quota_checks, Disk* disk, const Sessions& sessions,
+                           const NameTable& data, int device_count, uint64_t first_id)
+    : loop_(loop),
+      engine_(engine),
+      compiler_(compiler),
+      quota_checks_(quota_checks),
+      disk_(disk),
+      sessions_(sessions),
+      data_(data),
       device_count_(device_count),
       last_module_id_(first_id - 1),
       last_graph_id_(first_id - 1) {}
@@ -218,8 +220,9 @@ std::shared_ptr<Program> GraphCatalog::TakeProgram(PendingGraph& pending) {
       pending.program_bytes);
 }
 
-// Checks that there is memory to track the graph's inline values, which become stored data.
-absl::Status GraphCatalog::CheckValues(const Graph& graph, const PendingGraph& pending) const {
+// Checks that there is memory for the graph, and for its inline values, which become stored data.
+absl::Status GraphCatalog::CheckMemory(const Graph& graph, const PendingGraph& pending) const {
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckDaemonMemory("the graph"));
   absl::flat_hash_set<const v1::Data*> counted;
   uint64_t bytes = 0;
   for (const auto& [variable, data] : pending.checked.values) {
@@ -243,13 +246,8 @@ void GraphCatalog::Build(v1::Graph message, SessionId session, std::weak_ptr<voi
   }
   std::shared_ptr<const Program> cached = FindProgram(pending.structure, pending.checked.graph);
   std::shared_ptr<Program> program = cached ? nullptr : TakeProgram(pending);
-  if (absl::Status room = quota_checks_.CheckDaemonMemory("the graph"); !room.ok()) {
-    return std::move(done)(room);
-  }
-  if (absl::Status room = CheckValues(cached ? cached->graph : program->graph, pending);
-      !room.ok()) {
-    return std::move(done)(room);
-  }
+  const absl::Status room = CheckMemory(cached ? cached->graph : program->graph, pending);
+  if (!room.ok()) return std::move(done)(room);
   if (cached) return std::move(done)(Complete(std::move(cached), std::move(pending), 0));
 
   auto status = std::make_shared<absl::Status>();
@@ -285,12 +283,11 @@ absl::StatusOr<GraphCatalog::Built> GraphCatalog::Complete(std::shared_ptr<const
                                                            uint64_t kernels_compiled) {
   WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(pending.session));
   WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(pending.native_code));
-  Built built{.kernels_compiled = kernels_compiled};
-  WEFT_ASSIGN_OR_RETURN(built.graph,
-                        RunnableGraph::Create(engine_, data_, std::move(program),
-                                              std::move(pending.checked), pending.session));
-  built.graph->SetOrigin(std::move(pending.origin), std::move(pending.native_code));
-  return built;
+  WEFT_ASSIGN_OR_RETURN(
+      auto graph,
+      RunnableGraph::Create(engine_, data_, std::move(program), std::move(pending.checked),
+                            std::move(pending.origin), pending.native_code, pending.session));
+  return Built{std::move(graph), kernels_compiled};
 }
 
 std::shared_ptr<const Program> GraphCatalog::FindProgram(const std::string& structure,
@@ -430,8 +427,9 @@ std::shared_ptr<const Module> GraphCatalog::FindModule(uint64_t id) const {
 
 std::shared_ptr<const check::GraphSource> GraphCatalog::FindGraph(uint64_t id) const {
   const auto found = graphs_.find(id);
-  return found == graphs_.end() || !found->second.graph.ok() ? nullptr
-                                                             : (*found->second.graph)->source();
+  return found == graphs_.end() || !found->second.graph.ok()
+             ? nullptr
+             : (*found->second.graph)->origin()->source;
 }
 
 }  // namespace weft::api

@@ -28,17 +28,10 @@ class GraphCatalog final : private check::Catalog {
     uint64_t kernels_compiled = 0;
   };
 
-  struct Parts {
-    EventLoop& loop;
-    Engine& engine;
-    Compiler& compiler;
-    QuotaChecks& quota_checks;
-    Disk* disk;  // Null without a state directory.
-    const Sessions& sessions;
-    const NameTable& data;
-  };
-
-  GraphCatalog(const Parts& parts, int device_count, uint64_t first_id);
+  // `disk` is null without a state directory.
+  GraphCatalog(EventLoop& loop, Engine& engine, Compiler& compiler, QuotaChecks& quota_checks,
+               Disk* disk, const Sessions& sessions, const NameTable& data, int device_count,
+               uint64_t first_id);
 
   // Restore and Rebuild block, and recompile any kernels that the cache has lost. If Restore can't
   // rebuild a graph, the graph keeps its name and each use of it reports why.
@@ -103,7 +96,7 @@ class GraphCatalog final : private check::Catalog {
 
   PendingGraph MakePending(check::CheckedGraph checked, GraphOrigin origin, SessionId session);
   std::shared_ptr<Program> TakeProgram(PendingGraph& pending);
-  absl::Status CheckValues(const Graph& graph, const PendingGraph& pending) const;
+  absl::Status CheckMemory(const Graph& graph, const PendingGraph& pending) const;
   std::shared_ptr<const Program> FindProgram(const std::string& structure, const Graph& graph);
   void KeepProgram(CachedProgram program);
   absl::StatusOr<Built> CompleteCompiled(std::shared_ptr<const Program> program,

@@ -13,9 +13,14 @@ namespace {
 using store::JobRecord;
 using store::TenantStore;
 
-bool IsUserTask(const Task& task) {
-  return !std::holds_alternative<JoinTask>(task.work) &&
-         !std::holds_alternative<RestartTask>(task.work);
+void FailForUnsavedChanges(JobEntry& job, const absl::Status& why) {
+  job.changes = nullptr;
+  job.outcome.state = JobState::kFailed;
+  job.outcome.error = WithContext(
+      "the job ran to its end, but its changes to named data, which stand "
+      "in memory, could not be saved: ",
+      why);
+  std::get<Event::Finished>(job.log->events.back().what).outcome = job.outcome;
 }
 
 }  // namespace
@@ -25,7 +30,11 @@ absl::Status Interruption() {
                    "check the data that it changes, and submit it again");
 }
 
-absl::AnyInvocable<std::optional<store::EventPage>()> PagesOf(const EventLog& events) {
+absl::Status WithContext(std::string_view context, const absl::Status& error) {
+  return WithDetails({error.code(), absl::StrCat(context, error.message())}, DetailsOf(error));
+}
+
+std::function<std::optional<store::EventPage>()> PagesOf(const EventLog& events) {
   return [&events,
           cursor = EventLog::Cursor{events.begin()}]() mutable -> std::optional<store::EventPage> {
     const v1::JobEvents page = events.Pack(cursor, events.end());
@@ -114,20 +123,14 @@ void JobRegistry::CaptureChanges(JobEntry& job, EventLoop::Work go) {
 CommitQueue::Change JobRegistry::ResultRows(const JobEntry& job) const {
   v1::JobInfo info;
   FromOutcome(Number(job.id), job.outcome, info);
-  return {.rows =
-              [id = Number(job.id), info = info.SerializeAsString(),
-               events = job.log->events](TenantStore& store) {
-                auto pages = PagesOf(events);
-                return store.FinishJob(id, info, [&] { return pages(); });
-              },
+  return {.rows = [id = Number(job.id), info = info.SerializeAsString(), events = job.log->events](
+                      TenantStore& store) { return store.FinishJob(id, info, PagesOf(events)); },
           .bytes = job.log->value_bytes()};
 }
 
 void JobRegistry::StoreResult(JobEntry& job) {
-  if (const absl::Status unwritten =
-          job.changes ? SavedData::FirstError(*job.changes) : absl::OkStatus();
-      !unwritten.ok())
-    FailForUnsavedChanges(job, unwritten);
+  const absl::Status written = job.changes ? SavedData::FirstError(*job.changes) : absl::OkStatus();
+  if (!written.ok()) FailForUnsavedChanges(job, written);
   // CheckNew made room for the outputs, but couldn't know the size of the emits and prints.
   const uint64_t order_bytes = job.disk_bytes;
   const uint64_t bytes = kRowBytes + job.log->value_bytes();
@@ -165,18 +168,6 @@ void JobRegistry::StoreChangesAlone(const std::shared_ptr<JobEntry>& job, const 
   };
   SavedData::BatchPtr changes = std::exchange(job->changes, nullptr);
   changes ? saved_->Commit(std::move(changes), {.done = publish}) : publish(absl::OkStatus());
-}
-
-void JobRegistry::FailForUnsavedChanges(JobEntry& job, const absl::Status& why) {
-  job.changes = nullptr;
-  job.outcome.state = JobState::kFailed;
-  job.outcome.error = WithDetails(
-      {why.code(),
-       absl::StrCat("the job ran to its end, but its changes to named data, which stand "
-                    "in memory, could not be saved: ",
-                    why.message())},
-      DetailsOf(why));
-  std::get<Event::Finished>(job.log->events.back().what).outcome = job.outcome;
 }
 
 }  // namespace weft::api

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
-#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "server/daemon/store/tenant_store.h"
 #include "server/daemon/tenant/event_log.h"
@@ -15,8 +15,11 @@ namespace weft::api {
 // The error of a job that was interrupted by the daemon's exit.
 absl::Status Interruption();
 
+// Returns the error with `context` before its message.
+absl::Status WithContext(std::string_view context, const absl::Status& error);
+
 // The result yields the events a page at a time, and then nullopt. `events` must outlive it.
-absl::AnyInvocable<std::optional<store::EventPage>()> PagesOf(const EventLog& events);
+std::function<std::optional<store::EventPage>()> PagesOf(const EventLog& events);
 
 std::vector<uint64_t> SortedDataIds(const RunNames& run);
 

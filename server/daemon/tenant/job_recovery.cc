@@ -24,6 +24,15 @@ absl::Time SubmissionTime(const v1::JobInfo& info) {
   return absl::UnixEpoch() + absl::Seconds(info.submitted());
 }
 
+// Returns the entry of a job that won't run again.
+std::shared_ptr<JobEntry> EntryOf(const JobRecord& record) {
+  return std::make_shared<JobEntry>(JobEntry{.id = JobId{record.id},
+                                             .tag = record.tag,
+                                             .kept = true,
+                                             .key = record.key,
+                                             .log = std::make_unique<JobLog>()});
+}
+
 // Reads the position and the carried arrays into `progress`, and lists the arrays in `suspension`.
 absl::Status ReadProgress(const state::Progress& message, const Graph& graph,
                           const SavedData& saved, JobProgress& progress, Suspension& suspension) {
@@ -93,12 +102,8 @@ bool JobRegistry::Restore(const TenantStore::Contents& contents, GraphCatalog& g
     if (!info.ParseFromString(record.info)) info.Clear();
     info.set_id(record.id);
     if (record.stage == JobRecord::Stage::kFinished) {
-      auto job = std::make_shared<JobEntry>(JobEntry{.id = JobId{record.id},
-                                                     .tag = record.tag,
-                                                     .kept = true,
-                                                     .key = record.key,
-                                                     .finished = true,
-                                                     .log = std::make_unique<JobLog>()});
+      const std::shared_ptr<JobEntry> job = EntryOf(record);
+      job->finished = true;
       job->log->stored = std::move(info);
       job->log->output_bytes = record.event_bytes;
       CountOnDisk(*job, kRowBytes + record.event_bytes);
@@ -176,18 +181,13 @@ void JobRegistry::EndUnfinished(const JobRecord& record, const v1::JobInfo& info
                                   " when the daemon ended, and can't run now: ", error.message())),
         DetailsOf(error));
   }
-  auto job = std::make_shared<JobEntry>(
-      JobEntry{.id = JobId{record.id},
-               .tag = record.tag,
-               .kept = true,
-               .key = record.key,
-               .outcome = {.state = interrupted ? JobState::kInterrupted : JobState::kFailed,
-                           .error = std::move(error),
-                           .name = info.name(),
-                           .detached = info.detached(),
-                           .submitted = SubmissionTime(info),
-                           .finished = absl::Now()},
-               .log = std::make_unique<JobLog>()});
+  const std::shared_ptr<JobEntry> job = EntryOf(record);
+  job->outcome = {.state = interrupted ? JobState::kInterrupted : JobState::kFailed,
+                  .error = std::move(error),
+                  .name = info.name(),
+                  .detached = info.detached(),
+                  .submitted = SubmissionTime(info),
+                  .finished = absl::Now()};
   job->log->Push({job->id, job->tag, Event::Accepted{}}, /*numbered=*/true);
   if (has_run) job->log->next_sequence = kInterruptedSequence;
   job->log->Push({job->id, job->tag, Event::Finished{job->outcome}}, /*numbered=*/true);

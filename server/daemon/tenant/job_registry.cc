@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "base/log.h"
+#include "server/daemon/tenant/job_trace.h"
 #include "server/daemon/tenant/response_limits.h"
 #include "server/protocol/worker.h"
 
@@ -15,6 +16,7 @@ namespace {
 constexpr size_t kMaxHistory = 10000;
 constexpr size_t kMaxKeptHistory = 1000;
 constexpr uint64_t kMaxKeptHistoryBytes = 1 << 30;
+constexpr size_t kMaxTraces = 16;
 
 }  // namespace
 
@@ -41,11 +43,6 @@ absl::Status JobRegistry::CheckNew(const JobOrder& order) {
     bytes += entry->IsNamed() ? saved_->RoomToSave(*entry) : 0;
   return quota_checks_.MakeRoomOnDisk(bytes,
                                       "the detached job's graph, inputs, outputs and changes");
-}
-
-void JobRegistry::CountOnDisk(JobEntry& job, uint64_t bytes) {
-  quota_checks_.RemoveStoredBytes(std::exchange(job.disk_bytes, bytes));
-  quota_checks_.AddStoredBytes(bytes);
 }
 
 std::shared_ptr<JobEntry> JobRegistry::Submit(JobOrder&& order) {
@@ -76,7 +73,11 @@ std::shared_ptr<JobEntry> JobRegistry::Submit(JobOrder&& order) {
   if (job.run->saves) {
     request.on_save = [this, &job](std::vector<std::pair<DataRef, Snapshot>> arrays,
                                    Done<absl::Status> done) {
-      OnSave(job, std::move(arrays), std::move(done));
+      std::vector<std::pair<NameTable::Entry, Snapshot>> entries;
+      for (auto& [data, snapshot] : arrays)
+        entries.emplace_back(*std::ranges::find(job.run->data, data, &DataEntry::data),
+                             std::move(snapshot));
+      saved_->Save(std::move(entries), std::move(done));
     };
   }
   job.id = engine_.Submit(std::move(request));
@@ -150,7 +151,8 @@ void JobRegistry::Observe(JobEntry& job, JobOrder& order) {
   request.on_trace = [trace](const std::vector<TraceSpan>& spans) { trace->Add(spans); };
   request.on_finished = [this, &job, trace](JobResult result) {
     std::vector<v1::Trace> parts = std::move(*trace).Finish();
-    if (!parts.empty()) traces_.Keep(Number(job.id), parts.front());
+    if (traces_.size() == kMaxTraces) traces_.pop_front();
+    traces_.emplace_back(Number(job.id), parts.front());
     for (v1::Trace& part : parts) {
       if (job.kept) job.log->output_bytes += part.SpaceUsedLong();
       Deliver(job, {job.id, job.tag, Event::Traced{std::move(part)}});
@@ -168,15 +170,6 @@ void JobRegistry::OnEmit(JobEntry& job, TaskId task, std::string bytes) {
           {job.id, job.tag,
            Event::Emit{job.run->prepared->program(), task, std::move(bytes), std::move(charge)}});
   if (job.kept) job.log->SettleEmits(engine_, job.id);
-}
-
-void JobRegistry::OnSave(const JobEntry& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
-                         Done<absl::Status> done) {
-  std::vector<std::pair<NameTable::Entry, Snapshot>> entries;
-  for (auto& [data, snapshot] : arrays)
-    entries.emplace_back(*std::ranges::find(job.run->data, data, &DataEntry::data),
-                         std::move(snapshot));
-  saved_->Save(std::move(entries), std::move(done));
 }
 
 void JobRegistry::OnFinished(JobEntry& job, JobResult&& result) {
@@ -374,6 +367,11 @@ std::vector<v1::JobInfo> JobRegistry::Recent(size_t most) const {
 std::shared_ptr<const Program> JobRegistry::ProgramOf(uint64_t id) const {
   const auto found = jobs_.find(id);
   return found == jobs_.end() ? nullptr : found->second->program.lock();
+}
+
+const v1::Trace* JobRegistry::TraceOf(uint64_t id) const {
+  const auto found = std::ranges::find(traces_, id, [](const auto& kept) { return kept.first; });
+  return found == traces_.end() ? nullptr : &found->second;
 }
 
 void JobRegistry::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {

@@ -10,7 +10,6 @@
 #include "absl/functional/function_ref.h"
 #include "server/daemon/tenant/job_entry.h"
 #include "server/daemon/tenant/job_feed.h"
-#include "server/daemon/tenant/job_trace.h"
 #include "server/daemon/tenant/quota_checks.h"
 
 namespace weft::state {
@@ -54,7 +53,7 @@ class JobRegistry {
   // Returns null once no job or cache holds the job's program.
   std::shared_ptr<const Program> ProgramOf(uint64_t id) const;
   // Returns null unless the job is among the last few that were traced.
-  const v1::Trace* TraceOf(uint64_t id) const { return traces_.Find(id); }
+  const v1::Trace* TraceOf(uint64_t id) const;
   // Cancels the job, and responds once it has ended in any state.
   void Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
   absl::StatusOr<std::unique_ptr<JobFeed>> Follow(uint64_t id, JobFeed::Options options,
@@ -117,11 +116,8 @@ class JobRegistry {
   void Publish(JobEntry& job);
   void Retire(JobEntry& job);
   void Forget(JobEntry& job);
-  void CountOnDisk(JobEntry& job, uint64_t bytes);
+  void CountOnDisk(JobEntry& job, uint64_t bytes) { quota_checks_.Recount(job.disk_bytes, bytes); }
   void CancelOrphans(absl::FunctionRef<bool(JobEntry&)> orphaned, std::string_view why);
-
-  void OnSave(const JobEntry& job, std::vector<std::pair<DataRef, Snapshot>> arrays,
-              Done<absl::Status> done);
 
   void StoreOrder(const std::shared_ptr<JobEntry>& job, std::shared_ptr<const GraphOrigin> origin,
                   std::string options);
@@ -130,7 +126,6 @@ class JobRegistry {
   CommitQueue::Change ResultRows(const JobEntry& job) const;
   void StoreResult(JobEntry& job);
   void StoreChangesAlone(const std::shared_ptr<JobEntry>& job, const absl::Status& why);
-  void FailForUnsavedChanges(JobEntry& job, const absl::Status& why);
   absl::StatusOr<JobOrder> RebuildOrder(const store::JobRecord& record, GraphCatalog& graphs,
                                         const state::Progress& progress);
   absl::StatusOr<std::vector<v1::JobEvent>> StoredEvents(uint64_t id);
@@ -138,13 +133,11 @@ class JobRegistry {
                        GraphCatalog& graphs);
   void EndUnfinished(const store::JobRecord& record, const v1::JobInfo& info, absl::Status error);
 
-  static Suspension& SuspensionOf(JobEntry& job);
   absl::Status CheckSuspendable(const JobEntry& job) const;
   void Park(JobEntry& job);
   void OnSuspended(JobEntry& job);
   void AnswerSuspenders(JobEntry& job, const absl::Status& status);
   std::vector<SavedData::SaveRequest> ArraysOf(JobEntry& job, const JobProgress& progress);
-  CommitQueue::Change SuspensionRows(JobEntry& job, const JobProgress& progress);
   void StoreSuspension(const std::shared_ptr<JobEntry>& job);
   void StoreParked(Done<bool> done);
 
@@ -161,13 +154,13 @@ class JobRegistry {
   // out a result that nobody has fetched.
   std::deque<JobId> history_;
   std::deque<JobEntry*> kept_history_;
-  RecentTraces traces_;
+  std::deque<std::pair<uint64_t, v1::Trace>> traces_;  // The first message of each, by job id.
   JobCounts finished_counts_{};
   uint64_t last_id_ = 0;
   bool draining_ = false;
   bool interrupting_ = false;
-  bool lost_work_ =
-      false;  // Whether the shutdown has interrupted a job that is on disk, or failed to store one.
+  // Whether the shutdown has interrupted a job that is on disk, or failed to store one.
+  bool lost_work_ = false;
 };
 
 }  // namespace weft::api

@@ -21,12 +21,37 @@ bool IsSuspended(const JobEntry& job) {
   return job.run && job.suspension && job.suspension->suspended;
 }
 
-}  // namespace
-
-Suspension& JobRegistry::SuspensionOf(JobEntry& job) {
+Suspension& SuspensionOf(JobEntry& job) {
   if (!job.suspension) job.suspension = std::make_unique<Suspension>();
   return *job.suspension;
 }
+
+CommitQueue::Change SuspensionRows(JobEntry& job, const JobProgress& progress) {
+  state::Progress message;
+  v1::JobInfo info;
+  FromSubmission(Number(job.id), job.outcome, info);
+  if (progress.point) {
+    message.mutable_position()->set_task(
+        StoredNumberOf(job.run->prepared->graph(), progress.point->task));
+    message.mutable_position()->mutable_counters()->Assign(progress.counters.begin(),
+                                                           progress.counters.end());
+    message.set_run_seconds(absl::ToDoubleSeconds(progress.run_time));
+    FromStats(progress.stats, *info.mutable_stats());
+  }
+  for (const auto& [variable, data] : progress.carried)
+    (*message.mutable_carried())[Number(variable)] = job.suspension->carried.at(data)->id;
+  for (const NameTable::Entry& entry : job.run->data) message.add_data_ids(entry->id);
+  message.set_next_sequence(job.log->next_sequence);
+  const store::JobRecord record = {.id = Number(job.id),
+                                   .info = info.SerializeAsString(),
+                                   .suspended = job.suspension->requested,
+                                   .progress = message.SerializeAsString()};
+  return {.rows = [record, events = job.log->events](
+                      TenantStore& store) { return store.SuspendJob(record, PagesOf(events)); },
+          .bytes = job.log->value_bytes()};
+}
+
+}  // namespace
 
 absl::Status JobRegistry::CheckSuspendable(const JobEntry& job) const {
   const auto refuse = [&](std::string_view why, std::string_view advice) {
@@ -127,34 +152,6 @@ std::vector<SavedData::SaveRequest> JobRegistry::ArraysOf(JobEntry& job,
   return arrays;
 }
 
-CommitQueue::Change JobRegistry::SuspensionRows(JobEntry& job, const JobProgress& progress) {
-  state::Progress message;
-  v1::JobInfo info;
-  FromSubmission(Number(job.id), job.outcome, info);
-  if (progress.point) {
-    message.mutable_position()->set_task(
-        StoredNumberOf(job.run->prepared->graph(), progress.point->task));
-    message.mutable_position()->mutable_counters()->Assign(progress.counters.begin(),
-                                                           progress.counters.end());
-    message.set_run_seconds(absl::ToDoubleSeconds(progress.run_time));
-    FromStats(progress.stats, *info.mutable_stats());
-  }
-  for (const auto& [variable, data] : progress.carried)
-    (*message.mutable_carried())[Number(variable)] = job.suspension->carried.at(data)->id;
-  for (const NameTable::Entry& entry : job.run->data) message.add_data_ids(entry->id);
-  message.set_next_sequence(job.log->next_sequence);
-  const store::JobRecord record = {.id = Number(job.id),
-                                   .info = info.SerializeAsString(),
-                                   .suspended = job.suspension->requested,
-                                   .progress = message.SerializeAsString()};
-  return {.rows =
-              [record, events = job.log->events](TenantStore& store) {
-                auto pages = PagesOf(events);
-                return store.SuspendJob(record, [&] { return pages(); });
-              },
-          .bytes = job.log->value_bytes()};
-}
-
 void JobRegistry::StoreSuspension(const std::shared_ptr<JobEntry>& job) {
   Suspension& suspension = *job->suspension;
   suspension.storing = true;
@@ -173,12 +170,8 @@ void JobRegistry::StoreSuspension(const std::shared_ptr<JobEntry>& job) {
     if (status.ok()) job->started = false;
     if (!status.ok()) std::ranges::move(*old_drafts, std::back_inserter(job->suspension->drafts));
     if (!job->run) return;  // The job was cancelled, and Publish will respond.
-    AnswerSuspenders(
-        *job, status.ok() ? status
-                          : WithDetails({status.code(),
-                                         absl::StrCat("the job is suspended, but only in memory: ",
-                                                      status.message())},
-                                        DetailsOf(status)));
+    if (status.ok()) return AnswerSuspenders(*job, status);
+    AnswerSuspenders(*job, WithContext("the job is suspended, but only in memory: ", status));
   };
   saved_->Capture(std::move(arrays), [this, job, progress, stored](SavedData::BatchPtr batch) {
     const absl::Status unwritten =

@@ -13,7 +13,6 @@ namespace {
 using Kind = TraceSpan::Kind;
 
 constexpr int kSpansInAMessage = 4000;
-constexpr size_t kTracesKept = 16;
 // In addition to its steps, a job has a few spans for itself and for the fetches that precede it.
 constexpr size_t kMaxSpans = kMaxTraceSpans + 100;
 
@@ -64,16 +63,6 @@ std::vector<v1::Trace> JobTrace::Finish() && {
   }
   queue_until(SteadyNow().count());
   return messages;
-}
-
-void RecentTraces::Keep(uint64_t job, const v1::Trace& trace) {
-  if (traces_.size() == kTracesKept) traces_.pop_front();
-  traces_.emplace_back(job, trace);
-}
-
-const v1::Trace* RecentTraces::Find(uint64_t job) const {
-  const auto found = std::ranges::find(traces_, job, [](const auto& kept) { return kept.first; });
-  return found == traces_.end() ? nullptr : &found->second;
 }
 
 }  // namespace weft

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "server/protocol/trace_span.h"
@@ -19,24 +17,14 @@ class JobTrace {
 
   // The spans may come from a worker, so their number, names and times are clamped.
   void Add(std::span<const TraceSpan> spans);
-  // Returns the spans in time order, split into messages that any client accepts. Any gap before
-  // the first step is reported as queueing.
+  // Returns the spans in time order, split into one or more messages that any client accepts. Any
+  // gap before the first step is reported as queueing.
   std::vector<v1::Trace> Finish() &&;
 
  private:
   int64_t submitted_ns_;
   int64_t origin_ns_;
   std::vector<TraceSpan> spans_;
-};
-
-// Keeps the first trace message of each of a tenant's last few traced jobs.
-class RecentTraces {
- public:
-  void Keep(uint64_t job, const v1::Trace& trace);
-  const v1::Trace* Find(uint64_t job) const;
-
- private:
-  std::deque<std::pair<uint64_t, v1::Trace>> traces_;
 };
 
 }  // namespace weft

@@ -77,18 +77,20 @@ absl::StatusOr<Layout> NameTable::Check(const v1::DeclareDataRequest& request) c
   WEFT_RETURN_IF_ERROR(sessions_.CheckOpen(SessionId{request.session_id()}));
   if (!ids_.contains(request.name())) WEFT_RETURN_IF_ERROR(quota_checks_.CheckNewHandle());
   absl::StatusOr<Layout> layout = check::ToLayout(request.layout());
-  if (layout.ok()) {
-    WEFT_RETURN_IF_ERROR(quota_checks_.CheckTiles(*layout));
-    if (request.name().empty()) return layout;
-    const Entry old = FindName(request.name());
-    WEFT_RETURN_IF_ERROR(
-        quota_checks_.CheckRoomToName(request.name(), *layout, old ? &old->layout : nullptr));
-    return layout;
+  if (!layout.ok()) {
+    return MakeError(
+        layout.status().code(), {.data = request.name()},
+        absl::StrCat(request.name().empty() ? "new data" : "data " + check::Quote(request.name()),
+                     ": ", layout.status().message()));
   }
-  return MakeError(
-      layout.status().code(), {.data = request.name()},
-      absl::StrCat(request.name().empty() ? "new data" : "data " + check::Quote(request.name()),
-                   ": ", layout.status().message()));
+  WEFT_RETURN_IF_ERROR(quota_checks_.CheckTiles(*layout));
+  if (!request.name().empty()) WEFT_RETURN_IF_ERROR(CheckRoomToName(request.name(), *layout));
+  return layout;
+}
+
+absl::Status NameTable::CheckRoomToName(const std::string& name, const Layout& layout) const {
+  const Entry old = FindName(name);
+  return quota_checks_.CheckRoomToName(name, layout, old ? &old->layout : nullptr);
 }
 
 absl::StatusOr<NameTable::Entry> NameTable::Declare(const v1::DeclareDataRequest& request,
@@ -118,8 +120,7 @@ absl::Status NameTable::CheckNaming(const DataEntry& entry, const std::string& n
                      "copy it to a session's data, and name that");
   }
   WEFT_RETURN_IF_ERROR(CheckNewName(name));
-  const Entry old = FindName(name);
-  return quota_checks_.CheckRoomToName(name, entry.layout, old ? &old->layout : nullptr);
+  return CheckRoomToName(name, entry.layout);
 }
 
 void NameTable::Name(uint64_t id, const std::string& name, EventLoop::Work done) {
@@ -165,9 +166,7 @@ absl::StatusOr<NameTable::Entry> NameTable::Find(const v1::DataHandle& handle) c
                      "it was freed or replaced, or its session ended");
   }
   if (!handle.has_name()) return absl::InvalidArgumentError("give the data's id or its name");
-  if (const auto found = ids_.find(handle.name()); found != ids_.end()) {
-    return entries_.at(found->second);
-  }
+  if (Entry named = FindName(handle.name())) return named;
   if (const std::optional<std::string> viewed = ViewedName(handle.name())) {
     if (Entry view = saved_ != nullptr ? saved_->FindView(*viewed) : nullptr) return view;
     return MakeError(absl::StatusCode::kNotFound, {.data = handle.name()},

@@ -96,6 +96,7 @@ class NameTable {
 
  private:
   absl::Status CheckNewName(const std::string& name) const;
+  absl::Status CheckRoomToName(const std::string& name, const Layout& layout) const;
   void TakeName(DataEntry& entry);
   v1::DataInfo Summary(const DataEntry& entry, const DataStatus& status) const;
   bool NeedsItsSavedValue(const std::string& name) const;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -78,6 +79,10 @@ class QuotaChecks {
   absl::Status FitDiskQuota(uint64_t bytes, std::string_view what);
   void AddStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() + bytes, disk_->named()); }
   void RemoveStoredBytes(uint64_t bytes) { disk_->Set(disk_->stored() - bytes, disk_->named()); }
+  // Changes the stored bytes that one job or file is counted as.
+  void Recount(uint64_t& counted, uint64_t bytes) {
+    disk_->Set(disk_->stored() - std::exchange(counted, bytes) + bytes, disk_->named());
+  }
 
   // A shutdown saves all named data, so data needs disk space from the moment that it gets a name.
   // `replaced`, unless null, is the layout of the data that has the name now.

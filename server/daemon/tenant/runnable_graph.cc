@@ -26,10 +26,6 @@ auto SortedEntries(Map& map) {
   return entries;
 }
 
-bool IsKept(const v1::RunOptions& options) {
-  return options.detached() || !options.idempotency_key().empty();
-}
-
 size_t CountNamed(const std::vector<NameTable::Entry>& data) {
   return std::ranges::count_if(data,
                                [](const NameTable::Entry& entry) { return !entry->name.empty(); });
@@ -77,6 +73,15 @@ uint64_t SourceBytes(const check::GraphSource& source, absl::flat_hash_set<const
 
 }  // namespace
 
+bool IsKept(const v1::RunOptions& options) {
+  return options.detached() || !options.idempotency_key().empty();
+}
+
+bool IsUserTask(const Task& task) {
+  return !std::holds_alternative<JoinTask>(task.work) &&
+         !std::holds_alternative<RestartTask>(task.work);
+}
+
 uint64_t JobOrder::KeptBytes() const {
   absl::flat_hash_set<const void*> counted;
   uint64_t bytes = options.size() + SourceBytes(*origin->source, counted);
@@ -87,7 +92,8 @@ uint64_t JobOrder::KeptBytes() const {
 
 absl::StatusOr<std::unique_ptr<RunnableGraph>> RunnableGraph::Create(
     Engine& engine, const NameTable& data, std::shared_ptr<const Program> program,
-    check::CheckedGraph checked, SessionId session) {
+    check::CheckedGraph checked, std::shared_ptr<const GraphOrigin> origin,
+    absl::Status native_code, SessionId session) {
   std::unique_ptr<RunnableGraph> graph(new RunnableGraph(engine, data));
   absl::flat_hash_map<const v1::Data*, DataRef> stored;
   for (const auto& [variable, message] : checked.values) {
@@ -100,7 +106,8 @@ absl::StatusOr<std::unique_ptr<RunnableGraph>> RunnableGraph::Create(
   }
   graph->program_ = std::move(program);
   graph->interface_ = std::move(checked.interface);
-  graph->source_ = std::move(checked.source);
+  graph->origin_ = std::move(origin);
+  graph->native_code_ = std::move(native_code);
   graph->session_ = session;
   graph->Survey();
   return graph;
@@ -112,8 +119,7 @@ void RunnableGraph::Survey() {
   first_change_.assign(graph.variables.size(), end);
   for (uint32_t number = 0; number < end; ++number) {
     const Task& task = graph.tasks[TaskId{number}];
-    task_count_ += !std::holds_alternative<JoinTask>(task.work) &&
-                   !std::holds_alternative<RestartTask>(task.work);
+    task_count_ += IsUserTask(task);
     ForEachUse(task, [&](VariableId variable, Access access) {
       if (access != Access::kRead)
         first_change_[variable] = std::min(first_change_[variable], number);

@@ -29,6 +29,11 @@ struct RunNames {
   bool changes_named_data_before_await = false;
 };
 
+// Whether the job is detached or has an idempotency key.
+bool IsKept(const v1::RunOptions& options);
+// Whether the user wrote the task, rather than the checker adding it.
+bool IsUserTask(const Task& task);
+
 // A checked request to run a graph, ready for the job registry.
 struct JobOrder {
   std::shared_ptr<const RunNames> run;
@@ -54,7 +59,8 @@ class RunnableGraph {
   // Uploads the graph's `values`. `program` is used in place of `checked.graph`.
   static absl::StatusOr<std::unique_ptr<RunnableGraph>> Create(
       Engine& engine, const NameTable& data, std::shared_ptr<const Program> program,
-      check::CheckedGraph checked, SessionId session);
+      check::CheckedGraph checked, std::shared_ptr<const GraphOrigin> origin,
+      absl::Status native_code, SessionId session);
 
   // After the first run of its kind, this takes time in proportion to `options` alone. A job of an
   // earlier daemon passes its `data`, which is then used in place of what the handles name.
@@ -63,14 +69,8 @@ class RunnableGraph {
   void ForgetRuns() { runs_.clear(); }
 
   SessionId session() const { return session_; }
-  const std::shared_ptr<const check::GraphSource>& source() const { return source_; }
   // Leaves out the tasks that only mark the ends of a child graph.
   uint64_t task_count() const { return task_count_; }
-
-  void SetOrigin(std::shared_ptr<const GraphOrigin> origin, absl::Status native_code) {
-    origin_ = std::move(origin);
-    native_code_ = std::move(native_code);
-  }
   const std::shared_ptr<const GraphOrigin>& origin() const { return origin_; }
   // The result of FindNativeCode for this graph.
   const absl::Status& native_code() const { return native_code_; }
@@ -103,7 +103,6 @@ class RunnableGraph {
   const NameTable& data_;
   std::shared_ptr<const Program> program_;
   check::GraphInterface interface_;
-  std::shared_ptr<const check::GraphSource> source_;
   std::shared_ptr<const GraphOrigin> origin_;
   absl::Status native_code_;
   SessionId session_ = SessionId::kNone;

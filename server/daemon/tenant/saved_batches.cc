@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "server/daemon/check/values.h"
-#include "server/daemon/store/array_file.h"
 #include "server/daemon/tenant/errors.h"
 #include "server/daemon/tenant/saved_batch.h"
 
@@ -88,8 +87,7 @@ void SavedData::Fill(Item& item, Snapshot snapshot, std::vector<ValueFiles::Writ
     return;
   }
   const DataEntry& entry = *item.request.entry;
-  files_.Reserve(*item.file, store::ArrayFileBytes(entry.layout) - RoomToSave(entry), entry.Label(),
-                 entry.IsNamed());
+  files_.Reserve(*item.file, RoomToSave(entry), entry.Label(), entry.IsNamed());
   to_write.push_back({item.file, *std::move(snapshot.value)});
 }
 

@@ -9,12 +9,9 @@
 #include "server/daemon/tenant/saved_batch.h"
 
 namespace weft::api {
-namespace {
 
 using check::Quote;
 using store::TenantStore;
-
-}  // namespace
 
 SavedData::SavedData(EventLoop& loop, Engine& engine, Disk& disk, CommitQueue& commits,
                      QuotaChecks& quota_checks, NameTable& data)
@@ -106,8 +103,7 @@ void SavedData::Upload(Entry target, std::string name, Layout layout, HostArray 
                        Done<absl::StatusOr<Entry>> done) {
   if (!disk_.fault().ok()) return std::move(done)(disk_.fault());
   const File file = files_.New(layout);
-  const uint64_t room = RoomToSave({.name = name, .layout = std::move(layout)});
-  files_.Reserve(*file, store::ArrayFileBytes(file->layout) - room, name);
+  files_.Reserve(*file, RoomToSave({.name = name, .layout = std::move(layout)}), name);
   files_.Write({{file, value}});
   ValueFiles::WhenWritten({&file, 1},
                           [this, target = std::move(target), name = std::move(name), file,

@@ -47,7 +47,7 @@ Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_p
       saved(disk ? std::make_unique<SavedData>(tenant.loop_, *engine, *disk, *commits, quota_checks,
                                                data)
                  : nullptr),
-      graphs({tenant.loop_, *engine, tenant.compiler_, quota_checks, disk.get(), sessions, data},
+      graphs(tenant.loop_, *engine, tenant.compiler_, quota_checks, disk.get(), sessions, data,
              tenant.machine_.devices().size(), first_id),
       jobs(*engine, quota_checks, data, disk.get(), commits.get(), saved.get()) {}
 
@@ -151,12 +151,6 @@ void Tenant::EndSession(SessionId session) {
   data().EndSession(session);
 }
 
-void Tenant::TryToPark() {
-  if (data().HasOperations()) return;
-  if (jobs().ParkQueued()) data().RefuseOperations();
-  jobs().ParkUnattended();
-}
-
 void Tenant::Drain() {
   loop_.Post([this] {
     jobs().RefuseNew();
@@ -167,7 +161,10 @@ void Tenant::Drain() {
 // The tenant must look idle twice in a row, since a job that an event has just woken takes a moment
 // to show as running.
 void Tenant::PollDrain(bool was_idle) {
-  TryToPark();
+  if (!data().HasOperations()) {
+    if (jobs().ParkQueued()) data().RefuseOperations();
+    jobs().ParkUnattended();
+  }
   const bool idle = !jobs().AnyActive() && !(data().HasOperations() && !jobs().AnyWaiting()) &&
                     std::ranges::none_of(open_calls_, &OpenCall::HasUnsent);
   drained_ = idle && was_idle;

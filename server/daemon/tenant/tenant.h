@@ -89,11 +89,11 @@ class Tenant {
   bool draining() const { return state_ == nullptr || state_->jobs.draining(); }
   absl::flat_hash_set<OpenCall*>& open_calls() { return open_calls_; }
 
-  // Returns a higher layer's state for this tenant, constructed as T(Tenant&) on first use.
+  // Returns a higher layer's state for this tenant, which is created on first use.
   template <typename T>
   T& Attachment() {
     const std::type_index type = typeid(T);
-    if (!attachments_.contains(type)) attachments_.emplace(type, std::make_shared<T>(*this));
+    if (!attachments_.contains(type)) attachments_.emplace(type, std::make_shared<T>());
     return *static_cast<T*>(attachments_.at(type).get());
   }
 
@@ -122,7 +122,6 @@ class Tenant {
   void Start(const TenantOptions& options);
   uint64_t NextId();
   void WatchIds(uint64_t reserved_until);
-  void TryToPark();
   void PollDrain(bool was_idle);
   void PollClose(absl::Time limit);
 

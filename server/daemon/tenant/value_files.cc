@@ -1,6 +1,5 @@
 #include "server/daemon/tenant/value_files.h"
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -109,20 +108,11 @@ const ValueFiles::File& ValueFiles::FileOf(const Backing& backing) {
   return dynamic_cast<const FileBacking&>(backing).file();
 }
 
-void ValueFiles::Charge(ValueFile& file, uint64_t bytes) {
-  quota_checks_.RemoveStoredBytes(std::exchange(file.charged_bytes, bytes));
-  quota_checks_.AddStoredBytes(bytes);
-}
-
 void ValueFiles::ChargeInFull(ValueFile& file) {
   Charge(file, file.number == 0 ? 0 : store::ArrayFileBytes(file.layout));
 }
 
-void ValueFiles::Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label,
-                         bool is_named) {
-  // Without this credit, data larger than half the quota could be saved only once.
-  const uint64_t all = store::ArrayFileBytes(file.layout);
-  const uint64_t bytes = all - std::min(all, replaced_bytes);
+void ValueFiles::Reserve(ValueFile& file, uint64_t bytes, const std::string& label, bool is_named) {
   const auto fit = is_named ? &QuotaChecks::FitDiskQuota : &QuotaChecks::MakeRoomOnDisk;
   if (bytes > 0) file.failure = (quota_checks_.*fit)(bytes, "data " + check::Quote(label));
   if (file.failure.ok()) return Charge(file, bytes);

@@ -60,10 +60,9 @@ class ValueFiles {
   // `backing` must have come from Own or View.
   static const File& FileOf(const Backing& backing);
 
-  // Makes room on disk for the file, as if a file of `replaced_bytes` had been removed already. If
-  // there is no room, it marks the file as failed.
-  void Reserve(ValueFile& file, uint64_t replaced_bytes, const std::string& label,
-               bool is_named = false);
+  // Makes room on disk for `bytes` of the file, or marks the file as failed. Leave out the size of
+  // the files that it replaces, or data larger than half the quota could be saved only once.
+  void Reserve(ValueFile& file, uint64_t bytes, const std::string& label, bool is_named = false);
   // Writes the files that haven't failed, in the background and in parallel with other writes.
   void Write(std::vector<Writing> files);
   // Calls `then`, possibly at once, when every file has been written or has failed.
@@ -84,7 +83,7 @@ class ValueFiles {
   class FileBacking;
 
   File Adopt(ValueFile file);
-  void Charge(ValueFile& file, uint64_t bytes);
+  void Charge(ValueFile& file, uint64_t bytes) { quota_checks_.Recount(file.charged_bytes, bytes); }
 
   EventLoop& loop_;
   Disk& disk_;

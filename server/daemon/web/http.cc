@@ -58,18 +58,16 @@ http::response<http::string_body> ToHttp(Response answer) {
   return response;
 }
 
-}  // namespace
-
-class HttpServer::Impl {
+class HttpServer {
  public:
-  Impl(const HostPort& address, std::shared_ptr<TlsSource> tls, Handler handler)
+  HttpServer(const HostPort& address, std::shared_ptr<TlsSource> tls, Handler handler)
       : handler_(std::move(handler)), tls_(std::move(tls)) {
     const auto found = tcp::resolver(threads_).resolve(address.host, absl::StrCat(address.port));
     asio::co_spawn(threads_, Accept(tcp::acceptor(threads_, found.begin()->endpoint())),
                    asio::detached);
   }
 
-  ~Impl() {
+  ~HttpServer() {
     threads_.stop();
     threads_.join();
   }
@@ -148,18 +146,16 @@ class HttpServer::Impl {
   asio::thread_pool threads_{kThreads};
 };
 
-HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
-HttpServer::~HttpServer() = default;
+}  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
-                                                              const std::optional<TlsConfig>& tls,
-                                                              Handler handler) {
+absl::StatusOr<std::shared_ptr<void>> StartHttpServer(const HostPort& address,
+                                                      const std::optional<TlsConfig>& tls,
+                                                      Handler handler) {
   absl::StatusOr<std::shared_ptr<TlsSource>> source = std::shared_ptr<TlsSource>();
   if (tls) source = TlsSource::Open(*tls, /*for_grpc=*/false);
   if (!source.ok()) return source.status();
   try {
-    auto impl = std::make_unique<Impl>(address, *std::move(source), std::move(handler));
-    return std::unique_ptr<HttpServer>(new HttpServer(std::move(impl)));
+    return std::make_shared<HttpServer>(address, *std::move(source), std::move(handler));
   } catch (const boost::system::system_error& error) {
     return absl::InvalidArgumentError(absl::StrCat("can't serve the status page on ",
                                                    address.ToText(), ": ", error.code().message()));

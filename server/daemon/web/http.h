@@ -22,21 +22,11 @@ struct Response {
   std::string body;
 };
 
-// Serves until it is destroyed. The handler may block, and is called on several threads.
-class HttpServer {
- public:
-  using Handler = std::function<Response(const Request&)>;
+using Handler = std::function<Response(const Request&)>;
 
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HostPort& address,
-                                                           const std::optional<TlsConfig>& tls,
-                                                           Handler handler);
-  ~HttpServer();
-
- private:
-  class Impl;  // Keeps Boost.Beast out of this header.
-  explicit HttpServer(std::unique_ptr<Impl> impl);
-
-  const std::unique_ptr<Impl> impl_;
-};
+// Serves until the result is destroyed. The handler may block, and is called on several threads.
+absl::StatusOr<std::shared_ptr<void>> StartHttpServer(const HostPort& address,
+                                                      const std::optional<TlsConfig>& tls,
+                                                      Handler handler);
 
 }  // namespace weft::web

@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "core/explain/explain.h"
 #include "server/daemon/rpc/stats.h"
+#include "server/daemon/web/http.h"
 #include "server/daemon/web/overview.h"
 
 namespace weft::web {
@@ -15,18 +16,15 @@ namespace {
 constexpr auto kLoopTimeout = std::chrono::seconds(2);
 constexpr size_t kJobsShown = 25;
 
-// Returns a future of `query`, which runs on the tenant's loop even if the caller has given up.
+// Runs `query` on the tenant's loop. Returns nullopt if the loop is too busy, and the query then
+// still runs later.
 template <typename Query>
-auto RunOnLoop(api::Tenant& tenant, Query query) {
+auto Ask(api::Tenant& tenant, Query query) -> std::optional<decltype(query(tenant))> {
   std::packaged_task task([&tenant, query = std::move(query)] { return query(tenant); });
   auto answer = task.get_future();
-  tenant.loop().Post([task = std::move(task)]() mutable { task(); });
-  return answer;
-}
-
-template <typename T>
-bool WaitFor(const std::future<T>& answer) {
-  return answer.wait_for(kLoopTimeout) == std::future_status::ready;
+  tenant.loop().Post(std::move(task));
+  if (answer.wait_for(kLoopTimeout) != std::future_status::ready) return std::nullopt;
+  return answer.get();
 }
 
 Response Refusal(int status, std::string_view why) {
@@ -61,9 +59,8 @@ Overview MakeOverview(const api::Caller& caller) {
 // As in the API, even an admin sees only its own jobs.
 Response ShowOverview(const api::Caller& caller) {
   Overview overview = MakeOverview(caller);
-  auto jobs = RunOnLoop(*caller.tenant,
-                        [](api::Tenant& tenant) { return tenant.jobs().Recent(kJobsShown); });
-  if (WaitFor(jobs)) overview.jobs = jobs.get();
+  const auto recent = [](api::Tenant& tenant) { return tenant.jobs().Recent(kJobsShown); };
+  if (auto jobs = Ask(*caller.tenant, recent)) overview.jobs = *std::move(jobs);
   return Page(OverviewPage(overview));
 }
 
@@ -72,14 +69,14 @@ Response ShowJob(const api::Caller& caller, uint64_t id) {
     JobView view;
     std::shared_ptr<const Program> program;
   };
-  auto answer = RunOnLoop(*caller.tenant, [id](api::Tenant& tenant) -> absl::StatusOr<Found> {
+  auto answer = Ask(*caller.tenant, [id](api::Tenant& tenant) -> absl::StatusOr<Found> {
     Found found{.program = tenant.jobs().ProgramOf(id)};
     WEFT_ASSIGN_OR_RETURN(found.view.info, tenant.jobs().Describe(id));
     if (const v1::Trace* trace = tenant.jobs().TraceOf(id)) found.view.trace = *trace;
     return found;
   });
-  if (!WaitFor(answer)) return Refusal(503, "the tenant is busy; try again");
-  absl::StatusOr<Found> found = answer.get();
+  if (!answer) return Refusal(503, "the tenant is busy; try again");
+  absl::StatusOr<Found>& found = *answer;
   if (!found.ok()) return Refusal(404, found.status().message());
   if (found->program) found->view.graph_svg = GraphSvg(found->program->graph);
   return Page(JobPage(found->view));
@@ -93,11 +90,9 @@ Response Route(api::Authenticator& authenticator, const Request& request) {
   if (!caller.ok()) {
     return Refusal(absl::IsUnauthenticated(caller.status()) ? 401 : 403, caller.status().message());
   }
-  auto rate = RunOnLoop(*caller->tenant,
-                        [](api::Tenant& tenant) { return tenant.quota_checks().TakeRequest(); });
-  if (const absl::Status taken = WaitFor(rate) ? rate.get() : absl::OkStatus(); !taken.ok()) {
-    return Refusal(429, taken.message());
-  }
+  const std::optional<absl::Status> rate =
+      Ask(*caller->tenant, [](api::Tenant& tenant) { return tenant.quota_checks().TakeRequest(); });
+  if (rate && !rate->ok()) return Refusal(429, rate->message());
 
   std::string_view path = request.path;
   if (path == "/") return ShowOverview(*caller);
@@ -113,16 +108,16 @@ Response Route(api::Authenticator& authenticator, const Request& request) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> StartSite(api::Authenticator& authenticator,
-                                                      const HostPort& address,
-                                                      const std::optional<TlsConfig>& tls) {
+absl::StatusOr<std::shared_ptr<void>> StartSite(api::Authenticator& authenticator,
+                                                const HostPort& address,
+                                                const std::optional<TlsConfig>& tls) {
   if (!tls && !address.IsLoopback()) {
     return absl::InvalidArgumentError(
         absl::StrCat("web: on ", address.ToText(),
                      " tokens would cross the network in the clear\n"
                      "  give the config `tls`, or listen on a loopback address"));
   }
-  return HttpServer::Start(address, tls, [&authenticator](const Request& request) {
+  return StartHttpServer(address, tls, [&authenticator](const Request& request) {
     return Route(authenticator, request);
   });
 }
