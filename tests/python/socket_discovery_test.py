@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 from support import ROOT
-from weft._link import find_address
+
+from weft._transport import find_address
 
 SYSTEM, RUNTIME, TEMPORARY = "/run/weft", "/runtime", f"/tmp/weft-{os.geteuid()}"
 
