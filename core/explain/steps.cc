@@ -179,7 +179,7 @@ class PlanDescriber {
     const auto* fused = std::get_if<FusedKernel>(&graph_.kernels[launch.kernel].code);
     std::vector<std::string> ways;
     if (launch.stages > 1) {
-      ways.push_back(absl::StrCat("a chain of ", launch.stages, " links"));
+      ways.push_back(absl::StrCat("a chain of ", launch.stages, " stages"));
     } else if (launch.rows > 1) {
       ways.push_back(absl::StrCat("a batch of ", launch.rows));
     }

@@ -289,8 +289,8 @@ TEST(RandomPlans, LoopInOneLaunchOnlyWithFewBlocksOfOneKernelGroupThatEndTogethe
 TEST(RandomPlans, HaveEveryPassActOftenAndOnlyIfItIsOn) {
   std::map<std::string, int> seen;
   constexpr std::string_view kDeeds[] = {
-      "independent launches into", "independent copies and fills", "rounds of dependent launches",
-      "overlap the next",          "of a family's kernels",        "nobody reads",
+      "independent launches into", "independent copies and fills", "stages of dependent launches",
+      "overlap the next",          "of a group's kernels",         "nobody reads",
       "edges that others imply"};
   ForEachPlannedSketch([&](RandomSketch& random) {
     for (const auto& [pass, text] : random.sketch.planned.notes) {

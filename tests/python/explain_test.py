@@ -57,7 +57,7 @@ def test_a_registered_graph_is_explained_with_the_options_of_a_run(cpu_daemon):
         options = v1.RunOptions(disabled_passes=passes)
         text = explain(cpu_daemon, graph_id=graph.id, options=options)
         assert f"launches: {launches}" in text
-        assert ("a chain of 2 links" in text) == (not passes)
+        assert ("a chain of 2 stages" in text) == (not passes)
 
 
 def test_a_job_with_values_of_its_own_and_a_loop_is_explained(cpu_daemon):

@@ -225,7 +225,7 @@ class BlockChainer {
     }
     step.action = BuildChain(stretch);
     if (stretch.length > 1) {
-      notes_.Add("made $1 rounds of dependent launches into $0 [launch|launches]", step,
+      notes_.Add("made $1 stages of dependent launches into $0 [launch|launches]", step,
                  stretch.length);
     } else if (head.overlaps) {
       notes_.Add(
@@ -236,7 +236,7 @@ class BlockChainer {
           step);
     }
     if (members.size() > 1) {
-      notes_.Add("merged $1 independent launches of a family's kernels into $0", step,
+      notes_.Add("merged $1 independent launches of a group's kernels into $0", step,
                  members.size());
     }
     return step;

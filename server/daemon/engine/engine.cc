@@ -226,7 +226,7 @@ EngineStatus Engine::Status() const {
 
 std::shared_ptr<Account> Engine::OpenAccount(std::shared_ptr<const Usage> usage) {
   return std::make_shared<Account>(
-      machine_.ledger().shared_from_this(), policy_.name, policy_.quotas,
+      machine_.ledger().shared_from_this(), policy_.quotas,
       Account::Listener{[this](Demand demand) {
                           deferred_work_.Later([this, demand] { evictor_.Serve(demand); });
                         },

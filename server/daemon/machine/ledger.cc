@@ -136,10 +136,9 @@ void Ledger::WakeWaiters(Place place) const {
   for (Account* waiter : places_[Number(place)].waiters) waiter->listener_.on_room();
 }
 
-Account::Account(std::shared_ptr<Ledger> ledger, std::string name, const Quotas& quotas,
-                 Listener listener, std::shared_ptr<const Usage> usage)
+Account::Account(std::shared_ptr<Ledger> ledger, const Quotas& quotas, Listener listener,
+                 std::shared_ptr<const Usage> usage)
     : ledger_(std::move(ledger)),
-      name_(std::move(name)),
       quotas_(quotas),
       listener_(std::move(listener)),
       usage_(std::move(usage)),

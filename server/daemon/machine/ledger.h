@@ -6,7 +6,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -115,7 +114,7 @@ class Account {
     absl::AnyInvocable<void()> on_room;          // While it waits, something has changed.
   };
 
-  Account(std::shared_ptr<Ledger> ledger, std::string name, const Quotas& quotas, Listener listener,
+  Account(std::shared_ptr<Ledger> ledger, const Quotas& quotas, Listener listener,
           std::shared_ptr<const Usage> usage);
   Account(const Account&) = delete;
   Account& operator=(const Account&) = delete;
@@ -190,7 +189,6 @@ class Account {
   void LeaveLines() ABSL_EXCLUSIVE_LOCKS_REQUIRED(ledger_->mutex_);
 
   const std::shared_ptr<Ledger> ledger_;
-  const std::string name_;
   Quotas quotas_ ABSL_GUARDED_BY(ledger_->mutex_);
   Listener listener_;
   const std::shared_ptr<const Usage> usage_;

@@ -16,7 +16,7 @@ std::shared_ptr<Usage> AnyUsage() { return std::make_shared<Usage>(Resources(1 <
 class Lines : public testing::Test {
  protected:
   Account Open() {
-    return {ledger_, "tenant", {}, {[](Demand) {}, [] {}}, AnyUsage()};
+    return {ledger_, {}, {[](Demand) {}, [] {}}, AnyUsage()};
   }
 
   // An eviction that is under way keeps a place for its first waiter, however slow the test is.
@@ -84,13 +84,10 @@ class OldPromise : public testing::Test {
   std::optional<uint64_t> demanded_;
   const Ledger::Space spaces_[2] = {{0, 1 << 30}, {1, 1 << 30, kLimit}};
   const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>(spaces_);
-  Account asker_ = {ledger_, "asker", {}, {[](Demand) {}, [] {}}, AnyUsage()};
-  Account busy_ = {ledger_, "busy", {}, {[this](Demand) { demanded_ = 0; }, [] {}}, AnyUsage()};
-  Account idle_ = {ledger_,
-                   "idle",
-                   {},
-                   {[this](Demand it) { demanded_ = it.shortfall.bytes; }, [] {}},
-                   AnyUsage()};
+  Account asker_ = {ledger_, {}, {[](Demand) {}, [] {}}, AnyUsage()};
+  Account busy_ = {ledger_, {}, {[this](Demand) { demanded_ = 0; }, [] {}}, AnyUsage()};
+  Account idle_ = {
+      ledger_, {}, {[this](Demand it) { demanded_ = it.shortfall.bytes; }, [] {}}, AnyUsage()};
 };
 
 TEST_F(OldPromise, IsNotWaitedForIfOtherDataCanGo) {
