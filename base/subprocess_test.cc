@@ -4,14 +4,19 @@
 #include <gtest/gtest.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <thread>
 
-#include "server/protocol/frame_socket.h"
-
 namespace weft {
 namespace {
+
+std::pair<UniqueFd, UniqueFd> SocketPair() {
+  int ends[2] = {-1, -1};
+  EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
+  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
+}
 
 std::string ReadToEnd(const UniqueFd& fd) {
   std::string text;
@@ -25,7 +30,7 @@ Subprocess::Exit Shell(const std::string& script) {
 
 // GoogleTest runs such a suite first, while the process has one thread and may fork.
 TEST(SubprocessDeathTest, DiesWithItsParent) {
-  auto [ours, theirs] = *MakeSocketPair();
+  auto [ours, theirs] = SocketPair();
   EXPECT_EXIT(
       {
         const auto child = Subprocess::Spawn({.argv = {"sleep", "600"}, .output = theirs.get()});
@@ -45,7 +50,7 @@ TEST(Subprocess, DescribesHowItEnded) {
 
 TEST(Subprocess, KeepsItsStatusWhileOrphansAreReaped) {
   ASSERT_EQ(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
-  auto [ours, theirs] = *MakeSocketPair();
+  auto [ours, theirs] = SocketPair();
   auto child = Subprocess::Spawn(
       {.argv = {"sh", "-c", "sleep 600 >/dev/null & printf $!; exit 7"}, .output = theirs.get()});
   theirs = UniqueFd();
@@ -68,7 +73,7 @@ TEST(Subprocess, AMissingProgramIsAnErrorThatNamesIt) {
 }
 
 TEST(Subprocess, GetsOnlyTheChosenDescriptorsAndItsSettings) {
-  auto [ours, theirs] = *MakeSocketPair();
+  auto [ours, theirs] = SocketPair();
   const UniqueFd stray(dup2(theirs.get(), 9));
   auto child = Subprocess::Spawn(
       {.argv = {"sh", "-c", "echo $WORD $(pwd) $(ulimit -n) >&3; test ! -e /proc/self/fd/9"},
@@ -84,7 +89,7 @@ TEST(Subprocess, GetsOnlyTheChosenDescriptorsAndItsSettings) {
 }
 
 TEST(Subprocess, OutlivesTheThreadThatSpawnedItButNotItsOwner) {
-  auto [ours, theirs] = *MakeSocketPair();
+  auto [ours, theirs] = SocketPair();
   absl::StatusOr<Subprocess> child;
   std::thread([&] {
     child = Subprocess::Spawn({.argv = {"sh", "-c", "sleep 600; true"}, .output = theirs.get()});

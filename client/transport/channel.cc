@@ -6,6 +6,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "base/side_socket.h"
+#include "base/status_macros.h"
 #include "google/protobuf/empty.pb.h"
 
 namespace weft::client {
@@ -43,9 +44,9 @@ absl::StatusOr<UniqueFd> Channel::Claim(const v1::DescriptorClaim& claim) const 
         "memory can be shared only with a daemon on this machine\n  connect to its Unix socket");
   }
   // The path in the claim is not used, since a container may see the socket at another path.
-  absl::StatusOr<local::Greeted> greeted = local::Greet(side_socket_, claim.claim(), kSeconds);
-  if (!greeted.ok()) return absl::FailedPreconditionError(greeted.status().message());
-  return std::move(greeted->answer);
+  WEFT_ASSIGN_OR_RETURN(local::Greeted greeted,
+                        local::Greet(side_socket_, claim.claim(), kSeconds));
+  return std::move(greeted.answer);
 }
 
 void Channel::Close() {

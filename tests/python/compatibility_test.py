@@ -1,4 +1,7 @@
-"""What released clients and state directories rely on. docs/contributors/compatibility.md says what to do."""
+"""What released clients and state directories rely on.
+
+docs/contributors/compatibility.md says what to do when one of these fails.
+"""
 
 import mmap
 import os

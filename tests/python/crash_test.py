@@ -1,4 +1,4 @@
-"""Kills and stops a loaded daemon at seeded points, and holds each next one to what was acknowledged.
+"""Kills and stops a busy daemon at seeded points. The next must have all that was acknowledged.
 
 WEFT_CRASH_KILLS and WEFT_CRASH_SEED choose the run. A stop follows every third kill.
 """

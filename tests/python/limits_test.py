@@ -1,4 +1,4 @@
-"""The daemon's rows of docs/users/limits.md: past each, a refusal that names it and costs little."""
+"""The daemon's rows of docs/users/limits.md: past each, a cheap refusal that names it."""
 
 import os
 import queue

@@ -1,4 +1,4 @@
-"""The side socket, rings and shared memory, from a client written from docs/users/local.md alone."""
+"""The side socket, rings and shared memory, from a client that follows docs/users/local.md."""
 
 import concurrent.futures
 import contextlib

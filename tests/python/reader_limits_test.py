@@ -151,7 +151,7 @@ def test_unbalanced_brackets_in_text_and_headers_that_include_each_other_are_no_
 CONFIGS = {
     "huge": (("", 1 << 36), "at most 1 MiB"),
     "deep": ("[" * 1_000_000, "nest"),
-    "aliases of lists": (doubling("[1]", 60), "has no key"),
+    "aliases of lists": (doubling("[1]", 60), "aliases expand to more than 4 MiB"),
     "aliases of long text": (f"admins: {{users: [&a {'a' * 500_000}{', *a' * 100_000}]}}", "4 MiB"),
 }
 

@@ -31,7 +31,8 @@ PASSES = """data {name: "sum" stored {name: "sum"}} data {name: "step" layout {d
     data {name: "own" layout {dtype: I64} fill {integer: 0}} outputs: "sum"
     tasks {repeat {count: 4 index: "pass"
         tasks {path: "p" for_each {body: "own += step * (pass + 1); sum += own;"
-            operands {data {name: "own"} access: UPDATE} operands {data {name: "sum"} access: UPDATE}
+            operands {data {name: "own"} access: UPDATE}
+            operands {data {name: "sum"} access: UPDATE}
             operands {data {name: "step"} access: READ}}}
         tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "pass"}}}"""
 # It first runs for long enough that the run_time quota counts some.

@@ -377,7 +377,8 @@ def test_a_full_disk_refuses_what_needs_it_and_keeps_the_earlier_save(
     assert stub.submit(X + ADD).ok().outputs["x"] == [6]
     assert save(stub, "x").saved
 
-    fill = 'data {name: "big" stored {name: "big"}} tasks {fill {target {data {name: "big"}} value {integer: 1}}}'
+    fill = """data {name: "big" stored {name: "big"}}
+        tasks {fill {target {data {name: "big"}} value {integer: 1}}}"""
     failed = stub.watch(stub.submit(fill, detached=True).id)
     assert failed.state == "FAILED" and "could not be saved" in failed.error.message
     checkpoint = stub.submit(fill + ' tasks {save {name: "big"}}')

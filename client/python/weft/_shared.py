@@ -29,6 +29,8 @@ def claim_descriptor(claim: v1.DescriptorClaim) -> int:
             side.connect(claim.socket)
             side.sendall(claim.claim)
             descriptors = socket.recv_fds(side, 64, 1, socket.MSG_CMSG_CLOEXEC)[1]
+    except ConnectionError as error:
+        raise Unavailable(f"can't reach {claim.socket}: {error.strerror}") from None
     except OSError as error:
         raise FailedPrecondition(
             f"can't reach {claim.socket}: {error.strerror}\n"

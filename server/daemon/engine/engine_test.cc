@@ -4,6 +4,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <future>
+
 #include "core/testing/sketch.h"
 #include "server/daemon/engine/fakes.h"
 
