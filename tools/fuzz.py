@@ -74,6 +74,7 @@ SEEDS: dict[str, Callable[[], Iterable[bytes]]] = {
     "config": lambda: contents("deploy/*.yaml") + yaml_blocks("docs/admins/tenants.md"),
     "graph": graphs,
     "module": lambda: contents("examples/*.cu", "tests/fuzz/testdata/*"),
+    "ptx": lambda: contents("tests/fuzz/testdata/*.ptx"),
     "ring": list,
     "worker_message": list,
 }

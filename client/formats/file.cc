@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
@@ -83,6 +84,17 @@ absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view f
 absl::StatusOr<std::string> ReadText(const File& file, uint64_t limit) {
   WEFT_ASSIGN_OR_RETURN(const std::string bytes, Read(file, limit, /*stop_at_nul=*/true));
   return CleanText(bytes, file.name);
+}
+
+absl::StatusOr<std::string> ReadSource(const File& file, uint64_t limit) {
+  WEFT_ASSIGN_OR_RETURN(const std::string bytes, Read(file, limit, /*stop_at_nul=*/true));
+  std::string text;
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const size_t valid = utf8_range::SpanStructurallyValid(rest);
+    absl::StrAppend(&text, rest.substr(0, valid), absl::CEscape(rest.substr(valid, 1)));
+    rest.remove_prefix(std::min(valid + 1, rest.size()));
+  }
+  return CleanText(text, file.name);
 }
 
 }  // namespace weft::client

@@ -33,5 +33,8 @@ absl::StatusOr<std::string> ReadBytes(const File& file, uint64_t limit);
 // Both functions return UTF-8, without a byte order mark, and with "\n" at the ends of lines.
 absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view file);
 absl::StatusOr<std::string> ReadText(const File& file, uint64_t limit);
+// Reads C++ source in any encoding that extends ASCII. A byte that isn't UTF-8 becomes an octal
+// escape, which a comment ignores, and which in a literal is the same byte.
+absl::StatusOr<std::string> ReadSource(const File& file, uint64_t limit);
 
 }  // namespace weft::client

@@ -236,8 +236,8 @@ TEST_F(Loader, EachHeaderIsSentOnceUnderANameOfItsOwn) {
   const v1::Module module =
       Load("modules: [{file: src/k.cu, include: inc, define: {T: 32}}]").modules(0);
   ASSERT_EQ(module.headers_size(), 3);
-  EXPECT_EQ(module.headers(0).text(), "#include \"lib/b.h\"\n");
-  EXPECT_EQ(module.headers(1).text(), "#include \"" + module.headers(2).name() + "\"\n");
+  EXPECT_EQ(module.headers(0).text(), "#include <lib/b.h>\n");
+  EXPECT_EQ(module.headers(1).text(), "#include <" + module.headers(2).name() + ">\n");
   EXPECT_NE(module.headers(2).name(), "a.h");
   EXPECT_EQ(module.headers(2).file(), "inc/lib/a.h");
   EXPECT_EQ(module.defines().at("T"), "32");

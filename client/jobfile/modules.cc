@@ -23,10 +23,19 @@ constexpr uint64_t kMaxModuleBytes = 128 << 20;
 
 // The daemon knows a header by one name, and has no directories. Where a file is spelled in two
 // ways, or a spelling stands for two files or leaves its directory, the #include is respelled.
+// Each gets angle brackets, so that the daemon doesn't look beside the file that has it.
 class HeaderCollector {
  public:
-  HeaderCollector(const Node& node, std::vector<File> directories, v1::Module& module)
-      : node_(node), directories_(std::move(directories)), module_(module) {}
+  // No header gets a name that is `reserved`.
+  HeaderCollector(const Node& node, std::vector<File> directories, std::set<std::string> reserved,
+                  v1::Module& module)
+      : node_(node),
+        directories_(std::move(directories)),
+        module_(module),
+        taken_(std::move(reserved)) {}
+
+  // The names of the includes that are none of the module's files, such as the system's.
+  const std::set<std::string>& not_found() const { return not_found_; }
 
   void Collect(const File& source) {
     module_.set_source(Scan(module_.source(), source));
@@ -36,7 +45,7 @@ class HeaderCollector {
       v1::Module::Header& header = *module_.add_headers();
       header.set_name(name);
       header.set_file(ValidUtf8(file.name));
-      header.set_text(Scan(node_.Unwrap(ReadText(file, kMaxModuleBytes)), file));
+      header.set_text(Scan(node_.Unwrap(ReadSource(file, kMaxModuleBytes)), file));
       bytes += header.text().size();
       if (bytes > kMaxModuleBytes) node_.Refuse("the module's headers pass 128 MiB");
     }
@@ -71,9 +80,12 @@ class HeaderCollector {
   std::string Scan(std::string_view text, const File& from) {
     TokenEditor editor(text);
     ForEachToken(text, [&](const Token& token) {
-      const std::optional<File> file = token.header().empty() ? std::nullopt : Locate(token, from);
-      if (!file) return;
-      editor.Replace(token, token.text.front() + NameOf(*file, token.header()) + token.text.back());
+      if (token.header().empty()) return;
+      if (const std::optional<File> file = Locate(token, from)) {
+        editor.Replace(token, absl::StrCat("<", NameOf(*file, token.header()), ">"));
+      } else {
+        not_found_.emplace(token.header());
+      }
     });
     return std::move(editor).Finish();
   }
@@ -83,8 +95,23 @@ class HeaderCollector {
   v1::Module& module_;
   std::map<fs::path, std::string> names_;
   std::set<std::string> taken_;
+  std::set<std::string> not_found_;
   std::deque<std::pair<std::string, File>> unread_;
 };
+
+void AddHeaders(const Node& node, const File& source, const std::vector<File>& directories,
+                v1::Module& module) {
+  const v1::Module bare = module;
+  HeaderCollector collector(node, directories, {}, module);
+  collector.Collect(source);
+  // The module's own "math.h" must not answer another file's <math.h>.
+  const auto is_in_the_way = [&](const auto& header) {
+    return collector.not_found().contains(header.name());
+  };
+  if (std::ranges::none_of(module.headers(), is_in_the_way)) return;
+  module = bare;
+  HeaderCollector(node, directories, collector.not_found(), module).Collect(source);
+}
 
 void ReadContent(const Node& name, const File& file, v1::Module& module) {
   const std::string extension = absl::AsciiStrToLower(file.path().extension().string());
@@ -98,7 +125,7 @@ void ReadContent(const Node& name, const File& file, v1::Module& module) {
     if (bytes.ends_with('\0')) bytes.pop_back();
     module.set_ptx(name.Unwrap(CleanText(bytes, file.name)));
   } else if (std::ranges::contains(Words(".cu .cuh .h .hpp .cc .cpp"), extension)) {
-    module.set_source(name.Unwrap(ReadText(file, kMaxModuleBytes)));
+    module.set_source(name.Unwrap(ReadSource(file, kMaxModuleBytes)));
   } else {
     name.Refuse(Quoted(name.text) + " isn't a kind of module",
                 "name a .cu, .ptx, .cubin or .so file; in a job file, {source: TEXT} will do too");
@@ -164,7 +191,7 @@ v1::Module ReadModule(const Node& node, const File& job) {
                         "paths start at the job file");
     }
   }
-  if (module.has_source()) HeaderCollector(node, std::move(directories), module).Collect(file);
+  if (module.has_source()) AddHeaders(node, file, directories, module);
   return module;
 }
 

@@ -43,7 +43,9 @@ absl::Status Partials::Open(const PieceUse& use, Place place) {
 }
 
 void Partials::Initialise(PieceId piece, BufferId partial) {
-  AddFold(piece, graph_.reductions[pending_.at(piece).reduction], partial, /*keep=*/false, {});
+  const Reduction& reduction = graph_.reductions[pending_.at(piece).reduction];
+  AddFold(piece, reduction, partial,
+          reduction.has_wide_partials ? FoldKernel::kInitialiseWidePartial : 0, {});
 }
 
 absl::Status Partials::Add(PieceId piece, BufferId partial) {
@@ -80,7 +82,7 @@ absl::Status Partials::Fold(PieceId piece, Place place) {
   }
   WEFT_RETURN_IF_ERROR(instances_.Acquire(place, {&want, 1}).status());
   AddFold(piece, graph_.reductions[pending.reduction], instances_.BufferAt(piece, place),
-          want.value, pending.partials);
+          want.value ? 1 : 0, pending.partials);
   instances_.Wrote(piece, place);
   for (const BufferId partial : pending.partials) instances_.Release(partial);
   return absl::OkStatus();
@@ -109,13 +111,13 @@ PlaceSet Partials::PlacesOf(PieceId piece) const {
   return places;
 }
 
-void Partials::AddFold(PieceId piece, const Reduction& reduction, BufferId target, bool keep,
+void Partials::AddFold(PieceId piece, const Reduction& reduction, BufferId target, uint64_t keep,
                        const std::vector<BufferId>& partials) {
   const Plan& plan = builder_.plan();
   const ElementType& type = graph_.variables[pieces_[piece].ref.variable].layout.type;
   const uint64_t count = pieces_[piece].bytes / type.bytes();
   if (!reduction.fold) {
-    if (!keep) AddOperatorKernel(reduction.init, target, std::nullopt, count);
+    if (keep == 0) AddOperatorKernel(reduction.init, target, std::nullopt, count);
     for (const BufferId partial : partials)
       AddOperatorKernel(reduction.combine, target, partial, count);
     return;
@@ -123,11 +125,12 @@ void Partials::AddFold(PieceId piece, const Reduction& reduction, BufferId targe
   Arguments arguments;
   AppendAddress(arguments, target, /*write=*/true);
   AppendWord(arguments, count);
-  AppendWord(arguments, keep ? 1 : 0);
+  AppendWord(arguments, keep);
   AppendWord(arguments, partials.size());
   for (const BufferId partial : partials) {
     AppendAddress(arguments, partial, /*write=*/false);
-    AppendWord(arguments, plan.buffers[partial].bytes / pieces_[piece].bytes);
+    AppendWord(arguments,
+               plan.buffers[partial].bytes / reduction.PartialBytes(pieces_[piece].bytes));
   }
   LaunchStep launch{
       .kernel = *reduction.fold,

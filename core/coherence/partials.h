@@ -44,7 +44,7 @@ class Partials {
     uint64_t bytes = 0;
   };
 
-  void AddFold(PieceId piece, const Reduction& reduction, BufferId target, bool keep,
+  void AddFold(PieceId piece, const Reduction& reduction, BufferId target, uint64_t keep,
                const std::vector<BufferId>& partials);
   void AddOperatorKernel(KernelId kernel, BufferId target, std::optional<BufferId> partial,
                          uint64_t count);

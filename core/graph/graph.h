@@ -49,9 +49,13 @@ struct PieceRef {
 struct Reduction {
   std::string name;
   bool commutative = true;
-  std::optional<KernelId> fold;  // A FoldKernel. Without one, these two GlobalKernels:
-  KernelId init{};               // (T* out, i64 count)
-  KernelId combine{};            // (T* earlier, const T* later, i64 count)
+  std::optional<KernelId> fold;    // A FoldKernel. Without one, these two GlobalKernels:
+  KernelId init{};                 // (T* out, i64 count)
+  KernelId combine{};              // (T* earlier, const T* later, i64 count)
+  bool has_wide_partials = false;  // As its fold's Operator has it.
+
+  // The size of a partial, or of one part of it, for data of this size.
+  uint64_t PartialBytes(uint64_t bytes) const { return has_wide_partials ? 2 * bytes : bytes; }
 };
 
 enum class Access : uint8_t { kRead, kWrite, kUpdate, kReduce };

@@ -63,6 +63,8 @@ struct Operator {
   std::string combine;  // Of `a`, the earlier value, and `b`.
   bool commutative = true;
   Location location;
+  // The data has 16-bit floats and its partials have f32, so that a task's result is rounded once.
+  bool has_wide_partials = false;
 };
 
 // A name that a for_each body can use.
@@ -112,6 +114,9 @@ struct ForEachKernel {
 // parts of one partial are first combined by an order-keeping tree that is the same on every back
 // end. The grid is (any number of blocks, 1, 1), and is 1 when the count is.
 struct FoldKernel {
+  // In place of `keep`: the target is a wide partial, to be set to the identity.
+  static constexpr uint64_t kInitialiseWidePartial = 2;
+
   ElementType type;
   Operator op;
 };

@@ -29,7 +29,7 @@ cc_library(
     ],
 )
 
-# Reads and rewrites PTX and cubins.
+# PTX as data. This and the next two run only in weft-compile.
 cc_library(
     name = "ptx",
     srcs = glob(
@@ -37,9 +37,36 @@ cc_library(
         exclude = ["ptx/*_test.cc"],
     ),
     hdrs = glob(["ptx/*.h"]),
+    visibility = ["//:tests"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
+    name = "analysis",
+    srcs = glob(
+        ["analysis/*.cc"],
+        exclude = ["analysis/*_test.cc"],
+    ),
+    hdrs = glob(["analysis/*.h"]),
+    visibility = ["//:tests"],
     deps = [
-        "//core/plan",
-        "@env//:absl",
+        ":ptx",
+        "//base:status_macros",
+    ],
+)
+
+cc_library(
+    name = "rewrite",
+    srcs = glob(
+        ["rewrite/*.cc"],
+        exclude = ["rewrite/*_test.cc"],
+    ),
+    hdrs = glob(["rewrite/*.h"]),
+    visibility = ["//:tests"],
+    deps = [
+        ":analysis",
+        "//server/protocol:compiler_messages",
+        "//server/protocol:toolchain",
     ],
 )
 
@@ -70,8 +97,6 @@ cc_library(
         exclude = [
             "*_test.cc",
             "files.*",
-            "main.cc",
-            "nvrtc.*",
             "testing.*",
         ],
     ),
@@ -79,7 +104,6 @@ cc_library(
         ["*.h"],
         exclude = [
             "files.*",
-            "nvrtc.*",
             "testing.*",
         ],
     ),
@@ -87,7 +111,6 @@ cc_library(
         ":emit",
         ":files",
         ":prelude",
-        ":ptx",
         ":source",
         ":type_code",
         "//base:digest",
@@ -96,6 +119,7 @@ cc_library(
         "//core/plan",
         "//server/protocol:archive",
         "//server/protocol:code",
+        "//server/protocol:compiler_messages",
         "//server/protocol:toolchain",
         "//server/sandbox",
         "@env//:boost_headers",
@@ -109,13 +133,11 @@ cc_library(
 
 cc_binary(
     name = "weft-compile",
-    srcs = [
-        "main.cc",
-        "nvrtc.cc",
-        "nvrtc.h",
-    ],
+    srcs = glob(["program/*"]),
     deps = [
+        ":emit",
         ":files",
+        ":rewrite",
         "//core/graph",
         "//server/protocol:toolchain",
         "//server/sandbox:enter",
@@ -141,6 +163,7 @@ cc_library(
     name = source.removesuffix(".cc").split("/")[-1],
     srcs = [source],
     deps = [
+        ":rewrite",
         ":testing",
         "@env//:gtest_main",
     ],

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <boost/core/demangle.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/digest.h"
-#include "server/compiler/ptx/elf.h"
-#include "server/compiler/ptx/ptx.h"
-#include "server/compiler/ptx/rounding.h"
+#include "server/compiler/elf.h"
+#include "server/compiler/files.h"
+#include "server/compiler/record.h"
+#include "server/protocol/codec.h"
+#include "server/protocol/compiler_messages.h"
 
 namespace weft {
 namespace {
@@ -34,20 +37,39 @@ BinaryModule::Symbol MakeSymbol(std::string_view linker_name, uint64_t bytes) {
   return symbol;
 }
 
-absl::Status ReadPtx(BinaryModule& binary) {
-  binary.content = absl::StripPrefix(binary.content, "\xEF\xBB\xBF");
-  if (!binary.content.contains(".version")) {
-    return absl::InvalidArgumentError("this is not PTX: it has no .version");
-  }
-  binary.pinned_ptx = std::make_shared<const std::string>(PinRounding(binary.content));
+struct PtxFiles {
+  FileCache::File pinned;
+  FileCache::File symbols;
+};
+
+absl::StatusOr<PtxFiles> FindOrRead(std::string_view ptx, const std::string& name,
+                                    const CompileTools& tools) {
+  PtxFiles files = {tools.cache.Find(name), tools.cache.Find(name + ".symbols")};
+  if (files.pinned != nullptr && files.symbols != nullptr) return files;
+  WEFT_ASSIGN_OR_RETURN(const auto scratch, tools.cache.MakeScratch());
+  WEFT_RETURN_IF_ERROR(WriteWholeFile(scratch->path() / kUnitPtx, ptx));
+  WEFT_ASSIGN_OR_RETURN(const auto outcome,
+                        tools.runner.Build(Toolchain::kPtx, scratch->path(), {}, tools.deadline));
+  if (!outcome.succeeded)
+    return absl::InvalidArgumentError(absl::StripAsciiWhitespace(outcome.log));
+  WEFT_ASSIGN_OR_RETURN(const std::string pinned, ReadWholeFile(scratch->path() / kUnitPtx));
+  WEFT_ASSIGN_OR_RETURN(const std::string symbols, ReadWholeFile(scratch->path() / kUnitAnswer));
+  WEFT_ASSIGN_OR_RETURN(files.pinned, tools.cache.Put(name, pinned));
+  WEFT_ASSIGN_OR_RETURN(files.symbols, tools.cache.Put(name + ".symbols", symbols));
+  return files;
+}
+
+absl::Status ReadPtx(BinaryModule& binary, const CompileTools& tools) {
+  const std::string_view ptx = absl::StripPrefix(binary.content, "\xEF\xBB\xBF");
+  WEFT_ASSIGN_OR_RETURN(const PtxFiles files, FindOrRead(ptx, binary.file_name, tools));
+  WEFT_ASSIGN_OR_RETURN(std::string pinned, ReadWholeFile(*files.pinned));
+  binary.pinned_ptx = std::make_shared<const std::string>(std::move(pinned));
   binary.content = *binary.pinned_ptx;
-  const Ptx ptx(binary.content);
-  for (const auto& [name, definition] : ptx.definitions()) {
-    using enum Ptx::Definition::Kind;
-    if (definition.kind == kFunction || IsCompilersVariable(name)) continue;
-    (definition.kind == kKernel ? binary.functions : binary.variables)
-        .push_back(MakeSymbol(name, definition.bytes));
-  }
+  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(*files.symbols));
+  WEFT_ASSIGN_OR_RETURN(const PtxSymbols symbols, Codec<PtxSymbols>::Parse(message));
+  for (const std::string& name : symbols.kernels) binary.functions.push_back(MakeSymbol(name, 0));
+  for (const auto& [name, bytes] : symbols.variables)
+    binary.variables.push_back(MakeSymbol(name, bytes));
   return absl::OkStatus();
 }
 
@@ -67,17 +89,19 @@ absl::Status ReadElf(BinaryModule& binary, ElfKind kind) {
 
 }  // namespace
 
-absl::StatusOr<BinaryModule> BinaryModule::From(const Module& module) {
+absl::StatusOr<BinaryModule> BinaryModule::From(const Module& module, const CompileTools* tools) {
   BinaryModule binary{.module = &module, .content = module.content};
   const bool is_ptx = module.kind == Module::Kind::kPtx;
   const bool is_cubin = module.kind == Module::Kind::kCubin;
+  binary.file_name = is_ptx ? DigestOf(kRecordFormat, binary.content) + ".ptx"
+                            : DigestOf(binary.content) + (is_cubin ? ".cubin" : ".so");
+  if (is_ptx && tools == nullptr) return binary;
   const absl::Status status =
-      is_ptx ? ReadPtx(binary)
+      is_ptx ? ReadPtx(binary, *tools)
              : ReadElf(binary, is_cubin ? ElfKind::kCubin : ElfKind::kSharedLibrary);
   if (!status.ok()) {
     return MakeError(status.code(), {.location = module.location}, status.message());
   }
-  binary.file_name = DigestOf(binary.content) + (is_ptx ? ".ptx" : is_cubin ? ".cubin" : ".so");
   return binary;
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/graph/kernel.h"
+#include "server/compiler/runner.h"
 
 namespace weft {
 
@@ -19,7 +20,8 @@ struct BinaryModule {
     uint64_t bytes = 0;
   };
 
-  static absl::StatusOr<BinaryModule> From(const Module& module);
+  // Without tools, a module of PTX is left unread, and has no symbols.
+  static absl::StatusOr<BinaryModule> From(const Module& module, const CompileTools* tools);
 
   // Returns the symbols that a user's `name` could mean.
   static std::vector<const Symbol*> Find(const std::vector<Symbol>& symbols, std::string_view name);

@@ -11,8 +11,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/digest.h"
-#include "core/graph/fusion.h"
 #include "server/compiler/arguments.h"
 #include "server/compiler/cache.h"
 #include "server/compiler/emit/generate.h"
@@ -39,6 +39,7 @@ struct Request {
   Sources modules;
   uint32_t variable_group = 0;
   Unit::Member member;
+  const BinaryModule* ptx = nullptr;
 };
 
 uint32_t GroupNumber(std::string_view digest) {
@@ -56,18 +57,6 @@ std::string NameOf(const Kernel& kernel) {
                     kernel.code);
 }
 
-std::vector<uint32_t> ParameterBytes(const Kernel& kernel) {
-  std::vector<uint32_t> bytes;
-  if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {
-    for (const ArgumentType& argument : global->arguments) bytes.push_back(argument.bytes);
-  } else if (const auto* for_each = std::get_if<ForEachKernel>(&kernel.code)) {
-    if (const uint32_t words = WordsOf(*for_each)) bytes.push_back(words * kArgumentAlignment);
-  } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
-    if (const uint32_t words = WordsOf(*fused)) bytes.push_back(words * kArgumentAlignment);
-  }
-  return bytes;
-}
-
 bool SetsSymbols(const Kernel& kernel) {
   const auto* global = std::get_if<GlobalKernel>(&kernel.code);
   return global != nullptr && !global->symbols.empty();
@@ -76,11 +65,10 @@ bool SetsSymbols(const Kernel& kernel) {
 // Compiles one graph.
 class Compilation {
  public:
-  Compilation(const Graph& graph, int cuda_architecture, CompileRunner& runner, FileCache& cache)
-      : graph_(graph), cuda_architecture_(cuda_architecture), runner_(runner), cache_(cache) {}
+  Compilation(const Graph& graph, const CompileTools& tools) : graph_(graph), tools_(tools) {}
 
-  absl::StatusOr<CompiledGraph> Run(absl::Time deadline) && {
-    WEFT_ASSIGN_OR_RETURN(const ModuleSet modules, ModuleSet::Of(graph_));
+  absl::StatusOr<CompiledGraph> Run() && {
+    WEFT_ASSIGN_OR_RETURN(const ModuleSet modules, ModuleSet::Of(graph_, &tools_));
     mentions_.resize(graph_.kernels.size());
     sources_.resize(graph_.kernels.size());
     result_.facts.resize(graph_.kernels.size());
@@ -98,27 +86,27 @@ class Compilation {
     GroupByVariables();
     GroupByStaticVariables();
     WEFT_RETURN_IF_ERROR(MakeRequests());
-    std::vector<Unit> units = UnitsForMissingKernels();
-    for (Unit& unit : units) unit.deadline = deadline;
-    WEFT_RETURN_IF_ERROR(BuildAll(units));
+    WEFT_RETURN_IF_ERROR(BuildAll(UnitsForMissingKernels()));
     for (const Request& request : requests_) WEFT_RETURN_IF_ERROR(Deliver(request));
-    WEFT_RETURN_IF_ERROR(AddKernelGroups(graph_, ChainableKernels(),
-                                         {cuda_architecture_, runner_, cache_, deadline}, result_));
+    WEFT_RETURN_IF_ERROR(AddKernelGroups(graph_, ChainableKernels(), tools_, result_));
     for (auto& [name, file] : files_) result_.files.push_back(std::move(file));
     return std::move(result_);
   }
 
  private:
   bool NeedsCpu(const Kernel& kernel) const {
-    return kernel.on_host || (kernel.on_device && cuda_architecture_ == 0);
+    return kernel.on_host || (kernel.on_device && tools_.cuda_architecture == 0);
   }
-  bool NeedsCuda(const Kernel& kernel) const { return kernel.on_device && cuda_architecture_ != 0; }
+  bool NeedsCuda(const Kernel& kernel) const {
+    return kernel.on_device && tools_.cuda_architecture != 0;
+  }
 
   absl::Status RefuseOnCpu(const Kernel& kernel, std::string_view what) const {
     return KernelError(
         kernel, absl::StrCat("the CPU can't run ", what, ", which \"", NameOf(kernel), "\" needs"),
-        cuda_architecture_ == 0 ? "use a daemon with a GPU, or give the device code as a .cu module"
-                                : "place the task on a device");
+        tools_.cuda_architecture == 0
+            ? "use a daemon with a GPU, or give the device code as a .cu module"
+            : "place the task on a device");
   }
 
   absl::Status UsePrecompiled(KernelId id, const ModuleSet::Precompiled& precompiled) {
@@ -131,11 +119,13 @@ class Compilation {
                                                                 : "a capture library");
     }
     if (!Hold(binary.file_name)) {
-      WEFT_ASSIGN_OR_RETURN(files_[binary.file_name], cache_.Put(binary.file_name, binary.content));
+      WEFT_ASSIGN_OR_RETURN(files_[binary.file_name],
+                            tools_.cache.Put(binary.file_name, binary.content));
     }
     TargetCode& code = result_.code[id].cuda;
     code.plain = {*files_[binary.file_name], precompiled.function->name};
     if (!binary.variables.empty()) result_.facts[id].variable_group = GroupNumber(binary.file_name);
+    if (binary.pinned_ptx != nullptr && !SetsSymbols(kernel)) AddPtxRequest(id, precompiled);
     if (!SetsSymbols(kernel)) return absl::OkStatus();
     for (const SymbolUse& symbol : std::get<GlobalKernel>(kernel.code).symbols) {
       const auto found = BinaryModule::Find(binary.variables, symbol.name);
@@ -149,6 +139,23 @@ class Compilation {
     return absl::OkStatus();
   }
 
+  // Its plain entry is the module's own, so this is only for its variants.
+  void AddPtxRequest(KernelId id, const ModuleSet::Precompiled& precompiled) {
+    const Kernel& kernel = graph_.kernels[id];
+    const auto& [binary, function] = precompiled;
+    std::string key =
+        DigestOf(tools_.runner.Identity(Toolchain::kNvrtc).value_or(""), binary->file_name,
+                 function->name, absl::StrJoin(ParameterBytes(kernel), " "),
+                 absl::StrCat(tools_.cuda_architecture, " ", kernel.repeated));
+    Recall(key);
+    requests_.push_back({id,
+                         Toolchain::kPtx,
+                         {},
+                         result_.facts[id].variable_group,
+                         {&kernel, &mentions_[id], std::move(key), kernel.repeated, function->name},
+                         binary});
+  }
+
   // Kernels that can see the same mutable variable form a variable group. They all get the same
   // modules, and a group number that depends on all of them.
   void GroupByVariables() {
@@ -159,7 +166,9 @@ class Compilation {
     };
     for (KernelId id{}; id < sources_.NextId(); id = KernelId{Number(id) + 1}) {
       for (const SourceModule* module : sources_[id].value_or(Sources())) {
-        if (module->outline.has_mutable_variables || SetsSymbols(graph_.kernels[id])) {
+        const Kernel& kernel = graph_.kernels[id];
+        if (module->outline.has_mutable_variables || SetsSymbols(kernel) ||
+            (kernel.on_host && module->outline.has_host_statics)) {
           parents[module] = module;
         }
       }
@@ -206,7 +215,8 @@ class Compilation {
           result_.facts[id].variable_group != 0) {
         continue;
       }
-      const std::string function = absl::StrCat("{", CleanText(for_each->body), "\n}");
+      const std::string function =
+          absl::StrCat("__device__ void body() {", CleanText(for_each->body), "\n}");
       if (!OutlineOf({&function, 1}).has_mutable_variables) continue;
       group_digests_[id] = ContentOf(id, Toolchain::kNvrtc, /*batched=*/false);
       result_.facts[id].variable_group = GroupNumber(group_digests_[id]);
@@ -218,18 +228,22 @@ class Compilation {
   std::string ContentOf(KernelId id, Toolchain toolchain, bool batched) const {
     const Kernel& kernel = graph_.kernels[id];
     UnitText text(toolchain, /*with_locations=*/mentions_[id].knows_its_location);
-    GenerateKernel(kernel, {"key"}, batched, 1, text);
+    GenerateKernel(kernel, {"key"}, 1, text);
     std::vector<std::string_view> parts = PreludesOf(kernel, mentions_[id], toolchain);
     parts.insert(parts.end(), {text.source(), batched ? "batched" : "plain"});
+    if (toolchain == Toolchain::kHost && kernel.on_host) parts.emplace_back("with host code");
     for (const SourceModule* module : *sources_[id]) parts.push_back(module->digest);
     return Digest(parts);
   }
 
   absl::StatusOr<std::string> KeyOf(KernelId id, Toolchain toolchain, bool batched) const {
-    WEFT_ASSIGN_OR_RETURN(const std::string identity, runner_.Identity(toolchain));
+    WEFT_ASSIGN_OR_RETURN(const std::string identity, tools_.runner.Identity(toolchain));
     const auto group = group_digests_.find(id);
-    return DigestOf(kRecordFormat, identity, ContentOf(id, toolchain, batched),
-                    absl::StrCat(toolchain == Toolchain::kHost ? 0 : cuda_architecture_),
+    // NVRTC assembles the variants of what nvcc compiles.
+    const std::string assembler =
+        toolchain == Toolchain::kNvcc ? tools_.runner.Identity(Toolchain::kNvrtc).value_or("") : "";
+    return DigestOf(kRecordFormat, identity, assembler, ContentOf(id, toolchain, batched),
+                    absl::StrCat(toolchain == Toolchain::kHost ? 0 : tools_.cuda_architecture),
                     group == group_digests_.end() ? "" : group->second);
   }
 
@@ -271,14 +285,14 @@ class Compilation {
 
   bool Hold(const std::string& name) {
     if (name.empty() || files_.contains(name)) return true;
-    FileCache::File file = cache_.Find(name);
+    FileCache::File file = tools_.cache.Find(name);
     return file != nullptr && files_.emplace(name, std::move(file)).second;
   }
 
   // Whether the cache has a kernel and all its files.
   bool Recall(const std::string& key) {
     if (records_.contains(key)) return true;
-    std::optional<KernelRecord> record = FindRecord(cache_, key);
+    std::optional<KernelRecord> record = FindRecord(tools_.cache, key);
     if (!record || !Hold(record->code.plain.path) || !Hold(record->code.batched.path)) return false;
     records_[key] = *std::move(record);
     return true;
@@ -294,7 +308,8 @@ class Compilation {
           record == records_.end() ? "" : record->second.unit_file());
     }
     std::vector<Unit> units;
-    std::map<std::tuple<Toolchain, Sources, uint32_t, bool>, size_t> open_units;
+    std::map<std::tuple<Toolchain, Sources, const BinaryModule*, uint32_t, bool>, size_t>
+        open_units;
     absl::flat_hash_set<std::string_view> keys;
     absl::flat_hash_set<KernelId> compiled;
     for (const Request& request : requests_) {
@@ -303,16 +318,17 @@ class Compilation {
           (!in_group || group_files[{request.toolchain, request.variable_group}].size() == 1)) {
         continue;
       }
-      compiled.insert(request.id);
+      if (request.ptx == nullptr) compiled.insert(request.id);
       if (!keys.insert(request.member.key).second) continue;
-      // The host's compiler contracts no floats in any kernel.
-      const bool uncontracted =
-          request.toolchain != Toolchain::kHost && request.member.kernel->simple;
+      // What a unit's kernels must agree on: whether they may use host code on the CPU, and whether
+      // floats are contracted on a GPU.
+      const Kernel& kernel = *request.member.kernel;
+      const bool mode =
+          request.toolchain == Toolchain::kHost ? kernel.on_host && !in_group : kernel.simple;
       const auto kind =
-          std::tuple(request.toolchain, request.modules, request.variable_group, uncontracted);
+          std::tuple(request.toolchain, request.modules, request.ptx, request.variable_group, mode);
       const auto [open, is_new] = open_units.emplace(kind, units.size());
-      if (is_new)
-        units.push_back({request.toolchain, cuda_architecture_, request.modules, {}, in_group});
+      if (is_new) units.push_back({request.toolchain, request.ptx, request.modules, {}, in_group});
       std::vector<Unit::Member>& members = units[open->second].members;
       members.push_back(request.member);
       if (!in_group &&
@@ -329,7 +345,7 @@ class Compilation {
     std::atomic<size_t> next = 0;
     const auto build = [&] {
       for (size_t at = next++; at < units.size(); at = next++) {
-        built[at] = BuildUnit(units[at], runner_, cache_);
+        built[at] = BuildUnit(units[at], tools_);
         if (!built[at].ok()) next = units.size();
       }
     };
@@ -349,7 +365,7 @@ class Compilation {
         if (!Hold(record.code.plain.path) || !Hold(record.code.batched.path)) {
           return absl::UnavailableError("another process emptied the compile cache; try again");
         }
-        WEFT_RETURN_IF_ERROR(PutRecord(cache_, key, record));
+        WEFT_RETURN_IF_ERROR(PutRecord(tools_.cache, key, record));
       }
     }
     return absl::OkStatus();
@@ -358,7 +374,7 @@ class Compilation {
   absl::Status Deliver(const Request& request) {
     const Kernel& kernel = graph_.kernels[request.id];
     const KernelRecord& record = records_.at(request.member.key);
-    if (std::holds_alternative<GlobalKernel>(kernel.code)) {
+    if (std::holds_alternative<GlobalKernel>(kernel.code) && request.ptx == nullptr) {
       WEFT_RETURN_IF_ERROR(CheckSignature(kernel, record.signature));
     }
     KernelCode& both = result_.code[request.id];
@@ -386,9 +402,7 @@ class Compilation {
   }
 
   const Graph& graph_;
-  const int cuda_architecture_;
-  CompileRunner& runner_;
-  FileCache& cache_;
+  const CompileTools tools_;
 
   IdVector<KernelId, Mentions> mentions_;
   IdVector<KernelId, std::optional<Sources>> sources_;  // Unset for a precompiled kernel.
@@ -418,7 +432,8 @@ Compiler::~Compiler() = default;
 
 absl::StatusOr<CompiledGraph> Compiler::Compile(const Graph& graph, absl::Time deadline) {
   WEFT_RETURN_IF_ERROR(state_->runner.CheckNotStopped());
-  return Compilation(graph, state_->cuda_architecture, state_->runner, state_->cache).Run(deadline);
+  return Compilation(graph, {state_->cuda_architecture, state_->runner, state_->cache, deadline})
+      .Run();
 }
 
 uint64_t Compiler::ShrinkCache(uint64_t bytes) { return state_->cache.Shrink(bytes); }

@@ -139,11 +139,6 @@ TEST_P(OnEachTarget, AnErrorInAHeaderNamesTheHeader) {
               IsRefused("kernels.cu:2: the header <../not_sent.h>"));
 }
 
-TEST_P(OnEachTarget, HostCodeGetsAdvice) {
-  EXPECT_THAT(Try({Source(TestData("program.cu"))}, Global("scale<float>", {})),
-              IsRefused("`compiler: nvcc`"));
-}
-
 TEST_P(OnEachTarget, OnlyListedFlagsAreTaken) {
   Module module = Source("");
   for (const char* flag : {"-fplugin=x.so", "-I/", "--fmad=maybe", "-DA=1\n#error"}) {
@@ -210,7 +205,8 @@ TEST(Compiler, RefusesByNameWhatTheCpuCannotRun) {
   const auto refusal = [](std::string text, Module::Kind kind = Module::Kind::kSource) {
     return Compile(GraphOf({{kind, std::move(text)}}, {Global("k", {})}));
   };
-  EXPECT_THAT(refusal("#include <cub/cub.cuh>\n__global__ void k() {}"), IsRefused("run CUB"));
+  EXPECT_THAT(refusal("#include <cub/cub.cuh>\n__global__ void k() { cub::LaneId(); }"),
+              IsRefused("run CUB"));
   EXPECT_THAT(refusal("__global__ void __cluster_dims__(2) k() {}"), IsRefused("run clusters"));
   EXPECT_THAT(refusal("__global__ void k() {}", Module::Kind::kNvccSource), IsRefused("nvcc"));
   EXPECT_THAT(refusal(".version 8.0\n.entry k() { ret; }", Module::Kind::kPtx), IsRefused("a PTX"));
@@ -249,8 +245,7 @@ Kernel ScaleKernel() {
 }
 
 TEST(Compiler, FindsKernelsAndVariablesInCubinsAndPtx) {
-  const std::string program = TestData("program.cu");
-  const Module source = Source(program.substr(0, program.find("int main")));
+  const Module source = Source(TestData("program.cu"));
   const TargetCode built = MustCompile(GraphOf({source}, {ScaleKernel()}), kH100).code.front().cuda;
   const Module cubin = {Module::Kind::kCubin, ReadWholeFile(built.plain.path).value()};
   const Module ptx = {Module::Kind::kPtx, R"(.version 8.0
@@ -275,9 +270,9 @@ TEST(Compiler, FindsKernelsAndVariablesInCubinsAndPtx) {
 
 TEST(Compiler, FindsACaptureFunctionWithoutLoadingItsLibrary) {
   const Module source = Source(R"(
-      extern "C" __attribute__((visibility("default"))) void step() {}
-      __attribute__((constructor)) void on_load() { __builtin_trap(); }
-      __global__ void k() {})");
+      extern "C" __attribute__((visibility("default"))) __device__ void step() {}
+      __attribute__((constructor)) __device__ void on_load() { __builtin_trap(); }
+      __global__ void k() { step(); on_load(); })");
   const std::string path =
       MustCompile(GraphOf({source}, {Global("k", {})})).code.front().cpu.plain.path;
   const Module library = {Module::Kind::kLibrary, ReadWholeFile(path).value()};

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -116,19 +117,37 @@ std::string TaskAt(const Unit& unit, const Location& location) {
   return unit.members.size() == 1 ? unit.members[0].kernel->task : "";
 }
 
-std::string_view AdviceFor(const Unit& unit, std::string_view message) {
+// Returns the name that a message finds no declaration of; empty if it is about something else.
+std::string_view MissingNameIn(std::string_view message) {
+  const bool is_missing = message.contains("undefined") || message.contains("declared") ||
+                          message.contains("no member") || message.contains("does not name");
+  const size_t close = message.find_last_of("'\"", message.find("; did you mean"));
+  if (!is_missing || close == kNowhere || close == 0) return "";
+  const size_t open = message.find_last_of("'\":", close - 1);
+  return open == kNowhere ? "" : message.substr(open + 1, close - open - 1);
+}
+
+std::string AdviceFor(const Unit& unit, const UnitText& text, std::string_view message) {
   const bool on_cpu = unit.toolchain == Toolchain::kHost;
-  const bool has_host_code = std::ranges::any_of(
-      unit.modules, [](const SourceModule* module) { return module->outline.has_host_code; });
-  if (unit.toolchain != Toolchain::kNvcc &&
-      (has_host_code || message.contains("host function") || message.contains("host variable"))) {
-    return "a module is device code, its functions marked __device__ or __global__; for a whole "
-           "program with host code, give the module `compiler: nvcc`, which needs a GPU";
+  const std::string_view missing = MissingNameIn(message);
+  if (text.host_names().contains(missing)) {
+    return absl::StrCat("\"", missing,
+                        "\" is host code, which a task can't use; mark it __device__, "
+                        "or __constant__ or constexpr if it is a constant");
+  }
+  const bool lacks_constructor =
+      message.contains("constructor") || message.contains("no matching function");
+  if ((lacks_constructor && text.has_host_constructors()) || message.contains("host function") ||
+      message.contains("host variable")) {
+    return "mark the functions and constructors that a task uses __device__";
+  }
+  if (!missing.empty() && !text.unknown_headers().empty()) {
+    return absl::StrCat("if it comes from ", absl::StrJoin(text.unknown_headers(), " or "),
+                        ", list that header's directory under the module's `include`");
   }
   if (message.contains("open source file") || message.contains("No such file") ||
       message.contains("file not found")) {
-    return "list the header's directory under the module's `include`; a header of the host's, "
-           "such as <vector>, needs `compiler: nvcc`";
+    return "list the header's directory under the module's `include`";
   }
   if (message.contains("read-only") || message.contains("modifiable lvalue") ||
       message.contains("cannot assign to")) {
@@ -176,7 +195,7 @@ absl::Status ExplainFailure(const Unit& unit, const UnitText& text, std::string_
     const std::string message(errors.empty() ? absl::StripAsciiWhitespace(log.substr(0, 2000))
                                              : errors[0].message);
     return KernelError(*unit.members[0].kernel, "compiling failed: " + message,
-                       AdviceFor(unit, message));
+                       AdviceFor(unit, text, message));
   }
   const Location location = *first->location;
   if (location.file == kKernelNameFile && location.line - 1 < unit.members.size()) {
@@ -199,7 +218,7 @@ absl::Status ExplainFailure(const Unit& unit, const UnitText& text, std::string_
                     error.message);
   }
   return MakeError(absl::StatusCode::kInvalidArgument, {.location = location, .task = task},
-                   problem, AdviceFor(unit, first->message));
+                   problem, AdviceFor(unit, text, first->message));
 }
 
 }  // namespace weft

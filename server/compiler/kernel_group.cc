@@ -5,15 +5,12 @@
 #include <set>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "base/digest.h"
 #include "core/plan/chain_table.h"
+#include "server/compiler/emit/inline_ptx.h"
 #include "server/compiler/files.h"
 #include "server/compiler/prelude.h"
-#include "server/compiler/ptx/ptx.h"
-#include "server/compiler/ptx/rounding.h"
 #include "server/compiler/record.h"
 
 namespace weft {
@@ -70,25 +67,30 @@ IdVector<KernelId, uint64_t> SmallUses(const Graph& graph) {
   return uses;
 }
 
-std::string Literal(std::string_view ptx) {
-  return absl::StrCat("\"", absl::CEscape(absl::StrReplaceAll(ptx, {{"%", "%%"}})), "\"");
-}
-
-bool LoopsOrCalls(std::string_view ptx) {
-  const std::vector<std::string_view> words = PtxWords(ptx);
-  std::set<std::string_view> labels;
-  for (size_t at = 0; at + 1 < words.size(); ++at) {
-    if (words[at + 1] == ":") labels.insert(words[at]);
-    const bool jumps_back = words[at].starts_with("bra") && labels.contains(words[at + 1]);
-    if (jumps_back || words[at].starts_with("brx") || words[at].starts_with("call")) return true;
+// A launch with any other block than its kernel demands must fail, and in a chain it wouldn't.
+std::vector<ChainableKernel> WithTheirRequiredBlocks(const Graph& graph,
+                                                     std::span<const ChainableKernel> all) {
+  IdVector<KernelId, std::optional<Dim3>> required(graph.kernels.size());
+  for (const ChainableKernel& chainable : all)
+    required[chainable.id] = chainable.code->required_block;
+  std::set<KernelId> mismatched;
+  for (const Task& task : graph.tasks) {
+    const auto* launch = std::get_if<KernelTask>(&task.work);
+    if (launch != nullptr &&
+        required[launch->kernel].value_or(launch->shape.block) != launch->shape.block) {
+      mismatched.insert(launch->kernel);
+    }
   }
-  return false;
+  std::vector<ChainableKernel> kept;
+  std::ranges::copy_if(all, std::back_inserter(kept),
+                       [&](const ChainableKernel& one) { return !mismatched.contains(one.id); });
+  return kept;
 }
 
 // Whether a small launch of the kernel is sure to end almost at once, whatever its arguments. A
 // simple body has no loop, but a reduction ends in a tree and a fold.
 bool IsQuick(const Kernel& kernel, const StageCode& code) {
-  if (!kernel.simple) return !LoopsOrCalls(code.body);
+  if (!kernel.simple) return !code.loops_or_calls;
   const auto reduces = [](const ForEachKernel& loop) {
     return std::ranges::contains(loop.names, BodyName::Kind::kReduce, &BodyName::kind);
   };
@@ -131,13 +133,12 @@ class KernelGroup {
       externals.insert(code.externals.begin(), code.externals.end());
       declarations += code.declarations;
       absl::StrAppend(&cases, number == 0 ? "default" : absl::StrCat("case ", number),
-                      ": WEFT_RUN_PIECE(stage, ", Literal(code.body), "); break;\n");
+                      ": WEFT_RUN_PIECE(stage, ", PtxLiteral(code.body), "); break;\n");
     }
     for (const std::string_view external : externals)
       declarations.insert(0, absl::StrCat(external, "\n"));
     return absl::StrCat("#include \"server/compiler/prelude/cuda/chained.h\"\n",
-                        "WEFT_DECLARE_FOR_PIECES(", Literal(declarations), ")\n",
-                        "extern \"C\" __global__ void ", kEntry,
+                        DefineInPtx(declarations), "extern \"C\" __global__ void ", kEntry,
                         "(const ulonglong2* table, unsigned row_units, unsigned stages, "
                         "const unsigned long long* predicate) {\n"
                         "::weft::RunChain<",
@@ -160,7 +161,7 @@ struct Entry {
 };
 
 absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
-                                  const KernelGroupTools& tools) {
+                                  const CompileTools& tools) {
   const auto& [gpu_architecture, runner, cache, deadline] = tools;
   WEFT_ASSIGN_OR_RETURN(const std::string identity, runner.Identity(Toolchain::kNvrtc));
   const std::string flag = absl::StrCat("-arch=sm_", target.architecture);
@@ -184,11 +185,10 @@ absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
   Entry entry;
   KernelRecord record;
   if (outcome.succeeded) {
-    WEFT_ASSIGN_OR_RETURN(std::string binary,
+    WEFT_ASSIGN_OR_RETURN(const std::string binary,
                           ReadWholeFile(directory / (target.as_ptx ? kUnitPtx : kUnitBinary)));
-    if (target.as_ptx) binary = PinRounding(binary);
     record.code.chained = {DigestOf(binary) + (target.as_ptx ? ".ptx" : ".cubin"), kEntry};
-    record.max_batched_threads = entry.max_threads = MaxThreadsOf(kEntry, outcome.log);
+    record.max_batched_threads = entry.max_threads = ThreadsThatFit(kEntry, outcome.log);
     WEFT_ASSIGN_OR_RETURN(entry.file, cache.Put(record.code.chained.path, binary));
   }
   WEFT_RETURN_IF_ERROR(PutRecord(cache, key, record));
@@ -199,7 +199,7 @@ absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
 std::map<std::string_view, Member> MostUsed(const Graph& graph,
                                             std::span<const ChainableKernel> chainables,
                                             const IdVector<KernelId, uint64_t>& uses) {
-  std::vector<ChainableKernel> sorted(chainables.begin(), chainables.end());
+  std::vector<ChainableKernel> sorted = WithTheirRequiredBlocks(graph, chainables);
   std::ranges::stable_sort(sorted, std::greater(),
                            [&](const ChainableKernel& one) { return uses[one.id]; });
   std::map<std::string_view, Member> members;
@@ -227,7 +227,7 @@ void AddCpuKernelGroup(const Graph& graph, CompiledGraph& compiled) {
 }  // namespace
 
 absl::Status AddKernelGroups(const Graph& graph, std::span<const ChainableKernel> chainables,
-                             const KernelGroupTools& tools, CompiledGraph& compiled) {
+                             const CompileTools& tools, CompiledGraph& compiled) {
   if (tools.cuda_architecture == 0) {
     AddCpuKernelGroup(graph, compiled);
     return absl::OkStatus();

@@ -7,9 +7,9 @@
 #include "absl/status/status.h"
 #include "core/graph/graph.h"
 #include "server/compiler/cache.h"
-#include "server/compiler/ptx/stage.h"
 #include "server/compiler/runner.h"
 #include "server/protocol/code.h"
+#include "server/protocol/compiler_messages.h"
 
 namespace weft {
 
@@ -20,16 +20,9 @@ struct ChainableKernel {
   const StageCode* code = nullptr;
 };
 
-struct KernelGroupTools {
-  int cuda_architecture = 0;  // 0 if the devices are CPUs, which can chain any kernel.
-  CompileRunner& runner;
-  FileCache& cache;
-  absl::Time deadline;
-};
-
-// Adds to `compiled` the facts and entries that chains need. For a GPU it does nothing unless the
-// graph has enough small tasks to repay the compilation.
+// Adds to `compiled` the facts and entries that chains need. CPUs can chain any kernel. For a GPU
+// it does nothing unless the graph has enough small tasks to repay the compilation.
 absl::Status AddKernelGroups(const Graph& graph, std::span<const ChainableKernel> chainables,
-                             const KernelGroupTools& tools, CompiledGraph& compiled);
+                             const CompileTools& tools, CompiledGraph& compiled);
 
 }  // namespace weft

@@ -192,8 +192,8 @@ std::vector<uint32_t> BatchedThreads(const Graph& graph) {
 }
 
 TEST(BatchedEntry, IsMadeForKernelsWhoseHelpersUseTheBlockIndex) {
-  EXPECT_THAT(BatchedThreads(ThreadKernels()),
-              ElementsAre(1024, 1024, 1024, 1024, 1024, 1024, 1024, 1024, 1024, 0));
+  EXPECT_THAT(BatchedThreads(ThreadKernels()), ElementsAre(/*its launch bounds*/ 96, 1024, 1024,
+                                                           1024, 1024, 1024, 1024, 1024, 1024, 0));
   EXPECT_THAT(BatchedThreads(AssortedKernels()), ElementsAre(1024, 1024, 1024));
 }
 
@@ -231,7 +231,7 @@ TEST(BatchedEntry, IsNotMadeForAKernelThatUsesChangingVariables) {
   EXPECT_THAT(BatchedThreads(KernelsWithVariables()), ElementsAre(0, 0, 1024, 0));
 }
 
-TEST(BatchedEntry, IsNotMadeForAKernelThatCouldTellItsLaunchIsShared) {
+TEST(BatchedEntry, IsMadeHoweverAKernelAsksForItsBlockAndWithinItsLimits) {
   const Module module = Source(R"(
       __constant__ float weights[3] = {0.25f, 0.5f, 0.25f};
       __global__ void stencil(float* __restrict__ y, const float* __restrict__ x, int n) {
@@ -256,7 +256,7 @@ TEST(BatchedEntry, IsNotMadeForAKernelThatCouldTellItsLaunchIsShared) {
            Repeated(Global("by_register", {Out(kU32)})), Repeated(Global("recursive", {Out(kI32)})),
            Repeated(Global("clustered", {Out(kI32)})), Repeated(Global("hungry", {Out(kF64)})),
            Repeated(ForEach("x = blockIdx.x;", 0, {Writes("x", kI32, 0)}))})),
-      ElementsAre(1024, 0, 0, 0, testing::AllOf(testing::Ge(256), testing::Le(512)), 0));
+      ElementsAre(1024, 1024, 1024, 0, testing::AllOf(testing::Ge(256), testing::Le(512)), 256));
 }
 
 }  // namespace

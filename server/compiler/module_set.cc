@@ -64,7 +64,7 @@ void SearchBinaries(const std::vector<const BinaryModule*>& binaries, bool libra
 
 }  // namespace
 
-absl::StatusOr<ModuleSet> ModuleSet::Of(const Graph& graph) {
+absl::StatusOr<ModuleSet> ModuleSet::Of(const Graph& graph, const CompileTools* tools) {
   ModuleSet set;
   // The scopes point into these vectors, so they must not reallocate.
   set.sources_.reserve(graph.modules.size());
@@ -79,7 +79,7 @@ absl::StatusOr<ModuleSet> ModuleSet::Of(const Graph& graph) {
       loaded.Add(
           by_content.emplace(set.sources_.back().digest, &set.sources_.back()).first->second);
     } else {
-      WEFT_ASSIGN_OR_RETURN(set.binaries_.emplace_back(), BinaryModule::From(module));
+      WEFT_ASSIGN_OR_RETURN(set.binaries_.emplace_back(), BinaryModule::From(module, tools));
       const BinaryModule& binary = set.binaries_.back();
       loaded.Add(by_content.emplace(binary.file_name, &binary).first->second);
     }

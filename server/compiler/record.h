@@ -9,14 +9,14 @@
 #include "absl/status/status.h"
 #include "server/compiler/cache.h"
 #include "server/compiler/prelude/type_code.h"
-#include "server/compiler/ptx/stage.h"
 #include "server/protocol/code.h"
+#include "server/protocol/compiler_messages.h"
 
 namespace weft {
 
 // This is part of every cache key. Change it when a record's layout changes, or the way that a unit
 // is put together.
-constexpr std::string_view kRecordFormat = "4";
+constexpr std::string_view kRecordFormat = "5";
 
 // What the cache keeps for one kernel on one target. Paths are names in the cache.
 struct KernelRecord {

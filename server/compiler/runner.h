@@ -45,6 +45,10 @@ class CompileRunner {
   absl::StatusOr<Outcome> Build(Toolchain toolchain, const std::filesystem::path& directory,
                                 std::vector<std::string> flags, absl::Time deadline);
 
+  // Runs `weft-compile rewrite` in `directory`, in the same way.
+  absl::Status Rewrite(const std::filesystem::path& directory, std::vector<std::string> flags,
+                       absl::Time deadline);
+
   void Stop() { stopped_ = true; }
   absl::Status CheckNotStopped() const;
 
@@ -62,6 +66,14 @@ class CompileRunner {
   absl::Mutex mutex_;
   std::array<std::string, std::size(kToolchainNames)> identities_ ABSL_GUARDED_BY(mutex_);
   std::vector<int> nvrtc_architectures_ ABSL_GUARDED_BY(mutex_);
+};
+
+// What each part of one graph's compilation works with.
+struct CompileTools {
+  int cuda_architecture = 0;  // The GPU's; 0 if the devices are CPUs.
+  CompileRunner& runner;
+  FileCache& cache;
+  absl::Time deadline;
 };
 
 }  // namespace weft

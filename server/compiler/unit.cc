@@ -8,14 +8,14 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/digest.h"
+#include "core/graph/fusion.h"
 #include "server/compiler/diagnostics.h"
+#include "server/compiler/elf.h"
 #include "server/compiler/emit/generate.h"
 #include "server/compiler/emit/unit_text.h"
 #include "server/compiler/files.h"
 #include "server/compiler/prelude.h"
-#include "server/compiler/ptx/elf.h"
-#include "server/compiler/ptx/ptx.h"
-#include "server/compiler/ptx/rounding.h"
+#include "server/compiler/variants.h"
 
 namespace weft {
 namespace {
@@ -34,51 +34,46 @@ const GlobalKernel* AsGlobal(const Unit::Member& member) {
   return std::get_if<GlobalKernel>(&member.kernel->code);
 }
 
-// Whether a for_each's batched entry is sure to compute what its plain one does. The optimiser
-// fuses products with sums for each entry anew, except in a simple body, where it fuses none.
-bool IsBatchedLoopAlike(const Kernel& kernel, const EntryNames& names, const Ptx& ptx) {
-  return ptx.IsBlindToLaunch(names.batched()) &&
-         (kernel.simple || DescribeRounding(ptx, names.batched(), /*is_batched=*/true) ==
-                               DescribeRounding(ptx, names.plain(), /*is_batched=*/false));
-}
-
 class UnitBuilder {
  public:
-  UnitBuilder(Unit unit, CudaTarget target, CompileRunner& runner, FileCache& cache)
-      : unit_(std::move(unit)), target_(target), runner_(runner), cache_(cache) {}
+  UnitBuilder(Unit unit, CudaTarget target, const CompileTools& tools)
+      : unit_(std::move(unit)), target_(target), tools_(tools) {}
 
   absl::StatusOr<BuiltUnit> Build() && {
+    if (unit_.ptx != nullptr) {
+      for (const Unit::Member& member : unit_.members) {
+        built_.records.push_back({.code = {.plain = {unit_.ptx->file_name, member.symbol}}});
+      }
+      WEFT_RETURN_IF_ERROR(MakeVariants(unit_.ptx->content));
+      return std::move(built_);
+    }
     WEFT_ASSIGN_OR_RETURN(Output output, CompilePlainEntries());
     if (!output.refusal.ok() && RenameAmbiguousKernels(output.log)) {
       WEFT_ASSIGN_OR_RETURN(Output renamed, CompilePlainEntries());
       if (renamed.refusal.ok()) output = std::move(renamed);
     }
     WEFT_RETURN_IF_ERROR(output.refusal);
-    const Ptx ptx(output.ptx);
-    WEFT_RETURN_IF_ERROR(MakeRecords(output, ptx));
-    if (unit_.toolchain == Toolchain::kNvrtc) AddStages(output.ptx, ptx);
-
-    std::vector<size_t> wanted;
-    for (size_t at = 0; at < unit_.members.size(); ++at) {
-      const std::string& entry = built_.records[at].code.plain.symbol;
-      if (unit_.toolchain == Toolchain::kNvrtc && unit_.members[at].batched &&
-          AsGlobal(unit_.members[at]) && MayBeBatched(ptx, entry)) {
-        wanted.push_back(at);
-      }
-    }
-    if (!wanted.empty()) WEFT_RETURN_IF_ERROR(AddBatchedGlobals(wanted, ptx));
+    WEFT_RETURN_IF_ERROR(MakeRecords(output));
+    if (!on_cpu()) WEFT_RETURN_IF_ERROR(MakeVariants(output.ptx));
     return std::move(built_);
   }
 
  private:
   bool on_cpu() const { return unit_.toolchain == Toolchain::kHost; }
 
+  // Whether the code may use what only this one architecture has.
+  bool IsSpecific() const {
+    return std::ranges::any_of(unit_.modules, [](const SourceModule* module) {
+      return module->options.architecture != 0;
+    });
+  }
+
   absl::StatusOr<Output> CompilePlainEntries() const {
-    WEFT_ASSIGN_OR_RETURN(UnitText text, StartText(/*as_device_functions=*/false));
+    WEFT_ASSIGN_OR_RETURN(UnitText text, StartText());
     std::vector<std::string> expressions;
     uint32_t line = 0;
     for (const Unit::Member& member : unit_.members) {
-      GenerateKernel(*member.kernel, {member.key}, member.batched, ++line, text);
+      GenerateKernel(*member.kernel, {member.key}, ++line, text);
       if (const GlobalKernel* global = AsGlobal(member); global != nullptr && !on_cpu()) {
         expressions.push_back("&" + global->name);
         for (const SymbolUse& symbol : global->symbols) expressions.push_back("&" + symbol.name);
@@ -110,7 +105,7 @@ class UnitBuilder {
     return !ambiguous_names_.empty();
   }
 
-  absl::StatusOr<UnitText> StartText(bool as_device_functions) const {
+  absl::StatusOr<UnitText> StartText() const {
     std::vector<std::string_view> preludes;
     if (on_cpu()) preludes.emplace_back("cpu/cuda.h");
     if (unit_.toolchain == Toolchain::kNvrtc) preludes.emplace_back("cuda/promotions.h");
@@ -127,18 +122,18 @@ class UnitBuilder {
         if (!std::ranges::contains(preludes, name)) preludes.push_back(name);
       }
     }
-    if (as_device_functions) preludes.emplace_back("cuda/as_device_functions.h");
 
     UnitText text(unit_.toolchain);
     text.RenameKernels(ambiguous_names_);
-    for (const std::string_view name : preludes) {
-      text.Append(name.starts_with('<')
-                      ? absl::StrCat("#include ", name, "\n")
-                      : absl::StrCat("#include \"server/compiler/prelude/", name, "\"\n"));
+    absl::btree_set<std::string> roots;
+    for (const Unit::Member& member : unit_.members) {
+      roots.insert(member.mentions->words.begin(), member.mentions->words.end());
     }
-    for (const SourceModule* module : unit_.modules) {
-      WEFT_RETURN_IF_ERROR(text.AppendModule(*module));
-    }
+    const bool with_host_code = unit_.toolchain == Toolchain::kNvcc ||
+                                (on_cpu() && std::ranges::any_of(unit_.members, [](auto& one) {
+                                   return one.kernel->on_host;
+                                 }));
+    WEFT_RETURN_IF_ERROR(text.AppendModules(preludes, unit_.modules, roots, with_host_code));
     return text;
   }
 
@@ -157,14 +152,15 @@ class UnitBuilder {
     // A unit's kernels are all simple or none is, and then its modules have no flags.
     if (!on_cpu() && unit_.members[0].kernel->simple) flags.emplace_back("--fmad=false");
     flags.push_back(absl::StrCat("-std=c++", standard));
-    if (!on_cpu()) flags.push_back(absl::StrCat("-arch=sm_", target_.architecture));
+    if (!on_cpu())
+      flags.push_back(absl::StrCat("-arch=sm_", target_.architecture, IsSpecific() ? "a" : ""));
     return flags;
   }
 
   // If the source has errors, the output has only a log.
   absl::StatusOr<Output> Compile(const UnitText& text,
                                  const std::vector<std::string>& expressions) const {
-    WEFT_ASSIGN_OR_RETURN(const auto scratch, cache_.MakeScratch());
+    WEFT_ASSIGN_OR_RETURN(const auto scratch, tools_.cache.MakeScratch());
     const std::filesystem::path& directory = scratch->path();
     for (const EmbeddedFile& file : PreludeFiles()) {
       WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
@@ -176,8 +172,8 @@ class UnitBuilder {
     WEFT_RETURN_IF_ERROR(
         WriteWholeFile(directory / kUnitExpressions, absl::StrJoin(expressions, "\n")));
 
-    WEFT_ASSIGN_OR_RETURN(auto outcome,
-                          runner_.Build(unit_.toolchain, directory, Flags(), unit_.deadline));
+    WEFT_ASSIGN_OR_RETURN(
+        auto outcome, tools_.runner.Build(unit_.toolchain, directory, Flags(), tools_.deadline));
     Output output{.log = std::move(outcome.log)};
     if (!outcome.succeeded) return output;
     WEFT_ASSIGN_OR_RETURN(output.binary, ReadWholeFile(directory / kUnitBinary));
@@ -191,13 +187,13 @@ class UnitBuilder {
 
   // Puts the compiled file in the cache, and returns its name there.
   absl::StatusOr<std::string> Keep(const Output& output) {
-    const std::string code = target_.as_ptx ? PinRounding(output.ptx) : output.binary;
+    const std::string& code = target_.as_ptx ? output.ptx : output.binary;
     std::string name = DigestOf(code) + (on_cpu() ? ".so" : target_.as_ptx ? ".ptx" : ".cubin");
-    WEFT_ASSIGN_OR_RETURN(built_.files.emplace_back(), cache_.Put(name, code));
+    WEFT_ASSIGN_OR_RETURN(built_.files.emplace_back(), tools_.cache.Put(name, code));
     return name;
   }
 
-  absl::Status MakeRecords(const Output& output, const Ptx& ptx) {
+  absl::Status MakeRecords(const Output& output) {
     WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
     WEFT_ASSIGN_OR_RETURN(
         const auto symbols,
@@ -212,10 +208,8 @@ class UnitBuilder {
       const bool is_fold = std::holds_alternative<FoldKernel>(member.kernel->code);
       if (!is_fold) record.code.plain = {file, names.plain()};
       const GlobalKernel* global = AsGlobal(member);
-      if (on_cpu() ? member.batched
-                   : global == nullptr && member.batched &&
-                         (is_fold || IsBatchedLoopAlike(*member.kernel, names, ptx))) {
-        record.code.batched = {file, on_cpu() ? names.plain() : names.batched()};
+      if (on_cpu() ? member.batched : is_fold) {
+        record.code.batched = {file, names.plain()};
         record.max_batched_threads = global == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
       }
       if (global == nullptr) continue;
@@ -233,50 +227,18 @@ class UnitBuilder {
     return absl::OkStatus();
   }
 
-  // A batched or chained entry is in another file, with other copies of the variables.
-  bool MayBeBatched(const Ptx& ptx, std::string_view entry) const {
-    using enum Ptx::Definition::Kind;
-    return !ptx.Has(entry, ".explicitcluster") && !ptx.Has(entry, ".reqnctapercluster") &&
-           !ptx.Uses(entry, kGlobalVariable) &&
-           !(unit_.has_shared_variables && ptx.Uses(entry, kConstantVariable));
-  }
-
-  void AddStages(std::string_view text, const Ptx& ptx) {
-    const StageExtractor extractor(text);
+  absl::Status MakeVariants(std::string_view ptx) {
+    std::vector<VariantRequest> requests;
+    std::vector<KernelRecord*> records;
     for (size_t at = 0; at < unit_.members.size(); ++at) {
-      KernelRecord& record = built_.records[at];
-      const std::string& entry = record.code.plain.symbol;
-      if (MayBeBatched(ptx, entry))
-        record.stage = extractor.Stage(entry, EntryNames{unit_.members[at].key}.plain() + "_");
+      const Unit::Member& member = unit_.members[at];
+      if (std::holds_alternative<FoldKernel>(member.kernel->code)) continue;
+      KernelRecord* record = records.emplace_back(&built_.records[at]);
+      requests.push_back({record->code.plain.symbol, EntryNames{member.key}.plain() + "_",
+                          ParameterBytes(*member.kernel), member.batched,
+                          unit_.has_shared_variables});
     }
-  }
-
-  absl::Status AddBatchedGlobals(std::span<const size_t> wanted, const Ptx& plain_ptx) {
-    WEFT_ASSIGN_OR_RETURN(UnitText text, StartText(/*as_device_functions=*/true));
-    text.Append("\n#undef __global__\n#define __global__ __attribute__((global))\n");
-    for (const size_t at : wanted) {
-      GenerateBatchedGlobal(*AsGlobal(unit_.members[at]), {unit_.members[at].key}, text);
-    }
-    WEFT_ASSIGN_OR_RETURN(const Output output, Compile(text, {}));
-    if (output.binary.empty()) {
-      // The assembler refuses single kernels; any other error is the whole module's.
-      if (wanted.size() == 1 || !output.log.contains("ptxas")) return absl::OkStatus();
-      WEFT_RETURN_IF_ERROR(AddBatchedGlobals(wanted.first(wanted.size() / 2), plain_ptx));
-      return AddBatchedGlobals(wanted.subspan(wanted.size() / 2), plain_ptx);
-    }
-    WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
-    const Ptx ptx(output.ptx);
-    for (const size_t at : wanted) {
-      KernelRecord& record = built_.records[at];
-      const std::string entry = EntryNames{unit_.members[at].key}.batched();
-      if (!ptx.IsBlindToLaunch(entry) ||
-          DescribeRounding(ptx, entry, /*is_batched=*/true) !=
-              DescribeRounding(plain_ptx, record.code.plain.symbol, /*is_batched=*/false)) {
-        continue;
-      }
-      record.max_batched_threads = MaxThreadsOf(entry, output.log);
-      if (record.max_batched_threads != 0) record.code.batched = {file, entry};
-    }
+    WEFT_ASSIGN_OR_RETURN(built_.files.emplace_back(), AddVariants(ptx, requests, records, tools_));
     return absl::OkStatus();
   }
 
@@ -284,8 +246,7 @@ class UnitBuilder {
   std::deque<Kernel> renamed_kernels_;
   std::vector<std::string> ambiguous_names_;
   const CudaTarget target_;
-  CompileRunner& runner_;
-  FileCache& cache_;
+  const CompileTools& tools_;
   BuiltUnit built_;
 };
 
@@ -311,12 +272,33 @@ std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& m
   return preludes;
 }
 
-absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, CompileRunner& runner, FileCache& cache) {
-  CudaTarget target = {unit.cuda_architecture};
-  if (unit.toolchain == Toolchain::kNvrtc) {
-    WEFT_ASSIGN_OR_RETURN(target, runner.NvrtcTarget(unit.cuda_architecture));
+std::vector<uint32_t> ParameterBytes(const Kernel& kernel) {
+  std::vector<uint32_t> bytes;
+  if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {
+    for (const ArgumentType& argument : global->arguments) bytes.push_back(argument.bytes);
+  } else if (const auto* for_each = std::get_if<ForEachKernel>(&kernel.code)) {
+    if (const uint32_t words = WordsOf(*for_each)) bytes.push_back(words * kArgumentAlignment);
+  } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
+    if (const uint32_t words = WordsOf(*fused)) bytes.push_back(words * kArgumentAlignment);
   }
-  return UnitBuilder(unit, target, runner, cache).Build();
+  return bytes;
+}
+
+absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, const CompileTools& tools) {
+  CudaTarget target = {tools.cuda_architecture};
+  if (unit.toolchain == Toolchain::kNvrtc) {
+    WEFT_ASSIGN_OR_RETURN(target, tools.runner.NvrtcTarget(tools.cuda_architecture));
+  }
+  for (const SourceModule* module : unit.modules) {
+    const int wanted = module->options.architecture;
+    if (unit.toolchain == Toolchain::kHost || wanted == 0) continue;
+    if (wanted == target.architecture && wanted == tools.cuda_architecture) continue;
+    return MakeError(absl::StatusCode::kInvalidArgument, {.location = module->location()},
+                     absl::StrCat("this module asks for sm_", wanted, "a, and the GPU is sm_",
+                                  tools.cuda_architecture),
+                     "code for an architecture with the suffix `a` runs on no other");
+  }
+  return UnitBuilder(unit, target, tools).Build();
 }
 
 }  // namespace weft

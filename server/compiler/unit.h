@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/graph/kernel.h"
+#include "server/compiler/binary_module.h"
 #include "server/compiler/record.h"
 #include "server/compiler/runner.h"
 #include "server/compiler/source/mentions.h"
@@ -17,16 +18,16 @@ struct Unit {
   struct Member {
     const Kernel* kernel;
     const Mentions* mentions;
-    std::string key;  // In the cache.
-    bool batched;     // Whether to try for a batched entry.
+    std::string key;     // In the cache.
+    bool batched;        // Whether to try for a batched entry.
+    std::string symbol;  // Its name in a module of PTX.
   };
 
   Toolchain toolchain;
-  int cuda_architecture = 0;
+  const BinaryModule* ptx = nullptr;  // For Toolchain::kPtx, in place of modules.
   std::vector<const SourceModule*> modules;
   std::vector<Member> members;
   bool has_shared_variables = false;
-  absl::Time deadline = absl::InfiniteFuture();
 };
 
 struct BuiltUnit {
@@ -38,7 +39,10 @@ struct BuiltUnit {
 std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
                                          Toolchain toolchain);
 
+// The size of each parameter of a kernel's plain entry, as its tasks pass it.
+std::vector<uint32_t> ParameterBytes(const Kernel& kernel);
+
 // Compiles a unit and puts its files in the cache.
-absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, CompileRunner& runner, FileCache& cache);
+absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, const CompileTools& tools);
 
 }  // namespace weft

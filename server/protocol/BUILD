@@ -50,6 +50,16 @@ cc_library(
 )
 
 cc_library(
+    name = "compiler_messages",
+    srcs = ["compiler_messages.cc"],
+    hdrs = ["compiler_messages.h"],
+    deps = [
+        ":archive",
+        "//core/graph",
+    ],
+)
+
+cc_library(
     name = "progress_word",
     hdrs = ["progress_word.h"],
 )

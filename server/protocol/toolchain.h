@@ -2,6 +2,10 @@
 //
 //   weft-compile identify TOOLCHAIN           prints all that its output depends on
 //   weft-compile build TOOLCHAIN [FLAG]...    compiles in the working directory, printing its log
+//   weft-compile rewrite nvrtc [-arch=sm_N]   answers kUnitRequests about kUnitPtx; with the flag,
+//                                             kUnitBinary and kUnitPtx get the batched entries
+//
+// The toolchain `ptx` compiles nothing. It pins the arithmetic of kUnitPtx, and lists its symbols.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +13,8 @@
 
 namespace weft {
 
-enum class Toolchain : uint8_t { kHost, kNvrtc, kNvcc };
-constexpr std::string_view kToolchainNames[] = {"host", "nvrtc", "nvcc"};
+enum class Toolchain : uint8_t { kHost, kNvrtc, kNvcc, kPtx };
+constexpr std::string_view kToolchainNames[] = {"host", "nvrtc", "nvcc", "ptx"};
 
 // The output of `identify nvrtc` ends with this mark and a list of architectures, such as "75 80".
 constexpr std::string_view kArchitecturesMark = "\narchitectures: ";
@@ -22,10 +26,21 @@ constexpr char kAssemblerFusesNothing[] = "--ptxas-options=--fmad=false";
 // The files that `build` reads.
 constexpr char kUnitSource[] = "unit.cu";
 constexpr char kUnitExpressions[] = "expressions.txt";  // For CUDA: "&kernel", one to a line.
+constexpr char kUnitRequests[] = "requests.bin";        // For `rewrite`; see compiler_messages.h.
 // The files that `build` writes.
-constexpr char kUnitBinary[] = "unit.bin";  // A shared library or a cubin.
-constexpr char kUnitPtx[] = "unit.ptx";
-constexpr char kUnitNames[] = "names.txt";  // The linker's name for each expression.
+constexpr char kUnitBinary[] = "unit.bin";    // A shared library or a cubin.
+constexpr char kUnitPtx[] = "unit.ptx";       // Its arithmetic is pinned.
+constexpr char kUnitAnswer[] = "answer.bin";  // PtxSymbols, or the Variants of each request.
+constexpr char kUnitNames[] = "names.txt";    // The linker's name for each expression.
+
+// Whether a variable is one that the compiler or a prelude made, such as a string's text. Each file
+// may have a copy of its own.
+inline bool IsCompilersVariable(std::string_view name) {
+  return name.starts_with("$str") || name.starts_with("__unnamed_") ||
+         name.starts_with("__cudart_") || name.starts_with("__const_$") ||
+         name.starts_with(".nv.") || name.starts_with("__nv_") ||
+         name.contains("weft_device_locks");
+}
 
 // Exit codes.
 constexpr int kSourceRefused = 1;

@@ -157,17 +157,18 @@ outputs: [total])"));
   }
 }
 
-TEST_P(ExistingKernels, AWholeProgramServesUnchangedWithNvcc) {
+TEST_P(ExistingKernels, AWholeProgramServesUnchangedWithEitherCompiler) {
   const std::string rest = R"(
 data: {x: {dtype: f32, shape: [1000], fill: 2}, y: {dtype: f32, shape: [1000], fill: 1}}
 tasks: [{kernel: saxpy, grid: 8, block: 128, args: [{i32: 1000}, {f32: 3}, {read: x}, {update: y}]}]
 outputs: [y])";
   const std::string file = TestData("program.cu");
-  const client::JobResult job = Run("modules: [{file: " + file + ", compiler: nvcc}]" + rest);
-  ASSERT_THAT(job, Succeeded());
-  EXPECT_THAT(job.outputs.at("y").As<float>(), Each(7));
-
-  EXPECT_THAT(Run("modules: [" + file + "]" + rest), EndedAs(v1::REFUSED, "compiler: nvcc"));
+  for (const char* compiler : {"nvrtc", "nvcc"}) {
+    const client::JobResult job =
+        Run("modules: [{file: " + file + ", compiler: " + compiler + "}]" + rest);
+    ASSERT_THAT(job, Succeeded());
+    EXPECT_THAT(job.outputs.at("y").As<float>(), Each(7));
+  }
 }
 
 TEST_P(ExistingKernels, AKernelMayUseCub) {

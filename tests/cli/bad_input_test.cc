@@ -90,7 +90,7 @@ TEST_P(BadInput, ACompileErrorInAModuleOrItsHeaderPointsAtItsLine) {
   const std::string task = "- {kernel: broken, grid: 1, block: 1}";
   WriteFile("k.cu", "\r\n\r\n__global__ void broken() { oops(); }\r\n");
   ExpectRefused(task, {"k.cu:3", "oops"});
-  WriteFile("k.cu", "#include \"inc/a.h\"\n__global__ void broken() {}\n");
+  WriteFile("k.cu", "#include \"inc/a.h\"\n__global__ void broken() { f(); }\n");
   WriteFile("inc/a.h", "#include \"b.h\"\n");
   WriteFile("inc/b.h", "\n__device__ int f() { return oops; }\n");
   ExpectRefused(task, {"inc/b.h:2", "oops"});

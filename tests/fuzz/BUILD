@@ -33,6 +33,7 @@ FUZZERS = {
     "matrix_market": ["//client/formats"],
     "module": ["//server/compiler"],
     "npy": ["//client/formats"],
+    "ptx": ["//server/compiler:rewrite"],
     "ring": ["//base:channels"],
     "worker_message": ["//server/protocol:worker_channels"],
 }

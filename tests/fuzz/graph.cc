@@ -35,7 +35,7 @@ absl::Status GenerateSources(const Graph& graph) {
     WEFT_ASSIGN_OR_RETURN(const ModuleSet::Origin origin, modules.OriginOf(kernel, mentions));
     if (std::holds_alternative<ModuleSet::Precompiled>(origin)) continue;
     UnitText text(Toolchain::kNvrtc);
-    GenerateKernel(kernel, {"k"}, /*batched=*/true, 1, text);
+    GenerateKernel(kernel, {"k"}, 1, text);
   }
   return absl::OkStatus();
 }

@@ -1,9 +1,7 @@
 // What weftd reads of a tenant's modules itself, outside the compiler's sandbox.
 
+#include "server/compiler/elf.h"
 #include "server/compiler/emit/unit_text.h"
-#include "server/compiler/ptx/elf.h"
-#include "server/compiler/ptx/ptx.h"
-#include "server/compiler/ptx/rounding.h"
 #include "server/compiler/source/simple_code.h"
 #include "server/compiler/source/source_module.h"
 #include "tests/fuzz/fuzzer.h"
@@ -17,17 +15,14 @@ void ReadAsSource(std::string_view input) {
   MacroNames macros;
   AddMacrosOf(*module, macros);
   ExamineModule(*module);
-  for (const Toolchain toolchain : {Toolchain::kHost, Toolchain::kNvrtc}) {
-    UnitText(toolchain).AppendModule(*module).IgnoreError();
+  absl::btree_set<std::string> roots = module->outline.kernels;
+  for (const auto& [name, file] : module->outline.names) {
+    if (name.size() % 2 == 0) roots.insert(name);
   }
-}
-
-void ReadAsPtx(std::string_view input) {
-  const Ptx ptx(input);
-  for (const auto& [name, definition] : ptx.definitions()) {
-    if (definition.kind != Ptx::Definition::Kind::kKernel) continue;
-    ptx.IsBlindToLaunch(name);
-    for (const bool batched : {false, true}) DescribeRounding(ptx, name, batched);
+  for (const Toolchain toolchain : {Toolchain::kHost, Toolchain::kNvrtc}) {
+    UnitText(toolchain)
+        .AppendModules({}, {{&*module, &*module}}, roots, /*with_host_code=*/false)
+        .IgnoreError();
   }
 }
 
@@ -35,7 +30,6 @@ void ReadAsPtx(std::string_view input) {
 
 void Try(std::string_view input) {
   ReadAsSource(input);
-  ReadAsPtx(input);
   for (const ElfKind kind : {ElfKind::kSharedLibrary, ElfKind::kCubin}) {
     ReadElfSymbols(input, kind).IgnoreError();
   }

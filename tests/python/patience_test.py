@@ -14,7 +14,7 @@ from weft import v1
 def start_loading(stub, seconds):
     source = f"""extern "C" unsigned sleep(unsigned);
         static const unsigned slept = sleep({seconds});
-        __global__ void nothing() {{}}"""
+        __global__ void nothing() {{ (void)slept; }}"""
     task = {"kernel": {"name": "nothing", "grid": [1], "block": [1]}}
     started = Started(stub, {"modules": [{"source": source}], "tasks": [task]}).until(v1.RUNNING)
     mappings = Path(f"/proc/{stub.status().worker_pid}/maps")

@@ -216,7 +216,8 @@ void Steward::Watch() {
   };
   const absl::Status watched = connection_->WatchJob(run.id, add, run.sequence);
   Expect(in_order, "job ", run.id, " repeats or skips an event");
-  if (run.events.result().state == v1::JOB_STATE_UNSPECIFIED) Need(watched);
+  const v1::JobState state = run.events.result().state;
+  if (state == v1::JOB_STATE_UNSPECIFIED || state == v1::QUEUED) Need(watched);
   const absl::Status right = run.job.Check(run.events.result());
   Expect(right.ok(), "job ", run.id, ": ", right.message());
   for (const auto& [name, bytes] : run.job.After()) states_[name] = {{bytes, bytes}};

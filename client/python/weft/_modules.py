@@ -16,6 +16,7 @@ from weft._parts import first_line_of, printable
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cc", ".cpp")
+_OCTAL_ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(0x80, 0x100)}
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*["<])([^">\n]+)(?=[">])', re.MULTILINE)
 
 
@@ -28,7 +29,7 @@ class ModuleOptions(TypedDict, total=False):
       include: directories to find headers in. Those that are included are sent along.
       define: macros and their values. True and None are 1, and False is 0.
       flags: for the compiler, such as "--use_fast_math".
-      compiler: "nvcc" for a whole program with host code.
+      compiler: "nvcc" for device code that only nvcc compiles.
     """
 
     source: str
@@ -44,11 +45,10 @@ def _read_text(file: Path) -> str:
     raw = file.read_bytes()
     if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InvalidArgument(f"{file} is UTF-16\n  save it as UTF-8")
-    try:
-        return raw.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InvalidArgument(f"{file}:{line}: this isn't UTF-8\n  save it as UTF-8") from None
+    # A byte that isn't UTF-8 becomes an octal escape, which a comment ignores, and which in a
+    # literal is the same byte.
+    text = raw.decode("utf-8-sig", "surrogateescape").translate(_OCTAL_ESCAPES)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _add_headers(module: v1.Module, beside: Path, directories: list[Path]) -> None:

@@ -93,8 +93,9 @@ class FusedLowering {
 
   absl::StatusOr<BufferId> NewPartial(const Operand& operand, PieceId piece) {
     const bool is_scalar = planning_.graph.variables[operand.data.variable].layout.shape.empty();
+    const Reduction& reduction = planning_.graph.reductions[operand.reduction];
     const Instances::Temporary memory{
-        planning_.pieces[piece].bytes * (is_scalar ? launch_.blocks : 1),
+        reduction.PartialBytes(planning_.pieces[piece].bytes) * (is_scalar ? launch_.blocks : 1),
         absl::StrCat("partial ", planning_.graph.PieceName(operand.data))};
     WEFT_ASSIGN_OR_RETURN(const auto taken, planning_.instances.Acquire(place_, {}, {&memory, 1}));
     if (!is_scalar) planning_.partials.Initialise(piece, taken[0]);

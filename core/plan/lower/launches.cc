@@ -90,6 +90,7 @@ absl::Status WithOperands(Planning& planning, Needs needs, Work work) {
   for (const Operand& operand : task.operands) {
     bytes.push_back(planning.pieces[planning.pieces.Find(operand.data)].bytes);
     if (operand.access != Access::kReduce || bytes.back() == 0) continue;
+    bytes.back() = planning.graph.reductions[operand.reduction].PartialBytes(bytes.back());
     if (in_parts(operand)) bytes.back() *= needs.scalar_parts;
     needs.temporaries.push_back(
         {bytes.back(), absl::StrCat("partial ", planning.graph.PieceName(operand.data))});

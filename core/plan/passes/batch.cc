@@ -83,7 +83,7 @@ class Batcher {
                                                      facts_[launch.kernel].max_batched_threads)) {
       return nullptr;
     }
-    return "left $0 [launch|launches] alone whose kernel has only one task, has no source, uses a "
+    return "left $0 [launch|launches] alone whose kernel has only one task, is a cubin, uses a "
            "module's variables or could tell that it shares its launch";
   }
 

@@ -70,7 +70,7 @@ const char* Obstacle(const Plan& plan, const Facts& facts, const Step& step) {
   }
   if (kernel.kernel_group == 0) {
     return "left $0 [launch|launches] alone whose kernel has no chained entry, as the graph has "
-           "few small tasks, or the code is long, has no source or uses a module's variables";
+           "few small tasks, or the code is long, is a cubin or uses a module's variables";
   }
   if (shape.block.Volume() > kernel.max_chained_threads ||
       shape.shared_bytes > kMaxChainDynamicSharedBytes ||

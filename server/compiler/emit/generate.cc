@@ -19,7 +19,6 @@ namespace {
 
 using NameKind = BodyName::Kind;
 
-constexpr std::string_view kIndexNames[] = {"i", "j", "k", "l"};
 constexpr std::string_view kExport = R"(extern "C" { __attribute__((visibility("default"), used)))";
 
 std::string CppType(const ElementType& type) {
@@ -45,8 +44,8 @@ std::string CppType(const ElementType& type) {
 // Generated code stays on one line, so that errors in it point at the line of the task.
 class LoopWriter {
  public:
-  LoopWriter(const Kernel& kernel, const EntryNames& names, bool batched, UnitText& text)
-      : location_(LocationOf(kernel)), names_(names), batched_(batched), text_(text) {
+  LoopWriter(const Kernel& kernel, const EntryNames& names, UnitText& text)
+      : location_(LocationOf(kernel)), names_(names), is_simple_(kernel.simple), text_(text) {
     text_.MoveTo(location_);
     Write("namespace $0_code { ", names_.plain());
   }
@@ -54,14 +53,18 @@ class LoopWriter {
   void WriteFold(const FoldKernel& fold) {
     CheckSize(fold.type);
     const std::string op = DefineOperator(fold.op, fold.type, 0);
-    Write("$0 { ::weft::Fold<$1>(weft_words, weft_blocks); } } ", kRunFunction, op);
-    on_cpu() ? WriteCpuEntry(1) : WriteBatchedEntry(0, "weft_row.start + 2");
+    if (on_cpu())
+      return WriteEntries(absl::StrCat("::weft::Fold<", op, ">(weft_words, weft_blocks); "), 0, 1);
+    Write(R"(extern "C" __global__ void __launch_bounds__($0) $1)"
+          "(const char* weft_table, unsigned weft_bytes) { ::weft::FoldRow<$2>(weft_table, "
+          "weft_bytes); } }",
+          kGeneratedBlockThreads, names_.plain(), op);
   }
 
-  void WriteForEach(const ForEachKernel& kernel, bool simple) {
+  void WriteForEach(const ForEachKernel& kernel) {
     FusedKernel::Member alone = {kernel, location_};
     while (alone.slots.size() < kernel.names.size()) alone.slots.push_back(alone.slots.size());
-    const bool in_tiles = simple && kernel.rank > 0 && !on_cpu();
+    const bool in_tiles = is_simple_ && kernel.rank > 0 && !on_cpu();
     const std::string code = in_tiles ? Tiles({&alone, 1}, /*fused=*/false) : Loop(alone);
     // With few indices and a long body, the CPU's threads need finer shares than a GPU's blocks.
     WriteEntries(code, WordsOf(kernel), reducers_.empty() && kernel.rank > 0 ? 16 : 1);
@@ -131,7 +134,9 @@ class LoopWriter {
     if (op.combine.empty()) {
       std::string name = op.name;
       name[0] = absl::ascii_toupper(name[0]);
-      return absl::Substitute("::weft::$0<$1>", name, CppType(type));
+      return absl::Substitute(
+          op.has_wide_partials ? "::weft::Wide<::weft::$0<float>, $1>" : "::weft::$0<$1>", name,
+          CppType(type));
     }
     const Location at = LocationOf(op);
     Write("struct weft_operator_$0 { using Type = $1; __device__ static Type Identity() { return",
@@ -148,7 +153,9 @@ class LoopWriter {
 
   std::string ReducerType(const BodyName& name, uint32_t word) {
     const std::string& op = operators_[word] = DefineOperator(name.op, name.type, word);
-    if (name.rank == 0) return absl::Substitute("::weft::ScalarReducer<$0>", op);
+    // A simple body has no loop, so a GPU's thread adds few values.
+    if (name.rank == 0)
+      return absl::Substitute("::weft::ScalarReducer<$0, $1>", op, on_cpu() || !is_simple_);
     if (!name.op.commutative) {
       return absl::Substitute("::weft::OrderedArrayReducer<$0, $1>", op, name.rank);
     }
@@ -238,6 +245,13 @@ class LoopWriter {
     }
     // Each body but the first gets a namespace. The first has none, to keep its errors short.
     const std::string space = bodies_++ == 0 ? "" : absl::StrCat("weft_task_", bodies_);
+    for (const BodyName& name : member.code.names) {
+      const std::string head = name.name.substr(0, name.name.find('.'));
+      Write("\n#ifdef $0", head);
+      text_.MoveTo(member.location);
+      Write("#error the name \"$0\" is taken by a macro; give the body another name for it\n#endif",
+            head);
+    }
     text_.MoveTo(member.location);
     if (!space.empty()) Write("namespace $0 { ", space);
     for (const auto& [name, bundle] : bundles) {
@@ -345,7 +359,6 @@ class LoopWriter {
           kGeneratedBlockThreads, names_.plain(),
           words == 0 ? "" : absl::StrCat("const ::weft::Words<", words, "> weft_arguments"),
           words == 0 ? "nullptr" : "weft_arguments.words");
-    if (batched_) WriteBatchedEntry(words, "weft_row.words");
   }
 
   void WriteCpuEntry(int pieces) {
@@ -353,18 +366,9 @@ class LoopWriter {
           names_.plain(), pieces);
   }
 
-  void WriteBatchedEntry(uint32_t words, std::string_view arguments) {
-    Write(R"(extern "C" __global__ void __launch_bounds__($0) $1)"
-          "(const char* weft_table, unsigned weft_bytes) { "
-          "const ::weft::Row<$2> weft_row(weft_table, weft_bytes); "
-          "if (weft_row.block < weft_row.blocks) "
-          "$3_code::weft_run($4, {weft_row.block, weft_row.blocks}); }",
-          kGeneratedBlockThreads, names_.batched(), words, names_.plain(), arguments);
-  }
-
   const Location location_;
   const EntryNames& names_;
-  const bool batched_;
+  const bool is_simple_;
   UnitText& text_;
 
   int bodies_ = 0;
@@ -395,26 +399,17 @@ void WriteGlobal(const GlobalKernel& kernel, const EntryNames& names, uint32_t l
 
 }  // namespace
 
-void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool batched, uint32_t line,
-                    UnitText& text) {
+void GenerateKernel(const Kernel& kernel, const EntryNames& names, uint32_t line, UnitText& text) {
   if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {
     WriteGlobal(*global, names, line, text);
   } else if (const auto* fold = std::get_if<FoldKernel>(&kernel.code)) {
-    LoopWriter(kernel, names, batched, text).WriteFold(*fold);
+    LoopWriter(kernel, names, text).WriteFold(*fold);
   } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
-    LoopWriter(kernel, names, batched, text).WriteFused(*fused);
+    LoopWriter(kernel, names, text).WriteFused(*fused);
   } else {
-    LoopWriter(kernel, names, batched, text)
-        .WriteForEach(std::get<ForEachKernel>(kernel.code), kernel.simple);
+    LoopWriter(kernel, names, text).WriteForEach(std::get<ForEachKernel>(kernel.code));
   }
   text.Append("\n");
-}
-
-void GenerateBatchedGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text) {
-  text.Append(absl::Substitute(
-      R"(extern "C" __global__ void $0(const char* weft_table, unsigned weft_bytes) )"
-      "{ ::weft::RunRow<&$1>(weft_table, weft_bytes, &$1); }\n",
-      names.batched(), kernel.name));
 }
 
 }  // namespace weft

@@ -15,7 +15,6 @@ struct EntryNames {
   std::string id;
 
   std::string plain() const { return "weft_" + id; }
-  std::string batched() const { return "weft_" + id + "_batched"; }
   std::string signature() const { return "weft_" + id + "_signature"; }
   std::string variable(size_t number) const { return plain() + "_" + std::to_string(number); }
 };
@@ -23,12 +22,8 @@ struct EntryNames {
 // What a log calls the lines that name a GlobalKernel.
 constexpr std::string_view kKernelNameFile = "weft_kernel_name";
 
-// Appends a kernel's entries to `text`. On the CPU the plain entry runs batches too. On a GPU a
-// GlobalKernel is its own plain entry. `line` identifies the kernel in the compiler's log.
-void GenerateKernel(const Kernel& kernel, const EntryNames& names, bool batched, uint32_t line,
-                    UnitText& text);
-
-// Appends a batched entry, in a unit whose __global__ functions are compiled as device functions.
-void GenerateBatchedGlobal(const GlobalKernel& kernel, const EntryNames& names, UnitText& text);
+// Appends a kernel's entry to `text`. On the CPU it runs batches too. On a GPU a GlobalKernel is
+// its own entry, and a fold's is a batched one. `line` identifies the kernel in the compiler's log.
+void GenerateKernel(const Kernel& kernel, const EntryNames& names, uint32_t line, UnitText& text);
 
 }  // namespace weft

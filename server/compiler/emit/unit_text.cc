@@ -1,13 +1,15 @@
 #include "server/compiler/emit/unit_text.h"
 
 #include <algorithm>
-#include <filesystem>
+#include <deque>
 #include <optional>
 #include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "base/digest.h"
+#include "absl/strings/str_join.h"
+#include "server/compiler/emit/headers.h"
+#include "server/compiler/source/macro_scopes.h"
 #include "server/compiler/source/tokens.h"
 #include "server/compiler/source/volatile_elements.h"
 
@@ -17,84 +19,6 @@ namespace {
 using Tokens = std::span<const Token>;
 
 constexpr size_t kMaxDeclarationTokens = 256;
-
-// The prelude that takes a header's place; empty if it needs none. Each serves one toolchain.
-std::optional<std::string_view> StandIn(std::string_view header, Toolchain toolchain) {
-  struct Row {
-    std::string_view header;
-    const char* host;  // Null where the real header serves.
-    const char* nvrtc;
-  };
-  static constexpr Row kRows[] = {
-      {"cuda.h", "", ""},
-      {"cuda_runtime.h", "", ""},
-      {"cuda_runtime_api.h", "", ""},
-      {"device_launch_parameters.h", "", ""},
-      {"device_functions.h", "", ""},
-      {"math_functions.h", "", ""},
-      {"vector_functions.h", "", ""},
-      {"vector_types.h", "", ""},
-      {"cuda_fp16.h", "cpu/half.h", nullptr},
-      {"cuda_bf16.h", "cpu/half.h", nullptr},
-      {"cuComplex.h", "cpu/cu_complex.h", nullptr},
-      {"math_constants.h", "cpu/math_constants.h", nullptr},
-      {"cooperative_groups.h", "cpu/cooperative_groups.h", nullptr},
-      {"cooperative_groups/reduce.h", "cpu/cooperative_groups.h", nullptr},
-      {"cooperative_groups/scan.h", "cpu/cooperative_groups.h", nullptr},
-      {"assert.h", nullptr, ""},
-      {"cassert", nullptr, ""},
-      {"stddef.h", nullptr, ""},
-      {"cstddef", nullptr, ""},
-      {"stdio.h", nullptr, ""},
-      {"cstdio", nullptr, ""},
-      {"stdlib.h", nullptr, ""},
-      {"string.h", nullptr, ""},
-      {"cstring", nullptr, ""},
-      {"math.h", nullptr, "constants.h"},
-      {"stdint.h", nullptr, "standard.h"},
-      {"cstdint", nullptr, "standard.h"},
-      {"float.h", nullptr, "constants.h"},
-      {"cfloat", nullptr, "constants.h"},
-      {"limits.h", nullptr, "constants.h"},
-      {"climits", nullptr, "constants.h"},
-      {"cmath", nullptr, "cuda/std_math.h"},
-      {"cstdlib", nullptr, "cuda/std_math.h"},
-  };
-  const auto row = std::ranges::find(kRows, header, &Row::header);
-  if (toolchain == Toolchain::kNvcc || row == std::end(kRows)) return std::nullopt;
-  const char* prelude = toolchain == Toolchain::kHost ? row->host : row->nvrtc;
-  return prelude == nullptr ? std::nullopt : std::optional<std::string_view>(prelude);
-}
-
-std::optional<std::string_view> GpuOnlyLibrary(std::string_view header) {
-  constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {
-      {"cub/", "CUB"},
-      {"thrust/", "Thrust"},
-      {"cuda/", "libcu++"},
-      {"mma.h", "tensor core code"},
-      {"curand", "cuRAND"},
-      {"cuda_", "this part of CUDA"},
-      {"cooperative_groups/", "this part of CUDA"}};
-  for (const auto& [prefix, library] : kPrefixes) {
-    if (header.starts_with(prefix)) return library;
-  }
-  return std::nullopt;
-}
-
-// What follows the '#' in place of an include of a header that isn't the module's own.
-std::optional<std::string> ForeignInclude(std::string_view header, Toolchain toolchain) {
-  if (header.starts_with('/') || header.contains("..")) {
-    return absl::StrCat("error the header <", header, "> is not among those sent with the module");
-  }
-  if (const std::optional<std::string_view> prelude = StandIn(header, toolchain)) {
-    return prelude->empty() ? ""
-                            : absl::StrCat("include \"server/compiler/prelude/", *prelude, "\"");
-  }
-  if (const auto library = GpuOnlyLibrary(header); library && toolchain == Toolchain::kHost) {
-    return absl::StrCat("error the CPU cannot run ", *library, " (", header, ")");
-  }
-  return std::nullopt;
-}
 
 // `extern __shared__ T name[];` becomes a reference to the block's memory.
 void BindDynamicShared(Tokens tokens, TokenEditor& editor) {
@@ -145,6 +69,10 @@ size_t InlinePtxLength(Tokens tokens) {
   return is_empty ? 0 : SkipParentheses(tokens, open);
 }
 
+std::string HeaderName(size_t module, size_t file) {
+  return absl::StrCat("weft_header_", module, "_", file);
+}
+
 }  // namespace
 
 void UnitText::Append(std::string_view generated) { source_ += generated; }
@@ -165,30 +93,38 @@ std::string UnitText::LineDirective(const Location& location) {
 }
 
 void UnitText::AppendUsersText(std::string_view text, const Location& location) {
-  absl::StrAppend(&source_, "\n", Rewrite(text, location, "", {}));
+  absl::StrAppend(&source_, "\n", Rewrite(text, location, nullptr));
 }
 
 std::string UnitText::Rewrite(std::string_view text, const Location& location,
-                              std::string_view own_name, const HeaderPaths& paths) {
+                              const ModuleFile* source) {
   const std::vector<Token> all = Tokenize(text);
   TokenEditor editor(text);
   Replacements replacements;
   if (toolchain_ == Toolchain::kHost) replacements = WatchVolatileElements(all);
   AddRenamedKernels(all, renamed_, replacements);
+  const Token* directive = all.data();
   for (size_t at = 0; at < all.size(); ++at) {
     const Token& token = all[at];
     if (const auto found = replacements.find(at); found != replacements.end()) {
       editor.Replace(token, found->second);
     }
-    if (!token.header().empty()) {
-      const std::filesystem::path header = token.header();
-      auto own = paths.find(
-          (std::filesystem::path(own_name).parent_path() / header).lexically_normal().string());
-      if (own == paths.end()) own = paths.find(header.lexically_normal().string());
-      const std::optional<std::string> directive =
-          own != paths.end() ? absl::StrCat("include \"", own->second, "\"")
-                             : ForeignInclude(header.native(), toolchain_);
-      if (directive) editor.Replace(all[at - 1], token, *directive);
+    if (token.kind == Token::Kind::kDirective) directive = &token;
+    if (token.kind == Token::Kind::kDirectiveEnd && source != nullptr &&
+        !source->scope.marks.empty()) {
+      // A branch that is skipped skips its #line too, so one follows every directive.
+      const auto mark = source->scope.marks.find({source->file, directive->line});
+      editor.Replace(
+          token, absl::StrCat("\n", mark == source->scope.marks.end() ? "" : mark->second, "#line ",
+                              location.line + token.line + 1));
+    }
+    if (const auto own =
+            source == nullptr ? std::nullopt : source->module.Resolve(token, source->file)) {
+      editor.Replace(token, absl::StrCat("\"", HeaderName(source->number, *own), ".h\""));
+    } else if (!token.header().empty()) {
+      const ForeignHeader header = TreatForeignHeader(token, toolchain_, code_);
+      if (header.directive) editor.Replace(all[at - 1], token, *header.directive);
+      if (header.is_unknown) unknown_headers_.emplace(token.text);
     }
     if (token.kind == Token::Kind::kUnclosed) {
       editor.Replace(token, "static_assert(false, \"this comment or string is never closed\");");
@@ -210,28 +146,77 @@ std::string UnitText::Rewrite(std::string_view text, const Location& location,
   return absl::StrCat(LineDirective(location), std::move(editor).Finish(), "\n\n");
 }
 
-absl::Status UnitText::AppendModule(const SourceModule& module) {
-  const size_t header_count = module.texts.size() - 1;
-  HeaderPaths paths;
-  const auto path_of = [&](size_t number) {
-    return DigestOf(module.texts[number], module.locations[number].file) + ".h";
-  };
-  for (size_t number = 0; number < header_count; ++number) {
-    paths.emplace(module.names[number], path_of(number));
-  }
-  for (size_t number = 0; number < header_count; ++number) {
-    const Location& location = module.locations[number];
-    const std::string text = Rewrite(module.texts[number], location, module.names[number], paths);
-    if (headers_.emplace(path_of(number), text).first->second != text) {
-      return MakeError(absl::StatusCode::kInvalidArgument, {.location = location},
-                       "this header includes different files in two modules that one task uses",
-                       "give the modules the same `include` directories");
+absl::Status UnitText::AppendModules(std::span<const std::string_view> preludes,
+                                     std::span<const SourceModule* const> modules,
+                                     const absl::btree_set<std::string>& roots,
+                                     bool with_host_code) {
+  std::deque<ParsedSource> owner;
+  std::vector<const ParsedSource*> parsed;
+  for (const SourceModule* module : modules) parsed.push_back(&owner.emplace_back(module->texts));
+  WEFT_ASSIGN_OR_RETURN(const MacroScopes scopes, ScopeMacros(modules, parsed, roots));
+  code_ = KeepDeviceCode(parsed, roots);
+  if (with_host_code) {
+    code_ = {.texts = std::move(code_.texts),
+             .names = std::move(code_.names),
+             .tested_macros = std::move(code_.tested_macros),
+             .is_whole = true};
+    for (size_t number = 0; number < modules.size(); ++number) {
+      code_.texts[number] = modules[number]->texts;
     }
   }
-  MoveTo(module.location());
-  absl::StrAppend(&source_, module.options.directives,
-                  Rewrite(module.texts.back(), module.location(), "", paths));
+
+  // Code that was written for NVRTC often brings its own parts of namespace std.
+  const bool has_own_std = std::ranges::any_of(parsed, [](const ParsedSource* source) {
+    return std::ranges::any_of(source->declarations, [](const Declaration& declaration) {
+      return declaration.is_in_std && !declaration.is_specialisation;
+    });
+  });
+  for (const std::string_view name : preludes) source_ += IncludePrelude(name);
+  if (!has_own_std) source_ += StandardLibraryFor(code_, toolchain_);
+  for (const std::string_view name : {"CUDA_VERSION", "CUDART_VERSION", "__linux__", "__unix__"}) {
+    if (code_.names.contains(name) || code_.tested_macros.contains(name))
+      source_ += IncludePrelude("versions.h");
+  }
+
+  for (size_t number = 0; number < modules.size(); ++number) {
+    // An earlier module may have given a constant such as M_PI another value.
+    if (number > 0)
+      absl::StrAppend(&source_, "#undef WEFT_CONSTANTS\n", IncludePrelude("constants.h"));
+    AppendModule(*modules[number], *parsed[number], scopes.modules[number], number);
+  }
+  source_ += scopes.before_tasks;
   return absl::OkStatus();
+}
+
+void UnitText::AppendModule(const SourceModule& module, const ParsedSource& parsed,
+                            const MacroScopes::Scope& scope, size_t number) {
+  const auto name_of = [&](size_t file) { return HeaderName(number, file); };
+  const auto rewrite = [&](std::string_view text, size_t file) {
+    const ModuleFile source = {module, scope, number, file};
+    return Rewrite(text, module.locations[file], &source);
+  };
+  const std::vector<std::string>& texts = code_.texts[number];
+  std::vector<std::pair<size_t, std::string>> marks;
+  for (size_t file = 0; file < module.defines_file(); ++file) {
+    std::string text = rewrite(texts[file], file);
+    if (IsGuarded(parsed.files[file])) {
+      const size_t identity = IdentityOf(parsed.files[file]);
+      marks.emplace_back(identity, absl::StrCat("defined(", name_of(file), ")"));
+      text = absl::StrCat("#define ", name_of(file), "\n", text);
+      // If an earlier module has compiled the header, this one needs only its macros.
+      if (const auto earlier = read_marks_.find(identity); earlier != read_marks_.end()) {
+        text =
+            absl::StrCat("#if ", absl::StrJoin(earlier->second, " || "), "\n",
+                         rewrite(KeepDirectives(texts[file]), file), "#else\n", text, "#endif\n");
+      }
+    }
+    headers_[name_of(file) + ".h"] = std::move(text);
+  }
+  for (auto& [identity, mark] : marks) read_marks_[identity].push_back(std::move(mark));
+  source_ += scope.before;
+  for (const size_t file : {module.defines_file(), module.main_file()})
+    source_ += rewrite(texts[file], file);
+  source_ += scope.after;
 }
 
 }  // namespace weft

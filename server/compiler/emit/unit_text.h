@@ -1,11 +1,17 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
+#include "server/compiler/source/device_code.h"
+#include "server/compiler/source/macro_scopes.h"
 #include "server/compiler/source/source_module.h"
 #include "server/protocol/toolchain.h"
 
@@ -22,7 +28,11 @@ class UnitText {
   void MoveTo(const Location& location);
   // Changes what the toolchain can't take as it is.
   void AppendUsersText(std::string_view text, const Location& location);
-  absl::Status AppendModule(const SourceModule& module);
+  // Appends as much of the modules as `roots` need. Those are the words that the kernels use.
+  // `preludes` come first. With host code, the modules are appended whole.
+  absl::Status AppendModules(std::span<const std::string_view> preludes,
+                             std::span<const SourceModule* const> modules,
+                             const absl::btree_set<std::string>& roots, bool with_host_code);
   // In the text that follows, __global__ functions of these names get the suffix.
   void RenameKernels(std::vector<std::string> names) { renamed_ = std::move(names); }
   static constexpr std::string_view kRenamedSuffix = "_weft_kernel";
@@ -33,16 +43,27 @@ class UnitText {
   const absl::btree_map<std::string, std::string>& headers() const { return headers_; }
   // From what a log calls a file of the user's to its own name.
   const absl::btree_map<std::string, std::string>& files() const { return files_; }
+  // What was left out, to explain errors: the names of the host's code, and the unknown headers.
+  const Names& host_names() const { return code_.host_names; }
+  bool has_host_constructors() const { return code_.has_host_constructors; }
+  const absl::btree_set<std::string>& unknown_headers() const { return unknown_headers_; }
   // On the CPU, inline PTX becomes a call of kInlinePtxFunction + its position here, undefined.
   const std::vector<Location>& inline_ptx() const { return inline_ptx_; }
   static constexpr std::string_view kInlinePtxFunction = "weft_inline_ptx_";
 
  private:
-  using HeaderPaths = absl::btree_map<std::string, std::string>;
+  // One of a module's files.
+  struct ModuleFile {
+    const SourceModule& module;
+    const MacroScopes::Scope& scope;
+    size_t number;  // The module's.
+    size_t file;
+  };
 
+  void AppendModule(const SourceModule& module, const ParsedSource& parsed,
+                    const MacroScopes::Scope& scope, size_t number);
   std::string LineDirective(const Location& location);
-  std::string Rewrite(std::string_view text, const Location& location, std::string_view own_name,
-                      const HeaderPaths& paths);
+  std::string Rewrite(std::string_view text, const Location& location, const ModuleFile* source);
 
   Toolchain toolchain_;
   bool with_locations_;
@@ -51,6 +72,10 @@ class UnitText {
   absl::btree_map<std::string, std::string> headers_;
   absl::btree_map<std::string, std::string> files_;
   std::vector<Location> inline_ptx_;
+  DeviceCode code_;
+  absl::btree_set<std::string> unknown_headers_;
+  // For the identity of a guarded header, the macros that say that an earlier module has read it.
+  absl::flat_hash_map<size_t, std::vector<std::string>> read_marks_;
 };
 
 }  // namespace weft

@@ -40,6 +40,8 @@ struct alignas(2 * sizeof(T)) Complex {
   // Scaled, so that squaring the divisor can't overflow.
   friend __device__ Complex operator/(Complex a, Complex b) {
     const T scale = ::fmax(::fabs(b.x), ::fabs(b.y));
+    if (scale == 0) return a / scale;
+    if (::isinf(scale)) return a * conj(Complex(Direction(b.x), Direction(b.y))) * T(0);
     const Complex unit = b / scale;
     return a / scale * conj(unit) / norm(unit);
   }
@@ -52,15 +54,39 @@ struct alignas(2 * sizeof(T)) Complex {
   friend __device__ T arg(Complex a) { return ::atan2(a.y, a.x); }
   friend __device__ T norm(Complex a) { return a.x * a.x + a.y * a.y; }
   friend __device__ Complex conj(Complex a) { return {a.x, -a.y}; }
-  friend __device__ Complex exp(Complex a) { return ::exp(a.x) * Complex(::cos(a.y), ::sin(a.y)); }
+  friend __device__ Complex exp(Complex a) {
+    const T length = ::exp(a.x);
+    if (a.y == 0) return {length, a.y};
+    if (!::isinf(length)) return length * Complex(::cos(a.y), ::sin(a.y));
+    const T root = ::exp(a.x / 2);  // A part may be finite although the length isn't.
+    return root * Complex(::cos(a.y), ::sin(a.y)) * root;
+  }
   friend __device__ Complex log(Complex a) { return {::log(abs(a)), arg(a)}; }
   friend __device__ Complex sqrt(Complex a) {
-    const T larger = ::sqrt((abs(a) + ::fabs(a.x)) / 2);
+    if (::isinf(a.y)) return {::fabs(a.y), a.y};
+    // Scaled, so that the sum neither overflows nor vanishes.
+    const T scale = ::fmax(::fabs(a.x), ::fabs(a.y)) > 1 ? T(2) : T(0.5);
+    const Complex scaled = a / (scale * scale);
+    const T larger = scale * ::sqrt((abs(scaled) + ::fabs(scaled.x)) / 2);
     if (larger == 0) return {0, a.y};
     const T smaller = ::fabs(a.y) / (2 * larger);
     return a.x >= 0 ? Complex(larger, ::copysign(smaller, a.y))
                     : Complex(smaller, ::copysign(larger, a.y));
   }
+  friend __device__ Complex pow(Complex a, Complex b) {
+    // As in NumPy, a small whole power is a product, which is exact where it can be.
+    if (b.y != 0 || b.x != ::trunc(b.x) || ::fabs(b.x) >= 100) {
+      return a == T(0) && b.x > 0 ? T(0) : exp(b * log(a));
+    }
+    Complex product = 1;
+    for (int bits = int(::fabs(b.x)); bits != 0; bits /= 2, a *= a) {
+      if (bits % 2 != 0) product *= a;
+    }
+    return b.x < 0 ? Complex(1) / product : product;
+  }
+
+ private:
+  __device__ static T Direction(T part) { return ::copysign(T(::isinf(part) ? 1 : 0), part); }
 };
 
 using c64 = Complex<float>;

@@ -1,6 +1,7 @@
 // The constants of <limits.h>, <stdint.h>, <float.h> and <math.h>, but for those of long double,
 // which a GPU lacks. On the CPU a module may go on to include the real headers.
-#pragma once
+#ifndef WEFT_CONSTANTS
+#define WEFT_CONSTANTS
 
 #if defined(__NVCC__) && !defined(__CUDACC_RTC__)
 #include <float.h>
@@ -96,12 +97,6 @@
 #define HUGE_VALF __builtin_bit_cast(float, 0x7F800000U)
 #define HUGE_VAL __builtin_bit_cast(double, 0x7FF0000000000000ULL)
 #define NAN __builtin_bit_cast(float, 0x7FC00000U)
-// On the CPU these come only with <math.h>, which doesn't compile if they are macros already.
-#define FP_NAN 0
-#define FP_INFINITE 1
-#define FP_ZERO 2
-#define FP_SUBNORMAL 3
-#define FP_NORMAL 4
 #else
 #define INFINITY __builtin_huge_valf()
 #define HUGE_VALF __builtin_huge_valf()
@@ -126,4 +121,5 @@
 #define M_SQRT2 1.4142135623730951
 #define M_SQRT1_2 0.7071067811865476
 
+#endif
 #endif

@@ -176,6 +176,76 @@ struct Xor {
   __device__ static T Combine(T a, T b) { return T(a ^ b); }
 };
 
+// An operator on f32, for data of a 16-bit type. Its partials have f32.
+template <typename Op, typename Narrow>
+struct Wide : Op {};
+
+template <typename Op>
+struct Unwrap {
+  using Plain = Op;
+  using Stored = typename Op::Type;
+};
+template <typename Op, typename Narrow>
+struct Unwrap<Wide<Op, Narrow>> {
+  using Plain = Op;
+  using Stored = Narrow;
+};
+template <typename Op>
+using PlainOperator = typename Unwrap<Op>::Plain;
+// The type of the data that an operator's partials are folded into.
+template <typename Op>
+using Stored = typename Unwrap<Op>::Stored;
+
+// Returns the data's value after one more partial.
+template <typename Op, typename T = typename Op::Type>
+__device__ __forceinline__ Stored<Op> FoldOne(bool has_value, const Stored<Op>& value, T later) {
+  return Stored<Op>(has_value ? Op::Combine(T(value), later) : later);
+}
+
+// One thread's share of a reduction. With kInRuns, floats are summed as a tree of three levels: a
+// single running sum would stop growing once it was 2^24 times its terms.
+template <typename Op, bool kInRuns>
+class Accumulator {
+ public:
+  using T = typename Op::Type;
+
+  __device__ __forceinline__ void Add(T value) {
+    run_ = Op::Combine(run_, value);
+    if constexpr (kIsTree) {
+      if (++count_ % kRunLength != 0) return;
+      Carry(run_, runs_);
+      if (count_ % (kRunLength * kRunLength) == 0) Carry(runs_, rest_);
+    }
+  }
+
+  // Returns the total, and starts again.
+  __device__ __forceinline__ T Take() {
+    if constexpr (kIsTree) {
+      Carry(runs_, rest_);
+      Carry(rest_, run_);
+      count_ = 0;
+    }
+    const T total = run_;
+    run_ = Op::Identity();
+    return total;
+  }
+
+ private:
+  static constexpr bool kIsTree =
+      kInRuns && kSame<PlainOperator<Op>, Sum<T>> && (kOneOf<T, float, double> || kComplex<T>);
+  static constexpr unsigned kRunLength = 256;
+
+  __device__ __forceinline__ static void Carry(T& from, T& to) {
+    to = Op::Combine(to, from);
+    from = Op::Identity();
+  }
+
+  T run_ = Op::Identity();
+  T runs_ = Op::Identity();
+  T rest_ = Op::Identity();
+  unsigned count_ = 0;
+};
+
 __device__ inline void FailTask(const char* problem) {
 #ifdef WEFT_CPU
   cpu::Fail(problem, nullptr, 0);
@@ -231,12 +301,18 @@ class OrderedArrayReducer : public Bins<OrderedArrayReducer<Op, kRank>, typename
 };
 
 // The arguments of a fold.
-template <typename T>
+template <typename Op>
 class FoldArguments {
  public:
+  using T = typename Op::Type;
+
   __device__ explicit FoldArguments(const Word* words) : words_(words) {}
 
-  __device__ T* target() const { return Address<T>(words_[0]); }
+  __device__ Stored<Op>* target() const { return Address<Stored<Op>>(words_[0]); }
+  // Null unless the fold only sets a wide partial to the identity.
+  __device__ T* wide_target() const {
+    return !kSame<T, Stored<Op>> && words_[2] == 2 ? Address<T>(words_[0]) : nullptr;
+  }
   __device__ Word count() const { return words_[1]; }
   __device__ bool keep() const { return words_[2] != 0; }
   __device__ Word partials() const { return words_[3]; }

@@ -13,6 +13,10 @@ using Word = unsigned long long;
 template <typename T>
 struct Complex;
 
+// The parameter of a constructor that stands in for one of the host's. Nothing can call it.
+template <int>
+struct HostOnly;
+
 template <typename A, typename B>
 inline constexpr bool kSame = false;
 template <typename A>

@@ -51,6 +51,16 @@ bool AddFlag(std::string_view flag, ModuleOptions& options) {
     options.standard = value == "20" ? 20 : 17;  // The preludes need 17.
     return value == "11" || value == "14" || value == "17" || value == "20";
   }
+  if (is({"arch", "gpu-architecture"})) {
+    // Weft compiles for the GPU at hand, so only a suffix changes anything.
+    if (value == "native") return true;
+    const bool is_specific = absl::ConsumeSuffix(&value, "a");
+    const bool is_valid =
+        (absl::ConsumePrefix(&value, "sm_") || absl::ConsumePrefix(&value, "compute_")) &&
+        absl::SimpleAtoi(value, &number) && number > 0;
+    options.architecture = is_specific ? number : 0;
+    return is_valid;
+  }
   if (is({"use_fast_math", "extra-device-vectorization", "restrict"}) && value.empty()) {
     options.cuda_flags.push_back(absl::StrCat("--", name));
   } else if (is({"fmad", "ftz", "prec-div", "prec-sqrt"}) &&
@@ -85,7 +95,7 @@ absl::StatusOr<ModuleOptions> CheckOptions(const Module& module) {
                     absl::StrCat("a module can't have the flag \"", absl::CHexEscape(flag), "\""),
                     "use --use_fast_math, --fmad=, --ftz=, --prec-div=, --prec-sqrt= (true or "
                     "false), --maxrregcount=N, --extra-device-vectorization, --restrict, "
-                    "-lineinfo, --std=c++17, --std=c++20, -DNAME=VALUE or -UNAME");
+                    "-lineinfo, -arch=sm_90a, --std=c++17, --std=c++20, -DNAME=VALUE or -UNAME");
     }
   }
   return options;

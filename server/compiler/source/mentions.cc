@@ -15,12 +15,16 @@ namespace {
 
 using Names = absl::flat_hash_set<std::string_view>;
 
+bool IsQualified(std::span<const Token> tokens, size_t at) {
+  return at > 0 && tokens[at - 1] == "::";
+}
+
 class MentionFinder {
  public:
   explicit MentionFinder(const Kernel& kernel) : kernel_(kernel) {}
 
   absl::Status operator()(const ForEachKernel& code) {
-    Names own = {"i", "j", "k", "l"};
+    Names own(kIndexNames, kIndexNames + code.rank);
     for (const BodyName& name : code.names) {
       for (const std::string_view part : absl::StrSplit(name.name, '.')) {
         WEFT_RETURN_IF_ERROR(CheckName(part));
@@ -45,8 +49,8 @@ class MentionFinder {
   }
 
   absl::Status operator()(const GlobalKernel& code) {
-    for (const SymbolUse& symbol : code.symbols) WEFT_RETURN_IF_ERROR(CheckName(symbol.name));
-    return CheckName(code.name);
+    for (const SymbolUse& symbol : code.symbols) WEFT_RETURN_IF_ERROR(AddName(symbol.name));
+    return AddName(code.name);
   }
 
   absl::Status operator()(const CaptureFunction&) { return absl::OkStatus(); }
@@ -64,11 +68,12 @@ class MentionFinder {
     if (type.dtype == DType::kBf16) mentions_.names.insert("__nv_bfloat16");
     if (IsComplex(type.dtype)) mentions_.names.insert("weft");
     if (type.dtype != DType::kStruct) return absl::OkStatus();
-    WEFT_RETURN_IF_ERROR(CheckName(type.struct_name));
-    for (const Token& token : Tokenize(type.struct_name)) {
-      if (token.is_name()) mentions_.names.emplace(token.text);
-    }
-    return absl::OkStatus();
+    return AddName(type.struct_name);
+  }
+
+  absl::Status AddName(std::string_view name) {
+    WEFT_RETURN_IF_ERROR(CheckName(name));
+    return AddCode(name, LocationOf(kernel_), {});
   }
 
   absl::Status AddOperator(const Operator& op) {
@@ -90,6 +95,13 @@ class MentionFinder {
                                 "constexpr", "static", "volatile", "struct",    "namespace",
                                 "sizeof",    "using",  "enum",     "typename",  "not",
                                 "and",       "or",     "typedef",  "__shared__"};
+    for (size_t at = 0; at < tokens.size(); ++at) {
+      if (tokens[at].is_name() && (!own.contains(tokens[at].text) || IsQualified(tokens, at))) {
+        mentions_.words.emplace(tokens[at].text);
+      }
+      if (std::string name = StdNameAt(tokens, at); !name.empty())
+        mentions_.words.insert(std::move(name));
+    }
     for (size_t at = 0; at < tokens.size(); ++at) {
       const Token& token = tokens[at];
       mentions_.has_directives |= token.kind == Token::Kind::kDirective && token != "pragma";

@@ -9,9 +9,12 @@
 
 namespace weft {
 
+constexpr std::string_view kIndexNames[] = {"i", "j", "k", "l"};
+
 // What the user's text in a kernel needs from the code around it, as far as its tokens show.
 struct Mentions {
   absl::btree_set<std::string> names;  // The names that it uses but doesn't declare.
+  absl::btree_set<std::string> words;  // All but its operands and indices; see DeviceCode::names.
   bool has_directives = false;         // Preprocessor directives could affect the next kernel.
   bool knows_its_location = false;
 };

@@ -51,12 +51,15 @@ TEST(Outline, TellsVariablesThatCanChangeFromAllElse) {
         "__device__ Pair<const int, int> p;", "__device__ Bytes<sizeof(int)> b;",
         "__device__ int n(-1);", "#define COUNTER(name) __device__ int name\nCOUNTER(n);",
         "#define VECTOR(T) T##4\n__device__ VECTOR(int) v;", "__device__ bool done(false);",
-        "__device__ int (*f)(int);", "__device__ int Next() { static int n; return ++n; }"}) {
+        "__device__ int (*f)(int);", "__device__ int n(kStart);",
+        "__device__ void f() { static int n(kStart); }",
+        "__device__ int Next() { static int n; return ++n; }"}) {
     EXPECT_TRUE(Of(text).has_mutable_variables) << text;
   }
   for (const char* text :
-       {"__device__ float* f(int);", "const __device__ int n = 1;", "__constant__ int c[2];",
-        "#define F(name) __device__ int name() { return 1; }\nF(f);",
+       {"__device__ float* f(int);", "int Next() { static int n; return ++n; }",
+        "__device__ int f(Key); __device__ int f(Key) {}", "const __device__ int n = 1;",
+        "__constant__ int c[2];", "#define F(name) __device__ int name() { return 1; }\nF(f);",
         "#define VECTOR(T) T##4\n__device__ VECTOR(int) f(int);",
         "__device__ Box<int[2]> f<2>(int);", "__device__ const Box<int*> b = {};",
         "#define HD __host__ __device__\nHD int f();", "struct S { __device__ S& operator=(S); };",

@@ -169,8 +169,7 @@ Objection ExamineModuleText(const Code& code, const SourceModule& module) {
     const Token& token = code[at];
     depth += (token == "{") - (token == "}");
     if (token == "static" && depth > 0) return "uses `static` in a function";
-    if (token.kind == Token::Kind::kHeaderName &&
-        !std::ranges::contains(module.names, token.text.substr(1, token.text.size() - 2))) {
+    if (token.kind == Token::Kind::kHeaderName && !module.headers.contains(token.header())) {
       return absl::StrCat("includes ", token.text);
     }
     if (token.kind != Token::Kind::kDirective) continue;
@@ -296,17 +295,17 @@ void AddMacrosOf(const SourceModule& module, MacroNames& macros) {
       }
     }
   };
-  add(module.options.directives);
   for (const std::string& text : module.texts) add(text);
 }
 
 Objection ExamineModule(const SourceModule& module) {
-  if (module.needs_nvcc || !module.options.cuda_flags.empty()) return "has a compiler or flags";
+  if (module.needs_nvcc || !module.options.cuda_flags.empty() || module.options.architecture != 0)
+    return "has a compiler or flags";
   if (module.outline.has_mutable_variables) return "has variables";
   for (const std::string& text : module.texts) {
     if (Objection objection = ExamineModuleText(Code(text), module)) return objection;
   }
-  return ExamineModuleText(Code(module.options.directives), module);
+  return std::nullopt;
 }
 
 Objection ExamineOperator(const Operator& op, const ElementType& type, const MacroNames& macros) {

@@ -2,10 +2,22 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 
 namespace weft {
+
+bool StartsExpression(const Token& token) {
+  return token.kind == Token::Kind::kNumber || token.kind == Token::Kind::kLiteral ||
+         IsAnyOf(token.text, {"-", "+", "~", "!", "(", "true", "false", "nullptr", "sizeof"});
+}
+
+std::string StdNameAt(std::span<const Token> tokens, size_t at) {
+  const bool is_one = at + 2 < tokens.size() && tokens[at] == "std" && tokens[at + 1] == "::" &&
+                      tokens[at + 2].is_name();
+  return is_one ? absl::StrCat("std::", tokens[at + 2].text) : "";
+}
 
 std::string CleanText(std::string_view text) {
   return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),

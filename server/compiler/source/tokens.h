@@ -1,7 +1,9 @@
 // Helpers for reading a user's C++ source and its tokens.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +11,16 @@
 #include "base/cpp_tokens.h"
 
 namespace weft {
+
+inline bool IsAnyOf(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::contains(words, word);
+}
+
+// Returns whether the token can start an expression, and no function's parameter.
+bool StartsExpression(const Token& token);
+
+// Returns "std::name" if the token at `at` is such a name's first, or else an empty string.
+std::string StdNameAt(std::span<const Token> tokens, size_t at);
 
 // Returns the text without a byte order mark, and with "\n" at the end of each line.
 std::string CleanText(std::string_view text);

@@ -1,4 +1,4 @@
-// A whole program, which needs `compiler: nvcc`.
+// A whole program, with a template kernel and a variable.
 #include <stdio.h>
 
 namespace tuning {

@@ -75,17 +75,19 @@ void GraphBuilder::UseAgain(KernelId id, bool on_host, bool on_device) {
 }
 
 ReductionId GraphBuilder::UseReduction(std::string_view name, const v1::Operator* declared,
-                                       const ElementType& type, uint32_t scope) {
-  const auto [entry, added] =
-      reductions_.try_emplace(std::tuple(std::string(name), declared, type.Name(), type.bytes()),
-                              graph().reductions.NextId());
+                                       const ElementType& type, uint32_t scope,
+                                       bool has_wide_partials) {
+  const auto [entry, added] = reductions_.try_emplace(
+      std::tuple(std::string(name), declared, type.Name(), type.bytes(), has_wide_partials),
+      graph().reductions.NextId());
   if (!added) return entry->second;
 
-  Reduction reduction{.name = std::string(name)};
+  Reduction reduction{.name = std::string(name), .has_wide_partials = has_wide_partials};
   if (declared == nullptr) {
     // It needs no module, so that every graph shares its compiled code.
-    reduction.fold =
-        UseKernel({.code = FoldKernel{type, {.name = reduction.name}}, .scope = AddScope({})});
+    reduction.fold = UseKernel(
+        {.code = FoldKernel{type, {.name = reduction.name, .has_wide_partials = has_wide_partials}},
+         .scope = AddScope({})});
     return graph().reductions.Add(std::move(reduction));
   }
   reduction.commutative = declared->commutative();

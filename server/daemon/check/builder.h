@@ -33,9 +33,9 @@ class GraphBuilder {
   KernelId UseKernel(Kernel kernel);
   void UseAgain(KernelId id, bool on_host, bool on_device);
 
-  // `declared` is null for a built-in operator.
+  // `declared` is null for a built-in operator. Only those may have wide partials.
   ReductionId UseReduction(std::string_view name, const v1::Operator* declared,
-                           const ElementType& type, uint32_t scope);
+                           const ElementType& type, uint32_t scope, bool has_wide_partials = false);
   // The operator on single elements, or null if the reduction has kernels instead.
   const Operator* ElementOperator(ReductionId reduction) const;
 
@@ -62,8 +62,8 @@ class GraphBuilder {
   absl::flat_hash_map<std::vector<ModuleId>, uint32_t> scopes_;
   absl::flat_hash_map<const v1::Graph*, uint32_t> scope_of_;
   absl::flat_hash_map<std::string, KernelId> kernels_;
-  // By the operator's name, its declaration, and the type's name and size.
-  absl::flat_hash_map<std::tuple<std::string, const v1::Operator*, std::string, uint32_t>,
+  // By the operator's name, its declaration, the type's name and size, and the partials' width.
+  absl::flat_hash_map<std::tuple<std::string, const v1::Operator*, std::string, uint32_t, bool>,
                       ReductionId>
       reductions_;
   uint64_t pieces_ = 0;

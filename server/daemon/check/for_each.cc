@@ -78,8 +78,8 @@ class ForEachChecker {
   absl::Status AddArrays() {
     for (const v1::Operand& operand : message_.operands()) {
       const std::string& name = operand.name().empty() ? operand.data().name() : operand.name();
-      WEFT_RETURN_IF_ERROR(
-          checker_.AddOperands(operand, [&](std::string_view member, const DenseArray& array) {
+      WEFT_RETURN_IF_ERROR(checker_.AddOperands(
+          operand, /*in_body=*/true, [&](std::string_view member, const DenseArray& array) {
             arrays_.push_back({member.empty() ? name : absl::StrCat(name, ".", member), array});
             return absl::OkStatus();
           }));

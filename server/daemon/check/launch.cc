@@ -70,16 +70,17 @@ absl::StatusOr<Field> LiteralField(const TaskChecker& checker, const v1::Argumen
 absl::Status AddOperand(TaskChecker& checker, const v1::Operand& operand, bool with_shape,
                         Field& field, DraftArguments& content) {
   field.alignment = kPointerBytes;
-  return checker.AddOperands(operand, [&](std::string_view member, const DenseArray& array) {
-    AppendRelocation(content, Relocation::Kind::kOperand, array.operand, kPointerBytes);
-    if (member.empty()) {
-      field.kind = operand.access() == v1::Operand::READ ? ArgumentType::Kind::kReadPointer
-                                                         : ArgumentType::Kind::kWritePointer;
-      field.type = *array.type;
-      if (with_shape) field.shape = array.shape;
-    }
-    return absl::OkStatus();
-  });
+  return checker.AddOperands(
+      operand, /*in_body=*/false, [&](std::string_view member, const DenseArray& array) {
+        AppendRelocation(content, Relocation::Kind::kOperand, array.operand, kPointerBytes);
+        if (member.empty()) {
+          field.kind = operand.access() == v1::Operand::READ ? ArgumentType::Kind::kReadPointer
+                                                             : ArgumentType::Kind::kWritePointer;
+          field.type = *array.type;
+          if (with_shape) field.shape = array.shape;
+        }
+        return absl::OkStatus();
+      });
 }
 
 absl::StatusOr<Field> ToField(TaskChecker& checker, const v1::Argument& argument, uint32_t depth);

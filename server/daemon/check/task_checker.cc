@@ -176,8 +176,8 @@ absl::StatusOr<DenseArray> TaskChecker::AddOperand(const NamedData& data, Access
   return array;
 }
 
-absl::StatusOr<ReductionId> TaskChecker::FindReduction(std::string_view op,
-                                                       const DenseArray& array) {
+absl::StatusOr<ReductionId> TaskChecker::FindReduction(std::string_view op, const DenseArray& array,
+                                                       bool in_body) {
   if (const auto found = scope_.operators.find(op); found != scope_.operators.end()) {
     return builder_.UseReduction(op, found->second, *array.type, scope_.modules);
   }
@@ -196,11 +196,13 @@ absl::StatusOr<ReductionId> TaskChecker::FindReduction(std::string_view op,
                                ", which is not defined for ", array.type->Name()),
                   "use another operator or dtype, or declare your own under operators", array.name);
   }
-  return builder_.UseReduction(op, nullptr, *array.type, scope_.modules);
+  const bool is_half = array.type->dtype == DType::kF16 || array.type->dtype == DType::kBf16;
+  return builder_.UseReduction(op, nullptr, *array.type, scope_.modules,
+                               in_body && is_half && (op == "sum" || op == "product"));
 }
 
 absl::Status TaskChecker::AddOperands(
-    const v1::Operand& operand,
+    const v1::Operand& operand, bool in_body,
     absl::FunctionRef<absl::Status(std::string_view, const DenseArray&)> visit) {
   WEFT_ASSIGN_OR_RETURN(const NamedData data, Find(operand.data()));
   const size_t added = std::max<size_t>(data.members.size(), 1);
@@ -214,7 +216,8 @@ absl::Status TaskChecker::AddOperands(
   const auto access = static_cast<Access>(operand.access() - v1::Operand::READ);
   if (access == Access::kReduce) {
     WEFT_ASSIGN_OR_RETURN(const DenseArray array, AddOperand(data, access));
-    WEFT_ASSIGN_OR_RETURN(task_.operands.back().reduction, FindReduction(operand.op(), array));
+    WEFT_ASSIGN_OR_RETURN(task_.operands.back().reduction,
+                          FindReduction(operand.op(), array, in_body));
     task_.operands.back().reset = operand.reset();
     return visit("", array);
   }

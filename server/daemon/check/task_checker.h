@@ -57,9 +57,10 @@ class TaskChecker {
 
   absl::StatusOr<DenseArray> AddOperand(const NamedData& data, Access access);
   // Adds an array, each member of a bundle, or a token. `visit` sees all but a token, with the
-  // member's name if it is one.
+  // member's name if it is one. `in_body` says that a for_each names it, and so never sees a
+  // partial.
   absl::Status AddOperands(
-      const v1::Operand& operand,
+      const v1::Operand& operand, bool in_body,
       absl::FunctionRef<absl::Status(std::string_view member, const DenseArray&)> visit);
 
   KernelId UseKernel(decltype(Kernel::code) code, uint32_t line);
@@ -68,7 +69,8 @@ class TaskChecker {
   absl::Status FinishOperands();
 
  private:
-  absl::StatusOr<ReductionId> FindReduction(std::string_view op, const DenseArray& array);
+  absl::StatusOr<ReductionId> FindReduction(std::string_view op, const DenseArray& array,
+                                            bool in_body);
 
   GraphBuilder& builder_;
   Scope& scope_;

@@ -164,7 +164,7 @@ struct ModuleOptions {
   std::map<std::string, std::string> headers = {};  // Their text, by the name in the #include.
   std::map<std::string, std::string> defines = {};
   std::vector<std::string> flags = {};
-  bool nvcc = false;  // For a whole CUDA program, host code and all.
+  bool nvcc = false;  // For device code that only nvcc compiles.
 };
 
 // Copies of a handle mean the same graph. One thread at a time may add to it; any number may run it

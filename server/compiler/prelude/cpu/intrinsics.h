@@ -162,3 +162,4 @@ inline long long clock64() {
   weft_clock_gettime(/*CLOCK_MONOTONIC*/ 1, time);
   return time[0] * 1'000'000'000 + time[1];
 }
+extern "C" inline clock_t clock() noexcept { return clock64(); }

@@ -4,6 +4,8 @@
 
 #define WEFT_CPU 1
 #define __CUDACC__ 1
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
 // The last architecture without clusters.
 #define __CUDA_ARCH__ 800
 
@@ -32,6 +34,7 @@
 
 using size_t = decltype(sizeof 0);
 using ptrdiff_t = long;
+using clock_t = long;
 
 extern "C" {
 int printf(const char* __restrict, ...);

@@ -23,26 +23,22 @@ void RunLoop(const cpu::Work& work) {
         {work.first_block, work.end_block, Word{work.grid.x} * work.grid.y});
 }
 
-template <typename Op>
+template <typename Op, bool kInRuns>
 class ScalarReducer {
  public:
   using T = typename Op::Type;
 
-  explicit ScalarReducer(const Word* words)
-      : partial_(Address<T>(words[0])), value_(Op::Identity()) {}
+  explicit ScalarReducer(const Word* words) : partial_(Address<T>(words[0])) {}
 
-  void combine(T value) { value_ = Op::Combine(value_, value); }
+  void combine(T value) { own_.Add(value); }
 
   void Start(Word) {}
-  void EndBlock(Word block) {
-    partial_[block] = value_;
-    value_ = Op::Identity();
-  }
+  void EndBlock(Word block) { partial_[block] = own_.Take(); }
   void Finish() {}
 
  private:
   T* partial_;
-  T value_;
+  Accumulator<Op, kInRuns> own_;
 };
 
 inline bool bin_locks[4096];
@@ -164,10 +160,14 @@ T CombineRuns(const T* parts, Word count, Word length, Word first, Word width) {
 template <typename Op>
 void Fold(const Word* words, Blocks blocks) {
   using T = typename Op::Type;
-  const FoldArguments<T> fold(words);
+  const FoldArguments<Op> fold(words);
   const Word begin = ShareBegin(fold.count(), blocks.count, blocks.first);
   const Word end = ShareBegin(fold.count(), blocks.count, blocks.end);
-  T* const target = fold.target();
+  if (T* const partial = fold.wide_target()) {
+    for (Word at = begin; at < end; ++at) partial[at] = Op::Identity();
+    return;
+  }
+  Stored<Op>* const target = fold.target();
   bool has_value = fold.keep();
   for (Word number = 0; number < fold.partials(); ++number) {
     const T* const partial = fold.partial(number);
@@ -176,16 +176,15 @@ void Fold(const Word* words, Blocks blocks) {
     if (parts > 1) {
       const Word length = (parts + kBlockThreads - 1) / kBlockThreads;
       const T later = CombineRuns<Op>(partial, parts, length, 0, kBlockThreads);
-      *target = has_value ? Op::Combine(*target, later) : later;
-    } else if (has_value) {
-      for (Word at = begin; at < end; ++at) target[at] = Op::Combine(target[at], partial[at]);
+      *target = FoldOne<Op>(has_value, *target, later);
     } else {
-      for (Word at = begin; at < end; ++at) target[at] = partial[at];
+      for (Word at = begin; at < end; ++at)
+        target[at] = FoldOne<Op>(has_value, target[at], partial[at]);
     }
     has_value = true;
   }
   if (has_value) return;
-  for (Word at = begin; at < end; ++at) target[at] = Op::Identity();
+  for (Word at = begin; at < end; ++at) target[at] = Stored<Op>(Op::Identity());
 }
 
 }  // namespace weft

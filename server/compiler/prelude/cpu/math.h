@@ -122,6 +122,13 @@ template <typename T, weft::If<weft::kOneOf<T, long, long long>> = 0>
 T abs(T x) {
   return llabs(x);
 }
+// CUDA finds these calls ambiguous, and the C library would cut their argument to an int.
+template <typename T, weft::If<weft::kOneOf<T, unsigned, unsigned long, unsigned long long>> = 0,
+          typename... Never>
+T abs(T x, Never...) {
+  static_assert(sizeof(T) == 0, "abs of an unsigned number is ambiguous; cast it to a signed type");
+  return x;
+}
 template <typename T, weft::If<weft::kSame<T, float>> = 0>
 float fma(T x, T y, T z) {
   return fmaf(x, y, z);

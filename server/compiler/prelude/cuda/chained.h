@@ -1,5 +1,5 @@
 // Runs a chain: rows of launches of a kernel group's kernels, stage after stage.
-// core/plan/chain_table.h has the table's layout, and server/compiler/ptx/stage.h says how a
+// core/plan/chain_table.h has the table's layout, and server/compiler/rewrite/stage.h says how a
 // kernel's code gets here.
 #pragma once
 
@@ -171,7 +171,7 @@ __device__ __forceinline__ void RunChain(const ulonglong2* table, unsigned row_u
 
 }  // namespace weft
 
-// Runs a piece of PTX, in the registers that stage.h promises it.
+// Runs a piece of PTX, in the registers that rewrite/relocate.h promises it.
 // clang-format off
 #define WEFT_RUN_PIECE(stage, ptx)                                                                 \
   asm volatile(                                                                                    \
@@ -191,10 +191,3 @@ __device__ __forceinline__ void RunChain(const ulonglong2* table, unsigned row_u
         "l"(stage.units[3].y), "l"(stage.units[4].x), "l"(stage.units[4].y)                        \
       : "memory")
 // clang-format on
-
-// NVRTC ignores an asm outside of functions, so this one ends its own, and then starts another.
-// The operand makes it read "%%" as the pieces do.
-#define WEFT_DECLARE_FOR_PIECES(ptx)                                  \
-  extern "C" __global__ void weft_declarations() {                    \
-    asm volatile("ret; }\n" ptx "\n.func weft_nothing() {" ::"n"(0)); \
-  }

@@ -1,7 +1,6 @@
 // for_each and fold on a GPU, in blocks of kBlockThreads.
 #pragma once
 
-#include "server/compiler/prelude/cuda/batched.h"
 #include "server/compiler/prelude/operands.h"
 
 namespace weft {
@@ -55,26 +54,25 @@ __device__ T CombineBlock(T value, int used) {
   return value;
 }
 
-template <typename Op>
+template <typename Op, bool kInRuns>
 class ScalarReducer {
  public:
   using T = typename Op::Type;
 
-  __device__ explicit ScalarReducer(const Word* words)
-      : partial_(Address<T>(words[0])), value_(Op::Identity()) {}
+  __device__ explicit ScalarReducer(const Word* words) : partial_(Address<T>(words[0])) {}
 
-  __device__ void combine(T value) { value_ = Op::Combine(value_, value); }
+  __device__ void combine(T value) { own_.Add(value); }
 
   __device__ void Start(Word) {}
   __device__ void EndBlock(Word block) {
-    const T total = CombineBlock<Op>(value_, kBlockThreads);
+    const T total = CombineBlock<Op>(own_.Take(), kBlockThreads);
     if (threadIdx.x == 0) partial_[block] = total;
   }
   __device__ void Finish() {}
 
  private:
   T* partial_;
-  T value_;
+  Accumulator<Op, kInRuns> own_;
 };
 
 template <typename Op, typename T = typename Op::Type>
@@ -139,13 +137,13 @@ __device__ __forceinline__ void ApplyUnderLock(T* bin, T value, unsigned* lock) 
 }
 
 inline constexpr unsigned kDeviceLocks = 4096;
-static __device__ unsigned device_locks[kDeviceLocks];
+static __device__ unsigned weft_device_locks[kDeviceLocks];
 
 // `locks` are for elements that no atomic instruction can swap.
 template <typename Op, unsigned kLocks, typename T>
 __device__ __forceinline__ void Scatter(T* bins, Index flat, T value, unsigned* locks) {
-  if constexpr (kHasAtomic<Op>) {
-    ApplyAtomic<Op>(bins + flat, value);
+  if constexpr (kHasAtomic<PlainOperator<Op>>) {
+    ApplyAtomic<PlainOperator<Op>>(bins + flat, value);
   } else {
     // One lane acts for all that have the same bin, or they would keep defeating each other.
     const unsigned peers = __match_any_sync(__activemask(), reinterpret_cast<Word>(bins + flat));
@@ -178,7 +176,7 @@ class ArrayReducer
     if (is_private_) {
       Scatter<Op, kBlockLocks>(PrivateBins(), flat, value, BlockLocks());
     } else {
-      Scatter<Op, kDeviceLocks>(partial_, flat, value, device_locks);
+      Scatter<Op, kDeviceLocks>(partial_, flat, value, weft_device_locks);
     }
   }
 
@@ -201,7 +199,7 @@ class ArrayReducer
       if constexpr (kArithmetic<T>) {
         if (value == Op::Identity()) continue;
       }
-      Scatter<Op, kDeviceLocks>(partial_, at, value, device_locks);
+      Scatter<Op, kDeviceLocks>(partial_, at, value, weft_device_locks);
     }
   }
 
@@ -255,21 +253,24 @@ __device__ __forceinline__ void ForEach(const Word* words, Blocks blocks, Body b
 template <typename Op>
 __device__ __forceinline__ void Fold(const Word* words, Blocks blocks) {
   using T = typename Op::Type;
-  const FoldArguments<T> fold(words);
-  if (fold.count() != 1) {
+  const FoldArguments<Op> fold(words);
+  if (fold.count() != 1 || fold.wide_target() != nullptr) {
     const Word threads = Word{blocks.count} * kBlockThreads;
     for (Word at = Word{blocks.own} * kBlockThreads + threadIdx.x; at < fold.count();
          at += threads) {
-      T value = fold.keep() ? fold.target()[at] : Op::Identity();
+      if (T* const partial = fold.wide_target()) {
+        partial[at] = Op::Identity();
+        continue;
+      }
+      Stored<Op> value = fold.keep() ? fold.target()[at] : Stored<Op>(Op::Identity());
       for (Word number = 0; number < fold.partials(); ++number) {
-        const T later = fold.partial(number)[at];
-        value = number == 0 && !fold.keep() ? later : Op::Combine(value, later);
+        value = FoldOne<Op>(number != 0 || fold.keep(), value, fold.partial(number)[at]);
       }
       fold.target()[at] = value;
     }
     return;
   }
-  T value = fold.keep() && threadIdx.x == 0 ? *fold.target() : Op::Identity();
+  Stored<Op> value = fold.keep() && threadIdx.x == 0 ? *fold.target() : Stored<Op>(Op::Identity());
   for (Word number = 0; number < fold.partials(); ++number) {
     const unsigned parts = fold.parts(number);
     if (parts == 0) continue;
@@ -278,9 +279,17 @@ __device__ __forceinline__ void Fold(const Word* words, Blocks blocks) {
     T later = threadIdx.x < runs ? CombineRun<Op>(fold.partial(number), parts, length, threadIdx.x)
                                  : Op::Identity();
     if (runs > 1) later = CombineBlock<Op>(later, runs);
-    if (threadIdx.x == 0) value = number == 0 && !fold.keep() ? later : Op::Combine(value, later);
+    if (threadIdx.x == 0) value = FoldOne<Op>(number != 0 || fold.keep(), value, later);
   }
   if (threadIdx.x == 0) *fold.target() = value;
+}
+
+// The batched entry of a fold, whose arguments vary in length. core/graph/kernel.h has the layout.
+template <typename Op>
+__device__ __forceinline__ void FoldRow(const char* table, unsigned row_bytes) {
+  const Word* const row = reinterpret_cast<const Word*>(table + Word{blockIdx.x} * row_bytes);
+  const unsigned blocks = __ldg(row + 1) >> 32;
+  if (blockIdx.y < blocks) Fold<Op>(row + 2, {blockIdx.y, blocks});
 }
 
 }  // namespace weft

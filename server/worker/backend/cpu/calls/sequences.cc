@@ -56,11 +56,20 @@ void Permute(const Order& order, char* elements, size_t bytes) {
   }
 }
 
+// A GPU adds as a tree. A running sum is as exact only if it is kept in a wider type.
+template <typename T>
+void SumInWiderType(const T* x, int64_t n, T* y) {
+  std::conditional_t<std::is_same_v<T, float>, double, long double> sum = -0.0;
+  for (int64_t i = 0; i < n; ++i) y[i] = static_cast<T>(sum += x[i]);
+}
+
 template <typename T>
 void Scan(const std::string& op, const T* x, int64_t n, T* y) {
   using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   const auto scan = [&](auto combine) { std::partial_sum(x, x + n, y, combine); };
-  if (op == "sum") {
+  if (op == "sum" && std::is_floating_point_v<T>) {
+    SumInWiderType(x, n, y);
+  } else if (op == "sum") {
     scan([](Wrapping a, Wrapping b) { return static_cast<T>(a + b); });
   } else if (op == "product") {
     scan([](Wrapping a, Wrapping b) { return static_cast<T>(a * b); });

@@ -1,0 +1,21 @@
+// The functions of <algorithm> that device code calls. NVRTC has no such header.
+#pragma once
+
+namespace std {
+
+template <typename T>
+__device__ constexpr const T& min(const T& a, const T& b) {
+  return b < a ? b : a;
+}
+
+template <typename T>
+__device__ constexpr const T& max(const T& a, const T& b) {
+  return a < b ? b : a;
+}
+
+template <typename T>
+__device__ constexpr const T& clamp(const T& value, const T& low, const T& high) {
+  return value < low ? low : high < value ? high : value;
+}
+
+}  // namespace std

@@ -1,0 +1,176 @@
+#include "server/compiler/program/ptx_commands.h"
+
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "base/status_macros.h"
+#include "server/compiler/analysis/call_graph.h"
+#include "server/compiler/emit/inline_ptx.h"
+#include "server/compiler/files.h"
+#include "server/compiler/program/nvrtc.h"
+#include "server/compiler/ptx/parser.h"
+#include "server/compiler/rewrite/batch.h"
+#include "server/compiler/rewrite/pin.h"
+#include "server/compiler/rewrite/relocate.h"
+#include "server/compiler/rewrite/stage.h"
+#include "server/protocol/codec.h"
+#include "server/protocol/compiler_messages.h"
+#include "server/protocol/toolchain.h"
+#include "server/sandbox/enter.h"
+
+namespace weft {
+namespace {
+
+// Code for earlier GPUs may count on a warp's threads moving in lockstep. The driver arranges that,
+// but wouldn't for a copy that was assembled for a later one.
+constexpr int kFirstWithIndependentThreads = 70;
+
+template <typename T>
+absl::Status WriteMessage(const char* file, const T& message) {
+  std::string bytes;
+  Codec<T>::Append(message, bytes);
+  return WriteWholeFile(file, bytes);
+}
+
+struct Target {
+  int architecture = 0;
+  std::string suffix;  // "a" for sm_90a.
+};
+
+// Has no architecture unless the module's pointers have 64 bits.
+Target TargetOf(const ptx::Module& module) {
+  const ptx::Directive* target = module.Find("target");
+  const ptx::Directive* address_size = module.Find("address_size");
+  if (target == nullptr || address_size == nullptr || address_size->arguments[0] != "64") return {};
+  const std::string_view name = absl::StripPrefix(target->arguments[0], "sm_");
+  const size_t digits = std::ranges::find_if_not(name, absl::ascii_isdigit) - name.begin();
+  Target result = {.suffix = std::string(name.substr(digits))};
+  return absl::SimpleAtoi(name.substr(0, digits), &result.architecture) ? result : Target();
+}
+
+// If they don't, the worker refuses the plain entry, and says how.
+bool ArgumentsFit(const ptx::Function& entry, const VariantRequest& request) {
+  return std::ranges::equal(entry.parameters, request.parameter_bytes, {}, &ptx::Variable::bytes);
+}
+
+struct Candidate {
+  ptx::BatchedEntry code;
+  std::string name;
+  uint32_t max_threads;
+  Variants* answer;
+};
+
+absl::StatusOr<Nvrtc::Output> Assemble(const Nvrtc& nvrtc, std::span<const Candidate> candidates,
+                                       std::span<const std::string> flags) {
+  std::set<std::string_view> externals;
+  std::string definitions;
+  for (const Candidate& candidate : candidates) {
+    externals.insert(candidate.code.externals.begin(), candidate.code.externals.end());
+    definitions += candidate.code.definitions;
+  }
+  return nvrtc.Compile(DefineInPtx(absl::StrJoin(externals, "") + definitions), {}, flags);
+}
+
+absl::Status AssembleBatchedEntries(const Nvrtc& nvrtc, std::vector<Candidate> candidates,
+                                    std::span<const std::string> flags) {
+  absl::StatusOr<Nvrtc::Output> output = Assemble(nvrtc, candidates, flags);
+  if (absl::IsInvalidArgument(output.status()) && candidates.size() > 1) {
+    // One that the assembler refuses shouldn't cost the others their entries.
+    std::erase_if(candidates,
+                  [&](const Candidate& one) { return !Assemble(nvrtc, {&one, 1}, flags).ok(); });
+    output = Assemble(nvrtc, candidates, flags);
+  }
+  if (absl::IsInvalidArgument(output.status())) {
+    std::cout << output.status().message();
+    return absl::OkStatus();
+  }
+  WEFT_RETURN_IF_ERROR(output.status());
+  for (const Candidate& candidate : candidates) {
+    candidate.answer->max_batched_threads =
+        std::min(candidate.max_threads, ThreadsThatFit(candidate.name, output->log));
+  }
+  WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitBinary, output->cubin));
+  return WriteWholeFile(kUnitPtx, output->ptx);
+}
+
+// Logs why a variant wasn't made, and returns whether it was.
+bool IsMade(const absl::Status& status, const VariantRequest& request) {
+  if (!status.ok()) std::cout << request.entry << ": " << status.message() << "\n";
+  return status.ok();
+}
+
+}  // namespace
+
+absl::Status WritePinned(std::string_view ptx) {
+  return WriteWholeFile(kUnitPtx, ptx::PinArithmetic(ptx, ptx::Parse(ptx)));
+}
+
+absl::Status ReadPtxModule() {
+  WEFT_RETURN_IF_ERROR(EnterCompilerSandbox({}));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
+  const ptx::Module module = ptx::Parse(text);
+  if (module.Find("version") == nullptr) {
+    return absl::InvalidArgumentError("this is not PTX: it has no .version");
+  }
+  PtxSymbols symbols;
+  for (const ptx::Definition& definition : module.definitions) {
+    const auto* function = std::get_if<ptx::Function>(&definition);
+    if (function != nullptr && function->is_entry && function->has_body) {
+      symbols.kernels.push_back(function->name);
+    }
+    const auto* variable = std::get_if<ptx::Variable>(&definition);
+    if (variable != nullptr && (variable->space == "global" || variable->space == "const") &&
+        !IsCompilersVariable(variable->name)) {
+      symbols.variables.push_back({variable->name, variable->bytes()});
+    }
+  }
+  WEFT_RETURN_IF_ERROR(WriteMessage(kUnitAnswer, symbols));
+  return WriteWholeFile(kUnitPtx, ptx::PinArithmetic(text, module));
+}
+
+absl::Status MakeVariants(std::span<const std::string> flags) {
+  std::optional<Nvrtc> nvrtc;
+  if (!flags.empty()) {
+    WEFT_ASSIGN_OR_RETURN(nvrtc, Nvrtc::Load());
+  }
+  WEFT_RETURN_IF_ERROR(nvrtc ? EnterCompilerSandbox({nvrtc->path()}) : EnterCompilerSandbox({}));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
+  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(kUnitRequests));
+  WEFT_ASSIGN_OR_RETURN(const auto requests, Codec<std::vector<VariantRequest>>::Parse(message));
+  const ptx::Module module = ptx::Parse(text);
+  const ptx::CallGraph call_graph(module);
+  const Target target = TargetOf(module);
+
+  std::vector<Variants> answers(requests.size());
+  std::vector<Candidate> candidates;
+  for (size_t at = 0; at < requests.size() && target.architecture >= kFirstWithIndependentThreads;
+       ++at) {
+    const VariantRequest& request = requests[at];
+    const absl::StatusOr<ptx::Closure> kernel = call_graph.ClosureOf(request.entry);
+    if (!IsMade(kernel.status(), request) || !ArgumentsFit(*kernel->entry, request)) continue;
+    // A chained entry holds other modules' kernels too, so it has no architecture's own features.
+    if (absl::StatusOr<StageCode> stage = ptx::MakeStage(*kernel, request);
+        target.suffix.empty() && IsMade(stage.status(), request)) {
+      answers[at].stage = *std::move(stage);
+    }
+    if (!request.wants_batched || !nvrtc) continue;
+    if (absl::StatusOr<ptx::BatchedEntry> code = ptx::MakeBatchedEntry(*kernel, request);
+        IsMade(code.status(), request)) {
+      candidates.push_back({*std::move(code), BatchedName(request.prefix),
+                            ptx::MaxThreadsOf(*kernel->entry), &answers[at]});
+    }
+  }
+  if (nvrtc && !candidates.empty()) {
+    const std::string architecture = flags[0] + target.suffix;
+    WEFT_RETURN_IF_ERROR(AssembleBatchedEntries(*nvrtc, std::move(candidates), {&architecture, 1}));
+  }
+  return WriteMessage(kUnitAnswer, answers);
+}
+
+}  // namespace weft

@@ -1,0 +1,11 @@
+#include "server/protocol/compiler_messages.h"
+
+#include "server/protocol/archive.h"
+
+namespace weft {
+
+template struct Codec<PtxSymbols>;
+template struct Codec<std::vector<VariantRequest>>;
+template struct Codec<std::vector<Variants>>;
+
+}  // namespace weft

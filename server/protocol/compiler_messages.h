@@ -1,0 +1,57 @@
+// What weftd and weft-compile tell each other about PTX, in the files that toolchain.h names. Only
+// weft-compile reads PTX itself.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/graph/kernel.h"
+
+namespace weft {
+
+// The kernels and variables of a module of PTX.
+struct PtxSymbols {
+  struct Variable {
+    std::string name;
+    uint64_t bytes = 0;
+  };
+
+  std::vector<std::string> kernels;
+  std::vector<Variable> variables;
+};
+
+// Asks for a kernel's *variants*: the forms in which it can share a launch.
+struct VariantRequest {
+  std::string entry;
+  std::string prefix;  // For the names that its variants declare.
+  std::vector<uint32_t>
+      parameter_bytes;  // As its tasks pass them. It has no variants unless these fit.
+  bool wants_batched = false;
+  bool has_changing_constants = false;  // A task may set its module's __constant__ variables.
+};
+
+inline std::string BatchedName(std::string_view prefix) { return std::string(prefix) + "batched"; }
+
+// A kernel as a piece of a chained entry; see server/compiler/rewrite/stage.h.
+struct StageCode {
+  // PTX for a function's body, where the registers of rewrite/relocate.h are set, with 8 words.
+  std::string body;
+  std::string declarations;            // Of the functions and variables that it uses.
+  std::vector<std::string> externals;  // The same for those of CUDA's runtime, which pieces share.
+  uint32_t shared_bytes = 0;           // Static.
+  uint32_t max_threads = 0;
+  std::optional<Dim3> required_block;
+  bool may_loop = false;  // As KernelFacts has it.
+  bool loops_or_calls = false;
+};
+
+// The answer to one VariantRequest.
+struct Variants {
+  std::optional<StageCode> stage;
+  uint32_t max_batched_threads = 0;  // 0 if there is no batched entry.
+};
+
+}  // namespace weft

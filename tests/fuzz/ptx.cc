@@ -1,0 +1,28 @@
+// The PTX parser, and the analyses and rewrites of what it accepts.
+
+#include "absl/log/absl_check.h"
+#include "server/compiler/analysis/call_graph.h"
+#include "server/compiler/ptx/parser.h"
+#include "server/compiler/ptx/printer.h"
+#include "server/compiler/rewrite/batch.h"
+#include "server/compiler/rewrite/pin.h"
+#include "server/compiler/rewrite/stage.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace weft::fuzz {
+
+void Try(std::string_view input) {
+  const ptx::Module module = ptx::Parse(input);
+  ptx::PinArithmetic(input, module);
+  const ptx::CallGraph call_graph(module);
+  for (const ptx::Definition& definition : module.definitions) {
+    const std::string printed = ptx::Print(definition);
+    const absl::StatusOr<ptx::Closure> kernel = call_graph.ClosureOf(ptx::NameOf(definition));
+    if (!kernel.ok() || kernel->entry != std::get_if<ptx::Function>(&definition)) continue;
+    ABSL_CHECK_EQ(ptx::Print(ptx::Parse(printed)), printed);
+    ptx::MakeStage(*kernel, {.prefix = "own_"}).IgnoreError();
+    ptx::MakeBatchedEntry(*kernel, {.prefix = "own_"}).IgnoreError();
+  }
+}
+
+}  // namespace weft::fuzz
