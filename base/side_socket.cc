@@ -40,11 +40,7 @@ absl::StatusOr<Greeted> Greet(std::string_view path, std::string_view greeting, 
       TEMP_FAILURE_RETRY(connect(side.get(), reinterpret_cast<const sockaddr*>(&*address),
                                  sizeof *address)) != 0 ||
       TEMP_FAILURE_RETRY(send(side.get(), greeting.data(), greeting.size(), MSG_NOSIGNAL)) < 0) {
-    // A container may have been given the daemon's socket without the one beside it.
-    const bool is_hidden = errno == ENOENT || errno == EACCES;
-    return absl::Status(
-        is_hidden ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kUnavailable,
-        absl::StrCat("can't reach ", path, ": ", std::strerror(errno)));
+    return absl::UnavailableError(absl::StrCat("can't reach ", path, ": ", std::strerror(errno)));
   }
   absl::StatusOr<Arrival> answer = ReceiveBytes(side.get(), /*wait=*/true);
   if (absl::IsResourceExhausted(answer.status())) return answer.status();

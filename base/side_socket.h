@@ -38,7 +38,6 @@ struct Greeted {
 };
 
 // Connects as a client, sends the greeting, and waits up to `seconds` for the answer.
-// UNAVAILABLE means that the daemon has gone.
 absl::StatusOr<Greeted> Greet(std::string_view path, std::string_view greeting, int seconds);
 
 }  // namespace weft::local

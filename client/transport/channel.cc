@@ -1,12 +1,13 @@
 #include "client/transport/channel.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <utility>
 
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "base/side_socket.h"
-#include "base/status_macros.h"
 #include "google/protobuf/empty.pb.h"
 
 namespace weft::client {
@@ -16,6 +17,7 @@ Channel::Channel(const std::string& address, const Credentials& credentials, boo
   std::string_view path = address;
   if (!absl::ConsumePrefix(&path, "unix://") && !absl::ConsumePrefix(&path, "unix:")) return;
   side_socket_ = local::SideSocketPath(path);
+  had_side_socket_ = access(side_socket_.c_str(), W_OK) == 0;
   if (!try_rings || absl::NullSafeStringView(std::getenv("WEFT_TRANSPORT")) == "grpc") return;
   rings_ = MakeRingTransport(side_socket_, credentials.token);
 }
@@ -44,9 +46,12 @@ absl::StatusOr<UniqueFd> Channel::Claim(const v1::DescriptorClaim& claim) const 
         "memory can be shared only with a daemon on this machine\n  connect to its Unix socket");
   }
   // The path in the claim is not used, since a container may see the socket at another path.
-  WEFT_ASSIGN_OR_RETURN(local::Greeted greeted,
-                        local::Greet(side_socket_, claim.claim(), kSeconds));
-  return std::move(greeted.answer);
+  absl::StatusOr<local::Greeted> greeted = local::Greet(side_socket_, claim.claim(), kSeconds);
+  if (greeted.ok()) return std::move(greeted->answer);
+  // A container may have been given the daemon's socket without the one beside it.
+  return absl::IsUnavailable(greeted.status()) && !had_side_socket_
+             ? absl::FailedPreconditionError(greeted.status().message())
+             : greeted.status();
 }
 
 void Channel::Close() {

@@ -62,6 +62,7 @@ class Channel {
   const std::unique_ptr<Transport> grpc_;
   std::unique_ptr<Transport> rings_;
   std::string side_socket_;  // Empty for TCP.
+  bool had_side_socket_ = false;
 };
 
 template <typename Request>
