@@ -94,7 +94,7 @@ EXACTLY_64 = """
 
 @pytest.mark.gpu
 def test_a_launch_that_its_ptx_refuses_is_refused_in_a_batch_or_a_chain_too(start_daemon):
-    with start_daemon(backend="cuda").connect() as gpu:
+    with weft.connect(start_daemon(backend="cuda").address) as gpu:
 
         def total(block, more_args=()):
             arrays = [gpu.zeros(1, "i4") for _ in range(4)]

@@ -195,6 +195,17 @@ void Copies::Add(std::shared_ptr<Allocation> from, std::shared_ptr<Allocation> t
   kept_.insert(kept_.end(), {std::move(from), std::move(to)});
 }
 
+void Copies::Add(Copies others) {
+  transfers_.insert(transfers_.end(), others.transfers_.begin(), others.transfers_.end());
+  std::ranges::move(others.kept_, std::back_inserter(kept_));
+}
+
+uint64_t Copies::bytes() const {
+  uint64_t total = 0;
+  for (const DeviceManager::Transfer& transfer : transfers_) total += transfer.bytes;
+  return total;
+}
+
 absl::StatusOr<std::shared_ptr<Allocation>> Copies::AddToHost(std::shared_ptr<Allocation> from,
                                                               uint64_t bytes, Memory::Terms terms) {
   auto to = memory_->Allocate(Place::kHost, bytes, terms);

@@ -96,10 +96,12 @@ class Copies {
   explicit Copies(Memory& memory) : memory_(&memory), device_manager_(&memory.device_manager()) {}
 
   void Add(std::shared_ptr<Allocation> from, std::shared_ptr<Allocation> to, uint64_t bytes);
+  void Add(Copies others);
   // Adds a copy to new host memory, and returns that memory.
   absl::StatusOr<std::shared_ptr<Allocation>> AddToHost(std::shared_ptr<Allocation> from,
                                                         uint64_t bytes, Memory::Terms terms);
   bool empty() const { return transfers_.empty(); }
+  uint64_t bytes() const;
   // Makes the copies. Any thread may call this, even after the Memory has gone.
   absl::Status operator()() const { return device_manager_->Copy(transfers_); }
 

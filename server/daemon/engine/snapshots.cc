@@ -11,6 +11,10 @@ namespace {
 
 using Value = EntryState::Value;
 
+// Less than this is copied sooner than the device manager can be asked, so such copies share a
+// request.
+constexpr uint64_t kGroupedBytes = 64 << 10;
+
 bool CanReuseBacking(const StoredData& data) { return data.IsBacked() && data.backing->reusable(); }
 
 // Returns a snapshot without its value and its backing.
@@ -189,7 +193,19 @@ void Snapshots::SaveFrom(const InFlightJob& sent, const std::vector<SavedArray>&
 
 void Snapshots::Run(Copies copies, Done<absl::Status> done) {
   if (copies.empty()) return deferred_work_.Reply(std::move(done), absl::OkStatus());
-  deferred_work_.InBackground(std::move(copies), std::move(done));
+  if (copies.bytes() >= kGroupedBytes)
+    return deferred_work_.InBackground(std::move(copies), std::move(done));
+  if (waiting_for_group_.empty()) deferred_work_.Later([this] { RunGroup(); });
+  group_.Add(std::move(copies));
+  waiting_for_group_.push_back(std::move(done));
+}
+
+void Snapshots::RunGroup() {
+  deferred_work_.InBackground(
+      std::exchange(group_, Copies(memory_)),
+      [waiting = std::exchange(waiting_for_group_, {})](const absl::Status& status) mutable {
+        for (Done<absl::Status>& done : waiting) std::move(done)(status);
+      });
 }
 
 }  // namespace weft

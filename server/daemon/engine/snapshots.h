@@ -34,6 +34,7 @@ class Snapshots {
 
  private:
   void Run(Copies copies, Done<absl::Status> done);
+  void RunGroup();
   void Take(const DataRef& data, Memory::Terms terms, Done<absl::StatusOr<Snapshot>> done);
   void Attach(const DataRef& data, Snapshot& snapshot);
 
@@ -43,6 +44,8 @@ class Snapshots {
   Evictor& evictor_;
   Loader& loader_;
   MakeBacking make_backing_;
+  Copies group_{memory_};  // The small copies that began in this turn of the loop.
+  std::vector<Done<absl::Status>> waiting_for_group_;
   std::vector<EventLoop::Work> retries_;  // The calls of SaveNow that wait for their data.
   EventLoop::Handle retry_timer_;
 };

@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <future>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -168,14 +171,30 @@ absl::Status TenantStore::NameFiles(const std::map<uint64_t, bool>& changed) {
   return changed.empty() ? absl::OkStatus() : SyncDirectory(files_);
 }
 
-void TenantStore::RemoveFile(uint64_t file) {
+void TenantStore::RemoveFiles(std::span<const uint64_t> files) {
+  if (files.empty()) return;
   // While a row may come back, its file stays, as changed. The next daemon sweeps it away if not.
   in_doubt_ = in_doubt_ && !database_->Checkpoint().ok();
-  if (in_doubt_) return NameFiles({{file, true}}).IgnoreError();
-  const FileNames names = NamesOf(file);
-  for (const fs::path* name : {&names.changed, &names.present, &names.part}) {
-    if (unlink(name->c_str()) == 0) return;
+  if (in_doubt_) {
+    for (const uint64_t file : files) NameFiles({{file, true}}).IgnoreError();
+    return;
   }
+  std::atomic<size_t> next = 0;
+  const auto remove = [&] {
+    for (size_t at = next++; at < files.size(); at = next++) {
+      const FileNames names = NamesOf(files[at]);
+      for (const fs::path* name : {&names.changed, &names.present, &names.part}) {
+        if (unlink(name->c_str()) == 0) break;
+      }
+    }
+  };
+  // Each removal may wait for the disk to discard the file's blocks, and those waits can overlap.
+  constexpr size_t kFilesPerThread = 500;
+  constexpr size_t kMaxHelpers = 7;
+  std::vector<std::future<void>> helpers(std::min(files.size() / kFilesPerThread, kMaxHelpers));
+  // With no policy, a helper that gets no thread is skipped, and throws nothing.
+  for (std::future<void>& helper : helpers) helper = std::async(remove);
+  remove();
 }
 
 absl::Status TenantStore::PutData(const DataRecord& record) {

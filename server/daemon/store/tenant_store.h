@@ -108,8 +108,8 @@ class TenantStore {
   // Renames each file to its `changed` or its `present` name. Unlike writing a row, this works on a
   // full disk. A file must have one of those two names before a row refers to it.
   absl::Status NameFiles(const std::map<uint64_t, bool>& changed);
-  // Removes a file that no row refers to.
-  void RemoveFile(uint64_t file);
+  // Removes files that no row refers to.
+  void RemoveFiles(std::span<const uint64_t> files);
 
   // These two replace the name's draft, if it has one.
   absl::Status PutData(const DataRecord& record);

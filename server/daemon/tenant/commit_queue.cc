@@ -42,7 +42,7 @@ void Write(TenantStore& store, std::vector<Member>& group) {
     member->status = writers.size() == 1 ? together : WriteRows(store, {&member, 1});
     if (!absl::IsResourceExhausted(member->status) || member->change.obsolete_files.empty())
       continue;
-    for (const uint64_t file : member->change.obsolete_files) store.RemoveFile(file);
+    store.RemoveFiles(member->change.obsolete_files);
     member->status = WriteRows(store, {&member, 1});
   }
 }

@@ -71,10 +71,8 @@ ValueFiles::File ValueFiles::Adopt(ValueFile file) {
       if (alive.expired()) return;
       Charge(*file, 0);
       if (file->number == 0 || file->stage == Stage::kEmpty) return;
-      disk_.Do([number = file->number](TenantStore& store) {
-        store.RemoveFile(number);
-        return absl::OkStatus();
-      });
+      if (removals_.empty()) AfterRemovals([] {});
+      removals_.push_back(file->number);
     });
   };
   return {new ValueFile(std::move(file)), remove};
@@ -194,8 +192,12 @@ void ValueFiles::MarkPresent(const File& file) {
 void ValueFiles::AfterRemovals(EventLoop::Work then) {
   loop_.Post([this, alive = std::weak_ptr(alive_), then = std::move(then)]() mutable {
     if (alive.expired()) return;
-    disk_.Do([](TenantStore&) { return absl::OkStatus(); },
-             [then = std::move(then)](const absl::Status&) mutable { std::move(then)(); });
+    disk_.Do(
+        [files = std::exchange(removals_, {})](TenantStore& store) {
+          store.RemoveFiles(files);
+          return absl::OkStatus();
+        },
+        [then = std::move(then)](const absl::Status&) mutable { std::move(then)(); });
   });
 }
 

@@ -89,6 +89,7 @@ class ValueFiles {
   Disk& disk_;
   CommitQueue& commits_;
   QuotaChecks& quota_checks_;
+  std::vector<uint64_t> removals_;  // The files to remove together, in the next AfterRemovals.
   uint64_t last_number_ = 0;
   uint64_t last_owner_ = 0;
   absl::flat_hash_map<uint64_t, EventLoop::Handle> retries_;
