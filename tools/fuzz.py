@@ -73,7 +73,7 @@ SEEDS: dict[str, Callable[[], Iterable[bytes]]] = {
     "matrix_market": matrices,
     "config": lambda: contents("deploy/*.yaml") + yaml_blocks("docs/admins/tenants.md"),
     "graph": graphs,
-    "module": lambda: contents("examples/*.cu", "tests/fuzz/testdata/*"),
+    "module": lambda: contents("examples/*.cu", "server/compiler/testdata/*.cu"),
     "ptx": lambda: contents("tests/fuzz/testdata/*.ptx"),
     "ring": list,
     "worker_message": list,

@@ -219,6 +219,14 @@ TEST(Modules, AMissingHeaderIsLeftOutOnlyIfItCannotChangeTheKernel) {
                 IsRefused("mine.h"));
 }
 
+TEST(Modules, TextThatOnlyLooksLikeDeclarationsIsRefusedByTheCompiler) {
+  for (const char* text : {"#define namespace ;\nusing namespace\n__device__ int f(A) { oops }",
+                           "struct A { struct B { void g() {} } f() {} oops; };"}) {
+    ExpectRefusal({Source(absl::StrCat(text, "\n__global__ void k(int* x) { f(A()); }"))},
+                  TheKernel(), IsRefused("kernels.cu:"));
+  }
+}
+
 TEST(Modules, AHeaderInAngleBracketsIsNotSoughtBesideItsIncluder) {
   const Module module = WithHeaders(
       "#include \"sub/a.h\"\n__global__ void k(int* x) { *x = N; }",

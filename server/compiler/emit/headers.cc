@@ -17,6 +17,14 @@ bool Matches(std::string_view list, std::string_view name) {
   });
 }
 
+bool MatchesAny(std::string_view list, const Names& names) {
+  const auto words = absl::StrSplit(list, ' ');
+  return std::any_of(words.begin(), words.end(), [&](std::string_view word) {
+    const auto first = names.lower_bound(word.substr(0, word.find('*')));
+    return first != names.end() && Matches(word, *first);
+  });
+}
+
 constexpr const char* kReal = nullptr;
 constexpr const char* kNothing = "";
 constexpr const char* kRefused = "!";
@@ -121,8 +129,7 @@ ForeignHeader TreatForeignHeader(const Token& include, Toolchain toolchain,
     if (include.text.starts_with('"') || code.tests_unset_macro) return {};
     return {"", /*is_unknown=*/true};
   }
-  const auto needs_it = [&](const std::string& name) { return Matches(row->needed_by, name); };
-  if (!row->needed_by.empty() && std::ranges::none_of(code.names, needs_it)) return {""};
+  if (!row->needed_by.empty() && !MatchesAny(row->needed_by, code.names)) return {""};
   if ((toolchain == Toolchain::kHost ? row->host : row->nvrtc) == kReal) return {};
   return {StandIn(*row, header, toolchain)};
 }

@@ -234,7 +234,7 @@ class DeclarationReader {
 
   Kind Classify() const {
     if (!ended_ || is_unclear_) return Kind::kUnknown;
-    if (Text(0) == "using" && Text(1) == "namespace") return Kind::kUsingNamespace;
+    if (Text(0) == "using" && Text(1) == "namespace" && at_ > 3) return Kind::kUsingNamespace;
     const bool is_marked = (traits_ & (kGlobal | kOnDevice | kConstexpr)) != 0;
     if ((stands_alone_ || (has_macro_call_ && result_.names.empty() && !result_.has_body)) &&
         !is_function_) {
@@ -319,7 +319,7 @@ class FileSplitter {
     const size_t first = words[0].text() == "inline" ? 1 : 0;
     if (first == words.size() || !IsAnyOf(words[first].text(), {"namespace", "extern"})) return 0;
     const bool is_namespace = words[first].text() == "namespace";
-    const Words rest = words.subspan(first + 1);
+    const Words rest = words.subspan(first + 1, std::min(kMaxScopeBytes, words.size() - first - 1));
     const auto brace = std::ranges::find_if(rest, [&](const Word& word) {
       return is_namespace ? !word.token->is_name() && word.text() != "::"
                           : word.token->kind != Token::Kind::kLiteral;
@@ -363,8 +363,11 @@ class FileSplitter {
       }
       DeclarationReader reader(words, source_.macros, class_name);
       words = words.subspan(reader.Read());
-      if (reader.is_function()) Add(std::move(reader.result()), parent);
-      ReadMembers(reader.members(), reader.type_name(), parent, nesting + 1);
+      if (reader.is_function()) {
+        Add(std::move(reader.result()), parent);
+      } else {
+        ReadMembers(reader.members(), reader.type_name(), parent, nesting + 1);
+      }
     }
   }
 

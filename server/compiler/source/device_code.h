@@ -10,12 +10,11 @@
 #include <vector>
 
 #include "absl/container/btree_set.h"
-#include "absl/container/flat_hash_set.h"
 #include "server/compiler/source/declarations.h"
 
 namespace weft {
 
-using Names = absl::flat_hash_set<std::string>;
+using Names = absl::btree_set<std::string>;
 
 // Stands among a DeviceCode's names for this directive, which by itself uses nothing of std.
 constexpr std::string_view kUsingNamespaceStd = "using namespace std";
