@@ -4,6 +4,7 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -159,11 +160,17 @@ class GrpcTransport final : public Transport {
     absl::Status Finish() override {
       for (google::protobuf::Empty dropped; Read(dropped);) {
       }
-      if (!status_) status_ = transport_.Convert(stream_->Finish());
+      if (!status_) {
+        const grpc::Status status = stream_->Finish();
+        status_ = transport_.Convert(status, cancelled_);
+      }
       return *status_;
     }
 
-    void Cancel() override { context_.TryCancel(); }
+    void Cancel() override {
+      cancelled_ = true;
+      context_.TryCancel();
+    }
 
    private:
     GrpcTransport& transport_;
@@ -171,16 +178,24 @@ class GrpcTransport final : public Transport {
     grpc::ClientContext context_;
     std::unique_ptr<grpc::ClientReaderWriter<Message, Message>> stream_;
     bool all_read_ = false;
+    std::atomic<bool> cancelled_ = false;
     std::optional<absl::Status> status_;
   };
 
-  absl::Status Convert(const grpc::Status& status) const {
+  absl::Status Convert(const grpc::Status& status, bool is_cancelled_here) {
     if (status.ok()) return absl::OkStatus();
     v1::StatusDetails details;
     v1::Error error;
     if (details.ParseFromString(status.error_details())) {
       for (const auto& detail : details.details()) {
         if (detail.UnpackTo(&error)) return ToStatus(error);
+      }
+    }
+    if (status.error_code() == grpc::CANCELLED && !is_cancelled_here) {
+      // gRPC cancels the calls that are open when a daemon stops.
+      const absl::MutexLock lock(mutex_);
+      if (channel_.ok()) {
+        return absl::UnavailableError(absl::StrCat("the daemon at ", address_, " has stopped"));
       }
     }
     const std::string message = status.error_message();

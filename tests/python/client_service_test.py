@@ -1,14 +1,16 @@
 """The Python client with a daemon that has tenants and a disk, and that can go away."""
 
+import concurrent.futures
 import contextlib
 import io
 import os
 import threading
 
+import grpc
 import numpy as np
 import pytest
 from relay import Relay
-from support import certificate, eventually, free_port
+from support import certificate, eventually, free_port, run_program
 
 import weft
 from weft import v1
@@ -25,6 +27,23 @@ def adding(gpu, n):
     graph.for_each("n += by;", n=n.update(), by=graph.param("by", 1))
     graph.output(n)
     return graph
+
+
+def test_a_call_that_a_stopping_daemon_cancels_finds_it_unavailable(tmp_path):
+    class Stopping(grpc.GenericRpcHandler):
+        def service(self, details):
+            return grpc.stream_stream_rpc_method_handler(lambda _, context: context.cancel() or [])
+
+    address = f"unix:{tmp_path}/s"
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(2), [Stopping()])
+    server.add_insecure_port(address)
+    server.start()
+    try:
+        with pytest.raises(weft.Unavailable, match="has stopped"):
+            weft.connect(address).status()
+        assert "has stopped" in run_program("weft", "status", env={"WEFT_SERVER": address}).stderr
+    finally:
+        server.stop(None)
 
 
 def test_a_watch_resumes_with_no_emit_lost_or_doubled(relay):

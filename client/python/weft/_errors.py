@@ -4,7 +4,7 @@ import concurrent.futures
 import linecache
 from typing import Any
 
-from grpc import StatusCode
+from grpc import Future, StatusCode
 
 from weft import v1
 
@@ -118,6 +118,10 @@ def from_call(failure: Any) -> Error:
     error = v1.Error(code=failure.code().value[0], message=failure.details())
     if failure.code() == StatusCode.UNIMPLEMENTED and not error.message:
         error.message = "the daemon doesn't have this call\n  it is older than this client"
+    # gRPC cancels the calls that are open when a daemon stops.
+    is_cancelled_here = isinstance(failure, Future) and failure.cancelled()
+    if failure.code() == StatusCode.CANCELLED and not is_cancelled_here:
+        error = v1.Error(code=StatusCode.UNAVAILABLE.value[0], message="it has stopped")
     if trailer := dict(failure.trailing_metadata() or ()).get("grpc-status-details-bin"):
         for detail in v1.StatusDetails.FromString(trailer).details:
             if detail.type_url.endswith("/weft.v1.Error"):

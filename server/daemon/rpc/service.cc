@@ -46,7 +46,8 @@ class ByteService final : public grpc::Service {
     namespace rpc = grpc::internal;
     const auto find_and_start = [this, start = std::move(start)](Context* context) {
       const std::shared_ptr<Connection> connection = connections_.Find(context->peer());
-      return connection ? start(context, *connection) : Refuse(absl::CancelledError());
+      return connection ? start(context, *connection)
+                        : Refuse(absl::UnavailableError("the connection is closing"));
     };
     AddMethod(new rpc::RpcServiceMethod(path, rpc::RpcMethod::BIDI_STREAMING, nullptr));
     MarkMethodRawCallback(methods_added_++,
