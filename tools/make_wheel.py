@@ -20,6 +20,8 @@ weftd = "weft_programs:main"
 [tool.distutils.bdist_wheel]
 plat-name = "{tag}"
 """
+# NVIDIA's own packages stand in for the tree's copy of NVRTC and its headers.
+NVRTC = [f"nvidia-cuda-{part}>=13.0,<14" for part in ("nvrtc", "runtime", "cccl", "crt")]
 
 
 def make_wheel(tree: Path, directory: Path) -> Path:
@@ -27,12 +29,17 @@ def make_wheel(tree: Path, directory: Path) -> Path:
         project = Path(temporary)
         litter = shutil.ignore_patterns("__pycache__", "*.egg-info")
         shutil.copytree(ROOT / "client/python", project / "client/python", ignore=litter)
-        shutil.copytree(tree, project / "client/python/weft_programs", dirs_exist_ok=True)
+        programs = project / "client/python/weft_programs"
+        shutil.copytree(tree, programs, dirs_exist_ok=True)
+        shutil.rmtree(programs / "libexec/weft/cuda")
         for name in ("LICENSE", "base/VERSION", "docs/users/python.md"):
             (project / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, project / name)
-        additions = ADDITIONS.format(tag=platform_tag(tree))
-        (project / "pyproject.toml").write_text((ROOT / "pyproject.toml").read_text() + additions)
+        additions = ADDITIONS.format(tag=platform_tag(programs))
+        start = "\ndependencies = ["
+        needs = start + "".join(f'"{package}", ' for package in NVRTC)
+        settings = (ROOT / "pyproject.toml").read_text().replace(start, needs)
+        (project / "pyproject.toml").write_text(settings + additions)
         (project / "MANIFEST.in").write_text("graft client/python/weft_programs\n")
         pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-index", "--no-build-isolation"]
         subprocess.check_call([*pip, "--no-deps", "--wheel-dir", "wheels", "."], cwd=project)

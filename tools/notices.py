@@ -6,14 +6,18 @@ from pathlib import Path
 
 # Headers that are compiled into the programs.
 COMPILED_IN = {"cereal", "cli11", "cuda-nvtx-dev", "eigen", "libboost-headers", "nlohmann_json"}
+# Headers that come with NVRTC.
+FOR_KERNELS = {"cuda-cccl_linux-64", "cuda-cudart-dev_linux-64"}
 
 
 def main(tree: Path, environment: Path) -> None:
-    libraries = {path.name for path in (tree / "lib").glob("*.so*")}
+    libraries = {path.name for path in tree.rglob("*.so*")}
     print("Weft is under the Apache License 2.0. It comes with the following.")
     for record in sorted(environment.glob("conda-meta/*.json")):
         package = json.loads(record.read_text())
         bundled = libraries & {Path(file).name for file in package["files"]}
+        if package["name"] in FOR_KERNELS:
+            bundled = {"Headers for kernels."}
         if not bundled and package["name"] not in COMPILED_IN:
             continue
         print(f"\n{'=' * 79}\n{package['name']} {package['version']}: {package['license']}")

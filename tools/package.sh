@@ -27,6 +27,16 @@ place() {
   done
 }
 
+# Usage: place_nvrtc DIRECTORY
+# Copies NVRTC, unchanged, with those of CUDA's headers that NVIDIA's licence lets others pass on.
+place_nvrtc() {
+  local from=$WEFT_CUDA_HOME
+  mkdir -p "$1/lib" "$1/include"
+  cp --dereference -t "$1/lib" "$from"/lib/libnvrtc.so.13 "$from"/lib/libnvrtc-builtins.so.13.0
+  cp -R -t "$1/include" "$from"/include/{cccl,nv,cuComplex.h,cuda_{fp*,bf16.*,awbarrier*,pipeline*}} \
+    "$from"/include/{cuda.h,cuda_runtime_api.h,device_types.h,vector_types.h,vector_functions.h}
+}
+
 copy_dist() {
   local tree=dist/weft name
   # The lock is held to the script's end, so that two runs in one checkout take turns.
@@ -40,6 +50,7 @@ copy_dist() {
   for name in weft-worker weft-keeper weft-compile; do
     place "bazel-bin/programs/$name" "$tree/libexec/weft/$name" "$tree/lib"
   done
+  place_nvrtc "$tree/libexec/weft/cuda"
   place bazel-bin/programs/libweft.so "$tree/lib/libweft.so" "$tree/lib"
   install -D -m 644 -t "$tree/include/weft" "$capture_header" client/library/include/weft/*.h
   install -D -m 644 -t "$tree/lib/cmake/weft" client/library/weft-config.cmake
@@ -91,6 +102,8 @@ build_gpu_kit() {
   rm -rf "$kit"
   mkdir -p "$kit/dist" "$kit/programs"
   cp -R dist/weft "$kit/dist/"
+  # The kit uses the toolkit of the machine that it runs on.
+  rm -rf "$kit/dist/weft/libexec/weft/cuda"
   git ls-files -z examples docs deploy README.md pytest.ini client/python tests/python 'bench/*.py' \
     bench/solvers/heat_openmp.cc |
     xargs -0 cp --parents --target-directory="$kit"

@@ -29,7 +29,7 @@ cc_library(
     ],
 )
 
-# PTX as data. This and the next two run only in weft-compile.
+# PTX as data. This and the next three run only in weft-compile.
 cc_library(
     name = "ptx",
     srcs = glob(
@@ -52,6 +52,7 @@ cc_library(
     deps = [
         ":ptx",
         "//base:status_macros",
+        "//core/graph",
     ],
 )
 
@@ -67,6 +68,22 @@ cc_library(
         ":analysis",
         "//server/protocol:compiler_messages",
         "//server/protocol:toolchain",
+    ],
+)
+
+# Turns PTX into C++, for the CPU.
+cc_library(
+    name = "translate",
+    srcs = glob(
+        ["translate/*.cc"],
+        exclude = ["translate/*_test.cc"],
+    ),
+    hdrs = glob(["translate/*.h"]),
+    visibility = ["//:tests"],
+    deps = [
+        ":analysis",
+        "//server/protocol:compiler_messages",
+        "//server/protocol:cpu_abi",
     ],
 )
 
@@ -127,6 +144,12 @@ cc_library(
 )
 
 cc_library(
+    name = "translated_prelude",
+    testonly = True,
+    hdrs = glob(["prelude/translated/*.h"]),
+)
+
+cc_library(
     name = "type_code",
     hdrs = ["prelude/type_code.h"],
 )
@@ -138,6 +161,7 @@ cc_binary(
         ":emit",
         ":files",
         ":rewrite",
+        ":translate",
         "//core/graph",
         "//server/protocol:toolchain",
         "//server/sandbox:enter",
@@ -165,6 +189,8 @@ cc_library(
     deps = [
         ":rewrite",
         ":testing",
+        ":translated_prelude",
+        "//server/worker/backend/cpu/grid",
         "@env//:gtest_main",
     ],
 ) for source in glob(["**/*_test.cc"])]

@@ -36,6 +36,7 @@ constexpr size_t kMaxUnitKernels = 48;
 struct Request {
   KernelId id;
   Toolchain toolchain;
+  bool on_cpu = false;
   Sources modules;
   uint32_t variable_group = 0;
   Unit::Member member;
@@ -105,28 +106,36 @@ class Compilation {
     return KernelError(
         kernel, absl::StrCat("the CPU can't run ", what, ", which \"", NameOf(kernel), "\" needs"),
         tools_.cuda_architecture == 0
-            ? "use a daemon with a GPU, or give the device code as a .cu module"
+            ? "use a daemon with a GPU, or give the device code as a .cu or .ptx module"
             : "place the task on a device");
   }
 
   absl::Status UsePrecompiled(KernelId id, const ModuleSet::Precompiled& precompiled) {
     const Kernel& kernel = graph_.kernels[id];
     const BinaryModule& binary = *precompiled.module;
-    if (NeedsCpu(kernel)) {
-      const Module::Kind kind = binary.module->kind;
-      return RefuseOnCpu(kernel, kind == Module::Kind::kPtx     ? "a PTX module"
-                                 : kind == Module::Kind::kCubin ? "a cubin module"
-                                                                : "a capture library");
+    if (NeedsCpu(kernel) && binary.pinned_ptx == nullptr) {
+      return RefuseOnCpu(kernel, binary.module->kind == Module::Kind::kCubin ? "a cubin module"
+                                                                             : "a capture library");
     }
+    if (!binary.variables.empty()) result_.facts[id].variable_group = GroupNumber(binary.file_name);
+    WEFT_ASSIGN_OR_RETURN(std::vector<std::string> variables, VariablesSetBy(kernel, binary));
+    if (NeedsCpu(kernel)) WEFT_RETURN_IF_ERROR(AddPtxRequest(id, precompiled, true, variables));
+    if (!NeedsCuda(kernel)) return absl::OkStatus();
     if (!Hold(binary.file_name)) {
       WEFT_ASSIGN_OR_RETURN(files_[binary.file_name],
                             tools_.cache.Put(binary.file_name, binary.content));
     }
-    TargetCode& code = result_.code[id].cuda;
-    code.plain = {*files_[binary.file_name], precompiled.function->name};
-    if (!binary.variables.empty()) result_.facts[id].variable_group = GroupNumber(binary.file_name);
-    if (binary.pinned_ptx != nullptr && !SetsSymbols(kernel)) AddPtxRequest(id, precompiled);
-    if (!SetsSymbols(kernel)) return absl::OkStatus();
+    result_.code[id].cuda = {.plain = {*files_[binary.file_name], precompiled.function->name},
+                             .symbols = std::move(variables)};
+    // Its plain entry is the module's own, so the request is only for its variants.
+    if (binary.pinned_ptx == nullptr || SetsSymbols(kernel)) return absl::OkStatus();
+    return AddPtxRequest(id, precompiled, false, {});
+  }
+
+  static absl::StatusOr<std::vector<std::string>> VariablesSetBy(const Kernel& kernel,
+                                                                 const BinaryModule& binary) {
+    std::vector<std::string> names;
+    if (!SetsSymbols(kernel)) return names;
     for (const SymbolUse& symbol : std::get<GlobalKernel>(kernel.code).symbols) {
       const auto found = BinaryModule::Find(binary.variables, symbol.name);
       if (found.size() != 1) {
@@ -134,26 +143,34 @@ class Compilation {
                                                 "\" has no variable \"", symbol.name, "\""));
       }
       WEFT_RETURN_IF_ERROR(CheckSymbolSize(kernel, symbol, found[0]->bytes));
-      code.symbols.push_back(found[0]->name);
+      names.push_back(found[0]->name);
     }
-    return absl::OkStatus();
+    return names;
   }
 
-  // Its plain entry is the module's own, so this is only for its variants.
-  void AddPtxRequest(KernelId id, const ModuleSet::Precompiled& precompiled) {
+  absl::Status AddPtxRequest(KernelId id, const ModuleSet::Precompiled& precompiled, bool on_cpu,
+                             std::vector<std::string> variables) {
     const Kernel& kernel = graph_.kernels[id];
     const auto& [binary, function] = precompiled;
+    const uint32_t group = result_.facts[id].variable_group;
+    WEFT_ASSIGN_OR_RETURN(const std::string identity,
+                          on_cpu ? tools_.runner.Identity(Toolchain::kHost)
+                                 : tools_.runner.Identity(Toolchain::kNvrtc).value_or(""));
+    const bool batched = on_cpu ? group == 0 : kernel.repeated;
     std::string key =
-        DigestOf(tools_.runner.Identity(Toolchain::kNvrtc).value_or(""), binary->file_name,
-                 function->name, absl::StrJoin(ParameterBytes(kernel), " "),
-                 absl::StrCat(tools_.cuda_architecture, " ", kernel.repeated));
+        DigestOf(identity, binary->file_name, function->name,
+                 absl::StrJoin(ParameterBytes(kernel), " "), absl::StrJoin(variables, " "),
+                 absl::StrCat(on_cpu ? 0 : tools_.cuda_architecture, " ", batched));
     Recall(key);
     requests_.push_back({id,
                          Toolchain::kPtx,
+                         on_cpu,
                          {},
-                         result_.facts[id].variable_group,
-                         {&kernel, &mentions_[id], std::move(key), kernel.repeated, function->name},
+                         group,
+                         {&kernel, &mentions_[id], NameOf(kernel), std::move(key), batched,
+                          function->name, std::move(variables)},
                          binary});
+    return absl::OkStatus();
   }
 
   // Kernels that can see the same mutable variable form a variable group. They all get the same
@@ -194,7 +211,7 @@ class Compilation {
       for (const KernelId id : ids) {
         modules.insert(sources_[id]->begin(), sources_[id]->end());
         const Kernel& kernel = graph_.kernels[id];
-        contents.insert(DigestOf(ContentOf(id, Toolchain::kNvrtc, kernel.repeated),
+        contents.insert(DigestOf(ContentOf(id, /*on_cpu=*/false, kernel.repeated),
                                  absl::StrCat(kernel.on_host, kernel.on_device)));
       }
       const std::string digest =
@@ -218,32 +235,42 @@ class Compilation {
       const std::string function =
           absl::StrCat("__device__ void body() {", CleanText(for_each->body), "\n}");
       if (!OutlineOf({&function, 1}).has_mutable_variables) continue;
-      group_digests_[id] = ContentOf(id, Toolchain::kNvrtc, /*batched=*/false);
+      group_digests_[id] = ContentOf(id, /*on_cpu=*/false, /*batched=*/false);
       result_.facts[id].variable_group = GroupNumber(group_digests_[id]);
     }
   }
 
   // A digest of the source that is compiled for a kernel. The text's position in its file counts
   // only if the code can observe it.
-  std::string ContentOf(KernelId id, Toolchain toolchain, bool batched) const {
+  std::string ContentOf(KernelId id, bool on_cpu, bool batched) const {
     const Kernel& kernel = graph_.kernels[id];
-    UnitText text(toolchain, /*with_locations=*/mentions_[id].knows_its_location);
+    UnitText text(Toolchain::kNvrtc, on_cpu, /*with_locations=*/mentions_[id].knows_its_location);
     GenerateKernel(kernel, {"key"}, 1, text);
-    std::vector<std::string_view> parts = PreludesOf(kernel, mentions_[id], toolchain);
+    std::vector<std::string_view> parts = PreludesOf(kernel, mentions_[id], on_cpu);
     parts.insert(parts.end(), {text.source(), batched ? "batched" : "plain"});
-    if (toolchain == Toolchain::kHost && kernel.on_host) parts.emplace_back("with host code");
+    if (on_cpu && MayBeHostCode(id)) parts.emplace_back("with host code");
     for (const SourceModule* module : *sources_[id]) parts.push_back(module->digest);
     return Digest(parts);
   }
 
-  absl::StatusOr<std::string> KeyOf(KernelId id, Toolchain toolchain, bool batched) const {
+  bool MayBeHostCode(KernelId id) const {
+    const Kernel& kernel = graph_.kernels[id];
+    return kernel.on_host && !std::holds_alternative<GlobalKernel>(kernel.code) && !kernel.simple &&
+           !sources_[id]->empty();
+  }
+
+  absl::StatusOr<std::string> KeyOf(KernelId id, Toolchain toolchain, bool on_cpu,
+                                    bool batched) const {
     WEFT_ASSIGN_OR_RETURN(const std::string identity, tools_.runner.Identity(toolchain));
     const auto group = group_digests_.find(id);
-    // NVRTC assembles the variants of what nvcc compiles.
-    const std::string assembler =
-        toolchain == Toolchain::kNvcc ? tools_.runner.Identity(Toolchain::kNvrtc).value_or("") : "";
-    return DigestOf(kRecordFormat, identity, assembler, ContentOf(id, toolchain, batched),
-                    absl::StrCat(toolchain == Toolchain::kHost ? 0 : tools_.cuda_architecture),
+    // The host's compiler finishes the CPU's code, and NVRTC assembles the variants of nvcc's.
+    WEFT_ASSIGN_OR_RETURN(const std::string finisher,
+                          on_cpu ? tools_.runner.Identity(Toolchain::kHost)
+                          : toolchain == Toolchain::kNvcc
+                              ? tools_.runner.Identity(Toolchain::kNvrtc).value_or("")
+                              : std::string());
+    return DigestOf(kRecordFormat, identity, finisher, ContentOf(id, on_cpu, batched),
+                    absl::StrCat(on_cpu ? 0 : tools_.cuda_architecture),
                     group == group_digests_.end() ? "" : group->second);
   }
 
@@ -252,34 +279,33 @@ class Compilation {
       if (!sources_[id]) continue;
       const Kernel& kernel = graph_.kernels[id];
       const bool needs_nvcc = std::ranges::any_of(*sources_[id], &SourceModule::needs_nvcc);
-      if (NeedsCpu(kernel)) {
-        if (needs_nvcc) return RefuseOnCpu(kernel, "a module with `compiler: nvcc`");
-        WEFT_RETURN_IF_ERROR(AddRequest(id, Toolchain::kHost));
-      }
-      if (NeedsCuda(kernel)) {
-        WEFT_RETURN_IF_ERROR(AddRequest(id, needs_nvcc ? Toolchain::kNvcc : Toolchain::kNvrtc));
-      }
+      const Toolchain toolchain = needs_nvcc ? Toolchain::kNvcc : Toolchain::kNvrtc;
+      if (NeedsCpu(kernel)) WEFT_RETURN_IF_ERROR(AddRequest(id, toolchain, /*on_cpu=*/true));
+      if (NeedsCuda(kernel)) WEFT_RETURN_IF_ERROR(AddRequest(id, toolchain, /*on_cpu=*/false));
     }
     return absl::OkStatus();
   }
 
-  absl::Status AddRequest(KernelId id, Toolchain toolchain) {
+  absl::Status AddRequest(KernelId id, Toolchain toolchain, bool on_cpu) {
     const Kernel& kernel = graph_.kernels[id];
     const uint32_t group = result_.facts[id].variable_group;
     const bool is_fold = std::holds_alternative<FoldKernel>(kernel.code);
     // Only a __global__ function's PTX is searched for uses of its group's variables.
     const bool may_be_batched =
-        is_fold || group == 0 ||
-        (toolchain != Toolchain::kHost && std::holds_alternative<GlobalKernel>(kernel.code));
+        is_fold || group == 0 || (!on_cpu && std::holds_alternative<GlobalKernel>(kernel.code));
     // On the CPU a batched entry costs nothing.
-    bool batched = may_be_batched && (is_fold || kernel.repeated || toolchain == Toolchain::kHost);
-    WEFT_ASSIGN_OR_RETURN(std::string key, KeyOf(id, toolchain, batched));
+    const bool batched = may_be_batched && (is_fold || kernel.repeated || on_cpu);
+    WEFT_ASSIGN_OR_RETURN(std::string key, KeyOf(id, toolchain, on_cpu, batched));
     if (!Recall(key) && !batched && group == 0) {
-      WEFT_ASSIGN_OR_RETURN(std::string batched_key, KeyOf(id, toolchain, true));
+      WEFT_ASSIGN_OR_RETURN(std::string batched_key, KeyOf(id, toolchain, on_cpu, true));
       if (Recall(batched_key)) key = std::move(batched_key);
     }
-    requests_.push_back(
-        {id, toolchain, *sources_[id], group, {&kernel, &mentions_[id], std::move(key), batched}});
+    requests_.push_back({id,
+                         toolchain,
+                         on_cpu,
+                         *sources_[id],
+                         group,
+                         {&kernel, &mentions_[id], NameOf(kernel), std::move(key), batched}});
     return absl::OkStatus();
   }
 
@@ -300,39 +326,43 @@ class Compilation {
 
   std::vector<Unit> UnitsForMissingKernels() {
     // The kernels of a variable group must all come from one file, or all be compiled again.
-    std::map<std::pair<Toolchain, uint32_t>, absl::flat_hash_set<std::string>> group_files;
+    std::map<std::pair<bool, uint32_t>, absl::flat_hash_set<std::string>> group_files;
     for (const Request& request : requests_) {
       if (request.variable_group == 0) continue;
       const auto record = records_.find(request.member.key);
-      group_files[{request.toolchain, request.variable_group}].insert(
+      group_files[{request.on_cpu, request.variable_group}].insert(
           record == records_.end() ? "" : record->second.unit_file());
     }
     std::vector<Unit> units;
-    std::map<std::tuple<Toolchain, Sources, const BinaryModule*, uint32_t, bool>, size_t>
+    std::map<std::tuple<bool, Sources, const BinaryModule*, uint32_t, bool, bool>, size_t>
         open_units;
     absl::flat_hash_set<std::string_view> keys;
     absl::flat_hash_set<KernelId> compiled;
     for (const Request& request : requests_) {
       const bool in_group = request.variable_group != 0;
       if (records_.contains(request.member.key) &&
-          (!in_group || group_files[{request.toolchain, request.variable_group}].size() == 1)) {
+          (!in_group || group_files[{request.on_cpu, request.variable_group}].size() == 1)) {
         continue;
       }
-      if (request.ptx == nullptr) compiled.insert(request.id);
+      if (request.ptx == nullptr || request.on_cpu) compiled.insert(request.id);
       if (!keys.insert(request.member.key).second) continue;
-      // What a unit's kernels must agree on: whether they may use host code on the CPU, and whether
-      // floats are contracted on a GPU.
-      const Kernel& kernel = *request.member.kernel;
-      const bool mode =
-          request.toolchain == Toolchain::kHost ? kernel.on_host && !in_group : kernel.simple;
+      // A unit's kernels must agree on whether floats are contracted. One that may be host code is
+      // alone, unless it shares variables, since the others may be able to be only device code.
+      const bool may_be_host_code =
+          request.on_cpu && request.ptx == nullptr && MayBeHostCode(request.id);
       const auto kind =
-          std::tuple(request.toolchain, request.modules, request.ptx, request.variable_group, mode);
+          std::tuple(request.on_cpu, request.modules, request.ptx, request.variable_group,
+                     request.member.kernel->simple, may_be_host_code && !in_group);
       const auto [open, is_new] = open_units.emplace(kind, units.size());
-      if (is_new) units.push_back({request.toolchain, request.ptx, request.modules, {}, in_group});
-      std::vector<Unit::Member>& members = units[open->second].members;
-      members.push_back(request.member);
-      if (!in_group &&
-          (request.member.mentions->has_directives || members.size() == kMaxUnitKernels)) {
+      if (is_new) {
+        units.push_back(
+            {request.toolchain, request.on_cpu, request.ptx, request.modules, {}, in_group});
+      }
+      Unit& unit = units[open->second];
+      unit.members.push_back(request.member);
+      unit.may_be_host_code |= may_be_host_code;
+      if (!in_group && (request.member.mentions->has_directives || may_be_host_code ||
+                        unit.members.size() == kMaxUnitKernels)) {
         open_units.erase(open);
       }
     }
@@ -378,7 +408,7 @@ class Compilation {
       WEFT_RETURN_IF_ERROR(CheckSignature(kernel, record.signature));
     }
     KernelCode& both = result_.code[request.id];
-    TargetCode& code = request.toolchain == Toolchain::kHost ? both.cpu : both.cuda;
+    TargetCode& code = request.on_cpu ? both.cpu : both.cuda;
     code = record.code;
     const bool wants_table = kernel.repeated || std::holds_alternative<FoldKernel>(kernel.code);
     if (!wants_table) code.batched = {};

@@ -197,19 +197,60 @@ TEST_P(OnEachTarget, ArgumentsAreCheckedAgainstTheSignature) {
 
 TEST(Compiler, RefusesByNameWhatTheCpuCannotRun) {
   const Module module = Source(R"(__global__ void plain() {}
-      __global__ void lane(unsigned* out) { asm volatile("mov.u32 %0, %%laneid;"
-                                                         : "=r"(*out)); })");
+      __global__ void tensor(double* x) {
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%0}, {%1}, {%0, %1};"
+            : "+d"(x[0]), "+d"(x[1]));
+      })");
   WEFT_ASSERT_OK(Compile(GraphOf({module}, {Global("plain", {})})).status());
-  EXPECT_THAT(Compile(GraphOf({module}, {Global("lane", {Out(kU32)})})),
-              IsRefused("kernels.cu:2: the CPU can't run inline PTX"));
-  const auto refusal = [](std::string text, Module::Kind kind = Module::Kind::kSource) {
-    return Compile(GraphOf({{kind, std::move(text)}}, {Global("k", {})}));
-  };
-  EXPECT_THAT(refusal("#include <cub/cub.cuh>\n__global__ void k() { cub::LaneId(); }"),
-              IsRefused("run CUB"));
-  EXPECT_THAT(refusal("__global__ void __cluster_dims__(2) k() {}"), IsRefused("run clusters"));
-  EXPECT_THAT(refusal("__global__ void k() {}", Module::Kind::kNvccSource), IsRefused("nvcc"));
-  EXPECT_THAT(refusal(".version 8.0\n.entry k() { ret; }", Module::Kind::kPtx), IsRefused("a PTX"));
+  EXPECT_THAT(Compile(GraphOf({module}, {Global("plain", {}), Global("tensor", {Out(kF64)})})),
+              IsRefused("job.yaml:10: the CPU can't run the instruction mma.sync.aligned.m8n8k4"
+                        ".row.col.f64.f64.f64.f64, which \"tensor\" needs"));
+  EXPECT_THAT(
+      Compile(GraphOf({Source("__global__ void __cluster_dims__(2) k() {}")}, {Global("k", {})})),
+      IsRefused("with no clusters"));
+}
+
+TEST(Compiler, RefusesForTheCpuWhatCudaRefuses) {
+  const std::pair<const char*, const char*> mistakes[] = {
+      {"__shared__ int big[20000]; big[*x] = 1; *x = big[1];", "too much shared data"},
+      {"int varying[*x]; varying[0] = 1; *x = varying[1];", "constant value"},
+      {"throw 1;", "exception"},
+      {R"(asm volatile("bogus.b32 %0;" : "+r"(*x));)", "bogus"}};
+  for (const auto& [statement, error] : mistakes) {
+    const Module module = Source(absl::StrCat("__global__ void k(int* x) { ", statement, " }"));
+    EXPECT_THAT(Compile(GraphOf({module}, {Global("k", {Out(kI32)})})), IsRefused(error));
+  }
+}
+
+TEST(Compiler, RunsAModuleOfPtxOnTheCpu) {
+  const Module module = {Module::Kind::kPtx, R"(.version 8.0
+      .target sm_75
+      .address_size 64
+      .const .u32 step = 5;
+      .func (.reg .u32 sum) plus(.reg .u32 a, .reg .u32 b) { add.u32 sum, a, b; ret; }
+      .visible .entry k(.param .u64 x, .param .u32 choice) .reqntid 1 {
+        .reg .u64 %x;
+        .reg .u32 %r<2>;
+        ld.param.u64 %x, [x];
+        ld.param.u32 %r0, [choice];
+        ld.const.u32 %r1, [step];
+        ways: .branchtargets once, twice;
+        brx.idx %r0, ways;
+        twice: call (%r1), plus, (%r1, %r1);
+        once: call (%r1), plus, (%r1, 0x10);
+        st.u32 [%x], %r1;
+        exit;
+      })"};
+  const CompiledGraph compiled =
+      MustCompile(GraphOf({module}, {Global("k", {Out(kI32), Value(kI32)})}));
+  int x = 0;
+  for (const int choice : {0, 1}) {
+    WEFT_ASSERT_OK(Launch(compiled.code.front(), {}, Pack(&x, choice)));
+    EXPECT_EQ(x, 21 + 5 * choice);
+  }
+  EXPECT_FALSE(Launch(compiled.code.front(), {.block = {2}}, Pack(&x, 0)).ok());
+  EXPECT_THAT(Compile(GraphOf({module}, {Global("k", {Out(kI32), Value(kI64)})})),
+              IsRefused("argument 2 of kernel \"k\" has 4 bytes, but is given 8"));
 }
 
 TEST(Compiler, CompilesForBothTargetsAKernelThatMayRunAtTheHost) {
@@ -270,11 +311,11 @@ TEST(Compiler, FindsKernelsAndVariablesInCubinsAndPtx) {
 
 TEST(Compiler, FindsACaptureFunctionWithoutLoadingItsLibrary) {
   const Module source = Source(R"(
-      extern "C" __attribute__((visibility("default"))) __device__ void step() {}
-      __attribute__((constructor)) __device__ void on_load() { __builtin_trap(); }
-      __global__ void k() { step(); on_load(); })");
-  const std::string path =
-      MustCompile(GraphOf({source}, {Global("k", {})})).code.front().cpu.plain.path;
+      extern "C" __attribute__((visibility("default"))) void step() {}
+      __attribute__((constructor)) void on_load() { __builtin_trap(); })");
+  Kernel host_code = Sets("step(); on_load();");
+  host_code.on_host = true;
+  const std::string path = MustCompile(GraphOf({source}, {host_code})).code.front().cpu.plain.path;
   const Module library = {Module::Kind::kLibrary, ReadWholeFile(path).value()};
   const Graph graph = GraphOf({library}, {{CaptureFunction{"step"}}});
   EXPECT_EQ(MustCompile(graph, kH100).code.front().cuda.plain.symbol, "step");

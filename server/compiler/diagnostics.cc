@@ -128,7 +128,6 @@ std::string_view MissingNameIn(std::string_view message) {
 }
 
 std::string AdviceFor(const Unit& unit, const UnitText& text, std::string_view message) {
-  const bool on_cpu = unit.toolchain == Toolchain::kHost;
   const std::string_view missing = MissingNameIn(message);
   if (text.host_names().contains(missing)) {
     return absl::StrCat("\"", missing,
@@ -145,6 +144,11 @@ std::string AdviceFor(const Unit& unit, const UnitText& text, std::string_view m
     return absl::StrCat("if it comes from ", absl::StrJoin(text.unknown_headers(), " or "),
                         ", list that header's directory under the module's `include`");
   }
+  if (message.contains("open source file") &&
+      (message.contains("cooperative_groups") || message.contains("math_constants.h") ||
+       message.contains("mma.h"))) {
+    return "this header comes with the CUDA Toolkit; install that, or set WEFT_CUDA_HOME for weftd";
+  }
   if (message.contains("open source file") || message.contains("No such file") ||
       message.contains("file not found")) {
     return "list the header's directory under the module's `include`";
@@ -153,9 +157,11 @@ std::string AdviceFor(const Unit& unit, const UnitText& text, std::string_view m
       message.contains("cannot assign to")) {
     return "what a task only reads is const; list data that it changes under `write` or `update`";
   }
-  if (on_cpu && message.contains("the CPU can")) return "run this task on a GPU";
-  if (on_cpu && message.contains("declared") && message.contains("'__")) {
-    return "if this is one of CUDA's, the CPU can't run it: run this task on a GPU";
+  if (unit.toolchain == Toolchain::kHost && !missing.empty()) {
+    return "a task that uses host code can't use CUDA's own functions and types";
+  }
+  if (unit.on_cpu && (message.contains(".target") || message.contains("cluster"))) {
+    return "the CPU runs code as an sm_80 GPU does, with no clusters; run this task on a GPU";
   }
   return "";
 }
@@ -179,16 +185,7 @@ absl::Status ExplainFailure(const Unit& unit, const UnitText& text, std::string_
     return MakeError(absl::StatusCode::kInvalidArgument,
                      {.location = {file, first_line + brace->line}}, "this '{' is never closed");
   }
-  std::vector<Diagnostic> errors = ReadLog(unit, text, log);
-  for (Diagnostic& error : errors) {
-    const size_t at = error.message.find(UnitText::kInlinePtxFunction);
-    if (at == kNowhere) continue;
-    const auto number =
-        LeadingNumber(error.message.substr(at + UnitText::kInlinePtxFunction.size()));
-    if (number && *number < text.inline_ptx().size()) {
-      error = {text.inline_ptx()[*number], "the CPU can't run inline PTX (asm)"};
-    }
-  }
+  const std::vector<Diagnostic> errors = ReadLog(unit, text, log);
   const auto first =
       std::ranges::find_if(errors, [](auto& error) { return error.location.has_value(); });
   if (first == errors.end()) {

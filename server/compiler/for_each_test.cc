@@ -87,10 +87,17 @@ Graph Kernels() {
        Fold({kF32}, {"sum"}), Fold({kF64}, {"min"}), Fold(affine, then)});
 }
 
-const KernelCode& Code(Case which) {
-  static const CompiledGraph compiled = MustCompile(Kernels());
-  return compiled.code[KernelId{which}];
-}
+// Each test runs the CPU's loops, and then a GPU's.
+class Loops : public testing::TestWithParam<bool> {
+ protected:
+  static const KernelCode& Code(Case which) {
+    static const CompiledGraph compiled[] = {MustCompile(Kernels()),
+                                             MustCompileGpuForms(Kernels())};
+    return compiled[GetParam() ? 1 : 0].code[KernelId{which}];
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Of, Loops, testing::Bool(),
+                         [](auto info) { return info.param ? "Gpu" : "Cpu"; });
 
 TEST(ForEach, CompilesForAGpuToo) {
   const CompiledGraph compiled = MustCompile(Kernels(), kH100);
@@ -103,14 +110,14 @@ TEST(ForEach, CompilesForAGpuToo) {
   EXPECT_THAT(compiled.code[KernelId{kBox}].parameter_bytes, ElementsAre(80));
 }
 
-TEST(ForEach, ReturnEndsOnlyItsOwnIndex) {
+TEST_P(Loops, ReturnEndsOnlyItsOwnIndex) {
   const std::array<float, 5> x = {1, 2, 3, 4, 5};
   std::array<float, 5> y = {};
   WEFT_ASSERT_OK(Launch(Code(kAxpy), Blocks(2), Pack(0L, 5L, x.data(), 5L, y.data(), 5L, 2.0F)));
   EXPECT_THAT(y, ElementsAre(2, 2, 4, 0, 8));
 }
 
-TEST(ForEach, EachRowOfATableHasItsOwnRangeAndArguments) {
+TEST_P(Loops, EachRowOfATableHasItsOwnRangeAndArguments) {
   const std::array<float, 3> x = {1, 2, 3};
   std::array<float, 3> y = {}, z = {};
   WEFT_ASSERT_OK(LaunchTable(Code(kAxpy), {kGeneratedBlockThreads},
@@ -120,7 +127,7 @@ TEST(ForEach, EachRowOfATableHasItsOwnRangeAndArguments) {
   EXPECT_THAT(z, ElementsAre(0, 0, 10));
 }
 
-TEST(ForEach, VisitsEachIndexOfABoxOnceWhateverTheGrid) {
+TEST_P(Loops, VisitsEachIndexOfABoxOnceWhateverTheGrid) {
   for (const uint32_t blocks : {1, 2, 7, 100}) {
     int x[4][5][6] = {};
     WEFT_ASSERT_OK(
@@ -133,7 +140,7 @@ TEST(ForEach, VisitsEachIndexOfABoxOnceWhateverTheGrid) {
   }
 }
 
-TEST(ForEach, ScalarsAndLoopIndicesArePlainVariables) {
+TEST_P(Loops, ScalarsAndLoopIndicesArePlainVariables) {
   const double s = 1.5;
   const int64_t step = 40;
   double t = 0;
@@ -141,25 +148,33 @@ TEST(ForEach, ScalarsAndLoopIndicesArePlainVariables) {
   EXPECT_EQ(t, 543);
 }
 
-TEST(ForEach, ABundleHasItsArraysAsMembers) {
+TEST_P(Loops, ABundleHasItsArraysAsMembers) {
   const std::array<int, 3> starts = {0, 2, 7};
   std::array<float, 2> values = {};
   WEFT_ASSERT_OK(Launch(Code(kBundle), Blocks(1), Pack(0L, 2L, &starts, 3L, &values, 2L)));
   EXPECT_THAT(values, ElementsAre(2, 5));
 }
 
-TEST(ForEach, EveryBlockWritesItsPartOfAScalar) {
+TEST_P(Loops, EveryBlockWritesItsPartOfAScalar) {
   std::array<int64_t, 5> total = {9, 9, 9, 9, 9};
   std::array<float, 5> least = {};
   std::array<bool, 5> all = {};
   WEFT_ASSERT_OK(
       Launch(Code(kScalarReductions), Blocks(5), Pack(8L, 2L, 1L, 2L, &total, &least, &all)));
-  EXPECT_THAT(total, ElementsAre(8, 16, 9, 18, 0));
-  EXPECT_THAT(least, ElementsAre(4, 3, 4, 3, std::numeric_limits<float>::infinity()));
-  EXPECT_THAT(all, ElementsAre(true, true, false, false, true));
+  constexpr float kNone = std::numeric_limits<float>::infinity();
+  if (GetParam()) {
+    // A GPU's first block has a thread for each of the four indices.
+    EXPECT_THAT(total, ElementsAre(51, 0, 0, 0, 0));
+    EXPECT_THAT(least, ElementsAre(3, kNone, kNone, kNone, kNone));
+    EXPECT_THAT(all, ElementsAre(false, true, true, true, true));
+  } else {
+    EXPECT_THAT(total, ElementsAre(8, 16, 9, 18, 0));
+    EXPECT_THAT(least, ElementsAre(4, 3, 4, 3, kNone));
+    EXPECT_THAT(all, ElementsAre(true, true, false, false, true));
+  }
 }
 
-TEST(ForEach, AnOperatorThatIsNotCommutativeCombinesInIndexOrder) {
+TEST_P(Loops, AnOperatorThatIsNotCommutativeCombinesInIndexOrder) {
   constexpr int64_t kCount = 5000;
   Affine expected = {3, 4};
   for (uint64_t i = 0; i < kCount; ++i) expected = expected.Then({2 * i + 1, i});
@@ -177,7 +192,7 @@ TEST(ForEach, AnOperatorThatIsNotCommutativeCombinesInIndexOrder) {
   EXPECT_THAT(digits, ElementsAre(2468, 1357));
 }
 
-TEST(ForEach, FewBinsAndManyLoseNothing) {
+TEST_P(Loops, FewBinsAndManyLoseNothing) {
   constexpr int64_t kCount = 120'000;
   std::array<int, 12> counts = {};
   std::vector<int64_t> flat(kCount);
@@ -187,7 +202,7 @@ TEST(ForEach, FewBinsAndManyLoseNothing) {
   EXPECT_THAT(flat, Each(2));
 }
 
-TEST(ForEach, BinsMayHaveAnySize) {
+TEST_P(Loops, BinsMayHaveAnySize) {
   alignas(16) std::array<std::complex<double>, 2> z = {};
   std::array<uint8_t, 3> bytes = {};
   WEFT_ASSERT_OK(Launch(Code(kOddBins), Blocks(9), Pack(0L, 200L, &z, 2L, &bytes, 3L)));
@@ -195,14 +210,14 @@ TEST(ForEach, BinsMayHaveAnySize) {
   EXPECT_THAT(bytes, ElementsAre(198, 199, 197));
 }
 
-TEST(ForEach, ABinOutsideTheArrayFailsTheLaunch) {
+TEST_P(Loops, ABinOutsideTheArrayFailsTheLaunch) {
   std::array<float, 3> bins = {};
   EXPECT_THAT(Launch(Code(kStrayBin), Blocks(1), Pack(0L, 3L, &bins, 2L)).message(),
               testing::HasSubstr("outside its array"));
   EXPECT_EQ(bins[2], 0);
 }
 
-TEST(ForEach, HalvesAndComplexNumbersMixWithOthers) {
+TEST_P(Loops, HalvesAndComplexNumbersMixWithOthers) {
   uint16_t h = 0x4000, b = 0x4000, top = 0;  // Both are 2.
   alignas(8) std::complex<float> z = {0, 1};
   double wide = 0;
@@ -214,7 +229,7 @@ TEST(ForEach, HalvesAndComplexNumbersMixWithOthers) {
   EXPECT_DOUBLE_EQ(wide, std::sqrt(2.0) + 1);
 }
 
-TEST(ForEach, RandomNumbersArePhiloxsAndHaveTheirDistributions) {
+TEST_P(Loops, RandomNumbersArePhiloxsAndHaveTheirDistributions) {
   constexpr int64_t kCount = 200'000;
   std::vector<double> u(kCount), g(kCount);
   WEFT_ASSERT_OK(
@@ -235,7 +250,7 @@ TEST(ForEach, RandomNumbersArePhiloxsAndHaveTheirDistributions) {
   EXPECT_NEAR(moment(g, 4), 3, 0.1);
 }
 
-TEST(Fold, KeepsOrDropsTheTargetsValue) {
+TEST_P(Loops, AFoldKeepsOrDropsTheTargetsValue) {
   const std::array<float, 3> first = {1, 2, -0.0F}, second = {10, 20, -0.0F};
   std::array<float, 3> kept = {100, 200, 300}, dropped = kept;
   WEFT_ASSERT_OK(LaunchTable(Code(kSumFold), {kGeneratedBlockThreads},
@@ -246,14 +261,14 @@ TEST(Fold, KeepsOrDropsTheTargetsValue) {
   EXPECT_TRUE(std::signbit(dropped[2]));
 }
 
-TEST(Fold, OfNothingGivesTheIdentity) {
+TEST_P(Loops, AFoldOfNothingGivesTheIdentity) {
   double least = 1;
   WEFT_ASSERT_OK(
       LaunchTable(Code(kMinFold), {kGeneratedBlockThreads}, {{{1}, Pack(&least, 1L, 0L, 0L)}}));
   EXPECT_EQ(least, std::numeric_limits<double>::infinity());
 }
 
-TEST(Fold, PairsAScalarsParts) {
+TEST_P(Loops, AFoldPairsAScalarsParts) {
   const std::array<float, 4> parts = {0x1p24F, 0, 1, 1};  // From the left, both ones are lost.
   float total = 0;
   WEFT_ASSERT_OK(LaunchTable(Code(kSumFold), {kGeneratedBlockThreads},

@@ -101,6 +101,34 @@ TEST(CpuKernel, HasCudasNumbersAndFunctions) {
   WEFT_ASSERT_OK(Compile(graph, kH100).status());
 }
 
+TEST(CpuKernel, GivesPtxsResultsAtTheEdges) {
+  const Graph graph =
+      GraphOf({Source(TestData("instructions.cu"))}, {Global("instructions", {Out(kI32)})});
+  int failed_line = 0;
+  WEFT_ASSERT_OK(Launch(MustCompile(graph).code.front(), {}, Pack(&failed_line)));
+  EXPECT_EQ(failed_line, -1);
+}
+
+TEST(CpuKernel, RunsLockstepSpinsNamedBarriersCubAndAsynchronousCopies) {
+  std::vector<Kernel> kernels;
+  for (const char* name :
+       {"lockstep", "spinning", "named_barriers", "with_cub", "copies_and_barriers"}) {
+    kernels.push_back(Global(name, {Out(kI32)}));
+  }
+  const CompiledGraph compiled = MustCompile(GraphOf({Source(TestData("together.cu"))}, kernels));
+  for (const KernelCode& code : compiled.code) {
+    std::vector<int> out(288);
+    WEFT_ASSERT_OK(Launch(code, {{3}, {96}}, Pack(out.data())));
+    EXPECT_THAT(out, testing::Each(1)) << code.name;
+  }
+}
+
+TEST(CpuKernel, RefusesABlockBeyondItsLaunchBounds) {
+  const CompiledGraph compiled = MustCompile(ThreadKernels());
+  EXPECT_EQ(Launch(compiled.code[IdOf("reverse_static")], {{1}, {97}}, Pack(nullptr)).message(),
+            "its block has 97 threads, but this kernel allows 1 to 96");
+}
+
 const Module kAssorted = Source(R"(#include <stdio.h>
   #include <assert.h>
   struct Pair { char tag; int* out; };

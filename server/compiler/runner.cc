@@ -66,6 +66,7 @@ absl::StatusOr<std::string> CompileRunner::Identity(Toolchain toolchain) {
   std::vector<std::string_view> parts = {outcome.log};
   for (const EmbeddedFile& file : PreludeFiles()) parts.push_back(file.content);
   if (toolchain == Toolchain::kNvrtc) nvrtc_architectures_ = ArchitecturesIn(outcome.log);
+  if (outcome.log.ends_with(kLimitRangeAnalysis)) translation_flags_ = {kLimitRangeAnalysis};
   return identity = Digest(parts);
 }
 
@@ -100,6 +101,17 @@ absl::Status CompileRunner::Rewrite(const std::filesystem::path& directory,
   WEFT_ASSIGN_OR_RETURN(const Outcome outcome,
                         Run("rewrite", Toolchain::kNvrtc, directory, std::move(flags), deadline));
   return outcome.succeeded ? absl::OkStatus() : absl::InternalError(outcome.log);
+}
+
+absl::StatusOr<CompileRunner::Outcome> CompileRunner::Translate(
+    const std::filesystem::path& directory, absl::Time deadline) {
+  WEFT_RETURN_IF_ERROR(Identity(Toolchain::kHost).status());
+  absl::ReleasableMutexLock lock(mutex_);
+  std::vector<std::string> flags = translation_flags_;
+  lock.Release();
+  slots_.acquire();
+  const absl::Cleanup release = [&] { slots_.release(); };
+  return Run("translate", Toolchain::kHost, directory, std::move(flags), deadline);
 }
 
 absl::StatusOr<CompileRunner::Outcome> CompileRunner::Run(std::string_view command,

@@ -49,6 +49,9 @@ class CompileRunner {
   absl::Status Rewrite(const std::filesystem::path& directory, std::vector<std::string> flags,
                        absl::Time deadline);
 
+  // Runs `weft-compile translate` in `directory`, in the same way.
+  absl::StatusOr<Outcome> Translate(const std::filesystem::path& directory, absl::Time deadline);
+
   void Stop() { stopped_ = true; }
   absl::Status CheckNotStopped() const;
 
@@ -65,6 +68,7 @@ class CompileRunner {
 
   absl::Mutex mutex_;
   std::array<std::string, std::size(kToolchainNames)> identities_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::string> translation_flags_ ABSL_GUARDED_BY(mutex_);
   std::vector<int> nvrtc_architectures_ ABSL_GUARDED_BY(mutex_);
 };
 

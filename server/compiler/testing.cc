@@ -27,6 +27,25 @@ CompiledGraph MustCompile(const Graph& graph, int architecture) {
   return *std::move(compiled);
 }
 
+CompiledGraph MustCompileGpuForms(const Graph& graph) {
+  constexpr int kUnknownToNvrtc = 990;  // So its entries are PTX.
+  CompiledGraph compiled = MustCompile(graph, kUnknownToNvrtc);
+  const auto translate = [](const EntryPoint& entry, const std::vector<uint32_t>& parameters) {
+    if (entry.path.empty()) return entry;
+    std::vector<ArgumentType> arguments;
+    for (const uint32_t bytes : parameters)
+      arguments.push_back({ArgumentType::Kind::kStruct, {}, bytes});
+    const Module module = {Module::Kind::kPtx, ReadWholeFile(entry.path).value()};
+    return MustCompile(GraphOf({module}, {Global(entry.symbol, arguments)})).code.front().cpu.plain;
+  };
+  for (KernelCode& code : compiled.code) {
+    code.cpu = {.plain = translate(code.cuda.plain, code.parameter_bytes),
+                .batched = translate(code.cuda.batched, {8, 4}),
+                .chained = translate(code.cuda.chained, {8, 4, 4, 8})};
+  }
+  return compiled;
+}
+
 std::string TestData(std::string_view name) {
   return ReadWholeFile(absl::StrCat("server/compiler/testdata/", name)).value();
 }
@@ -90,10 +109,16 @@ absl::Status Launch(const KernelCode& code, const LaunchShape& shape, std::strin
 absl::Status LaunchTable(const KernelCode& code, Dim3 block,
                          const std::vector<std::pair<Dim3, std::string>>& rows) {
   std::string table;
+  uint32_t most_blocks = 0;
   for (const auto& [grid, arguments] : rows) {
     table += Pack(RowHeader{grid, static_cast<uint32_t>(grid.Volume())}) + arguments;
+    most_blocks = std::max<uint32_t>(most_blocks, grid.Volume());
   }
-  return RunGrid(Load(code.cpu.batched), {.block = block}, rows.size(), table);
+  const auto count = static_cast<uint32_t>(rows.size());
+  if (code.cuda.batched.path.empty())
+    return RunGrid(Load(code.cpu.batched), {.block = block}, count, table);
+  return RunGrid(Load(code.cpu.batched), {{count, most_blocks}, block}, 0,
+                 Pack(table.data(), static_cast<uint32_t>(table.size() / count)));
 }
 
 }  // namespace weft::test

@@ -23,6 +23,10 @@ absl::StatusOr<CompiledGraph> Compile(const Graph& graph, int architecture = kCp
 // Ends the process if the graph doesn't compile.
 CompiledGraph MustCompile(const Graph& graph, int architecture = kCpu);
 
+// Compiles for a GPU, and puts a translation of each of the GPU's entries in place of the CPU's
+// own. Launch and LaunchTable then run those, as a GPU would.
+CompiledGraph MustCompileGpuForms(const Graph& graph);
+
 std::string TestData(std::string_view name);
 
 Module Source(std::string text, std::string file = "kernels.cu");

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "base/digest.h"
 #include "core/graph/fusion.h"
+#include "server/compiler/cpu_library.h"
 #include "server/compiler/diagnostics.h"
 #include "server/compiler/elf.h"
 #include "server/compiler/emit/generate.h"
@@ -21,6 +22,8 @@ namespace weft {
 namespace {
 
 constexpr uint32_t kMaxBlockThreads = 1024;
+// The CPU runs the PTX of the last architecture without clusters.
+constexpr int kCpuArchitecture = 80;
 
 struct Output {
   std::string log;
@@ -28,6 +31,7 @@ struct Output {
   std::string ptx;
   std::vector<std::string> names;
   absl::Status refusal;
+  bool left_out_host_code = false;
 };
 
 const GlobalKernel* AsGlobal(const Unit::Member& member) {
@@ -42,9 +46,10 @@ class UnitBuilder {
   absl::StatusOr<BuiltUnit> Build() && {
     if (unit_.ptx != nullptr) {
       for (const Unit::Member& member : unit_.members) {
-        built_.records.push_back({.code = {.plain = {unit_.ptx->file_name, member.symbol}}});
+        built_.records.push_back({.code = {.plain = {unit_.ptx->file_name, member.symbol},
+                                           .symbols = member.variables}});
       }
-      WEFT_RETURN_IF_ERROR(MakeVariants(unit_.ptx->content));
+      WEFT_RETURN_IF_ERROR(UsePtx(unit_.ptx->content));
       return std::move(built_);
     }
     WEFT_ASSIGN_OR_RETURN(Output output, CompilePlainEntries());
@@ -52,18 +57,37 @@ class UnitBuilder {
       WEFT_ASSIGN_OR_RETURN(Output renamed, CompilePlainEntries());
       if (renamed.refusal.ok()) output = std::move(renamed);
     }
+    if (!output.refusal.ok() && unit_.may_be_host_code &&
+        std::ranges::none_of(unit_.members, AsGlobal)) {
+      return BuildHostCode(output);
+    }
     WEFT_RETURN_IF_ERROR(output.refusal);
     WEFT_RETURN_IF_ERROR(MakeRecords(output));
-    if (!on_cpu()) WEFT_RETURN_IF_ERROR(MakeVariants(output.ptx));
+    WEFT_RETURN_IF_ERROR(UsePtx(output.ptx));
     return std::move(built_);
   }
 
  private:
-  bool on_cpu() const { return unit_.toolchain == Toolchain::kHost; }
+  bool is_host_code() const { return unit_.toolchain == Toolchain::kHost; }
+
+  absl::Status UsePtx(std::string_view ptx) {
+    return unit_.on_cpu ? TranslateForCpu(ptx) : MakeVariants(ptx);
+  }
+
+  absl::StatusOr<BuiltUnit> BuildHostCode(const Output& as_device_code) {
+    unit_.toolchain = Toolchain::kHost;
+    WEFT_ASSIGN_OR_RETURN(const Output output, CompilePlainEntries());
+    if (!output.refusal.ok()) {
+      return as_device_code.left_out_host_code ? output.refusal : as_device_code.refusal;
+    }
+    built_.records.resize(unit_.members.size());
+    WEFT_RETURN_IF_ERROR(KeepCpuLibrary(output.binary));
+    return std::move(built_);
+  }
 
   // Whether the code may use what only this one architecture has.
   bool IsSpecific() const {
-    return std::ranges::any_of(unit_.modules, [](const SourceModule* module) {
+    return !unit_.on_cpu && std::ranges::any_of(unit_.modules, [](const SourceModule* module) {
       return module->options.architecture != 0;
     });
   }
@@ -74,13 +98,14 @@ class UnitBuilder {
     uint32_t line = 0;
     for (const Unit::Member& member : unit_.members) {
       GenerateKernel(*member.kernel, {member.key}, ++line, text);
-      if (const GlobalKernel* global = AsGlobal(member); global != nullptr && !on_cpu()) {
+      if (const GlobalKernel* global = AsGlobal(member); global != nullptr) {
         expressions.push_back("&" + global->name);
         for (const SymbolUse& symbol : global->symbols) expressions.push_back("&" + symbol.name);
       }
     }
     WEFT_ASSIGN_OR_RETURN(Output output, Compile(text, expressions));
     if (output.binary.empty()) output.refusal = ExplainFailure(unit_, text, output.log);
+    output.left_out_host_code = text.left_out_host_code();
     return output;
   }
 
@@ -107,7 +132,7 @@ class UnitBuilder {
 
   absl::StatusOr<UnitText> StartText() const {
     std::vector<std::string_view> preludes;
-    if (on_cpu()) preludes.emplace_back("cpu/cuda.h");
+    if (is_host_code()) preludes.emplace_back("cpu/host_code.h");
     if (unit_.toolchain == Toolchain::kNvrtc) preludes.emplace_back("cuda/promotions.h");
     // Code written for NVRTC often defines the fixed-width integer types itself.
     if (std::ranges::none_of(unit_.modules, [](const SourceModule* module) {
@@ -118,22 +143,18 @@ class UnitBuilder {
       preludes.emplace_back("standard.h");
     }
     for (const Unit::Member& member : unit_.members) {
-      for (std::string_view name : PreludesOf(*member.kernel, *member.mentions, unit_.toolchain)) {
+      for (std::string_view name : PreludesOf(*member.kernel, *member.mentions, unit_.on_cpu)) {
         if (!std::ranges::contains(preludes, name)) preludes.push_back(name);
       }
     }
 
-    UnitText text(unit_.toolchain);
+    UnitText text(unit_.toolchain, unit_.on_cpu);
     text.RenameKernels(ambiguous_names_);
     absl::btree_set<std::string> roots;
     for (const Unit::Member& member : unit_.members) {
       roots.insert(member.mentions->words.begin(), member.mentions->words.end());
     }
-    const bool with_host_code = unit_.toolchain == Toolchain::kNvcc ||
-                                (on_cpu() && std::ranges::any_of(unit_.members, [](auto& one) {
-                                   return one.kernel->on_host;
-                                 }));
-    WEFT_RETURN_IF_ERROR(text.AppendModules(preludes, unit_.modules, roots, with_host_code));
+    WEFT_RETURN_IF_ERROR(text.AppendModules(preludes, unit_.modules, roots));
     return text;
   }
 
@@ -146,14 +167,14 @@ class UnitBuilder {
         const auto sets_the_same = [&](const std::string& earlier) {
           return earlier.starts_with(flag.substr(0, flag.find('=')));
         };
-        if (!on_cpu() && std::ranges::none_of(flags, sets_the_same)) flags.push_back(flag);
+        if (std::ranges::none_of(flags, sets_the_same)) flags.push_back(flag);
       }
     }
+    if (is_host_code()) return {absl::StrCat("-std=c++", standard)};
     // A unit's kernels are all simple or none is, and then its modules have no flags.
-    if (!on_cpu() && unit_.members[0].kernel->simple) flags.emplace_back("--fmad=false");
+    if (unit_.members[0].kernel->simple) flags.emplace_back("--fmad=false");
     flags.push_back(absl::StrCat("-std=c++", standard));
-    if (!on_cpu())
-      flags.push_back(absl::StrCat("-arch=sm_", target_.architecture, IsSpecific() ? "a" : ""));
+    flags.push_back(absl::StrCat("-arch=sm_", target_.architecture, IsSpecific() ? "a" : ""));
     return flags;
   }
 
@@ -177,7 +198,7 @@ class UnitBuilder {
     Output output{.log = std::move(outcome.log)};
     if (!outcome.succeeded) return output;
     WEFT_ASSIGN_OR_RETURN(output.binary, ReadWholeFile(directory / kUnitBinary));
-    if (on_cpu()) return output;
+    if (is_host_code()) return output;
     WEFT_ASSIGN_OR_RETURN(output.ptx, ReadWholeFile(directory / kUnitPtx));
     WEFT_ASSIGN_OR_RETURN(const std::string names, ReadWholeFile(directory / kUnitNames));
     output.names = absl::StrSplit(names, '\n');
@@ -185,19 +206,21 @@ class UnitBuilder {
     return output;
   }
 
-  // Puts the compiled file in the cache, and returns its name there.
-  absl::StatusOr<std::string> Keep(const Output& output) {
-    const std::string& code = target_.as_ptx ? output.ptx : output.binary;
-    std::string name = DigestOf(code) + (on_cpu() ? ".so" : target_.as_ptx ? ".ptx" : ".cubin");
+  // Puts a compiled file in the cache, and returns its name there.
+  absl::StatusOr<std::string> Keep(std::string_view code, std::string_view extension) {
+    std::string name = absl::StrCat(DigestOf(code), extension);
     WEFT_ASSIGN_OR_RETURN(built_.files.emplace_back(), tools_.cache.Put(name, code));
     return name;
   }
 
+  // For the CPU, the records so far have only the names that the PTX uses.
   absl::Status MakeRecords(const Output& output) {
-    WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(output));
-    WEFT_ASSIGN_OR_RETURN(
-        const auto symbols,
-        ReadElfSymbols(output.binary, on_cpu() ? ElfKind::kSharedLibrary : ElfKind::kCubin));
+    std::string file;
+    if (!unit_.on_cpu) {
+      WEFT_ASSIGN_OR_RETURN(
+          file, target_.as_ptx ? Keep(output.ptx, ".ptx") : Keep(output.binary, ".cubin"));
+    }
+    WEFT_ASSIGN_OR_RETURN(const auto symbols, ReadElfSymbols(output.binary, ElfKind::kCubin));
     absl::flat_hash_map<std::string_view, std::string_view> contents;
     for (const ElfSymbol& symbol : symbols) contents[symbol.name] = symbol.content;
 
@@ -206,23 +229,59 @@ class UnitBuilder {
       const EntryNames names{member.key};
       KernelRecord& record = built_.records.emplace_back();
       const bool is_fold = std::holds_alternative<FoldKernel>(member.kernel->code);
-      if (!is_fold) record.code.plain = {file, names.plain()};
+      EntryPoint& entry = is_fold ? record.code.batched : record.code.plain;
+      entry = {file, names.plain()};
+      if (is_fold) record.max_batched_threads = kGeneratedBlockThreads;
       const GlobalKernel* global = AsGlobal(member);
-      if (on_cpu() ? member.batched : is_fold) {
-        record.code.batched = {file, names.plain()};
-        record.max_batched_threads = global == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
-      }
       if (global == nullptr) continue;
 
-      if (!on_cpu()) record.code.plain.symbol = *linker_name++;
+      record.code.plain.symbol = *linker_name++;
       for (size_t number = 0; number < global->symbols.size(); ++number) {
-        record.code.symbols.push_back(on_cpu() ? names.variable(number) : *linker_name++);
+        record.code.symbols.push_back(*linker_name++);
       }
       // A signature that is all zeros takes no room in the file.
       const std::string_view signature = contents[names.signature()];
       record.signature.resize(std::max<size_t>(1, signature.size() / sizeof(TypeCode)));
       signature.copy(reinterpret_cast<char*>(record.signature.data()),
                      record.signature.size() * sizeof(TypeCode));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status TranslateForCpu(std::string_view ptx) {
+    CpuRequest request;
+    std::vector<const Kernel*> kernels;
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      const Unit::Member& member = unit_.members[at];
+      const EntryNames names{member.key};
+      TargetCode& code = built_.records[at].code;
+      kernels.push_back(member.kernel);
+      CpuRequest::Kernel& kernel = request.kernels.emplace_back(
+          member.name, AsGlobal(member) != nullptr ? code.plain.symbol : names.plain(),
+          names.plain(), CpuLoopPieces(*member.kernel));
+      if (unit_.ptx != nullptr) kernel.parameter_bytes = ParameterBytes(*member.kernel);
+      for (size_t number = 0; number < code.symbols.size(); ++number) {
+        kernel.variables.emplace_back(code.symbols[number], names.variable(number));
+        code.symbols[number] = names.variable(number);
+      }
+    }
+    WEFT_ASSIGN_OR_RETURN(const std::string library,
+                          BuildCpuLibrary(ptx, request, kernels, tools_));
+    return KeepCpuLibrary(library);
+  }
+
+  // On the CPU a kernel's one entry runs batches too.
+  absl::Status KeepCpuLibrary(std::string_view library) {
+    WEFT_ASSIGN_OR_RETURN(const std::string file, Keep(library, ".so"));
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      const Unit::Member& member = unit_.members[at];
+      const EntryPoint entry = {file, EntryNames{member.key}.plain()};
+      KernelRecord& record = built_.records[at];
+      if (!std::holds_alternative<FoldKernel>(member.kernel->code)) record.code.plain = entry;
+      if (!member.batched) continue;
+      record.code.batched = entry;
+      record.max_batched_threads =
+          AsGlobal(member) == nullptr ? kGeneratedBlockThreads : kMaxBlockThreads;
     }
     return absl::OkStatus();
   }
@@ -253,8 +312,7 @@ class UnitBuilder {
 }  // namespace
 
 std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
-                                         Toolchain toolchain) {
-  const bool on_cpu = toolchain == Toolchain::kHost;
+                                         bool on_cpu) {
   if (std::holds_alternative<GlobalKernel>(kernel.code)) return {"min_max.h", "signature.h"};
   std::vector<std::string_view> preludes = {"min_max.h", on_cpu ? "cpu/loops.h" : "cuda/loops.h"};
   if (kernel.simple) preludes.emplace_back(on_cpu ? "cpu/tiles.h" : "cuda/tiles.h");
@@ -265,8 +323,8 @@ std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& m
   };
   const bool has_half = mentions_type("half");
   const bool has_bfloat = mentions_type("bfloat16");
-  if (has_half) preludes.emplace_back(on_cpu ? "cpu/half.h" : "<cuda_fp16.h>");
-  if (has_bfloat) preludes.emplace_back(on_cpu ? "cpu/half.h" : "<cuda_bf16.h>");
+  if (has_half) preludes.emplace_back("<cuda_fp16.h>");
+  if (has_bfloat) preludes.emplace_back("<cuda_bf16.h>");
   if (has_half || has_bfloat) preludes.emplace_back("mixed_half.h");
   if (mentions.names.contains("weft")) preludes.insert(preludes.end(), {"complex.h", "random.h"});
   return preludes;
@@ -285,13 +343,14 @@ std::vector<uint32_t> ParameterBytes(const Kernel& kernel) {
 }
 
 absl::StatusOr<BuiltUnit> BuildUnit(const Unit& unit, const CompileTools& tools) {
+  if (unit.on_cpu) return UnitBuilder(unit, {kCpuArchitecture}, tools).Build();
   CudaTarget target = {tools.cuda_architecture};
   if (unit.toolchain == Toolchain::kNvrtc) {
     WEFT_ASSIGN_OR_RETURN(target, tools.runner.NvrtcTarget(tools.cuda_architecture));
   }
   for (const SourceModule* module : unit.modules) {
     const int wanted = module->options.architecture;
-    if (unit.toolchain == Toolchain::kHost || wanted == 0) continue;
+    if (wanted == 0) continue;
     if (wanted == target.architecture && wanted == tools.cuda_architecture) continue;
     return MakeError(absl::StatusCode::kInvalidArgument, {.location = module->location()},
                      absl::StrCat("this module asks for sm_", wanted, "a, and the GPU is sm_",

@@ -18,16 +18,22 @@ struct Unit {
   struct Member {
     const Kernel* kernel;
     const Mentions* mentions;
-    std::string key;     // In the cache.
-    bool batched;        // Whether to try for a batched entry.
-    std::string symbol;  // Its name in a module of PTX.
+    std::string name;  // For errors.
+    std::string key;   // In the cache.
+    bool batched;      // Whether to try for a batched entry.
+    // In a module of PTX: its name, and those of the variables that its tasks set.
+    std::string symbol;
+    std::vector<std::string> variables;
   };
 
   Toolchain toolchain;
+  bool on_cpu = false;
   const BinaryModule* ptx = nullptr;  // For Toolchain::kPtx, in place of modules.
   std::vector<const SourceModule*> modules;
   std::vector<Member> members;
   bool has_shared_variables = false;
+  // Whether the host's compiler gets the source if it is no device code.
+  bool may_be_host_code = false;
 };
 
 struct BuiltUnit {
@@ -37,7 +43,7 @@ struct BuiltUnit {
 
 // The preludes that a unit must include for this kernel.
 std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
-                                         Toolchain toolchain);
+                                         bool on_cpu);
 
 // The size of each parameter of a kernel's plain entry, as its tasks pass it.
 std::vector<uint32_t> ParameterBytes(const Kernel& kernel);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/graph/kernel.h"
@@ -52,6 +53,27 @@ struct StageCode {
 struct Variants {
   std::optional<StageCode> stage;
   uint32_t max_batched_threads = 0;  // 0 if there is no batched entry.
+};
+
+// Asks for a shared library in which the CPU can run some kernels of a module of PTX.
+struct CpuRequest {
+  struct Kernel {
+    std::string name;  // The user's, for errors.
+    std::string entry;
+    std::string exported;      // The name of its cpu::Entry.
+    uint32_t loop_pieces = 0;  // As cpu::Entry has it.
+    // If set, the kernel is refused unless its parameters have these sizes.
+    std::optional<std::vector<uint32_t>> parameter_bytes;
+    // Each of the module's variables here gets an exported pointer, of the second name.
+    std::vector<std::pair<std::string, std::string>> variables;
+  };
+
+  std::vector<Kernel> kernels;
+};
+
+struct CpuRefusal {
+  uint32_t kernel = 0;  // Its position in the request.
+  std::string problem;
 };
 
 }  // namespace weft

@@ -5,6 +5,14 @@
 namespace weft::cpu {
 
 inline constexpr unsigned kWarpLanes = 32;
+inline constexpr unsigned kBarriers = 16;
+
+// A block's shared memory has three parts, in this order. CUDA's own headers use the first.
+inline constexpr unsigned kReservedSharedBytes = 1024;
+inline constexpr unsigned kDynamicSharedBytes = 256 * 1024;
+inline constexpr unsigned kStaticSharedBytes = 1024 * 1024;
+inline constexpr unsigned kSharedBytes =
+    kReservedSharedBytes + kDynamicSharedBytes + kStaticSharedBytes;
 
 struct Index3 {
   unsigned x, y, z;
@@ -20,36 +28,34 @@ struct Lane {
 // Sets the result of each lane in `members`.
 using WarpOperation = void (*)(Lane* lanes, unsigned members);
 
+// A thread's coming to one of its block's barriers.
+struct Arrival {
+  unsigned barrier;
+  unsigned expected;  // How many threads take part; 0 for all that haven't ended.
+  bool vote;
+  bool waits;
+};
+
 struct VoteCount {
   unsigned arrived;
   unsigned in_favour;
 };
 
-// A thread's use of an element of a volatile array.
-struct Touch {
-  const volatile void* address;
-  unsigned thread;
-  unsigned era;        // Changes with the block, and at each fence or lock, which orders threads.
-  unsigned statement;  // These two count through the source, from 1.
-  unsigned position;
-  bool reads;
-  bool writes;
-};
-
 // What a kernel calls in the worker. Each function acts on the block that the calling OS thread
 // runs. Those that take a thread's number may run the block's other threads before they return.
 struct Services {
-  VoteCount (*sync_block)(unsigned thread, bool vote);
-  void (*sync_grid)(unsigned thread);
+  VoteCount (*sync_block)(unsigned thread, Arrival arrival);
   unsigned long long (*sync_warp)(unsigned thread, unsigned mask, WarpOperation operation,
                                   unsigned long long value, unsigned operand);
-  // The lanes of the thread's warp that come to the same `site`.
+  // Waits until no thread of the block can run, and no lane of the warp is at a lower `site`.
+  // Returns the lanes that are at the same one.
   unsigned (*converge)(unsigned thread, unsigned site);
   // Runs the rest of the block, once the first thread to call one of the above has returned.
   void (*finish_block)();
-  void* (*dynamic_shared)();  // The same for every block that an OS thread runs.
   void (*fail)(const char* problem, const char* file, unsigned line);  // Doesn't return.
-  bool (*breaks_lockstep)(const Touch& touch);
+  // CUDA's vprintf: each value is at the next multiple of its own size.
+  int (*print)(const char* format, const char* values);
+  unsigned long long (*nanoseconds)();
 };
 
 // Consecutive blocks of one launch, x running fastest.
@@ -60,8 +66,12 @@ struct Work {
   Index3 block;
   unsigned long long first_block;
   unsigned long long end_block;
-  bool cooperative;
-  // If set, just this thread of the block in progress is to run.
+  unsigned long long* running_block;  // The kernel stores each block's number here as it starts it.
+  char* shared;                       // kSharedBytes of it.
+  unsigned dynamic_shared_bytes;
+  // Where cooperative groups keep the grid's barrier. Null unless the launch is cooperative.
+  void* grid_workspace;
+  // If set, just this thread of the block `first_block` is to run.
   const Index3* only_thread;
 };
 
@@ -70,6 +80,8 @@ struct Entry {
   // 0 for a __global__ function. Otherwise the kernel is a loop whose blocks have no threads, and
   // each block may be cut into this many pieces.
   unsigned loop_pieces;
+  unsigned max_threads;   // Of a block; 0 if the kernel sets no limit.
+  Index3 required_block;  // Zeros if any will do.
   // What RunGrid last measured; 0 before that.
   unsigned block_nanoseconds;
 };

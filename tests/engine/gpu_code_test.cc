@@ -56,15 +56,28 @@ TEST_P(GpuCode, ThreadsWorkTogetherAsOnTheCpuBatchedOrNot) {
   }
 }
 
-TEST_P(GpuCode, NumbersAreThoseThatTheCpuIsTestedFor) {
-  const JobResult job = Run(Module("numbers.cu") + R"(
-data: {line: {dtype: i32}}
-tasks: [{kernel: numbers, grid: 1, block: 1, args: [{write: line}]}]
-outputs: [line]
-)");
+TEST_P(GpuCode, NumbersAndInstructionsAreThoseThatTheCpuIsTestedFor) {
+  for (const std::string name : {"numbers", "instructions"}) {
+    const JobResult job = Run(absl::StrCat(
+        Module(name + ".cu"), "data: {line: {dtype: i32}}\n", "tasks: [{kernel: ", name,
+        ", grid: 1, block: 1, args: [{write: line}]}]\n", "outputs: [line]\n"));
 
-  ASSERT_THAT(job, Succeeded());
-  EXPECT_THAT(job.outputs.at("line").As<int32_t>(), ElementsAre(-1));
+    ASSERT_THAT(job, Succeeded());
+    EXPECT_THAT(job.outputs.at("line").As<int32_t>(), ElementsAre(-1)) << name;
+  }
+}
+
+TEST_P(GpuCode, WarpsInLockstepAndCubGiveWhatTheCpuIsTestedFor) {
+  for (const char* kernel :
+       {"lockstep", "spinning", "named_barriers", "with_cub", "copies_and_barriers"}) {
+    const JobResult job =
+        Run(absl::StrCat(Module("together.cu"), "data: {x: {dtype: i32, shape: [288]}}\n",
+                         "tasks: [{kernel: ", kernel,
+                         ", grid: 3, block: 96, args: [{write: x}]}]\n", "outputs: [x]\n"));
+
+    ASSERT_THAT(job, Succeeded());
+    EXPECT_THAT(job.outputs.at("x").As<int32_t>(), ::testing::Each(1)) << kernel;
+  }
 }
 
 TEST_P(GpuCode, RandomNumbersAreTheCpusBitForBit) {

@@ -33,7 +33,10 @@ FUZZERS = {
     "matrix_market": ["//client/formats"],
     "module": ["//server/compiler"],
     "npy": ["//client/formats"],
-    "ptx": ["//server/compiler:rewrite"],
+    "ptx": [
+        "//server/compiler:rewrite",
+        "//server/compiler:translate",
+    ],
     "ring": ["//base:channels"],
     "worker_message": ["//server/protocol:worker_channels"],
 }

@@ -34,7 +34,7 @@ absl::Status GenerateSources(const Graph& graph) {
     WEFT_ASSIGN_OR_RETURN(const Mentions mentions, MentionsOf(kernel));
     WEFT_ASSIGN_OR_RETURN(const ModuleSet::Origin origin, modules.OriginOf(kernel, mentions));
     if (std::holds_alternative<ModuleSet::Precompiled>(origin)) continue;
-    UnitText text(Toolchain::kNvrtc);
+    UnitText text(Toolchain::kNvrtc, /*on_cpu=*/false);
     GenerateKernel(kernel, {"k"}, 1, text);
   }
   return absl::OkStatus();

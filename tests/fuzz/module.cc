@@ -20,8 +20,8 @@ void ReadAsSource(std::string_view input) {
     if (name.size() % 2 == 0) roots.insert(name);
   }
   for (const Toolchain toolchain : {Toolchain::kHost, Toolchain::kNvrtc}) {
-    UnitText(toolchain)
-        .AppendModules({}, {{&*module, &*module}}, roots, /*with_host_code=*/false)
+    UnitText(toolchain, /*on_cpu=*/true)
+        .AppendModules({}, {{&*module, &*module}}, roots)
         .IgnoreError();
   }
 }

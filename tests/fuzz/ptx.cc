@@ -1,4 +1,4 @@
-// The PTX parser, and the analyses and rewrites of what it accepts.
+// The PTX parser, and the analyses, rewrites and translation of what it accepts.
 
 #include "absl/log/absl_check.h"
 #include "server/compiler/analysis/call_graph.h"
@@ -7,6 +7,7 @@
 #include "server/compiler/rewrite/batch.h"
 #include "server/compiler/rewrite/pin.h"
 #include "server/compiler/rewrite/stage.h"
+#include "server/compiler/translate/translate.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace weft::fuzz {
@@ -17,6 +18,7 @@ void Try(std::string_view input) {
   const ptx::CallGraph call_graph(module);
   for (const ptx::Definition& definition : module.definitions) {
     const std::string printed = ptx::Print(definition);
+    (void)ptx::TranslateToCpp(module, {{{.entry = std::string(ptx::NameOf(definition))}}});
     const absl::StatusOr<ptx::Closure> kernel = call_graph.ClosureOf(ptx::NameOf(definition));
     if (!kernel.ok() || kernel->entry != std::get_if<ptx::Function>(&definition)) continue;
     ABSL_CHECK_EQ(ptx::Print(ptx::Parse(printed)), printed);

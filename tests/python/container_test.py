@@ -89,14 +89,13 @@ def test_workers_that_together_would_fill_the_cgroup_lose_their_largest(tmp_path
     def hoard(mebibytes):
         job = tmp_path / f"{mebibytes}.yaml"
         job.write_text(f"""
-        modules: [{{source: 'extern "C" int usleep(unsigned);'}}]
         data: {{r: {{dtype: i32}}}}
         tasks:
           - write: [r]
             for_each: |
               volatile char* p = (char*)malloc({mebibytes} << 20);
               for (int n = 0; n < {mebibytes} << 20; n += 4096) p[n] = 1;
-              for (r = 0; r < 10; ++r) usleep(100000);
+              for (const long long start = clock64(); clock64() - start < 1e9;) r = 1;
         outputs: [r]""")
         return job
 

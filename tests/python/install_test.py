@@ -1,12 +1,11 @@
 """The tarball and `./dev install`, used away from the checkout and the build environment."""
 
 import json
-import os
-import shutil
 import subprocess
 import tarfile
 
 import pytest
+from isolation import NEEDS_HEADERS, run_isolated
 from support import ROOT
 
 TARBALL = ROOT / "dist/weft-linux-x86_64.tar.gz"
@@ -14,30 +13,14 @@ TARBALL = ROOT / "dist/weft-linux-x86_64.tar.gz"
 pytestmark = pytest.mark.skipif(not TARBALL.exists(), reason="needs ./dev package")
 
 
-def run_isolated(command, directory):
-    """Runs it in a mount namespace where the checkout and ./dev's environments are empty."""
-    if subprocess.call(["unshare", "--map-root-user", "--mount", "true"]):
-        pytest.skip("needs user namespaces")
-    if not shutil.which("c++", path=os.defpath):
-        pytest.skip("needs the system's C++ compiler")
-    hidden = [ROOT, os.path.dirname(os.environ["WEFT_BUILD_ENV"])]
-    script = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && shift 2 && exec "$@"'
-    done = subprocess.run(
-        ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *hidden, *command],
-        cwd=directory,
-        env={"PATH": os.defpath, "HOME": str(directory)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def check_main_job(prefix, directory, cpu_daemon):
     job = prefix / "share/weft/examples/heat.yaml"
     command = [prefix / "bin/weft", "run", job, "--local", "--devices", "cpu", "--json"]
     last = json.loads(run_isolated(command, directory).splitlines()[-1])
     assert last["outputs"] == cpu_daemon.run_job(ROOT / "examples/heat.yaml").outputs
+    (directory / "headers.yaml").write_text(NEEDS_HEADERS)
+    command[2] = "headers.yaml"
+    assert json.loads(run_isolated(command, directory).splitlines()[-1])["outputs"] == {"x": 992}
 
 
 def test_the_tarball_runs_a_job_and_carries_the_licences(tmp_path, cpu_daemon):
@@ -47,7 +30,7 @@ def test_the_tarball_runs_a_job_and_carries_the_licences(tmp_path, cpu_daemon):
     check_main_job(prefix, tmp_path, cpu_daemon)
     assert "Apache License" in (prefix / "share/weft/LICENSE").read_text()
     notices = (prefix / "share/weft/NOTICES").read_text().split()
-    unlisted = [path.name for path in prefix.glob("lib/*.so*") if path.name not in notices]
+    unlisted = [path.name for path in prefix.rglob("*.so*") if path.name not in notices]
     assert [name for name in unlisted if not name.startswith("libweft")] == []
 
 

@@ -90,18 +90,25 @@ def in_shared_memory(body, declaration="__shared__ int s[64];"):
 
 
 @pytest.mark.parametrize(
-    "source",
+    "body, declaration, expected",
     [
-        in_shared_memory("v[t] += v[t + 2]; v[t] += v[t + 1];"),
-        in_shared_memory("for (int d = 16; d; d /= 2) if (t < d) v[t] = max(v[t], v[t + d]);"),
-        in_shared_memory("if (t > 0) v[t] += v[t - 1];", "extern __shared__ int s[];"),
-        in_shared_memory("v[t + 32] = t; s[t] = v[63 - t];"),
+        (
+            "v[t] += v[t + 2]; v[t] += v[t + 1];",
+            "__shared__ int s[64];",
+            [sum(range(t, min(t + 4, 32))) for t in range(32)],
+        ),
+        (
+            "for (int d = 16; d; d /= 2) if (t < d) v[t] = max(v[t], v[t + d]);",
+            "__shared__ int s[64];",
+            [31, 31, 30, 31, 28, 29, 30, 31, *range(24, 32), *range(16, 32)],
+        ),
+        ("if (t > 0) v[t] += v[t - 1];", "extern __shared__ int s[];", [0, *range(1, 63, 2)]),
+        ("v[t + 32] = t; s[t] = v[63 - t];", "__shared__ int s[64];", list(range(31, -1, -1))),
     ],
     ids=["unrolled", "loop", "scan", "exchange"],
 )
-def test_on_the_cpu_a_kernel_that_counts_on_lockstep_fails_at_its_line(cpu, source):
-    with pytest.raises(weft.JobFailed, match=r":\d+: the kernel counts on a warp.*__syncwarp"):
-        run(cpu, source, "k", range(32), shared=256)
+def test_a_warp_moves_in_lockstep_through_volatile_memory(gpu, body, declaration, expected):
+    assert run(gpu, in_shared_memory(body, declaration), "k", range(32), shared=256) == expected
 
 
 @pytest.mark.parametrize(

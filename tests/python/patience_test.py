@@ -13,9 +13,8 @@ from weft import v1
 
 def start_loading(stub, seconds):
     source = f"""extern "C" unsigned sleep(unsigned);
-        static const unsigned slept = sleep({seconds});
-        __global__ void nothing() {{ (void)slept; }}"""
-    task = {"kernel": {"name": "nothing", "grid": [1], "block": [1]}}
+        static const unsigned slept = sleep({seconds});"""
+    task = {"for_each": {"body": "(void)slept;"}, "place": "host"}
     started = Started(stub, {"modules": [{"source": source}], "tasks": [task]}).until(v1.RUNNING)
     mappings = Path(f"/proc/{stub.status().worker_pid}/maps")
     eventually(lambda: re.search(r"/[0-9a-f]{32}\.so", mappings.read_text()))

@@ -1,6 +1,6 @@
 """`pip install`, from git and from the wheel, into a new environment away from the checkout.
 
-The environment borrows NumPy and gRPC from this one, so that nothing is downloaded.
+The environment borrows NumPy and gRPC from this one, so only NVIDIA's packages are downloaded.
 """
 
 import json
@@ -13,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from isolation import NEEDS_HEADERS, run_isolated
 from support import ROOT
 
 WHEELS = sorted((ROOT / "dist").glob("weft-*.whl"), key=os.path.getmtime)
@@ -35,11 +36,11 @@ def run(directory, *command):
     return done.stdout
 
 
-def install(directory, what):
+def install(directory, *words):
     """Returns the environment's bin directory."""
     run(directory, sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", "venv")
     pip = ["venv/bin/python", "-m", "pip", "install", "--no-index", "--no-build-isolation"]
-    run(directory, *pip, what)
+    run(directory, *pip, *words)
     return directory / "venv/bin"
 
 
@@ -65,8 +66,16 @@ def test_the_client_installs_from_a_git_url(tmp_path, cpu_daemon):
 
 @pytest.mark.skipif(not WHEELS, reason="needs ./dev package")
 def test_the_wheel_carries_the_daemon_and_the_command(tmp_path, cpu_daemon):
-    programs = install(tmp_path, WHEELS[-1])
-    assert run(tmp_path, programs / "python", "-c", JOB % "local('cpu')") == "[2 4]\n"
+    packages = [f"nvidia-cuda-{part}==13.0.*" for part in ("nvrtc", "runtime", "cccl", "crt")]
+    if subprocess.call([sys.executable, "-m", "pip", "download", "-qd", tmp_path, *packages]):
+        pytest.skip("needs a package index")
+    programs = install(tmp_path, "--find-links", tmp_path, WHEELS[-1])
+    local = [programs / "python", "-c", JOB % "local('cpu')"]
+    assert run_isolated(local, tmp_path, keeps_python=True) == "[2 4]\n"
+    (tmp_path / "headers.yaml").write_text(NEEDS_HEADERS)
+    command = [programs / "weft", "run", "headers.yaml", "--local", "--devices", "cpu", "--json"]
+    lines = run_isolated(command, tmp_path, keeps_python=True)
+    assert json.loads(lines.splitlines()[-1])["outputs"] == {"x": 992}
     job = shutil.copy(ROOT / "examples/norm.yaml", tmp_path)
     lines = run(tmp_path, programs / "weft", "run", job, "--local", "--devices", "cpu", "--json")
     assert json.loads(lines.splitlines()[-1])["outputs"] == cpu_daemon.run_job(Path(job)).outputs

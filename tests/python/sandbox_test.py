@@ -310,14 +310,14 @@ def test_an_include_of_a_private_file_reveals_nothing(confined, start_daemon, ba
 
 
 def test_the_assembler_embeds_no_private_file(confined, free, private):
-    # Weft refuses inline assembly where it sees the word.
     source = rf"""
-        #define JOIN(a, b) a##b
-        __global__ void k(long* r) {{
-          JOIN(as, m)(".pushsection .rodata; 1: .incbin \"{private}\"; .popsection;"
-                      "movq 1b(%%rip), %0" : "=r"(*r));
+        long embedded() {{
+          long r;
+          asm(".pushsection .rodata; 1: .incbin \"{private}\"; .popsection;"
+              "movq 1b(%%rip), %0" : "=r"(r));
+          return r;
         }}"""
-    task = {"kernel": "k", "grid": 1, "block": 1, "args": [{"write": "r"}], "place": "host"}
+    task = {"for_each": "r = embedded();", "write": ["r"], "place": "host"}
     data = {"r": {"dtype": "i64"}}
     job = json.dumps(
         {"modules": [{"source": source}], "data": data, "tasks": [task], "outputs": "r"}

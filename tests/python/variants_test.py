@@ -1,6 +1,7 @@
 """A kernel's batched and chained forms give what it gives, whichever compiler made its PTX."""
 
 import random
+import shutil
 import subprocess
 
 import numpy as np
@@ -58,9 +59,9 @@ def launches_of(gpu, module, name, passes_off):
 
 
 @pytest.fixture(params=["nvrtc", "nvcc", "ptx"])
-def module(request, backend, tmp_path):
-    if request.param != "nvrtc" and backend != "cuda":
-        pytest.skip("needs a GPU")
+def module(request, tmp_path):
+    if request.param != "nvrtc" and not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
     if request.param != "ptx":
         return {"source": SOURCE, "compiler": request.param}
     command = ["nvcc", "-ptx", "-lineinfo", "-arch=sm_75", "-o", tmp_path / "k.ptx"]
@@ -92,9 +93,8 @@ EXACTLY_64 = """
 """
 
 
-@pytest.mark.gpu
-def test_a_launch_that_its_ptx_refuses_is_refused_in_a_batch_or_a_chain_too(start_daemon):
-    with weft.connect(start_daemon(backend="cuda").address) as gpu:
+def test_a_launch_that_its_ptx_refuses_is_refused_in_a_batch_or_a_chain_too(start_daemon, backend):
+    with weft.connect(start_daemon(backend=backend).address) as gpu:
 
         def total(block, more_args=()):
             arrays = [gpu.zeros(1, "i4") for _ in range(4)]

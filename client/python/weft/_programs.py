@@ -73,6 +73,7 @@ class PrivateDaemon:
                     stderr=subprocess.PIPE,
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,
+                    env=weft_programs.environment(),
                 )
         except OSError as error:
             self._lifeline.close()

@@ -10,10 +10,19 @@ import sys
 BIN = os.path.join(os.path.dirname(__file__), "bin")
 
 
+def environment() -> dict[str, str]:
+    """This process's variables, and one that tells a daemon where pip has put NVRTC."""
+    for directory in sys.path:
+        home = os.path.abspath(os.path.join(directory, "nvidia/cu13"))
+        if os.path.exists(os.path.join(home, "lib/libnvrtc.so.13")):
+            return {"WEFT_NVRTC_HOME": home, **os.environ}
+    return dict(os.environ)
+
+
 def main() -> None:
     """The wheel's `weft` and `weftd` commands."""
     # Python ignores these signals, and a program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     program = os.path.join(BIN, os.path.basename(sys.argv[0]))
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execve(program, [program, *sys.argv[1:]], environment())

@@ -19,8 +19,6 @@ namespace {
 
 using NameKind = BodyName::Kind;
 
-constexpr std::string_view kExport = R"(extern "C" { __attribute__((visibility("default"), used)))";
-
 std::string CppType(const ElementType& type) {
   constexpr std::string_view kNames[] = {"bool",
                                          "signed char",
@@ -45,7 +43,11 @@ std::string CppType(const ElementType& type) {
 class LoopWriter {
  public:
   LoopWriter(const Kernel& kernel, const EntryNames& names, UnitText& text)
-      : location_(LocationOf(kernel)), names_(names), is_simple_(kernel.simple), text_(text) {
+      : location_(LocationOf(kernel)),
+        names_(names),
+        is_simple_(kernel.simple),
+        cpu_pieces_(CpuLoopPieces(kernel)),
+        text_(text) {
     text_.MoveTo(location_);
     Write("namespace $0_code { ", names_.plain());
   }
@@ -54,7 +56,7 @@ class LoopWriter {
     CheckSize(fold.type);
     const std::string op = DefineOperator(fold.op, fold.type, 0);
     if (on_cpu())
-      return WriteEntries(absl::StrCat("::weft::Fold<", op, ">(weft_words, weft_blocks); "), 0, 1);
+      return WriteEntries(absl::StrCat("::weft::Fold<", op, ">(weft_words, weft_blocks); "), 0);
     Write(R"(extern "C" __global__ void __launch_bounds__($0) $1)"
           "(const char* weft_table, unsigned weft_bytes) { ::weft::FoldRow<$2>(weft_table, "
           "weft_bytes); } }",
@@ -66,8 +68,7 @@ class LoopWriter {
     while (alone.slots.size() < kernel.names.size()) alone.slots.push_back(alone.slots.size());
     const bool in_tiles = is_simple_ && kernel.rank > 0 && !on_cpu();
     const std::string code = in_tiles ? Tiles({&alone, 1}, /*fused=*/false) : Loop(alone);
-    // With few indices and a long body, the CPU's threads need finer shares than a GPU's blocks.
-    WriteEntries(code, WordsOf(kernel), reducers_.empty() && kernel.rank > 0 ? 16 : 1);
+    WriteEntries(code, WordsOf(kernel));
   }
 
   // core/graph/fusion.h has the layout of its arguments.
@@ -82,7 +83,7 @@ class LoopWriter {
       const bool has_ending = !kernel.tail.empty() || std::ranges::any_of(slots, [](auto& slot) {
         return ReducesScalar(*slot.name);
       });
-      if (!has_ending) return WriteEntries(code, WordsOf(kernel), 1);
+      if (!has_ending) return WriteEntries(code, WordsOf(kernel));
       absl::SubstituteAndAppend(
           &code, "if (!::weft::EndsLaunch(weft_words + $0, weft_blocks)) return; ", word);
       word += 2;
@@ -101,7 +102,7 @@ class LoopWriter {
       absl::StrAppend(&code, DefineBody(member, arguments), "; } ");
       word += WordsOf(member.code);
     }
-    WriteEntries(code, word, 1);
+    WriteEntries(code, word);
   }
 
  private:
@@ -115,7 +116,7 @@ class LoopWriter {
     std::string value;
   };
 
-  bool on_cpu() const { return text_.toolchain() == Toolchain::kHost; }
+  bool on_cpu() const { return text_.on_cpu(); }
 
   template <typename... Arguments>
   void Write(std::string_view format, const Arguments&... arguments) {
@@ -330,8 +331,8 @@ class LoopWriter {
           "$0for (long long weft_lane = 0; weft_lane < weft_tile.size(); ++weft_lane) { "
           "long long weft_index[$1]; weft_tile.Locate(weft_lane, weft_index); $2; $3} "
           "weft_tile.Store($4); ",
-          on_cpu() ? "" : R"(_Pragma("unroll") )", rank, DefineBody(loops[loop], arguments), seals,
-          absl::StrJoin(finished, ", "));
+          on_cpu() ? R"(_Pragma("unroll 1") )" : R"(_Pragma("unroll") )", rank,
+          DefineBody(loops[loop], arguments), seals, absl::StrJoin(finished, ", "));
     }
     // NVRTC has no generic lambdas, so each kind of tile gets its own.
     const std::string arrays = absl::StrJoin(held, ", ");
@@ -351,9 +352,9 @@ class LoopWriter {
         on_tile(absl::Substitute("OneIndex<$0, $1>", rank, fused)), reducers_);
   }
 
-  void WriteEntries(std::string_view code, uint32_t words, int cpu_pieces) {
+  void WriteEntries(std::string_view code, uint32_t words) {
     Write("$0 { $1} } ", kRunFunction, code);
-    if (on_cpu()) return WriteCpuEntry(cpu_pieces);
+    if (on_cpu()) return WriteCpuEntry();
     Write(R"(extern "C" __global__ void __launch_bounds__($0) $1($2) )"
           "{ $1_code::weft_run($3, {blockIdx.x, gridDim.x}); } ",
           kGeneratedBlockThreads, names_.plain(),
@@ -361,14 +362,20 @@ class LoopWriter {
           words == 0 ? "nullptr" : "weft_arguments.words");
   }
 
-  void WriteCpuEntry(int pieces) {
-    Write("$0 ::weft::cpu::Entry $1 = {::weft::RunLoop<$1_code::weft_run>, $2, 0}; }", kExport,
-          names_.plain(), pieces);
+  // RunLoop, in prelude/translated/threads.h, passes these arguments.
+  void WriteCpuEntry() {
+    if (text_.toolchain() == Toolchain::kHost) {
+      return Write("WEFT_HOST_ENTRY($0, $0_code::weft_run, $1) ", names_.plain(), cpu_pieces_);
+    }
+    Write(R"(extern "C" __global__ void $0(const ::weft::Word* weft_words, )"
+          "const ::weft::Blocks weft_blocks) { $0_code::weft_run(weft_words, weft_blocks); } ",
+          names_.plain());
   }
 
   const Location location_;
   const EntryNames& names_;
   const bool is_simple_;
+  const uint32_t cpu_pieces_;
   UnitText& text_;
 
   int bodies_ = 0;
@@ -379,25 +386,26 @@ class LoopWriter {
 
 void WriteGlobal(const GlobalKernel& kernel, const EntryNames& names, uint32_t line,
                  UnitText& text) {
-  const bool on_cpu = text.toolchain() == Toolchain::kHost;
   text.MoveTo({std::string(kKernelNameFile), line});
   text.Append(absl::Substitute("using $0_type = ::weft::Signature<decltype(&$1)", names.signature(),
                                kernel.name));
   for (const SymbolUse& symbol : kernel.symbols) {
     text.Append(absl::Substitute(", decltype($0)", symbol.name));
   }
-  text.Append(absl::Substitute(">; $0 $1_type::Codes $1 = $1_type::kCodes; } ",
-                               on_cpu ? kExport : R"(extern "C" { __device__)", names.signature()));
-  if (!on_cpu) return;
-  text.Append(absl::Substitute("$0 ::weft::cpu::Entry $1 = {::weft::cpu::RunKernel<&$2>, 0, 0}; } ",
-                               kExport, names.plain(), kernel.name));
-  for (size_t number = 0; number < kernel.symbols.size(); ++number) {
-    text.Append(absl::Substitute("$0 void* $1 = (void*)&$2; } ", kExport, names.variable(number),
-                                 kernel.symbols[number].name));
-  }
+  text.Append(absl::Substitute(
+      R"(>; extern "C" { __device__ $0_type::Codes $0 = $0_type::kCodes; } )", names.signature()));
 }
 
 }  // namespace
+
+uint32_t CpuLoopPieces(const Kernel& kernel) {
+  if (std::holds_alternative<GlobalKernel>(kernel.code)) return 0;
+  // With few indices and a long body, the CPU's threads need finer shares than a GPU's blocks.
+  const auto* loop = std::get_if<ForEachKernel>(&kernel.code);
+  const bool is_free = loop != nullptr && loop->rank > 0 &&
+                       !std::ranges::contains(loop->names, NameKind::kReduce, &BodyName::kind);
+  return is_free ? 16 : 1;
+}
 
 void GenerateKernel(const Kernel& kernel, const EntryNames& names, uint32_t line, UnitText& text) {
   if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {

@@ -22,8 +22,11 @@ struct EntryNames {
 // What a log calls the lines that name a GlobalKernel.
 constexpr std::string_view kKernelNameFile = "weft_kernel_name";
 
-// Appends a kernel's entry to `text`. On the CPU it runs batches too. On a GPU a GlobalKernel is
-// its own entry, and a fold's is a batched one. `line` identifies the kernel in the compiler's log.
+// Returns what cpu::Entry calls `loop_pieces`.
+uint32_t CpuLoopPieces(const Kernel& kernel);
+
+// Appends a kernel's entry to `text`. A GlobalKernel is its own entry, and on a GPU a fold's is a
+// batched one. `line` identifies the kernel in the compiler's log.
 void GenerateKernel(const Kernel& kernel, const EntryNames& names, uint32_t line, UnitText& text);
 
 }  // namespace weft

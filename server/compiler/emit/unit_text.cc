@@ -11,38 +11,12 @@
 #include "server/compiler/emit/headers.h"
 #include "server/compiler/source/macro_scopes.h"
 #include "server/compiler/source/tokens.h"
-#include "server/compiler/source/volatile_elements.h"
 
 namespace weft {
 namespace {
 
 using Tokens = std::span<const Token>;
-
-constexpr size_t kMaxDeclarationTokens = 256;
-
-// `extern __shared__ T name[];` becomes a reference to the block's memory.
-void BindDynamicShared(Tokens tokens, TokenEditor& editor) {
-  const auto ends = [](const Token& token) {
-    return token == ";" || token == "{" || token.kind == Token::Kind::kDirectiveEnd;
-  };
-  tokens = tokens.first(std::min(tokens.size(), kMaxDeclarationTokens));
-  const size_t end = std::ranges::find_if(tokens, ends) - tokens.begin();
-  if (end == tokens.size() ||
-      std::ranges::none_of(tokens.first(end), [](const Token& t) { return t == "__shared__"; })) {
-    return;
-  }
-  editor.Replace(tokens[0], "static");
-  std::string_view name;
-  for (size_t at = 1; at <= end; ++at) {
-    if (at + 2 < end && tokens[at].is_name() && tokens[at + 1] == "[") {
-      name = tokens[at].text;
-      editor.Replace(tokens[at], absl::StrCat("(&", name, ")"));
-    } else if (!name.empty() && (at == end || tokens[at] == ",")) {
-      editor.Replace(tokens[at], absl::StrCat(" = ::weft::cpu::DynamicShared<decltype(",
-                                              std::exchange(name, {}), ")>()", tokens[at].text));
-    }
-  }
-}
+using Replacements = absl::flat_hash_map<size_t, std::string>;  // By the position of a token.
 
 void AddRenamedKernels(Tokens tokens, std::span<const std::string> names,
                        Replacements& replacements) {
@@ -58,15 +32,6 @@ void AddRenamedKernels(Tokens tokens, std::span<const std::string> names,
       replacements[at] = absl::StrCat(token.text, UnitText::kRenamedSuffix);
     }
   }
-}
-
-// How many tokens an asm statement with instructions has; 0 if they start no such thing.
-size_t InlinePtxLength(Tokens tokens) {
-  if (tokens[0] != "asm" && tokens[0] != "__asm__" && tokens[0] != "__asm") return 0;
-  const size_t open = tokens.size() > 1 && tokens[1].is_name() ? 2 : 1;
-  if (open + 2 >= tokens.size() || tokens[open] != "(") return 0;
-  const bool is_empty = tokens[open + 1] == "\"\"" && tokens[open + 2].kind == Token::Kind::kSymbol;
-  return is_empty ? 0 : SkipParentheses(tokens, open);
 }
 
 std::string HeaderName(size_t module, size_t file) {
@@ -101,7 +66,6 @@ std::string UnitText::Rewrite(std::string_view text, const Location& location,
   const std::vector<Token> all = Tokenize(text);
   TokenEditor editor(text);
   Replacements replacements;
-  if (toolchain_ == Toolchain::kHost) replacements = WatchVolatileElements(all);
   AddRenamedKernels(all, renamed_, replacements);
   const Token* directive = all.data();
   for (size_t at = 0; at < all.size(); ++at) {
@@ -124,22 +88,11 @@ std::string UnitText::Rewrite(std::string_view text, const Location& location,
     } else if (!token.header().empty()) {
       const ForeignHeader header = TreatForeignHeader(token, toolchain_, code_);
       if (header.directive) editor.Replace(all[at - 1], token, *header.directive);
+      left_out_host_code_ |= header.directive == "";
       if (header.is_unknown) unknown_headers_.emplace(token.text);
     }
     if (token.kind == Token::Kind::kUnclosed) {
       editor.Replace(token, "static_assert(false, \"this comment or string is never closed\");");
-    }
-    if (toolchain_ != Toolchain::kHost) continue;
-    if (token == "extern") BindDynamicShared(Tokens(all).subspan(at), editor);
-    if (const size_t length = InlinePtxLength(Tokens(all).subspan(at)); length != 0) {
-      const Location where = {location.file, location.line + token.line};
-      // A header that two modules share must come out the same.
-      const auto known = std::ranges::find(inline_ptx_, where);
-      const std::string function = absl::StrCat(kInlinePtxFunction, known - inline_ptx_.begin());
-      if (known == inline_ptx_.end()) inline_ptx_.push_back(where);
-      at += length - 1;
-      editor.Replace(token, all[at],
-                     absl::StrCat("({ void ", function, "(); ", function, "(); })"));
     }
   }
   // The blank line ends a final backslash's reach.
@@ -148,18 +101,17 @@ std::string UnitText::Rewrite(std::string_view text, const Location& location,
 
 absl::Status UnitText::AppendModules(std::span<const std::string_view> preludes,
                                      std::span<const SourceModule* const> modules,
-                                     const absl::btree_set<std::string>& roots,
-                                     bool with_host_code) {
+                                     const absl::btree_set<std::string>& roots) {
   std::deque<ParsedSource> owner;
   std::vector<const ParsedSource*> parsed;
   for (const SourceModule* module : modules) parsed.push_back(&owner.emplace_back(module->texts));
   WEFT_ASSIGN_OR_RETURN(const MacroScopes scopes, ScopeMacros(modules, parsed, roots));
-  code_ = KeepDeviceCode(parsed, roots);
-  if (with_host_code) {
-    code_ = {.texts = std::move(code_.texts),
-             .names = std::move(code_.names),
-             .tested_macros = std::move(code_.tested_macros),
-             .is_whole = true};
+  code_ = KeepDeviceCode(parsed, roots, /*with_host_code=*/toolchain_ == Toolchain::kHost);
+  left_out_host_code_ = std::ranges::any_of(
+      code_.host_names, [&](const std::string& name) { return code_.names.contains(name); });
+  if (toolchain_ == Toolchain::kNvcc) {
+    code_.host_names.clear();
+    code_.has_host_constructors = false;
     for (size_t number = 0; number < modules.size(); ++number) {
       code_.texts[number] = modules[number]->texts;
     }

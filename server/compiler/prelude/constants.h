@@ -1,9 +1,9 @@
 // The constants of <limits.h>, <stdint.h>, <float.h> and <math.h>, but for those of long double,
-// which a GPU lacks. On the CPU a module may go on to include the real headers.
+// which a GPU lacks.
 #ifndef WEFT_CONSTANTS
 #define WEFT_CONSTANTS
 
-#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+#ifndef __CUDACC_RTC__
 #include <float.h>
 #include <limits.h>
 #else

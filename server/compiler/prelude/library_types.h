@@ -2,11 +2,7 @@
 // only the number types.
 #pragma once
 
-#ifdef WEFT_CPU
-#include "server/compiler/prelude/cpu/cu_complex.h"
-#else
 #include <cuComplex.h>
-#endif
 
 using cufftReal = float;
 using cufftDoubleReal = double;

@@ -1,5 +1,4 @@
-// Stands in for <math.h>, whose functions the other preludes have. The C++ library's own would
-// bring in names that CUDA's lacks and that modules define themselves, such as lerp.
+// Stands in for <math.h>, whose functions NVRTC has built in.
 #pragma once
 
 #include "server/compiler/prelude/constants.h"

@@ -247,7 +247,7 @@ class Accumulator {
 };
 
 __device__ inline void FailTask(const char* problem) {
-#ifdef WEFT_CPU
+#ifdef WEFT_HOST_CODE
   cpu::Fail(problem, nullptr, 0);
 #elif defined(__CUDACC_RTC__)
   __assertfail(problem, "for_each", 0, "", 1);

@@ -3,19 +3,14 @@
 
 #include "server/compiler/prelude/constants.h"
 
-#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+#ifndef __CUDACC_RTC__
 #include <assert.h>
 #include <stdint.h>
 #else
 
-// These agree with libcu++ under NVRTC, and with the C library on the CPU.
-#ifdef __CUDACC_RTC__
+// These agree with libcu++'s.
 using int64_t = long long;
 using uint64_t = unsigned long long;
-#else
-using int64_t = long;
-using uint64_t = unsigned long;
-#endif
 using int8_t = signed char;
 using int16_t = short;
 using int32_t = int;

@@ -97,7 +97,7 @@ __device__ __forceinline__ T Load(const void* bytes) {
 // a plain cast; with __cvta_global_to_generic, NVRTC 13.0 never finishes some loops over structs.
 template <typename T>
 __device__ __forceinline__ T* Address(Word word) {
-#ifdef WEFT_CPU
+#ifdef WEFT_HOST_CODE
   return reinterpret_cast<T*>(word);
 #else
   void* pointer;  // With T*, NVRTC 13.0 fails on a struct whose first member is a byte.

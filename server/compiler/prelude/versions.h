@@ -1,7 +1,7 @@
 // The macros by which code that nvcc compiles knows its CUDA and its system.
 #pragma once
 
-#if !defined(__NVCC__) || defined(__CUDACC_RTC__)
+#ifdef __CUDACC_RTC__
 #define CUDART_VERSION (1000 * __CUDACC_VER_MAJOR__ + 10 * __CUDACC_VER_MINOR__)
 #define CUDA_VERSION CUDART_VERSION
 #endif

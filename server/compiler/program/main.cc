@@ -62,12 +62,13 @@ absl::Status WithAdvice(const absl::Status& status, std::string_view advice) {
   return absl::IsNotFound(status) ? MakeError(status.code(), {}, status.message(), advice) : status;
 }
 
-absl::Status UseHostCompiler(bool identify, const Words& flags) {
+// `prepare` runs in the sandbox, before the compiler.
+absl::Status RunHostCompiler(bool identify, const Words& flags, absl::Status (*prepare)()) {
   const std::string chosen = Setting("WEFT_CXX");
   Words command = {chosen.empty() ? "c++" : chosen, "-xc++", "-I.", "-O3", "-march=native",
                    "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math",
-                   // CUDA code reinterprets memory freely, and nvcc lets braces narrow.
-                   "-fno-strict-aliasing", "-Wno-narrowing", "-Wno-register",
+                   // PTX's memory has no types, and nvcc lets braces narrow.
+                   "-fno-strict-aliasing", "-Wno-narrowing",
                    // A GPU's limit, which a fiber's stack has room for.
                    "-Werror=frame-larger-than=524288", "-fno-stack-protector", "-U_FORTIFY_SOURCE",
                    "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-pipe"};
@@ -75,12 +76,20 @@ absl::Status UseHostCompiler(bool identify, const Words& flags) {
   WEFT_RETURN_IF_ERROR(EnterCompilerSandbox({FindProgram(command[0], SearchPath())}));
   if (identify) {
     std::cout << absl::StrJoin(command, " ") << std::endl;
-    return WithAdvice(Run(command, {"-E", "-dM", "/dev/null"}), kAdvice);
+    WEFT_RETURN_IF_ERROR(WithAdvice(Run(command, {"-E", "-dM", "/dev/null"}), kAdvice));
+    if (Run(command, {kLimitRangeAnalysis, "-fsyntax-only", "/dev/null"}).ok())
+      std::cout << kLimitRangeAnalysis;
+    return absl::OkStatus();
   }
+  WEFT_RETURN_IF_ERROR(prepare());
   // What no entry reaches is dropped, and whatever else is undefined is an error.
   command.insert(command.end(), {"-shared", "-Wl,--gc-sections,-z,defs,--as-needed", "-o",
                                  kUnitBinary, kUnitSource});
   return WithAdvice(Run(command, flags), kAdvice);
+}
+
+absl::Status UseHostCompiler(bool identify, const Words& flags) {
+  return RunHostCompiler(identify, flags, absl::OkStatus);
 }
 
 std::string FindNvcc() {
@@ -166,9 +175,15 @@ absl::Status UsePtx(bool identify, const Words&) {
 
 absl::Status Main(const Words& words) {
   if (words.size() >= 2 && words[0] == "rewrite") return MakeVariants(std::span(words).subspan(2));
+  setenv("LC_ALL", "C", /*replace=*/1);  // The log is parsed.
+  setenv("TMPDIR", std::filesystem::current_path().c_str(), /*replace=*/1);
+  if (words.size() >= 2 && words[0] == "translate") {
+    // Translated code needs nothing of C++'s library, and links faster without it.
+    Words flags = {"-std=c++17", "-w", "-fno-exceptions", "-nodefaultlibs", "-lm", "-lc", "-lgcc"};
+    flags.insert(flags.end(), words.begin() + 2, words.end());
+    return RunHostCompiler(/*identify=*/false, flags, TranslateForCpu);
+  }
   if (words.size() >= 2 && (words[0] == "identify" || words[0] == "build")) {
-    setenv("LC_ALL", "C", /*replace=*/1);  // The log is parsed.
-    setenv("TMPDIR", std::filesystem::current_path().c_str(), /*replace=*/1);
     constexpr absl::Status (*kUses[])(bool, const Words&) = {UseHostCompiler, UseNvrtc, UseNvcc,
                                                              UsePtx};
     for (size_t number = 0; number < std::size(kUses); ++number) {
@@ -177,7 +192,7 @@ absl::Status Main(const Words& words) {
     }
   }
   return absl::FailedPreconditionError(
-      "usage: weft-compile identify|build|rewrite host|nvrtc|nvcc|ptx [FLAG]...\n"
+      "usage: weft-compile identify|build|rewrite|translate host|nvrtc|nvcc|ptx [FLAG]...\n"
       "  weftd runs this program; `weft run` compiles a job");
 }
 

@@ -19,17 +19,25 @@ namespace fs = std::filesystem;
 
 #define WEFT_NVRTC(function) reinterpret_cast<decltype(&(function))>(dlsym(library_, #function))
 
-// An empty directory stands for the loader's path.
-std::vector<fs::path> LibraryDirectories() {
-  std::vector<fs::path> directories;
+struct Candidate {
+  fs::path directory;  // Empty for the loader's path.
+  bool needs_headers = false;
+};
+
+// A toolkit has more headers than Weft's own copy of NVRTC, and a library alone has fewer.
+std::vector<Candidate> Candidates() {
+  std::vector<Candidate> candidates;
   for (const char* variable : {"WEFT_CUDA_HOME", "CUDA_HOME"}) {
     const char* home = std::getenv(variable);
     if (home == nullptr || *home == '\0') continue;
-    directories.push_back(fs::path(home) / "lib64");
-    directories.push_back(fs::path(home) / "lib");
+    candidates.insert(candidates.end(), {{fs::path(home) / "lib64"}, {fs::path(home) / "lib"}});
   }
-  directories.insert(directories.end(), {"", "/usr/local/cuda/lib64"});
-  return directories;
+  const char* const from_pip = std::getenv("WEFT_NVRTC_HOME");
+  const fs::path own =
+      from_pip != nullptr ? from_pip : fs::read_symlink("/proc/self/exe").parent_path() / "cuda";
+  const fs::path usual = "/usr/local/cuda/lib64";
+  candidates.insert(candidates.end(), {{"", true}, {usual, true}, {own / "lib"}, {""}, {usual}});
+  return candidates;
 }
 
 template <typename GetSize, typename Get>
@@ -44,7 +52,7 @@ std::string Fetch(nvrtcProgram program, GetSize get_size, Get get) {
 }  // namespace
 
 absl::StatusOr<Nvrtc> Nvrtc::Load() {
-  for (const fs::path& directory : LibraryDirectories()) {
+  for (const auto& [directory, needs_headers] : Candidates()) {
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
       Nvrtc nvrtc;
       nvrtc.library_ = dlopen((directory / name).c_str(), RTLD_LAZY);
@@ -55,6 +63,10 @@ absl::StatusOr<Nvrtc> Nvrtc::Load() {
       if (dladdr(reinterpret_cast<void*>(version), &info) == 0) continue;
       version(&nvrtc.major_, &nvrtc.minor_);
       nvrtc.path_ = fs::canonical(info.dli_fname);
+      if (needs_headers && !fs::exists(nvrtc.include() / "cuda_fp16.h")) {
+        dlclose(nvrtc.library_);
+        continue;
+      }
       // NVRTC asks the loader for this by name, and its directory may not be on the loader's path.
       const std::string builtins =
           absl::StrCat("libnvrtc-builtins.so.", nvrtc.major_, ".", nvrtc.minor_);
@@ -68,12 +80,8 @@ absl::StatusOr<Nvrtc> Nvrtc::Load() {
 }
 
 std::vector<std::string> Nvrtc::FixedFlags() const {
-  const fs::path include = path_.parent_path().parent_path() / "include";
-  std::vector<std::string> flags = {"-I.",
-                                    "-I" + include.string(),
-                                    "-I" + (include / "cccl").string(),
-                                    "--device-int128",
-                                    "--ptxas-options=--verbose",
+  std::vector<std::string> flags = {"-I.", "-I" + include().string(),
+                                    "-I" + (include() / "cccl").string(), "--device-int128",
                                     kAssemblerFusesNothing};
   // NVRTC's own cache would load the driver.
   if (std::pair(major_, minor_) >= std::pair(12, 9)) flags.emplace_back("--no-cache");
@@ -93,6 +101,19 @@ std::string Nvrtc::Identity() const {
 absl::StatusOr<Nvrtc::Output> Nvrtc::Compile(const std::string& source,
                                              std::span<const std::string> expressions,
                                              std::span<const std::string> flags) const {
+  std::vector<std::string> verbose(flags.begin(), flags.end());
+  verbose.emplace_back("--ptxas-options=--verbose");
+  absl::StatusOr<Output> output = CompileOnce(source, expressions, verbose);
+  // The assembler's report takes the place of some of its errors, such as too much shared memory.
+  const bool hides_error =
+      absl::IsInvalidArgument(output.status()) && !output.status().message().contains("error");
+  if (hides_error) return CompileOnce(source, expressions, flags);
+  return output;
+}
+
+absl::StatusOr<Nvrtc::Output> Nvrtc::CompileOnce(const std::string& source,
+                                                 std::span<const std::string> expressions,
+                                                 std::span<const std::string> flags) const {
   nvrtcProgram program = nullptr;
   if (WEFT_NVRTC(nvrtcCreateProgram)(&program, source.c_str(), kUnitSource, 0, nullptr, nullptr) !=
       NVRTC_SUCCESS) {

@@ -32,6 +32,10 @@ class Nvrtc {
                                  std::span<const std::string> flags) const;
 
  private:
+  absl::StatusOr<Output> CompileOnce(const std::string& source,
+                                     std::span<const std::string> expressions,
+                                     std::span<const std::string> flags) const;
+  std::filesystem::path include() const { return path_.parent_path().parent_path() / "include"; }
   std::vector<std::string> FixedFlags() const;
 
   void* library_ = nullptr;

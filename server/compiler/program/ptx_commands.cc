@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
 #include "server/compiler/analysis/call_graph.h"
+#include "server/compiler/analysis/launch_bounds.h"
 #include "server/compiler/emit/inline_ptx.h"
 #include "server/compiler/files.h"
 #include "server/compiler/program/nvrtc.h"
@@ -19,6 +20,7 @@
 #include "server/compiler/rewrite/pin.h"
 #include "server/compiler/rewrite/relocate.h"
 #include "server/compiler/rewrite/stage.h"
+#include "server/compiler/translate/translate.h"
 #include "server/protocol/codec.h"
 #include "server/protocol/compiler_messages.h"
 #include "server/protocol/toolchain.h"
@@ -132,6 +134,16 @@ absl::Status ReadPtxModule() {
   }
   WEFT_RETURN_IF_ERROR(WriteMessage(kUnitAnswer, symbols));
   return WriteWholeFile(kUnitPtx, ptx::PinArithmetic(text, module));
+}
+
+absl::Status TranslateForCpu() {
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
+  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(kUnitRequests));
+  WEFT_ASSIGN_OR_RETURN(const CpuRequest request, Codec<CpuRequest>::Parse(message));
+  const auto source = ptx::TranslateToCpp(ptx::Parse(text), request);
+  if (source) return WriteWholeFile(kUnitSource, *source);
+  WEFT_RETURN_IF_ERROR(WriteMessage(kUnitAnswer, source.error()));
+  return absl::InvalidArgumentError(source.error().problem);
 }
 
 absl::Status MakeVariants(std::span<const std::string> flags) {

@@ -1,8 +1,10 @@
 #include "server/compiler/ptx/lexer.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 
 namespace weft::ptx {
 namespace {
@@ -14,6 +16,17 @@ bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_' || c ==
 bool IsIdentifier(std::string_view token) {
   return !token.empty() && (absl::ascii_isalpha(token[0]) || token[0] == '_' || token[0] == '$' ||
                             (token[0] == '%' && token.size() > 1));
+}
+
+std::optional<uint64_t> IntegerIn(std::string_view token) {
+  absl::ConsumeSuffix(&token, "U");
+  const int base = absl::ConsumePrefix(&token, "0x") || absl::ConsumePrefix(&token, "0X") ? 16
+                   : absl::ConsumePrefix(&token, "0b")                                    ? 2
+                   : token.starts_with('0')                                               ? 8
+                                                                                          : 10;
+  uint64_t value = 0;
+  const auto [end, error] = std::from_chars(token.begin(), token.end(), value, base);
+  return error == std::errc() && end == token.end() ? std::optional(value) : std::nullopt;
 }
 
 std::string_view Lexer::Take() {

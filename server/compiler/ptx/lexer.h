@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace weft::ptx {
@@ -38,5 +40,8 @@ class Lexer {
 
 // Whether a token is an opcode, or names a register, a label, a variable or a function.
 bool IsIdentifier(std::string_view token);
+
+// Reads an integer without a sign, in any of PTX's bases.
+std::optional<uint64_t> IntegerIn(std::string_view token);
 
 }  // namespace weft::ptx

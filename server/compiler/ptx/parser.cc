@@ -1,12 +1,10 @@
 #include "server/compiler/ptx/parser.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "server/compiler/ptx/lexer.h"
 #include "server/compiler/ptx/names.h"
 
@@ -30,17 +28,6 @@ bool IsSpace(std::string_view token) {
 }
 
 bool IsNumber(std::string_view token) { return !token.empty() && absl::ascii_isdigit(token[0]); }
-
-std::optional<uint64_t> IntegerIn(std::string_view token) {
-  absl::ConsumeSuffix(&token, "U");
-  const int base = absl::ConsumePrefix(&token, "0x") || absl::ConsumePrefix(&token, "0X") ? 16
-                   : absl::ConsumePrefix(&token, "0b")                                    ? 2
-                   : token.starts_with('0')                                               ? 8
-                                                                                          : 10;
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(token.begin(), token.end(), value, base);
-  return error == std::errc() && end == token.end() ? std::optional(value) : std::nullopt;
-}
 
 class Parser {
  public:

@@ -17,8 +17,6 @@
 namespace weft::ptx {
 namespace {
 
-constexpr uint32_t kMaxBlockThreads = 1024;
-
 struct PlaceRegister {
   std::string_view special;
   std::string_view own;
@@ -225,20 +223,6 @@ absl::Status VerifyRewritten(Function& entry, Relocated& relocated) {
       return absl::InternalError(absl::StrCat("after a rewrite, ", status.message()));
   }
   return absl::OkStatus();
-}
-
-uint32_t MaxThreadsOf(const Function& entry) {
-  const Directive* bounds = entry.Find("reqntid");
-  if (bounds == nullptr) bounds = entry.Find("maxntid");
-  if (bounds == nullptr) return kMaxBlockThreads;
-  uint64_t threads = 1;
-  for (const std::string& argument : bounds->arguments) {
-    uint32_t extent = 0;
-    threads = absl::SimpleAtoi(argument, &extent)
-                  ? std::min<uint64_t>(threads * extent, kMaxBlockThreads)
-                  : 0;
-  }
-  return threads;
 }
 
 }  // namespace weft::ptx

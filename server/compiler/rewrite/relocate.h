@@ -47,7 +47,4 @@ std::string DeclareLaunchRegisters(uint32_t words);
 // Checks what a rewrite has made of relocated code. A failure is a mistake of Weft's, and INTERNAL.
 absl::Status VerifyRewritten(Function& entry, Relocated& relocated);
 
-// Returns the size of the largest block that the kernel allows, or of the one that it demands.
-uint32_t MaxThreadsOf(const Function& entry);
-
 }  // namespace weft::ptx

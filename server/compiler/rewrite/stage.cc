@@ -6,6 +6,7 @@
 #include "base/status_macros.h"
 #include "server/compiler/analysis/control_flow.h"
 #include "server/compiler/analysis/convergence.h"
+#include "server/compiler/analysis/launch_bounds.h"
 #include "server/compiler/ptx/instruction_set.h"
 #include "server/compiler/ptx/parser.h"
 #include "server/compiler/ptx/printer.h"
@@ -62,16 +63,6 @@ uint64_t SharedBytesOf(const Closure& kernel) {
       bytes += SharedBytesOf(std::get_if<Variable>(&statement));
   });
   return bytes;
-}
-
-std::optional<Dim3> RequiredBlockOf(const Function& entry) {
-  const Directive* required = entry.Find("reqntid");
-  if (required == nullptr) return std::nullopt;
-  uint32_t extents[] = {1, 1, 1};
-  for (size_t at = 0; at < std::min(required->arguments.size(), std::size(extents)); ++at) {
-    if (!absl::SimpleAtoi(required->arguments[at], &extents[at])) extents[at] = 0;
-  }
-  return Dim3{extents[0], extents[1], extents[2]};
 }
 
 void MakeLoadsCoherent(Function& function) {

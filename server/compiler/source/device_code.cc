@@ -35,15 +35,16 @@ void Erase(Tokens tokens, std::string_view replacement, TokenEditor& editor) {
 // Finds the declarations that some names lead to.
 class Reach {
  public:
-  explicit Reach(std::span<const ParsedSource* const> modules) : modules_(modules) {
+  Reach(std::span<const ParsedSource* const> modules, bool with_host_code)
+      : modules_(modules), with_host_code_(with_host_code) {
     for (const ParsedSource* module : modules) Survey(*module);
     for (const ParsedSource* module : modules) {
       for (const Declaration& declaration : module->declarations) {
         if (declaration.parent) {
-          if (!IsDeviceCode(declaration)) {
+          if (!MayKeep(declaration)) {
             host_parts_[&module->declarations[*declaration.parent]].push_back(&declaration);
           }
-        } else if (IsDeviceCode(declaration)) {
+        } else if (MayKeep(declaration)) {
           Register(declaration);
         }
       }
@@ -70,7 +71,8 @@ class Reach {
     return found == host_parts_.end() ? std::span<const Declaration* const>() : found->second;
   }
 
-  bool IsDeviceCode(const Declaration& declaration) const {
+  bool MayKeep(const Declaration& declaration) const {
+    if (with_host_code_) return true;
     if (declaration.kind == Kind::kUsingNamespace) {
       const std::string_view name = NamespaceIn(declaration);
       return own_types_.contains(name) || IsAnyOf(name, {"std", "cub", "cuda", "thrust", "nvcuda",
@@ -157,6 +159,7 @@ class Reach {
   }
 
   const std::span<const ParsedSource* const> modules_;
+  const bool with_host_code_;
   Words own_types_;  // With the namespaces, constants and variables.
   absl::flat_hash_map<const Declaration*, std::vector<const Declaration*>> host_parts_;
   absl::flat_hash_map<std::string_view, std::vector<const Declaration*>> triggers_;
@@ -259,15 +262,15 @@ class ConditionReader {
 }  // namespace
 
 DeviceCode KeepDeviceCode(std::span<const ParsedSource* const> modules,
-                          const absl::btree_set<std::string>& roots) {
-  Reach reach(modules);
+                          const absl::btree_set<std::string>& roots, bool with_host_code) {
+  Reach reach(modules, with_host_code);
   reach.From(roots);
   DeviceCode code = {.names = reach.names()};
   for (size_t number = 0; number < modules.size(); ++number) {
     code.texts.push_back(CutDown(*modules[number], reach));
     ConditionReader(code).Read(code.texts.back());
     for (const Declaration& declaration : modules[number]->declarations) {
-      if (reach.IsDeviceCode(declaration)) continue;
+      if (reach.MayKeep(declaration)) continue;
       code.has_host_constructors |= declaration.is_constructor && declaration.parent &&
                                     reach.Keeps(modules[number]->declarations[*declaration.parent]);
       for (const std::string_view name : declaration.names) code.host_names.emplace(name);

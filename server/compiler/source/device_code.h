@@ -28,12 +28,12 @@ struct DeviceCode {
   bool has_host_constructors = false;  // In a class that is kept.
   // Whether an #if chooses some of the code by a macro that a missing header could have defined.
   bool tests_unset_macro = false;
-  bool is_whole = false;  // Nothing is left out, as the compiler or the task can take host code.
 };
 
-// `roots` are the words that the kernels' own text and names use.
+// `roots` are the words that the kernels' own text and names use. With host code, what they reach
+// of that is kept too.
 DeviceCode KeepDeviceCode(std::span<const ParsedSource* const> modules,
-                          const absl::btree_set<std::string>& roots);
+                          const absl::btree_set<std::string>& roots, bool with_host_code);
 
 // Returns the text with nothing left but its directives.
 std::string KeepDirectives(std::string_view text);

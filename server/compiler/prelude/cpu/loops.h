@@ -1,8 +1,8 @@
-// for_each and fold on the CPU. A block is a run of the indices, and has no threads.
+// for_each and fold, as the CPU runs them. This is device code like any other, and reaches the CPU
+// as PTX. But one thread runs it: a block is a run of the indices, which the host's compiler can
+// vectorise. Loops aren't unrolled, since that would hinder it, and give it more to compile.
 #pragma once
 
-#include "server/compiler/prelude/cpu/atomics.h"
-#include "server/compiler/prelude/cpu/launch.h"
 #include "server/compiler/prelude/operands.h"
 
 namespace weft {
@@ -14,34 +14,26 @@ struct Blocks {
   Word count;
 };
 
-template <void (*kLoop)(const Word*, Blocks)>
-void RunLoop(const cpu::Work& work) {
-  cpu::services = work.services;
-  threadIdx = blockIdx = {};
-  blockDim = gridDim = dim3();
-  kLoop(reinterpret_cast<const Word*>(work.arguments),
-        {work.first_block, work.end_block, Word{work.grid.x} * work.grid.y});
-}
-
 template <typename Op, bool kInRuns>
 class ScalarReducer {
  public:
   using T = typename Op::Type;
 
-  explicit ScalarReducer(const Word* words) : partial_(Address<T>(words[0])) {}
+  __device__ explicit ScalarReducer(const Word* words) : partial_(Address<T>(words[0])) {}
 
-  void combine(T value) { own_.Add(value); }
+  __device__ void combine(T value) { own_.Add(value); }
 
-  void Start(Word) {}
-  void EndBlock(Word block) { partial_[block] = own_.Take(); }
-  void Finish() {}
+  __device__ void Start(Word) {}
+  __device__ void EndBlock(Word block) { partial_[block] = own_.Take(); }
+  __device__ void Finish() {}
 
  private:
   T* partial_;
   Accumulator<Op, kInRuns> own_;
 };
 
-inline bool bin_locks[4096];
+inline constexpr unsigned kDeviceLocks = 4096;
+static __device__ unsigned weft_device_locks[kDeviceLocks];
 
 template <typename Op, int kRank, int kNumber, int kArrays>
 class ArrayReducer
@@ -49,10 +41,10 @@ class ArrayReducer
  public:
   using T = typename Op::Type;
 
-  explicit ArrayReducer(const Word* words)
+  __device__ explicit ArrayReducer(const Word* words)
       : Bins<ArrayReducer, T, kRank>(words + 1), partial_(Address<T>(words[0])) {}
 
-  __forceinline__ void Put(Index flat, T value) {
+  __device__ __forceinline__ void Put(Index flat, T value) {
     if (own_ != nullptr) {
       own_[flat] = Op::Combine(own_[flat], value);
     } else {
@@ -61,33 +53,53 @@ class ArrayReducer
   }
 
   // This thread has bins of its own if they fit, unless there are too many to pay for themselves.
-  void Start(Word indices) {
-    alignas(64) static thread_local char bins[256 * 1024];
-    if (this->size() > sizeof bins / sizeof(T) || this->size() > indices) return;
-    own_ = reinterpret_cast<T*>(bins);
+  __device__ void Start(Word indices) {
+    if (this->size() > kPrivateBytes / sizeof(T) || this->size() > indices) return;
+    own_ = static_cast<T*>(malloc(this->size() * sizeof(T)));
+    if (own_ == nullptr) return;
+#pragma unroll 1
     for (Index at = 0; at < this->size(); ++at) own_[at] = Op::Identity();
   }
-  void EndBlock(Word) {}
-  void Finish() {
+  __device__ void EndBlock(Word) {}
+  __device__ void Finish() {
     if (own_ == nullptr) return;
+#pragma unroll 1
     for (Index at = 0; at < this->size(); ++at) {
       if constexpr (kArithmetic<T>) {
         if (own_[at] == Op::Identity()) continue;
       }
       Share(partial_ + at, own_[at]);
     }
+    free(own_);
   }
 
  private:
-  static void Share(T* bin, T value) {
-    if constexpr (sizeof(T) <= 8 && (sizeof(T) & (sizeof(T) - 1)) == 0) {
-      cpu::Update(bin, [&](T earlier) { return Op::Combine(earlier, value); });
+  static constexpr unsigned kPrivateBytes = 256 * 1024;
+
+  template <typename Cell>
+  __device__ static void Swap(Cell* cell, T value) {
+#pragma unroll 1
+    for (Cell seen = *cell, expected;;) {
+      expected = seen;
+      seen = atomicCAS(cell, expected, BitCast<Cell, T>(Op::Combine(BitCast<T>(expected), value)));
+      if (seen == expected) return;
+    }
+  }
+
+  __device__ static void Share(T* bin, T value) {
+    if constexpr (sizeof(T) == 4) {
+      Swap(reinterpret_cast<unsigned*>(bin), value);
+    } else if constexpr (sizeof(T) == 8) {
+      Swap(reinterpret_cast<Word*>(bin), value);
     } else {
-      bool* const lock = bin_locks + reinterpret_cast<Word>(bin) / sizeof(T) % sizeof bin_locks;
-      while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) {
+      unsigned* const lock =
+          weft_device_locks + reinterpret_cast<Word>(bin) / sizeof(T) % kDeviceLocks;
+      while (atomicCAS(lock, 0, 1) != 0) {
       }
+      __threadfence();
       *bin = Op::Combine(*bin, value);
-      __atomic_clear(lock, __ATOMIC_RELEASE);
+      __threadfence();
+      atomicCAS(lock, 1, 0);
     }
   }
 
@@ -97,13 +109,14 @@ class ArrayReducer
 
 // Calls row(first index, length) for stretches of indices that differ only in the last.
 template <int kRank, typename Row>
-__forceinline__ void Walk(const Range<kRank>& range, Word begin, Word end, Index longest,
-                          Row& row) {
+__device__ __forceinline__ void Walk(const Range<kRank>& range, Word begin, Word end, Index longest,
+                                     Row& row) {
   Index index[kRank + 1];
   if constexpr (kRank == 0) {
     if (begin < end) row(index, 1);
   } else {
     range.Locate(begin, index);
+#pragma unroll 1
     for (Index left = end - begin; left > 0;) {
       constexpr int kLast = kRank - 1;
       const Index length =
@@ -120,14 +133,15 @@ __forceinline__ void Walk(const Range<kRank>& range, Word begin, Word end, Index
 }
 
 template <int kRank, typename Row, typename... Reducers>
-__forceinline__ void ForEachRow(const Word* words, Blocks blocks, Index longest, Row& row,
-                                Reducers&... reducers) {
+__device__ __forceinline__ void ForEachRow(const Word* words, Blocks blocks, Index longest,
+                                           Row& row, Reducers&... reducers) {
   const Range<kRank> range(words);
   const auto begin_of = [&](Word block) { return ShareBegin(range.count, blocks.count, block); };
   if constexpr (sizeof...(Reducers) == 0) {
     Walk(range, begin_of(blocks.first), begin_of(blocks.end), longest, row);
   } else {
     (reducers.Start(begin_of(blocks.end) - begin_of(blocks.first)), ...);
+#pragma unroll 1
     for (Word block = blocks.first; block < blocks.end; ++block) {
       Walk(range, begin_of(block), begin_of(block + 1), longest, row);
       (reducers.EndBlock(block), ...);
@@ -137,19 +151,23 @@ __forceinline__ void ForEachRow(const Word* words, Blocks blocks, Index longest,
 }
 
 template <int kRank, Order, typename Body, typename... Reducers>
-__forceinline__ void ForEach(const Word* words, Blocks blocks, Body body, Reducers&... reducers) {
-  const auto row = [&](const Index* first, Index length) __attribute__((always_inline)) {
+__device__ __forceinline__ void ForEach(const Word* words, Blocks blocks, Body body,
+                                        Reducers&... reducers) {
+  const auto row = [&](const Index* first, Index length) {
     constexpr int kLast = kRank == 0 ? 0 : kRank - 1;
     Index index[kRank + 1] = {};
     for (int d = 0; d < kRank; ++d) index[d] = first[d];
-    for (const Index end = index[kLast] + length; index[kLast] < end; ++index[kLast]) body(index);
+    const Index end = index[kLast] + length;
+#pragma unroll 1
+    for (; index[kLast] < end; ++index[kLast]) body(index);
   };
   ForEachRow<kRank>(words, blocks, Extreme<Index>(/*highest=*/true), row, reducers...);
 }
 
 // Runs [first, first + width) of a partial's parts, paired as a GPU's block pairs them.
 template <typename Op, typename T>
-T CombineRuns(const T* parts, Word count, Word length, Word first, Word width) {
+__device__ __noinline__ T CombineRuns(const T* parts, Word count, Word length, Word first,
+                                      Word width) {
   if (width == 1) return CombineRun<Op>(parts, count, length, first);
   const Word middle = first + width / 2;
   const T earlier = CombineRuns<Op>(parts, count, length, first, width / 2);
@@ -158,17 +176,19 @@ T CombineRuns(const T* parts, Word count, Word length, Word first, Word width) {
 }
 
 template <typename Op>
-void Fold(const Word* words, Blocks blocks) {
+__device__ void Fold(const Word* words, Blocks blocks) {
   using T = typename Op::Type;
   const FoldArguments<Op> fold(words);
   const Word begin = ShareBegin(fold.count(), blocks.count, blocks.first);
   const Word end = ShareBegin(fold.count(), blocks.count, blocks.end);
   if (T* const partial = fold.wide_target()) {
+#pragma unroll 1
     for (Word at = begin; at < end; ++at) partial[at] = Op::Identity();
     return;
   }
   Stored<Op>* const target = fold.target();
   bool has_value = fold.keep();
+#pragma unroll 1
   for (Word number = 0; number < fold.partials(); ++number) {
     const T* const partial = fold.partial(number);
     const Word parts = fold.parts(number);
@@ -178,12 +198,14 @@ void Fold(const Word* words, Blocks blocks) {
       const T later = CombineRuns<Op>(partial, parts, length, 0, kBlockThreads);
       *target = FoldOne<Op>(has_value, *target, later);
     } else {
+#pragma unroll 1
       for (Word at = begin; at < end; ++at)
         target[at] = FoldOne<Op>(has_value, target[at], partial[at]);
     }
     has_value = true;
   }
   if (has_value) return;
+#pragma unroll 1
   for (Word at = begin; at < end; ++at) target[at] = Stored<Op>(Op::Identity());
 }
 

@@ -18,11 +18,11 @@ class OwnElements {
   };
 
   // The room is an object apart so that this one can stay in registers.
-  OwnElements(const Word* words, Room& room) : array_(words), strip_(room.bytes) {
-    asm volatile("" : "+r"(strip_) : : "memory");
+  __device__ OwnElements(const Word* words, Room& room) : array_(words), strip_(room.bytes) {
+    asm volatile("" : "+l"(strip_) : : "memory");
   }
 
-  __forceinline__ void MoveTo(const Index* index) {
+  __device__ __forceinline__ void MoveTo(const Index* index) {
     origin_ = array_.data();
     if (origin_ != nullptr) return;
     origin_ =
@@ -30,10 +30,10 @@ class OwnElements {
   }
 
   template <typename Seen>
-  __forceinline__ Array<Seen, kRank> View(Index, bool) const {
+  __device__ __forceinline__ Array<Seen, kRank> View(Index, bool) const {
     return {array_, origin_, /*is_one_element=*/false};
   }
-  void Seal(Index) {}
+  __device__ void Seal(Index) {}
 
  private:
   const Array<T, kRank> array_;
@@ -47,23 +47,23 @@ class Strip {
  public:
   static constexpr bool kInRegisters = false;
 
-  Strip(const Index* first, Index length) : length_(length) {
+  __device__ Strip(const Index* first, Index length) : length_(length) {
     for (int d = 0; d < kRank; ++d) first_[d] = first[d];
   }
 
   template <typename... Arrays>
-  __forceinline__ void Load(Arrays&... arrays) const {
+  __device__ __forceinline__ void Load(Arrays&... arrays) const {
     (arrays.MoveTo(first_), ...);
   }
 
-  Index size() const { return length_; }
-  __forceinline__ void Locate(Index lane, Index* index) const {
+  __device__ Index size() const { return length_; }
+  __device__ __forceinline__ void Locate(Index lane, Index* index) const {
     for (int d = 0; d < kRank; ++d) index[d] = first_[d];
     index[kRank - 1] += lane;
   }
 
   template <typename... Arrays>
-  __forceinline__ void Store(const Arrays&...) const {
+  __device__ __forceinline__ void Store(const Arrays&...) const {
     EndTask();
   }
 
@@ -73,30 +73,30 @@ class Strip {
 };
 
 template <int kRank, typename Loops, typename... Reducers>
-__forceinline__ void ForEachStrip(const Word* words, Blocks blocks, Loops loops,
-                                  Reducers&... reducers) {
-  const auto run = [&](const Index* index, Index length)
-                       __attribute__((always_inline)) { loops(Strip<kRank>(index, length)); };
+__device__ __forceinline__ void ForEachStrip(const Word* words, Blocks blocks, Loops loops,
+                                             Reducers&... reducers) {
+  const auto run = [&](const Index* index, Index length) { loops(Strip<kRank>(index, length)); };
   ForEachRow<kRank>(words, blocks, kStripIndices, run, reducers...);
 }
 
 // Whether these blocks fold and run the tail; see core/graph/fusion.h.
-inline bool EndsLaunch(const Word* ticket, Blocks blocks) {
+__device__ inline bool EndsLaunch(const Word* ticket, Blocks blocks) {
   if (ticket[0] == 0) return blocks.first == 0;
   unsigned* const finished = Address<unsigned>(ticket[0]) + ticket[1];
-  if (__atomic_add_fetch(finished, blocks.end - blocks.first, __ATOMIC_ACQ_REL) != blocks.count) {
-    return false;
-  }
+  const unsigned own = blocks.end - blocks.first;
+  __threadfence();
+  if (atomicAdd(finished, own) + own != blocks.count) return false;
+  __threadfence();
   *finished = 0;
   return true;
 }
 
 template <typename Op>
-void FoldOwnPartial(const Word* target, Word partial, Blocks blocks) {
+__device__ void FoldOwnPartial(const Word* target, Word partial, Blocks blocks) {
   const Word fold[] = {target[0], 1, target[1], 1, partial, blocks.count};
   if (target[0] != 0) Fold<Op>(fold, {0, 1, 1});
 }
 
-inline bool RunsTail() { return true; }
+__device__ inline bool RunsTail() { return true; }
 
 }  // namespace weft

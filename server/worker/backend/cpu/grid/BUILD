@@ -12,8 +12,8 @@ cc_library(
         "block.cc",
         "block.h",
         "grid.cc",
-        "lockstep.cc",
-        "lockstep.h",
+        "print.cc",
+        "print.h",
     ],
     hdrs = ["grid.h"],
     visibility = [

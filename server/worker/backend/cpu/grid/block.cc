@@ -4,9 +4,12 @@
 
 #include <bit>
 #include <cerrno>
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/worker/backend/cpu/grid/print.h"
 
 namespace weft::cpu {
 namespace {
@@ -14,6 +17,9 @@ namespace {
 // A GPU thread has at most 512 KiB of local memory. Only touched pages cost anything, and the odd
 // size spreads the stacks' tops over the cache. Guard pages would use up a process's mappings.
 constexpr size_t kStackBytes = 640 * 1024 + 320;
+
+// Lanes that are ahead wait this long for those behind, which may be waiting for them in a loop.
+constexpr uint32_t kMaxRoundsPassedOver = 1 << 14;
 
 thread_local BlockRunner* running = nullptr;
 
@@ -26,18 +32,13 @@ void ForEachLane(uint32_t mask, Visit visit) {
 
 const Services BlockRunner::kServices = {
     .sync_block = [](unsigned thread,
-                     bool vote) { return running->SyncBlock(thread, vote, /*whole_grid=*/false); },
-    .sync_grid = [](unsigned thread) { running->SyncBlock(thread, false, /*whole_grid=*/true); },
+                     Arrival arrival) { return running->SyncBlock(thread, arrival); },
     .sync_warp = [](unsigned thread, unsigned mask, WarpOperation operation,
                     unsigned long long value, unsigned operand) -> unsigned long long {
       return running->SyncWarp(thread, mask, operation, {.value = value, .operand = operand});
     },
     .converge = [](unsigned thread, unsigned site) { return running->Converge(thread, site); },
     .finish_block = [] { running->FinishBlock(); },
-    .dynamic_shared = []() -> void* {
-      if (!running->shared_) running->shared_ = std::make_unique_for_overwrite<SharedMemory>();
-      return running->shared_.get();
-    },
     .fail =
         [](const char* problem, const char* file, unsigned line) {
           // Fail never returns, so the temporary string must be destroyed before the call.
@@ -45,7 +46,10 @@ const Services BlockRunner::kServices = {
               file == nullptr ? problem : absl::StrCat(file, ":", line, ": ", problem));
           running->Fail(std::move(status));
         },
-    .breaks_lockstep = [](const Touch& touch) { return running->BreaksLockstep(touch); },
+    .print = Print,
+    .nanoseconds = []() -> unsigned long long {
+      return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+    },
 };
 
 BlockRunner& BlockRunner::OfThisThread() {
@@ -57,15 +61,16 @@ BlockRunner::~BlockRunner() {
   if (!stacks_.empty()) munmap(stacks_.data(), stacks_.size());
 }
 
-absl::Status BlockRunner::Run(const Entry& entry, const Work& work, std::barrier<>* grid_barrier) {
+absl::Status BlockRunner::Run(const Entry& entry, const Work& work,
+                              const std::atomic<bool>& launch_failed) {
   running = this;
   entry_ = &entry;
   work_ = work;
   work_.services = &kServices;
-  grid_barrier_ = grid_barrier;
+  work_.shared = shared_->bytes.data();
+  work_.running_block = &block_;
+  launch_failed_ = &launch_failed;
   has_waited_ = false;
-  static_shared_.reset();
-  lockstep_.Forget();
   // Device code owns nothing, so a failure simply abandons its frames.
   if (setjmp(escape_) == 0) entry_->run(work_);
   return std::exchange(failure_, absl::OkStatus());
@@ -97,37 +102,39 @@ void BlockRunner::BeginWaiting(uint32_t thread) {
   started_ = thread + 1;
   alive_ = threads_ - thread;
   ready_begin_ = ready_end_ = 0;
-  vote_count_ = {};
-  barrier_spans_grid_ = false;
-  at_barrier_.fill(false);
-  for (Warp& warp : warps_) warp.alive = warp.waiting = warp.converging = 0;
+  barriers_ = {};
+  at_barrier_.fill(0);
+  for (Warp& warp : warps_)
+    warp.alive = warp.waiting = warp.converging = warp.rounds_passed_over = 0;
   for (uint32_t other = thread; other < threads_; ++other) {
     warps_[other / kWarpLanes].alive |= 1U << other % kWarpLanes;
   }
 }
 
-VoteCount BlockRunner::SyncBlock(uint32_t thread, bool vote, bool whole_grid) {
-  if (whole_grid && grid_barrier_ == nullptr) {
-    Fail(absl::FailedPreconditionError(
-        "the kernel synchronises its grid; give its task `cooperative: true`"));
-  }
+VoteCount BlockRunner::SyncBlock(uint32_t thread, Arrival arrival) {
   BeginWaiting(thread);
-  barrier_spans_grid_ |= whole_grid;
-  at_barrier_[thread] = true;
-  ++vote_count_.arrived;
-  vote_count_.in_favour += vote;
-  ReleaseBarrierIfComplete();
-  RunOthers();
-  return last_vote_count_;
+  Barrier& barrier = barriers_[arrival.barrier];
+  barrier.expected = arrival.expected;
+  ++barrier.count.arrived;
+  barrier.count.in_favour += arrival.vote;
+  if (arrival.waits) at_barrier_[thread] = arrival.barrier + 1;
+  ReleaseBarrierIfComplete(arrival.barrier);
+  // Even a thread that doesn't wait gives way, or it could come here twice before the others once.
+  arrival.waits ? RunOthers() : void(Converge(thread, UINT32_MAX));
+  return votes_[thread];
 }
 
-void BlockRunner::ReleaseBarrierIfComplete() {
-  if (vote_count_.arrived != alive_ || alive_ == 0) return;
-  if (std::exchange(barrier_spans_grid_, false)) grid_barrier_->arrive_and_wait();
-  last_vote_count_ = std::exchange(vote_count_, {});
+void BlockRunner::ReleaseBarrierIfComplete(uint32_t number) {
+  Barrier& barrier = barriers_[number];
+  const uint32_t needed = barrier.expected == 0 ? alive_ : std::min(barrier.expected, threads_);
+  if (barrier.count.arrived == 0 || barrier.count.arrived < needed) return;
   for (uint32_t thread = first_; thread < threads_; ++thread) {
-    if (std::exchange(at_barrier_[thread], false)) MakeReady(thread);
+    if (at_barrier_[thread] != number + 1) continue;
+    at_barrier_[thread] = 0;
+    votes_[thread] = barrier.count;
+    MakeReady(thread);
   }
+  barrier.count = {};
 }
 
 uint64_t BlockRunner::SyncWarp(uint32_t thread, uint32_t mask, WarpOperation operation, Lane lane) {
@@ -171,34 +178,32 @@ uint32_t BlockRunner::Converge(uint32_t thread, uint32_t site) {
 // Only each warp's earliest site is released, so that lanes in a branch can catch up with those
 // that wait after it.
 void BlockRunner::ReleaseConvergingLanes() {
-  for (uint32_t number = 0; number < warps_.size(); ++number) {
+  // The threads may all be waiting for another block.
+  if (launch_failed_->load(std::memory_order_relaxed))
+    Fail(absl::AbortedError("another block failed"));
+  if (work_.grid_workspace != nullptr) std::this_thread::yield();
+  for (uint32_t number = 0; number * kWarpLanes < threads_; ++number) {
     Warp& warp = warps_[number];
-    uint32_t site = UINT32_MAX;
-    uint32_t members = 0;
-    ForEachLane(warp.converging, [&](uint32_t lane) {
-      if (warp.masks[lane] < site) {
-        site = warp.masks[lane];
-        members = 0;
-      }
-      if (warp.masks[lane] == site) members |= 1U << lane;
-    });
-    warp.converging &= ~members;
-    ForEachLane(members, [&](uint32_t lane) {
-      warp.lanes[lane].result = members;
-      MakeReady(number * kWarpLanes + lane);
-    });
+    const bool releases_all = warp.rounds_passed_over == kMaxRoundsPassedOver;
+    while (warp.converging != 0) {
+      uint32_t site = UINT32_MAX;
+      uint32_t members = 0;
+      ForEachLane(warp.converging, [&](uint32_t lane) {
+        if (warp.masks[lane] < site) {
+          site = warp.masks[lane];
+          members = 0;
+        }
+        if (warp.masks[lane] == site) members |= 1U << lane;
+      });
+      warp.converging &= ~members;
+      ForEachLane(members, [&](uint32_t lane) {
+        warp.lanes[lane].result = members;
+        MakeReady(number * kWarpLanes + lane);
+      });
+      if (!releases_all) break;
+    }
+    warp.rounds_passed_over = warp.converging == 0 ? 0 : warp.rounds_passed_over + 1;
   }
-}
-
-// Only shared memory is checked, since many races in global memory are deliberate and harmless.
-bool BlockRunner::BreaksLockstep(const Touch& touch) {
-  if (!static_shared_) static_shared_ = StaticSharedMemory(*entry_);
-  const auto is_in = [&](std::span<const std::byte> memory) {
-    return reinterpret_cast<uintptr_t>(touch.address) - reinterpret_cast<uintptr_t>(memory.data()) <
-           memory.size();
-  };
-  return (is_in(*static_shared_) || (shared_ && is_in(shared_->bytes))) &&
-         lockstep_.IsBrokenBy(touch);
 }
 
 void BlockRunner::Exit(uint32_t thread) {
@@ -208,7 +213,7 @@ void BlockRunner::Exit(uint32_t thread) {
   ForEachLane(warp.waiting, [&](uint32_t lane) {
     if (warp.waiting >> lane & 1) ReleaseLanesIfComplete(thread / kWarpLanes, lane);
   });
-  ReleaseBarrierIfComplete();
+  for (uint32_t number = 0; number < kBarriers; ++number) ReleaseBarrierIfComplete(number);
   if (alive_ == 0) MakeReady(first_);
   RunOthers();
 }
@@ -218,10 +223,7 @@ void BlockRunner::FinishBlock() {
   has_waited_ = false;
 }
 
-void BlockRunner::MakeReady(uint32_t thread) {
-  lockstep_.Forget();
-  ready_[ready_end_++ % kMaxBlockThreads] = thread;
-}
+void BlockRunner::MakeReady(uint32_t thread) { ready_[ready_end_++ % kMaxBlockThreads] = thread; }
 
 // Returns when the current thread has been made ready and its turn has come.
 void BlockRunner::RunOthers() {
@@ -258,6 +260,7 @@ void BlockRunner::FiberMain(boost::context::detail::transfer_t from) {
   const uint32_t row = thread / work.block.x;
   const Index3 index = {thread % work.block.x, row % work.block.y, row / work.block.y};
   work.only_thread = &index;
+  work.first_block = self.block_;
   self.entry_->run(work);
   self.Exit(thread);
 }

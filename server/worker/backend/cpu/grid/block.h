@@ -1,23 +1,20 @@
 #pragma once
 
 #include <array>
-#include <barrier>
+#include <atomic>
 #include <boost/context/detail/fcontext.hpp>
 #include <csetjmp>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
 #include "server/protocol/cpu_abi.h"
-#include "server/worker/backend/cpu/grid/lockstep.h"
 
 namespace weft::cpu {
 
 constexpr uint32_t kMaxBlockThreads = 1024;
-constexpr uint32_t kMaxSharedBytes = 256 * 1024;
 
 // Runs blocks on one OS thread. A block's threads run one after another on the caller's stack until
 // one has to wait for the others; only then do those that haven't run yet become fibers.
@@ -30,8 +27,9 @@ class BlockRunner {
   BlockRunner& operator=(const BlockRunner&) = delete;
   ~BlockRunner();
 
-  // Fills in work.services. `grid_barrier` is null unless the launch is cooperative.
-  absl::Status Run(const Entry& entry, const Work& work, std::barrier<>* grid_barrier);
+  // Fills in work.services and work.shared. Once `launch_failed` is set, threads that spin give up,
+  // since the block that they wait for may have ended.
+  absl::Status Run(const Entry& entry, const Work& work, const std::atomic<bool>& launch_failed);
 
  private:
   using Context = boost::context::detail::fcontext_t;
@@ -43,26 +41,31 @@ class BlockRunner {
     uint32_t alive;
     uint32_t waiting;
     uint32_t converging;
+    uint32_t rounds_passed_over;  // For how long some converging lanes have waited for others.
+  };
+
+  struct Barrier {
+    uint32_t expected;
+    VoteCount count;
   };
 
   struct alignas(1024) SharedMemory {
-    std::array<std::byte, kMaxSharedBytes> bytes;
+    std::array<char, kSharedBytes> bytes;
   };
 
   static const Services kServices;
   static void FiberMain(boost::context::detail::transfer_t from);
 
-  VoteCount SyncBlock(uint32_t thread, bool vote, bool whole_grid);
+  VoteCount SyncBlock(uint32_t thread, Arrival arrival);
   uint64_t SyncWarp(uint32_t thread, uint32_t mask, WarpOperation operation, Lane lane);
   uint32_t Converge(uint32_t thread, uint32_t site);
-  bool BreaksLockstep(const Touch& touch);
   void FinishBlock();
   [[noreturn]] void Fail(absl::Status status);
 
   void BeginWaiting(uint32_t thread);
   void ReserveStacks();
   void Exit(uint32_t thread);
-  void ReleaseBarrierIfComplete();
+  void ReleaseBarrierIfComplete(uint32_t number);
   void ReleaseLanesIfComplete(uint32_t warp_number, uint32_t lane);
   void ReleaseConvergingLanes();
   void MakeReady(uint32_t thread);
@@ -71,13 +74,12 @@ class BlockRunner {
 
   const Entry* entry_ = nullptr;
   Work work_{};
-  std::barrier<>* grid_barrier_ = nullptr;
+  const std::atomic<bool>* launch_failed_ = nullptr;
   absl::Status failure_;
   std::jmp_buf escape_{};
-  std::unique_ptr<SharedMemory> shared_;
+  const std::unique_ptr<SharedMemory> shared_ = std::make_unique_for_overwrite<SharedMemory>();
   std::span<std::byte> stacks_;
-  std::optional<std::span<const std::byte>> static_shared_;  // Found when first needed.
-  LockstepWatch lockstep_;
+  unsigned long long block_ = 0;  // The kernel keeps this up to date.
 
   // The remaining members are valid only while has_waited_ is true.
   bool has_waited_ = false;
@@ -92,10 +94,9 @@ class BlockRunner {
   std::array<uint16_t, kMaxBlockThreads> ready_{};  // A ring.
   uint32_t ready_begin_ = 0;
   uint32_t ready_end_ = 0;
-  std::array<bool, kMaxBlockThreads> at_barrier_{};
-  bool barrier_spans_grid_ = false;
-  VoteCount vote_count_{};
-  VoteCount last_vote_count_{};
+  std::array<Barrier, kBarriers> barriers_{};
+  std::array<uint8_t, kMaxBlockThreads> at_barrier_{};  // Its number plus one, or 0.
+  std::array<VoteCount, kMaxBlockThreads> votes_{};  // At the barrier that each thread left last.
 };
 
 }  // namespace weft::cpu

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <barrier>
 #include <chrono>
 #include <cstring>
 #include <latch>
@@ -30,6 +29,7 @@ constexpr uint64_t kMaxCooperativeBlocks = 4096;
 class FirstFailure {
  public:
   bool any() const { return any_.load(std::memory_order_relaxed); }
+  const std::atomic<bool>& flag() const { return any_; }
   void Add(const absl::Status& status) {
     if (!status.ok() && !any_.exchange(true)) status_ = status;
   }
@@ -58,7 +58,8 @@ class Launch {
 
   uint64_t blocks() const { return rows_.empty() ? 0 : rows_.back().end; }
 
-  absl::Status Run(uint64_t begin, uint64_t end, std::barrier<>* grid_barrier = nullptr) const {
+  absl::Status Run(uint64_t begin, uint64_t end, const FirstFailure& failure,
+                   void* grid_workspace = nullptr) const {
     cpu::BlockRunner& runner = cpu::BlockRunner::OfThisThread();
     const Dim3 block = entry_.loop_pieces == 0 ? shape_.block : Dim3{};
     for (auto row = std::ranges::upper_bound(rows_, begin, {}, &Row::end); begin < end; ++row) {
@@ -70,8 +71,9 @@ class Launch {
                                        .block = {block.x, block.y, block.z},
                                        .first_block = begin - row_begin,
                                        .end_block = stop - row_begin,
-                                       .cooperative = grid_barrier != nullptr},
-                                      grid_barrier));
+                                       .dynamic_shared_bytes = shape_.shared_bytes,
+                                       .grid_workspace = grid_workspace},
+                                      failure.flag()));
       begin = stop;
     }
     return absl::OkStatus();
@@ -109,7 +111,7 @@ class Shares {
         const uint64_t bite = taken.fetch_add(1, std::memory_order_relaxed);
         if (bite >= kBites) break;
         const uint64_t at = share * kBites + bite;
-        WEFT_RETURN_IF_ERROR(launch.Run(Start(at, bites), Start(at + 1, bites)));
+        WEFT_RETURN_IF_ERROR(launch.Run(Start(at, bites), Start(at + 1, bites), failure));
       }
     }
     return absl::OkStatus();
@@ -137,15 +139,14 @@ absl::Status RunCooperatively(const Launch& launch) {
                                                    launch.blocks()));
   }
   FirstFailure failure;
-  std::barrier<> barrier(static_cast<std::ptrdiff_t>(launch.blocks()));
-  std::latch all_started(1);  // No block runs unless all can.
+  uint32_t workspace[2] = {};  // The second word is the barrier.
+  std::latch all_started(1);   // No block runs unless all can.
   std::vector<std::jthread> threads;
   try {
     for (uint64_t block = 0; block < launch.blocks(); ++block) {
       threads.emplace_back([&, block] {
         all_started.wait();
-        if (!failure.any()) failure.Add(launch.Run(block, block + 1, &barrier));
-        barrier.arrive_and_drop();
+        if (!failure.any()) failure.Add(launch.Run(block, block + 1, failure, workspace));
       });
     }
   } catch (const std::system_error& error) {
@@ -157,26 +158,37 @@ absl::Status RunCooperatively(const Launch& launch) {
   return failure.status();
 }
 
+absl::Status CheckBlock(const cpu::Entry& kernel, const LaunchShape& shape) {
+  const uint32_t most = kernel.max_threads == 0 ? cpu::kMaxBlockThreads : kernel.max_threads;
+  if (shape.block.Volume() == 0 || shape.block.Volume() > most) {
+    return absl::InvalidArgumentError(absl::StrCat("its block has ", shape.block.Volume(),
+                                                   " threads, but this kernel allows 1 to ", most));
+  }
+  if (const auto [x, y, z] = kernel.required_block; x != 0 && shape.block != Dim3{x, y, z}) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("this kernel needs a block of [", x, ", ", y, ", ", z, "]"));
+  }
+  if (shape.shared_bytes <= cpu::kDynamicSharedBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("on the CPU a block has at most ",
+                                                 cpu::kDynamicSharedBytes,
+                                                 " bytes of dynamic shared memory"));
+}
+
 }  // namespace
 
 absl::Status RunGrid(void* entry, const LaunchShape& shape, uint32_t rows, std::string_view bytes) {
   if (shape.cluster != Dim3{}) {
     return absl::InvalidArgumentError("the CPU can't run a launch with clusters");
   }
-  if (shape.block.Volume() == 0 || shape.block.Volume() > cpu::kMaxBlockThreads ||
-      shape.shared_bytes > cpu::kMaxSharedBytes) {
-    return absl::InvalidArgumentError(absl::StrCat("a block has 1 to ", cpu::kMaxBlockThreads,
-                                                   " threads and at most ", cpu::kMaxSharedBytes,
-                                                   " bytes of shared memory"));
-  }
   cpu::Entry& kernel = *static_cast<cpu::Entry*>(entry);
+  WEFT_RETURN_IF_ERROR(CheckBlock(kernel, shape));
   const Launch launch(kernel, shape, rows, bytes);
   const uint64_t blocks = launch.blocks();
   if (blocks == 0) return absl::OkStatus();
   if (shape.cooperative) return RunCooperatively(launch);
-  if (blocks == 1) return launch.Run(0, 1);
-
   FirstFailure failure;
+  if (blocks == 1) return launch.Run(0, 1, failure);
+
   std::atomic<uint64_t> nanoseconds = 0;
   const auto timed = [&](const auto& run) {
     const auto start = std::chrono::steady_clock::now();
@@ -186,7 +198,7 @@ absl::Status RunGrid(void* entry, const LaunchShape& shape, uint32_t rows, std::
   const std::atomic_ref<unsigned> estimate(kernel.block_nanoseconds);
   const double expected = static_cast<double>(blocks) * estimate.load(std::memory_order_relaxed);
   if (expected != 0 && expected < kNanosecondsWorthSharing) {
-    timed([&] { return launch.Run(0, blocks); });
+    timed([&] { return launch.Run(0, blocks, failure); });
   } else {
     const uint64_t threads = std::min<uint64_t>(blocks, tbb::this_task_arena::max_concurrency());
     Shares shares(blocks, threads);
