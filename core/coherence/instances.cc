@@ -142,6 +142,12 @@ void Instances::Restart(PieceId piece) {
   }
 }
 
+void Instances::ZeroUnlessSet(PieceId piece) {
+  if (ValueOf(piece) == Value::kSome) return;
+  LoseValue(piece, Value::kNone);
+  records_[piece].origin = Origin::kZeros;
+}
+
 void Instances::StartFromInput(PieceId piece, BufferId input) {
   LoseValue(piece, Value::kNone);
   records_[piece].origin = Origin::kInput;
@@ -307,6 +313,10 @@ absl::Status Instances::MakeValid(PieceId piece, Place place) {
     case Origin::kFill:
       builder_.AddSupport(WholeFill(builder_.plan(), BufferAt(piece, place),
                                     {request_.graph.variables[pieces_[piece].ref.variable].fill}));
+      break;
+    case Origin::kZeros:
+      builder_.AddSupport(
+          WholeFill(builder_.plan(), BufferAt(piece, place), {std::string(1, '\0')}));
       break;
     case Origin::kInitialValue: {
       WEFT_ASSIGN_OR_RETURN(const BufferId source,

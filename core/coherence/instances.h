@@ -71,6 +71,8 @@ class Instances {
   // The piece counts as written, since from here on its instances may hold anything.
   void LoseValue(PieceId piece, Value value);
   void Restart(PieceId piece);
+  // Gives the piece a value of zeros, if it has none.
+  void ZeroUnlessSet(PieceId piece);
   void StartFromInput(PieceId piece, BufferId input);
   // Gives each piece of a resumed job the value that it had at the stop, if it had one.
   void StartFromCarried();
@@ -91,6 +93,7 @@ class Instances {
     kNone,
     kEntry,  // Stored data that the job hasn't written: any instance can be valid from the start.
     kFill,
+    kZeros,
     kInitialValue,
     kInput,
     kCarried,

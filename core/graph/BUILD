@@ -5,7 +5,9 @@ package(default_visibility = ["//:core_users"])
 cc_library(
     name = "graph",
     srcs = [
+        "accesses.cc",
         "error.cc",
+        "footprint.cc",
         "fusion.cc",
         "graph.cc",
         "layout.cc",
@@ -13,14 +15,17 @@ cc_library(
         "task_arguments.cc",
     ],
     hdrs = [
+        "accesses.h",
         "call.h",
         "error.h",
+        "footprint.h",
         "fusion.h",
         "graph.h",
         "ids.h",
         "kernel.h",
         "layout.h",
         "place.h",
+        "summary.h",
         "task_arguments.h",
     ],
     deps = [

@@ -61,10 +61,24 @@ struct Reduction {
 enum class Access : uint8_t { kRead, kWrite, kUpdate, kReduce };
 
 struct Operand {
+  // Why it is an update, though its task declared otherwise; see accesses.h.
+  enum class Correction : uint8_t {
+    kNone,
+    kOfRead,
+    kOfWriteThatReads,
+    kOfWriteWithGaps,  // If the data has no value, the task finds zeros.
+  };
+
+  Access declared() const {
+    if (correction == Correction::kNone) return access;
+    return correction == Correction::kOfRead ? Access::kRead : Access::kWrite;
+  }
+
   PieceRef data;
   Access access = Access::kRead;
   bool reset = false;       // Only for kReduce.
   ReductionId reduction{};  // Only for kReduce.
+  Correction correction = Correction::kNone;
 };
 
 // Up to four operands need no heap allocation.

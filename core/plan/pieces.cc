@@ -132,7 +132,8 @@ void PieceTable::ForEachUse(const Task& task,
   };
   for (const Operand& operand : task.operands) {
     if (operand.access == Access::kWrite && RunsNothing(task)) continue;
-    use({Find(operand.data), operand.access, operand.reduction, operand.reset});
+    use({Find(operand.data), operand.access, operand.reduction, operand.reset, /*restart=*/false,
+         operand.correction == Operand::Correction::kOfWriteWithGaps});
   }
   ForEachImpliedOperand(*graph_, task, [&](const Operand& operand) {
     HeapBudget::Check();

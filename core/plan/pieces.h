@@ -18,7 +18,8 @@ struct PieceUse {
   Access access = Access::kRead;
   ReductionId reduction{};
   bool reset = false;
-  bool restart = false;  // A RestartTask's, which counts as a write.
+  bool restart = false;      // A RestartTask's, which counts as a write.
+  bool takes_zeros = false;  // An update that finds zeros if there is no value.
 
   bool NeedsValue() const { return access == Access::kRead || access == Access::kUpdate; }
 };

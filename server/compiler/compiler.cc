@@ -73,6 +73,7 @@ class Compilation {
     mentions_.resize(graph_.kernels.size());
     sources_.resize(graph_.kernels.size());
     result_.facts.resize(graph_.kernels.size());
+    result_.summaries.resize(graph_.kernels.size());
     for (const Kernel& kernel : graph_.kernels) {
       const KernelId id =
           result_.code.Add({.name = NameOf(kernel), .parameter_bytes = ParameterBytes(kernel)});
@@ -407,6 +408,7 @@ class Compilation {
     if (std::holds_alternative<GlobalKernel>(kernel.code) && request.ptx == nullptr) {
       WEFT_RETURN_IF_ERROR(CheckSignature(kernel, record.signature));
     }
+    result_.summaries[request.id].push_back(record.summary);
     KernelCode& both = result_.code[request.id];
     TargetCode& code = request.on_cpu ? both.cpu : both.cuda;
     code = record.code;

@@ -94,12 +94,13 @@ absl::StatusOr<CompileRunner::Outcome> CompileRunner::Build(Toolchain toolchain,
   return Run("build", toolchain, directory, std::move(flags), deadline);
 }
 
-absl::Status CompileRunner::Rewrite(const std::filesystem::path& directory,
+absl::Status CompileRunner::ReadPtx(std::string_view command,
+                                    const std::filesystem::path& directory,
                                     std::vector<std::string> flags, absl::Time deadline) {
   slots_.acquire();
   const absl::Cleanup release = [&] { slots_.release(); };
   WEFT_ASSIGN_OR_RETURN(const Outcome outcome,
-                        Run("rewrite", Toolchain::kNvrtc, directory, std::move(flags), deadline));
+                        Run(command, Toolchain::kNvrtc, directory, std::move(flags), deadline));
   return outcome.succeeded ? absl::OkStatus() : absl::InternalError(outcome.log);
 }
 

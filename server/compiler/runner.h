@@ -45,9 +45,9 @@ class CompileRunner {
   absl::StatusOr<Outcome> Build(Toolchain toolchain, const std::filesystem::path& directory,
                                 std::vector<std::string> flags, absl::Time deadline);
 
-  // Runs `weft-compile rewrite` in `directory`, in the same way.
-  absl::Status Rewrite(const std::filesystem::path& directory, std::vector<std::string> flags,
-                       absl::Time deadline);
+  // Runs `weft-compile rewrite` or `summarise` in `directory`, in the same way.
+  absl::Status ReadPtx(std::string_view command, const std::filesystem::path& directory,
+                       std::vector<std::string> flags, absl::Time deadline);
 
   // Runs `weft-compile translate` in `directory`, in the same way.
   absl::StatusOr<Outcome> Translate(const std::filesystem::path& directory, absl::Time deadline);

@@ -16,6 +16,7 @@
 #include "server/compiler/emit/unit_text.h"
 #include "server/compiler/files.h"
 #include "server/compiler/prelude.h"
+#include "server/compiler/summaries.h"
 #include "server/compiler/variants.h"
 
 namespace weft {
@@ -71,7 +72,27 @@ class UnitBuilder {
   bool is_host_code() const { return unit_.toolchain == Toolchain::kHost; }
 
   absl::Status UsePtx(std::string_view ptx) {
+    WEFT_RETURN_IF_ERROR(Summarise(ptx));
     return unit_.on_cpu ? TranslateForCpu(ptx) : MakeVariants(ptx);
+  }
+
+  absl::Status Summarise(std::string_view ptx) {
+    std::vector<SummaryRequest> requests;
+    std::vector<KernelRecord*> records;
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      const Unit::Member& member = unit_.members[at];
+      if (const auto* loop = std::get_if<ForEachKernel>(&member.kernel->code)) {
+        requests.push_back({EntryNames{member.key}.probe(), loop->rank});
+      } else if (AsGlobal(member) != nullptr) {
+        requests.push_back({built_.records[at].code.plain.symbol});
+      } else {
+        continue;
+      }
+      records.push_back(&built_.records[at]);
+    }
+    WEFT_ASSIGN_OR_RETURN(std::vector<Summary> summaries, ReadSummaries(ptx, requests, tools_));
+    for (size_t at = 0; at < records.size(); ++at) records[at]->summary = std::move(summaries[at]);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<BuiltUnit> BuildHostCode(const Output& as_device_code) {

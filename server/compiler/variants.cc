@@ -29,7 +29,8 @@ absl::StatusOr<FileCache::File> AddVariants(std::string_view ptx,
   if (std::ranges::any_of(requests, &VariantRequest::wants_batched)) {
     flags.push_back(absl::StrCat("-arch=sm_", target->architecture));
   }
-  WEFT_RETURN_IF_ERROR(tools.runner.Rewrite(directory, std::move(flags), tools.deadline));
+  WEFT_RETURN_IF_ERROR(
+      tools.runner.ReadPtx("rewrite", directory, std::move(flags), tools.deadline));
   WEFT_ASSIGN_OR_RETURN(message, ReadWholeFile(directory / kUnitAnswer));
   WEFT_ASSIGN_OR_RETURN(auto answers, Codec<std::vector<Variants>>::Parse(message));
   answers.resize(requests.size());

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/graph/kernel.h"
+#include "core/graph/summary.h"
 
 namespace weft {
 
@@ -53,6 +54,12 @@ struct StageCode {
 struct Variants {
   std::optional<StageCode> stage;
   uint32_t max_batched_threads = 0;  // 0 if there is no batched entry.
+};
+
+// Asks for a kernel's Summary.
+struct SummaryRequest {
+  std::string entry;
+  std::optional<uint32_t> indices;  // Set if the entry is a for_each's probe.
 };
 
 // Asks for a shared library in which the CPU can run some kernels of a module of PTX.

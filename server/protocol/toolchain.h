@@ -4,6 +4,7 @@
 //   weft-compile build TOOLCHAIN [FLAG]...    compiles in the working directory, printing its log
 //   weft-compile rewrite nvrtc [-arch=sm_N]   answers kUnitRequests about kUnitPtx; with the flag,
 //                                             kUnitBinary and kUnitPtx get the batched entries
+//   weft-compile summarise nvrtc              answers kUnitRequests with summaries of kUnitPtx
 //   weft-compile translate host [FLAG]...     makes kUnitBinary, for the CPU, of the kernels of
 //                                             kUnitPtx that kUnitRequests names
 //
@@ -38,7 +39,7 @@ constexpr char kUnitRequests[] = "requests.bin";        // See compiler_messages
 // The files that they write.
 constexpr char kUnitBinary[] = "unit.bin";    // A shared library or a cubin.
 constexpr char kUnitPtx[] = "unit.ptx";       // Its arithmetic is pinned.
-constexpr char kUnitAnswer[] = "answer.bin";  // PtxSymbols, Variants or a CpuRefusal.
+constexpr char kUnitAnswer[] = "answer.bin";  // See compiler_messages.h.
 constexpr char kUnitNames[] = "names.txt";    // The linker's name for each expression.
 
 // Whether a variable is one that the compiler or a prelude made, such as a string's text. Each file

@@ -110,12 +110,12 @@ outputs: [f, c, e])")});
 
 TEST_P(Commands, CheckAndNoPassReachTheDaemon) {
   const std::string job = WriteFile("job.yaml", R"(
-data: {x: {dtype: i32, shape: [4]}}
-tasks: [{name: half, for_each: "x(i) = 1;", over: [2], write: [x]}])");
+data: {x: {dtype: i32, shape: [4], fill: 4}}
+tasks: [{name: stray, for_each: "x(x(0)) = 1;", update: [x]}])");
   Succeed({"run", job, "--no-pass", "batch"});
   const ProgramResult checked = Weft({"run", job, "--check"});
   EXPECT_EQ(checked.exit_code, 1);
-  EXPECT_THAT(checked.err, HasSubstr("\"half\""));
+  EXPECT_THAT(checked.err, HasSubstr("\"stray\""));
   const ProgramResult unknown = Weft({"run", job, "--no-pass", "bach"});
   EXPECT_EQ(unknown.exit_code, 2);
   EXPECT_THAT(unknown.err, HasSubstr("bach"));

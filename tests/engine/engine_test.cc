@@ -190,10 +190,11 @@ TEST_P(Engine, CheckNamesTheTaskAndTheDataOfEachLie) {
     return Run(absl::StrCat(R"(
 modules:
   - source: |
-      __global__ void every(unsigned char* x) { x[threadIdx.x] = 0xA5; }
-      __global__ void some(unsigned char* x) { if (threadIdx.x != 2) x[threadIdx.x] = 1; }
-      __global__ void past(unsigned char* x) { x[threadIdx.x + 1] = 1; }
-      __global__ void before(unsigned char* x) { x[int(threadIdx.x) - 1] = 1; }
+      // Each hides its address, so that its mistake shows only when it runs.
+      __device__ __noinline__ void set(unsigned char* x, unsigned char to) { *x = to; }
+      __global__ void every(unsigned char* x) { set(x + threadIdx.x, 0xA5); }
+      __global__ void past(unsigned char* x) { x[threadIdx.x + 1 + x[threadIdx.x] / 2] = 1; }
+      __global__ void before(unsigned char* x) { x[int(threadIdx.x) - 1 + x[threadIdx.x] / 2] = 1; }
 data: {x: {dtype: u8, shape: [4], fill: 0}}
 outputs: [x]
 tasks: [{name: liar, grid: 1, block: 4, kernel: )",
@@ -203,8 +204,6 @@ tasks: [{name: liar, grid: 1, block: 4, kernel: )",
 
   EXPECT_THAT(run("every", "read"),
               EndedAs(v1::FAILED, "task \"liar\" changes what it says it only reads: \"x\""));
-  EXPECT_THAT(run("some", "write"),
-              EndedAs(v1::FAILED, "task \"liar\" leaves unwritten a part of \"x\""));
   EXPECT_THAT(run("past", "update"),
               EndedAs(v1::FAILED, "task \"liar\" writes just past the end of \"x\""));
   EXPECT_THAT(run("before", "update"),

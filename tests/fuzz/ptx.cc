@@ -1,7 +1,9 @@
 // The PTX parser, and the analyses, rewrites and translation of what it accepts.
 
 #include "absl/log/absl_check.h"
+#include "core/graph/footprint.h"
 #include "server/compiler/analysis/call_graph.h"
+#include "server/compiler/analysis/summarise.h"
 #include "server/compiler/ptx/parser.h"
 #include "server/compiler/ptx/printer.h"
 #include "server/compiler/rewrite/batch.h"
@@ -22,6 +24,9 @@ void Try(std::string_view input) {
     const absl::StatusOr<ptx::Closure> kernel = call_graph.ClosureOf(ptx::NameOf(definition));
     if (!kernel.ok() || kernel->entry != std::get_if<ptx::Function>(&definition)) continue;
     ABSL_CHECK_EQ(ptx::Print(ptx::Parse(printed)), printed);
+    const Summary summary = ptx::Summarise(*kernel, std::nullopt);
+    constexpr Relocation kFirst[] = {{}};
+    FootprintsOf(summary, {input.substr(0, 64), kFirst}, {.last = {31, 1, 0, 7, 2, 0}}, 1);
     ptx::MakeStage(*kernel, {.prefix = "own_"}).IgnoreError();
     ptx::MakeBatchedEntry(*kernel, {.prefix = "own_"}).IgnoreError();
   }

@@ -34,7 +34,7 @@ def run_isolated(command, directory, keeps_python=False):
         pytest.skip("needs the system's C++ compiler")
     build = os.environ["WEFT_BUILD_ENV"]
     hidden = [ROOT, build if keeps_python else os.path.dirname(build), "/usr/local/cuda"]
-    script = 'for n in 1 2 3; do [ ! -d "$1" ] || mount -t tmpfs none "$1" || exit; shift; done; exec "$@"'
+    script = 3 * '[ ! -d "$1" ] || mount -t tmpfs none "$1" || exit; shift; ' + 'exec "$@"'
     done = subprocess.run(
         ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *hidden, *command],
         cwd=directory,

@@ -22,6 +22,7 @@ struct Usage {
 
   Place home = Place::kHost;
   Value at_start = Value::kNone;
+  Value if_skipped = Value::kSome;  // What it lacked before zeros were put in for a loop.
 
   bool Accumulates() const { return first.access == Access::kReduce && !first.reset; }
   bool Overwrites() const { return !first.NeedsValue() && !Accumulates(); }
@@ -87,10 +88,16 @@ class Control {
 
   // Merges the states of two paths.
   absl::Status Leave(std::vector<Value> one, const std::vector<Value>& other) {
-    for (size_t index = 0; index < one.size(); ++index) {
-      if (one[index] == other[index]) continue;
-      const bool failed = one[index] == Value::kFailed || other[index] == Value::kFailed;
-      one[index] = failed ? Value::kFailed : Value::kOnSomePaths;
+    const auto merge = [](Value a, Value b) {
+      return a == b                                       ? a
+             : a == Value::kFailed || b == Value::kFailed ? Value::kFailed
+                                                          : Value::kOnSomePaths;
+    };
+    size_t index = 0;
+    for (const auto& [piece, usage] : usages_) {
+      one[index] = merge(one[index], other[index]);
+      if (usage.if_skipped != Value::kSome) one[index] = merge(one[index], usage.if_skipped);
+      ++index;
     }
     AssumeAll(one);
     planning_.controls[span_].end = planning_.builder.Next();
@@ -159,6 +166,10 @@ class Control {
       // others do.
       WEFT_RETURN_IF_ERROR(planning_.partials.Open(usage.first, usage.first_place));
       WEFT_RETURN_IF_ERROR(planning_.partials.Fold(piece, usage.first_place));
+    } else if (usage.first.takes_zeros && usage.first_is_certain) {
+      // The zeros go in once, so that each pass keeps what the earlier ones wrote.
+      if (!runs_) usage.if_skipped = instances_.ValueOf(piece);
+      instances_.ZeroUnlessSet(piece);
     }
     usage.at_start = instances_.ValueOf(piece);
     return usage.at_start == Value::kSome ? instances_.AcquireValue(piece, usage.home).status()

@@ -61,6 +61,7 @@ absl::StatusOr<std::vector<BufferId>> Planning::Prepare(
   for (const PieceUse& use : uses) {
     if (use.NeedsValue()) {
       WEFT_RETURN_IF_ERROR(partials.Fold(use.piece, place));
+      if (use.takes_zeros) instances.ZeroUnlessSet(use.piece);
       if (instances.ValueOf(use.piece) != Instances::Value::kSome) {
         return instances.NoValue(use.piece, use.access == Access::kRead ? "reads" : "updates");
       }

@@ -68,7 +68,9 @@ class LoopWriter {
     while (alone.slots.size() < kernel.names.size()) alone.slots.push_back(alone.slots.size());
     const bool in_tiles = is_simple_ && kernel.rank > 0 && !on_cpu();
     const std::string code = in_tiles ? Tiles({&alone, 1}, /*fused=*/false) : Loop(alone);
+    const std::string probe = text_.toolchain() == Toolchain::kHost ? "" : Probe(kernel);
     WriteEntries(code, WordsOf(kernel));
+    text_.Append(probe);
   }
 
   // core/graph/fusion.h has the layout of its arguments.
@@ -153,7 +155,8 @@ class LoopWriter {
   }
 
   std::string ReducerType(const BodyName& name, uint32_t word) {
-    const std::string& op = operators_[word] = DefineOperator(name.op, name.type, word);
+    if (!operators_.contains(word)) operators_[word] = DefineOperator(name.op, name.type, word);
+    const std::string& op = operators_[word];
     // A simple body has no loop, so a GPU's thread adds few values.
     if (name.rank == 0)
       return absl::Substitute("::weft::ScalarReducer<$0, $1>", op, on_cpu() || !is_simple_);
@@ -220,28 +223,20 @@ class LoopWriter {
 
   // Writes the body as a function, and returns a call of it at `weft_index`.
   std::string DefineBody(const FusedKernel::Member& member, std::span<const Argument> given) {
-    struct Bundle {
-      std::vector<std::string> members;
-      std::vector<std::string> values;
-    };
     std::vector<std::string> parameters;
-    std::vector<std::string> arguments;
-    absl::btree_map<std::string, Bundle> bundles;
+    absl::btree_map<std::string, std::vector<std::string>> bundles;
     for (uint32_t d = 0; d < member.code.rank; ++d) {
       parameters.push_back(absl::StrCat("const long long ", kIndexNames[d]));
-      arguments.push_back(absl::StrCat("weft_index[", d, "]"));
     }
     for (size_t at = 0; at < given.size(); ++at) {
-      const auto& [type, value] = given[at];
+      const std::string& type = given[at].type;
       const std::string reference = type.ends_with('&') ? type + " " : type + "& ";
       const std::pair<std::string, std::string> path =
           absl::StrSplit(member.code.names[at].name, '.');
       if (path.second.empty()) {
         parameters.push_back(reference + path.first);
-        arguments.push_back(value);
       } else {
-        bundles[path.first].members.push_back(reference + path.second);
-        bundles[path.first].values.push_back(value);
+        bundles[path.first].push_back(reference + path.second);
       }
     }
     // Each body but the first gets a namespace. The first has none, to keep its errors short.
@@ -255,10 +250,9 @@ class LoopWriter {
     }
     text_.MoveTo(member.location);
     if (!space.empty()) Write("namespace $0 { ", space);
-    for (const auto& [name, bundle] : bundles) {
-      Write("struct weft_bundle_$0 { $1; }; ", name, absl::StrJoin(bundle.members, "; "));
+    for (const auto& [name, members] : bundles) {
+      Write("struct weft_bundle_$0 { $1; }; ", name, absl::StrJoin(members, "; "));
       parameters.push_back(absl::Substitute("const weft_bundle_$0 $0", name));
-      arguments.push_back(absl::StrCat("{", absl::StrJoin(bundle.values, ", "), "}"));
     }
 
     // The inner braces let the body declare a name again.
@@ -269,6 +263,22 @@ class LoopWriter {
     text_.MoveTo({member.location.file, static_cast<uint32_t>(member.location.line + last_line)});
     text_.Append(space.empty() ? ";}}" : ";}}}");
     text_.MoveTo(location_);
+    return CallOfBody(member.code, given, space);
+  }
+
+  static std::string CallOfBody(const ForEachKernel& kernel, std::span<const Argument> given,
+                                std::string_view space) {
+    std::vector<std::string> arguments;
+    absl::btree_map<std::string_view, std::vector<std::string>> bundles;
+    for (uint32_t d = 0; d < kernel.rank; ++d)
+      arguments.push_back(absl::StrCat("weft_index[", d, "]"));
+    for (size_t at = 0; at < given.size(); ++at) {
+      const std::string_view name = kernel.names[at].name;
+      (name.contains('.') ? bundles[name.substr(0, name.find('.'))] : arguments)
+          .push_back(given[at].value);
+    }
+    for (const auto& [name, values] : bundles)
+      arguments.push_back(absl::StrCat("{", absl::StrJoin(values, ", "), "}"));
     return absl::StrCat(space, space.empty() ? "" : "::", "weft_body(",
                         absl::StrJoin(arguments, ", "), ")");
   }
@@ -350,6 +360,26 @@ class LoopWriter {
         code, rank, VectorWidth(loops), fused, held.empty() ? "" : ", " + arrays,
         on_tile(absl::Substitute("WholeTile<$0, $1>", rank, VectorWidth(loops))),
         on_tile(absl::Substitute("OneIndex<$0, $1>", rank, fused)), reducers_);
+  }
+
+  // An entry that runs the body once, and that is only ever read; see analysis/summarise.h. The
+  // body has been defined, and the entry's own locals are declared here again, as plain arrays.
+  std::string Probe(const ForEachKernel& kernel) {
+    std::string parameters =
+        absl::StrCat("const ::weft::Words<", std::max(WordsOf(kernel), 1U), "> weft_arguments");
+    std::string code =
+        "const ::weft::Word* const weft_words = weft_arguments.words; const long long weft_index[] "
+        "= {";
+    for (uint32_t d = 0; d < kernel.rank; ++d) {
+      absl::StrAppend(&parameters, ", const long long weft_index_", d);
+      absl::StrAppend(&code, "weft_index_", d, ", ");
+    }
+    code += "0}; ";
+    const std::string reducers = std::exchange(reducers_, "");
+    const std::string call = CallOfBody(kernel, DeclareAll(kernel, 2 * kernel.rank, code), "");
+    return absl::Substitute(
+        R"(extern "C" __global__ void $0($1) { using namespace $2_code; $3$4; ::weft::KeepValues(0$5); } )",
+        names_.probe(), parameters, names_.plain(), code, call, std::exchange(reducers_, reducers));
   }
 
   void WriteEntries(std::string_view code, uint32_t words) {

@@ -15,6 +15,7 @@ struct EntryNames {
   std::string id;
 
   std::string plain() const { return "weft_" + id; }
+  std::string probe() const { return "weft_" + id + "_probe"; }
   std::string signature() const { return "weft_" + id + "_signature"; }
   std::string variable(size_t number) const { return plain() + "_" + std::to_string(number); }
 };

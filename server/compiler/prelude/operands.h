@@ -5,6 +5,11 @@
 
 namespace weft {
 
+template <unsigned kCount>
+struct Words {
+  Word words[kCount];
+};
+
 template <int kRank>
 class Shape {
  public:
@@ -63,6 +68,16 @@ class Array : public Shape<kRank> {
 
 // Between two tasks of one kernel: the optimiser carries nothing across it through memory.
 __device__ __forceinline__ void EndTask() { asm volatile("" : : : "memory"); }
+
+// The optimiser keeps all that the values are computed from.
+template <typename... Values>
+__device__ __forceinline__ void KeepValues(const Values&... values) {
+  const auto keep = [](const void* value, unsigned bytes) {
+    for (unsigned at = 0; at < bytes; ++at)
+      asm volatile("" : : "r"(int{static_cast<const char*>(value)[at]}));
+  };
+  (keep(&values, sizeof values), ...);
+}
 
 __device__ inline Index LoopIndex(const Word* words) {
   return words[0] != 0 ? *Address<const Index>(words[0]) : Index(words[1]);

@@ -175,6 +175,7 @@ absl::Status UsePtx(bool identify, const Words&) {
 
 absl::Status Main(const Words& words) {
   if (words.size() >= 2 && words[0] == "rewrite") return MakeVariants(std::span(words).subspan(2));
+  if (words.size() == 2 && words[0] == "summarise") return SummariseKernels();
   setenv("LC_ALL", "C", /*replace=*/1);  // The log is parsed.
   setenv("TMPDIR", std::filesystem::current_path().c_str(), /*replace=*/1);
   if (words.size() >= 2 && words[0] == "translate") {
@@ -192,7 +193,8 @@ absl::Status Main(const Words& words) {
     }
   }
   return absl::FailedPreconditionError(
-      "usage: weft-compile identify|build|rewrite|translate host|nvrtc|nvcc|ptx [FLAG]...\n"
+      "usage: weft-compile identify|build|rewrite|summarise|translate host|nvrtc|nvcc|ptx "
+      "[FLAG]...\n"
       "  weftd runs this program; `weft run` compiles a job");
 }
 

@@ -12,6 +12,7 @@
 #include "base/status_macros.h"
 #include "server/compiler/analysis/call_graph.h"
 #include "server/compiler/analysis/launch_bounds.h"
+#include "server/compiler/analysis/summarise.h"
 #include "server/compiler/emit/inline_ptx.h"
 #include "server/compiler/files.h"
 #include "server/compiler/program/nvrtc.h"
@@ -134,6 +135,21 @@ absl::Status ReadPtxModule() {
   }
   WEFT_RETURN_IF_ERROR(WriteMessage(kUnitAnswer, symbols));
   return WriteWholeFile(kUnitPtx, ptx::PinArithmetic(text, module));
+}
+
+absl::Status SummariseKernels() {
+  WEFT_RETURN_IF_ERROR(EnterCompilerSandbox({}));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
+  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(kUnitRequests));
+  WEFT_ASSIGN_OR_RETURN(const auto requests, Codec<std::vector<SummaryRequest>>::Parse(message));
+  const ptx::Module module = ptx::Parse(text);
+  const ptx::CallGraph call_graph(module);
+  std::vector<Summary> summaries;
+  for (const auto& [entry, indices] : requests) {
+    const absl::StatusOr<ptx::Closure> kernel = call_graph.ClosureOf(entry);
+    summaries.push_back(kernel.ok() ? ptx::Summarise(*kernel, indices) : Summary());
+  }
+  return WriteMessage(kUnitAnswer, summaries);
 }
 
 absl::Status TranslateForCpu() {

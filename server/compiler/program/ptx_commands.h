@@ -18,6 +18,9 @@ absl::Status ReadPtxModule();
 // `rewrite nvrtc`. It loads NVRTC only if there are flags.
 absl::Status MakeVariants(std::span<const std::string> flags);
 
+// `summarise nvrtc`.
+absl::Status SummariseKernels();
+
 // The first half of `translate host`, which writes kUnitSource. If the CPU can't run the code, it
 // writes a CpuRefusal, and the error is INVALID_ARGUMENT.
 absl::Status TranslateForCpu();

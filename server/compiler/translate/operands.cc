@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
-#include "core/graph/kernel.h"
+#include "server/compiler/analysis/registers.h"
 #include "server/compiler/ptx/names.h"
 
 namespace weft::ptx {
@@ -39,14 +39,6 @@ constexpr std::pair<std::string_view, std::string_view> kSpecialRegisters[] = {
     {"%envreg2", "thread.grid_workspace"}};
 
 }  // namespace
-
-uint64_t ArgumentOffset(const Function& entry, size_t parameter) {
-  uint64_t offset = 0;
-  for (const Variable& earlier : std::span(entry.parameters).first(parameter)) {
-    offset += (earlier.bytes() + kArgumentAlignment - 1) / kArgumentAlignment * kArgumentAlignment;
-  }
-  return offset;
-}
 
 const Operand& Operands::at(size_t position) {
   static const auto& kMissing = *new Operand{Kind::kUnknown};

@@ -69,7 +69,4 @@ class Operands {
   bool uses_grid_workspace_ = false;
 };
 
-// Where a kernel's parameter starts among its arguments; core/graph/kernel.h has the layout.
-uint64_t ArgumentOffset(const Function& entry, size_t parameter);
-
 }  // namespace weft::ptx

@@ -6,6 +6,7 @@
 #include "absl/strings/substitute.h"
 #include "base/status_macros.h"
 #include "server/compiler/analysis/launch_bounds.h"
+#include "server/compiler/analysis/registers.h"
 #include "server/compiler/translate/instructions.h"
 
 namespace weft::ptx {

@@ -75,6 +75,10 @@ template <typename T>
 bool Same(const T& a, const T& b) {
   if constexpr (std::is_scalar_v<T> || std::is_convertible_v<T, std::string_view>) {
     return a == b;
+  } else if constexpr (std::is_same_v<T, Operand>) {
+    // A graph that has been compiled has had its accesses corrected.
+    return a.data == b.data && a.declared() == b.declared() && a.reset == b.reset &&
+           a.reduction == b.reduction;
   } else if constexpr (requires { a.begin(); }) {
     return std::ranges::equal(a, b, [](const auto& x, const auto& y) { return Same(x, y); });
   } else if constexpr (requires { a.has_value(); }) {

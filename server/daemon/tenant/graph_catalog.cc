@@ -54,7 +54,7 @@ absl::Status Compile(Compiler& compiler, std::optional<absl::Duration> quota,
       compiler.Compile(program.graph, start + quota.value_or(absl::InfiniteDuration()));
   if (compiled.ok()) {
     program.compiled = *std::move(compiled);
-    return absl::OkStatus();
+    return CorrectAccesses(program.graph, std::exchange(program.compiled.summaries, {}));
   }
   if (!quota || !absl::IsDeadlineExceeded(compiled.status())) return compiled.status();
   return QuotaExceeded(

@@ -5,11 +5,6 @@
 
 namespace weft {
 
-template <unsigned kCount>
-struct Words {
-  Word words[kCount];
-};
-
 // The block that is running, and how many its launch has.
 struct Blocks {
   unsigned own;

@@ -142,9 +142,9 @@ template <Flags kFlags, bool kHigher, typename T>
 WEFT_INLINE T Extreme(T a, T b) {
   if constexpr (kIsFloat<T>) {
     const auto x = Value<kFlags>(a), y = Value<kFlags>(b);
-    if ((kFlags & kNaN) != 0 && (x != x || y != y)) return As<T>(Bits<T>(~kSignBit<T>));
+    if ((kFlags & kNaN) != 0 && __builtin_isunordered(x, y)) return As<T>(Bits<T>(~kSignBit<T>));
     const Bits<T> p = As<Bits<T>>(a), q = As<Bits<T>>(b);
-    const T other = x != x || (kHigher ? x < y : y < x) ? b : a;
+    const T other = __builtin_isnan(x) || (kHigher ? x < y : y < x) ? b : a;
     return Finish<kFlags>(x == y ? As<T>(Bits<T>(kHigher ? p & q : p | q)) : other);
   } else {
     const T result = (kHigher ? a < b : b < a) ? b : a;
@@ -166,7 +166,7 @@ WEFT_INLINE F32 PowerOfTwo(F32 x) {
   const F32 power = 1 + (y + y * y * (0.5F + y * (1 / 6.0F + y * tail)));
   // One factor alone couldn't reach the subnormal numbers, or the largest.
   const S32 half = S32(whole) / 2, rest = S32(whole) - half;
-  return x != x ? x : power * As<F32>((half + 127) << 23) * As<F32>((rest + 127) << 23);
+  return __builtin_isnan(x) ? x : power * As<F32>((half + 127) << 23) * As<F32>((rest + 127) << 23);
 }
 
 #define WEFT_FUNCTION(Name, result)                                 \

@@ -141,7 +141,7 @@ WEFT_INLINE T Nearest(F64 x) {
   if constexpr (kIsHalf<T>) {
     constexpr int kFraction = T::kFraction, kBias = (1 << (14 - kFraction)) - 1;
     constexpr U64 kInfinity = 0x7FFF >> kFraction << kFraction;
-    if (x != x) return {0x7FFF};
+    if (__builtin_isnan(x)) return {0x7FFF};
     const U64 bits = As<U64>(x), sign = bits >> 63 << 15;
     const int exponent = int(bits >> 52 & 0x7FF) - 1023 + kBias;
     const int dropped = 52 - kFraction + (exponent < 1 ? 1 - exponent : 0);
@@ -263,7 +263,7 @@ WEFT_INLINE To Cvt(From from) {
       return Round<kSame<To, F32> ? kFlags : kFlags & ~kFtz, To>(x);
     } else {
       using Real = decltype(x);
-      if (x != x) return kSame<From, F64> || sizeof(To) == 8 ? To(kSignBit<To>) : To(0);
+      if (__builtin_isnan(x)) return kSame<From, F64> || sizeof(To) == 8 ? To(kSignBit<To>) : To(0);
       return x <= Real(kLowest<To>) ? kLowest<To> : x >= Real(kHighest<To>) ? kHighest<To> : To(x);
     }
   }
