@@ -56,7 +56,7 @@ def main() -> None:
             peer, expected = time_openmp(program, n, steps)
             fused, unfused = time_weft(cpu, n, steps, expected)
             work = f"CPU back end, heat equation, {n}², a step"
-            print_row(work, "the same loop with OpenMP", fused, peer, "of the peer", 0.8)
+            print_row(work, "the same loop with OpenMP", fused, peer, "of the peer", 0.85)
             print_row(work, "Weft without fuse", fused, unfused, "times faster", None)
 
 

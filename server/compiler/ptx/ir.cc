@@ -1,6 +1,7 @@
 #include "server/compiler/ptx/ir.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -39,7 +40,7 @@ std::optional<Type> Type::Named(std::string_view name) {
   for (const auto& [prefix, kind] : kPrefixes) {
     uint32_t bits = 0;
     if (name.starts_with(prefix) && absl::SimpleAtoi(name.substr(prefix.size()), &bits) &&
-        bits >= 8 && bits <= 128) {
+        bits >= 8 && bits <= 128 && std::has_single_bit(bits)) {
       return Type{kind, bits * count};
     }
   }
