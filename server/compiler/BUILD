@@ -82,6 +82,7 @@ cc_library(
     visibility = ["//:tests"],
     deps = [
         ":analysis",
+        "//core/memory:range_allocator",
         "//server/protocol:compiler_messages",
         "//server/protocol:cpu_abi",
     ],
@@ -103,7 +104,10 @@ cc_library(
     name = "files",
     srcs = ["files.cc"],
     hdrs = ["files.h"],
-    deps = ["@env//:absl"],
+    deps = [
+        "//base:status_macros",
+        "//server/protocol:message_channel",
+    ],
 )
 
 # The driver and its cache, which run in weftd.

@@ -10,7 +10,6 @@
 #include "server/compiler/elf.h"
 #include "server/compiler/files.h"
 #include "server/compiler/record.h"
-#include "server/protocol/codec.h"
 #include "server/protocol/compiler_messages.h"
 
 namespace weft {
@@ -65,8 +64,7 @@ absl::Status ReadPtx(BinaryModule& binary, const CompileTools& tools) {
   WEFT_ASSIGN_OR_RETURN(std::string pinned, ReadWholeFile(*files.pinned));
   binary.pinned_ptx = std::make_shared<const std::string>(std::move(pinned));
   binary.content = *binary.pinned_ptx;
-  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(*files.symbols));
-  WEFT_ASSIGN_OR_RETURN(const PtxSymbols symbols, Codec<PtxSymbols>::Parse(message));
+  WEFT_ASSIGN_OR_RETURN(const PtxSymbols symbols, ReadMessage<PtxSymbols>(*files.symbols));
   for (const std::string& name : symbols.kernels) binary.functions.push_back(MakeSymbol(name, 0));
   for (const auto& [name, bytes] : symbols.variables)
     binary.variables.push_back(MakeSymbol(name, bytes));

@@ -17,9 +17,7 @@ absl::StatusOr<std::string> BuildCpuLibrary(std::string_view ptx, const CpuReque
     if (!file.name.contains("/translated/") && !file.name.ends_with("/cpu_abi.h")) continue;
     WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
   }
-  std::string message;
-  Codec<CpuRequest>::Append(request, message);
-  WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitRequests, message));
+  WEFT_RETURN_IF_ERROR(WriteMessage(directory / kUnitRequests, request));
   WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitPtx, ptx));
   WEFT_ASSIGN_OR_RETURN(const auto outcome, tools.runner.Translate(directory, tools.deadline));
   if (outcome.succeeded) return ReadWholeFile(directory / kUnitBinary);

@@ -89,18 +89,14 @@ absl::StatusOr<CompileRunner::Outcome> CompileRunner::Build(Toolchain toolchain,
                                                             const std::filesystem::path& directory,
                                                             std::vector<std::string> flags,
                                                             absl::Time deadline) {
-  slots_.acquire();
-  const absl::Cleanup release = [&] { slots_.release(); };
-  return Run("build", toolchain, directory, std::move(flags), deadline);
+  return RunInTurn("build", toolchain, directory, std::move(flags), deadline);
 }
 
 absl::Status CompileRunner::ReadPtx(std::string_view command,
                                     const std::filesystem::path& directory,
                                     std::vector<std::string> flags, absl::Time deadline) {
-  slots_.acquire();
-  const absl::Cleanup release = [&] { slots_.release(); };
-  WEFT_ASSIGN_OR_RETURN(const Outcome outcome,
-                        Run(command, Toolchain::kNvrtc, directory, std::move(flags), deadline));
+  WEFT_ASSIGN_OR_RETURN(const Outcome outcome, RunInTurn(command, Toolchain::kNvrtc, directory,
+                                                         std::move(flags), deadline));
   return outcome.succeeded ? absl::OkStatus() : absl::InternalError(outcome.log);
 }
 
@@ -110,9 +106,15 @@ absl::StatusOr<CompileRunner::Outcome> CompileRunner::Translate(
   absl::ReleasableMutexLock lock(mutex_);
   std::vector<std::string> flags = translation_flags_;
   lock.Release();
+  return RunInTurn("translate", Toolchain::kHost, directory, std::move(flags), deadline);
+}
+
+absl::StatusOr<CompileRunner::Outcome> CompileRunner::RunInTurn(
+    std::string_view command, Toolchain toolchain, const std::filesystem::path& directory,
+    std::vector<std::string> flags, absl::Time deadline) {
   slots_.acquire();
   const absl::Cleanup release = [&] { slots_.release(); };
-  return Run("translate", Toolchain::kHost, directory, std::move(flags), deadline);
+  return Run(command, toolchain, directory, std::move(flags), deadline);
 }
 
 absl::StatusOr<CompileRunner::Outcome> CompileRunner::Run(std::string_view command,

@@ -56,6 +56,10 @@ class CompileRunner {
   absl::Status CheckNotStopped() const;
 
  private:
+  // Waits for a free slot first.
+  absl::StatusOr<Outcome> RunInTurn(std::string_view command, Toolchain toolchain,
+                                    const std::filesystem::path& directory,
+                                    std::vector<std::string> flags, absl::Time deadline);
   absl::StatusOr<Outcome> Run(std::string_view command, Toolchain toolchain,
                               const std::filesystem::path& directory,
                               std::vector<std::string> flags, absl::Time deadline);

@@ -6,7 +6,6 @@
 #include "base/digest.h"
 #include "base/status_macros.h"
 #include "server/compiler/files.h"
-#include "server/protocol/codec.h"
 
 namespace weft {
 
@@ -21,9 +20,7 @@ absl::StatusOr<FileCache::File> AddVariants(std::string_view ptx,
 
   WEFT_ASSIGN_OR_RETURN(const auto scratch, tools.cache.MakeScratch());
   const std::filesystem::path& directory = scratch->path();
-  std::string message;
-  Codec<std::vector<VariantRequest>>::Append(requests, message);
-  WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitRequests, message));
+  WEFT_RETURN_IF_ERROR(WriteMessage(directory / kUnitRequests, requests));
   WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitPtx, ptx));
   std::vector<std::string> flags;
   if (std::ranges::any_of(requests, &VariantRequest::wants_batched)) {
@@ -31,8 +28,7 @@ absl::StatusOr<FileCache::File> AddVariants(std::string_view ptx,
   }
   WEFT_RETURN_IF_ERROR(
       tools.runner.ReadPtx("rewrite", directory, std::move(flags), tools.deadline));
-  WEFT_ASSIGN_OR_RETURN(message, ReadWholeFile(directory / kUnitAnswer));
-  WEFT_ASSIGN_OR_RETURN(auto answers, Codec<std::vector<Variants>>::Parse(message));
+  WEFT_ASSIGN_OR_RETURN(auto answers, ReadMessage<std::vector<Variants>>(directory / kUnitAnswer));
   answers.resize(requests.size());
 
   FileCache::File file;

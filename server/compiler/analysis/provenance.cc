@@ -7,8 +7,6 @@
 namespace weft::ptx {
 namespace {
 
-constexpr uint64_t kMaxArgumentBytes = 32 << 10;  // A GPU's limit.
-
 // Returns whether that added any.
 bool Include(Provenance::Words& words, const Provenance::Words& more) {
   if (std::ranges::includes(words, more)) return false;

@@ -20,6 +20,8 @@ std::optional<RegisterId> RegisterIn(const Function& function, const Operand& op
 // The operands that an instruction sets, in order.
 std::vector<const Operand*> ResultsOf(const Instruction& instruction);
 
+constexpr uint64_t kMaxArgumentBytes = 32 << 10;  // No GPU takes more.
+
 // Where a kernel's parameter starts among its arguments; core/graph/kernel.h has the layout.
 uint64_t ArgumentOffset(const Function& entry, size_t parameter);
 

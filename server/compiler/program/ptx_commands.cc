@@ -22,7 +22,6 @@
 #include "server/compiler/rewrite/relocate.h"
 #include "server/compiler/rewrite/stage.h"
 #include "server/compiler/translate/translate.h"
-#include "server/protocol/codec.h"
 #include "server/protocol/compiler_messages.h"
 #include "server/protocol/toolchain.h"
 #include "server/sandbox/enter.h"
@@ -33,13 +32,6 @@ namespace {
 // Code for earlier GPUs may count on a warp's threads moving in lockstep. The driver arranges that,
 // but wouldn't for a copy that was assembled for a later one.
 constexpr int kFirstWithIndependentThreads = 70;
-
-template <typename T>
-absl::Status WriteMessage(const char* file, const T& message) {
-  std::string bytes;
-  Codec<T>::Append(message, bytes);
-  return WriteWholeFile(file, bytes);
-}
 
 struct Target {
   int architecture = 0;
@@ -140,8 +132,8 @@ absl::Status ReadPtxModule() {
 absl::Status SummariseKernels() {
   WEFT_RETURN_IF_ERROR(EnterCompilerSandbox({}));
   WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
-  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(kUnitRequests));
-  WEFT_ASSIGN_OR_RETURN(const auto requests, Codec<std::vector<SummaryRequest>>::Parse(message));
+  WEFT_ASSIGN_OR_RETURN(const auto requests,
+                        ReadMessage<std::vector<SummaryRequest>>(kUnitRequests));
   const ptx::Module module = ptx::Parse(text);
   const ptx::CallGraph call_graph(module);
   std::vector<Summary> summaries;
@@ -154,8 +146,7 @@ absl::Status SummariseKernels() {
 
 absl::Status TranslateForCpu() {
   WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
-  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(kUnitRequests));
-  WEFT_ASSIGN_OR_RETURN(const CpuRequest request, Codec<CpuRequest>::Parse(message));
+  WEFT_ASSIGN_OR_RETURN(const CpuRequest request, ReadMessage<CpuRequest>(kUnitRequests));
   const auto source = ptx::TranslateToCpp(ptx::Parse(text), request);
   if (source) return WriteWholeFile(kUnitSource, *source);
   WEFT_RETURN_IF_ERROR(WriteMessage(kUnitAnswer, source.error()));
@@ -169,8 +160,8 @@ absl::Status MakeVariants(std::span<const std::string> flags) {
   }
   WEFT_RETURN_IF_ERROR(nvrtc ? EnterCompilerSandbox({nvrtc->path()}) : EnterCompilerSandbox({}));
   WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
-  WEFT_ASSIGN_OR_RETURN(const std::string message, ReadWholeFile(kUnitRequests));
-  WEFT_ASSIGN_OR_RETURN(const auto requests, Codec<std::vector<VariantRequest>>::Parse(message));
+  WEFT_ASSIGN_OR_RETURN(const auto requests,
+                        ReadMessage<std::vector<VariantRequest>>(kUnitRequests));
   const ptx::Module module = ptx::Parse(text);
   const ptx::CallGraph call_graph(module);
   const Target target = TargetOf(module);

@@ -7,6 +7,7 @@
 #include "absl/strings/substitute.h"
 #include "base/status_macros.h"
 #include "core/graph/kernel.h"
+#include "server/compiler/analysis/registers.h"
 #include "server/compiler/ptx/parser.h"
 #include "server/compiler/ptx/printer.h"
 
@@ -16,7 +17,6 @@ namespace {
 using Kind = Operand::Kind;
 
 constexpr int64_t kWordBytes = kArgumentAlignment;
-constexpr uint64_t kMaxArgumentBytes = 32 << 10;  // No GPU takes more.
 
 // Returns the position of "param" among the modifiers, or their end.
 auto FindParamSpace(Instruction& instruction) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "base/status_macros.h"
+#include "core/memory/range_allocator.h"
 #include "server/compiler/ptx/lexer.h"
 #include "server/compiler/translate/types.h"
 
@@ -28,10 +29,6 @@ constexpr struct {
 
 absl::Status Lacks(const auto&... what) {
   return absl::InvalidArgumentError(absl::StrCat(what...));
-}
-
-uint64_t RoundUp(uint64_t bytes, uint64_t alignment) {
-  return (bytes + alignment - 1) / alignment * alignment;
 }
 
 }  // namespace
