@@ -21,6 +21,7 @@ BENCHMARKS = [
     "elementwise.py",
     "conjugate_gradients.py",
     "heat.py",
+    "checks.py",
     "tenancy.py",
     "transport/latency",
     "transport/bandwidth",

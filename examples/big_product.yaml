@@ -20,7 +20,7 @@ tasks:
               left(i, j) = (row * 7 + column * 3) % 11 - 5;
               right(i, j) = (row * 5 + column * column) % 13 - 6;
             over: A.tile(r, c)
-            write: {left: "A.tile(r, c)", right: "B.tile(r, c)"}
+            use: {left: "A.tile(r, c)", right: "B.tile(r, c)"}
   - for: r
     range: C.tiles(0)
     tasks:
@@ -33,6 +33,6 @@ tasks:
               - {call: gemm, args: {a: "A.tile(r, p)", b: "B.tile(p, c)", c: "C.tile(r, c)", beta: 1}}
           - for_each: squares.combine(t(i, j) * t(i, j));
             over: C.tile(r, c)
-            read: {t: "C.tile(r, c)"}
+            use: {t: "C.tile(r, c)"}
             reduce: {squares: sum}
 outputs: [squares]

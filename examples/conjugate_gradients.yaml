@@ -22,13 +22,12 @@ tasks:
       r(i) = p(i) = 1 + i % 7;
       rr.combine(r(i) * r(i));
     over: x
-    write: [r, p]
     reduce: {rr: sum}
   - while: more
     limit: 10000
     tasks:
       - {call: spmv, args: {a: A, x: p, y: Ap}}
-      - {for_each: "pAp.combine(p(i) * Ap(i));", over: x, read: [p, Ap], reduce: {pAp: {op: sum, reset: true}}}
+      - {for_each: "pAp.combine(p(i) * Ap(i));", over: x, reduce: {pAp: {op: sum, reset: true}}}
       - {copy: rr, to: old_rr}
       - name: step
         for_each: |
@@ -36,11 +35,9 @@ tasks:
           r(i) -= old_rr / pAp * Ap(i);
           rr.combine(r(i) * r(i));
         over: x
-        read: [p, Ap, old_rr, pAp]
-        update: [x, r]
         reduce: {rr: {op: sum, reset: true}}
-      - {for_each: "p(i) = r(i) + rr / old_rr * p(i);", over: x, read: [r, rr, old_rr], update: [p]}
-      - {for_each: "residual = sqrt(rr); more = residual > tolerance;", read: [rr], write: [residual, more]}
+      - {for_each: "p(i) = r(i) + rr / old_rr * p(i);", over: x}
+      - {for_each: "residual = sqrt(rr); more = residual > tolerance;"}
       - emit: residual
-  - {for_each: "largest.combine(x(i));", over: x, read: [x], reduce: {largest: max}}
+  - {for_each: "largest.combine(x(i));", over: x, reduce: {largest: max}}
 outputs: [largest]

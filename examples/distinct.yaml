@@ -10,7 +10,7 @@ data:
   count: {dtype: i64}
   total: {dtype: i64}
 tasks:
-  - {for_each: "squares(i) = i * i % prime;", over: squares, write: [squares]}
+  - {for_each: "squares(i) = i * i % prime;", over: squares}
   - {capture: distinct, args: [{read: squares}, {update: kept}, {write: count}]}
-  - {for_each: "if (i < count) total.combine(kept(i));", over: kept, read: [kept, count], reduce: {total: sum}}
+  - {for_each: "if (i < count) total.combine(kept(i));", over: kept, reduce: {total: sum}}
 outputs: [count, total]

@@ -24,10 +24,9 @@ tasks:
           h(i, j, k, 1) -= dt * (e(i, j, k + 1, 0) - e(i, j, k, 0) - e(i + 1, j, k, 2) + e(i, j, k, 2));
           h(i, j, k, 2) -= dt * (e(i + 1, j, k, 1) - e(i, j, k, 1) - e(i, j + 1, k, 0) + e(i, j, k, 0));
         over: &cells [[1, half + 1], [1, side + 1], [1, side + 1]]
-        read: {e: e_left}
-        update: {h: h_left}
+        use: {e: e_left, h: h_left}
         place: device:0
-      - {for_each: *faraday, over: *cells, read: {e: e_right}, update: {h: h_right}, place: "device:1"}
+      - {for_each: *faraday, over: *cells, use: {e: e_right, h: h_right}, place: "device:1"}
       - {copy: "h_left[half]", to: h_edge, place: "device:0"}
       - {copy: h_edge, to: "h_right[0]", place: "device:1"}
       - for_each: &ampere |
@@ -35,12 +34,11 @@ tasks:
           e(i, j, k, 1) += dt * (h(i, j, k, 0) - h(i, j, k - 1, 0) - h(i, j, k, 2) + h(i - 1, j, k, 2));
           e(i, j, k, 2) += dt * (h(i, j, k, 1) - h(i - 1, j, k, 1) - h(i, j, k, 0) + h(i, j - 1, k, 0));
         over: *cells
-        read: {h: h_left}
-        update: {e: e_left}
+        use: {h: h_left, e: e_left}
         place: device:0
-      - {for_each: *ampere, over: *cells, read: {h: h_right}, update: {e: e_right}, place: "device:1"}
+      - {for_each: *ampere, over: *cells, use: {h: h_right, e: e_right}, place: "device:1"}
   - for_each: energy_on_right.combine(e(i, j, k, l) * e(i, j, k, l) + h(i, j, k, l) * h(i, j, k, l));
     over: "e_right[1:]"
-    read: {e: e_right, h: h_right}
+    use: {e: e_right, h: h_right}
     reduce: {energy_on_right: sum}
 outputs: [energy_on_right]

@@ -12,7 +12,7 @@ data:
   change: {dtype: f64}
   more: {dtype: bool, fill: true}
 tasks:
-  - {for_each: "rank(i) = 1.0 / pages;", over: rank, write: [rank]}
+  - {for_each: "rank(i) = 1.0 / pages;", over: rank}
   - while: more
     limit: 1000
     tasks:
@@ -22,8 +22,6 @@ tasks:
           share(i) = count > 0 ? rank(i) / count : 0;
           if (count == 0) stranded.combine(rank(i));
         over: rank
-        read: [links, rank]
-        write: [share]
         reduce: {stranded: {op: sum, reset: true}}
       - {call: spmv, args: {a: links, x: share, y: received, trans: true}}
       - name: collect
@@ -32,8 +30,6 @@ tasks:
           change.combine(fabs(next - rank(i)));
           rank(i) = next;
         over: rank
-        read: [received, stranded]
-        update: [rank]
         reduce: {change: {op: sum, reset: true}}
-      - {for_each: "more = change > 1e-12;", read: [change], write: [more]}
+      - {for_each: "more = change > 1e-12;"}
 outputs: [rank]

@@ -296,7 +296,7 @@ TEST_F(Loader, AFaultyTaskIsNamedWithItsLineAndWhatToDo) {
       {"{fill: x, value: 300}", "300 doesn't fit i8"},
       {"{fill: t, value: 1/2}", "would divide integers"},
       {"{kernel: f, grid: a, block: 1}", "\"a\" has no value until the job runs"},
-      {"{kernel: f, grid: 1, block: 1, args: [3]}", "such as {read: x}"},
+      {"{kernel: f, grid: 1, block: 1, args: [[3]]}", "such as x, n - 1"},
       {"{emit: x, place: gpu}", "use host or device:N"},
       {"{repeat: -1, tasks: []}", "can't make -1 passes"},
   };

@@ -155,6 +155,7 @@ void ReadCompilerOptions(const Node& node, v1::Module& module) {
   for (const Node* flag : node.Section("flags").Several()) {
     module.add_flags(flag->Text("a compiler flag"));
   }
+  if (const Node* flag = node.Find("unchecked")) module.set_unchecked(flag->Flag());
   if (const Node* name = node.Find("compiler")) {
     v1::Module::Compiler compiler = v1::Module::NVRTC;
     if (!v1::Module::Compiler_Parse(absl::AsciiStrToUpper(name->Text("a compiler")), &compiler)) {
@@ -167,7 +168,8 @@ void ReadCompilerOptions(const Node& node, v1::Module& module) {
 }  // namespace
 
 v1::Module ReadModule(const Node& node, const File& job) {
-  if (node.kind == Node::kMap) node.AllowOnly("file source include define flags compiler");
+  if (node.kind == Node::kMap)
+    node.AllowOnly("file source include define flags compiler unchecked");
   const Node* name = node.kind == Node::kMap ? node.Find("file") : &node;
   const Node* source = node.Find("source");
   if ((name == nullptr) == (source == nullptr)) node.Refuse("a module has either file or source");

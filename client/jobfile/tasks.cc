@@ -27,7 +27,7 @@ struct Kind {
 };
 
 constexpr Kind kKinds[] = {
-    {"for_each", "for_each over read write update reduce", ReadForEach},
+    {"for_each", "for_each over use read write update reduce", ReadForEach},
     {"kernel", "kernel grid block shared args symbols cooperative cluster", ReadKernel},
     {"copy", "copy to", ReadCopy},
     {"fill", "fill value", ReadFill},

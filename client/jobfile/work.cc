@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::string_view kIndices = "ijkl";
 constexpr std::pair<std::string_view, v1::Operand::Access> kAccesses[] = {
+    {"use", v1::Operand::ACCESS_UNSPECIFIED},
     {"read", v1::Operand::READ},
     {"write", v1::Operand::WRITE},
     {"update", v1::Operand::UPDATE},
@@ -88,14 +89,26 @@ void ReadOver(const Node& over, Scope& scope, v1::ForEach& task) {
   if (task.over_size() > kIndices.size()) over.Refuse("over has at most 4 dimensions");
 }
 
+v1::Argument ReadBareArgument(const Node& node, Scope& scope) {
+  v1::Argument argument;
+  if (scope.IsData(LeadingDataName(node))) {
+    *argument.mutable_operand()->mutable_data() = scope.Data(node);
+  } else if (scope.IsParameter(node.text)) {
+    argument.set_parameter(node.text);
+  } else {
+    *argument.mutable_number() = ReadScalar(node, {}, scope);
+  }
+  return argument;
+}
+
 v1::Argument ReadArgument(const Node& node, Scope& scope) {
-  constexpr std::string_view kForms =
-      "an argument such as {read: x}, {write: y}, {param: a}, {i32: 4} or null";
+  constexpr std::string_view kForms = "an argument such as x, n - 1, 0.5, {i32: 4} or null";
   v1::Argument argument;
   if (node.kind == Node::kNull) {
     argument.set_null(true);
     return argument;
   }
+  if (node.kind != Node::kMap && node.kind != Node::kList) return ReadBareArgument(node, scope);
   node.Map(kForms);
   if (const Node* data = node.Find("reduce")) {
     node.AllowOnly("reduce op reset");

@@ -31,6 +31,7 @@ v1::Module& AddModule(GraphState& graph, const ModuleOptions& options, v1::Modul
   }
   module.mutable_defines()->insert(options.defines.begin(), options.defines.end());
   module.mutable_flags()->Assign(options.flags.begin(), options.flags.end());
+  module.set_unchecked(options.unchecked);
   if (options.nvcc) module.set_compiler(v1::Module::NVCC);
   return module;
 }

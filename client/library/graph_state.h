@@ -82,6 +82,7 @@ struct GraphState {
   absl::flat_hash_map<std::string, std::shared_ptr<const DataState>> data;
   std::vector<std::shared_ptr<const DataState>> data_of_children;
   absl::flat_hash_set<std::string> changed;  // The names of the data that tasks may change.
+  absl::flat_hash_set<std::string> bodies;   // Those whose names `changed` has.
   std::vector<DataUse> uses_of_children;
   size_t paths = 0;
 

@@ -5,6 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/overload.h"
+#include "absl/strings/ascii.h"
 #include "client/library/graph_state.h"
 #include "client/library/wire.h"
 
@@ -67,6 +68,7 @@ void Write(GraphState& graph, const Argument& argument, Wire& wire) {
             wire.Nest(Message::kValueFieldNumber, [&] {
               wire.Number(Message::Value::kDtypeFieldNumber, std::to_underlying(scalar.dtype));
               wire.Message(Message::Value::kValueFieldNumber, ToMessage(scalar));
+              wire.Number(Message::Value::kMayConvertFieldNumber, 1);
             });
           },
           [&](const Argument::Struct& by_value) {
@@ -90,6 +92,22 @@ void Write(GraphState& graph, const CallArgument& argument, Wire& wire) {
                      },
                      [&](const std::string& word) { wire.Text(Message::kWordFieldNumber, word); }},
       argument.kind);
+}
+
+// A body may change any data that it names, listed or not.
+void NoteUnlistedData(GraphState& graph, const std::string& body,
+                      const std::vector<Operand>& operands) {
+  if (!graph.bodies.insert(body).second) return;
+  const auto is_gap = [](char c) { return !absl::ascii_isalnum(c) && c != '_'; };
+  for (auto word = body.begin(); word != body.end();) {
+    const auto end = std::find_if(word, body.end(), is_gap);
+    const std::string_view name(word, end);
+    const auto is_it = [&](const Operand& operand) {
+      return name == (operand.name.empty() ? operand.data.name() : operand.name);
+    };
+    if (std::ranges::none_of(operands, is_it)) graph.changed.emplace(name);
+    word = std::find_if_not(end, body.end(), is_gap);
+  }
 }
 
 bool CallChanges(std::string_view call, std::string_view argument) {
@@ -183,6 +201,7 @@ Task TaskList::ForEach(std::string body, const Over& over, const std::vector<Ope
     wire.Text(v1::ForEach::kBodyFieldNumber, body);
     PutEach(*graph_, v1::ForEach::kOverFieldNumber, over.ranges, wire);
     PutEach(*graph_, v1::ForEach::kOperandsFieldNumber, operands, wire);
+    NoteUnlistedData(*graph_, body, operands);
   };
   return Internals::AddTask(*this, v1::Task::kForEach, write, here);
 }

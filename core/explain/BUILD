@@ -9,6 +9,7 @@ cc_library(
         "diagram.cc",
         "diagram.h",
         "explain.cc",
+        "footprints.cc",
         "layers.cc",
         "layers.h",
         "steps.cc",
@@ -17,6 +18,7 @@ cc_library(
     ],
     hdrs = ["explain.h"],
     deps = [
+        "//core/footprint",
         "//core/graph",
         "//core/plan",
         "//core/plan:request",

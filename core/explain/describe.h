@@ -18,6 +18,7 @@ Diagram DescribeTasks(const Graph& graph, size_t limit);
 Diagram DescribePlan(const Graph& graph, const PlannedJob& job, size_t limit);
 
 std::vector<std::string> DescribeStates(const Graph& graph, const PlannedJob& job, size_t limit);
+std::vector<std::string> DescribeFootprints(const Graph& graph, size_t limit);
 std::vector<std::string> DescribePasses(const PlannedJob& job, size_t limit);
 
 constexpr size_t kMaxListed = 6;

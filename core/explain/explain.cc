@@ -60,6 +60,8 @@ std::string Explain(const Graph& graph, const PlannedJob& job, ExplainFormat for
   if (parts.back().footnotes.empty()) parts.back().footnotes = {"none had anything to do"};
   if (format == ExplainFormat::kDot) return explain::ToDot(parts);
   if (format == ExplainFormat::kSvg) return explain::ToSvg(parts);
+  parts.insert(parts.begin() + 1,
+               {.title = "Footprints", .footnotes = explain::DescribeFootprints(graph, limit)});
   std::string text;
   for (const Diagram& part : parts) AppendDiagram(part, text);
   return text;

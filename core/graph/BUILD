@@ -5,9 +5,9 @@ package(default_visibility = ["//:core_users"])
 cc_library(
     name = "graph",
     srcs = [
-        "accesses.cc",
+        "bad_index.cc",
+        "checks.cc",
         "error.cc",
-        "footprint.cc",
         "fusion.cc",
         "graph.cc",
         "layout.cc",
@@ -15,10 +15,10 @@ cc_library(
         "task_arguments.cc",
     ],
     hdrs = [
-        "accesses.h",
+        "bad_index.h",
         "call.h",
+        "checks.h",
         "error.h",
-        "footprint.h",
         "fusion.h",
         "graph.h",
         "ids.h",

@@ -127,4 +127,35 @@ std::string ToText(const Graph& graph) {
   return text;
 }
 
+const TaskArguments* ArgumentsOf(const Task& task) {
+  if (const auto* loop = std::get_if<ForEachTask>(&task.work)) return &loop->arguments;
+  const auto* kernel = std::get_if<KernelTask>(&task.work);
+  return kernel == nullptr ? nullptr : &kernel->arguments;
+}
+
+KernelId KernelOf(const Task& task) {
+  const auto* loop = std::get_if<ForEachTask>(&task.work);
+  return loop != nullptr ? loop->kernel : std::get<KernelTask>(task.work).kernel;
+}
+
+absl::Status ForEachTaskInLoops(const Graph& graph,
+                                absl::FunctionRef<absl::Status(TaskId, LoopCounts)> visit) {
+  std::vector<decltype(RepeatTask::count)> counts;
+  absl::Status status;
+  const auto walk = [&](const auto& self, const std::vector<TaskId>& body) -> void {
+    for (auto id = body.begin(); id != body.end() && status.ok(); ++id) {
+      const Task& task = graph.tasks[*id];
+      status = visit(*id, counts);
+      if (!IsControl(task)) continue;
+      const size_t depth = counts.size();
+      if (const auto* loop = std::get_if<RepeatTask>(&task.work)) counts.push_back(loop->count);
+      if (const auto* loop = std::get_if<WhileTask>(&task.work)) counts.emplace_back(loop->limit);
+      ForEachBody(task, [&](const std::vector<TaskId>& inner) { self(self, inner); });
+      counts.resize(depth);
+    }
+  };
+  walk(walk, graph.body);
+  return status;
+}
+
 }  // namespace weft

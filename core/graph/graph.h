@@ -15,6 +15,7 @@
 #include "core/graph/kernel.h"
 #include "core/graph/layout.h"
 #include "core/graph/place.h"
+#include "core/graph/summary.h"
 #include "core/graph/task_arguments.h"
 
 namespace weft {
@@ -27,11 +28,19 @@ struct Variable {
   Layout layout;
   std::string fill;  // One element, its value at the start of a run; empty if it has none.
   Location location;
+  bool takes_zeros = false;  // Some operand of it does.
 };
 
 struct Parameter {
+  // A kernel takes the value as a narrower integer.
+  struct Limit {
+    DType dtype = DType::kI64;
+    KernelId kernel{};
+  };
+
   std::string name;
   DType dtype = DType::kI64;
+  std::vector<Limit> limits;
 };
 
 // A job's parameters are one string of bytes, with this many for each. An integer is extended to
@@ -61,24 +70,21 @@ struct Reduction {
 enum class Access : uint8_t { kRead, kWrite, kUpdate, kReduce };
 
 struct Operand {
-  // Why it is an update, though its task declared otherwise; see accesses.h.
-  enum class Correction : uint8_t {
-    kNone,
-    kOfRead,
-    kOfWriteThatReads,
-    kOfWriteWithGaps,  // If the data has no value, the task finds zeros.
-  };
+  // What its task said, where that isn't `access`; see core/footprint/accesses.h.
+  enum class Declared : uint8_t { kAccess, kNothing, kRead, kWrite };
 
-  Access declared() const {
-    if (correction == Correction::kNone) return access;
-    return correction == Correction::kOfRead ? Access::kRead : Access::kWrite;
+  Access DeclaredAccess() const {
+    if (declared == Declared::kAccess) return access;
+    return declared == Declared::kWrite ? Access::kWrite : Access::kRead;
   }
 
   PieceRef data;
   Access access = Access::kRead;
   bool reset = false;       // Only for kReduce.
   ReductionId reduction{};  // Only for kReduce.
-  Correction correction = Correction::kNone;
+  Declared declared = Declared::kAccess;
+  bool takes_zeros = false;  // If the data has no value, the task finds zeros.
+  bool is_frozen = false;
 };
 
 // Up to four operands need no heap allocation.
@@ -222,6 +228,8 @@ struct Graph {
   std::vector<FusionBarrier> fusion_barriers;  // In task order.
   std::vector<std::string> fusion_barrier_reasons;
   ArgumentPool argument_pool;
+  // A kernel has a summary for each kind of place that it is compiled for. With none it is opaque.
+  IdVector<KernelId, std::vector<Summary>> summaries;
 
   // For errors: `task "diffuse"`, or `the for_each task` if it has no name.
   std::string TaskLabel(TaskId id) const;
@@ -230,11 +238,21 @@ struct Graph {
   std::string PieceName(PieceRef piece) const;  // "x" or "A.tile(0, 1)"
 };
 
+// Returns null unless the task is a for_each or a kernel. KernelOf takes only those.
+const TaskArguments* ArgumentsOf(const Task& task);
+KernelId KernelOf(const Task& task);
+
 // Calls visit(variable, access) for each use that the task itself makes, a flag being read.
 void ForEachUse(const Task& task, absl::FunctionRef<void(VariableId, Access)> visit);
 // Visits the pieces that a task uses as its flag or through a slice, which Task::operands lacks.
 void ForEachImpliedOperand(const Graph& graph, const Task& task,
                            absl::FunctionRef<void(const Operand&)> visit);
+
+// The most passes that each loop around a task can make, the outermost first.
+using LoopCounts = std::span<const std::variant<int64_t, ParameterId>>;
+// Visits every task in order, until a visit fails.
+absl::Status ForEachTaskInLoops(const Graph& graph,
+                                absl::FunctionRef<absl::Status(TaskId, LoopCounts)> visit);
 
 // Visits the lists of tasks that a loop or a branch has.
 void ForEachBody(const Task& task, absl::FunctionRef<void(const std::vector<TaskId>&)> visit);

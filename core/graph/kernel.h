@@ -10,6 +10,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -54,6 +55,7 @@ struct Module {
   std::vector<Header> headers;
   std::vector<std::pair<std::string, std::string>> defines;
   std::vector<std::string> flags;
+  bool is_unchecked = false;  // Its code counts as opaque.
 };
 
 // An operator on single elements.
@@ -91,6 +93,8 @@ struct BodyName {
   uint32_t rank = 0;
   Operator op;                     // For kReduce.
   Reach reach = Reach::kAnywhere;  // Known only in a simple kernel.
+  // Its task declares no access, so it is never const. It is kWrite until the body has been read.
+  bool is_inferred = false;
 };
 
 // Arguments: an i64 begin and an i64 extent for each dimension, then the names in order. No extent
@@ -138,7 +142,20 @@ struct FusedKernel {
 
 // What a task passes for one parameter of a __global__ function.
 struct ArgumentType {
-  enum class Kind : uint8_t { kReadPointer, kWritePointer, kNull, kValue, kStruct };
+  enum class Kind : uint8_t {
+    kReadPointer,
+    kWritePointer,
+    kNull,
+    kValue,
+    kStruct,
+    // The rest take the type of the kernel's parameter, and BindArguments makes each one of the
+    // above.
+    kData,
+    kScalarData,
+    kNumber,    // It has 8 bytes, of an i64, a u64 or an f64.
+    kConstant,  // The same, but it keeps `type` where the kernel's can't be known.
+    kVariable,  // A parameter of the graph, or a loop's index.
+  };
 
   Kind kind = Kind::kValue;
   ElementType type;    // Of the value, or of what is pointed at.
@@ -150,16 +167,40 @@ struct SymbolUse {
   uint64_t bytes = 0;  // To be copied into it; the variable must be at least so large.
 };
 
+// A value that a kernel's entry converts to the type of its parameter, in place of its task.
+struct Conversion {
+  uint32_t argument = 0;
+  DType from = DType::kI64;
+  DType to = DType::kI64;
+  bool is_loaded = false;  // The task passes its address.
+
+  // Whether a value may not fit. The ranges of parameters and of loops are tested beforehand.
+  bool MayFail() const { return is_loaded && !Holds(to, from); }
+};
+
 // A __global__ function of one of the graph's modules.
 struct GlobalKernel {
   std::string name;
   std::vector<ArgumentType> arguments;
   std::vector<SymbolUse> symbols;
+  // BindArguments sets these.
+  std::vector<Conversion> conversions;
+  std::vector<uint32_t> const_pointers;  // Where they are among the arguments.
 };
 
 // A host function of one of the graph's library modules.
 struct CaptureFunction {
   std::string name;
+};
+
+// An argument of a kernel that points at an operand.
+struct Pointer {
+  // Whether two indices of a for_each may update one element. Such updates are made atomic.
+  enum class Sharing : uint8_t { kNone, kPossible, kCertain };
+
+  uint32_t at = 0;          // Among the arguments.
+  bool is_checked = false;  // Some task may go outside its operand, so the entry tests each access.
+  Sharing sharing = Sharing::kNone;
 };
 
 struct Kernel {
@@ -173,6 +214,12 @@ struct Kernel {
   // It is straight-line code that is proved to do nothing but compute with its operands. Such code
   // is compiled with no contraction of floats, so it gives the same bits fused as alone.
   bool simple = false;
+  std::vector<Pointer> pointers;  // In order. An opaque kernel lists none.
+  // The same code with no checked pointer, for runs whose parameters prove its indices.
+  std::optional<KernelId> unchecked;
+
+  // Whether its entry takes the further arguments of core/graph/checks.h.
+  bool HasChecks() const;
 };
 
 // What the compiler found out about a kernel.

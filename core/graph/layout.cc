@@ -156,4 +156,10 @@ std::string Layout::Name() const {
   return name;
 }
 
+bool Holds(DType to, DType from) {
+  if (!IsInteger(to) || !IsInteger(from)) return true;
+  if (IsSigned(to) == IsSigned(from)) return DTypeBytes(to) >= DTypeBytes(from);
+  return IsSigned(to) && DTypeBytes(to) > DTypeBytes(from);
+}
+
 }  // namespace weft

@@ -34,6 +34,9 @@ std::string_view DTypeName(DType dtype);
 uint32_t DTypeBytes(DType dtype);  // 0 for kStruct.
 constexpr bool IsInteger(DType dtype) { return dtype >= DType::kI8 && dtype <= DType::kU64; }
 constexpr bool IsReal(DType dtype) { return dtype >= DType::kF16 && dtype <= DType::kF64; }
+constexpr bool IsSigned(DType dtype) { return dtype >= DType::kI8 && dtype <= DType::kI64; }
+// False if `from` has integers that `to` lacks.
+bool Holds(DType to, DType from);
 constexpr bool IsComplex(DType dtype) { return dtype == DType::kC64 || dtype == DType::kC128; }
 
 struct ElementType {

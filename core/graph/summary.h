@@ -1,43 +1,67 @@
 // What a kernel does with the memory that its arguments point at, as read from its PTX. It holds
-// for any launch; core/graph/footprint.h works it out for one.
+// for any launch; core/footprint works it out for one.
 #pragma once
 
 #include <compare>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace weft {
 
-// A number that a launch gives its threads.
-struct Symbol {
-  enum class Kind : uint8_t {
-    kArgument,  // The integer at byte `at` of the arguments.
-    // For the rest, `at` is a dimension. A for_each has only kThread, which stands for its indices.
+// An integer or a predicate that a thread computes. `a`, `b` and `c` are other expressions of the
+// same summary. Arithmetic wraps around at `bits`, which is 1 for a predicate.
+struct Expression {
+  enum class Op : uint8_t {
+    kUnknown,  // Such as what is loaded from memory.
+    kConstant,
+    kArgument,  // The one at byte `number` of the arguments.
+    // For these, `number` is a dimension. A for_each has only kThread, which stands for its
+    // indices.
     kThread,
     kBlock,
     kBlockExtent,
     kGridExtent,
+    // How many passes of a loop have ended. The loop goes on only while `a` holds, and if `number`
+    // is 1, nothing else ends it.
+    kPass,
+    kAfter,  // What `a` is in the pass in which `b` ends its loop.
+    kCopy,
+    kExtend,  // Of `a`, which has `number` bits.
+    kAdd,
+    kSubtract,
+    kMultiply,
+    kMultiplyAndShift,  // The whole product, without its low `number` bits.
+    kShiftLeft,
+    kShiftRight,
+    kDivide,
+    kRemainder,
+    kAnd,
+    kOr,
+    kXor,
+    kNot,
+    kLess,  // These two compare operands of `number` bits.
+    kEqual,
+    kSelect,  // a ? b : c
+    kEither,  // Two paths meet, and the thread came by `a` or by `b`.
+    kPhi,     // `b` if it came by the first path of the kEither `a`, and otherwise `c`.
   };
 
-  Kind kind = Kind::kArgument;
-  uint32_t at = 0;
-  uint8_t bytes = 0;
+  // Every summary starts with these two.
+  static constexpr uint32_t kAnything = 0;
+  static constexpr uint32_t kTrue = 1;
+
+  Op op = Op::kUnknown;
+  uint8_t bits = 64;
   bool is_signed = false;
+  uint32_t a = 0;
+  uint32_t b = 0;
+  uint32_t c = 0;
+  int64_t number = 0;
 
-  auto operator<=>(const Symbol&) const = default;
+  auto operator<=>(const Expression&) const = default;
 };
-
-struct Term {
-  std::vector<Symbol> factors;  // Sorted.
-  int64_t coefficient = 0;
-};
-
-// A sum of terms, in whole numbers that never wrap around.
-using Polynomial = std::vector<Term>;
-
-// A thread meets a condition if none of its polynomials is negative.
-using Condition = std::vector<Polynomial>;
 
 // One instruction's use of global memory.
 struct MemoryUse {
@@ -46,28 +70,34 @@ struct MemoryUse {
     kStore,
     kAtomic,
     kEscape,  // The pointer goes where it can't be followed, such as to a function or to memory.
-  };
-
-  // A thread makes the access if and only if it meets `condition`.
-  struct Exact {
-    Polynomial address;
-    uint32_t bytes = 0;
-    Condition condition;
-    // Unless every thread of the launch meets this, some number wraps around, and none of this
-    // holds.
-    Condition assumption;
+    kIndex,   // A for_each gives an index to an array. `address` is the index.
   };
 
   Kind kind = Kind::kLoad;
-  std::vector<uint32_t>
-      sources;         // The 8-byte words of the arguments that its address may come from.
-  uint32_t block = 0;  // Uses in one basic block run in the order of the list.
-  std::optional<Exact> exact;
+  std::vector<uint32_t> sources;      // The words of the arguments that its address may come from.
+  uint32_t path = Expression::kTrue;  // A thread makes the use if and only if this holds.
+  uint32_t address = Expression::kAnything;
+  uint32_t bytes = 0;
+
+  // The rest is known only in a for_each.
+  // Set if the use is of the element at the body's own index: where in that element.
+  std::optional<uint32_t> own_offset;
+  bool is_update = false;        // It is the load or the store of something like `x(k) += 1`.
+  std::vector<uint32_t> inputs;  // The integers and addresses that a stored value comes from.
+  // For kIndex:
+  uint32_t dimension = 0;
+  uint32_t extent = Expression::kAnything;
+  std::optional<Kind> leads_to;  // The access that surely follows.
 };
 
 struct Summary {
   bool is_opaque = true;  // Then the kernel may do anything.
-  std::vector<MemoryUse> uses;
+  std::vector<Expression> expressions;
+  std::vector<MemoryUse> uses;  // Those with the same path run in this order.
+  bool may_store_through_escapes = false;
+  bool uses_variables = false;  // Of its module.
+  // Why a for_each isn't simple, as in "has a loop"; see Kernel::simple. Empty if it is.
+  std::string objection;
 };
 
 }  // namespace weft

@@ -32,6 +32,9 @@ struct TaskArguments {
 class ArgumentPool {
  public:
   TaskArguments Keep(std::string_view bytes, std::span<const Relocation> relocations = {});
+  // Returns other bytes with the same relocations. AsWritten leads back from them.
+  TaskArguments Replace(const TaskArguments& written, std::string_view bytes);
+  std::string_view AsWritten(const TaskArguments& arguments) const;
   size_t bytes() const { return bytes_; }
 
  private:

@@ -18,6 +18,7 @@ struct Patch {
     kParameter,     // The first `bytes` of parameter `index`.
     kLoopIndex,     // These two are as in Relocation::Kind, for counter `index`.
     kLoopValue,
+    kFailedCheck,  // The address of the execution queue's FailedCheck.
   };
 
   uint32_t at = 0;

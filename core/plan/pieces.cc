@@ -97,6 +97,8 @@ absl::StatusOr<PieceTable> PieceTable::Create(const Graph& graph, const JobShape
     if (table.first_piece_[variable] == kUnassigned) {
       table.first_piece_[variable] = table.AddPieces(variable, {});
     }
+    if (graph.variables[variable].takes_zeros)
+      table.ForEachPiece(variable, [&](PieceId piece) { table.pieces_[piece].takes_zeros = true; });
   }
   for (const JobShape::Binding& binding : shape.bindings) {
     if (!binding.carried) continue;
@@ -133,7 +135,8 @@ void PieceTable::ForEachUse(const Task& task,
   for (const Operand& operand : task.operands) {
     if (operand.access == Access::kWrite && RunsNothing(task)) continue;
     use({Find(operand.data), operand.access, operand.reduction, operand.reset, /*restart=*/false,
-         operand.correction == Operand::Correction::kOfWriteWithGaps});
+         operand.takes_zeros,
+         operand.takes_zeros && operand.declared == Operand::Declared::kWrite});
   }
   ForEachImpliedOperand(*graph_, task, [&](const Operand& operand) {
     HeapBudget::Check();

@@ -19,7 +19,8 @@ struct PieceUse {
   ReductionId reduction{};
   bool reset = false;
   bool restart = false;      // A RestartTask's, which counts as a write.
-  bool takes_zeros = false;  // An update that finds zeros if there is no value.
+  bool takes_zeros = false;  // It finds zeros if there is no value.
+  bool replaces = false;     // It is declared as a write, so it finds zeros in failed data too.
 
   bool NeedsValue() const { return access == Access::kRead || access == Access::kUpdate; }
 };
@@ -45,6 +46,7 @@ class PieceTable {
     uint64_t bytes = 0;
     std::optional<PieceId> initial_value;  // The stored piece that it starts as a copy of.
     std::optional<PieceId> carried;        // The stored piece that has its value at a stop, if any.
+    bool takes_zeros = false;              // As Variable has it.
   };
 
   static absl::StatusOr<PieceTable> Create(const Graph& graph, const JobShape& shape);

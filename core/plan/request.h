@@ -42,12 +42,13 @@ struct JobShape {
   std::vector<std::string> disabled_passes;
   bool stops_often = false;  // Its straight-line work has stops too, at a small cost.
   std::optional<ResumePoint> start;
+  std::vector<KernelId> proved;  // These run as their Kernel::unchecked. They are in order.
 
   bool operator==(const JobShape&) const = default;
   template <typename H>
   friend H AbslHashValue(H hash, const JobShape& shape) {
     return H::combine(std::move(hash), shape.bindings, shape.inputs, shape.outputs, shape.check,
-                      shape.disabled_passes, shape.stops_often, shape.start);
+                      shape.disabled_passes, shape.stops_often, shape.start, shape.proved);
   }
 };
 

@@ -85,4 +85,10 @@ uint64_t CountLaunches(const Plan& plan) {
   return count;
 }
 
+bool HasChecks(const Step& step) {
+  const auto* launch = std::get_if<LaunchStep>(&step.action);
+  return launch != nullptr &&
+         std::ranges::contains(launch->arguments.patches, Patch::Kind::kFailedCheck, &Patch::kind);
+}
+
 }  // namespace weft

@@ -74,4 +74,7 @@ void SortUnique(List& values) {
   values.erase(std::ranges::unique(values).begin(), values.end());
 }
 
+// Whether the step launches a kernel that makes checks, and so may fail its job.
+bool HasChecks(const Step& step);
+
 }  // namespace weft

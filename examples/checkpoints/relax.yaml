@@ -27,11 +27,9 @@ tasks:
               next(i, 0) = (u(i - 1, 0) + u(i + 1, 0)) / 2;
               change.combine(fabs(next(i, 0) - u(i, 0)));
             over: [[1, n - 1]]
-            read: [u]
-            update: [next]
             reduce: {change: {op: max, reset: true}}
           - {copy: "next[1:n - 1, :]", to: "u[1:n - 1, :]"}
       - save: u
-      - {for_each: "more = change > 1e-9;", read: [change], write: [more]}
-  - {for_each: "middle = u(n / 2, 0);", read: [u], write: [middle]}
+      - {for_each: "more = change > 1e-9;"}
+  - {for_each: "middle = u(n / 2, 0);"}
 outputs: [middle]

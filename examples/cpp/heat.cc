@@ -27,11 +27,10 @@ int main() try {
       graph.ForEach(R"(
           const double left = u(i > 0 ? i - 1 : i), right = u(i + 1 < u.extent(0) ? i + 1 : i);
           next(i) = u(i) + rate * (left + right - 2 * u(i));)",
-                    rod, {rod.read().as("u"), next.write()});
+                    rod, {rod.as("u"), next});
       graph.Copy(next, rod);
     });
-    graph.ForEach("hottest.combine(u(i));", rod,
-                  {rod.read().as("u"), hottest.reduce_afresh("max")});
+    graph.ForEach("hottest.combine(u(i));", rod, {rod.as("u"), hottest.reduce_afresh("max")});
     graph.Emit(hottest);
   });
 

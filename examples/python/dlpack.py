@@ -9,7 +9,7 @@ import weft
 with weft.local() as gpu:
     x = gpu.empty(1 << 20, "f32")
     count = gpu.graph()
-    count.for_each("x(i) = i;", x=x.write(), over=x)
+    count.for_each("x(i) = i;", x=x, over=x)
     count.run()
 
     with x.lend() as loan:  # After the job, and before any later one.
@@ -20,7 +20,7 @@ with weft.local() as gpu:
         array += 1
 
     add = gpu.graph()
-    add.for_each("x(i) += 2;", x=x.update(), over=x)
+    add.for_each("x(i) += 2;", x=x, over=x)
     add.run()
 
     result = x.numpy()

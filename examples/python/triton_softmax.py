@@ -32,7 +32,7 @@ with weft.local() as gpu:
     y = graph.data("y", like=x)
     total = graph.data("total", "f64")
 
-    graph.for_each("x(i, j) = weft::normal(1, i, j);", x=x.write(), over=x)
+    graph.for_each("x(i, j) = weft::normal(1, i, j);", x=x, over=x)
     graph.kernel(
         facts.name,
         args=[y.write(), x.read(), np.int32(COLUMNS), *scratch],
@@ -40,7 +40,7 @@ with weft.local() as gpu:
         block=32 * facts.num_warps,
         shared=facts.shared,
     )
-    graph.for_each("total.combine(y(i, j));", y=y.read(), total=total.reduce("sum"), over=y)
+    graph.for_each("total.combine(y(i, j));", y=y, total=total.reduce("sum"), over=y)
     result = graph.run(outputs=[x, y, total]).wait()
 
 expected = np.exp(result[x].astype("f8"))

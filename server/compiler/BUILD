@@ -53,6 +53,7 @@ cc_library(
         ":ptx",
         "//base:status_macros",
         "//core/graph",
+        "//server/protocol:toolchain",
     ],
 )
 
@@ -136,7 +137,10 @@ cc_library(
         ":type_code",
         "//base:digest",
         "//base:memory_limit",
+        "//base:scalar",
         "//base:subprocess",
+        "//core/footprint",
+        "//core/memory:range_allocator",
         "//core/plan",
         "//server/protocol:archive",
         "//server/protocol:code",

@@ -1,167 +1,213 @@
 #include "server/compiler/arguments.h"
 
 #include <algorithm>
-#include <string>
+#include <cstring>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "server/compiler/source/mentions.h"
+#include "base/scalar.h"
+#include "core/footprint/task_launch.h"
+#include "core/memory/range_allocator.h"
+#include "server/compiler/signature.h"
 
 namespace weft {
 namespace {
 
 using Passed = ArgumentType::Kind;
 
-std::string Describe(const TypeCode& type) {
-  const auto integer = [&]() -> std::string {
-    return type.bytes == 1   ? "char"
-           : type.bytes == 2 ? "short"
-           : type.bytes == 4 ? "int"
-                             : "long long";
-  };
-  std::string name;
-  switch (type.kind) {
-    case TypeCode::kEnd:
-    case TypeCode::kVoid:
-      name = "void";
-      break;
-    case TypeCode::kBool:
-      name = "bool";
-      break;
-    case TypeCode::kSigned:
-      name = integer();
-      break;
-    case TypeCode::kUnsigned:
-      name = "unsigned " + integer();
-      break;
-    case TypeCode::kReal:
-      name = type.bytes == 4 ? "float" : "double";
-      break;
-    case TypeCode::kFloat16:
-      name = "__half";
-      break;
-    case TypeCode::kBfloat16:
-      name = "__nv_bfloat16";
-      break;
-    case TypeCode::kOther:
-      return absl::StrCat(type.is_pointer ? "a pointer to " : "", "a ",
-                          type.is_const ? "const " : "", "struct of ", type.bytes, " bytes");
-  }
-  return absl::StrCat(type.is_const ? "const " : "", name, type.is_pointer ? "*" : "");
+// An argument whose value decides whether it fits.
+struct Narrowing {
+  uint32_t argument = 0;
+  uint32_t at = 0;
+  DType from = DType::kI64;
+  DType to = DType::kI64;
+  bool is_number = false;
+  bool has_either_sign = false;  // PTX doesn't tell.
+};
+
+template <typename T>
+ExactReal Load(std::string_view bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
 }
 
-std::string Describe(const ArgumentType& argument) {
-  switch (argument.kind) {
-    case Passed::kReadPointer:
-    case Passed::kWritePointer:
-      return argument.type.Name() + " data";
-    case Passed::kNull:
-      return "null";
-    case Passed::kValue:
-      return argument.type.Name();
-    case Passed::kStruct:
-      break;
-  }
-  return absl::StrCat("a struct of ", argument.bytes, " bytes");
+// The checker has widened it to 8 bytes.
+ExactReal NumberIn(std::string_view bytes, DType dtype) {
+  return IsReal(dtype)          ? Load<double>(bytes)
+         : dtype == DType::kU64 ? Load<uint64_t>(bytes)
+                                : Load<int64_t>(bytes);
 }
 
-// Integers of one size serve for each other, as they do in C.
-bool IsSameNumber(const TypeCode& type, DType dtype) {
-  switch (type.kind) {
-    case TypeCode::kBool:
-      return dtype == DType::kBool;
-    case TypeCode::kSigned:
-    case TypeCode::kUnsigned:
-      return IsInteger(dtype) && DTypeBytes(dtype) == type.bytes;
-    case TypeCode::kReal:
-      return dtype == (type.bytes == 4 ? DType::kF32 : DType::kF64);
-    case TypeCode::kFloat16:
-      return dtype == DType::kF16;
-    case TypeCode::kBfloat16:
-      return dtype == DType::kBf16;
-    default:
-      return false;
-  }
+bool Append(ExactReal number, const Narrowing& narrowing, std::string& bytes) {
+  constexpr int kToUnsigned = Number(DType::kU8) - Number(DType::kI8);
+  return AppendScalar(number, 0, Number(narrowing.to), bytes) ||
+         (narrowing.has_either_sign &&
+          AppendScalar(number, 0, Number(narrowing.to) + kToUnsigned, bytes));
 }
 
-bool CanPointAt(const TypeCode& type, const ElementType& element) {
-  const bool is_char =
-      (type.kind == TypeCode::kSigned || type.kind == TypeCode::kUnsigned) && type.bytes == 1;
-  if (type.kind == TypeCode::kVoid || is_char) return true;
-  if (type.kind == TypeCode::kOther) {
-    if (element.dtype == DType::kStruct) return type.bytes == 0 || type.bytes == element.bytes();
-    return type.bytes % element.bytes() == 0;
-  }
-  if (IsComplex(element.dtype)) {
-    return type.kind == TypeCode::kReal && 2 * type.bytes == element.bytes();
-  }
-  return IsSameNumber(type, element.dtype);
-}
+class Binder {
+ public:
+  explicit Binder(Graph& graph) : graph_(graph), narrowings_(graph.kernels.size()) {}
 
-bool Accepts(const TypeCode& type, const ArgumentType& argument) {
-  const bool is_struct = !type.is_pointer && type.kind == TypeCode::kOther;
-  switch (argument.kind) {
-    case Passed::kReadPointer:
-    case Passed::kWritePointer:
-      return type.is_pointer && CanPointAt(type, argument.type);
-    case Passed::kNull:
-      return type.is_pointer;
-    case Passed::kValue:
-      if (!IsComplex(argument.type.dtype)) {
-        return !type.is_pointer && IsSameNumber(type, argument.type.dtype);
+  absl::Status BindKernel(KernelId id, const std::vector<KernelRecord>& records) {
+    Kernel& kernel = graph_.kernels[id];
+    auto* global = std::get_if<GlobalKernel>(&kernel.code);
+    if (global == nullptr) return absl::OkStatus();
+    const KernelRecord none;
+    const KernelRecord& record = records.empty() ? none : records.back();
+    const bool has_source = !record.signature.empty();
+    if (has_source) WEFT_RETURN_IF_ERROR(CheckSignature(kernel, record.signature));
+    const std::vector<Reading::Parameter>& parameters = record.reading.parameters;
+    if (!has_source && !parameters.empty() && parameters.size() != global->arguments.size()) {
+      return KernelError(kernel,
+                         absl::StrCat("kernel \"", global->name, "\" takes ", parameters.size(),
+                                      " arguments, but is given ", global->arguments.size()));
+    }
+    uint32_t at = 0;
+    for (uint32_t number = 0; number < global->arguments.size(); ++number) {
+      ArgumentType& argument = global->arguments[number];
+      std::optional<DType> wanted = has_source           ? NumberTypeOf(record.signature[number])
+                                    : parameters.empty() ? std::nullopt
+                                                         : parameters[number].dtype;
+      // In PTX a pointer looks like any integer of its size.
+      if (!has_source && argument.kind == Passed::kScalarData && wanted == DType::kI64)
+        wanted.reset();
+      if (has_source && record.signature[number].is_const) global->const_pointers.push_back(at);
+      WEFT_RETURN_IF_ERROR(
+          Bind(id,
+               {number, at, argument.type.dtype, wanted.value_or(argument.type.dtype), false,
+                !has_source && wanted && IsInteger(*wanted)},
+               wanted.has_value()));
+      if (!has_source && !parameters.empty() && parameters[number].bytes != argument.bytes &&
+          !std::ranges::contains(global->conversions, number, &Conversion::argument)) {
+        return KernelError(kernel, absl::StrCat("argument ", number + 1, " of kernel \"",
+                                                global->name, "\" has ", parameters[number].bytes,
+                                                " bytes, but is given ", argument.bytes));
       }
-      break;
-    case Passed::kStruct:
-      break;
+      at += RoundUp(argument.bytes, kArgumentAlignment);
+    }
+    return absl::OkStatus();
   }
-  return is_struct && type.bytes == argument.bytes;
-}
+
+  absl::Status BindTask(TaskId id, LoopCounts loops) {
+    auto* work = std::get_if<KernelTask>(&graph_.tasks[id].work);
+    if (work == nullptr || narrowings_[work->kernel].empty()) return absl::OkStatus();
+    const auto [known, is_new] = bound_.try_emplace(work->arguments.bytes.data());
+    if (is_new) {
+      std::string bytes(work->arguments.bytes);
+      for (const Narrowing& narrowing : narrowings_[work->kernel]) {
+        WEFT_RETURN_IF_ERROR(narrowing.is_number ? Convert(id, narrowing, bytes)
+                                                 : Limit(id, *work, narrowing, loops));
+      }
+      known->second = bytes == work->arguments.bytes
+                          ? work->arguments
+                          : graph_.argument_pool.Replace(work->arguments, bytes);
+    }
+    work->arguments = known->second;
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Bind(KernelId id, Narrowing narrowing, bool is_number) {
+    Kernel& kernel = graph_.kernels[id];
+    auto& global = std::get<GlobalKernel>(kernel.code);
+    ArgumentType& argument = global.arguments[narrowing.argument];
+    const DType from = narrowing.from;
+    DType to = narrowing.to;
+    const auto refuse = [&](std::string_view problem) {
+      return KernelError(
+          kernel,
+          absl::StrCat("argument ", narrowing.argument + 1, " of \"", global.name, "\" ", problem),
+          "give it the very type of the kernel's parameter, as in {i32: 4}");
+    };
+    if (argument.kind == Passed::kConstant) {
+      argument.kind = Passed::kNumber;
+      is_number = true;
+      // Integers of one size serve for each other, as they do in C.
+      if (IsInteger(from) && IsInteger(to) && DTypeBytes(from) == DTypeBytes(to))
+        narrowing.to = to = from;
+    }
+    const bool is_loaded = argument.kind == Passed::kScalarData && is_number;
+    if (!is_loaded && argument.kind != Passed::kNumber && argument.kind != Passed::kVariable) {
+      if (argument.kind == Passed::kData || argument.kind == Passed::kScalarData)
+        argument.kind = Passed::kReadPointer;
+      return absl::OkStatus();
+    }
+    narrowing.is_number = std::exchange(argument.kind, Passed::kValue) == Passed::kNumber;
+    if (narrowing.is_number && !is_number)
+      return refuse("is a number with no type, and the module doesn't say which it needs");
+    const bool are_integers = IsInteger(from) && IsInteger(to);
+    if (narrowing.is_number || (!is_loaded && are_integers && DTypeBytes(to) < DTypeBytes(from))) {
+      // The kernel takes the low bytes.
+      narrowings_[id].push_back(narrowing);
+      argument = {Passed::kValue, {to}, DTypeBytes(to)};
+      return absl::OkStatus();
+    }
+    if (!is_loaded && (from == to || (are_integers && DTypeBytes(from) == DTypeBytes(to))))
+      return absl::OkStatus();
+    if (!CanConvert(from, to))
+      return refuse(absl::StrCat("is ", DTypeName(to), ", but the task passes ", DTypeName(from)));
+    if (IsOpaque(graph_, id))
+      return refuse("needs converting, which Weft does only in code that it reads");
+    if (!is_loaded && !Holds(to, from)) narrowings_[id].push_back(narrowing);
+    global.conversions.push_back({narrowing.argument, from, to, is_loaded});
+    return absl::OkStatus();
+  }
+
+  absl::Status DoesNotFit(TaskId id, const Narrowing& narrowing, std::string_view value) const {
+    return MakeError(
+        absl::StatusCode::kInvalidArgument, graph_.DetailsAt(id),
+        absl::StrCat(graph_.TaskLabel(id), " passes ", value, " as argument ",
+                     narrowing.argument + 1, ", which doesn't fit ", DTypeName(narrowing.to)));
+  }
+
+  absl::Status Convert(TaskId id, const Narrowing& narrowing, std::string& bytes) const {
+    const ExactReal number = NumberIn(std::string_view(bytes).substr(narrowing.at), narrowing.from);
+    std::string converted;
+    if (!Append(number, narrowing, converted)) {
+      return DoesNotFit(id, narrowing,
+                        IsReal(narrowing.from) ? absl::StrCat(static_cast<double>(number))
+                        : number < 0           ? absl::StrCat(static_cast<int64_t>(number))
+                                               : absl::StrCat(static_cast<uint64_t>(number)));
+    }
+    bytes.replace(narrowing.at, converted.size(), converted);
+    return absl::OkStatus();
+  }
+
+  // Sees to it that a parameter, or a loop's index, stays within the type.
+  absl::Status Limit(TaskId id, const KernelTask& work, const Narrowing& narrowing,
+                     LoopCounts loops) {
+    const Relocation& relocation =
+        *std::ranges::find(work.arguments.relocations, narrowing.at, &Relocation::at);
+    const std::variant<int64_t, ParameterId> most = relocation.kind == Relocation::Kind::kParameter
+                                                        ? ParameterId{relocation.index}
+                                                        : loops[relocation.index];
+    if (const auto* count = std::get_if<int64_t>(&most)) {
+      std::string ignored;
+      if (*count == 0 || Append(*count - 1, narrowing, ignored)) return absl::OkStatus();
+      return DoesNotFit(id, narrowing, absl::StrCat("a loop's index of up to ", *count - 1));
+    }
+    std::vector<Parameter::Limit>& limits = graph_.parameters[std::get<ParameterId>(most)].limits;
+    if (!std::ranges::contains(limits, narrowing.to, &Parameter::Limit::dtype))
+      limits.push_back({narrowing.to, work.kernel});
+    return absl::OkStatus();
+  }
+
+  Graph& graph_;
+  IdVector<KernelId, std::vector<Narrowing>> narrowings_;
+  absl::flat_hash_map<const char*, TaskArguments>
+      bound_;  // Tasks that are alike share their arguments.
+};
 
 }  // namespace
 
-absl::Status CheckSymbolSize(const Kernel& kernel, const SymbolUse& symbol, uint64_t bytes) {
-  if (bytes >= symbol.bytes) return absl::OkStatus();
-  return KernelError(kernel, absl::StrCat("the variable \"", symbol.name, "\" has ", bytes,
-                                          " bytes, but the task sets it from ", symbol.bytes));
-}
-
-absl::Status CheckSignature(const Kernel& kernel, std::span<const TypeCode> signature) {
-  const auto& global = std::get<GlobalKernel>(kernel.code);
-  const size_t count =
-      std::ranges::find(signature, TypeCode::kEnd, &TypeCode::kind) - signature.begin();
-  if (signature.size() != count + 1 + global.symbols.size()) {
-    return absl::InternalError(absl::StrCat("the signature of \"", global.name, "\" is damaged"));
-  }
-  if (count != global.arguments.size()) {
-    std::string types;
-    for (const TypeCode& type : signature.first(count)) {
-      absl::StrAppend(&types, types.empty() ? "" : ", ", Describe(type));
-    }
-    return KernelError(kernel, absl::StrCat("\"", global.name, "\" takes ", count,
-                                            count == 1 ? " argument (" : " arguments (", types,
-                                            "), but the task passes ", global.arguments.size()));
-  }
-  for (size_t at = 0; at < count; ++at) {
-    const ArgumentType& argument = global.arguments[at];
-    const auto refuse = [&](std::string_view deed, std::string_view advice) {
-      return KernelError(kernel,
-                         absl::StrCat("argument ", at + 1, " of \"", global.name, "\" is ",
-                                      Describe(signature[at]), ", but the task ", deed),
-                         advice);
-    };
-    if (!Accepts(signature[at], argument)) return refuse("passes " + Describe(argument), "");
-    if (argument.kind == Passed::kWritePointer && signature[at].is_const) {
-      return refuse("says that it is written", "pass it with `read`");
-    }
-  }
-  for (size_t at = 0; at < global.symbols.size(); ++at) {
-    const TypeCode& variable = signature[count + 1 + at];
-    if (variable.is_const) {
-      return KernelError(kernel, absl::StrCat("the variable \"", global.symbols[at].name,
-                                              "\" is const, so a task can't set it"));
-    }
-    WEFT_RETURN_IF_ERROR(CheckSymbolSize(kernel, global.symbols[at], variable.bytes));
-  }
-  return absl::OkStatus();
+absl::Status BindArguments(const Readings& readings, Graph& graph) {
+  Binder binder(graph);
+  for (KernelId id{}; id < readings.NextId(); id = KernelId{Number(id) + 1})
+    WEFT_RETURN_IF_ERROR(binder.BindKernel(id, readings[id]));
+  return ForEachTaskInLoops(
+      graph, [&](TaskId id, LoopCounts loops) { return binder.BindTask(id, loops); });
 }
 
 }  // namespace weft

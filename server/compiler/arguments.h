@@ -1,18 +1,13 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
-
 #include "absl/status/status.h"
-#include "core/graph/kernel.h"
-#include "server/compiler/prelude/type_code.h"
+#include "server/compiler/compilation.h"
 
 namespace weft {
 
-// Checks what a task passes to a __global__ function, and copies into its module's variables,
-// against what prelude/signature.h found. Errors point at the task.
-absl::Status CheckSignature(const Kernel& kernel, std::span<const TypeCode> signature);
-
-absl::Status CheckSymbolSize(const Kernel& kernel, const SymbolUse& symbol, uint64_t bytes);
+// Checks each kernel task's arguments against its function's parameters, and gives those that have
+// no type the parameter's. A number is converted here. Any other value that needs it is converted
+// by the kernel's entry. The graph must have its summaries.
+absl::Status BindArguments(const Readings& readings, Graph& graph);
 
 }  // namespace weft

@@ -93,7 +93,6 @@ absl::StatusOr<BinaryModule> BinaryModule::From(const Module& module, const Comp
   const bool is_cubin = module.kind == Module::Kind::kCubin;
   binary.file_name = is_ptx ? DigestOf(kRecordFormat, binary.content) + ".ptx"
                             : DigestOf(binary.content) + (is_cubin ? ".cubin" : ".so");
-  if (is_ptx && tools == nullptr) return binary;
   const absl::Status status =
       is_ptx ? ReadPtx(binary, *tools)
              : ReadElf(binary, is_cubin ? ElfKind::kCubin : ElfKind::kSharedLibrary);

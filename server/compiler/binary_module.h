@@ -20,7 +20,7 @@ struct BinaryModule {
     uint64_t bytes = 0;
   };
 
-  // Without tools, a module of PTX is left unread, and has no symbols.
+  // Only a module of PTX needs the tools.
   static absl::StatusOr<BinaryModule> From(const Module& module, const CompileTools* tools);
 
   // Returns the symbols that a user's `name` could mean.

@@ -24,10 +24,12 @@ class Compiler {
   explicit Compiler(CompilerOptions options);
   ~Compiler();
 
+  // Reads the kernels, completes the graph from what they do, and compiles them. The graph gets its
+  // tasks' accesses and arguments' types, its kernels' checks, and its fusions.
+  //
   // Blocks until done. Errors point at the user's own file and line; DEADLINE_EXCEEDED means that
   // there was still something to compile at `deadline`.
-  absl::StatusOr<CompiledGraph> Compile(const Graph& graph,
-                                        absl::Time deadline = absl::InfiniteFuture());
+  absl::StatusOr<CompiledGraph> Compile(Graph& graph, absl::Time deadline = absl::InfiniteFuture());
 
   // See FileCache::Shrink.
   uint64_t ShrinkCache(uint64_t bytes);

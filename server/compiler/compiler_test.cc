@@ -73,7 +73,8 @@ TEST(Compiler, ServesSeveralThreadsAtOnce) {
   std::vector<std::jthread> threads;
   for (const int value : {201, 201, 202}) {
     threads.emplace_back([&, value] {
-      const auto compiled = compiler.Compile(GraphOf({}, {Sets(absl::StrCat("x = ", value))}));
+      Graph graph = GraphOf({}, {Sets(absl::StrCat("x = ", value))});
+      const auto compiled = compiler.Compile(graph);
       EXPECT_EQ(ValueOf(compiled.value().code.front()), value);
     });
   }
@@ -83,7 +84,7 @@ TEST(Compiler, EndsACompilationAtItsTimeLimitAndRefusesOnceStopped) {
   CompilerOptions options = OptionsFor(kCpu);
   options.time_limit = absl::Microseconds(1);
   Compiler compiler(options);
-  const Graph graph = GraphOf({}, {Sets("x = 301;")});
+  Graph graph = GraphOf({}, {Sets("x = 301;")});
   EXPECT_EQ(compiler.Compile(graph).status().code(), absl::StatusCode::kResourceExhausted);
   compiler.Stop();
   EXPECT_EQ(compiler.Compile(graph).status().code(), absl::StatusCode::kUnavailable);

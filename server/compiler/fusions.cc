@@ -10,10 +10,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "core/footprint/task_launch.h"
 #include "core/graph/fusion.h"
-#include "server/compiler/module_set.h"
+#include "server/compiler/instrumented.h"
 #include "server/compiler/source/mentions.h"
-#include "server/compiler/source/simple_code.h"
+#include "server/compiler/source/tokens.h"
 
 namespace weft {
 namespace {
@@ -23,6 +24,7 @@ using Kind = BodyName::Kind;
 // These limits bound a fused kernel's registers, its arguments and the time to compile it.
 constexpr size_t kMaxMembers = 16;
 constexpr size_t kMaxPieces = 24;
+constexpr size_t kMaxNames = 32;  // Of one member.
 constexpr size_t kMaxWords = 256;
 constexpr size_t kMaxBodyBytes = 16 << 10;
 // This limit bounds the time to compile a graph.
@@ -36,39 +38,54 @@ struct Verdict {
   ModuleSet::Sources sources;
 };
 
-class Examiner {
- public:
-  explicit Examiner(const ModuleSet& modules) : modules_(modules) {
-    for (const SourceModule& module : modules.sources()) AddMacrosOf(module, macros_);
+std::string ObjectionTo(const Operator& op, const ElementType& type) {
+  if (type.dtype == DType::kStruct) return "has elements that are structs";
+  return op.commutative ? "" : "reduces with an operator that isn't commutative";
+}
+
+std::string ObjectionTo(const Graph& graph, KernelId id, const ForEachKernel& body) {
+  if (IsOpaque(graph, id)) return "is opaque";
+  if (body.names.size() > kMaxNames) return "is too large";
+  for (const BodyName& name : body.names) {
+    if (std::string objection = ObjectionTo(name.op, name.type); !objection.empty())
+      return objection;
   }
-
-  Verdict Examine(Kernel& kernel) {
-    auto* for_each = std::get_if<ForEachKernel>(&kernel.code);
-    const auto* fold = std::get_if<FoldKernel>(&kernel.code);
-    if (for_each == nullptr && fold == nullptr) return {};
-    const absl::StatusOr<Mentions> mentions = MentionsOf(kernel);
-    const absl::StatusOr<ModuleSet::Origin> origin =
-        mentions.ok() ? modules_.OriginOf(kernel, *mentions) : mentions.status();
-    if (!origin.ok()) return {"does not compile"};
-
-    const auto& sources = std::get<ModuleSet::Sources>(*origin);
-    for (const SourceModule* module : sources) {
-      const auto [entry, fresh] = objections_.try_emplace(module);
-      if (fresh) entry->second = ExamineModule(*module);
-      if (const Objection& objection = entry->second) return {"uses a module that " + *objection};
-    }
-    const Objection objection = for_each != nullptr
-                                    ? ExamineBody(*for_each, macros_)
-                                    : ExamineOperator(fold->op, fold->type, macros_);
-    kernel.simple = !objection;
-    return {objection.value_or(""), sources};
+  for (const Summary& summary : graph.summaries[id]) {
+    if (!summary.objection.empty()) return summary.objection;
   }
+  return "";
+}
 
- private:
-  const ModuleSet& modules_;
-  MacroNames macros_;
-  absl::flat_hash_map<const SourceModule*, Objection> objections_;
-};
+Verdict Examine(const Graph& graph, KernelId id, const ModuleSet& modules) {
+  const Kernel& kernel = graph.kernels[id];
+  if (!HoldsAny<ForEachKernel, FoldKernel>(kernel.code)) return {"is no for_each"};
+  const absl::StatusOr<Mentions> mentions = MentionsOf(kernel);
+  if (!mentions.ok()) return {"does not compile"};
+  if (mentions->has_directives) return {"has a preprocessor directive"};
+  const auto sources = std::get<ModuleSet::Sources>(modules.OriginOf(kernel, *mentions).value());
+  for (const SourceModule* module : sources) {
+    if (module->needs_nvcc || !module->options.cuda_flags.empty() ||
+        module->options.architecture != 0)
+      return {"uses a module that has a compiler or flags"};
+    if (module->outline.has_mutable_variables) return {"uses a module that has variables"};
+  }
+  const auto* fold = std::get_if<FoldKernel>(&kernel.code);
+  return {fold != nullptr ? ObjectionTo(fold->op, fold->type)
+                          : ObjectionTo(graph, id, std::get<ForEachKernel>(kernel.code)),
+          sources};
+}
+
+// Whether a body that needs none of the modules would mean the same beside them.
+bool IsStrangerTo(const ForEachKernel& body, const ModuleSet::Sources& sources) {
+  std::string text = absl::StrCat(CleanText(body.body), "\ni j k l");
+  for (const BodyName& name : body.names)
+    absl::StrAppend(&text, " ", name.name, " ", name.op.identity, " ", name.op.combine);
+  return std::ranges::none_of(Tokenize(text), [&](const Token& token) {
+    return std::ranges::any_of(sources, [&](const SourceModule* module) {
+      return module->outline.names.contains(token.text);
+    });
+  });
+}
 
 // A task that could be fused: a for_each, or else a copy of one scalar to another.
 struct Member {
@@ -142,6 +159,11 @@ class Finder {
     if (!graph_.kernels[work->kernel].simple) {
       if (graph_.fusion_barriers.size() < kMaxFusionBarriers)
         AddFusionBarrier(id, {"it " + verdicts_[work->kernel].objection});
+      return std::nullopt;
+    }
+    if (const Kernel& kernel = graph_.kernels[work->kernel]; NeedsInstrumenting(kernel)) {
+      AddFusionBarrier(id, {kernel.HasChecks() ? "its indices are checked as it runs"
+                                               : "its updates are atomic"});
       return std::nullopt;
     }
     const uint32_t rank = CodeOf(*work).rank;
@@ -262,9 +284,15 @@ class Finder {
   }
 
   bool CompileTogether(KernelId a, KernelId b) const {
-    return graph_.kernels[a].scope == graph_.kernels[b].scope &&
-           (verdicts_[a].sources.empty() || verdicts_[b].sources.empty() ||
-            verdicts_[a].sources == verdicts_[b].sources);
+    if (graph_.kernels[a].scope != graph_.kernels[b].scope) return false;
+    if (verdicts_[a].sources == verdicts_[b].sources) return true;
+    if (verdicts_[b].sources.empty()) std::swap(a, b);
+    const auto [known, is_new] = strangers_.try_emplace({a, b});
+    if (is_new)
+      known->second =
+          verdicts_[a].sources.empty() &&
+          IsStrangerTo(std::get<ForEachKernel>(graph_.kernels[a].code), verdicts_[b].sources);
+    return known->second;
   }
 
   // Cuts the run wherever no data joins its two sides. Such tasks can run side by side or in a
@@ -421,6 +449,7 @@ class Finder {
   std::vector<Kernel> fused_;
   absl::flat_hash_map<std::vector<uint32_t>, uint32_t> numbers_;  // In `fused_`, by key.
   absl::flat_hash_map<std::string, uint32_t> reasons_;
+  mutable absl::flat_hash_map<std::pair<KernelId, KernelId>, bool> strangers_;
   // A union-find forest of the size classes, built on demand.
   IdVector<VariableId, VariableId> size_parents_;
 
@@ -440,17 +469,16 @@ class Finder {
 
 }  // namespace
 
-void FindFusions(Graph& graph) {
-  if (std::ranges::none_of(graph.kernels, [](const Kernel& kernel) {
-        return std::holds_alternative<ForEachKernel>(kernel.code);
-      })) {
-    return;
-  }
-  const absl::StatusOr<ModuleSet> modules = ModuleSet::Of(graph);
-  if (!modules.ok()) return;  // Compiling will say what is wrong.
-  Examiner examiner(*modules);
+void FindFusions(const ModuleSet& modules, Graph& graph) {
+  const auto is_body = [](const Kernel& kernel) {
+    return std::holds_alternative<ForEachKernel>(kernel.code);
+  };
+  if (std::ranges::none_of(graph.kernels, is_body)) return;
   IdVector<KernelId, Verdict> verdicts;
-  for (Kernel& kernel : graph.kernels) verdicts.push_back(examiner.Examine(kernel));
+  for (Kernel& kernel : graph.kernels) {
+    verdicts.push_back(Examine(graph, verdicts.NextId(), modules));
+    kernel.simple = verdicts.back().objection.empty();
+  }
   Finder(graph, std::move(verdicts)).Run();
 }
 

@@ -14,42 +14,57 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 // A task for each kernel, all over one range. Each name stands for the variable of that name.
-Graph Found(std::vector<Kernel> kernels, std::vector<Module> modules = {}) {
+Graph WithTasks(std::vector<Kernel> kernels, std::vector<Module> modules = {}) {
   Graph graph = GraphOf(std::move(modules), std::move(kernels));
   const size_t count = graph.kernels.size();
   for (uint32_t number = 0; number < count; ++number) {
     const auto code = std::get<ForEachKernel>(graph.kernels[KernelId{number}].code);
     std::vector<Relocation> relocations;
+    std::string bytes;
+    for (uint32_t d = 0; d < code.rank; ++d) bytes += Pack(1L, 4L);
     Task task;
     for (const BodyName& name : code.names) {
       const auto known = std::ranges::find(graph.variables, name.name, &Variable::name);
       Operand operand{{static_cast<VariableId>(known - graph.variables.begin())}};
-      if (known == graph.variables.end()) graph.variables.Add({name.name});
+      if (known == graph.variables.end())
+        graph.variables.Add({name.name, {name.type, Extents(name.rank, 8)}});
+      if (name.kind == BodyName::Kind::kWrite) operand.access = Access::kUpdate;
       if (name.kind == BodyName::Kind::kReduce) {
         operand.access = Access::kReduce;
         operand.reduction =
             graph.reductions.Add({.fold = graph.kernels.Add(Fold(name.type, name.op))});
       }
-      relocations.push_back({.index = static_cast<uint32_t>(task.operands.size())});
+      relocations.push_back({.at = static_cast<uint32_t>(bytes.size()),
+                             .index = static_cast<uint32_t>(task.operands.size())});
+      for (uint32_t word = 0; word <= name.rank; ++word) bytes += Pack(8L);
       task.operands.push_back(operand);
     }
-    const std::string bytes(size_t{8} * WordsOf(code), '\0');
     task.work = ForEachTask{KernelId{number}, 1, graph.argument_pool.Keep(bytes, relocations)};
     graph.body.push_back(graph.tasks.Add(std::move(task)));
   }
-  FindFusions(graph);
   return graph;
+}
+
+Graph Found(std::vector<Kernel> kernels, std::vector<Module> modules = {}) {
+  return Analysed(WithTasks(std::move(kernels), std::move(modules)));
 }
 
 Kernel OfXAndY(std::string body) {
   return ForEach(std::move(body), 1, {Reads("x", DType::kF32, 1), Writes("y", DType::kF32, 1)});
 }
 
-std::vector<Reach> Reaches(std::string body, std::vector<Module> modules = {}) {
-  const Graph graph = Found({OfXAndY(body)}, std::move(modules));
-  EXPECT_THAT(graph.fusion_barrier_reasons, IsEmpty()) << body;
-  const auto& names = std::get<ForEachKernel>(graph.kernels.front().code).names;
-  return {names[0].reach, names[1].reach};
+// Each body must be simple, and have these reaches in x and y.
+void ExpectReaches(Reach x, Reach y, const std::vector<std::string>& bodies,
+                   std::vector<Module> modules = {}) {
+  std::vector<Kernel> kernels;
+  std::ranges::transform(bodies, std::back_inserter(kernels), OfXAndY);
+  const Graph graph = Found(kernels, std::move(modules));
+  for (size_t at = 0; at < bodies.size(); ++at) {
+    const auto& names = std::get<ForEachKernel>(graph.kernels.at(at).code).names;
+    EXPECT_EQ(std::tuple(graph.kernels.at(at).simple, names[0].reach, names[1].reach),
+              std::tuple(true, x, y))
+        << bodies[at];
+  }
 }
 
 std::string Objection(std::string body, std::vector<Module> modules = {}) {
@@ -58,64 +73,44 @@ std::string Objection(std::string body, std::vector<Module> modules = {}) {
 }
 
 TEST(SimpleCode, AnArrayIsAssignedOnlyIfThatSurelyHappensBeforeAnyUse) {
-  for (const char* body :
-       {"y(i) = x(i);", "float a = x(i), b = i; y(i) = a * b; y(i) += 1;",
-        "if (i < x.extent(0) && i % 2) {} y ( i ) = x(i) /* y(0) */;",
-        "y(i) = int(x(i)) & 3 & (i + 1) & i;", "auto& a = x(i); y(i) = weft::uniform(1, i) + a;"}) {
-    EXPECT_THAT(Reaches(body), ElementsAre(Reach::kOwnElement, Reach::kAssigned)) << body;
-  }
-  for (const char* body : {"y(i) += x(i);", "y(i) = y(i) + x(i);", "if (x(i)) y(i) = 1;",
-                           "if (x(i)) return; y(i) = 1;", "if (x(i)) {} else y(i) = 1;",
-                           "{ if (x(i)) { y(i) = 1; } }", "y(i) == x(i);"}) {
-    EXPECT_THAT(Reaches(body), ElementsAre(Reach::kOwnElement, Reach::kOwnElement)) << body;
-  }
+  ExpectReaches(
+      Reach::kOwnElement, Reach::kAssigned,
+      {"y(i) = x(i);", "float a = x(i), b = i; y(i) = a * b; y(i) += 1;", "y(i) = sinf(x(i - 0));",
+       "if (x(i) > 0) y(i) = 1; else y(i) = expf(x(i));", "auto z = x; y(i) = z(i);",
+       "auto& a = x(i); y(i) = weft::uniform(1, i) + a;", "[=](long long k) { y(k) = x(k); }(i);"});
+  ExpectReaches(
+      Reach::kOwnElement, Reach::kOwnElement,
+      {"y(i) += x(i);", "y(i) = y(i) + x(i);", "if (x(i)) y(i) = 1;", "if (x(i)) return; y(i) = 1;",
+       "if (x(i)) {} else y(i) = 1;", "*(short*)&y(i) = x(i);"});
 }
 
 TEST(SimpleCode, AnyOtherUseOfAnArrayMayReachAllOfIt) {
-  for (const char* body : {"y(i) = x(i) + x(i + 1);", "y(i) = x.data()[i];", "y(i) = x(0);",
-                           "auto z = x; y(i) = z(1);", "y(i) = x(i - 0);"}) {
-    EXPECT_THAT(Reaches(body), ElementsAre(Reach::kAnywhere, Reach::kAssigned)) << body;
-  }
+  ExpectReaches(
+      Reach::kAnywhere, Reach::kAssigned,
+      {"y(i) = x(i) + x(i + 1);", "y(i) = x.data()[i];", "y(i) = x(0);", "y(i) = (&x(i))[1];",
+       "y(i) = (&x(0))[i];", "y(i) = (&x(i - 1))[1];", "y(i) = x(i) + (&x(i) - x.data());",
+       "float a; { int i = 0; a = x(i); } y(i) = a;", "y(i) = ((const float*)(size_t)&x(i))[2];"});
 }
 
-TEST(SimpleCode, ABodyThatMayDeclareAnIndexIsRefused) {
-  for (const char* body :
-       {"int i = 0; y(i) = 1;", "{ int a = 1, i = 0; y(i) = a; }", "long (i) = 0; y(i) = 1;",
-        "if (int i = 1) y(i) = 1;", "if (long i{1}) y(i) = 1;", "if (int i; true) y(i) = 1;",
-        "int a = min(1, 2), i(0); y(i) = a;", "const auto& i = 0; y(i) = 1;"}) {
-    EXPECT_THAT(Objection(body), HasSubstr("declare one of its indices")) << body;
-  }
-  for (const char* body : {"[=](int i) { y(i) = 1; }(0);", "auto [i, a] = int2{}; y(i) = a;",
-                           "float a = ({ int i = 0; x(i); });", "if (true) [=](int i) {}(0);",
-                           "enum { i }; y(i) = 1;", "for (int i : {0}) y(i) = 1;"}) {
-    EXPECT_THAT(Objection(body), ::testing::Not(IsEmpty())) << body;
-  }
+TEST(SimpleCode, ABodyThatDoesMoreThanComputeIsNotSimple) {
+  EXPECT_THAT(Objection("y(i) = threadIdx.x;"), HasSubstr("reads %tid"));
+  EXPECT_THAT(Objection("printf(\"%f\", x(i));"), HasSubstr("prints"));
+  EXPECT_THAT(Objection("static int n; y(i) = ++n;"), HasSubstr("variable"));
+  EXPECT_THAT(Objection("atomicAdd(&y(0), x(i));"), HasSubstr("atomic"));
+  EXPECT_THAT(Objection("for (float a = x(i); a > 1; a /= 3) y(i) = a;"), HasSubstr("loop"));
+  EXPECT_THAT(Objection("\n#define K 0\ny(i) = K;"), HasSubstr("directive"));
 }
 
-TEST(SimpleCode, ABodyThatMayGetFromAnElementToItsNeighboursIsRefused) {
-  for (const char* body :
-       {"y(i) = (&x(i))[1];", "y(i) = *(1 + &x(i));", "y(i) = ((float2&)x(i)).y;",
-        "y(i) = reinterpret_cast<const float2&&>(x(i)).y;", "auto p = (const float*)&x(i);",
-        "auto p = (size_t)&x(i);", "auto p = (const float(*))&x(i);", "auto p = (T)(U)&x(i);"}) {
-    EXPECT_THAT(Objection(body), HasSubstr("address")) << body;
-  }
-  for (const char* body : {"auto p = bitand x(i);", "auto p = __builtin_addressof(x(i));",
-                           "y(i) = threadIdx.x;", "\n#define i 0\ny(i) = 1;", "static int n;"}) {
-    EXPECT_THAT(Objection(body), ::testing::Not(IsEmpty())) << body;
-  }
-}
-
-TEST(SimpleCode, AModulesFunctionsMustBeSimpleToo) {
-  const char* body = "y(i) = f(x(i));";
-  EXPECT_THAT(Reaches(body, {Source("#define K 2\n__device__ float f(float v) { return K * v; }")}),
-              ElementsAre(Reach::kOwnElement, Reach::kAssigned));
-  EXPECT_THAT(Objection(body, {Source("__device__ float f(const float& v) { return (&v)[1]; }")}),
-              HasSubstr("module that may take an address"));
-  EXPECT_THAT(Objection(body, {Source("#define f(v) x(i + 1)")}), HasSubstr("module"));
+TEST(SimpleCode, AModulesFunctionsAndMacrosCountByWhatTheyDo) {
+  const std::string body = "y(i) = f(x(i));";
+  ExpectReaches(Reach::kOwnElement, Reach::kAssigned, {body},
+                {Source("#define K 2\n__device__ float f(float v) { return K * v; }")});
+  ExpectReaches(Reach::kAnywhere, Reach::kAssigned, {body},
+                {Source("__device__ float f(const float& v) { return (&v)[1]; }")});
+  ExpectReaches(Reach::kAnywhere, Reach::kAssigned, {body}, {Source("#define f(v) x(i + 1)")});
   Module fast = Source("__device__ float f(float v) { return sinf(v); }");
   fast.flags = {"--use_fast_math"};
   EXPECT_THAT(Objection(body, {fast}), HasSubstr("flags"));
-  EXPECT_THAT(Objection("y(i) = 1;", {Source("#define i 0")}), HasSubstr("macro"));
 }
 
 TEST(Fusions, TasksThatMayMeetAtAnotherIndexStayApart) {
@@ -142,7 +137,7 @@ TEST(Fusions, AKernelIsBounded) {
 
 TEST(Fusions, EveryKindOfMemberCompilesForAGpuWithABatchedEntry) {
   const Operator sum = {"sum"};
-  Graph graph = Found(
+  Graph graph = WithTasks(
       {ForEach("h(i, j) = b(i, j); z(i, j) = weft::c128(i, j) * double(n(j, i));", 2,
                {Reads("b", DType::kBool, 2), Writes("h", DType::kF16, 2), Reads("n", DType::kI8, 2),
                 Writes("z", DType::kC128, 2)}),
@@ -153,9 +148,13 @@ TEST(Fusions, EveryKindOfMemberCompilesForAGpuWithABatchedEntry) {
        ForEach("y(i) = 2 * x(i);", 1, {Reads("x", DType::kF32, 1), Writes("y", DType::kF32, 1)}),
        ForEach("u.combine(y(i) * y(i));", 1,
                {Reduces("u", {DType::kF32}, 0, sum), Reads("y", DType::kF32, 1)})});
-  ASSERT_EQ(graph.fusions.size(), 2);
-  for (const Fusion& fusion : graph.fusions) graph.kernels[fusion.kernel].repeated = true;
-  const CompiledGraph compiled = MustCompile(graph, kH100);
+  // A second copy of each run makes its kernel a repeated one.
+  for (const Task& task : std::vector(graph.tasks.begin(), graph.tasks.end())) {
+    if (graph.tasks.size() == 5) graph.body.push_back(graph.tasks.Add({JoinTask{}}));
+    graph.body.push_back(graph.tasks.Add(task));
+  }
+  const CompiledGraph compiled = Compiler(OptionsFor(kH100)).Compile(graph).value();
+  ASSERT_EQ(graph.fusions.size(), 4);
   for (const Fusion& fusion : graph.fusions) {
     EXPECT_EQ(compiled.facts[fusion.kernel].max_batched_threads, kGeneratedBlockThreads);
   }

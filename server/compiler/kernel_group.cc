@@ -64,6 +64,9 @@ IdVector<KernelId, uint64_t> SmallUses(const Graph& graph) {
                graph.tasks[id].work);
   }
   for (const Fusion& fusion : graph.fusions) uses[fusion.kernel] += small_weight(fusion.first);
+  for (KernelId id{}; id < uses.NextId(); id = KernelId{Number(id) + 1}) {
+    if (const std::optional<KernelId> form = graph.kernels[id].unchecked) uses[*form] = uses[id];
+  }
   return uses;
 }
 
@@ -79,6 +82,7 @@ std::vector<ChainableKernel> WithTheirRequiredBlocks(const Graph& graph,
     if (launch != nullptr &&
         required[launch->kernel].value_or(launch->shape.block) != launch->shape.block) {
       mismatched.insert(launch->kernel);
+      mismatched.insert(graph.kernels[launch->kernel].unchecked.value_or(launch->kernel));
     }
   }
   std::vector<ChainableKernel> kept;
@@ -162,7 +166,7 @@ struct Entry {
 
 absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
                                   const CompileTools& tools) {
-  const auto& [gpu_architecture, runner, cache, deadline] = tools;
+  const auto& [gpu_architecture, runner, cache, deadline, front_end] = tools;
   WEFT_ASSIGN_OR_RETURN(const std::string identity, runner.Identity(Toolchain::kNvrtc));
   const std::string flag = absl::StrCat("-arch=sm_", target.architecture);
   const std::string key = DigestOf(kRecordFormat, identity, absl::StrCat(gpu_architecture), source);

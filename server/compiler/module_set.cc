@@ -76,12 +76,16 @@ absl::StatusOr<ModuleSet> ModuleSet::Of(const Graph& graph, const CompileTools* 
     if (module.kind == Module::Kind::kSource || module.kind == Module::Kind::kNvccSource) {
       WEFT_ASSIGN_OR_RETURN(set.sources_.emplace_back(),
                             SourceModule::From(module, loaded.NextId()));
-      loaded.Add(
-          by_content.emplace(set.sources_.back().digest, &set.sources_.back()).first->second);
+      set.sources_.back().is_unchecked = module.is_unchecked;
+      loaded.Add(by_content
+                     .emplace(absl::StrCat(set.sources_.back().digest, module.is_unchecked),
+                              &set.sources_.back())
+                     .first->second);
     } else {
       WEFT_ASSIGN_OR_RETURN(set.binaries_.emplace_back(), BinaryModule::From(module, tools));
       const BinaryModule& binary = set.binaries_.back();
-      loaded.Add(by_content.emplace(binary.file_name, &binary).first->second);
+      loaded.Add(by_content.emplace(absl::StrCat(binary.file_name, module.is_unchecked), &binary)
+                     .first->second);
     }
   }
   for (const std::vector<ModuleId>& ids : graph.scopes) {

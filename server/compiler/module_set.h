@@ -21,8 +21,8 @@ class ModuleSet {
   using Sources = std::vector<const SourceModule*>;  // In the graph's order.
   using Origin = std::variant<Sources, Precompiled>;
 
-  // Without tools, the kernels in modules of PTX can't be found.
-  static absl::StatusOr<ModuleSet> Of(const Graph& graph, const CompileTools* tools = nullptr);
+  // Only a module of PTX needs the tools.
+  static absl::StatusOr<ModuleSet> Of(const Graph& graph, const CompileTools* tools);
 
   // The source modules to compile with the kernel, or the precompiled function that it names.
   absl::StatusOr<Origin> OriginOf(const Kernel& kernel, const Mentions& mentions) const;

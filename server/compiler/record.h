@@ -16,15 +16,16 @@ namespace weft {
 
 // This is part of every cache key. Change it when a record's layout changes, or the way that a unit
 // is put together.
-constexpr std::string_view kRecordFormat = "7";
+constexpr std::string_view kRecordFormat = "8";
 
 // What the cache keeps for one kernel on one target. Paths are names in the cache.
 struct KernelRecord {
   TargetCode code;
   uint32_t max_batched_threads = 0;
-  std::vector<TypeCode> signature;  // Of a GlobalKernel.
   std::optional<StageCode> stage;
-  Summary summary;
+  // A kernel that has only been read has these, and no code.
+  std::vector<TypeCode> signature;  // Of a GlobalKernel that has source.
+  Reading reading;
 
   const std::string& unit_file() const {
     return code.plain.path.empty() ? code.batched.path : code.plain.path;

@@ -49,6 +49,12 @@ class CompileRunner {
   absl::Status ReadPtx(std::string_view command, const std::filesystem::path& directory,
                        std::vector<std::string> flags, absl::Time deadline);
 
+  // Runs `weft-compile instrument` in `directory`, in the same way.
+  absl::StatusOr<Outcome> Instrument(const std::filesystem::path& directory,
+                                     std::vector<std::string> flags, absl::Time deadline) {
+    return RunInTurn("instrument", Toolchain::kNvrtc, directory, std::move(flags), deadline);
+  }
+
   // Runs `weft-compile translate` in `directory`, in the same way.
   absl::StatusOr<Outcome> Translate(const std::filesystem::path& directory, absl::Time deadline);
 
@@ -76,12 +82,15 @@ class CompileRunner {
   std::vector<int> nvrtc_architectures_ ABSL_GUARDED_BY(mutex_);
 };
 
+class FrontEnd;
+
 // What each part of one graph's compilation works with.
 struct CompileTools {
   int cuda_architecture = 0;  // The GPU's; 0 if the devices are CPUs.
   CompileRunner& runner;
   FileCache& cache;
   absl::Time deadline;
+  FrontEnd& front_end;
 };
 
 }  // namespace weft

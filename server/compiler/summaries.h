@@ -11,7 +11,7 @@
 namespace weft {
 
 // Returns one for each request.
-absl::StatusOr<std::vector<Summary>> ReadSummaries(std::string_view ptx,
+absl::StatusOr<std::vector<Reading>> ReadSummaries(std::string_view ptx,
                                                    const std::vector<SummaryRequest>& requests,
                                                    const CompileTools& tools);
 

@@ -18,7 +18,13 @@ CompilerOptions OptionsFor(int architecture) {
 }
 
 absl::StatusOr<CompiledGraph> Compile(const Graph& graph, int architecture) {
-  return Compiler(OptionsFor(architecture)).Compile(graph);
+  Graph copy = graph;
+  return Compiler(OptionsFor(architecture)).Compile(copy);
+}
+
+Graph Analysed(Graph graph, int architecture) {
+  ABSL_CHECK_OK(Compiler(OptionsFor(architecture)).Compile(graph).status());
+  return graph;
 }
 
 CompiledGraph MustCompile(const Graph& graph, int architecture) {

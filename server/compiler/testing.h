@@ -20,7 +20,9 @@ constexpr int kH100 = 90;
 // With a cache that the process's tests share.
 CompilerOptions OptionsFor(int architecture);
 absl::StatusOr<CompiledGraph> Compile(const Graph& graph, int architecture = kCpu);
-// Ends the process if the graph doesn't compile.
+// These end the process if the graph doesn't compile. The first returns it as the compiler leaves
+// it.
+Graph Analysed(Graph graph, int architecture = kCpu);
 CompiledGraph MustCompile(const Graph& graph, int architecture = kCpu);
 
 // Compiles for a GPU, and puts a translation of each of the GPU's entries in place of the CPU's

@@ -5,17 +5,16 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "base/digest.h"
+#include "core/graph/checks.h"
 #include "core/graph/fusion.h"
 #include "server/compiler/cpu_library.h"
 #include "server/compiler/diagnostics.h"
 #include "server/compiler/elf.h"
 #include "server/compiler/emit/generate.h"
 #include "server/compiler/emit/unit_text.h"
-#include "server/compiler/files.h"
-#include "server/compiler/prelude.h"
+#include "server/compiler/front_end.h"
+#include "server/compiler/instrumented.h"
 #include "server/compiler/summaries.h"
 #include "server/compiler/variants.h"
 
@@ -26,11 +25,7 @@ constexpr uint32_t kMaxBlockThreads = 1024;
 // The CPU runs the PTX of the last architecture without clusters.
 constexpr int kCpuArchitecture = 80;
 
-struct Output {
-  std::string log;
-  std::string binary;
-  std::string ptx;
-  std::vector<std::string> names;
+struct Output : FrontEnd::Output {
   absl::Status refusal;
   bool left_out_host_code = false;
 };
@@ -50,9 +45,12 @@ class UnitBuilder {
         built_.records.push_back({.code = {.plain = {unit_.ptx->file_name, member.symbol},
                                            .symbols = member.variables}});
       }
-      WEFT_RETURN_IF_ERROR(UsePtx(unit_.ptx->content));
+      WEFT_RETURN_IF_ERROR(unit_.is_only_read ? Summarise(unit_.ptx->content)
+                                              : Finish(std::string(unit_.ptx->content), ""));
       return std::move(built_);
     }
+    const std::vector<Unit::Member> all = unit_.members;
+    const std::vector<size_t> positions = KeepDistinctMembers();
     WEFT_ASSIGN_OR_RETURN(Output output, CompilePlainEntries());
     if (!output.refusal.ok() && RenameAmbiguousKernels(output.log)) {
       WEFT_ASSIGN_OR_RETURN(Output renamed, CompilePlainEntries());
@@ -60,39 +58,99 @@ class UnitBuilder {
     }
     if (!output.refusal.ok() && unit_.may_be_host_code &&
         std::ranges::none_of(unit_.members, AsGlobal)) {
+      if (unit_.is_only_read) return BuiltUnit{std::vector<KernelRecord>(all.size())};
       return BuildHostCode(output);
     }
     WEFT_RETURN_IF_ERROR(output.refusal);
-    WEFT_RETURN_IF_ERROR(MakeRecords(output));
-    WEFT_RETURN_IF_ERROR(UsePtx(output.ptx));
+    WEFT_ASSIGN_OR_RETURN(const std::vector<KernelRecord> records, MakeRecords(output));
+    unit_.members = all;
+    for (const size_t position : positions) built_.records.push_back(records[position]);
+    WEFT_RETURN_IF_ERROR(unit_.is_only_read ? Summarise(output.ptx)
+                                            : Finish(output.ptx, output.binary));
     return std::move(built_);
   }
 
  private:
   bool is_host_code() const { return unit_.toolchain == Toolchain::kHost; }
+  bool has_probes() const { return unit_.is_only_read && AsGlobal(unit_.members[0]) == nullptr; }
 
-  absl::Status UsePtx(std::string_view ptx) {
-    WEFT_RETURN_IF_ERROR(Summarise(ptx));
-    return unit_.on_cpu ? TranslateForCpu(ptx) : MakeVariants(ptx);
+  // Members that are one __global__ function, instrumented in several ways, are compiled once.
+  // Returns the new position of each.
+  std::vector<size_t> KeepDistinctMembers() {
+    std::vector<size_t> positions;
+    for (const Unit::Member& member : std::exchange(unit_.members, {})) {
+      const auto twin = std::ranges::find_if(unit_.members, [&](const Unit::Member& other) {
+        const GlobalKernel* const a = AsGlobal(member);
+        const GlobalKernel* const b = AsGlobal(other);
+        return a && b && a->name == b->name &&
+               std::ranges::equal(a->symbols, b->symbols, {}, &SymbolUse::name, &SymbolUse::name);
+      });
+      positions.push_back(twin - unit_.members.begin());
+      if (twin == unit_.members.end()) unit_.members.push_back(member);
+    }
+    return positions;
+  }
+
+  EntryPoint& EntryOf(size_t member) {
+    TargetCode& code = built_.records[member].code;
+    return std::holds_alternative<FoldKernel>(unit_.members[member].kernel->code) ? code.batched
+                                                                                  : code.plain;
   }
 
   absl::Status Summarise(std::string_view ptx) {
     std::vector<SummaryRequest> requests;
-    std::vector<KernelRecord*> records;
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      const auto* loop = std::get_if<ForEachKernel>(&unit_.members[at].kernel->code);
+      requests.push_back(
+          {EntryOf(at).symbol, loop == nullptr ? std::nullopt : std::optional(loop->rank)});
+      built_.records[at].code = {};
+    }
+    WEFT_ASSIGN_OR_RETURN(std::vector<Reading> readings, ReadSummaries(ptx, requests, tools_));
+    for (size_t at = 0; at < readings.size(); ++at)
+      built_.records[at].reading = std::move(readings[at]);
+    return absl::OkStatus();
+  }
+
+  // A module of PTX has no cubin, and is left to the driver.
+  absl::Status Finish(std::string ptx, std::string cubin) {
+    const bool as_ptx = unit_.on_cpu || target_.as_ptx || cubin.empty();
+    const bool changes = std::ranges::any_of(unit_.members, [](const Unit::Member& member) {
+      return NeedsInstrumenting(*member.kernel);
+    });
+    if (changes) {
+      WEFT_ASSIGN_OR_RETURN(Instrumented instrumented, InstrumentMembers(ptx, as_ptx));
+      ptx = std::move(instrumented.ptx);
+      cubin = std::move(instrumented.cubin);
+    }
+    if (unit_.on_cpu) return TranslateForCpu(ptx);
+    if (changes || unit_.ptx == nullptr) {
+      WEFT_ASSIGN_OR_RETURN(const std::string file,
+                            as_ptx ? Keep(ptx, ".ptx") : Keep(cubin, ".cubin"));
+      for (size_t at = 0; at < unit_.members.size(); ++at) {
+        const bool stays = unit_.ptx != nullptr && !NeedsInstrumenting(*unit_.members[at].kernel);
+        if (!stays) EntryOf(at).path = file;
+      }
+    }
+    return MakeVariants(ptx);
+  }
+
+  absl::StatusOr<Instrumented> InstrumentMembers(std::string_view ptx, bool as_ptx) {
+    std::vector<InstrumentRequest> requests;
+    std::vector<const Kernel*> kernels;
     for (size_t at = 0; at < unit_.members.size(); ++at) {
       const Unit::Member& member = unit_.members[at];
-      if (const auto* loop = std::get_if<ForEachKernel>(&member.kernel->code)) {
-        requests.push_back({EntryNames{member.key}.probe(), loop->rank});
-      } else if (AsGlobal(member) != nullptr) {
-        requests.push_back({built_.records[at].code.plain.symbol});
-      } else {
-        continue;
-      }
-      records.push_back(&built_.records[at]);
+      std::string& symbol = EntryOf(at).symbol;
+      InstrumentRequest& request = requests.emplace_back(symbol, symbol, member.kernel->pointers);
+      kernels.push_back(member.kernel);
+      if (NeedsInstrumenting(*member.kernel))
+        symbol = request.name = EntryNames{member.key}.instrumented();
+      request.has_checks = member.kernel->HasChecks();
+      if (const GlobalKernel* global = AsGlobal(member)) request.conversions = global->conversions;
+      for (Pointer& pointer : request.pointers)
+        pointer.at += unit_.on_cpu && !AsGlobal(member) ? kCpuLoopHeaderBytes : 0;
     }
-    WEFT_ASSIGN_OR_RETURN(std::vector<Summary> summaries, ReadSummaries(ptx, requests, tools_));
-    for (size_t at = 0; at < records.size(); ++at) records[at]->summary = std::move(summaries[at]);
-    return absl::OkStatus();
+    return Instrument(ptx, requests, kernels, as_ptx ? std::vector<std::string>() : Flags(),
+                      tools_);
   }
 
   absl::StatusOr<BuiltUnit> BuildHostCode(const Output& as_device_code) {
@@ -118,14 +176,17 @@ class UnitBuilder {
     std::vector<std::string> expressions;
     uint32_t line = 0;
     for (const Unit::Member& member : unit_.members) {
-      GenerateKernel(*member.kernel, {member.key}, ++line, text);
+      (unit_.is_only_read ? GenerateProbe : GenerateKernel)(*member.kernel, {member.key}, ++line,
+                                                            text);
       if (const GlobalKernel* global = AsGlobal(member); global != nullptr) {
         expressions.push_back("&" + global->name);
         for (const SymbolUse& symbol : global->symbols) expressions.push_back("&" + symbol.name);
       }
     }
-    WEFT_ASSIGN_OR_RETURN(Output output, Compile(text, expressions));
-    if (output.binary.empty()) output.refusal = ExplainFailure(unit_, text, output.log);
+    WEFT_ASSIGN_OR_RETURN(FrontEnd::Output compiled,
+                          tools_.front_end.Compile(text, expressions, Flags(), tools_));
+    Output output = {std::move(compiled)};
+    if (!output.succeeded) output.refusal = ExplainFailure(unit_, text, output.log);
     output.left_out_host_code = text.left_out_host_code();
     return output;
   }
@@ -164,7 +225,8 @@ class UnitBuilder {
       preludes.emplace_back("standard.h");
     }
     for (const Unit::Member& member : unit_.members) {
-      for (std::string_view name : PreludesOf(*member.kernel, *member.mentions, unit_.on_cpu)) {
+      for (std::string_view name :
+           PreludesOf(*member.kernel, *member.mentions, unit_.on_cpu, unit_.is_only_read)) {
         if (!std::ranges::contains(preludes, name)) preludes.push_back(name);
       }
     }
@@ -195,36 +257,9 @@ class UnitBuilder {
     // A unit's kernels are all simple or none is, and then its modules have no flags.
     if (unit_.members[0].kernel->simple) flags.emplace_back("--fmad=false");
     flags.push_back(absl::StrCat("-std=c++", standard));
-    flags.push_back(absl::StrCat("-arch=sm_", target_.architecture, IsSpecific() ? "a" : ""));
+    flags.push_back(absl::StrCat(has_probes() ? kVirtualArchitecture : "-arch=sm_",
+                                 target_.architecture, IsSpecific() ? "a" : ""));
     return flags;
-  }
-
-  // If the source has errors, the output has only a log.
-  absl::StatusOr<Output> Compile(const UnitText& text,
-                                 const std::vector<std::string>& expressions) const {
-    WEFT_ASSIGN_OR_RETURN(const auto scratch, tools_.cache.MakeScratch());
-    const std::filesystem::path& directory = scratch->path();
-    for (const EmbeddedFile& file : PreludeFiles()) {
-      WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
-    }
-    for (const auto& [name, content] : text.headers()) {
-      WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / name, content));
-    }
-    WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitSource, text.source()));
-    WEFT_RETURN_IF_ERROR(
-        WriteWholeFile(directory / kUnitExpressions, absl::StrJoin(expressions, "\n")));
-
-    WEFT_ASSIGN_OR_RETURN(
-        auto outcome, tools_.runner.Build(unit_.toolchain, directory, Flags(), tools_.deadline));
-    Output output{.log = std::move(outcome.log)};
-    if (!outcome.succeeded) return output;
-    WEFT_ASSIGN_OR_RETURN(output.binary, ReadWholeFile(directory / kUnitBinary));
-    if (is_host_code()) return output;
-    WEFT_ASSIGN_OR_RETURN(output.ptx, ReadWholeFile(directory / kUnitPtx));
-    WEFT_ASSIGN_OR_RETURN(const std::string names, ReadWholeFile(directory / kUnitNames));
-    output.names = absl::StrSplit(names, '\n');
-    output.names.resize(expressions.size());
-    return output;
   }
 
   // Puts a compiled file in the cache, and returns its name there.
@@ -234,24 +269,23 @@ class UnitBuilder {
     return name;
   }
 
-  // For the CPU, the records so far have only the names that the PTX uses.
-  absl::Status MakeRecords(const Output& output) {
-    std::string file;
-    if (!unit_.on_cpu) {
-      WEFT_ASSIGN_OR_RETURN(
-          file, target_.as_ptx ? Keep(output.ptx, ".ptx") : Keep(output.binary, ".cubin"));
+  // The records so far have only the names that the PTX uses.
+  absl::StatusOr<std::vector<KernelRecord>> MakeRecords(const Output& output) const {
+    std::vector<ElfSymbol> symbols;
+    if (!has_probes()) {
+      WEFT_ASSIGN_OR_RETURN(symbols, ReadElfSymbols(output.binary, ElfKind::kCubin));
     }
-    WEFT_ASSIGN_OR_RETURN(const auto symbols, ReadElfSymbols(output.binary, ElfKind::kCubin));
+    std::vector<KernelRecord> records;
     absl::flat_hash_map<std::string_view, std::string_view> contents;
     for (const ElfSymbol& symbol : symbols) contents[symbol.name] = symbol.content;
 
     auto linker_name = output.names.begin();
     for (const Unit::Member& member : unit_.members) {
       const EntryNames names{member.key};
-      KernelRecord& record = built_.records.emplace_back();
+      KernelRecord& record = records.emplace_back();
       const bool is_fold = std::holds_alternative<FoldKernel>(member.kernel->code);
       EntryPoint& entry = is_fold ? record.code.batched : record.code.plain;
-      entry = {file, names.plain()};
+      entry.symbol = names.plain();
       if (is_fold) record.max_batched_threads = kGeneratedBlockThreads;
       const GlobalKernel* global = AsGlobal(member);
       if (global == nullptr) continue;
@@ -261,12 +295,12 @@ class UnitBuilder {
         record.code.symbols.push_back(*linker_name++);
       }
       // A signature that is all zeros takes no room in the file.
-      const std::string_view signature = contents[names.signature()];
+      const std::string_view signature = contents[SignatureName(records.size())];
       record.signature.resize(std::max<size_t>(1, signature.size() / sizeof(TypeCode)));
       signature.copy(reinterpret_cast<char*>(record.signature.data()),
                      record.signature.size() * sizeof(TypeCode));
     }
-    return absl::OkStatus();
+    return records;
   }
 
   absl::Status TranslateForCpu(std::string_view ptx) {
@@ -278,8 +312,7 @@ class UnitBuilder {
       TargetCode& code = built_.records[at].code;
       kernels.push_back(member.kernel);
       CpuRequest::Kernel& kernel = request.kernels.emplace_back(
-          member.name, AsGlobal(member) != nullptr ? code.plain.symbol : names.plain(),
-          names.plain(), CpuLoopPieces(*member.kernel));
+          member.name, EntryOf(at).symbol, names.plain(), CpuLoopPieces(*member.kernel));
       if (unit_.ptx != nullptr) kernel.parameter_bytes = ParameterBytes(*member.kernel);
       for (size_t number = 0; number < code.symbols.size(); ++number) {
         kernel.variables.emplace_back(code.symbols[number], names.variable(number));
@@ -333,9 +366,11 @@ class UnitBuilder {
 }  // namespace
 
 std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
-                                         bool on_cpu) {
+                                         bool on_cpu, bool as_probe) {
   if (std::holds_alternative<GlobalKernel>(kernel.code)) return {"min_max.h", "signature.h"};
-  std::vector<std::string_view> preludes = {"min_max.h", on_cpu ? "cpu/loops.h" : "cuda/loops.h"};
+  std::vector<std::string_view> preludes = {"min_max.h", as_probe ? "probe.h"
+                                                         : on_cpu ? "cpu/loops.h"
+                                                                  : "cuda/loops.h"};
   if (kernel.simple) preludes.emplace_back(on_cpu ? "cpu/tiles.h" : "cuda/tiles.h");
   const auto mentions_type = [&](std::string_view part) {
     return std::ranges::any_of(mentions.names, [&](std::string_view name) {
@@ -360,6 +395,8 @@ std::vector<uint32_t> ParameterBytes(const Kernel& kernel) {
   } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
     if (const uint32_t words = WordsOf(*fused)) bytes.push_back(words * kArgumentAlignment);
   }
+  if (kernel.HasChecks())
+    bytes.push_back((kWordsBeforeSizes + kernel.pointers.size()) * kArgumentAlignment);
   return bytes;
 }
 

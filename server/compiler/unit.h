@@ -34,6 +34,7 @@ struct Unit {
   bool has_shared_variables = false;
   // Whether the host's compiler gets the source if it is no device code.
   bool may_be_host_code = false;
+  bool is_only_read = false;  // Its records get summaries and signatures, and no code.
 };
 
 struct BuiltUnit {
@@ -43,7 +44,7 @@ struct BuiltUnit {
 
 // The preludes that a unit must include for this kernel.
 std::vector<std::string_view> PreludesOf(const Kernel& kernel, const Mentions& mentions,
-                                         bool on_cpu);
+                                         bool on_cpu, bool as_probe);
 
 // The size of each parameter of a kernel's plain entry, as its tasks pass it.
 std::vector<uint32_t> ParameterBytes(const Kernel& kernel);

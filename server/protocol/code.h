@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "core/graph/accesses.h"
 #include "core/graph/ids.h"
 #include "core/graph/kernel.h"
 
@@ -39,7 +38,6 @@ struct KernelCode {
 struct CompiledGraph {
   IdVector<KernelId, KernelCode> code;
   IdVector<KernelId, KernelFacts> facts;
-  Summaries summaries;
   uint32_t kernels_compiled = 0;  // How many kernels were not in the cache.
   // The cache keeps the files that `code` names for as long as these live.
   std::vector<std::shared_ptr<const std::string>> files;

@@ -7,7 +7,9 @@ namespace weft {
 template struct Codec<CpuRefusal>;
 template struct Codec<CpuRequest>;
 template struct Codec<PtxSymbols>;
-template struct Codec<std::vector<Summary>>;
+template struct Codec<InstrumentRefusal>;
+template struct Codec<std::vector<InstrumentRequest>>;
+template struct Codec<std::vector<Reading>>;
 template struct Codec<std::vector<SummaryRequest>>;
 template struct Codec<std::vector<VariantRequest>>;
 template struct Codec<std::vector<Variants>>;

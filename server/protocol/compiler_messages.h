@@ -56,10 +56,34 @@ struct Variants {
   uint32_t max_batched_threads = 0;  // 0 if there is no batched entry.
 };
 
-// Asks for a kernel's Summary.
+// Asks for a kernel's Reading.
 struct SummaryRequest {
   std::string entry;
   std::optional<uint32_t> indices;  // Set if the entry is a for_each's probe.
+};
+
+struct Reading {
+  struct Parameter {
+    uint32_t bytes = 0;
+    std::optional<DType> dtype;  // Unless PTX gives it only a size.
+  };
+
+  Summary summary;
+  std::vector<Parameter> parameters;
+};
+
+// Asks for a copy of a kernel with what its tasks need: checks, atomic updates and conversions.
+struct InstrumentRequest {
+  std::string entry;
+  std::string name;               // The copy's. If it is the entry's own, that is kept as it is.
+  std::vector<Pointer> pointers;  // Their positions count from the entry's first parameter.
+  std::vector<Conversion> conversions;
+  bool has_checks = false;
+};
+
+struct InstrumentRefusal {
+  uint32_t request = 0;
+  std::optional<uint32_t> pointer;  // One whose updates had to be made atomic, and couldn't be.
 };
 
 // Asks for a shared library in which the CPU can run some kernels of a module of PTX.

@@ -5,6 +5,8 @@
 //   weft-compile rewrite nvrtc [-arch=sm_N]   answers kUnitRequests about kUnitPtx; with the flag,
 //                                             kUnitBinary and kUnitPtx get the batched entries
 //   weft-compile summarise nvrtc              answers kUnitRequests with summaries of kUnitPtx
+//   weft-compile instrument nvrtc [FLAG]...   adds to kUnitPtx the kernels that kUnitRequests asks
+//                                             for; with flags, it assembles them as kUnitBinary
 //   weft-compile translate host [FLAG]...     makes kUnitBinary, for the CPU, of the kernels of
 //                                             kUnitPtx that kUnitRequests names
 //
@@ -31,6 +33,9 @@ constexpr char kLimitRangeAnalysis[] = "--param=ranger-recompute-depth=1";
 // By default the assembler fuses products with sums differently in each entry, so an optimisation
 // pass could change a result. Explicit FMAs in the PTX stay. NVRTC and nvcc both take this flag.
 constexpr char kAssemblerFusesNothing[] = "--ptxas-options=--fmad=false";
+
+// With this flag among its others, `build` makes only PTX.
+constexpr std::string_view kVirtualArchitecture = "-arch=compute_";
 
 // The files that the commands read.
 constexpr char kUnitSource[] = "unit.cu";

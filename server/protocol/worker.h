@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/graph/checks.h"
 #include "core/memory/slab.h"
 #include "core/plan/plan.h"
 #include "core/schedule/ticket.h"
@@ -212,6 +213,7 @@ struct Finished {
   RunStats stats;
   uint32_t reached = UINT32_MAX;   // No instruction from this one on has run.
   std::optional<Stopped> stopped;  // With kCancelled, in answer to Suspend.
+  std::optional<FailedCheck> failed_check;
 };
 
 // Sent just before the worker exits with an error, as after a fault.

@@ -111,7 +111,8 @@ outputs: [f, c, e])")});
 TEST_P(Commands, CheckAndNoPassReachTheDaemon) {
   const std::string job = WriteFile("job.yaml", R"(
 data: {x: {dtype: i32, shape: [4], fill: 4}}
-tasks: [{name: stray, for_each: "x(x(0)) = 1;", update: [x]}])");
+modules: [{source: "__global__ void set(int* x) { x[x[0]] = 1; }", unchecked: true}]
+tasks: [{name: stray, kernel: set, grid: 1, block: 1, args: [{update: x}]}])");
   Succeed({"run", job, "--no-pass", "batch"});
   const ProgramResult checked = Weft({"run", job, "--check"});
   EXPECT_EQ(checked.exit_code, 1);

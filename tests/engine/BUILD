@@ -17,7 +17,7 @@ cc_test(
 cc_test(
     name = "nvrtc_test",
     srcs = ["nvrtc_test.cc"],
-    data = [
+    data = glob(["testdata/ptx/*.ptx"]) + [
         "//:programs",
         "//examples",
     ],
@@ -25,7 +25,9 @@ cc_test(
         "//client/jobfile",
         "//client/transport:local_daemon",
         "//server/compiler",
+        "//server/compiler:files",
         "//server/daemon/check",
+        "@env//:absl",
         "@env//:gtest_main",
     ],
 )

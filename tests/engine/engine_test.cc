@@ -189,7 +189,8 @@ TEST_P(Engine, CheckNamesTheTaskAndTheDataOfEachLie) {
   const auto run = [&](std::string_view kernel, std::string_view access) {
     return Run(absl::StrCat(R"(
 modules:
-  - source: |
+  - unchecked: true
+    source: |
       // Each hides its address, so that its mistake shows only when it runs.
       __device__ __noinline__ void set(unsigned char* x, unsigned char to) { *x = to; }
       __global__ void every(unsigned char* x) { set(x + threadIdx.x, 0xA5); }

@@ -1,9 +1,9 @@
 // A graph message on its way through weftd: parsed, checked, written as source, and planned.
 
 #include "absl/log/absl_check.h"
+#include "core/footprint/accesses.h"
 #include "core/plan/planner.h"
 #include "server/compiler/emit/generate.h"
-#include "server/compiler/fusions.h"
 #include "server/compiler/module_set.h"
 #include "server/compiler/source/mentions.h"
 #include "server/daemon/check/check.h"
@@ -29,12 +29,17 @@ class EmptyCatalog final : public check::Catalog {
 };
 
 absl::Status GenerateSources(const Graph& graph) {
-  WEFT_ASSIGN_OR_RETURN(const ModuleSet modules, ModuleSet::Of(graph));
+  for (const Module& module : graph.modules) {
+    if (module.kind == Module::Kind::kPtx)
+      return absl::UnimplementedError("only weft-compile reads PTX");
+  }
+  WEFT_ASSIGN_OR_RETURN(const ModuleSet modules, ModuleSet::Of(graph, nullptr));
   for (const Kernel& kernel : graph.kernels) {
     WEFT_ASSIGN_OR_RETURN(const Mentions mentions, MentionsOf(kernel));
     WEFT_ASSIGN_OR_RETURN(const ModuleSet::Origin origin, modules.OriginOf(kernel, mentions));
     if (std::holds_alternative<ModuleSet::Precompiled>(origin)) continue;
     UnitText text(Toolchain::kNvrtc, /*on_cpu=*/false);
+    GenerateProbe(kernel, {"k"}, 1, text);
     GenerateKernel(kernel, {"k"}, 1, text);
   }
   return absl::OkStatus();
@@ -71,8 +76,8 @@ void Try(std::string_view input) {
       check::CheckGraph(std::move(*request.mutable_graph()), EmptyCatalog());
   if (!checked.ok()) return;
   ABSL_CHECK(!check::StructureKey(checked->graph).empty());
-  FindFusions(checked->graph);
-  if (GenerateSources(checked->graph).ok()) PlanWithAndWithoutRoom(*checked);
+  if (GenerateSources(checked->graph).ok() && InferAccesses(checked->graph).ok())
+    PlanWithAndWithoutRoom(*checked);
 }
 
 }  // namespace weft::fuzz

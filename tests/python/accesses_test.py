@@ -103,6 +103,6 @@ def test_an_index_that_is_surely_outside_is_refused_and_changes_nothing(gpu):
         graph.run().wait()
     with pytest.raises(weft.InvalidArgument, match="reads element -1 of"):
         launch(gpu, "shifted", y.write(), x.read(), -1)
-    with pytest.raises(weft.InvalidArgument, match="writes element 5 of"):
+    with pytest.raises(weft.InvalidArgument, match="writes element 4 of"):
         launch(gpu, "first", y.write(), 6, block=32)
     assert y.numpy().tolist() == [0, 0, 0, 0]

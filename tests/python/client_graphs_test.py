@@ -218,12 +218,10 @@ def test_a_compilers_error_points_into_the_body(gpu):
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
-        (lambda g, x: g.for_each("", x=x), r"x.read\(\)"),
         (lambda g, x: g.for_each("", x=np.zeros(2)), "gpu.array"),
         (lambda g, x: g.for_each("", path=x.read()), "rename the operand"),
         (lambda g, x: g.for_each("", over=range(0, 4, 2)), "has a step"),
         (lambda g, x: g.for_each("", b=g.param("a", 1), a=x.read()), "hides"),
-        (lambda g, x: g.kernel("k", [4], grid=1, block=1), "np.int32"),
         (lambda g, x: g.call("fft", x=x.read()), "with no .read"),
         (lambda g, x: g.fill(x, 1, plce="host"), "no option 'plce'"),
         (lambda g, x: g.emit(weft.Graph().data("x", "f4")), "another graph"),

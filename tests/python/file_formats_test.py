@@ -15,7 +15,7 @@ EVERYTHING = """
 modules:
   - k.cu
   - {file: k.cu, include: [.], define: {TILE: 32, ON: null}, flags: [-O3], compiler: NVCC}
-  - {source: "// nothing"}
+  - {source: "// nothing", unchecked: true}
 sizes: {n: 4, m: 2 * n}
 params: {p: {dtype: F32, value: 2}, times: {dtype: int64}}
 operators:
@@ -41,6 +41,7 @@ tasks:
      args: [null, {read: x}, {write: y}, {update: c}, {reduce: f, op: sum, reset: true},
             {param: p}, {struct: [{i32: n}]}]}
   - {copy: x, to: y}
+  - {for_each: "", use: {a: x}}
   - {fill: y, value: {param: p}}
   - {call: gemm, args: {a: x, b: x, c: y, x: x, y: y, keys: x, values: y, alpha: p, beta: 0.5,
      trans: true, trans_a: true, trans_b: false, unit: true, uplo: lower, side: left, op: sum}}

@@ -38,7 +38,7 @@ data:
   total: {dtype: f32}
   norm: {dtype: f32}
 tasks:
-  - {for_each: "do x(i) = weft::uniform(1, i) - 0.5; while (false);", over: x, write: [x]}
+  - {for_each: "x(i) = weft::uniform(1, i) - 0.5;", over: x, write: [x]}
   - {for_each: "t(i) = a * x(i);", over: [[first, n]], read: [x], write: [t]}
   - {for_each: "u(i) = t(i) + x(i);", over: [[first, n]], read: [t, x], write: [u]}
   - {for_each: "if (u(i) < 0) return; y(i) = u(i) * u(i);", over: [[first, n]],
@@ -56,7 +56,7 @@ def test_a_pipeline_its_sum_and_a_scalar_task_are_one_launch(daemon, n, first):
     x = outputs["x"]
     u = np.float32(1.1) * x + x  # Rounded twice, which an FMA would not be.
     y = np.where((u < 0) | (np.arange(n) < first), 0, u * u)
-    assert launches == 2
+    assert launches == (1 if first == 0 else 2)
     np.testing.assert_array_equal(outputs["y"], y)
     assert outputs["norm"] == pytest.approx(np.sqrt(y.sum(dtype="f8")), rel=1e-5)
 
@@ -88,7 +88,11 @@ def test_temporaries_need_no_memory_even_in_a_loop(start_daemon, backend):
 
 
 @pytest.mark.parametrize("rows", [5, 700])
-def test_a_part_of_arrays_of_several_shapes_and_types_is_fused(daemon, rows):
+# The remainder of an int may be negative, so that task is checked, and runs by itself.
+@pytest.mark.parametrize("index, expected_launches", [("unsigned", 1), ("int", 2)])
+def test_a_part_of_arrays_of_several_shapes_and_types_is_fused(
+    daemon, rows, index, expected_launches
+):
     job = f"""
     data:
       b: {{dtype: u8, shape: [{rows}, 510], fill: 9}}
@@ -97,7 +101,7 @@ def test_a_part_of_arrays_of_several_shapes_and_types_is_fused(daemon, rows):
     tasks:
       - {{for_each: "b(i, j) = i + 3 * j;", over: &part [[1, {rows}], [2, 503]], update: [b]}}
       - {{for_each: "h(i, j) += b(i, j) % 5;", over: *part, read: [b], update: [h]}}
-      - {{for_each: "bins.combine(int(h(i, j)) % 3, 1);", over: *part,
+      - {{for_each: "bins.combine({index}(h(i, j)) % 3, 1);", over: *part,
           read: [h], reduce: {{bins: sum}}}}
     outputs: [b, h, bins]
     """
@@ -107,7 +111,7 @@ def test_a_part_of_arrays_of_several_shapes_and_types_is_fused(daemon, rows):
     b[1:, 2:503] = (i + 3 * j) % 256
     h = np.ones((rows, 503), "f2")
     h[1:, 2:] += b[1:, 2:503] % 5
-    assert launches == 1
+    assert launches == expected_launches
     np.testing.assert_array_equal(outputs["b"], b)
     np.testing.assert_array_equal(outputs["h"], h)
     np.testing.assert_array_equal(outputs["bins"], np.bincount(h[1:, 2:].astype(int).ravel() % 3))

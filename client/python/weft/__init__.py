@@ -7,7 +7,7 @@
         y = gpu.zeros(1000, "f4")
         graph = gpu.graph()
         a = graph.param("a", np.float32(2))
-        graph.for_each("y(i) += a * x(i);", x=x.read(), y=y.update(), a=a, over=y)
+        graph.for_each("y(i) += a * x(i);", x=x, y=y, a=a, over=y)
         graph.run({"a": 3}).wait()
         print(y.numpy())
 

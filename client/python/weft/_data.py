@@ -14,6 +14,7 @@ from weft._values import DType, Layout
 Index: TypeAlias = SupportsIndex | slice | EllipsisType
 Access: TypeAlias = "tuple[v1.Operand.Access.ValueType, str, bool]"  # Mode, op, reset.
 
+_INFERRED: Access = (v1.Operand.ACCESS_UNSPECIFIED, "", False)
 _READ: Access = (v1.Operand.READ, "", False)
 _WRITE: Access = (v1.Operand.WRITE, "", False)
 _UPDATE: Access = (v1.Operand.UPDATE, "", False)
@@ -54,6 +55,9 @@ class Data:
     def __init__(self, name: str) -> None:
         self.name = name
         self._parts: dict[object, bytes] = {}  # Cached operands; see _parts.py.
+
+    def _inferred(self) -> Operand:
+        return Operand(self, _INFERRED)
 
     def read(self) -> Operand:
         """An operand that the task reads and doesn't change."""

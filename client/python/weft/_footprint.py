@@ -1,5 +1,7 @@
 """Which of the daemon's arrays a job reads and changes, as far as its graph shows."""
 
+import functools
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -27,6 +29,19 @@ def operands_in(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
             yield argument.operand
         elif argument.HasField("struct_value"):
             yield from operands_in(argument.struct_value.fields)
+
+
+@functools.lru_cache(maxsize=256)
+def _words_in(body: str) -> frozenset[str]:
+    return frozenset(re.findall(r"(?<![\w.])[^\W\d]\w*", body))
+
+
+def operands_of(task: v1.ForEach) -> Iterator[v1.Operand]:
+    """Those that it lists, and one with no access for any other data that its body may name."""
+    yield from task.operands
+    listed = {operand.name or operand.data.name for operand in task.operands}
+    for name in _words_in(task.body) - listed:
+        yield v1.Operand(data=v1.DataRef(name=name))
 
 
 class _Effects:
@@ -80,7 +95,7 @@ class _Effects:
             work: Any = getattr(task, kind)
             match kind:
                 case "for_each":
-                    self._add_operands(work.operands, certain)
+                    self._add_operands(operands_of(work), certain)
                 case "kernel" | "capture":
                     self._read(*task.kernel.symbols.values())
                     self._add_operands(operands_in(work.arguments), certain)

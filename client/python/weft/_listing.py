@@ -62,7 +62,10 @@ def _scalar(scalar: v1.Scalar) -> str:
 
 
 def _operands(operands: Iterable[v1.Operand]) -> str:
-    return "".join(f", {v1.Operand.Access.Name(o.access).lower()} {_ref(o.data)}" for o in operands)
+    def verb(operand: v1.Operand) -> str:
+        return v1.Operand.Access.Name(operand.access).lower() if operand.access else "use"
+
+    return "".join(f", {verb(operand)} {_ref(operand.data)}" for operand in operands)
 
 
 def _pointers(arguments: Iterable[v1.Argument]) -> str:

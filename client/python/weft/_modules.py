@@ -25,11 +25,12 @@ class ModuleOptions(TypedDict, total=False):
 
     Attributes:
       source: CUDA C++.
-      ptx, cubin: compiled kernels, for a GPU only.
+      ptx, cubin: compiled kernels. A cubin needs a GPU.
       include: directories to find headers in. Those that are included are sent along.
       define: macros and their values. True and None are 1, and False is 0.
       flags: for the compiler, such as "--use_fast_math".
       compiler: "nvcc" for device code that only nvcc compiles.
+      unchecked: Weft doesn't read its code, so its tasks must declare their accesses.
     """
 
     source: str
@@ -39,6 +40,7 @@ class ModuleOptions(TypedDict, total=False):
     define: Mapping[str, str | int | float | np.generic | None]
     flags: Iterable[str]
     compiler: Literal["nvrtc", "nvcc"]
+    unchecked: bool
 
 
 def _read_text(file: Path) -> str:
@@ -102,6 +104,7 @@ def read_module(file: PathLike | None, options: ModuleOptions, caller: v1.Locati
     module = v1.Module(
         location=caller,
         defines={name: _macro_text(value) for name, value in options.get("define", {}).items()},
+        unchecked=options.get("unchecked", False),
         flags=_as_list(options.get("flags", ())),
         compiler=options.get("compiler", "nvrtc").upper(),  # type: ignore[arg-type]
     )

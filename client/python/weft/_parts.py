@@ -14,7 +14,7 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast
 import numpy as np
 
 from weft import v1
-from weft._data import Data, Shaped, Slice
+from weft._data import Shaped, Slice
 from weft._errors import InvalidArgument
 from weft._values import Extents, to_dtype, to_extents
 
@@ -116,15 +116,15 @@ _FROM_BITS = {
 
 def number_in_body(name: str, value: object) -> tuple[bytes, str]:
     """Passes a number to a body. Returns the task's part, and the body's first statement."""
-    if isinstance(value, Data | Slice):
-        advice = "say how it is used: x.read(), x.write(), x.update() or x.reduce()"
-        if isinstance(value, Slice):
-            advice = "an operand is a whole array or a tile; a slice can be `over`"
-        raise TypeError(f"{name}={value!r} is no operand\n  {advice}")
+    if isinstance(value, Slice):
+        raise TypeError(
+            f"{name}={value!r} is no operand\n"
+            "  an operand is a whole array or a tile; a slice can be `over`"
+        )
     if not isinstance(value, int | float | complex | np.generic):
         raise TypeError(
             f"{name} is a {type(value).__name__}\n"
-            "  pass an operand such as gpu.array(values).read(), a parameter or a number"
+            "  pass data such as gpu.array(values), a parameter or a number"
         )
     array = np.asarray(value)
     dtype = to_dtype(array.dtype).name

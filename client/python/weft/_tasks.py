@@ -26,7 +26,7 @@ from weft._parts import (
 from weft._values import Extents, Number, to_dtype, to_extents, to_scalar
 
 T = TypeVar("T")
-Argument: TypeAlias = "Operand | Param | np.generic | None | Sequence[Argument]"
+Argument: TypeAlias = "Data | Operand | Param | Number | Sequence[Argument] | None"
 
 
 class Options(TypedDict, total=False):
@@ -95,15 +95,18 @@ class Tasks:
             for field in argument:
                 self._write_argument(field, message.struct_value.fields.add())
         elif isinstance(argument, Data):
-            raise TypeError(f"{argument!r} is no operand\n  say how it is used, as in x.read()")
+            self._write_argument(argument._inferred(), message)
+        elif isinstance(argument, int | float):
+            message.number.CopyFrom(to_scalar(argument))
         else:
             raise TypeError(
                 f"the argument {argument!r} has no type in C++\n"
-                "  give a NumPy scalar, as in np.int32(4) or np.float32(0.5)"
+                "  give data, a parameter, an int, a float or a NumPy scalar"
             )
 
     def _add_arguments(self, kind: str, arguments: Iterable[Argument], parts: list[bytes]) -> None:
-        for argument in arguments:
+        for given in arguments:
+            argument = given._inferred() if isinstance(given, Data) else given
             if isinstance(argument, Operand):
                 data, key = argument.data, (argument._access, kind, None)
                 if self._data.get(data.name) is not (data._array or data):
@@ -144,23 +147,25 @@ class Tasks:
         /,
         *,
         over: Over | None = None,
-        **names: Operand | Param | Number | str | Iterable[str],
+        **names: Data | Operand | Param | Number | str | Iterable[str],
     ) -> None:
         """Runs CUDA C++ statements once for each index, in any order.
 
-            graph.for_each("y(i) += a * x(i);", x=x.read(), y=y.update(), a=a, over=y)
+            graph.for_each("y(i) += a * x(i);", x=x, y=y, a=a, over=y)
 
         Args:
           body: its indices are i, j, k and l. An array is `x(i, j)`, and a scalar a plain variable;
             what it reduces has `t.combine(value)` or `bins.combine(index, value)`.
           over: data (its shape), a slice, an extent, or a list of extents, ranges and (begin, end)
             pairs. Without it the body runs once.
-          names: what each name in the body stands for: an operand, a parameter or a number. A
-            Python int is an i64 and a float an f64. Also the task's `Options`.
+          names: what each name in the body stands for: data, an operand, a parameter or a number.
+            A Python int is an i64 and a float an f64. Also the task's `Options`. The graph's own
+            data and parameters needn't be listed.
         """
         parts, prologue, options = [b""], "", None
         known = self._data
-        for name, value in names.items():
+        for name, given in names.items():
+            value = given._inferred() if isinstance(given, Data) else given
             if type(value) is Operand:
                 data, key = value.data, (value._access, name)
                 if known.get(data.name) is not (data._array or data):
@@ -222,8 +227,9 @@ class Tasks:
 
         Args:
           function: its C++ name, such as "scale<float>".
-          args: checked against its signature. An operand is a pointer to its first element, a
-            NumPy scalar or a parameter is a value, None a null pointer, and a tuple a struct.
+          args: checked against its signature. Data is a pointer to its first element, None a null
+            pointer, and a tuple a struct. An int, a float, a parameter or scalar data takes the
+            type of the kernel's parameter. A NumPy scalar must have that type already.
           grid, block: one to three extents each.
           shared: bytes of dynamic shared memory.
           symbols: `__constant__` or `__device__` variables to set from data first.
@@ -327,7 +333,7 @@ class Tasks:
         """Runs the tasks of a `with` block so many times, on the device where it can.
 
             with graph.repeat(100) as step:
-                graph.for_each("t = 0.1 * step;", t=t.write(), step=step)
+                graph.for_each("t = 0.1 * step;", t=t, step=step)
 
         The block gives an i64 that counts from 0. `index` names it for every body inside.
         """

@@ -10,7 +10,7 @@ import numpy as np
 from weft import v1
 from weft._data import Data, Operand, Shaped
 from weft._errors import InvalidArgument
-from weft._footprint import call_changes, operands_in
+from weft._footprint import call_changes, operands_in, operands_of
 from weft._graph import Graph
 from weft._listing import walk
 
@@ -32,7 +32,7 @@ def _uses(graph: v1.Graph, name: str) -> Iterator[_Use]:
         changed = [task.copy.to.data, task.fill.target.data]
         for role, value in task.call.arguments.items():
             (changed if call_changes(task.call.name, role) else read).append(value.data)
-        operands = [*task.for_each.operands]
+        operands = [*operands_of(task.for_each)]
         operands += operands_in([*task.kernel.arguments, *task.capture.arguments])
         operands += (v1.Operand(data=ref, access=_READ) for ref in read if ref.name in names)
         operands += (v1.Operand(data=ref, access=_UPDATE) for ref in changed if ref.name in names)

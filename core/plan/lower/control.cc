@@ -2,6 +2,7 @@
 // the body only reads is made valid in front of it, and what it writes is valid at one place, its
 // home, whenever the body starts or ends.
 #include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "core/plan/lower/planning.h"
 
@@ -19,10 +20,11 @@ struct Usage {
   bool written = false;
   Place last_write_place = Place::kHost;
   bool mixed_operators = false;
+  bool takes_zeros = false;  // Some use does.
 
   Place home = Place::kHost;
   Value at_start = Value::kNone;
-  Value if_skipped = Value::kSome;  // What it lacked before zeros were put in for a loop.
+  Value if_skipped = Value::kSome;  // What it lacked before zeros were put in for it.
 
   bool Accumulates() const { return first.access == Access::kReduce && !first.reset; }
   bool Overwrites() const { return !first.NeedsValue() && !Accumulates(); }
@@ -125,10 +127,12 @@ class Control {
   void Collect(TaskId id, bool certain, bool outermost) {
     const Task& task = planning_.graph.tasks[id];
     const Place place = planning_.places[id];
+    last_task_ = id;
     planning_.pieces.ForEachUse(task, [&](const PieceUse& use) {
       if (planning_.fuser.Vanishes(use.piece)) return;
       Usage& usage = usages_.try_emplace(use.piece, Usage{use, place, certain}).first->second;
       usage.places.Add(place);
+      usage.takes_zeros |= use.takes_zeros;
       if (use.access == Access::kRead) return;
       usage.written = true;
       usage.last_write_place = place;
@@ -145,7 +149,65 @@ class Control {
     });
   }
 
+  using PieceSet = absl::flat_hash_set<PieceId>;
+
+  // Adds the pieces that are written on every path through the tasks.
+  void AddSurelyWritten(std::span<const TaskId> tasks, PieceSet& written) const {
+    for (const TaskId id : tasks) {
+      const Task& task = planning_.graph.tasks[id];
+      planning_.pieces.ForEachUse(task, [&](const PieceUse& use) {
+        if (use.access != Access::kRead) written.insert(use.piece);
+      });
+      if (const auto* branch = std::get_if<IfTask>(&task.work)) {
+        PieceSet if_set, if_clear;
+        AddSurelyWritten(branch->then_body, if_set);
+        AddSurelyWritten(branch->else_body, if_clear);
+        for (const PieceId piece : if_set)
+          if (if_clear.contains(piece)) written.insert(piece);
+      } else if (const auto* repeat = std::get_if<RepeatTask>(&task.work)) {
+        const auto* count = std::get_if<int64_t>(&repeat->count);
+        if (count != nullptr && *count > 0) AddSurelyWritten(repeat->body, written);
+      }
+    }
+  }
+
+  bool IsSurelyWritten(PieceId piece) {
+    if (!surely_written_) AddSurelyWritten({&id_, 1}, surely_written_.emplace());
+    return surely_written_->contains(piece);
+  }
+
+  // Whether the first task after the control that can see the piece's value takes zeros for none.
+  bool TakesZerosLater(PieceId piece) const {
+    const auto& tasks = planning_.graph.tasks;
+    std::optional<bool> takes_zeros;
+    for (uint32_t time = planning_.future.NextUse(piece, Number(last_task_));
+         !takes_zeros && time < tasks.size(); time = planning_.future.NextUse(piece, time)) {
+      planning_.pieces.ForEachUse(tasks[TaskId{time}], [&](const PieceUse& use) {
+        if (use.piece == piece && (use.access != Access::kWrite || use.restart))
+          takes_zeros = use.takes_zeros;
+      });
+    }
+    return takes_zeros.value_or(false);
+  }
+
+  // Zeros go in before a control, or they could replace what one of its passes or paths has
+  // written.
+  void HoistZeros(PieceId piece, Usage& usage) {
+    const Value value = instances_.ValueOf(piece);
+    if (!planning_.pieces[piece].takes_zeros || value == Value::kSome) return;
+    if (usage.first.NeedsValue() && !usage.first.takes_zeros) return;
+    if (value == Value::kFailed && !(usage.first.replaces && usage.first_is_certain)) return;
+    const bool may_be_left = usage.written && (!(runs_ || IsBranch()) || !IsSurelyWritten(piece));
+    const bool later = may_be_left && value != Value::kFailed && TakesZerosLater(piece);
+    if (!later && !(usage.takes_zeros && (!usage.written || !IsBranch()))) return;
+    if (may_be_left && !later) usage.if_skipped = value;
+    instances_.ZeroUnlessSet(piece);
+  }
+
+  bool IsBranch() const { return std::holds_alternative<IfTask>(planning_.graph.tasks[id_].work); }
+
   absl::Status Hoist(PieceId piece, Usage& usage) {
+    if (!usage.written) HoistZeros(piece, usage);
     // Memory that is taken in the middle of a body may be in use earlier in its next pass.
     std::vector<Place> places;
     usage.places.ForEach([&](Place place) { places.push_back(instances_.Residence(place)); });
@@ -166,10 +228,8 @@ class Control {
       // others do.
       WEFT_RETURN_IF_ERROR(planning_.partials.Open(usage.first, usage.first_place));
       WEFT_RETURN_IF_ERROR(planning_.partials.Fold(piece, usage.first_place));
-    } else if (usage.first.takes_zeros && usage.first_is_certain) {
-      // The zeros go in once, so that each pass keeps what the earlier ones wrote.
-      if (!runs_) usage.if_skipped = instances_.ValueOf(piece);
-      instances_.ZeroUnlessSet(piece);
+    } else {
+      HoistZeros(piece, usage);
     }
     usage.at_start = instances_.ValueOf(piece);
     return usage.at_start == Value::kSome ? instances_.AcquireValue(piece, usage.home).status()
@@ -186,6 +246,8 @@ class Control {
   const TaskId id_;
   const bool runs_;
   absl::btree_map<PieceId, Usage> usages_;
+  TaskId last_task_{};
+  std::optional<PieceSet> surely_written_;  // It is found on demand.
   size_t span_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "core/graph/checks.h"
 #include "core/graph/fusion.h"
 #include "core/plan/lower/access_check.h"
 #include "core/plan/lower/planning.h"
@@ -129,7 +130,40 @@ absl::Status WithOperands(Planning& planning, Needs needs, Work work) {
   return absl::OkStatus();
 }
 
+// Appends the words that core/graph/checks.h lists.
+void AppendChecks(const Planning& planning, Arguments& filled) {
+  // A body reaches a partial only through combine(), which tests its indices itself.
+  constexpr uint64_t kAnySize = uint64_t{1} << kBadDimensionShift;
+  const Task& task = planning.task();
+  filled.patches.push_back({static_cast<uint32_t>(filled.bytes.size()), Patch::Kind::kFailedCheck});
+  AppendWord(filled, 0);
+  AppendWord(filled, Number(planning.task_id()) | FailedCheck::kTaskMark);
+  const std::span<const Relocation> relocations = ArgumentsOf(task)->relocations;
+  auto relocation = relocations.begin();
+  for (const Pointer& pointer : planning.graph.kernels[KernelOf(task)].pointers) {
+    relocation =
+        std::ranges::lower_bound(relocation, relocations.end(), pointer.at, {}, &Relocation::at);
+    uint64_t size = 0;
+    if (relocation != relocations.end() && relocation->at == pointer.at &&
+        relocation->kind == Relocation::Kind::kOperand) {
+      const Operand& operand = task.operands[relocation->index];
+      size = planning.pieces[planning.pieces.Find(operand.data)].bytes;
+      if (operand.access == Access::kRead) size += kReadOnlyOperand;
+      if (operand.access == Access::kReduce && std::holds_alternative<ForEachTask>(task.work))
+        size = kAnySize;
+    }
+    AppendWord(filled, size);
+  }
+}
+
 }  // namespace
+
+KernelId FormOfKernel(const Planning& planning) {
+  const KernelId kernel = KernelOf(planning.task());
+  return std::ranges::binary_search(planning.request.shape.proved, kernel)
+             ? planning.graph.kernels[kernel].unchecked.value_or(kernel)
+             : kernel;
+}
 
 Arguments FillRelocations(const Planning& planning, const TaskArguments& arguments,
                           const OperandBuffers& buffers) {
@@ -159,6 +193,9 @@ Arguments FillRelocations(const Planning& planning, const TaskArguments& argumen
         break;
     }
   }
+  const Task& task = planning.task();
+  if (ArgumentsOf(task) != nullptr && planning.graph.kernels[FormOfKernel(planning)].HasChecks())
+    AppendChecks(planning, filled);
   return filled;
 }
 
@@ -195,7 +232,7 @@ absl::Status Lower(Planning& planning, const ForEachTask& task) {
   const uint32_t blocks = ForEachBlocks(planning.graph, planning.task());
   return WithOperands(planning, {.scalar_parts = blocks}, [&](const OperandBuffers& buffers, auto) {
     planning.builder.AddWork(
-        {LaunchStep{.kernel = task.kernel,
+        {LaunchStep{.kernel = FormOfKernel(planning),
                     .shape = {.grid = {blocks}, .block = {kGeneratedBlockThreads}},
                     .arguments = FillRelocations(planning, task.arguments, buffers)},
          planning.place()});
@@ -211,7 +248,7 @@ absl::Status Lower(Planning& planning, const KernelTask& task) {
     }
     planning.builder.AfterWorkSoFar();
     planning.builder.AddWork(
-        {LaunchStep{.kernel = task.kernel,
+        {LaunchStep{.kernel = FormOfKernel(planning),
                     .shape = task.shape,
                     .arguments = FillRelocations(planning, task.arguments, buffers)},
          planning.place()});

@@ -8,6 +8,9 @@
 
 namespace weft {
 
+// The form of the current task's kernel that this job runs.
+KernelId FormOfKernel(const Planning& planning);
+
 // The current task's arguments, on these buffers.
 Arguments FillRelocations(const Planning& planning, const TaskArguments& arguments,
                           const OperandBuffers& buffers);

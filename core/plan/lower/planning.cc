@@ -61,7 +61,8 @@ absl::StatusOr<std::vector<BufferId>> Planning::Prepare(
   for (const PieceUse& use : uses) {
     if (use.NeedsValue()) {
       WEFT_RETURN_IF_ERROR(partials.Fold(use.piece, place));
-      if (use.takes_zeros) instances.ZeroUnlessSet(use.piece);
+      const bool has_failed = instances.ValueOf(use.piece) == Instances::Value::kFailed;
+      if (has_failed ? use.replaces : use.takes_zeros) instances.ZeroUnlessSet(use.piece);
       if (instances.ValueOf(use.piece) != Instances::Value::kSome) {
         return instances.NoValue(use.piece, use.access == Access::kRead ? "reads" : "updates");
       }

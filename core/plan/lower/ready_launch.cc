@@ -23,7 +23,7 @@ bool LowerIfReady(Planning& planning, const Task& task) {
   }
 
   planning.builder.AddWork(
-      {LaunchStep{.kernel = loop != nullptr ? loop->kernel : kernel->kernel,
+      {LaunchStep{.kernel = FormOfKernel(planning),
                   .shape = loop != nullptr
                                ? LaunchShape{.grid = {ForEachBlocks(planning.graph, task)},
                                              .block = {kGeneratedBlockThreads}}

@@ -27,6 +27,10 @@ ControlFlow::ControlFlow(const Function& function) {
   Connect(function);
   FindPostorder();
   FindDominators();
+  for (const uint32_t block : InOrder()) {
+    for (const uint32_t next : blocks_[block].successors)
+      blocks_[next].predecessors.push_back(block);
+  }
 }
 
 void ControlFlow::Split(const Function& function) {
@@ -120,6 +124,11 @@ std::vector<uint32_t> ControlFlow::DominatorsOf(uint32_t block) const {
   return dominators;
 }
 
+bool ControlFlow::Dominates(uint32_t dominator, uint32_t block) const {
+  while (rank_[block] < rank_[dominator]) block = immediate_dominators_[block];
+  return block == dominator;
+}
+
 std::vector<bool> ControlFlow::After(uint32_t block) const {
   std::vector<bool> reached(blocks_.size());
   for (std::vector<uint32_t> unread = {block}; !unread.empty();) {
@@ -136,7 +145,7 @@ std::vector<bool> ControlFlow::After(uint32_t block) const {
 bool ControlFlow::HasLoop() const {
   return std::ranges::any_of(postorder_, [&](uint32_t block) {
     return std::ranges::any_of(blocks_[block].successors,
-                               [&](uint32_t next) { return rank_[next] >= rank_[block]; });
+                               [&](uint32_t next) { return JumpsBack(block, next); });
   });
 }
 

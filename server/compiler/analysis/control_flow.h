@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ranges>
 #include <vector>
 
 #include "server/compiler/ptx/ir.h"
@@ -14,7 +15,8 @@ class ControlFlow {
   struct Block {
     uint32_t begin = 0;
     uint32_t end = 0;
-    std::vector<uint32_t> successors;
+    std::vector<uint32_t> successors;    // The next block comes first, if it is one.
+    std::vector<uint32_t> predecessors;  // Those that can run.
   };
 
   // The function must have been verified.
@@ -27,6 +29,12 @@ class ControlFlow {
   // The blocks that every path from the start to `block` passes through, nearest first. Empty if
   // there is no such path.
   std::vector<uint32_t> DominatorsOf(uint32_t block) const;
+  uint32_t NearestDominatorOf(uint32_t block) const { return immediate_dominators_[block]; }
+  // A block dominates itself. Both must be able to run.
+  bool Dominates(uint32_t dominator, uint32_t block) const;
+  // The blocks that can run. Each comes after its predecessors, but for those that jump back to it.
+  auto InOrder() const { return postorder_ | std::views::reverse; }
+  bool JumpsBack(uint32_t from, uint32_t to) const { return rank_[to] >= rank_[from]; }
   // For each block, whether it can run after `block`. If `block` itself can, it is in a loop.
   std::vector<bool> After(uint32_t block) const;
   bool HasLoop() const;

@@ -13,16 +13,24 @@ namespace weft::ptx {
 class Provenance {
  public:
   using Words = std::vector<uint32_t>;  // The numbers of 8-byte words of the arguments, sorted.
+  struct Origin {
+    Words words;
+    bool may_be_loaded = false;  // As a pointer, from memory or from a function's parameter.
+    bool may_be_named = false;   // It may point at a variable.
+  };
 
-  // The entry must have been verified, and must outlive this.
-  explicit Provenance(const Function& entry);
+  // The function must have been verified, and must outlive this.
+  explicit Provenance(const Function& function);
 
-  // For an operand with items, those of them all.
-  Words Of(const Operand& operand) const;
+  // For an operand with items, that of them all.
+  Origin Of(const Operand& operand) const;
+  // The arguments whose values the instruction puts where they can't be followed.
+  Words EscapesIn(const Instruction& instruction) const;
 
  private:
-  const Function& entry_;
-  absl::flat_hash_map<RegisterId, Words> words_;
+  const Function& function_;
+  const ArgumentLoads arguments_;
+  absl::flat_hash_map<RegisterId, Origin> origins_;
 };
 
 }  // namespace weft::ptx

@@ -1,5 +1,6 @@
 #include "server/compiler/analysis/registers.h"
 
+#include <algorithm>
 #include <span>
 
 #include "core/graph/kernel.h"
@@ -37,11 +38,51 @@ uint64_t ArgumentOffset(const Function& entry, size_t parameter) {
   return offset;
 }
 
-std::optional<uint64_t> ArgumentLoadedBy(const Function& entry, const Instruction& instruction) {
-  if (instruction.opcode != "ld" || instruction.operands[1].binding != Binding::kParameter)
+ArgumentLoads::ArgumentLoads(const Function& function) : function_(function) {
+  if (!function.is_entry) return;
+  function.ForEachInstruction([&](const Instruction& instruction) {
+    const std::vector<const Operand*> results = ResultsOf(instruction);
+    for (const Operand* result : results) {
+      const std::optional<RegisterId> id = RegisterIn(function, *result);
+      if (!id) continue;
+      const bool takes_address = instruction.opcode == "mov" &&
+                                 result == instruction.operands.data() &&
+                                 instruction.operands[1].binding == Binding::kParameter;
+      const auto [entry, is_first] = addresses_.try_emplace(
+          *id, takes_address ? TargetOf(instruction.operands[1]) : std::nullopt);
+      if (!is_first) entry->second.reset();
+    }
+    instruction.ForEachOperand([&](const Operand& operand) {
+      const bool is_loaded_from =
+          instruction.opcode == "ld" && operand.kind == Operand::Kind::kAddress;
+      const std::optional<RegisterId> id = RegisterIn(function, operand);
+      if (id && !is_loaded_from && !std::ranges::contains(results, &operand))
+        used_otherwise_.insert(*id);
+    });
+  });
+}
+
+std::optional<ArgumentLoads::Source> ArgumentLoads::TargetOf(const Operand& address) const {
+  if (!function_.is_entry || !address.has_name() || address.offset < 0 ||
+      address.offset > static_cast<int64_t>(kMaxArgumentBytes))
     return std::nullopt;
-  return ArgumentOffset(entry, instruction.operands[1].declaration) +
-         instruction.operands[1].offset;
+  if (address.binding == Binding::kParameter)
+    return Source{address.declaration,
+                  ArgumentOffset(function_, address.declaration) + address.offset};
+  const std::optional<RegisterId> id = RegisterIn(function_, address);
+  const auto found = id ? addresses_.find(*id) : addresses_.end();
+  if (found == addresses_.end() || !found->second) return std::nullopt;
+  return Source{found->second->parameter, found->second->at + address.offset};
+}
+
+std::optional<ArgumentLoads::Source> ArgumentLoads::SourceOf(const Instruction& instruction) const {
+  return instruction.opcode == "ld" ? TargetOf(instruction.operands[1]) : std::nullopt;
+}
+
+bool ArgumentLoads::OnlyServesLoads(const Instruction& instruction) const {
+  if (instruction.opcode != "mov") return false;
+  const std::optional<RegisterId> id = RegisterIn(function_, instruction.operands[0]);
+  return id && TargetOf(instruction.operands[0]) && !used_otherwise_.contains(*id);
 }
 
 }  // namespace weft::ptx

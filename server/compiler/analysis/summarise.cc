@@ -2,74 +2,20 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
-#include "server/compiler/analysis/control_flow.h"
+#include "absl/container/btree_map.h"
 #include "server/compiler/analysis/provenance.h"
+#include "server/compiler/analysis/purity.h"
 #include "server/compiler/analysis/values.h"
+#include "server/compiler/ptx/instruction_set.h"
 
 namespace weft::ptx {
 namespace {
 
 using Kind = MemoryUse::Kind;
+using Op = Expression::Op;
 
-// These bound the time that the analysis takes, and the time that each task takes afterwards.
-constexpr size_t kMaxBlocks = 2000;
-constexpr size_t kMaxExactUses = 256;
-
-// Finds which threads run each block. Loops are taken to end, and a trap fails the job anyway.
-class Paths {
- public:
-  Paths(const Function& entry, const ControlFlow& flow, const Values& values)
-      : entry_(entry), flow_(flow), values_(values), predecessors_(flow.blocks().size()) {
-    for (const ControlFlow::Block& block : flow.blocks()) {
-      for (const uint32_t next : block.successors) ++predecessors_[next];
-    }
-  }
-
-  std::optional<Test> To(uint32_t block) {
-    if (block == 0) return Test();
-    if (const auto found = known_.find(block); found != known_.end()) return found->second;
-    const std::vector<uint32_t> dominators = flow_.DominatorsOf(block);
-    std::optional<Test> test;
-    if (!dominators.empty()) test = Both(To(dominators[0]), From(dominators[0], block));
-    return known_[block] = test;
-  }
-
- private:
-  // Of the threads that run a block's nearest dominator, those that go on to the block.
-  std::optional<Test> From(uint32_t dominator, uint32_t block) const {
-    // Code that never ends avoids nothing, and yet may never come to the block.
-    if (!CanAvoid(dominator, block))
-      return CanAvoid(dominator, 0) ? std::optional(Test()) : std::nullopt;
-    const ControlFlow::Block& from = flow_.blocks()[dominator];
-    const auto* jump =
-        from.begin < from.end ? std::get_if<Instruction>(&entry_.body[from.end - 1]) : nullptr;
-    if (predecessors_[block] != 1 || jump == nullptr || !jump->guard || jump->opcode == "brx")
-      return std::nullopt;
-    return values_.When(*jump->guard, /*wanted=*/block != dominator + 1);
-  }
-
-  // Whether a path leads to the end without passing `avoided`. None leads back to block 0.
-  bool CanAvoid(uint32_t start, uint32_t avoided) const {
-    std::vector<bool> seen(flow_.blocks().size());
-    seen[avoided] = true;
-    for (std::vector<uint32_t> unread = {start}; !unread.empty();) {
-      const ControlFlow::Block& block = flow_.blocks()[unread.back()];
-      unread.pop_back();
-      for (const uint32_t next : block.successors) {
-        if (!seen[next]) unread.push_back(next);
-        seen[next] = true;
-      }
-    }
-    return seen[flow_.exit()];
-  }
-
-  const Function& entry_;
-  const ControlFlow& flow_;
-  const Values& values_;
-  std::vector<uint32_t> predecessors_;
-  absl::flat_hash_map<uint32_t, std::optional<Test>> known_;
-};
+// This bounds the time that each task takes afterwards. Of further uses only the kind is known.
+constexpr size_t kMaxKnownUses = 2048;
 
 // Whether a thread can end in a function that the kernel calls.
 bool MayEndInACall(const Closure& kernel) {
@@ -81,94 +27,196 @@ bool MayEndInACall(const Closure& kernel) {
   return may_end;
 }
 
+bool MayStoreThroughEscapes(const Closure& kernel) {
+  bool may_store = false;
+  kernel.ForEachFunction([&](const Function& function) {
+    const Provenance provenance(function);
+    function.ForEachInstruction([&](const Instruction& instruction) {
+      if (const std::optional<GlobalAccess> access = GlobalAccessOf(instruction)) {
+        may_store |=
+            access->stores && provenance.Of(instruction.operands[access->address]).may_be_loaded;
+      } else if (!instruction.operands.empty() &&
+                 instruction.operands[0].kind == Operand::Kind::kAddress) {
+        // An instruction such as a tensor core's store has its target first. A copy names that
+        // space first.
+        const auto space = std::ranges::find_if(instruction.modifiers, [](std::string_view word) {
+          return word == "global" || word.starts_with("shared") || word.starts_with("param") ||
+                 word == "local";
+        });
+        may_store |= (space == instruction.modifiers.end() || *space == "global") &&
+                     !instruction.opcode.starts_with("prefetch");
+      }
+    });
+  });
+  return may_store;
+}
+
 class Summariser {
  public:
   Summariser(const Closure& kernel, std::optional<uint32_t> indices)
-      : entry_(*kernel.entry),
+      : kernel_(kernel),
+        entry_(*kernel.entry),
+        indices_(indices),
         flow_(entry_),
         provenance_(entry_),
-        values_(entry_, indices),
-        paths_(entry_, flow_, values_),
-        exact_uses_left_(
-            flow_.blocks().size() > kMaxBlocks || MayEndInACall(kernel) ? 0 : kMaxExactUses) {}
+        values_(entry_, flow_, indices),
+        expressions_(values_.expressions()),
+        knows_paths_(!MayEndInACall(kernel)),
+        stored_(flow_.blocks().size()) {}
 
   Summary Run() && {
-    for (block_ = 0; block_ < flow_.exit(); ++block_) {
-      for (uint32_t at = flow_.blocks()[block_].begin; at < flow_.blocks()[block_].end; ++at) {
+    for (const uint32_t block : flow_.InOrder()) {
+      block_ = block;
+      MergeStores();
+      for (uint32_t at = flow_.blocks()[block].begin; at < flow_.blocks()[block].end; ++at) {
         if (const auto* instruction = std::get_if<Instruction>(&entry_.body[at]))
-          Read(*instruction);
+          Read(*instruction, values_.At(at));
       }
     }
-    return {.is_opaque = false, .uses = std::move(uses_)};
+    Summary summary = {.is_opaque = false,
+                       .uses = std::move(uses_),
+                       .may_store_through_escapes = MayStoreThroughEscapes(kernel_),
+                       .uses_variables = UsesVariables(kernel_),
+                       .objection = indices_ ? ObjectionTo(kernel_, flow_, values_.loops()) : ""};
+    expressions_.ExportTo(summary);
+    return summary;
   }
 
  private:
-  void Read(const Instruction& instruction) {
-    const std::string& opcode = instruction.opcode;
-    if (ArgumentLoadedBy(entry_, instruction) || opcode.starts_with("prefetch")) return;
-    const std::vector<const Operand*> results = ResultsOf(instruction);
-    const bool has_address =
-        std::ranges::contains(instruction.operands, Operand::Kind::kAddress, &Operand::kind);
-    for (const Operand& operand :
-         std::span(instruction.operands).subspan(results.empty() ? 0 : 1)) {
-      const bool is_parameter = operand.binding == Binding::kParameter;
-      if (operand.kind == Operand::Kind::kAddress && !is_parameter) {
-        ReadAccess(instruction, operand);
-      } else if (has_address || opcode == "call" || is_parameter) {
-        Add(Kind::kEscape, operand);
-      }
+  using Place = std::pair<uint32_t, uint32_t>;  // An address and a size.
+  // What the result of a weft.index points at.
+  struct Element {
+    std::vector<size_t> indices;  // In uses_.
+    bool is_own = true;
+    int64_t bytes = 0;  // 0 until the last dimension.
+  };
+
+  // Finds what every thread at the current block has stored. If it has by different instructions,
+  // none of those is sure, so one use stands for them all.
+  void MergeStores() {
+    auto& stored = stored_[block_];
+    size_t paths = 0;
+    for (const uint32_t from : flow_.blocks()[block_].predecessors) {
+      if (flow_.JumpsBack(from, block_)) continue;
+      if (paths++ == 0) stored = stored_[from];
+      absl::erase_if(stored, [&](const auto& one) {
+        return !stored_[from].contains(one.first) || !values_.IsInScope(one.first.first, block_);
+      });
+    }
+    if (paths < 2) return;
+    for (const auto& [place, use] : stored) {
+      if (stored_[flow_.NearestDominatorOf(block_)].contains(place) || uses_[use].is_update)
+        continue;
+      MemoryUse merged = uses_[use];
+      merged.path = PathOf(values_.PathTo(block_));
+      merged.inputs.clear();
+      Add(std::move(merged));
     }
   }
 
-  void ReadAccess(const Instruction& instruction, const Operand& address) {
-    const std::string& opcode = instruction.opcode;
-    const Kind kind = opcode == "ld" || opcode == "ldu"     ? Kind::kLoad
-                      : opcode == "st"                      ? Kind::kStore
-                      : opcode == "atom" || opcode == "red" ? Kind::kAtomic
-                                                            : Kind::kEscape;
-    if (kind == Kind::kEscape) return Add(kind, address);
-    const auto is_other_space = [](std::string_view word) {
-      return word.starts_with("shared") || word.starts_with("param") || word == "local" ||
-             word == "const";
-    };
-    if (std::ranges::none_of(instruction.modifiers, is_other_space))
-      Add(kind, address, Describe(instruction, address));
+  uint32_t PathOf(uint32_t path) {
+    return knows_paths_ ? path : expressions_.Both(path, Expression::kAnything);
   }
 
-  std::optional<MemoryUse::Exact> Describe(const Instruction& instruction, const Operand& address) {
-    const std::optional<Value> value = values_.Of(address, 64);
-    if (exact_uses_left_ == 0 || !value || !instruction.type()) return std::nullopt;
-    std::optional<Test> test = Both(paths_.To(block_), Test{.assumption = value->assumption});
-    if (instruction.guard) test = Both(test, values_.When(*instruction.guard, true));
-    if (!test) return std::nullopt;
-    --exact_uses_left_;
-    const uint32_t count = instruction.Has("v2")   ? 2
-                           : instruction.Has("v4") ? 4
-                           : instruction.Has("v8") ? 8
-                                                   : 1;
-    return MemoryUse::Exact{value->polynomial, count * instruction.type()->bits / 8,
-                            std::move(test->condition), std::move(test->assumption)};
+  void Read(const Instruction& instruction, const Values::Facts* facts) {
+    if (uses_.size() >= kMaxKnownUses) facts = nullptr;
+    const uint32_t path = facts == nullptr ? Expression::kAnything : PathOf(facts->path);
+    Add({Kind::kEscape, provenance_.EscapesIn(instruction), path});
+    if (instruction.opcode == "weft" && instruction.operands.size() == kIndexOperands)
+      return ReadIndex(instruction, facts, path);
+    const std::optional<GlobalAccess> access = GlobalAccessOf(instruction);
+    if (!access) return;
+    MemoryUse use = {!access->stores ? Kind::kLoad
+                     : access->loads ? Kind::kAtomic
+                                     : Kind::kStore,
+                     provenance_.Of(instruction.operands[access->address]).words, path};
+    if (facts == nullptr || use.sources.empty()) return Add(std::move(use));
+    use.address = facts->operands[access->address];
+    use.bytes = access->bytes;
+    const Place place = {use.address, use.bytes};
+    // Reading back what it has just stored tells a thread nothing of the old value.
+    if (use.kind == Kind::kLoad && stored_[block_].contains(place)) return;
+    if (use.kind == Kind::kLoad && !listed_.emplace(Key(use), uses_.size()).second) return;
+    if (indices_) DescribeForBody(use, *facts);
+    if (use.kind == Kind::kStore && !instruction.guard)
+      stored_[block_].emplace(place, uses_.size());
+    uses_.push_back(std::move(use));
   }
 
-  void Add(Kind kind, const Operand& operand,
-           std::optional<MemoryUse::Exact> exact = std::nullopt) {
-    MemoryUse use = {kind, provenance_.Of(operand), block_, std::move(exact)};
-    if (use.sources.empty()) return;
-    // Uses of which only the kind is known count as being in no block, and are listed once.
-    if (!use.exact) use.block = UINT32_MAX;
-    if (use.exact || listed_.emplace(kind, use.block, use.sources).second)
+  void ReadIndex(const Instruction& instruction, const Values::Facts* facts, uint32_t path) {
+    MemoryUse use = {Kind::kIndex, provenance_.Of(instruction.operands[1]).words, path};
+    if (facts == nullptr || use.sources.empty()) return Add(std::move(use));
+    use.address = facts->operands[kIndexOperand];
+    use.extent = facts->operands[kExtentOperand];
+    use.dimension = expressions_[facts->operands[kDimensionOperand]].number;
+    Element element = use.dimension == 0 ? Element() : elements_[facts->operands[1]];
+    const Expression& index = expressions_[use.address];
+    const int64_t ending = expressions_[facts->operands[kIsLastOperand]].number;
+    const bool is_last = ending != 0;
+    element.is_own &= index.op == Op::kThread && index.number == use.dimension &&
+                      is_last == (use.dimension + 1 == indices_);
+    if (element.is_own) use.own_offset = 0;
+    if (is_last) element.bytes = expressions_[facts->operands[kStrideOperand]].number;
+    const auto [known, is_new] = listed_.emplace(Key(use), uses_.size());
+    element.indices.push_back(known->second);
+    if (is_new) uses_.push_back(std::move(use));
+    for (const size_t earlier : element.indices) {
+      if (ending == kIndexOfReduction) uses_[earlier].leads_to = Kind::kAtomic;
+    }
+    elements_[facts->operands[0]] = std::move(element);
+  }
+
+  void DescribeForBody(MemoryUse& use, const Values::Facts& facts) {
+    const auto [base, offset] = expressions_.SplitOffset(use.address);
+    if (const auto found = elements_.find(base);
+        found != elements_.end() && offset >= 0 && offset + use.bytes <= found->second.bytes) {
+      if (found->second.is_own) use.own_offset = offset;
+      for (const size_t index : found->second.indices) {
+        if (uses_[index].path == use.path && !uses_[index].leads_to)
+          uses_[index].leads_to = use.kind;
+      }
+    }
+    std::vector<size_t>& loads = loads_[{use.address, use.bytes}];
+    if (use.kind == Kind::kLoad) loads.push_back(uses_.size());
+    if (use.kind != Kind::kStore) return;
+    use.is_update = !loads.empty();
+    for (const size_t load : loads) uses_[load].is_update = true;
+    if (!use.own_offset && !use.is_update &&
+        !expressions_.FindInputs(facts.operands[1], use.inputs))
+      use.inputs.clear();
+  }
+
+  static auto Key(const MemoryUse& use)
+      -> std::tuple<Kind, Provenance::Words, uint32_t, uint32_t, uint32_t, uint32_t, bool> {
+    return {use.kind,
+            use.sources,
+            use.path,
+            use.address,
+            use.extent,
+            use.dimension + use.bytes,
+            use.own_offset.has_value()};
+  }
+
+  void Add(MemoryUse use) {
+    if (!use.sources.empty() && listed_.emplace(Key(use), uses_.size()).second)
       uses_.push_back(std::move(use));
   }
 
+  const Closure& kernel_;
   const Function& entry_;
+  const std::optional<uint32_t> indices_;
   const ControlFlow flow_;
   const Provenance provenance_;
-  const Values values_;
-  Paths paths_;
-  size_t exact_uses_left_;
+  Values values_;
+  Expressions& expressions_;
+  const bool knows_paths_;
   uint32_t block_ = 0;
-  absl::flat_hash_set<std::tuple<Kind, uint32_t, Provenance::Words>> listed_;
+
   std::vector<MemoryUse> uses_;
+  absl::flat_hash_map<decltype(Key(MemoryUse())), size_t> listed_;
+  std::vector<absl::btree_map<Place, size_t>> stored_;  // At each block's end.
+  absl::flat_hash_map<Place, std::vector<size_t>> loads_;
+  absl::flat_hash_map<uint32_t, Element> elements_;
 };
 
 }  // namespace

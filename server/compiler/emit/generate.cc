@@ -46,6 +46,7 @@ class LoopWriter {
       : location_(LocationOf(kernel)),
         names_(names),
         is_simple_(kernel.simple),
+        pointers_(kernel.pointers),
         cpu_pieces_(CpuLoopPieces(kernel)),
         text_(text) {
     text_.MoveTo(location_);
@@ -64,13 +65,26 @@ class LoopWriter {
   }
 
   void WriteForEach(const ForEachKernel& kernel) {
-    FusedKernel::Member alone = {kernel, location_};
-    while (alone.slots.size() < kernel.names.size()) alone.slots.push_back(alone.slots.size());
+    const FusedKernel::Member alone = Alone(kernel);
     const bool in_tiles = is_simple_ && kernel.rank > 0 && !on_cpu();
-    const std::string code = in_tiles ? Tiles({&alone, 1}, /*fused=*/false) : Loop(alone);
-    const std::string probe = text_.toolchain() == Toolchain::kHost ? "" : Probe(kernel);
-    WriteEntries(code, WordsOf(kernel));
-    text_.Append(probe);
+    WriteEntries(in_tiles ? Tiles({&alone, 1}, /*fused=*/false) : Loop(alone), WordsOf(kernel));
+  }
+
+  void WriteProbe(const ForEachKernel& kernel) {
+    is_probe_ = true;
+    std::string parameters =
+        absl::StrCat("const ::weft::Words<", std::max(WordsOf(kernel), 1U), "> weft_arguments");
+    std::string code =
+        "const ::weft::Word* const weft_words = weft_arguments.words; const long long weft_index[] "
+        "= {";
+    for (uint32_t d = 0; d < kernel.rank; ++d) {
+      absl::StrAppend(&parameters, ", const long long weft_index_", d);
+      absl::StrAppend(&code, "weft_index_", d, ", ");
+    }
+    code += "0}; ";
+    const std::string call = DefineBody(Alone(kernel), DeclareAll(kernel, 2 * kernel.rank, code));
+    Write(R"(extern "C" __global__ void $0($1) { $2$3; } } )", names_.plain(), parameters, code,
+          call);
   }
 
   // core/graph/fusion.h has the layout of its arguments.
@@ -120,6 +134,23 @@ class LoopWriter {
 
   bool on_cpu() const { return text_.on_cpu(); }
 
+  FusedKernel::Member Alone(const ForEachKernel& kernel) const {
+    FusedKernel::Member alone = {kernel, location_};
+    while (alone.slots.size() < kernel.names.size()) alone.slots.push_back(alone.slots.size());
+    return alone;
+  }
+
+  Pointer PointerAt(uint32_t word) const {
+    const auto found = std::ranges::find(pointers_, word * kArgumentAlignment, &Pointer::at);
+    return found == pointers_.end() || is_probe_ ? Pointer() : *found;
+  }
+  // What follows an array that a body is given.
+  std::string SuffixAt(uint32_t word) const {
+    const Pointer pointer = PointerAt(word);
+    return absl::StrCat(pointer.is_checked ? ".Checked()" : "",
+                        pointer.sharing != Pointer::Sharing::kNone ? ".Shared()" : "");
+  }
+
   template <typename... Arguments>
   void Write(std::string_view format, const Arguments&... arguments) {
     text_.Append(absl::Substitute(format, arguments...));
@@ -157,6 +188,7 @@ class LoopWriter {
   std::string ReducerType(const BodyName& name, uint32_t word) {
     if (!operators_.contains(word)) operators_[word] = DefineOperator(name.op, name.type, word);
     const std::string& op = operators_[word];
+    if (is_probe_) return absl::Substitute("::weft::ProbedReducer<$0, $1>", op, name.rank);
     // A simple body has no loop, so a GPU's thread adds few values.
     if (name.rank == 0)
       return absl::Substitute("::weft::ScalarReducer<$0, $1>", op, on_cpu() || !is_simple_);
@@ -168,7 +200,8 @@ class LoopWriter {
   }
 
   static std::string SeenType(const BodyName& name) {
-    return absl::StrCat(name.kind == NameKind::kRead ? "const " : "", CppType(name.type));
+    return absl::StrCat(name.kind == NameKind::kRead && !name.is_inferred ? "const " : "",
+                        CppType(name.type));
   }
   static std::string ArrayType(const BodyName& name) {
     return absl::Substitute("const ::weft::Array<$0, $1>", SeenType(name), name.rank);
@@ -193,11 +226,19 @@ class LoopWriter {
     } else if (name.rank > 0) {
       type = ArrayType(name);
     } else {
-      if (name.kind == NameKind::kWrite) type = element + "&";
+      // The optimiser would keep a scalar in a register from one update to the next.
+      const bool is_volatile = PointerAt(word).sharing != Pointer::Sharing::kNone &&
+                               name.type.dtype <= DType::kF64 && name.type.dtype != DType::kF16 &&
+                               name.type.dtype != DType::kBf16;
+      type = name.kind == NameKind::kWrite
+                 ? absl::StrCat(is_volatile ? "volatile " : "", element, "&")
+                 : SeenType(name);
       value = absl::Substitute("*::weft::Address<$0>(weft_words[$1])", element, word);
     }
     absl::SubstituteAndAppend(&code, "$0 $1($2); ", type, local, value);
-    return {type, local};
+    if (ReducesArray(name) && PointerAt(word).is_checked)
+      absl::StrAppend(&code, local, ".Check(); ");
+    return {type, name.rank > 0 && name.kind != NameKind::kReduce ? local + SuffixAt(word) : local};
   }
 
   std::vector<Argument> DeclareAll(const ForEachKernel& kernel, uint32_t word, std::string& code) {
@@ -263,7 +304,10 @@ class LoopWriter {
     text_.MoveTo({member.location.file, static_cast<uint32_t>(member.location.line + last_line)});
     text_.Append(space.empty() ? ";}}" : ";}}}");
     text_.MoveTo(location_);
-    return CallOfBody(member.code, given, space);
+    const bool shares = std::ranges::any_of(
+        pointers_, [](const Pointer& one) { return one.sharing != Pointer::Sharing::kNone; });
+    return CallOfBody(member.code, given, space) +
+           (shares && !is_probe_ ? "; ::weft::EndTask()" : "");
   }
 
   static std::string CallOfBody(const ForEachKernel& kernel, std::span<const Argument> given,
@@ -330,8 +374,8 @@ class LoopWriter {
           continue;
         }
         arguments.push_back(
-            {ArrayType(name), absl::Substitute("$0.View<$1>(weft_lane, weft_tile.kInRegisters)",
-                                               local.value, SeenType(name))});
+            {ArrayType(name), absl::Substitute("$0.View<$1>(weft_lane, weft_tile.kInRegisters)$2",
+                                               local.value, SeenType(name), SuffixAt(slot.word))});
         if (name.kind != NameKind::kWrite) continue;
         if (loop + 1 < loops.size()) absl::StrAppend(&seals, local.value, ".Seal(weft_lane); ");
         if (slot.last_writer == loop) finished.push_back(local.value);
@@ -362,68 +406,51 @@ class LoopWriter {
         on_tile(absl::Substitute("OneIndex<$0, $1>", rank, fused)), reducers_);
   }
 
-  // An entry that runs the body once, and that is only ever read; see analysis/summarise.h. The
-  // body has been defined, and the entry's own locals are declared here again, as plain arrays.
-  std::string Probe(const ForEachKernel& kernel) {
-    std::string parameters =
-        absl::StrCat("const ::weft::Words<", std::max(WordsOf(kernel), 1U), "> weft_arguments");
-    std::string code =
-        "const ::weft::Word* const weft_words = weft_arguments.words; const long long weft_index[] "
-        "= {";
-    for (uint32_t d = 0; d < kernel.rank; ++d) {
-      absl::StrAppend(&parameters, ", const long long weft_index_", d);
-      absl::StrAppend(&code, "weft_index_", d, ", ");
-    }
-    code += "0}; ";
-    const std::string reducers = std::exchange(reducers_, "");
-    const std::string call = CallOfBody(kernel, DeclareAll(kernel, 2 * kernel.rank, code), "");
-    return absl::Substitute(
-        R"(extern "C" __global__ void $0($1) { using namespace $2_code; $3$4; ::weft::KeepValues(0$5); } )",
-        names_.probe(), parameters, names_.plain(), code, call, std::exchange(reducers_, reducers));
-  }
-
   void WriteEntries(std::string_view code, uint32_t words) {
     Write("$0 { $1} } ", kRunFunction, code);
-    if (on_cpu()) return WriteCpuEntry();
-    Write(R"(extern "C" __global__ void __launch_bounds__($0) $1($2) )"
-          "{ $1_code::weft_run($3, {blockIdx.x, gridDim.x}); } ",
-          kGeneratedBlockThreads, names_.plain(),
-          words == 0 ? "" : absl::StrCat("const ::weft::Words<", words, "> weft_arguments"),
-          words == 0 ? "nullptr" : "weft_arguments.words");
-  }
-
-  // RunLoop, in prelude/translated/threads.h, passes these arguments.
-  void WriteCpuEntry() {
+    const std::string parameter =
+        words == 0 ? "" : absl::StrCat("const ::weft::Words<", words, "> weft_arguments");
     if (text_.toolchain() == Toolchain::kHost) {
-      return Write("WEFT_HOST_ENTRY($0, $0_code::weft_run, $1) ", names_.plain(), cpu_pieces_);
+      Write("WEFT_HOST_ENTRY($0, $0_code::weft_run, $1) ", names_.plain(), cpu_pieces_);
+    } else if (on_cpu()) {
+      // RunLoop, in prelude/translated/threads.h, passes these arguments.
+      Write(
+          R"(extern "C" __global__ void $0(const ::weft::Blocks weft_blocks, const ::weft::Word* weft_words$1$2) )"
+          "{ $0_code::weft_run($3, weft_blocks); } ",
+          names_.plain(), words == 0 ? "" : ", ", parameter,
+          words == 0 ? "weft_words" : "weft_arguments.words");
+    } else {
+      Write(R"(extern "C" __global__ void __launch_bounds__($0) $1($2) )"
+            "{ $1_code::weft_run($3, {blockIdx.x, gridDim.x}); } ",
+            kGeneratedBlockThreads, names_.plain(), parameter,
+            words == 0 ? "nullptr" : "weft_arguments.words");
     }
-    Write(R"(extern "C" __global__ void $0(const ::weft::Word* weft_words, )"
-          "const ::weft::Blocks weft_blocks) { $0_code::weft_run(weft_words, weft_blocks); } ",
-          names_.plain());
   }
 
   const Location location_;
   const EntryNames& names_;
   const bool is_simple_;
+  const std::vector<Pointer>& pointers_;
   const uint32_t cpu_pieces_;
   UnitText& text_;
 
+  bool is_probe_ = false;
   int bodies_ = 0;
   int scattered_arrays_ = 0;
   absl::btree_map<uint32_t, std::string> operators_;  // The type of each, by its reducer's word.
   std::string reducers_;
 };
 
-void WriteGlobal(const GlobalKernel& kernel, const EntryNames& names, uint32_t line,
-                 UnitText& text) {
+void WriteGlobal(const GlobalKernel& kernel, uint32_t line, UnitText& text) {
   text.MoveTo({std::string(kKernelNameFile), line});
-  text.Append(absl::Substitute("using $0_type = ::weft::Signature<decltype(&$1)", names.signature(),
-                               kernel.name));
+  text.Append(absl::Substitute("using $0_type = ::weft::Signature<decltype(&$1)",
+                               SignatureName(line), kernel.name));
   for (const SymbolUse& symbol : kernel.symbols) {
     text.Append(absl::Substitute(", decltype($0)", symbol.name));
   }
-  text.Append(absl::Substitute(
-      R"(>; extern "C" { __device__ $0_type::Codes $0 = $0_type::kCodes; } )", names.signature()));
+  text.Append(
+      absl::Substitute(R"(>; extern "C" { __device__ $0_type::Codes $0 = $0_type::kCodes; } )",
+                       SignatureName(line)));
 }
 
 }  // namespace
@@ -439,7 +466,7 @@ uint32_t CpuLoopPieces(const Kernel& kernel) {
 
 void GenerateKernel(const Kernel& kernel, const EntryNames& names, uint32_t line, UnitText& text) {
   if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {
-    WriteGlobal(*global, names, line, text);
+    WriteGlobal(*global, line, text);
   } else if (const auto* fold = std::get_if<FoldKernel>(&kernel.code)) {
     LoopWriter(kernel, names, text).WriteFold(*fold);
   } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
@@ -447,6 +474,13 @@ void GenerateKernel(const Kernel& kernel, const EntryNames& names, uint32_t line
   } else {
     LoopWriter(kernel, names, text).WriteForEach(std::get<ForEachKernel>(kernel.code));
   }
+  text.Append("\n");
+}
+
+void GenerateProbe(const Kernel& kernel, const EntryNames& names, uint32_t line, UnitText& text) {
+  const auto* body = std::get_if<ForEachKernel>(&kernel.code);
+  if (body == nullptr) return GenerateKernel(kernel, names, line, text);
+  LoopWriter(kernel, names, text).WriteProbe(*body);
   text.Append("\n");
 }
 

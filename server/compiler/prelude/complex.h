@@ -1,4 +1,5 @@
-// Complex numbers, for kernels on every back end.
+// Complex numbers, for kernels on every back end. The functions are not those of libcu++, whose
+// sqrt(-4) has a negative real part, and whose sqrt and exp overflow where NumPy's don't.
 #pragma once
 
 #include "server/compiler/prelude/traits.h"

@@ -10,6 +10,37 @@ struct Words {
   Word words[kCount];
 };
 
+// Between two tasks of one kernel: the optimiser carries nothing across it through memory.
+__device__ __forceinline__ void EndTask() { asm volatile("" : : : "memory"); }
+
+__device__ inline void FailTask(const char* problem) {
+#ifdef WEFT_HOST_CODE
+  cpu::Fail(problem, nullptr, 0);
+#elif defined(__CUDACC_RTC__)
+  __assertfail(problem, "for_each", 0, "", 1);
+#else
+  __assert_fail(problem, "for_each", 0, "");
+#endif
+}
+
+// The offset that stands for an index outside its dimension; see core/graph/checks.h.
+__device__ __forceinline__ Word BadOffset(int dimension, Index index) {
+  constexpr Index kMost = (Index{1} << 39) - 1;
+  index = index > kMost ? kMost : index < -kMost ? -kMost : index;
+  return Word{1} << 62 | Word(dimension) << 56 | Word(index) << 24 >> 8;
+}
+
+#ifdef WEFT_PROBE
+// Tells the analysis of an index; see ptx/instruction_set.h.
+__device__ __forceinline__ Word NoteIndex(Word base, Index index, Index extent, Index stride,
+                                          int dimension, int is_last) {
+  asm volatile("weft.index.b64 %0, %1, %2, %3, %4, %5, %6;"
+               : "=l"(base)
+               : "l"(base), "l"(index), "l"(extent), "l"(stride), "r"(dimension), "r"(is_last));
+  return base;
+}
+#endif
+
 template <int kRank>
 class Shape {
  public:
@@ -36,6 +67,34 @@ class Shape {
     return flat;
   }
 
+  // Returns 0 if each index is inside its dimension.
+  template <typename... Indices>
+  __device__ __forceinline__ Word BadOffsetOf(Indices... indices) const {
+    const Index all[] = {Index(indices)...};
+    Word offset = 0;
+#pragma unroll
+    for (int d = kRank - 1; d >= 0; --d) {
+      if (Word(all[d]) >= Word(extents_[d])) offset = BadOffset(d, all[d]);
+    }
+    return offset;
+  }
+
+#ifdef WEFT_PROBE
+  template <typename... Indices>
+  __device__ __forceinline__ Word NoteIndices(Word base, Index bytes, int is_last,
+                                              Indices... indices) const {
+    const Index all[] = {Index(indices)...};
+#pragma unroll
+    for (int d = 0; d < kRank; ++d) {
+      Index stride = bytes;
+#pragma unroll
+      for (int later = d + 1; later < kRank; ++later) stride *= extents_[later];
+      base = NoteIndex(base, all[d], extents_[d], stride, d, d == kRank - 1 ? is_last : 0);
+    }
+    return base;
+  }
+#endif
+
  private:
   Index extents_[kRank];
 };
@@ -49,11 +108,42 @@ class Array : public Shape<kRank> {
   __device__ Array(const Shape<kRank>& shape, T* data, bool is_one_element)
       : Shape<kRank>(shape), data_(data), is_one_element_(is_one_element) {}
 
+  // The entry's own checks see only offsets, so a copy from here tests each dimension too.
+  __device__ Array Checked() const {
+    Array copy = *this;
+    copy.is_checked_ = kRank > 1;
+    return copy;
+  }
+  // Each update of a copy from here has its own load and store, so that it can be made atomic.
+  __device__ Array Shared() const {
+    Array copy = *this;
+    copy.is_shared_ = true;
+    return copy;
+  }
+
   template <typename... Indices>
   __device__ T& operator()(Indices... indices) const {
-    return data_[is_one_element_ ? 0 : this->Flatten(indices...)];
+    const Index flat = this->Flatten(indices...);
+#ifdef WEFT_PROBE
+    return *reinterpret_cast<T*>(
+        this->NoteIndices(reinterpret_cast<Word>(data_), sizeof(T), 1, indices...));
+#else
+    if (is_one_element_) return *data_;
+    if (is_shared_) EndTask();
+#ifdef WEFT_HOST_CODE
+    if (this->BadOffsetOf(indices...) != 0) FailTask("an index is outside its array");
+#endif
+    if (!is_checked_) return data_[flat];
+    const Word bad = this->BadOffsetOf(indices...);
+    return *(T*)((const char*)data_ + (bad != 0 ? bad : flat * sizeof(T)));
+#endif
   }
-  __device__ T* data() const { return data_; }
+  __device__ T* data() const {
+#ifdef WEFT_PROBE
+    NoteIndex(reinterpret_cast<Word>(data_), 0, 1, 0, 0, 0);  // No body's own index is a constant.
+#endif
+    return data_;
+  }
 
   __device__ Index PositionOf(const Index* index) const {
     Index flat = index[0];
@@ -64,23 +154,15 @@ class Array : public Shape<kRank> {
  private:
   T* data_;
   bool is_one_element_ = false;
+  bool is_checked_ = false;
+  bool is_shared_ = false;
 };
 
-// Between two tasks of one kernel: the optimiser carries nothing across it through memory.
-__device__ __forceinline__ void EndTask() { asm volatile("" : : : "memory"); }
-
-// The optimiser keeps all that the values are computed from.
-template <typename... Values>
-__device__ __forceinline__ void KeepValues(const Values&... values) {
-  const auto keep = [](const void* value, unsigned bytes) {
-    for (unsigned at = 0; at < bytes; ++at)
-      asm volatile("" : : "r"(int{static_cast<const char*>(value)[at]}));
-  };
-  (keep(&values, sizeof values), ...);
-}
-
 __device__ inline Index LoopIndex(const Word* words) {
-  return words[0] != 0 ? *Address<const Index>(words[0]) : Index(words[1]);
+#ifndef WEFT_PROBE
+  if (words[0] != 0) return *Address<const Index>(words[0]);
+#endif
+  return Index(words[1]);
 }
 
 // The indices of a for_each.
@@ -261,25 +343,22 @@ class Accumulator {
   unsigned count_ = 0;
 };
 
-__device__ inline void FailTask(const char* problem) {
-#ifdef WEFT_HOST_CODE
-  cpu::Fail(problem, nullptr, 0);
-#elif defined(__CUDACC_RTC__)
-  __assertfail(problem, "for_each", 0, "", 1);
-#else
-  __assert_fail(problem, "for_each", 0, "");
-#endif
-}
-
 // The combine(index..., value) of an array. `Self` has Put(flat index, value).
 template <typename Self, typename T, int kRank>
 class Bins : public Shape<kRank> {
  public:
-  using Shape<kRank>::Shape;
+  // The first word is the partial's address.
+  __device__ explicit Bins(const Word* words) : Shape<kRank>(words + 1), address_(words[0]) {}
+
+  // From now on a bad index is left to the entry's checks.
+  __device__ void Check() { is_checked_ = true; }
 
   __device__ void combine(Index flat, T value) {
-    if (Word(flat) >= Word(this->size()))
-      FailTask("combine() was given an index outside its array");
+#ifdef WEFT_PROBE
+    NoteIndex(address_, flat, this->size(), 0, kRank, 2);
+#else
+    if (Word(flat) >= Word(this->size())) return Refuse(BadOffset(kRank, flat));
+#endif
     static_cast<Self*>(this)->Put(flat, value);
   }
   __device__ void combine(Index i, Index j, T value) { CombineAt(value, i, j); }
@@ -291,10 +370,22 @@ class Bins : public Shape<kRank> {
  private:
   template <typename... Indices>
   __device__ void CombineAt(T value, Indices... indices) {
-    int d = 0;
-    const bool inside = ((Word(indices) < Word(this->extent(d++))) && ...);
-    combine(inside ? this->Flatten(indices...) : -1, value);
+    const Index flat = this->Flatten(indices...);
+#ifdef WEFT_PROBE
+    this->NoteIndices(address_, 0, 2, indices...);
+#else
+    if (const Word bad = this->BadOffsetOf(indices...)) return Refuse(bad);
+#endif
+    static_cast<Self*>(this)->Put(flat, value);
   }
+
+  __device__ void Refuse(Word offset) const {
+    if (!is_checked_) return FailTask("combine() was given an index outside its array");
+    *Address<char>(address_ + offset) = 0;
+  }
+
+  Word address_;
+  bool is_checked_ = false;
 };
 
 // An array whose indices run in order, on one thread.
@@ -304,7 +395,7 @@ class OrderedArrayReducer : public Bins<OrderedArrayReducer<Op, kRank>, typename
   using T = typename Op::Type;
 
   __device__ explicit OrderedArrayReducer(const Word* words)
-      : Bins<OrderedArrayReducer, T, kRank>(words + 1), partial_(Address<T>(words[0])) {}
+      : Bins<OrderedArrayReducer, T, kRank>(words), partial_(Address<T>(words[0])) {}
 
   __device__ void Put(Index flat, T value) { partial_[flat] = Op::Combine(partial_[flat], value); }
   __device__ void Start(Word) {}

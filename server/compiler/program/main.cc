@@ -138,6 +138,9 @@ absl::Status BuildWithNvcc(const std::string& nvcc, const Words& flags) {
   }
   WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitNames, absl::StrJoin(names, "\n") + "\n"));
   WEFT_RETURN_IF_ERROR(WritePinned(kept.append(ptx, copied)));
+  if (std::ranges::any_of(
+          flags, [](std::string_view flag) { return flag.starts_with(kVirtualArchitecture); }))
+    return WriteWholeFile(kUnitBinary, "");
   return Run({nvcc, "-cubin", kAssemblerFusesNothing, "-o", kUnitBinary, kUnitPtx}, flags);
 }
 
@@ -175,6 +178,8 @@ absl::Status UsePtx(bool identify, const Words&) {
 
 absl::Status Main(const Words& words) {
   if (words.size() >= 2 && words[0] == "rewrite") return MakeVariants(std::span(words).subspan(2));
+  if (words.size() >= 2 && words[0] == "instrument")
+    return InstrumentKernels(std::span(words).subspan(2));
   if (words.size() == 2 && words[0] == "summarise") return SummariseKernels();
   setenv("LC_ALL", "C", /*replace=*/1);  // The log is parsed.
   setenv("TMPDIR", std::filesystem::current_path().c_str(), /*replace=*/1);
@@ -193,7 +198,8 @@ absl::Status Main(const Words& words) {
     }
   }
   return absl::FailedPreconditionError(
-      "usage: weft-compile identify|build|rewrite|summarise|translate host|nvrtc|nvcc|ptx "
+      "usage: weft-compile identify|build|rewrite|summarise|instrument|translate "
+      "host|nvrtc|nvcc|ptx "
       "[FLAG]...\n"
       "  weftd runs this program; `weft run` compiles a job");
 }

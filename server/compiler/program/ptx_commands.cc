@@ -17,9 +17,12 @@
 #include "server/compiler/files.h"
 #include "server/compiler/program/nvrtc.h"
 #include "server/compiler/ptx/parser.h"
+#include "server/compiler/ptx/printer.h"
 #include "server/compiler/rewrite/batch.h"
+#include "server/compiler/rewrite/instrument.h"
 #include "server/compiler/rewrite/pin.h"
 #include "server/compiler/rewrite/relocate.h"
+#include "server/compiler/rewrite/snippets.h"
 #include "server/compiler/rewrite/stage.h"
 #include "server/compiler/translate/translate.h"
 #include "server/protocol/compiler_messages.h"
@@ -100,6 +103,28 @@ bool IsMade(const absl::Status& status, const VariantRequest& request) {
   return status.ok();
 }
 
+// Loads NVRTC first, unless there are no flags and so nothing to assemble.
+absl::StatusOr<std::optional<Nvrtc>> EnterSandboxToAssemble(std::span<const std::string> flags) {
+  std::optional<Nvrtc> nvrtc;
+  if (!flags.empty()) {
+    WEFT_ASSIGN_OR_RETURN(nvrtc, Nvrtc::Load());
+  }
+  WEFT_RETURN_IF_ERROR(nvrtc ? EnterCompilerSandbox({nvrtc->path()}) : EnterCompilerSandbox({}));
+  return nvrtc;
+}
+
+// PTX declares signed parameters as unsigned too.
+std::optional<DType> DTypeOf(const ptx::Variable& parameter) {
+  using Kind = ptx::Type::Kind;
+  const auto [kind, bits] = parameter.type;
+  if (!parameter.extents.empty() || kind == Kind::kBits) return std::nullopt;
+  for (const DType dtype :
+       {DType::kI8, DType::kI16, DType::kI32, DType::kI64, DType::kF32, DType::kF64}) {
+    if (8 * DTypeBytes(dtype) == bits && IsReal(dtype) == (kind == Kind::kFloat)) return dtype;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::Status WritePinned(std::string_view ptx) {
@@ -136,12 +161,57 @@ absl::Status SummariseKernels() {
                         ReadMessage<std::vector<SummaryRequest>>(kUnitRequests));
   const ptx::Module module = ptx::Parse(text);
   const ptx::CallGraph call_graph(module);
-  std::vector<Summary> summaries;
+  std::vector<Reading> readings;
   for (const auto& [entry, indices] : requests) {
+    Reading& reading = readings.emplace_back();
     const absl::StatusOr<ptx::Closure> kernel = call_graph.ClosureOf(entry);
-    summaries.push_back(kernel.ok() ? ptx::Summarise(*kernel, indices) : Summary());
+    if (!kernel.ok() || TargetOf(module).architecture == 0) continue;
+    reading.summary = ptx::Summarise(*kernel, indices);
+    for (const ptx::Variable& parameter : kernel->entry->parameters)
+      reading.parameters.push_back({static_cast<uint32_t>(parameter.bytes()), DTypeOf(parameter)});
   }
-  return WriteMessage(kUnitAnswer, summaries);
+  return WriteMessage(kUnitAnswer, readings);
+}
+
+absl::Status InstrumentKernels(std::span<const std::string> flags) {
+  WEFT_ASSIGN_OR_RETURN(const std::optional<Nvrtc> nvrtc, EnterSandboxToAssemble(flags));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
+  WEFT_ASSIGN_OR_RETURN(const auto requests,
+                        ReadMessage<std::vector<InstrumentRequest>>(kUnitRequests));
+  ptx::Module module = ptx::Parse(text);
+  const bool allocates = std::ranges::contains(module.definitions, "malloc", ptx::NameOf);
+  const ptx::CallGraph call_graph(module);
+  std::vector<ptx::Function> added;
+  for (uint32_t number = 0; number < requests.size(); ++number) {
+    const InstrumentRequest& request = requests[number];
+    if (request.name == request.entry) continue;
+    WEFT_ASSIGN_OR_RETURN(const ptx::Closure kernel, call_graph.ClosureOf(request.entry));
+    auto functions = ptx::Instrument(kernel, request, allocates);
+    if (!functions) {
+      WEFT_RETURN_IF_ERROR(
+          WriteMessage(kUnitAnswer, InstrumentRefusal{number, functions.error().pointer}));
+      return functions.error().status;
+    }
+    std::ranges::move(*functions, std::back_inserter(added));
+  }
+  std::erase_if(module.definitions, [&](const ptx::Definition& definition) {
+    const auto* function = std::get_if<ptx::Function>(&definition);
+    return function != nullptr && function->is_entry &&
+           !std::ranges::contains(requests, function->name, &InstrumentRequest::name);
+  });
+  std::ranges::move(added, std::back_inserter(module.definitions));
+  WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitPtx, ptx::Print(module)));
+  if (!nvrtc) return absl::OkStatus();
+
+  std::string definitions;
+  for (ptx::Definition& definition : module.definitions) {
+    if (auto* function = std::get_if<ptx::Function>(&definition))
+      ptx::DropLineInformation(function->body);
+    if (!std::holds_alternative<ptx::Directive>(definition)) definitions += ptx::Print(definition);
+  }
+  WEFT_ASSIGN_OR_RETURN(const Nvrtc::Output output,
+                        nvrtc->Compile(DefineInPtx(definitions), {}, flags));
+  return WriteWholeFile(kUnitBinary, output.cubin);
 }
 
 absl::Status TranslateForCpu() {
@@ -154,11 +224,7 @@ absl::Status TranslateForCpu() {
 }
 
 absl::Status MakeVariants(std::span<const std::string> flags) {
-  std::optional<Nvrtc> nvrtc;
-  if (!flags.empty()) {
-    WEFT_ASSIGN_OR_RETURN(nvrtc, Nvrtc::Load());
-  }
-  WEFT_RETURN_IF_ERROR(nvrtc ? EnterCompilerSandbox({nvrtc->path()}) : EnterCompilerSandbox({}));
+  WEFT_ASSIGN_OR_RETURN(const std::optional<Nvrtc> nvrtc, EnterSandboxToAssemble(flags));
   WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
   WEFT_ASSIGN_OR_RETURN(const auto requests,
                         ReadMessage<std::vector<VariantRequest>>(kUnitRequests));

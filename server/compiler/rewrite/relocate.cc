@@ -12,6 +12,7 @@
 #include "server/compiler/ptx/parser.h"
 #include "server/compiler/ptx/verifier.h"
 #include "server/compiler/rewrite/parameters.h"
+#include "server/compiler/rewrite/snippets.h"
 #include "server/protocol/toolchain.h"
 
 namespace weft::ptx {
@@ -122,14 +123,6 @@ class Relocator {
   static bool IsExternal(const Definition& definition) {
     const auto* function = std::get_if<Function>(&definition);
     return function != nullptr && function->linkage == ".extern";
-  }
-
-  // It refers to files that only the kernel's own module lists.
-  static void DropLineInformation(std::vector<Statement>& body) {
-    std::erase_if(body, [](const Statement& statement) {
-      const auto* directive = std::get_if<Directive>(&statement);
-      return directive != nullptr && directive->name == "loc";
-    });
   }
 
   void Rename(std::string& name) const {

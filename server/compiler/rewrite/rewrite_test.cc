@@ -67,9 +67,9 @@ TEST(Stages, TakeEachPartOfAWordWithItsSignAndItsGuard) {
                      ".param .align 8 .b8 a[8]"};
   EXPECT_THAT(
       OnOneLine(StageOf(text)->body),
-      AllOf(HasSubstr("@%p1 shr.b64 weft_bits, weft_word0, 40; @%p1 cvt.s8.u64 %r1, weft_bits;"),
-            HasSubstr("weft_word0, 32; .reg .b32 weft_part; cvt.u32.u64 weft_part, weft_bits; "
-                      "mov.b32 %f1, weft_part;")));
+      AllOf(HasSubstr("@%p1 shr.b64 weftc_bits, weft_word0, 40; @%p1 cvt.s8.u64 %r1, weftc_bits;"),
+            HasSubstr("weft_word0, 32; .reg .b32 weftc_part; cvt.u32.u64 weftc_part, weftc_bits; "
+                      "mov.b32 %f1, weftc_part;")));
 }
 
 TEST(Stages, FollowAParametersAddressOnlyWhileItIsFixed) {

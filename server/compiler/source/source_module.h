@@ -17,6 +17,7 @@ struct SourceModule {
   static absl::StatusOr<SourceModule> From(const Module& module, ModuleId id);
 
   bool needs_nvcc;
+  bool is_unchecked = false;
   ModuleOptions options;
   // Of each header, then of the directives that its options make, and last of its own source.
   std::vector<std::string> texts;

@@ -109,9 +109,8 @@ class Translator {
     const Dim3 required = RequiredBlockOf(entry).value_or(Dim3{0, 0, 0});
     absl::SubstituteAndAppend(
         &exports_, "WEFT_EXPORT(Entry $0 = {$1, $2, $3, {$4, $5, $6}, 0})\n", kernel.exported,
-        kernel.loop_pieces != 0 ? absl::StrCat("RunLoop<", symbols_.NameOf(entry), ">")
-                                : absl::StrCat("RunBlocks<", symbols_.NameOf(entry), ", ",
-                                               ArgumentOffset(entry, entry.parameters.size()), ">"),
+        absl::StrCat(kernel.loop_pieces != 0 ? "RunLoop<" : "RunBlocks<", symbols_.NameOf(entry),
+                     ", ", ArgumentOffset(entry, entry.parameters.size()), ">"),
         kernel.loop_pieces, MaxThreadsOf(entry), required.x, required.y, required.z);
     return absl::OkStatus();
   }

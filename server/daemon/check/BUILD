@@ -75,6 +75,7 @@ cc_library(
         ":structure_key",
         ":values",
         "//core/memory:heap_budget",
+        "//server/compiler:source",
     ],
 )
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/memory/heap_budget.h"
+#include "server/compiler/source/source_module.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/check/structure_key.h"
 #include "server/daemon/check/values.h"
@@ -21,6 +22,18 @@ const std::vector<std::string_view>& GraphBuilder::NamesIn(std::string_view body
   const auto [entry, added] = names_in_.try_emplace(body);
   if (added) entry->second = MentionedNames(entry->first);
   return entry->second;
+}
+
+bool GraphBuilder::ModulesDeclare(uint32_t scope, std::string_view name) {
+  const auto [entry, added] = declared_names_.try_emplace(scope);
+  for (const ModuleId id : added ? graph().scopes[scope] : std::vector<ModuleId>()) {
+    const Module& module = graph().modules[id];
+    if (module.kind != Module::Kind::kSource && module.kind != Module::Kind::kNvccSource) continue;
+    const absl::StatusOr<SourceModule> source = SourceModule::From(module, id);
+    if (!source.ok()) continue;  // Compiling will say what is wrong.
+    for (const auto& [declared, file] : source->outline.names) entry->second.insert(declared);
+  }
+  return entry->second.contains(name);
 }
 
 ModuleId GraphBuilder::AddModule(const Module& module) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "server/daemon/check/check.h"
 
@@ -25,6 +26,8 @@ class GraphBuilder {
 
   uint32_t FileNumber(std::string_view file);
   const std::vector<std::string_view>& NamesIn(std::string_view body);
+  // Whether one of the modules of Graph::scopes[scope] declares the name.
+  bool ModulesDeclare(uint32_t scope, std::string_view name);
 
   // Returns the index in Graph::scopes of the modules of `message`, a graph within `source`.
   absl::StatusOr<uint32_t> ModuleScope(const v1::Graph& message, const GraphSource& source);
@@ -66,6 +69,7 @@ class GraphBuilder {
   absl::flat_hash_map<std::tuple<std::string, const v1::Operator*, std::string, uint32_t, bool>,
                       ReductionId>
       reductions_;
+  absl::flat_hash_map<uint32_t, absl::flat_hash_set<std::string>> declared_names_;
   uint64_t pieces_ = 0;
   uint64_t bundle_members_ = 0;
   uint64_t fill_bytes_ = 0;

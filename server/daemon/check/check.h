@@ -40,6 +40,7 @@ class Catalog {
 
   virtual int DeviceCount() const = 0;
   virtual absl::StatusOr<Layout> LayoutOf(const v1::DataHandle& handle) const = 0;
+  virtual bool IsFrozen(const v1::DataHandle&) const { return false; }
   // Null for an unknown id.
   virtual std::shared_ptr<const Module> FindModule(uint64_t id) const = 0;
   virtual std::shared_ptr<const GraphSource> FindGraph(uint64_t id) const = 0;

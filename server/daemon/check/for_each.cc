@@ -75,14 +75,54 @@ class ForEachChecker {
     return checker_.Refuse("runs over more than 2^62 indices", "make its ranges smaller");
   }
 
-  absl::Status AddArrays() {
+  static const std::string& NameOf(const v1::Operand& operand) {
+    return operand.name().empty() ? operand.data().name() : operand.name();
+  }
+
+  absl::Status AddOperand(const v1::Operand& operand) {
+    const std::string& name = NameOf(operand);
+    return checker_.AddOperands(
+        operand, /*in_body=*/true, [&](std::string_view member, const DenseArray& array) {
+          arrays_.push_back({member.empty() ? name : absl::StrCat(name, ".", member), array});
+          return absl::OkStatus();
+        });
+  }
+
+  // Whether a name in the body stands for data of the graph that the task doesn't list.
+  bool IsUnlistedData(std::string_view name) const {
+    const auto found = checker_.scope().data.find(name);
+    if (found == checker_.scope().data.end() || found->second.kind == NamedData::Kind::kToken)
+      return false;
+    const NamedData& data = found->second;
+    bool declares = false;
     for (const v1::Operand& operand : message_.operands()) {
-      const std::string& name = operand.name().empty() ? operand.data().name() : operand.name();
-      WEFT_RETURN_IF_ERROR(checker_.AddOperands(
-          operand, /*in_body=*/true, [&](std::string_view member, const DenseArray& array) {
-            arrays_.push_back({member.empty() ? name : absl::StrCat(name, ".", member), array});
-            return absl::OkStatus();
-          }));
+      if (Head(NameOf(operand)) == name) return false;
+      declares |= operand.access() != v1::Operand::ACCESS_UNSPECIFIED &&
+                  operand.access() != v1::Operand::REDUCE;
+    }
+    if (IsIndex(name) || checker_.scope().FindValue(name) != nullptr ||
+        std::ranges::contains(message_.constants(), name, &v1::Constant::name))
+      return false;
+    const NameUse use = UseOfName(message_.body(), name);
+    const bool is_scalar = data.kind == NamedData::Kind::kArray &&
+                           data.LayoutIn(checker_.builder().graph()).shape.empty();
+    if (use.is_declared || (is_scalar && use.is_called)) return false;
+    // A task that lists its data may be using the name for something else.
+    const auto is_listed = [&](const NamedArray& named) {
+      return named.array.piece.variable == data.variable;
+    };
+    return !declares || (std::ranges::none_of(arrays_, is_listed) &&
+                         !checker_.builder().ModulesDeclare(checker_.scope().modules, name));
+  }
+
+  absl::Status AddArrays() {
+    for (const v1::Operand& operand : message_.operands())
+      WEFT_RETURN_IF_ERROR(AddOperand(operand));
+    for (const std::string_view name : checker_.builder().NamesIn(message_.body())) {
+      if (!IsUnlistedData(name)) continue;
+      v1::Operand operand;
+      operand.mutable_data()->set_name(name);
+      WEFT_RETURN_IF_ERROR(AddOperand(operand));
     }
     // Sorting lets tasks that list their arrays in different orders share a kernel, and puts a
     // bundle's members together.
@@ -117,11 +157,14 @@ class ForEachChecker {
   absl::Status AddArray(const NamedArray& named) {
     const DenseArray& array = named.array;
     const Operand& operand = checker_.task().operands[array.operand];
-    BodyName& name = kernel_.names.emplace_back(BodyName{
-        .name = named.name,
-        .kind = operand.access == Access::kRead ? BodyName::Kind::kRead : BodyName::Kind::kWrite,
-        .type = *array.type,
-        .rank = static_cast<uint32_t>(array.shape.size())});
+    const bool is_inferred = operand.declared == Operand::Declared::kNothing;
+    BodyName& name = kernel_.names.emplace_back(
+        BodyName{.name = named.name,
+                 .kind = operand.access == Access::kRead && !is_inferred ? BodyName::Kind::kRead
+                                                                         : BodyName::Kind::kWrite,
+                 .type = *array.type,
+                 .rank = static_cast<uint32_t>(array.shape.size()),
+                 .is_inferred = is_inferred});
     if (operand.access == Access::kReduce) {
       const Operator* op = checker_.builder().ElementOperator(operand.reduction);
       if (op == nullptr) {

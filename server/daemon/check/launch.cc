@@ -30,7 +30,8 @@ struct Field {
   Extents shape;
 
   bool IsData() const {
-    return kind == ArgumentType::Kind::kReadPointer || kind == ArgumentType::Kind::kWritePointer;
+    return kind == ArgumentType::Kind::kReadPointer || kind == ArgumentType::Kind::kWritePointer ||
+           kind == ArgumentType::Kind::kData || kind == ArgumentType::Kind::kScalarData;
   }
 };
 
@@ -76,6 +77,9 @@ absl::Status AddOperand(TaskChecker& checker, const v1::Operand& operand, bool w
         if (member.empty()) {
           field.kind = operand.access() == v1::Operand::READ ? ArgumentType::Kind::kReadPointer
                                                              : ArgumentType::Kind::kWritePointer;
+          if (operand.access() == v1::Operand::ACCESS_UNSPECIFIED)
+            field.kind =
+                array.shape.empty() ? ArgumentType::Kind::kScalarData : ArgumentType::Kind::kData;
           field.type = *array.type;
           if (with_shape) field.shape = array.shape;
         }
@@ -122,11 +126,48 @@ absl::StatusOr<Field> ToField(TaskChecker& checker, const v1::Argument& argument
       return Field{.content = {.bytes = std::string(kPointerBytes, '\0')},
                    .alignment = kPointerBytes,
                    .kind = ArgumentType::Kind::kNull};
+    case v1::Argument::kNumber:
+      return checker.Refuse("has a number with no type in a struct or a capture",
+                            "give it one, as in {i32: 4}");
     case v1::Argument::KIND_NOT_SET:
       break;
   }
   return checker.Refuse("has an empty argument",
                         "give data, a parameter, a value, a struct or null");
+}
+
+// A number that takes the type of a kernel's parameter is an i64, a u64 or an f64 until then.
+absl::StatusOr<Field> NumberField(const TaskChecker& checker, const v1::Scalar& number) {
+  if (number.has_complex() || number.has_raw())
+    return checker.Refuse("has a complex or raw argument with no type",
+                          "give it one, as in {c64: 1}");
+  const DType dtype = number.has_real()               ? DType::kF64
+                      : number.has_unsigned_integer() ? DType::kU64
+                                                      : DType::kI64;
+  WEFT_ASSIGN_OR_RETURN(std::string bytes,
+                        checker.Explain("argument", ToElement(number, {.dtype = dtype})));
+  Field field = ValueField({dtype, std::move(bytes)});
+  field.kind = ArgumentType::Kind::kNumber;
+  return field;
+}
+
+absl::StatusOr<Field> ToKernelArgument(TaskChecker& checker, const v1::Argument& argument) {
+  if (argument.has_number()) return NumberField(checker, argument.number());
+  WEFT_ASSIGN_OR_RETURN(Field field, ToField(checker, argument, 0));
+  const DType dtype = field.type.dtype;
+  if (!argument.has_parameter() && !argument.value().may_convert()) return field;
+  if (!field.content.relocations.empty()) {
+    field.kind = ArgumentType::Kind::kVariable;
+  } else if (IsInteger(dtype) || dtype == DType::kF32 || dtype == DType::kF64) {
+    field.kind = ArgumentType::Kind::kConstant;
+    std::string& bytes = field.content.bytes;
+    if (dtype == DType::kF32)
+      bytes =
+          BytesOf(double{std::bit_cast<float>(std::array{bytes[0], bytes[1], bytes[2], bytes[3]})});
+    bytes.resize(kArgumentAlignment,
+                 IsSigned(dtype) && static_cast<int8_t>(bytes.back()) < 0 ? '\xff' : '\0');
+  }
+  return field;
 }
 
 absl::StatusOr<TaskArguments> LayOut(
@@ -148,7 +189,9 @@ absl::StatusOr<TaskArguments> LayOut(
       if (arguments.bytes.size() > at) describe(field, at, arguments.bytes.size() - at);
       continue;
     }
-    WEFT_ASSIGN_OR_RETURN(Field field, ToField(checker, message, 0));
+    WEFT_ASSIGN_OR_RETURN(Field field, checker.message().has_kernel()
+                                           ? ToKernelArgument(checker, message)
+                                           : ToField(checker, message, 0));
     if (field.content.bytes.empty()) continue;
     describe(field, AppendField(arguments, field, kArgumentAlignment), field.content.bytes.size());
   }

@@ -113,9 +113,10 @@ LikeTasks::KnownOperand LikeTasks::Examine(std::string_view wire, bool for_each)
   const bool by_own_name = for_each && operand_.name().empty();
   const std::string& name = by_own_name ? operand_.data().name() : operand_.name();
   const ElementType& type = *array->type;
-  const int64_t numbers[] = {operand_.access(),         operand_.reset(),        data->frozen,
-                             Number(type.dtype),        type.struct_bytes,       std::ssize(name),
-                             std::ssize(operand_.op()), std::ssize(array->shape)};
+  const int64_t numbers[] = {
+      operand_.access(),         operand_.reset(),        data->frozen + 2 * data->frozen_in_store,
+      Number(type.dtype),        type.struct_bytes,       std::ssize(name),
+      std::ssize(operand_.op()), std::ssize(array->shape)};
   const auto bytes_of = [](std::span<const int64_t> list) {
     return std::string_view(reinterpret_cast<const char*>(list.data()), list.size_bytes());
   };

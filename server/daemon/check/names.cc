@@ -107,6 +107,26 @@ std::vector<std::string_view> MentionedNames(std::string_view code) {
   return names;
 }
 
+NameUse UseOfName(std::string_view code, std::string_view name) {
+  constexpr std::string_view kBeforeExpressions[] = {"return", "else", "do", "case", "sizeof",
+                                                     "not",    "and",  "or", "xor"};
+  NameUse use;
+  std::string_view previous = ";";
+  bool was_name = false;
+  while (!code.empty()) {
+    const std::string_view token = code.substr(0, TokenLength(code));
+    code.remove_prefix(token.size());
+    if (absl::ascii_isspace(token[0]) || token.starts_with("//") || token.starts_with("/*"))
+      continue;
+    use.is_called |= was_name && token == "(";
+    was_name = token == name && previous != "." && previous != "->" && previous != "::";
+    use.is_declared |= was_name && (absl::ascii_isalpha(previous[0]) || previous[0] == '_') &&
+                       !std::ranges::contains(kBeforeExpressions, previous);
+    previous = token;
+  }
+  return use;
+}
+
 std::string Quote(std::string_view name) {
   constexpr size_t kShown = 100;
   return absl::StrCat("\"", absl::Utf8SafeCEscape(name.substr(0, kShown)),

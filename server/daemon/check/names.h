@@ -26,6 +26,12 @@ bool IsCppName(std::string_view name);
 // after `.`, `->` or `::`.
 std::vector<std::string_view> MentionedNames(std::string_view code);
 
+struct NameUse {
+  bool is_declared = false;  // It follows a type somewhere, as in `float x`.
+  bool is_called = false;
+};
+NameUse UseOfName(std::string_view code, std::string_view name);
+
 // Returns the name in double quotes, escaped, and cut if it is long.
 std::string Quote(std::string_view name);
 

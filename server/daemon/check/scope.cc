@@ -174,6 +174,7 @@ absl::Status DeclareData(GraphBuilder& builder, Scope& scope, const v1::Data& da
                                                .location = ToLocation(data.location())}));
   } else {
     WEFT_ASSIGN_OR_RETURN(named.variable, DeclareArray(builder, here, data));
+    named.frozen_in_store = data.has_stored() && builder.catalog().IsFrozen(data.stored());
     if (!data.has_stored()) scope.own_variables.push_back(named.variable);
   }
   named.name = data.name();

@@ -32,6 +32,8 @@ struct NamedData {
   VariableId variable{};
   std::optional<uint32_t> tile;  // The piece, if it is just one of a tiled variable.
   bool frozen = false;
+  // Its stored data is frozen. A run may bind other data, so a task may still declare a change.
+  bool frozen_in_store = false;
   std::vector<Member> members;
 
   // Returns the layout that this name stands for. A tile counts as an array of its own.

@@ -4,6 +4,7 @@
 #include <array>
 #include <boost/pfr/core.hpp>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -71,24 +72,31 @@ void Append(const T& value, Key& key) {
   }
 }
 
+// `a` is of a graph that may have been compiled, and `pool` is that graph's.
 template <typename T>
-bool Same(const T& a, const T& b) {
+bool Same(const T& a, const T& b, const ArgumentPool& pool) {
   if constexpr (std::is_scalar_v<T> || std::is_convertible_v<T, std::string_view>) {
     return a == b;
   } else if constexpr (std::is_same_v<T, Operand>) {
-    // A graph that has been compiled has had its accesses corrected.
-    return a.data == b.data && a.declared() == b.declared() && a.reset == b.reset &&
-           a.reduction == b.reduction;
+    const auto as_written = [](const Operand& one) {
+      return std::tuple(one.data, one.DeclaredAccess(), one.declared == Operand::Declared::kNothing,
+                        one.reset, one.reduction, one.is_frozen);
+    };
+    return as_written(a) == as_written(b);
+  } else if constexpr (std::is_same_v<T, TaskArguments>) {
+    return pool.AsWritten(a) == b.bytes && Same(a.relocations, b.relocations, pool);
   } else if constexpr (requires { a.begin(); }) {
-    return std::ranges::equal(a, b, [](const auto& x, const auto& y) { return Same(x, y); });
+    return std::ranges::equal(a, b, [&](const auto& x, const auto& y) { return Same(x, y, pool); });
   } else if constexpr (requires { a.has_value(); }) {
-    return a.has_value() == b.has_value() && (!a || Same(*a, *b));
+    return a.has_value() == b.has_value() && (!a || Same(*a, *b, pool));
   } else if constexpr (requires { a.valueless_by_exception(); }) {
-    const auto same_as_b = [&]<typename Held>(const Held& x) { return Same(x, std::get<Held>(b)); };
+    const auto same_as_b = [&]<typename Held>(const Held& x) {
+      return Same(x, std::get<Held>(b), pool);
+    };
     return a.index() == b.index() && std::visit(same_as_b, a);
   } else {
     return [&]<size_t... kFields>(std::index_sequence<kFields...>) {
-      return (Same(boost::pfr::get<kFields>(a), boost::pfr::get<kFields>(b)) && ...);
+      return (Same(boost::pfr::get<kFields>(a), boost::pfr::get<kFields>(b), pool) && ...);
     }(std::make_index_sequence<boost::pfr::tuple_size_v<T>>());
   }
 }
@@ -103,7 +111,9 @@ std::string KeyOf(const Values&... values) {
 }  // namespace
 
 std::string StructureKey(const Graph& graph) { return KeyOf(graph); }
-bool HaveSameTasks(const Graph& a, const Graph& b) { return Same(a.tasks, b.tasks); }
+bool HaveSameTasks(const Graph& a, const Graph& b) {
+  return Same(a.tasks, b.tasks, a.argument_pool);
+}
 
 std::string StructureKey(const Module& module) { return KeyOf(module); }
 std::string StructureKey(const Kernel& kernel) { return KeyOf(kernel.scope, kernel.code); }

@@ -172,7 +172,8 @@ absl::StatusOr<DenseArray> TaskChecker::AddOperand(const NamedData& data, Access
   WEFT_ASSIGN_OR_RETURN(DenseArray array, Dense(data));
   if (access != Access::kRead) WEFT_RETURN_IF_ERROR(CheckMayChange(data));
   array.operand = task_.operands.size();
-  task_.operands.push_back({.data = array.piece, .access = access});
+  task_.operands.push_back(
+      {.data = array.piece, .access = access, .is_frozen = data.frozen || data.frozen_in_store});
   return array;
 }
 
@@ -209,11 +210,15 @@ absl::Status TaskChecker::AddOperands(
   if (task_.operands.size() + tokens_.size() + added > kMaxOperands) {
     return Refuse(absl::StrCat("has over ", kMaxOperands, " operands"), "split it");
   }
-  if (operand.access() < v1::Operand::READ || operand.access() > v1::Operand::REDUCE) {
+  const bool is_inferred =
+      operand.access() == v1::Operand::ACCESS_UNSPECIFIED && data.kind != NamedData::Kind::kToken;
+  if (!is_inferred &&
+      (operand.access() < v1::Operand::READ || operand.access() > v1::Operand::REDUCE)) {
     return Refuse(absl::StrCat("names ", Quote(data.name), " with no access"),
                   "say whether it reads, writes, updates or reduces it", data.name);
   }
-  const auto access = static_cast<Access>(operand.access() - v1::Operand::READ);
+  const auto access =
+      is_inferred ? Access::kRead : static_cast<Access>(operand.access() - v1::Operand::READ);
   if (access == Access::kReduce) {
     WEFT_ASSIGN_OR_RETURN(const DenseArray array, AddOperand(data, access));
     WEFT_ASSIGN_OR_RETURN(task_.operands.back().reduction,
@@ -233,6 +238,7 @@ absl::Status TaskChecker::AddOperands(
   }
   const auto add = [&](std::string_view member, const NamedData& part) -> absl::Status {
     WEFT_ASSIGN_OR_RETURN(const DenseArray array, AddOperand(part, access));
+    if (is_inferred) task_.operands.back().declared = Operand::Declared::kNothing;
     return visit(member, array);
   };
   if (data.kind == NamedData::Kind::kArray) return add("", data);

@@ -149,7 +149,6 @@ TEST(Errors, NameTheFileLineTaskAndDataAndSayWhatToDo) {
 
 TEST(ForEach, IsRefusedWithItsFault) {
   for (const auto& [fields, fault] : std::vector<std::pair<std::string, std::string>>{
-           {"operands {data {name: 'x'}}", "with no access"},
            {"operands {data {name: 'A'} access: READ}", "which is tiled"},
            {"operands {data {name: 'A' tile: [2, 0]} access: READ}", "has 2 x 2 tiles"},
            {"operands {data {name: 'A' tile: 0} access: READ}", "has 2 x 2 tiles"},

@@ -179,6 +179,7 @@ absl::StatusOr<Module> ToModule(const v1::Module& message) {
     default:
       return refuse("has no content", "give it source, ptx, cubin or library");
   }
+  module.is_unchecked = message.unchecked();
   absl::flat_hash_set<std::string_view> header_names;
   for (const v1::Module::Header& header : message.headers()) {
     if (header.name().empty() || !header_names.insert(header.name()).second) {

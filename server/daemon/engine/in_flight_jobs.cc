@@ -150,7 +150,9 @@ void InFlightJobs::OnFinished(const from_worker::Finished& finished) {
   stats.pauses += finished.stats.pauses;
   if (finished.code == 0) return Succeed(finished.ticket);
   const absl::Status& cancellation = sent.job->WhyStopped();
-  absl::Status cause = CauseOf(finished);
+  absl::Status cause = finished.failed_check
+                           ? Explain(sent.job->run().graph(), *finished.failed_check)
+                           : CauseOf(finished);
   if (absl::IsCancelled(cause) && !cancellation.ok()) {
     cause = cancellation;
   } else if (absl::IsCancelled(cause) && sent.stopping) {

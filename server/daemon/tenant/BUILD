@@ -7,6 +7,7 @@ cc_library(
     srcs = ["errors.cc"],
     hdrs = ["errors.h"],
     deps = [
+        "//core/footprint",
         "//core/graph",
         "//proto:messages",
         "//server/daemon/config:policy",

@@ -6,7 +6,6 @@
 
 #include "absl/time/clock.h"
 #include "base/log.h"
-#include "server/compiler/fusions.h"
 #include "server/daemon/check/names.h"
 #include "server/daemon/check/structure_key.h"
 #include "server/daemon/check/values.h"
@@ -49,12 +48,11 @@ size_t InterfaceBytes(const check::CheckedGraph& checked) {
 absl::Status Compile(Compiler& compiler, std::optional<absl::Duration> quota,
                      Program& program) try {
   const absl::Time start = absl::Now();
-  FindFusions(program.graph);
   absl::StatusOr<CompiledGraph> compiled =
       compiler.Compile(program.graph, start + quota.value_or(absl::InfiniteDuration()));
   if (compiled.ok()) {
     program.compiled = *std::move(compiled);
-    return CorrectAccesses(program.graph, std::exchange(program.compiled.summaries, {}));
+    return absl::OkStatus();
   }
   if (!quota || !absl::IsDeadlineExceeded(compiled.status())) return compiled.status();
   return QuotaExceeded(
@@ -122,7 +120,7 @@ void GraphCatalog::Restore(const TenantStore::Contents& contents) {
 
 absl::StatusOr<GraphCatalog::Built> GraphCatalog::Rebuild(const state::Graph& message) {
   WEFT_ASSIGN_OR_RETURN(GraphOrigin origin, GraphOrigin::FromMessage(message));
-  WEFT_ASSIGN_OR_RETURN(check::CheckedGraph checked, origin.Check(device_count_));
+  WEFT_ASSIGN_OR_RETURN(check::CheckedGraph checked, origin.Check(*this));
   PendingGraph pending = MakePending(std::move(checked), std::move(origin), SessionId::kNone);
   WEFT_RETURN_IF_ERROR(quota_checks_.CheckNativeCode(pending.native_code));
   if (std::shared_ptr<const Program> program =
@@ -418,6 +416,11 @@ void GraphCatalog::EndSession(SessionId session) {
 absl::StatusOr<Layout> GraphCatalog::LayoutOf(const v1::DataHandle& handle) const {
   WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, data_.Find(handle));
   return asked_layouts_[handle.SerializeAsString()] = entry->layout;
+}
+
+bool GraphCatalog::IsFrozen(const v1::DataHandle& handle) const {
+  const absl::StatusOr<NameTable::Entry> entry = data_.Find(handle);
+  return entry.ok() && engine_.Inspect(*(*entry)->data).frozen;
 }
 
 std::shared_ptr<const Module> GraphCatalog::FindModule(uint64_t id) const {

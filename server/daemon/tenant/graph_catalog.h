@@ -91,6 +91,7 @@ class GraphCatalog final : private check::Catalog {
 
   int DeviceCount() const override { return device_count_; }
   absl::StatusOr<Layout> LayoutOf(const v1::DataHandle& handle) const override;
+  bool IsFrozen(const v1::DataHandle& handle) const override;
   std::shared_ptr<const Module> FindModule(uint64_t id) const override;
   std::shared_ptr<const check::GraphSource> FindGraph(uint64_t id) const override;
 

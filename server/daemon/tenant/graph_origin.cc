@@ -29,6 +29,7 @@ v1::Module FromModule(const Module& module) {
       message.set_library(module.content);
       break;
   }
+  message.set_unchecked(module.is_unchecked);
   message.mutable_location()->set_file(module.location.file);
   message.mutable_location()->set_line(module.location.line);
   for (const Module::Header& header : module.headers) {
@@ -82,10 +83,11 @@ absl::StatusOr<std::shared_ptr<const GraphSource>> ToSource(const state::Source&
 
 class OriginCatalog final : public check::Catalog {
  public:
-  OriginCatalog(const GraphOrigin& origin, int device_count)
-      : origin_(origin), device_count_(device_count) {}
+  OriginCatalog(const GraphOrigin& origin, const check::Catalog& now)
+      : origin_(origin), now_(now) {}
 
-  int DeviceCount() const override { return device_count_; }
+  int DeviceCount() const override { return now_.DeviceCount(); }
+  bool IsFrozen(const v1::DataHandle& handle) const override { return now_.IsFrozen(handle); }
 
   absl::StatusOr<Layout> LayoutOf(const v1::DataHandle& handle) const override {
     const auto found = origin_.layouts.find(handle.SerializeAsString());
@@ -105,7 +107,7 @@ class OriginCatalog final : public check::Catalog {
 
  private:
   const GraphOrigin& origin_;
-  const int device_count_;
+  const check::Catalog& now_;
 };
 
 }  // namespace
@@ -145,8 +147,8 @@ absl::StatusOr<GraphOrigin> GraphOrigin::FromMessage(const state::Graph& message
   return origin;
 }
 
-absl::StatusOr<check::CheckedGraph> GraphOrigin::Check(int device_count) const {
-  return check::CheckGraph(source->message, OriginCatalog(*this, device_count));
+absl::StatusOr<check::CheckedGraph> GraphOrigin::Check(const check::Catalog& now) const {
+  return check::CheckGraph(source->message, OriginCatalog(*this, now));
 }
 
 }  // namespace weft::api

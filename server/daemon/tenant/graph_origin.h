@@ -23,7 +23,8 @@ struct GraphOrigin {
   void ToMessage(state::Graph& message) const;
   static absl::StatusOr<GraphOrigin> FromMessage(const state::Graph& message);
 
-  absl::StatusOr<check::CheckedGraph> Check(int device_count) const;
+  // `now` gives only the devices, and which data is frozen.
+  absl::StatusOr<check::CheckedGraph> Check(const check::Catalog& now) const;
 };
 
 }  // namespace weft::api

@@ -105,6 +105,7 @@ absl::StatusOr<std::unique_ptr<RunnableGraph>> RunnableGraph::Create(
     graph->values_.push_back({variable, value});
   }
   graph->program_ = std::move(program);
+  graph->proofs_ = std::make_unique<RunProofs>(graph->program_->graph);
   graph->interface_ = std::move(checked.interface);
   graph->origin_ = std::move(origin);
   graph->native_code_ = std::move(native_code);
@@ -207,13 +208,15 @@ absl::Status RunnableGraph::CheckSaves(const JobShape& shape, const RunNames& ru
 }
 
 absl::StatusOr<std::shared_ptr<const RunNames>> RunnableGraph::Resolve(
-    const v1::RunOptions& options, const std::vector<NameTable::Entry>* given) const {
+    const v1::RunOptions& options, const std::vector<KernelId>& proved,
+    const std::vector<NameTable::Entry>* given) const {
   RunNames run{.sessions = {session_}, .awaits = awaits_end_ > 0, .saves = !saves_.empty()};
   JobShape shape{
       .outputs = interface_.outputs,
       .check = options.check(),
       .disabled_passes = {options.disabled_passes().begin(), options.disabled_passes().end()},
-      .stops_often = IsKept(options)};
+      .stops_often = IsKept(options),
+      .proved = proved};
   absl::btree_map<VariableId, check::GraphInterface::Stored> stored;
   for (const auto& declared : interface_.stored) stored[declared.variable] = declared;
   for (const auto& [name, handle] : options.bindings()) {
@@ -258,8 +261,9 @@ absl::StatusOr<std::shared_ptr<const RunNames>> RunnableGraph::Resolve(
 }
 
 absl::StatusOr<std::shared_ptr<const RunNames>> RunnableGraph::FindOrResolve(
-    const v1::RunOptions& options) {
+    const v1::RunOptions& options, const std::vector<KernelId>& proved) {
   std::string key = KeyOf(options);
+  for (const KernelId kernel : proved) absl::StrAppend(&key, "k", Number(kernel));
   if (const auto found = runs_.find(key); found != runs_.end()) {
     Cached& cached = found->second;
     if (cached.removals == data_.removals() ||
@@ -270,7 +274,7 @@ absl::StatusOr<std::shared_ptr<const RunNames>> RunnableGraph::FindOrResolve(
     }
     runs_.erase(found);
   }
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const RunNames> run, Resolve(options, nullptr));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const RunNames> run, Resolve(options, proved, nullptr));
   if (runs_.size() == kMaxCachedRuns) runs_.clear();
   runs_[std::move(key)] = {run, data_.removals()};
   return run;
@@ -310,6 +314,22 @@ absl::StatusOr<std::string> RunnableGraph::Parameters(const v1::RunOptions& opti
                                   " counts the passes of a repeat, and is out of range"),
                      "a count is from 0 to 2^63 - 1");
   }
+  for (ParameterId id{}; id < parameters.NextId(); id = ParameterId{Number(id) + 1}) {
+    for (const auto& [dtype, kernel] : parameters[id].limits) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &bytes[size_t{Number(id)} * kParameterBytes], sizeof bits);
+      v1::Scalar value;
+      IsSigned(parameters[id].dtype) ? value.set_integer(static_cast<int64_t>(bits))
+                                     : value.set_unsigned_integer(bits);
+      const absl::Status fits = check::ToElement(value, {dtype}).status();
+      if (fits.ok()) continue;
+      return MakeError(
+          absl::StatusCode::kInvalidArgument, {},
+          absl::StrCat("parameter ", Quote(parameters[id].name),
+                       " is too large or too small for the kernel ",
+                       Quote(program_->compiled.code[kernel].name), ": ", fits.message()));
+    }
+  }
   return bytes;
 }
 
@@ -328,13 +348,15 @@ absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions&& options,
   JobRequest& request = order.request;
   request.atomic = options.atomic();
   request.trace = options.trace();
-  WEFT_ASSIGN_OR_RETURN(order.run, data ? Resolve(options, &*data) : FindOrResolve(options));
+  WEFT_ASSIGN_OR_RETURN(request.parameters, Parameters(options));
+  const std::vector<KernelId>& proved = proofs_->Proved(request.parameters);
+  WEFT_ASSIGN_OR_RETURN(order.run,
+                        data ? Resolve(options, proved, &*data) : FindOrResolve(options, proved));
   if (request.atomic && order.run->saves) {
     return MakeError(absl::StatusCode::kInvalidArgument, {},
                      "an atomic job can't have a save task, since a save can't be taken back",
                      "drop one of the two");
   }
-  WEFT_ASSIGN_OR_RETURN(request.parameters, Parameters(options));
   request.run = order.run->prepared;
 
   for (auto* input : SortedEntries(*options.mutable_inputs())) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/footprint/run_proofs.h"
 #include "server/daemon/check/check.h"
 #include "server/daemon/engine/engine.h"
 #include "server/daemon/tenant/graph_origin.h"
@@ -62,8 +63,9 @@ class RunnableGraph {
       check::CheckedGraph checked, std::shared_ptr<const GraphOrigin> origin,
       absl::Status native_code, SessionId session);
 
-  // After the first run of its kind, this takes time in proportion to `options` alone. A job of an
-  // earlier daemon passes its `data`, which is then used in place of what the handles name.
+  // After the first run of its kind, this takes time in proportion to `options` alone, unless new
+  // parameters call for new proofs. A job of an earlier daemon passes its `data`, which is then
+  // used in place of what the handles name.
   absl::StatusOr<JobOrder> Order(v1::RunOptions&& options,
                                  std::optional<std::vector<NameTable::Entry>> data = std::nullopt);
   void ForgetRuns() { runs_.clear(); }
@@ -88,9 +90,11 @@ class RunnableGraph {
   RunnableGraph(Engine& engine, const NameTable& data) : engine_(engine), data_(data) {}
 
   void Survey();
-  absl::StatusOr<std::shared_ptr<const RunNames>> FindOrResolve(const v1::RunOptions& options);
+  absl::StatusOr<std::shared_ptr<const RunNames>> FindOrResolve(
+      const v1::RunOptions& options, const std::vector<KernelId>& proved);
   absl::StatusOr<std::shared_ptr<const RunNames>> Resolve(
-      const v1::RunOptions& options, const std::vector<NameTable::Entry>* given) const;
+      const v1::RunOptions& options, const std::vector<KernelId>& proved,
+      const std::vector<NameTable::Entry>* given) const;
   absl::StatusOr<VariableId> FindArray(std::string_view verb, const std::string& name) const;
   absl::Status Bind(const check::GraphInterface::Stored& stored,
                     const std::vector<NameTable::Entry>* data, RunNames& run) const;
@@ -102,6 +106,7 @@ class RunnableGraph {
   Engine& engine_;
   const NameTable& data_;
   std::shared_ptr<const Program> program_;
+  std::unique_ptr<RunProofs> proofs_;
   check::GraphInterface interface_;
   std::shared_ptr<const GraphOrigin> origin_;
   absl::Status native_code_;

@@ -9,8 +9,11 @@
 
 namespace weft {
 
-BoundPlan::BoundPlan(const Plan& plan)
-    : plan_(plan), counter_uses_(plan.program.size()), regions_(plan.regions.size()) {
+BoundPlan::BoundPlan(const Plan& plan, FailedCheck& failed_check)
+    : plan_(plan),
+      failed_check_(failed_check),
+      counter_uses_(plan.program.size()),
+      regions_(plan.regions.size()) {
   for (uint32_t at = 0; at < plan.program.size(); ++at) {
     first_steps_.push_back(steps_.size());
     if (const auto* run = std::get_if<instruction::Run>(&plan.program[at])) {
@@ -31,6 +34,9 @@ void BoundPlan::AddStep(uint32_t instruction, const Step& step) {
       parameter_uses_[patch.index].push_back({id, &patch});
     } else if (patch.kind == Patch::Kind::kLoopIndex || patch.kind == Patch::Kind::kLoopValue) {
       counter_uses_[instruction].push_back({id, &patch});
+    } else if (patch.kind == Patch::Kind::kFailedCheck) {
+      const auto address = reinterpret_cast<uintptr_t>(&failed_check_);
+      std::memcpy(steps_[id].arguments.data() + patch.at, &address, sizeof address);
     }
   }
 }

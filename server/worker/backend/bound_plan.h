@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/graph/checks.h"
 #include "core/plan/plan.h"
 #include "server/worker/backend/backend.h"
 #include "server/worker/backend/call_addresses.h"
@@ -27,10 +29,13 @@ class BoundPlan {
     uint32_t end = 0;
   };
 
-  explicit BoundPlan(const Plan& plan);
+  // Kernels' checks report to `failed_check`, which must be in memory that they can reach.
+  BoundPlan(const Plan& plan, FailedCheck& failed_check);
 
   const Plan& plan() const { return plan_; }
   std::string_view parameters() const { return parameters_; }
+  // It may be asked while kernels run.
+  bool HasFailed() const { return std::atomic_ref(failed_check_.task) != 0; }
   uint32_t step_count() const { return steps_.size(); }
 
   // The steps of instructions [a, b) are [FirstStep(a), FirstStep(b)).
@@ -76,6 +81,7 @@ class BoundPlan {
   void Write(const Use& use, const void* value, uint32_t bytes);
 
   const Plan& plan_;
+  FailedCheck& failed_check_;
   IdVector<BoundStepId, BoundStep> steps_;
   std::vector<uint32_t> first_steps_;
   bool bound_ = false;

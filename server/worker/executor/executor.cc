@@ -436,6 +436,7 @@ void Executor::Finish(Job& job, const absl::Status& status) {
       .stats = job.stats,
       .reached = job.followed ? job.followed->reached() : UINT32_MAX,
       .stopped = job.followed ? job.followed->stopped() : std::nullopt,
+      .failed_check = FailedCheckIn(status),
   });
   if (status.ok()) {
     Erase(job);

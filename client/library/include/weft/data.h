@@ -47,6 +47,11 @@ class SharedArray : public SharedBytes {
 // done.
 class Data {
  public:
+  // Weft finds from a task's code how it uses the data.
+  operator Operand() const;
+  // The same, with a name for the body of a ForEach.
+  Operand as(std::string body_name) const;
+  // These declare it instead, as code that Weft doesn't read must.
   Operand read() const;
   // The task overwrites all of it, so its old value is never fetched.
   Operand write() const;
@@ -91,7 +96,7 @@ class Data {
 };
 
 struct Operand {
-  enum class Access : uint8_t { kRead = 1, kWrite, kUpdate, kReduce };
+  enum class Access : uint8_t { kInferred, kRead, kWrite, kUpdate, kReduce };
 
   // Gives it a name for the body of a ForEach.
   Operand as(std::string body_name) const {
@@ -132,6 +137,10 @@ class Array : public Data {
   explicit Array(Data data) : Data(std::move(data)) {}
 };
 
+inline Data::operator Operand() const { return {*this, Operand::Access::kInferred}; }
+inline Operand Data::as(std::string body_name) const {
+  return Operand{*this, Operand::Access::kInferred}.as(std::move(body_name));
+}
 inline Operand Data::read() const { return {*this, Operand::Access::kRead}; }
 inline Operand Data::write() const { return {*this, Operand::Access::kWrite}; }
 inline Operand Data::update() const { return {*this, Operand::Access::kUpdate}; }

@@ -51,13 +51,15 @@ struct Launch {
   std::map<std::string, Data> symbols = {};
 };
 
-// Of a kernel or a captured function. A number is passed as its own C++ type.
+// Of a kernel or a captured function. A number takes the type of the kernel's parameter. Where Weft
+// can't know that, and in a struct, it is passed as its own C++ type.
 struct Argument {
   struct Struct {
     std::vector<Argument> fields;
   };
 
   Argument(Operand operand) : kind(std::move(operand)) {}
+  Argument(const Data& data) : kind(data.as("")) {}
   Argument(Variable variable) : kind(std::move(variable)) {}
   Argument(Struct by_value) : kind(std::move(by_value)) {}
   Argument(std::nullptr_t) : kind(nullptr) {}
@@ -109,7 +111,8 @@ class TaskList {
  public:
   using Body = std::function<void()>;
 
-  Task ForEach(std::string body, const Over& over, const std::vector<Operand>& operands,
+  // The body can name the operands, and any other data that has a name in the graph.
+  Task ForEach(std::string body, const Over& over, const std::vector<Operand>& operands = {},
                Here here = Here::current());
   Task Kernel(std::string name, const Launch& launch, const std::vector<Argument>& arguments,
               Here here = Here::current());
@@ -164,7 +167,8 @@ struct ModuleOptions {
   std::map<std::string, std::string> headers = {};  // Their text, by the name in the #include.
   std::map<std::string, std::string> defines = {};
   std::vector<std::string> flags = {};
-  bool nvcc = false;  // For device code that only nvcc compiles.
+  bool nvcc = false;       // For device code that only nvcc compiles.
+  bool unchecked = false;  // Weft doesn't read its code, so its tasks must declare their accesses.
 };
 
 // Copies of a handle mean the same graph. One thread at a time may add to it; any number may run it

@@ -145,6 +145,7 @@ class Module(google.protobuf.message.Message):
     DEFINES_FIELD_NUMBER: builtins.int
     FLAGS_FIELD_NUMBER: builtins.int
     COMPILER_FIELD_NUMBER: builtins.int
+    UNCHECKED_FIELD_NUMBER: builtins.int
     source: builtins.str
     ptx: builtins.str
     cubin: builtins.bytes
@@ -159,6 +160,7 @@ class Module(google.protobuf.message.Message):
     @property
     def flags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     compiler: global___Module.Compiler.ValueType
+    unchecked: builtins.bool
     def __init__(
         self,
         *,
@@ -172,9 +174,10 @@ class Module(google.protobuf.message.Message):
         defines: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         flags: collections.abc.Iterable[builtins.str] | None = ...,
         compiler: global___Module.Compiler.ValueType = ...,
+        unchecked: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["content", b"content", "cubin", b"cubin", "id", b"id", "library", b"library", "location", b"location", "ptx", b"ptx", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["compiler", b"compiler", "content", b"content", "cubin", b"cubin", "defines", b"defines", "flags", b"flags", "headers", b"headers", "id", b"id", "library", b"library", "location", b"location", "ptx", b"ptx", "source", b"source"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["compiler", b"compiler", "content", b"content", "cubin", b"cubin", "defines", b"defines", "flags", b"flags", "headers", b"headers", "id", b"id", "library", b"library", "location", b"location", "ptx", b"ptx", "source", b"source", "unchecked", b"unchecked"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["content", b"content"]) -> typing_extensions.Literal["source", "ptx", "cubin", "library", "id"] | None: ...
 
 global___Module = Module
@@ -439,17 +442,20 @@ class Argument(google.protobuf.message.Message):
 
         DTYPE_FIELD_NUMBER: builtins.int
         VALUE_FIELD_NUMBER: builtins.int
+        MAY_CONVERT_FIELD_NUMBER: builtins.int
         dtype: weft.v1.data_pb2.DType.ValueType
         @property
         def value(self) -> weft.v1.data_pb2.Scalar: ...
+        may_convert: builtins.bool
         def __init__(
             self,
             *,
             dtype: weft.v1.data_pb2.DType.ValueType = ...,
             value: weft.v1.data_pb2.Scalar | None = ...,
+            may_convert: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing_extensions.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing_extensions.Literal["dtype", b"dtype", "value", b"value"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["dtype", b"dtype", "may_convert", b"may_convert", "value", b"value"]) -> None: ...
 
     @typing_extensions.final
     class Struct(google.protobuf.message.Message):
@@ -470,6 +476,7 @@ class Argument(google.protobuf.message.Message):
     VALUE_FIELD_NUMBER: builtins.int
     STRUCT_VALUE_FIELD_NUMBER: builtins.int
     NULL_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
     @property
     def operand(self) -> global___Operand: ...
     parameter: builtins.str
@@ -478,6 +485,8 @@ class Argument(google.protobuf.message.Message):
     @property
     def struct_value(self) -> global___Argument.Struct: ...
     null: builtins.bool
+    @property
+    def number(self) -> weft.v1.data_pb2.Scalar: ...
     def __init__(
         self,
         *,
@@ -486,10 +495,11 @@ class Argument(google.protobuf.message.Message):
         value: global___Argument.Value | None = ...,
         struct_value: global___Argument.Struct | None = ...,
         null: builtins.bool = ...,
+        number: weft.v1.data_pb2.Scalar | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["kind", b"kind", "null", b"null", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["kind", b"kind", "null", b"null", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["operand", "parameter", "value", "struct_value", "null"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["kind", b"kind", "null", b"null", "number", b"number", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["kind", b"kind", "null", b"null", "number", b"number", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["operand", "parameter", "value", "struct_value", "null", "number"] | None: ...
 
 global___Argument = Argument
 

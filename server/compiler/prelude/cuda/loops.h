@@ -165,7 +165,7 @@ class ArrayReducer
   using T = typename Op::Type;
 
   __device__ explicit ArrayReducer(const Word* words)
-      : Bins<ArrayReducer, T, kRank>(words + 1), partial_(Address<T>(words[0])) {}
+      : Bins<ArrayReducer, T, kRank>(words), partial_(Address<T>(words[0])) {}
 
   __device__ void Put(Index flat, T value) {
     if (is_private_) {

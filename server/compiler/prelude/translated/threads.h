@@ -78,12 +78,14 @@ void RunBlocks(const Work& work) {
 }
 
 // Runs a kernel of prelude/cpu/loops.h, in which one thread goes through all the blocks.
-template <Kernel kKernel>
+// It takes those, the address of its arguments, and then a copy of them unless their length varies.
+template <Kernel kKernel, unsigned kArgumentBytes>
 void RunLoop(const Work& work) {
   Thread thread = FirstThreadOf(work);
   thread.nctaid = {1, 1, 1};
-  const U64 arguments[] = {U64(work.arguments), work.first_block, work.end_block,
-                           U64{work.grid.x} * work.grid.y};
+  U64 arguments[kArgumentBytes / 8] = {work.first_block, work.end_block,
+                                       U64{work.grid.x} * work.grid.y, U64(work.arguments)};
+  if (kArgumentBytes > 32) __builtin_memcpy(arguments + 4, work.arguments, kArgumentBytes - 32);
   kKernel(thread, reinterpret_cast<const char*>(arguments));
   if (thread.has_waited) work.services->finish_block();
 }

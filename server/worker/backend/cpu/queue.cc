@@ -12,6 +12,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "core/plan/steps.h"
 #include "server/worker/backend/bound_plan.h"
 #include "server/worker/backend/cpu/dag.h"
 #include "server/worker/backend/cpu/step_runner.h"
@@ -30,7 +31,8 @@ constexpr std::chrono::milliseconds kBetweenSignsOfLife{20};
 // Faults in kernels don't count.
 bool MayFail(const Step& step) {
   const auto* launch = std::get_if<LaunchStep>(&step.action);
-  return HoldsAny<CallStep, VerifyStep>(step.action) || (launch && launch->shape.cooperative);
+  return HoldsAny<CallStep, VerifyStep>(step.action) || HasChecks(step) ||
+         (launch && launch->shape.cooperative);
 }
 
 class CpuQueue final : public ExecutionQueue {
@@ -39,7 +41,7 @@ class CpuQueue final : public ExecutionQueue {
       : executable_(std::move(executable)),
         plan_(executable_->plan),
         progress_fd_(progress_fd),
-        bound_(plan_),
+        bound_(plan_, failed_check_),
         runner_(*executable_, bound_),
         dags_(plan_.program.size()) {}
 
@@ -220,6 +222,7 @@ class CpuQueue final : public ExecutionQueue {
     if (!failure_.ok()) return;
     bound_.BindCounters(at.next, at.counters);
     failure_ = dag.Run(runner_);
+    if (bound_.HasFailed()) failure_ = ToStatus(failed_check_);
   }
 
   // Carries out one instruction. Returns false if the Drive must stop.
@@ -267,6 +270,7 @@ class CpuQueue final : public ExecutionQueue {
   QueueStats stats_;
 
   // Only thread_ uses these, unless the queue is idle or poisoned.
+  FailedCheck failed_check_;
   BoundPlan bound_;
   StepRunner runner_;
   std::vector<std::unique_ptr<Dag>> dags_;  // By instruction.

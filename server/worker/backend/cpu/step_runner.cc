@@ -109,8 +109,11 @@ absl::StatusOr<void*> StepRunner::Find(const KernelCode& code, const std::string
 absl::Status StepRunner::RunPart(BoundStepId id, uint32_t first, uint32_t end) const {
   const Plan& plan = bound_.plan();
   const Step& step = bound_.step(id);
+  // The queue reports a failed check. Later steps would only work on junk.
+  if (bound_.HasFailed()) return absl::OkStatus();
   if (const auto* launch = std::get_if<LaunchStep>(&step.action); launch && launch->stages > 0) {
-    for (uint32_t stage = first; stage < end; ++stage) WEFT_RETURN_IF_ERROR(RunStage(id, stage));
+    for (uint32_t stage = first; stage < end && !bound_.HasFailed(); ++stage)
+      WEFT_RETURN_IF_ERROR(RunStage(id, stage));
     return absl::OkStatus();
   }
   if (const auto* verify = std::get_if<VerifyStep>(&step.action)) {

@@ -22,7 +22,7 @@ struct QueueContext {
   QueueContext(Machine& machine, const Executable& executable, device::U64* failure_word)
       : machine(machine),
         executable(executable),
-        bound(executable.plan),
+        bound(executable.plan, *reinterpret_cast<FailedCheck*>(failure_word)),
         kernels(machine, executable),
         host_runner(executable, bound),
         failure_word(failure_word),

@@ -3,11 +3,14 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/plan/steps.h"
 #include "server/worker/backend/cuda/segment_graph.h"
 #include "server/worker/backend/cuda/slice_graph.h"
 
@@ -16,7 +19,8 @@ namespace {
 
 // In pinned memory.
 struct Words {
-  device::U64 failure;
+  device::U64 failure;  // It and the next are a FailedCheck if a check fails first.
+  device::U64 failed_value;
   uint32_t mark;
 };
 
@@ -39,11 +43,19 @@ class CudaQueue final : public ExecutionQueue {
       nodes_.push_back(std::move(node));
     }
     // The device's copy of a graph is not updated in stream order.
-    pipelines_ = !plan_.device_launch && !MayFail(0, plan_.program.size());
+    pipelines_ = !plan_.device_launch && !MayFail(0, plan_.program.size()) &&
+                 !MakesChecks(0, plan_.program.size());
     for (size_t i = 0; i < plan_.segments.size(); ++i) {
       if (!FitsConditionalNodes(plan_.segments[i])) continue;
-      controllers_[i] = std::make_unique<Controller>(
-          context_, plan_.segments[i], [&](uint32_t run) { return MayFail(run, run + 1); });
+      // After a failed check, a loop does no harm until ReachedMark stops it, unless it emits.
+      const auto [begin, end, driver] = plan_.segments[i];
+      const bool emits = std::any_of(
+          plan_.program.begin() + begin, plan_.program.begin() + end,
+          [](const Instruction& one) { return std::holds_alternative<instruction::Emit>(one); });
+      controllers_[i] =
+          std::make_unique<Controller>(context_, plan_.segments[i], [&](uint32_t run) {
+            return MayFail(run, run + 1) || (emits && MakesChecks(run, run + 1));
+          });
     }
     if (pipelines_ && CompletionCounter::Suits(plan_) && !executable_->prints) {
       WEFT_ASSIGN_OR_RETURN(counter_, CompletionCounter::Make(context_, *nodes_.front()));
@@ -129,6 +141,7 @@ class CudaQueue final : public ExecutionQueue {
     // behind this loop. In that case the lease lapses, and the loop stops and is queued again.
     if (driver_ != nullptr && last_submission_ == context_.machine.submissions())
       driver_->RenewLease();
+    if (driver_ != nullptr && context_.bound.HasFailed()) driver_->AskToYield();
     return std::atomic_ref(words().mark) == last_mark_;
   }
 
@@ -145,6 +158,9 @@ class CudaQueue final : public ExecutionQueue {
       return absl::InternalError(
           absl::StrCat("the device couldn't launch the graph: CUDA error ", value));
     }
+    if ((word & FailedCheck::kTaskMark) != 0)
+      return ToStatus(
+          std::bit_cast<FailedCheck>(std::array{words().failure, words().failed_value}));
     return nodes_.at(step)->Explain(value);
   }
 
@@ -186,6 +202,10 @@ class CudaQueue final : public ExecutionQueue {
 
   bool MayFail(uint32_t begin, uint32_t end) const {
     return AnyNode(begin, end, [](const Node& node, const Step&) { return node.MayFail(); });
+  }
+
+  bool MakesChecks(uint32_t begin, uint32_t end) const {
+    return AnyNode(begin, end, [](const Node&, const Step& step) { return HasChecks(step); });
   }
 
   bool FitsConditionalNodes(const Segment& segment) const {
