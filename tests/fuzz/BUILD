@@ -34,6 +34,7 @@ FUZZERS = {
     "module": ["//server/compiler"],
     "npy": ["//client/formats"],
     "ptx": [
+        "//core/footprint",
         "//server/compiler:rewrite",
         "//server/compiler:translate",
     ],

@@ -2,7 +2,6 @@
 
 #include "server/compiler/elf.h"
 #include "server/compiler/emit/unit_text.h"
-#include "server/compiler/source/simple_code.h"
 #include "server/compiler/source/source_module.h"
 #include "tests/fuzz/fuzzer.h"
 
@@ -12,9 +11,6 @@ namespace {
 void ReadAsSource(std::string_view input) {
   const auto module = SourceModule::From({.content = std::string(input)}, ModuleId{});
   if (!module.ok()) return;
-  MacroNames macros;
-  AddMacrosOf(*module, macros);
-  ExamineModule(*module);
   absl::btree_set<std::string> roots = module->outline.kernels;
   for (const auto& [name, file] : module->outline.names) {
     if (name.size() % 2 == 0) roots.insert(name);

@@ -1,12 +1,13 @@
 // The PTX parser, and the analyses, rewrites and translation of what it accepts.
 
 #include "absl/log/absl_check.h"
-#include "core/graph/footprint.h"
+#include "core/footprint/footprint.h"
 #include "server/compiler/analysis/call_graph.h"
 #include "server/compiler/analysis/summarise.h"
 #include "server/compiler/ptx/parser.h"
 #include "server/compiler/ptx/printer.h"
 #include "server/compiler/rewrite/batch.h"
+#include "server/compiler/rewrite/instrument.h"
 #include "server/compiler/rewrite/pin.h"
 #include "server/compiler/rewrite/stage.h"
 #include "server/compiler/translate/translate.h"
@@ -26,7 +27,14 @@ void Try(std::string_view input) {
     ABSL_CHECK_EQ(ptx::Print(ptx::Parse(printed)), printed);
     const Summary summary = ptx::Summarise(*kernel, std::nullopt);
     constexpr Relocation kFirst[] = {{}};
-    FootprintsOf(summary, {input.substr(0, 64), kFirst}, {.last = {31, 1, 0, 7, 2, 0}}, 1);
+    FootprintsOf(
+        summary,
+        {.arguments = {input.substr(0, 64), kFirst}, .last = {31, 1, 0, 7, 2, 0}, .sizes = {4096}});
+    if (!kernel->entry->parameters.empty()) {
+      (void)ptx::Instrument(*kernel,
+                            {.name = "own", .pointers = {{.is_checked = true}}, .has_checks = true},
+                            /*module_allocates=*/false);
+    }
     ptx::MakeStage(*kernel, {.prefix = "own_"}).IgnoreError();
     ptx::MakeBatchedEntry(*kernel, {.prefix = "own_"}).IgnoreError();
   }
