@@ -66,11 +66,6 @@ bool SetsSymbols(const Kernel& kernel) {
   return global != nullptr && !global->symbols.empty();
 }
 
-Kernel WithChecks(Kernel kernel, bool is_checked) {
-  for (Pointer& pointer : kernel.pointers) pointer.is_checked = is_checked;
-  return kernel;
-}
-
 // Reads or builds the kernels of one graph.
 class Compilation {
  public:
@@ -490,6 +485,11 @@ class Compilation {
 };
 
 }  // namespace
+
+Kernel WithChecks(Kernel kernel, bool is_checked) {
+  for (Pointer& pointer : kernel.pointers) pointer.is_checked = is_checked;
+  return kernel;
+}
 
 absl::StatusOr<Readings> ReadKernels(const Graph& graph, const ModuleSet& modules,
                                      const CompileTools& tools) {

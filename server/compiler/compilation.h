@@ -20,4 +20,7 @@ absl::StatusOr<Readings> ReadKernels(const Graph& graph, const ModuleSet& module
 absl::StatusOr<CompiledGraph> BuildKernels(const Graph& graph, const ModuleSet& modules,
                                            const CompileTools& tools);
 
+// A copy of the kernel in which all pointers are checked, or none.
+Kernel WithChecks(Kernel kernel, bool is_checked);
+
 }  // namespace weft

@@ -71,10 +71,8 @@ void SettleChecksNearVariables(Kernel& kernel) {
 void AddUncheckedForms(const ModuleSet& modules, Graph& graph) {
   for (const KernelId id : KernelsThatRunsMayProve(graph)) {
     if (IsNearVariables(modules, graph, id)) continue;
-    Kernel form = graph.kernels[id];
-    for (Pointer& pointer : form.pointers) pointer.is_checked = false;
-    graph.kernels[id].unchecked = graph.kernels.NextId();
-    graph.kernels.push_back(std::move(form));
+    const KernelId form = graph.kernels.Add(WithChecks(graph.kernels[id], false));
+    graph.kernels[id].unchecked = form;
   }
 }
 
