@@ -15,6 +15,7 @@ dependencies:
   - buf=1.66
   # The Python client, and the tests that use it.
   - numpy=2
+  - scipy=1
   - grpcio=1
   - protobuf=6
   - ray-core=2.54

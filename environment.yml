@@ -10,6 +10,7 @@ dependencies:
   - mold=2.40
   - libgrpc=1.78
   - libprotobuf=6.33
+  - libprotobuf-static=6.33
   - spdlog=1.17
   - gtest=1.17
   - gmock=1.17
@@ -25,6 +26,8 @@ dependencies:
   - eigen=5.0
   - libseccomp=2.6
   - libsqlite=3
+  - libzip=1
+  - zlib=1
   - prometheus-cpp=1.3
   - cuda-version=13.0
   - cuda-nvrtc-dev

@@ -15,6 +15,7 @@ HERE = Path(__file__).resolve().parent
 
 # A name that ends in .py is a script here; any other is a program that Bazel builds here.
 BENCHMARKS = [
+    "corpus.py",
     "stencil",
     "new_graphs",
     "growth.py",
@@ -22,6 +23,8 @@ BENCHMARKS = [
     "conjugate_gradients.py",
     "heat.py",
     "checks.py",
+    "calls.py",
+    "array_programs.py",
     "tenancy.py",
     "transport/latency",
     "transport/bandwidth",

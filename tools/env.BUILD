@@ -81,6 +81,18 @@ cc_library(
     visibility = NOT_CORE,
 )
 
+cc_library(
+    name = "zip",
+    linkopts = ["-lzip"],
+    visibility = NOT_CORE,
+)
+
+cc_library(
+    name = "zlib",
+    linkopts = ["-lz"],
+    visibility = NOT_CORE,
+)
+
 cc_library(name = "cli11")
 
 cc_library(

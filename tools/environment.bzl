@@ -16,6 +16,7 @@ _HEADER_PACKAGES = [
     "libprotobuf",
     "libseccomp",
     "libsqlite",
+    "libzip",
     "nlohmann_json",
     "openblas",
     "prometheus-cpp",
@@ -23,6 +24,7 @@ _HEADER_PACKAGES = [
     "spdlog",
     "sysroot_linux-64",
     "tbb-devel",
+    "zlib",
     "yaml-cpp",
 ]
 

@@ -62,6 +62,15 @@ def matrices() -> list[bytes]:
     ]
 
 
+def data_files() -> Iterator[bytes]:
+    yield b'x;"y"\r\n1,5;2\r\n'
+    header = b'{"w": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}}'
+    yield len(header).to_bytes(8, "little") + header + b"ab"
+    saved = io.BytesIO()
+    np.savez(saved, format=b"csr", shape=[1, 2], data=[1.0], indptr=[0, 1], indices=[1])
+    yield saved.getvalue()
+
+
 SEEDS: dict[str, Callable[[], Iterable[bytes]]] = {
     "job_file": jobs,
     "expression": lambda: [
@@ -69,6 +78,7 @@ SEEDS: dict[str, Callable[[], Iterable[bytes]]] = {
         b"A.tile(0, d + 1)",
         b"x[1:min(c, 2), :]",
     ],
+    "data_file": data_files,
     "npy": arrays,
     "matrix_market": matrices,
     "config": lambda: contents("deploy/*.yaml") + yaml_blocks("docs/admins/tenants.md"),

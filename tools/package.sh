@@ -105,7 +105,7 @@ build_gpu_kit() {
   # The kit uses the toolkit of the machine that it runs on.
   rm -rf "$kit/dist/weft/libexec/weft/cuda"
   git ls-files -z examples docs deploy README.md pytest.ini client/python tests/python 'bench/*.py' \
-    bench/checked_kernels.cu bench/solvers/heat_openmp.cc |
+    bench/programs bench/checked_kernels.cu bench/solvers/heat_openmp.cc |
     xargs -0 cp --parents --target-directory="$kit"
   cp tools/gpu_kit_run.sh "$kit/run"
   ln -sr "$kit"/dist/weft/bin/* "$kit"/dist/weft/libexec/weft/* "$kit/programs/"

@@ -32,6 +32,7 @@ struct DataFlags {
   std::string name;
   std::string file;
   std::string dtype;
+  std::string key;
   std::vector<int64_t> tile;
 };
 

@@ -48,7 +48,7 @@ auto WithNearestName(const Client& daemon, std::string_view name, const Call& ca
 }  // namespace
 
 void PutData(Context& context, const DataFlags& flags) {
-  Value value = ReadValue(flags.file, flags.dtype);
+  Value value = ReadValue(flags.file, flags.dtype, flags.key);
   value.layout.tile = flags.tile;
   const Client daemon = context.Connect();
   Progress progress("sending " + flags.name);

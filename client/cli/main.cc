@@ -304,12 +304,13 @@ class CommandLine {
     for (CLI::App* app : {&put, &get, &save, &restore, &erase}) {
       app->add_option("NAME", data_.name)->type_name("DATA")->required();
     }
-    put.add_option("FILE", data_.file, "An .npy file, or a dense .mtx")
+    put.add_option("FILE", data_.file, "An .npy, .npz, .safetensors, CSV or dense .mtx file")
         ->type_name("FILE")
         ->required();
     get.add_option("FILE", data_.file, "An .npy file")->type_name("FILE")->required();
     AddText(put, "--dtype", data_.dtype, "TYPE",
-            "bf16, the struct that the file's records are, or for an .mtx any type");
+            "bf16, the struct that the file's records are, or for a text file any type");
+    AddText(put, "--key", data_.key, "NAME", "Which array of an .npz or .safetensors file");
     put.add_option("--tile", data_.tile, "The extents of a tile, such as 256,256")
         ->delimiter(',')
         ->allow_extra_args(false);

@@ -5,16 +5,30 @@ package(default_visibility = ["//:client_users"])
 cc_library(
     name = "formats",
     srcs = [
+        "choice.cc",
+        "csv.cc",
+        "data_file.cc",
         "element.cc",
         "file.cc",
         "matrix_market.cc",
         "npy.cc",
+        "npz.cc",
+        "numbers.cc",
+        "safetensors.cc",
+        "sparse.cc",
     ],
     hdrs = [
+        "choice.h",
+        "csv.h",
+        "data_file.h",
         "element.h",
         "file.h",
         "matrix_market.h",
         "npy.h",
+        "npz.h",
+        "numbers.h",
+        "safetensors.h",
+        "sparse.h",
     ],
     deps = [
         "//base:npy_header",
@@ -24,8 +38,12 @@ cc_library(
         "//client/transport:values",
         "//proto:messages",
         "@env//:absl",
+        "@env//:boost_headers",
+        "@env//:json",
         "@env//:protobuf",
         "@env//:yaml_cpp",
+        "@env//:zip",
+        "@env//:zlib",
     ],
 )
 

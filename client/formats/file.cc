@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 #include <utf8_validity.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -17,6 +19,8 @@
 namespace weft::client {
 namespace {
 
+constexpr std::string_view kGzipMagic = "\x1f\x8b";
+
 // A pipe or a device has no size, and may have no end.
 absl::StatusOr<std::string> Read(const File& file, uint64_t limit, bool stop_at_nul) {
   WEFT_ASSIGN_OR_RETURN(std::ifstream in, OpenFile(file));
@@ -27,7 +31,7 @@ absl::StatusOr<std::string> Read(const File& file, uint64_t limit, bool stop_at_
     in.read(buffer, sizeof(buffer));
     const std::string_view part(buffer, in.gcount());
     bytes += part;
-    if (stop_at_nul && part.contains('\0')) break;
+    if (stop_at_nul && part.contains('\0') && !bytes.starts_with(kGzipMagic)) break;
   }
   if (too_large) {
     return FileError(file.name, 0,
@@ -35,6 +39,31 @@ absl::StatusOr<std::string> Read(const File& file, uint64_t limit, bool stop_at_
   }
   if (in.bad()) return FileError(file.name, 0, "reading it failed part way");
   return bytes;
+}
+
+// Stops early at a NUL, which no text has. zlib's own gzread doesn't report a truncated file.
+absl::StatusOr<std::string> Gunzip(std::string_view packed, std::string_view file) {
+  constexpr size_t kChunk = 1 << 16;
+  z_stream stream = {};
+  int state = inflateInit2(&stream, MAX_WBITS + 16);
+  std::string text;
+  for (char buffer[kChunk]; state == Z_OK && text.size() <= MaxDataFileBytes();) {
+    stream.next_in = reinterpret_cast<const Bytef*>(packed.data());
+    stream.avail_in = std::min(packed.size(), kChunk);
+    stream.next_out = reinterpret_cast<Bytef*>(buffer);
+    stream.avail_out = kChunk;
+    state = inflate(&stream, Z_NO_FLUSH);
+    packed.remove_prefix(reinterpret_cast<const char*>(stream.next_in) - packed.data());
+    const std::string_view part(buffer, kChunk - stream.avail_out);
+    text += part;
+    if (state == Z_STREAM_END && packed.starts_with(kGzipMagic)) state = inflateReset(&stream);
+    if (part.contains('\0')) state = Z_STREAM_END;
+  }
+  inflateEnd(&stream);
+  if (state == Z_STREAM_END) return text;
+  return FileError(file, 0,
+                   state == Z_OK ? "it is more than this machine's memory"
+                                 : "its gzip data is damaged or truncated");
 }
 
 }  // namespace
@@ -69,6 +98,17 @@ absl::StatusOr<std::ifstream> OpenFile(const File& file) {
 
 absl::StatusOr<std::string> ReadBytes(const File& file, uint64_t limit) {
   return Read(file, limit, /*stop_at_nul=*/false);
+}
+
+absl::StatusOr<std::string> ReadDataText(const File& file) {
+  WEFT_ASSIGN_OR_RETURN(std::string text, Read(file, MaxDataFileBytes(), /*stop_at_nul=*/true));
+  if (text.starts_with(kGzipMagic)) {
+    WEFT_ASSIGN_OR_RETURN(text, Gunzip(text, file.name));
+  }
+  if (const size_t nul = text.find('\0'); nul != std::string::npos)
+    return CleanText(text.substr(0, nul + 1), file.name);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
 }
 
 absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view file) {

@@ -30,6 +30,12 @@ uint64_t MaxDataFileBytes();
 absl::StatusOr<std::ifstream> OpenFile(const File& file);
 absl::StatusOr<std::string> ReadBytes(const File& file, uint64_t limit);
 
+// Reads a file of numbers, whose comments and headings may be in any encoding that extends ASCII.
+// It may be gzipped. The result has no byte order mark.
+absl::StatusOr<std::string> ReadDataText(const File& file);
+// Returns "\r" for text that has no "\n", and else "\n".
+inline char LineEndOf(std::string_view text) { return text.contains('\n') ? '\n' : '\r'; }
+
 // Both functions return UTF-8, without a byte order mark, and with "\n" at the ends of lines.
 absl::StatusOr<std::string> CleanText(std::string_view bytes, std::string_view file);
 absl::StatusOr<std::string> ReadText(const File& file, uint64_t limit);

@@ -96,7 +96,7 @@ absl::StatusOr<Header> ParseHeader(std::string_view text, const std::string& fil
   if (!TotalBytes(header.layout)) return damaged;
   if (header.layout.shape_size() > kMaxRank) {
     return FileError(file, 0, absl::StrCat("it has ", header.layout.shape_size(), " dimensions"),
-                     "reshape it to at most 4");
+                     absl::StrCat("reshape it to at most ", kMaxRank));
   }
   return header;
 }
@@ -110,17 +110,19 @@ void SwapBytes(const ByteOrder& order, char* begin, uint64_t bytes) {
 
 std::string ToRowMajor(const Array& array) {
   const size_t element = ElementBytes(array.layout);
-  int64_t n[kMaxRank] = {1, 1, 1, 1};
-  std::ranges::copy(array.layout.shape(), n);
+  const auto& shape = array.layout.shape();
+  std::vector<size_t> strides = {element};
+  for (const int64_t extent : shape) strides.push_back(strides.back() * extent);
+  std::vector<int64_t> index(shape.size());
   std::string bytes;
   bytes.reserve(array.bytes.size());
-  for (int64_t i = 0; i < n[0]; ++i) {
-    for (int64_t j = 0; j < n[1]; ++j) {
-      for (int64_t k = 0; k < n[2]; ++k) {
-        for (int64_t l = 0; l < n[3]; ++l) {
-          bytes.append(array.bytes, (i + n[0] * (j + n[1] * (k + n[2] * l))) * element, element);
-        }
-      }
+  for (size_t from = 0; bytes.size() < array.bytes.size();) {
+    bytes.append(array.bytes, from, element);
+    for (int d = shape.size() - 1; d >= 0; --d) {
+      from += strides[d];
+      if (++index[d] < shape[d]) break;
+      from -= strides[d + 1];
+      index[d] = 0;
     }
   }
   return bytes;
@@ -129,17 +131,25 @@ std::string ToRowMajor(const Array& array) {
 }  // namespace
 
 absl::StatusOr<Array> ReadNpy(const File& file) {
-  const auto fault = [&](std::string_view problem, std::string_view advice = "") {
-    return FileError(file.name, 0, problem, advice);
-  };
   WEFT_ASSIGN_OR_RETURN(std::ifstream in, OpenFile(file));
   std::error_code error;
-  uint64_t left = std::filesystem::file_size(file.path(), error);
-  if (error) return fault("this isn't a regular file");
+  const uint64_t size = std::filesystem::file_size(file.path(), error);
+  if (error) return FileError(file.name, 0, "this isn't a regular file");
+  return ReadNpy(file.name, size,
+                 [&](char* to, size_t count) { return in.read(to, count).gcount(); });
+}
+
+absl::StatusOr<Array> ReadNpy(const std::string& name, uint64_t size,
+                              absl::FunctionRef<size_t(char*, size_t)> read) {
+  const auto fault = [&](std::string_view problem, std::string_view advice = "") {
+    return FileError(name, 0, problem, advice);
+  };
+  uint64_t left = size;
   const auto take = [&](uint64_t count) {
-    std::string bytes(std::min(count, left), '\0');
-    in.read(bytes.data(), bytes.size());
-    bytes.resize(in.gcount());
+    std::string bytes;
+    bytes.resize_and_overwrite(
+        std::min(count, left),
+        [&, wanted = std::min(count, left)](char* to, size_t) { return read(to, wanted); });
     left -= bytes.size();
     return bytes;
   };
@@ -148,11 +158,10 @@ absl::StatusOr<Array> ReadNpy(const File& file) {
   };
 
   const std::string start = take(8);
-  if (start.starts_with("PK")) {
-    return fault("this is an .npz archive", "save one array with numpy.save");
-  }
   if (!kNpyMagic.starts_with(start.substr(0, kNpyMagic.size()))) {
-    return fault("this isn't an .npy file", "write it with numpy.save");
+    return fault(
+        "this isn't an .npy file",
+        "write it with numpy.save, or name it .csv, .mtx or .safetensors if it is one of those");
   }
   if (start.size() < 8 || left < 4) return truncated("it ends within its header");
   const int version = static_cast<uint8_t>(start[6]);
@@ -163,7 +172,7 @@ absl::StatusOr<Array> ReadNpy(const File& file) {
   take(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&header_bytes), sizeof(header_bytes));
   if (header_bytes > left) return truncated("it ends within its header");
   if (header_bytes > kMaxHeaderBytes) return fault("its header is over 128 KiB");
-  WEFT_ASSIGN_OR_RETURN(const Header header, ParseHeader(take(header_bytes), file.name));
+  WEFT_ASSIGN_OR_RETURN(const Header header, ParseHeader(take(header_bytes), name));
 
   const uint64_t needed = *TotalBytes(header.layout);
   const std::string sizes =
@@ -195,7 +204,8 @@ bool TakeType(const v1::Layout& wanted, Array& array) {
     array.bytes = std::move(narrow);
   } else {
     // NumPy's extensions save bfloat16 as two raw bytes.
-    const v1::DType saved = wanted.dtype() == v1::BF16 ? v1::STRUCT : wanted.dtype();
+    const bool is_raw = wanted.dtype() == v1::BF16 && array.layout.dtype() != v1::BF16;
+    const v1::DType saved = is_raw ? v1::STRUCT : wanted.dtype();
     if (array.layout.dtype() != saved || ElementBytes(array.layout) != ElementBytes(wanted)) {
       return false;
     }

@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/formats/file.h"
 #include "client/transport/array.h"
@@ -12,6 +13,9 @@ namespace weft::client {
 // Reads a file of any version, element order and byte order. Records and raw bytes come as a STRUCT
 // with no name.
 absl::StatusOr<Array> ReadNpy(const File& file);
+// The same for `size` bytes of any source. `read` fills its buffer, or returns how much it could.
+absl::StatusOr<Array> ReadNpy(const std::string& name, uint64_t size,
+                              absl::FunctionRef<size_t(char*, size_t)> read);
 
 // Gives an array that was read the element type of `wanted`. Only the types that .npy lacks are
 // converted: bf16 from f32, and a struct from records of its size. Returns false if the types

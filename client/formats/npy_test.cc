@@ -89,10 +89,9 @@ TEST_F(NpyFile, OtherFaultsAreNamed) {
   EXPECT_THAT(Fault(Npy("'<f8'", "(4294967296, 4294967296)", "")), HasSubstr("damaged"));
   EXPECT_THAT(Fault(Npy("'<f8'", "(-1,)", "")), HasSubstr("damaged"));
   EXPECT_THAT(Fault(Npy("'<f8", "(1,)", "")), HasSubstr("damaged"));
-  EXPECT_THAT(Fault(Npy("'|u1'", "(1, 1, 1, 1, 1)", "a")), HasSubstr("5 dimensions"));
+  EXPECT_THAT(Fault(Npy("'|u1'", "(1, 1, 1, 1, 1, 1, 1, 1, 1)", "a")), HasSubstr("9 dimensions"));
   EXPECT_THAT(Fault(Npy("'|O'", "(1,)", "a")), HasSubstr("no type for its elements, \"|O\""));
   EXPECT_THAT(Fault(Npy("[('a', '<U1')]", "()", "abcd")), HasSubstr("records of these"));
-  EXPECT_THAT(Fault("PK\3\4 and so on"), HasSubstr(".npz"));
   EXPECT_THAT(Fault("1,2,3\n4,5,6\n7,8,9\n"), HasSubstr("isn't an .npy file"));
 }
 

@@ -5,7 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/formats/matrix_market.h"
+#include "client/formats/data_file.h"
 #include "client/formats/npy.h"
 #include "client/jobfile/scope.h"
 #include "client/jobfile/values.h"
@@ -50,12 +50,9 @@ void CheckAgainst(const v1::Layout& stated, bool has_shape, const v1::Layout& ac
   }
 }
 
-Array ReadArrayFile(const File& file, const v1::Layout& stated, const Node& at) {
-  if (IsMatrixMarket(file.name)) {
-    if (stated.dtype() == v1::STRUCT) at.Refuse(file.name + " holds numbers, not structs");
-    return at.Unwrap(ReadDenseMatrixMarket(file, stated.dtype()));
-  }
-  Array array = at.Unwrap(ReadNpy(file));
+Array ReadFile(const File& file, const v1::Layout& stated, const ArrayChoice& choice,
+               const Node& at) {
+  Array array = at.Unwrap(ReadArrayFile(file, stated.dtype(), choice));
   if (stated.dtype() != v1::DTYPE_UNSPECIFIED) {
     TakeType(stated, array);
   } else if (array.layout.dtype() == v1::STRUCT) {
@@ -72,7 +69,7 @@ v1::Layout Scope::ReadStatedLayout(const Node& node) {
   v1::Layout layout;
   if (const Node* like = node.Find("like")) {
     const v1::DataRef model = Data(*like);
-    layout = LayoutOf(model, *like);
+    layout = ViewedLayout(model, *like, *this);
     layout.clear_tile();
     if (!IsArray(model.name())) like->Refuse(Quoted(model.name()) + " isn't an array");
   }
@@ -89,7 +86,8 @@ v1::Layout Scope::ReadStatedLayout(const Node& node) {
     if (value < 0) extent->Refuse(absl::StrCat("an extent of ", value, " is negative"));
     layout.add_shape(value);
   }
-  if (layout.shape_size() > kMaxRank) shape->Refuse("an array has at most 4 dimensions");
+  if (layout.shape_size() > kMaxRank)
+    shape->Refuse(absl::StrCat("an array has at most ", kMaxRank, " dimensions"));
   if (!TotalBytes(layout)) shape->Refuse(LayoutName(layout) + " has more than 2^63 bytes");
   return layout;
 }
@@ -114,8 +112,7 @@ void Scope::ReadMatrix(Declared& declared, const File& file, const Node& at) {
   node.AllowOnly("file format dtype shape frozen");
   const Node* dtype = node.Find("dtype");
   const v1::DType value_type = dtype == nullptr ? v1::DTYPE_UNSPECIFIED : ReadDType(*dtype);
-  CsrMatrix matrix = at.Unwrap(
-      ParseMatrixMarket(at.Unwrap(ReadText(file, MaxDataFileBytes())), file.name, value_type));
+  CsrMatrix matrix = at.Unwrap(ReadMatrixFile(file, value_type));
   declared.layout = MakeLayout(matrix.value.layout.dtype(), {matrix.rows, matrix.columns});
   CheckAgainst(ReadStatedLayout(node), StatesShape(node), *declared.layout, file.name, at);
   for (const auto& [suffix, array] : {std::pair{".row_start", &matrix.row_start},
@@ -149,7 +146,8 @@ void Scope::ReadDeclaration(Declared& declared) {
   v1::Data& data = *declared.data;
   node.Map("data, such as {dtype: f32, shape: [4], fill: 0}");
   node.AllowOnly(
-      "dtype shape like tile fill values file format stored copy_of token bundle frozen");
+      "dtype shape like tile fill values file key format stored copy_of token bundle frozen copy");
+  if (const Node* copy = node.Find("copy")) data.set_copy(copy->Text("a kernel's name"));
   const std::string_view key = SourceKey(node);
   const Node& source = key.empty() ? node : *node.Find(key);
   if (const Node* frozen = node.Find("frozen"); frozen && frozen->Flag()) data.set_frozen(true);
@@ -177,7 +175,9 @@ void Scope::ReadDeclaration(Declared& declared) {
   }
   if (IsMatrix(data.name())) {
     if (TakeBoundMatrix(declared)) return;
-    if (!file) node.Refuse("format: csr needs a Matrix Market file", "give file, or --data");
+    if (!file)
+      node.Refuse("format: csr needs a Matrix Market file, or SciPy's sparse .npz",
+                  "give file, or --data");
     return ReadMatrix(declared, *file, source);
   }
   if (const Node* format = node.Find("format");
@@ -193,8 +193,14 @@ void Scope::ReadDeclaration(Declared& declared) {
     ReadTile(node, *declared.layout);
     *data.mutable_layout() = *declared.layout;
   } else if (file || key == "values") {
-    Array array = file ? ReadArrayFile(*file, layout, source) : ReadArray(source, layout, *this);
-    if (!file && has_shape && array.layout.shape_size() == 1) {  // A flat list may fill any shape.
+    const Node* file_key = overrides_.data_files.contains(data.name()) ? nullptr : node.Find("key");
+    const ArrayChoice choice = {file_key == nullptr ? "" : file_key->Text("an array's name"),
+                                data.name()};
+    Array array = file ? ReadFile(*file, layout, choice, source) : ReadArray(source, layout, *this);
+    // A flat list may fill any shape, and so may one row or column of a table.
+    const bool is_flat = !file || absl::StrContainsIgnoreCase(file->name, ".csv") ||
+                         absl::StrContainsIgnoreCase(file->name, ".tsv");
+    if (is_flat && has_shape && array.layout.shape_size() == 1) {
       v1::Layout shaped = array.layout;
       *shaped.mutable_shape() = layout.shape();
       if (TotalBytes(shaped) == array.bytes.size()) array.layout = shaped;

@@ -2,38 +2,50 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "client/formats/element.h"
 #include "client/transport/array.h"
+#include "client/transport/views.h"
 
 namespace weft::client {
 namespace {
 
+using v1::Expression;
+
 constexpr int kMaxDepth = 64;
+// Protobuf limits how deeply messages nest.
+constexpr int kMaxLateParts = 32;
 
 bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
-// Evaluates as it parses.
+Expression Known(int64_t number) {
+  Expression expression;
+  expression.set_number(number);
+  return expression;
+}
+
+// Works out what is known as it parses.
 class Parser {
  public:
-  Parser(const Node& node, std::string_view what, Names& names)
-      : node_(node), names_(names), rest_(node.Text(what)) {}
+  enum class Mode : uint8_t { kConstant, kLate, kArgument };
 
-  int64_t Sum() {
-    for (int64_t value = Product();;) {
-      if (Take("+")) {
-        CheckOverflow(__builtin_add_overflow(value, Product(), &value));
-      } else if (Take("-")) {
-        CheckOverflow(__builtin_sub_overflow(value, Product(), &value));
-      } else {
-        return value;
-      }
+  Parser(const Node& node, std::string_view what, Names& names, Mode mode)
+      : node_(node), names_(names), rest_(node.Text(what)), mode_(mode) {}
+
+  Expression Sum() {
+    for (Expression value = Product();;) {
+      const bool adds = Take("+");
+      if (!adds && !Take("-")) return value;
+      value = Apply(adds ? Expression::ADD : Expression::SUBTRACT, std::move(value), Product());
     }
   }
 
@@ -41,42 +53,45 @@ class Parser {
   v1::DataRef Reference() {
     v1::DataRef data;
     data.set_name(Word("the name of data"));
-    while (rest_.starts_with('.')) {
+    std::optional<std::vector<int64_t>> shape;
+    const auto shape_so_far = [&]() -> std::vector<int64_t>& {
+      if (shape) return *shape;
+      const v1::Layout layout = names_.LayoutOf(data, node_);
+      return shape.emplace(layout.shape().begin(), layout.shape().end());
+    };
+    while (true) {
+      v1::View view;
+      const bool is_bare = data.tile().empty() && data.views().empty();
       const std::string_view before = rest_;
-      rest_.remove_prefix(1);
-      const std::string_view member = Word("a name after the dot");
-      if (!Peek("(")) {
-        absl::StrAppend(data.mutable_name(), ".", member);
+      if (Take("[")) {
+        *view.mutable_slice() = Slice(shape_so_far());
+      } else if (!absl::ConsumePrefix(&rest_, ".")) {
+        return data;
+      } else if (const std::string_view member = Word("a name after the dot"); !Peek("(")) {
+        const std::string longer = absl::StrCat(data.name(), ".", member);
+        if (is_bare && (member != "T" || names_.IsData(longer))) {
+          data.set_name(longer);
+          continue;
+        }
+        if (member != "T") Refuse("unexpected " + Quoted(before));
+        view.mutable_transpose();
+      } else if (member == "tile" && is_bare) {
+        for (const int64_t index : Constants()) data.add_tile(index);
         continue;
-      }
-      if (member == "tile") {
-        for (const int64_t index : Arguments()) data.add_tile(index);
+      } else if (member == "reshape" || member == "transpose") {
+        v1::Numbers& numbers =
+            member == "reshape" ? *view.mutable_reshape() : *view.mutable_transpose();
+        for (const int64_t number : Constants()) numbers.add_values(number);
       } else {
         rest_ = before;
+        return data;
       }
-      break;
+      absl::StatusOr<std::vector<int64_t>> after = ShapeAfter(shape_so_far(), view);
+      if (!after.ok()) Refuse(after.status().message());
+      shape = *std::move(after);
+      CountLatePart();
+      *data.add_views() = std::move(view);
     }
-    return data;
-  }
-
-  v1::Slice Slice() {
-    v1::Slice slice;
-    *slice.mutable_data() = Reference();
-    if (!Take("[")) return slice;
-    const v1::Layout layout = names_.LayoutOf(slice.data(), node_);
-    do {
-      if (slice.ranges_size() == layout.shape_size()) {
-        Refuse(absl::StrCat("too many ranges for ", LayoutName(layout)));
-      }
-      const int64_t extent = layout.shape(slice.ranges_size());
-      *slice.add_ranges() = Range(extent, layout);
-    } while (Take(","));
-    Expect("]");
-    while (slice.ranges_size() < layout.shape_size()) {
-      const int64_t extent = layout.shape(slice.ranges_size());
-      slice.add_ranges()->set_end(extent);
-    }
-    return slice;
   }
 
   void ExpectEnd() {
@@ -119,30 +134,59 @@ class Parser {
     return word;
   }
 
-  void CheckDivision(int64_t dividend, int64_t divisor) const {
-    if (divisor == 0) Refuse("division by zero");
-    CheckOverflow(divisor == -1 && dividend == std::numeric_limits<int64_t>::min());
+  void CountLatePart() {
+    if (++late_parts_ > kMaxLateParts)
+      Refuse(absl::StrCat("there are over ", kMaxLateParts,
+                          " views and operations on run-time values"));
   }
 
-  int64_t Product() {
-    for (int64_t value = Factor();;) {
-      if (Take("*")) {
-        CheckOverflow(__builtin_mul_overflow(value, Factor(), &value));
-      } else if (const bool quotient = Take("/"); quotient || Take("%")) {
-        const int64_t divisor = Factor();
-        CheckDivision(value, divisor);
-        value = quotient ? value / divisor : value % divisor;
-      } else {
-        return value;
-      }
+  int64_t Fold(Expression::Operator op, int64_t a, int64_t b) const {
+    int64_t result = 0;
+    if (op == Expression::MIN || op == Expression::MAX)
+      return op == Expression::MIN ? std::min(a, b) : std::max(a, b);
+    if (op <= Expression::MULTIPLY) {
+      CheckOverflow(op == Expression::ADD        ? __builtin_add_overflow(a, b, &result)
+                    : op == Expression::SUBTRACT ? __builtin_sub_overflow(a, b, &result)
+                                                 : __builtin_mul_overflow(a, b, &result));
+      return result;
+    }
+    if (b == 0) Refuse("division by zero");
+    CheckOverflow(b == -1 && a == std::numeric_limits<int64_t>::min());
+    if (op == Expression::REMAINDER) return a % b;
+    return a / b + (op == Expression::CEIL_DIVIDE && a % b != 0 && (a < 0) == (b < 0));
+  }
+
+  Expression Apply(Expression::Operator op, Expression left, Expression right) {
+    if (left.has_number() && right.has_number()) {
+      const int64_t value = Fold(op, left.number(), right.number());
+      if (op != Expression::DIVIDE || mode_ != Mode::kArgument ||
+          value * right.number() == left.number())
+        return Known(value);
+    }
+    CountLatePart();
+    Expression result;
+    result.mutable_operation()->set_operator_(op);
+    *result.mutable_operation()->mutable_left() = std::move(left);
+    *result.mutable_operation()->mutable_right() = std::move(right);
+    return result;
+  }
+
+  Expression Product() {
+    for (Expression value = Factor();;) {
+      const auto op = Take("*")   ? Expression::MULTIPLY
+                      : Take("/") ? Expression::DIVIDE
+                      : Take("%") ? Expression::REMAINDER
+                                  : Expression::ADD;
+      if (op == Expression::ADD) return value;
+      value = Apply(op, std::move(value), Factor());
     }
   }
 
-  int64_t Factor() {
+  Expression Factor() {
     if (++depth_ > kMaxDepth) Refuse(absl::StrCat("more than ", kMaxDepth, " levels nest"));
-    int64_t value = 0;
+    Expression value;
     if (Take("-")) {
-      CheckOverflow(__builtin_sub_overflow(0, Factor(), &value));
+      value = Apply(Expression::SUBTRACT, Known(0), Factor());
     } else if (Take("+")) {
       value = Factor();
     } else if (Take("(")) {
@@ -151,9 +195,16 @@ class Parser {
     } else if (rest_.empty() || !IsWordCharacter(rest_[0])) {
       Expected("a number or a name");
     } else {
-      value = absl::ascii_isdigit(rest_[0]) ? Number() : Named();
+      value = absl::ascii_isdigit(rest_[0]) ? Known(Number()) : Named();
     }
     --depth_;
+    return value;
+  }
+
+  Expression SumIn(Mode mode) {
+    const Mode outer = std::exchange(mode_, std::min(mode_, mode));
+    Expression value = Sum();
+    mode_ = outer;
     return value;
   }
 
@@ -177,46 +228,62 @@ class Parser {
     return whole.As<int64_t>()[0];
   }
 
-  std::vector<int64_t> Arguments() {
-    std::vector<int64_t> values;
+  std::vector<Expression> Arguments(Mode mode) {
+    std::vector<Expression> values;
     Expect("(");
     do {
-      values.push_back(Sum());
+      values.push_back(SumIn(mode));
     } while (Take(","));
     Expect(")");
     return values;
   }
 
-  int64_t Named() {
-    const v1::DataRef data = Reference();
-    if (Take(".")) return Measure(data);
-    if (!data.tile().empty()) Expected("\".extent(\"");
-    return Peek("(") ? Function(data.name()) : names_.ValueOf(data.name(), node_);
+  std::vector<int64_t> Constants() {
+    std::vector<int64_t> numbers;
+    for (const Expression& value : Arguments(Mode::kConstant)) numbers.push_back(value.number());
+    return numbers;
   }
 
-  int64_t Function(const std::string& name) {
+  Expression Named() {
+    v1::DataRef data = Reference();
+    if (Take(".")) return Known(Measure(data));
+    Expression value;
+    if (mode_ != Mode::kConstant && names_.IsData(data.name()) && !Peek("(")) {
+      *value.mutable_data() = std::move(data);
+      return value;
+    }
+    if (!data.tile().empty()) Expected("\".extent(\"");
+    if (Peek("(")) return Function(data.name());
+    if (mode_ == Mode::kConstant || !names_.IsParameter(data.name()))
+      return Known(names_.ValueOf(data.name(), node_));
+    value.set_parameter(data.name());
+    return value;
+  }
+
+  Expression Function(const std::string& name) {
     if (name != "min" && name != "max" && name != "cdiv") {
       Refuse("unknown function " + Quoted(name), "there are min, max and cdiv");
     }
-    const std::vector<int64_t> values = Arguments();
+    std::vector<Expression> values = Arguments(mode_);
     if (values.size() < 2 || (name == "cdiv" && values.size() > 2)) {
       Refuse(name + " needs two values");
     }
-    if (name == "min") return std::ranges::min(values);
-    if (name == "max") return std::ranges::max(values);
-    const int64_t a = values[0];
-    const int64_t b = values[1];
-    CheckDivision(a, b);
-    return a / b + (a % b != 0 && (a < 0) == (b < 0));
+    const auto op = name == "min"   ? Expression::MIN
+                    : name == "max" ? Expression::MAX
+                                    : Expression::CEIL_DIVIDE;
+    for (size_t next = 1; next < values.size(); ++next)
+      values[0] = Apply(op, std::move(values[0]), std::move(values[next]));
+    return std::move(values[0]);
   }
 
   int64_t Measure(const v1::DataRef& data) {
     const std::string_view measure = Word("extent or tiles");
     if (measure != "extent" && measure != "tiles") {
-      Refuse("unknown function " + Quoted(measure), "data has extent(D), tiles(D) and tile(I, J)");
+      Refuse("unknown function " + Quoted(measure),
+             "data has extent(D), tiles(D), tile(I, J), reshape(M, N), transpose(1, 0) and T");
     }
-    const std::vector<int64_t> arguments = Arguments();
-    const v1::Layout layout = names_.LayoutOf(data, node_);
+    const std::vector<int64_t> arguments = Constants();
+    const v1::Layout layout = ViewedLayout(data, node_, names_);
     const int64_t dimension = arguments[0];
     if (arguments.size() > 1 || dimension < 0 || dimension >= layout.shape_size()) {
       Refuse(absl::StrCat(LayoutName(layout), " has no such dimension"), "dimensions count from 0");
@@ -226,75 +293,123 @@ class Parser {
     return TileCount(layout, dimension);
   }
 
-  v1::Range Range(int64_t extent, const v1::Layout& layout) {
-    const int64_t begin = Peek(":") ? 0 : Sum();
-    int64_t end = extent;
+  // Only what is written with a minus sign counts from the end, so that x[p - 1] never wraps.
+  std::optional<Expression> Position(int64_t extent) {
+    if (Peek(":") || Peek(",") || Peek("]")) return std::nullopt;
+    const bool has_minus = Peek("-");
+    Expression position = SumIn(Mode::kLate);
+    if (position.number() >= 0) return position;
+    if (!has_minus || extent == kLateExtent || position.number() < -extent)
+      Refuse(absl::StrCat("the index ", position.number(), " is negative"),
+             "to count from the end, start it with a minus sign, as in x[-1]");
+    return Known(extent + position.number());
+  }
+
+  v1::View::Index Index(int64_t extent) {
+    v1::View::Index index;
+    std::optional<Expression> begin = Position(extent);
     if (!Take(":")) {
-      CheckOverflow(__builtin_add_overflow(begin, 1, &end));
-    } else if (!Peek(",") && !Peek("]") && !Peek(":")) {
-      end = Sum();
-    } else if (begin > extent) {
-      end = begin;
+      if (!begin) Expected("an index");
+      *index.mutable_at() = *std::move(begin);
+      return index;
     }
-    if (Peek(":")) Refuse("a slice can't have a step", "use a for_each task");
-    if (begin < 0 || end < 0) {
-      Refuse("a negative index", "count from the end with extent, as in x.extent(0) - 1");
+    std::optional<Expression> end = Position(extent);
+    if (Take(":") && !Peek(",") && !Peek("]")) {
+      index.set_step(SumIn(Mode::kConstant).number());
+      if (index.step() == 0) Refuse("a slice's step can't be 0");
     }
-    v1::Range range;
-    if (end <= begin) return range;
-    if (end > extent) Refuse(absl::StrCat(begin, ":", end, " is outside ", LayoutName(layout)));
-    range.set_begin(begin);
-    range.set_end(end);
-    return range;
+    if (index.step() < 0) {
+      std::swap(begin, end);
+      if (begin) begin = Apply(Expression::ADD, *std::move(begin), Known(1));
+      if (end) end = Apply(Expression::ADD, *std::move(end), Known(1));
+    }
+    if (begin && begin->has_number() && (end ? end->has_number() : extent != kLateExtent) &&
+        (end ? end->number() : extent) <= begin->number()) {
+      begin = end = Known(0);
+    }
+    if (begin) *index.mutable_begin() = *std::move(begin);
+    if (end) *index.mutable_end() = *std::move(end);
+    return index;
+  }
+
+  v1::View::Indices Slice(const std::vector<int64_t>& shape) {
+    if (++depth_ > kMaxDepth) Refuse(absl::StrCat("more than ", kMaxDepth, " levels nest"));
+    v1::View::Indices slice;
+    do {
+      const size_t d = slice.indices_size();
+      *slice.add_indices() = Index(d < shape.size() ? shape[d] : kLateExtent);
+    } while (slice.indices_size() <= kMaxRank && Take(","));
+    Expect("]");
+    --depth_;
+    return slice;
   }
 
   const Node& node_;
   Names& names_;
   std::string_view rest_;
+  Mode mode_;
   int depth_ = 0;
+  int late_parts_ = 0;
 };
 
-}  // namespace
-
-int64_t Evaluate(const Node& expression, Names& names) {
-  Parser parser(expression, "an integer", names);
-  const int64_t value = parser.Sum();
+Expression Parse(const Node& text, Names& names, Parser::Mode mode) {
+  Parser parser(text, "an integer", names, mode);
+  Expression value = parser.Sum();
   parser.ExpectEnd();
   return value;
 }
 
+}  // namespace
+
+int64_t Evaluate(const Node& expression, Names& names) {
+  return Parse(expression, names, Parser::Mode::kConstant).number();
+}
+
+Expression ParseExpression(const Node& expression, Names& names) {
+  return Parse(expression, names, Parser::Mode::kLate);
+}
+
+Expression ParseArgument(const Node& expression, Names& names) {
+  return Parse(expression, names, Parser::Mode::kArgument);
+}
+
 v1::DataRef ParseDataRef(const Node& text, Names& names) {
-  Parser parser(text, "the name of data", names);
+  Parser parser(text, "the name of data", names, Parser::Mode::kLate);
   v1::DataRef data = parser.Reference();
-  if (text.text.contains('[')) {
-    text.Refuse(Quoted(text.text) + " is a slice, which only copy, fill and over take",
-                "name all of the data, or one of its tiles");
-  }
   parser.ExpectEnd();
   return data;
 }
 
-v1::Slice ParseSlice(const Node& text, Names& names) {
-  Parser parser(text, "data or a slice of it", names);
-  v1::Slice slice = parser.Slice();
-  parser.ExpectEnd();
-  return slice;
+v1::Layout ViewedLayout(const v1::DataRef& data, const Node& at, Names& names) {
+  v1::Layout layout = names.LayoutOf(data, at);
+  if (data.views().empty()) return layout;
+  std::vector<int64_t> shape(layout.shape().begin(), layout.shape().end());
+  for (const v1::View& view : data.views()) shape = at.Unwrap(ShapeAfter(shape, view));
+  if (std::ranges::contains(shape, kLateExtent)) {
+    at.Refuse(absl::StrCat("the shape of this slice of ", Quoted(data.name()),
+                           " is known only when the job runs"),
+              "for a fixed size, write its end as its start plus a number, as in x[t:t + 4]");
+  }
+  layout.mutable_shape()->Assign(shape.begin(), shape.end());
+  layout.clear_tile();
+  return layout;
 }
 
-std::string LeadingDataName(const Node& text) {
-  const std::string_view all = absl::StripAsciiWhitespace(text.text);
-  const std::string_view whole = all.substr(0, all.find('['));
-  const std::string_view name = whole.substr(0, whole.find(".tile("));
-  if (name != whole) {
-    int open = 0;  // Whatever follows the tile's index makes this an expression.
-    for (size_t at = whole.find('('); at + 1 < whole.size(); ++at) {
-      open += (whole[at] == '(') - (whole[at] == ')');
-      if (open == 0) return "";
-    }
+std::string LeadingDataName(const Node& text, const Names& names) {
+  // What is left outside all brackets is such as "A.tile([.T".
+  std::string outline;
+  int open = 0;
+  for (const char c : absl::StripAsciiWhitespace(text.text)) {
+    if (open == 0) outline += c;
+    open += (c == '(' || c == '[') - (c == ')' || c == ']');
   }
-  const bool plain =
-      std::ranges::all_of(name, [](char c) { return IsWordCharacter(c) || c == '.'; });
-  return plain && !name.empty() && !absl::ascii_isdigit(name[0]) ? std::string(name) : "";
+  absl::StrReplaceAll({{".tile(", "["}, {".reshape(", "["}, {".transpose(", "["}}, &outline);
+  const auto is_plain = [](char c) { return IsWordCharacter(c) || c == '.' || c == '['; };
+  if (!std::ranges::all_of(outline, is_plain) || outline.empty() || absl::ascii_isdigit(outline[0]))
+    return "";
+  outline.resize(std::min(outline.find('['), outline.size()));
+  while (outline.ends_with(".T") && !names.IsData(outline)) outline.resize(outline.size() - 2);
+  return outline;
 }
 
 int64_t TileCount(const v1::Layout& layout, int dimension) {

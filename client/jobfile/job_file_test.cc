@@ -157,9 +157,10 @@ TEST_F(Loader, OverTakesDataTilesSlicesExtentsAndRanges) {
   EXPECT_THAT(Task("{for_each: ;, over: 'A.tile(0, 1)'}"), HasSubstr("{ end: 3 } over { end: 2 }"));
   EXPECT_THAT(Task("{for_each: ;, over: 'A.tile(0, 1).extent(1)'}"),
               HasSubstr("' over { end: 2 } b"));
-  EXPECT_THAT(Task("{for_each: ;, over: 'x[1:]'}"), HasSubstr("over { begin: 1 end: 4 }"));
+  EXPECT_THAT(Task("{for_each: ;, over: 'x[1:]'}"),
+              HasSubstr("over_data { name: 'x' views { slice { indices { begin { number: 1 } }"));
   EXPECT_THAT(Task("{for_each: ;, over: [n, [3, 1]]}"),
-              HasSubstr("{ end: 4 } over { begin: 3 end: 3 }"));
+              HasSubstr("{ end: 4 } over { begin: 3 end: 1 }"));
   EXPECT_THAT(Task("{for_each: ;, over: t}"), Not(HasSubstr("over")));
 }
 
@@ -295,7 +296,7 @@ TEST_F(Loader, AFaultyTaskIsNamedWithItsLineAndWhatToDo) {
       {"{for: i, range: 1, tasks: [{for_each: x(i) = 0;, over: x}]}", "both an index"},
       {"{fill: x, value: 300}", "300 doesn't fit i8"},
       {"{fill: t, value: 1/2}", "would divide integers"},
-      {"{kernel: f, grid: a, block: 1}", "\"a\" has no value until the job runs"},
+      {"{kernel: f, grid: 1, block: a}", "\"a\" has no value until the job runs"},
       {"{kernel: f, grid: 1, block: 1, args: [[3]]}", "such as x, n - 1"},
       {"{emit: x, place: gpu}", "use host or device:N"},
       {"{repeat: -1, tasks: []}", "can't make -1 passes"},

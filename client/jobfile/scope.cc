@@ -184,8 +184,8 @@ int64_t Scope::ValueOf(const std::string& name, const Node& at) {
   if (const auto size = sizes_.find(name); size != sizes_.end()) return Read(size->second);
   if (IsParameter(name)) {
     at.Refuse(Quoted(name) + " has no value until the job runs",
-              absl::StrCat("use a size or a for variable here; a kernel takes it as {param: ", name,
-                           "}"));
+              "use a size or a for variable here; it can stand in an argument, a grid, a slice or "
+              "a range");
   }
   if (IsData(name)) {
     at.Refuse(Quoted(name) + " is data, and an integer is needed",
@@ -243,26 +243,18 @@ Scope::Declared& Scope::Find(const std::string& name, const Node& at) {
   }
 }
 
-void Scope::Check(const v1::DataRef& data, const Node& at) {
-  const Declared& declared = Find(data.name(), at);
-  if (!data.tile().empty() && declared.stored == nullptr) LayoutOf(data, at);
-}
-
 v1::DataRef Scope::Data(const Node& text) {
   v1::DataRef data = ParseDataRef(text, *this);
-  Check(data, text);
+  const Declared& declared = Find(data.name(), text);
+  if (!data.tile().empty() && declared.stored == nullptr) LayoutOf(data, text);
   return data;
-}
-
-v1::Slice Scope::Slice(const Node& text) {
-  v1::Slice slice = ParseSlice(text, *this);
-  Check(slice.data(), text);
-  return slice;
 }
 
 void Scope::AddOutput(const Node& name) {
   const v1::DataRef data = Data(name);
-  if (!data.tile().empty()) name.Refuse("an output is all of an array, not a tile");
+  if (!data.tile().empty() || !data.views().empty())
+    name.Refuse("an output is all of an array, not a tile or a view",
+                "emit the part, or copy it to other data");
   std::vector<Declared*> arrays = {&data_.at(data.name())};
   for (size_t next = 0; next < arrays.size(); ++next) {
     const v1::Data& output = *arrays[next]->data;
@@ -278,7 +270,8 @@ void Scope::AddOutput(const Node& name) {
 
 void Scope::Lend(const v1::DataRef& data, const std::string& name, const Node& at,
                  Overrides& child) {
-  if (IsArray(data.name()) || IsMatrix(data.name())) child.bound[name] = LayoutOf(data, at);
+  if (IsArray(data.name()) || IsMatrix(data.name()))
+    child.bound[name] = ViewedLayout(data, at, *this);
   for (const std::string& member : data_.at(data.name()).data->bundle().members()) {
     v1::DataRef part;
     part.set_name(data.name() + "." + member);

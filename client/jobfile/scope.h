@@ -28,18 +28,17 @@ class Scope final : public Names {
   int64_t ValueOf(const std::string& name, const Node& at) override;
   v1::Layout LayoutOf(const v1::DataRef& data, const Node& at) override;
 
-  // These check that the data, and its tile, exist.
+  // Checks that the data, and its tile, exist.
   v1::DataRef Data(const Node& text);
-  v1::Slice Slice(const Node& text);
   void AddOutput(const Node& name);
   // Tells a child graph the layouts of `data` and its members, which it calls `name`.
   void Lend(const v1::DataRef& data, const std::string& name, const Node& at, Overrides& child);
 
-  bool IsData(const std::string& name) const { return data_.contains(name); }
-  bool IsArray(const std::string& name) const;      // Not a token or a bundle.
-  bool IsMatrix(const std::string& name) const;     // Read with `format: csr`.
-  bool IsConstant(const std::string& name) const;   // A size or a for variable.
-  bool IsParameter(const std::string& name) const;  // Or the index of a running loop.
+  bool IsData(const std::string& name) const override { return data_.contains(name); }
+  bool IsArray(const std::string& name) const;     // Not a token or a bundle.
+  bool IsMatrix(const std::string& name) const;    // Read with `format: csr`.
+  bool IsConstant(const std::string& name) const;  // A size or a for variable.
+  bool IsParameter(const std::string& name) const override;
   [[noreturn]] void RefuseUnknown(std::string_view what, const std::string& name,
                                   const Node& at) const;
   // Returns a layout with no dtype if only the daemon knows the data's type.
@@ -79,7 +78,6 @@ class Scope final : public Names {
   void Read(Declared& declared);
   void Enter(Progress& progress, const Node& name);
   Declared& Find(const std::string& name, const Node& at);
-  void Check(const v1::DataRef& data, const Node& at);
 
   // In data.cc.
   void ReadDeclaration(Declared& declared);

@@ -18,7 +18,6 @@ namespace {
 using Tasks = google::protobuf::RepeatedPtrField<v1::Task>;
 
 constexpr std::string_view kCommonKeys = "name place path after";
-constexpr int64_t kDefaultWhileLimit = 1'000'000;
 
 struct Kind {
   std::string_view key;
@@ -331,6 +330,8 @@ class TaskReader : TaskWalker {
     const Node& times = *node.Find("repeat");
     if (const std::optional<std::string> parameter = ParameterName(times, scope_)) {
       repeat.set_parameter(*parameter);
+    } else if (v1::Expression count = ParseExpression(times, scope_); !count.has_number()) {
+      *repeat.mutable_expression() = std::move(count);
     } else {
       repeat.set_count(Count(times));
     }
@@ -339,8 +340,10 @@ class TaskReader : TaskWalker {
 
   void ReadWhile(const Node& node, v1::While& loop) {
     *loop.mutable_flag() = scope_.Data(*node.Find("while"));
-    const Node* limit = node.Find("limit");
-    loop.set_limit(limit == nullptr ? kDefaultWhileLimit : Count(*limit));
+    if (const Node* limit = node.Find("limit")) {
+      loop.set_limit(Count(*limit));
+      loop.set_limit_is_zero(loop.limit() == 0);
+    }
     if (const Node* on_limit = node.Find("on_limit")) {
       loop.set_stop_at_limit(absl::EqualsIgnoreCase(on_limit->Text("fail or stop"), "stop"));
       if (!loop.stop_at_limit() && !absl::EqualsIgnoreCase(on_limit->text, "fail")) {

@@ -127,7 +127,8 @@ Array ReadArray(const Node& node, const v1::Layout& type, Names& names) {
     shape.push_back(level->items.size());
     if (level->items.empty()) break;
   }
-  if (shape.size() > kMaxRank) node.Refuse("an array has at most 4 dimensions");
+  if (shape.size() > kMaxRank)
+    node.Refuse(absl::StrCat("an array has at most ", kMaxRank, " dimensions"));
   std::vector<const Node*> elements;
   Flatten(node, shape, elements);
 

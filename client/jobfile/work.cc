@@ -59,46 +59,80 @@ void ReadOperands(const Node& list, v1::Operand::Access access, Scope& scope, v1
   }
 }
 
+void ReadRange(const Node& item, Scope& scope, v1::Range& range) {
+  const bool has_begin = item.kind == Node::kList;
+  if (has_begin && item.items.size() != 2)
+    item.Refuse("a range is [BEGIN, END]", "put an expression that has commas in quotes");
+  v1::Expression begin = has_begin ? ParseExpression(*item.items[0], scope) : v1::Expression();
+  v1::Expression end = ParseExpression(has_begin ? *item.items[1] : item, scope);
+  if (!has_begin && end.number() < 0)
+    item.Refuse(absl::StrCat("an extent of ", end.number(), " is negative"));
+  range.set_begin(begin.number());
+  range.set_end(end.number());
+  if (has_begin && !begin.has_number()) *range.mutable_begin_expression() = std::move(begin);
+  if (!end.has_number()) *range.mutable_end_expression() = std::move(end);
+}
+
 void ReadOver(const Node& over, Scope& scope, v1::ForEach& task) {
-  if (const std::string name = LeadingDataName(over);
+  if (const std::string name = LeadingDataName(over, scope);
       !name.empty() && !scope.IsConstant(name) && !scope.IsParameter(name)) {
-    const v1::Slice slice = scope.Slice(over);
+    v1::DataRef data = scope.Data(over);
     if (scope.IsMatrix(name)) {
       over.Refuse(Quoted(name) + " is a sparse matrix",
                   absl::StrCat("go over its rows with over: ", name, ".extent(0)"));
     }
-    *task.mutable_over() = slice.ranges();
-    if (!slice.ranges().empty()) return;
-    const v1::Layout layout = scope.LayoutOf(slice.data(), over);
-    for (const int64_t extent : layout.shape()) task.add_over()->set_end(extent);
-    return;
-  }
-  if (over.kind == Node::kNull) over.Text("data, extents or ranges");
-  for (const Node* item : over.Several()) {
-    v1::Range& range = *task.add_over();
-    if (item->kind != Node::kList) {
-      range.set_end(Evaluate(*item, scope));
-      if (range.end() < 0) item->Refuse(absl::StrCat("an extent of ", range.end(), " is negative"));
-    } else if (item->items.size() == 2) {
-      range.set_begin(Evaluate(*item->items[0], scope));
-      range.set_end(std::max(range.begin(), Evaluate(*item->items[1], scope)));
+    if (data.views().empty()) {
+      const v1::Layout layout = scope.LayoutOf(data, over);
+      for (const int64_t extent : layout.shape()) task.add_over()->set_end(extent);
     } else {
-      item->Refuse("a range is [BEGIN, END]", "put an expression that has commas in quotes");
+      *task.mutable_over_data() = std::move(data);
     }
+  } else {
+    if (over.kind == Node::kNull) over.Text("data, extents or ranges");
+    for (const Node* item : over.Several()) ReadRange(*item, scope, *task.add_over());
   }
-  if (task.over_size() > kIndices.size()) over.Refuse("over has at most 4 dimensions");
+  if (task.over_size() > kIndices.size())
+    over.Refuse("over has at most 4 dimensions",
+                "go over a reshape, or loop over the others in the body");
+}
+
+// Returns nothing unless the node is an integer expression that the daemon must work out.
+std::optional<v1::Expression> LateExpression(const Node& node, Scope& scope) {
+  if (node.kind == Node::kMap || ParseScalar(node.Text("a number"))) return std::nullopt;
+  v1::Expression expression = ParseExpression(node, scope);
+  return expression.has_number() ? std::nullopt : std::optional(std::move(expression));
 }
 
 v1::Argument ReadBareArgument(const Node& node, Scope& scope) {
   v1::Argument argument;
-  if (scope.IsData(LeadingDataName(node))) {
+  if (scope.IsData(LeadingDataName(node, scope))) {
     *argument.mutable_operand()->mutable_data() = scope.Data(node);
   } else if (scope.IsParameter(node.text)) {
     argument.set_parameter(node.text);
-  } else {
+  } else if (ParseScalar(node.text)) {
     *argument.mutable_number() = ReadScalar(node, {}, scope);
+  } else if (v1::Expression expression = ParseArgument(node, scope); expression.has_number()) {
+    argument.mutable_number()->set_integer(expression.number());
+  } else {
+    *argument.mutable_expression() = std::move(expression);
   }
   return argument;
+}
+
+v1::Operand ReadPointer(const Node& node, Scope& scope) {
+  node.AllowOnly("data read write update offset");
+  v1::Operand operand;
+  for (const auto& [key, value] : node.entries) {
+    if (key->text == "offset") {
+      *operand.mutable_offset() = ParseExpression(*value, scope);
+      continue;
+    }
+    if (operand.has_data()) key->Refuse("an argument names its data once");
+    operand.set_access(AccessOf(key->text).value_or(v1::Operand::ACCESS_UNSPECIFIED));
+    *operand.mutable_data() = scope.Data(*value);
+  }
+  if (!operand.has_data()) node.Need("data", "a pointer into data is {data: x, offset: 8}");
+  return operand;
 }
 
 v1::Argument ReadArgument(const Node& node, Scope& scope) {
@@ -118,9 +152,13 @@ v1::Argument ReadArgument(const Node& node, Scope& scope) {
     return argument;
   }
   if (node.entries.empty()) node.Text(kForms);
+  if (node.Find("data") != nullptr || node.Find("offset") != nullptr) {
+    *argument.mutable_operand() = ReadPointer(node, scope);
+    return argument;
+  }
   const auto& [key, value] = node.entries[0];
   const std::optional<v1::DType> dtype = ParseDType(key->text);
-  if (!dtype) node.AllowOnly("read write update reduce param struct", kDTypeNames);
+  if (!dtype) node.AllowOnly("data offset read write update reduce param struct", kDTypeNames);
   if (node.entries.size() > 1) {
     node.entries[1].key->Refuse(
         "an argument has one key, and this has " + Quoted(node.entries[1].key->text) + " too",
@@ -134,6 +172,9 @@ v1::Argument ReadArgument(const Node& node, Scope& scope) {
     for (const Node* field : value->List("a list of fields")) {
       *fields.add_fields() = ReadArgument(*field, scope);
     }
+  } else if (auto late =
+                 dtype && IsInteger(*dtype) ? LateExpression(*value, scope) : std::nullopt) {
+    *argument.mutable_expression() = *std::move(late);
   } else if (dtype || scope.IsConstant(value->text)) {
     v1::Argument::Value& number = *argument.mutable_value();
     number.set_dtype(dtype.value_or(v1::I64));
@@ -156,6 +197,15 @@ void ReadExtents(const Node& node, Scope& scope, google::protobuf::RepeatedField
   if (out.empty() || out.size() > 3) node.Refuse("expected 1 to 3 extents");
 }
 
+void ReadGrid(const Node& node, Scope& scope, v1::Kernel& kernel) {
+  std::vector<v1::Expression> grid;
+  for (const Node* extent : node.Several()) grid.push_back(ParseExpression(*extent, scope));
+  if (grid.empty() || grid.size() > 3) node.Refuse("expected 1 to 3 extents");
+  if (!std::ranges::all_of(grid, &v1::Expression::has_number))
+    return kernel.mutable_grid_expressions()->Add(grid.begin(), grid.end());
+  for (const v1::Expression& extent : grid) kernel.add_grid(extent.number());
+}
+
 // Only the client knows how many columns a matrix from a file has.
 void CheckSparseProduct(const Node& arguments, const v1::Call& call, Scope& scope) {
   const auto& given = call.arguments();
@@ -164,7 +214,7 @@ void CheckSparseProduct(const Node& arguments, const v1::Call& call, Scope& scop
   if (matrix.shape_size() != 2) return;
   const bool trans = given.contains("trans") && given.at("trans").scalar().boolean();
   const std::string key = trans ? "y" : "x";
-  if (!given.contains(key)) return;
+  if (!given.contains(key) || !given.at(key).data().views().empty()) return;
   const v1::Layout vector = scope.LayoutOf(given.at(key).data(), *arguments.Find(key));
   if (vector.shape_size() == 1 && vector.shape(0) == matrix.shape(1)) return;
   arguments.Find(key)->Refuse(
@@ -237,7 +287,7 @@ void ReadForEach(const Node& node, Scope& scope, v1::Task& task) {
 void ReadKernel(const Node& node, Scope& scope, v1::Task& task) {
   v1::Kernel& kernel = *task.mutable_kernel();
   kernel.set_name(node.Find("kernel")->Text("a kernel's name"));
-  ReadExtents(node.Need("grid", "give the number of blocks"), scope, *kernel.mutable_grid());
+  ReadGrid(node.Need("grid", "give the number of blocks"), scope, kernel);
   ReadExtents(node.Need("block", "give the threads of a block"), scope, *kernel.mutable_block());
   if (const Node* cluster = node.Find("cluster")) {
     ReadExtents(*cluster, scope, *kernel.mutable_cluster());
@@ -260,13 +310,14 @@ void ReadKernel(const Node& node, Scope& scope, v1::Task& task) {
 }
 
 void ReadCopy(const Node& node, Scope& scope, v1::Task& task) {
-  *task.mutable_copy()->mutable_from() = scope.Slice(*node.Find("copy"));
-  *task.mutable_copy()->mutable_to() = scope.Slice(node.Need("to", "say where the copy goes"));
+  *task.mutable_copy()->mutable_from()->mutable_data() = scope.Data(*node.Find("copy"));
+  *task.mutable_copy()->mutable_to()->mutable_data() =
+      scope.Data(node.Need("to", "say where the copy goes"));
 }
 
 void ReadFill(const Node& node, Scope& scope, v1::Task& task) {
   v1::Fill& fill = *task.mutable_fill();
-  *fill.mutable_target() = scope.Slice(*node.Find("fill"));
+  *fill.mutable_target()->mutable_data() = scope.Data(*node.Find("fill"));
   const Node& value = node.Need("value", "give a number or a parameter");
   if (const std::optional<std::string> parameter = ParameterName(value, scope)) {
     fill.set_parameter(*parameter);
@@ -280,7 +331,9 @@ void ReadCall(const Node& node, Scope& scope, v1::Task& task) {
   call.set_name(absl::AsciiStrToLower(node.Find("call")->Text("the name of a call")));
   const Node& arguments = node.Need("args", "give a map such as {a: A, b: B, c: C}");
   arguments.Map("a map such as {a: A, b: B, c: C}");
-  arguments.AllowOnly("a b c x y keys values alpha beta trans trans_a trans_b unit uplo side op");
+  arguments.AllowOnly(
+      "a b c x y q r u s vt w v bias keep count keys values alpha beta trans trans_a trans_b unit "
+      "uplo side op axes");
   for (const auto& [key, value] : arguments.entries) {
     const std::string& name = key->text;
     v1::Call::Value& argument = (*call.mutable_arguments())[name];
@@ -288,7 +341,12 @@ void ReadCall(const Node& node, Scope& scope, v1::Task& task) {
       argument.mutable_scalar()->set_boolean(value->Flag());
     } else if (name == "uplo" || name == "side" || name == "op") {
       argument.set_word(absl::AsciiStrToLower(value->Text("a word")));
-    } else if ((name != "alpha" && name != "beta") || scope.IsData(LeadingDataName(*value))) {
+    } else if (name == "axes") {
+      argument.mutable_numbers();
+      for (const Node* axis : value->Several())
+        argument.mutable_numbers()->add_values(Evaluate(*axis, scope));
+    } else if ((name != "alpha" && name != "beta") ||
+               scope.IsData(LeadingDataName(*value, scope))) {
       *argument.mutable_data() = scope.Data(*value);
     } else if (const std::optional<std::string> parameter = ParameterName(*value, scope)) {
       argument.set_parameter(*parameter);
@@ -337,6 +395,8 @@ void ReadChildGraph(const Node& node, Scope& scope, v1::Task& task) {
     v1::Argument& argument = (*child.mutable_parameters())[name->text];
     if (const std::optional<std::string> parameter = ParameterName(*value, scope)) {
       argument.set_parameter(*parameter);
+    } else if (auto late = IsInteger(dtype) ? LateExpression(*value, scope) : std::nullopt) {
+      *argument.mutable_expression() = *std::move(late);
     } else {
       argument.mutable_value()->set_dtype(dtype);
       *argument.mutable_value()->mutable_value() = ReadScalar(*value, MakeLayout(dtype), scope);

@@ -27,6 +27,8 @@ cc_library(
         "job_stream.h",
         "messages.cc",
         "messages.h",
+        "origins.cc",
+        "origins.h",
         "session.cc",
         "session.h",
         "tasks.cc",
@@ -34,6 +36,7 @@ cc_library(
         "unreported_failures.cc",
         "unreported_failures.h",
         "value.cc",
+        "views.cc",
         "wire.h",
     ],
     hdrs = PUBLIC_HEADERS,
@@ -56,6 +59,8 @@ cc_library(
 cc_binary(
     name = "libweft.so",
     linkopts = [
+        # With its own Protobuf, its messages don't clash with a program's generated stubs.
+        "-l:libprotobuf.a",
         "-Wl,-soname,libweft.so",
         "-Wl,--version-script,$(location exports.lds)",
     ],

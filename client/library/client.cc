@@ -8,13 +8,16 @@
 #include "client/library/job_stream.h"
 #include "client/library/messages.h"
 #include "client/transport/error.h"
+#include "client/transport/views.h"
 
 namespace weft::inline library {
 namespace detail {
 
 void Throw(const absl::Status& status) { throw FromMessage(client::ErrorOf(status)); }
 
-void Refuse(const std::string& message) { throw Error(Error::Code::kInvalidArgument, message); }
+void Refuse(const std::string& message) {
+  throw Error(Error::Code::kInvalidArgument, WithOrigins(message));
+}
 
 void CheckType(DType found, uint32_t struct_bytes, const ElementType& wanted) {
   if (found == wanted.dtype && (found != DType::kStruct || struct_bytes == wanted.bytes)) return;
@@ -65,11 +68,14 @@ std::string_view AsChars(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-Data Keep(const std::shared_ptr<detail::JobStream>& stream, const v1::DataInfo& info) {
+Data Keep(const std::shared_ptr<detail::JobStream>& stream, const v1::DataInfo& info,
+          Here here = {}) {
   const v1::DataHandle handle =
       info.name().ends_with("@saved") ? client::ByName(info.name()) : client::ById(info.id());
   detail::DataState state = {
-      .stored = std::make_shared<detail::Stored>(stream, info.id(), !info.name().empty(), handle)};
+      .stored = std::make_shared<detail::Stored>(
+          stream, info.id(), !info.name().empty(), handle,
+          info.name().empty() ? std::make_unique<detail::Origin>(info.id(), here) : nullptr)};
   state.declaration.set_name(absl::StrCat("data_", info.id()));
   *state.declaration.mutable_stored() = handle;
   *state.declaration.mutable_layout() = info.layout();
@@ -90,8 +96,8 @@ const detail::Stored& Internals::StoredOf(const Data& data) {
                                 "\" is a graph's own data, which exists only within a job\n"
                                 "  use RunOptions::Input and Output, or make it with the client"));
   }
-  if (!data.tile_.empty()) {
-    detail::Refuse("a tile can be used only by a task\n  use the whole array here");
+  if (!data.tile_.empty() || data.view_ != nullptr) {
+    detail::Refuse("a tile or a view can be used only by a task\n  use the whole array here");
   }
   return *data.state_->stored;
 }
@@ -113,6 +119,11 @@ v1::SharedRange Internals::RangeOf(const SharedBytes& shared, const detail::Sess
 const std::string& Data::name() const { return state_->declaration.name(); }
 
 Shape Data::shape() const {
+  if (view_ != nullptr) {
+    if (!std::ranges::contains(view_->shape, client::kLateExtent)) return view_->shape;
+    detail::Refuse(absl::StrCat("the shape of this slice of \"", name(),
+                                "\" is known only when the job runs"));
+  }
   const v1::Layout& layout = state_->declaration.layout();
   Shape shape(layout.shape().begin(), layout.shape().end());
   for (size_t axis = 0; axis < tile_.size(); ++axis) {
@@ -128,8 +139,9 @@ int64_t Data::size() const {
 
 Shape Data::tiles() const {
   const v1::Layout& layout = state_->declaration.layout();
-  Shape counts(layout.shape_size(), 1);
-  if (!tile_.empty() || layout.tile_size() != layout.shape_size()) return counts;
+  Shape counts(view_ != nullptr ? view_->shape.size() : layout.shape_size(), 1);
+  if (!tile_.empty() || view_ != nullptr || layout.tile_size() != layout.shape_size())
+    return counts;
   for (size_t axis = 0; axis < counts.size(); ++axis) {
     const int64_t tile = layout.tile(axis);
     counts[axis] = tile > 0 ? (layout.shape(axis) + tile - 1) / tile : 0;
@@ -139,7 +151,8 @@ Shape Data::tiles() const {
 
 Data Data::Tile(Shape index) const {
   const auto within = [](int64_t at, int64_t count) { return at >= 0 && at < count; };
-  if (!tile_.empty() || state_->declaration.layout().tile_size() != index.size() ||
+  if (!tile_.empty() || view_ != nullptr ||
+      state_->declaration.layout().tile_size() != index.size() ||
       !std::ranges::equal(index, tiles(), within)) {
     detail::Refuse(absl::StrCat("\"", name(), "\" has no such tile\n  give tiled data an index ",
                                 "for each dimension, from 0 and below tiles()"));
@@ -186,7 +199,7 @@ void Data::DownloadShared(const SharedBytes& to) const {
 }
 
 Data Client::Make(const ElementType& type, const Shape& shape, const ArrayOptions& options,
-                  std::optional<std::span<const std::byte>> bytes) const {
+                  std::optional<std::span<const std::byte>> bytes, Here here) const {
   v1::DeclareDataRequest request;
   *request.mutable_layout() = detail::ToLayout(type, shape, options.tile);
   request.set_name(options.name);
@@ -194,8 +207,10 @@ Data Client::Make(const ElementType& type, const Shape& shape, const ArrayOption
   if (options.name.empty()) request.set_session_id(session.Id());
   client::Connection& connection =
       options.name.empty() ? session.connection() : stream_->AfterJobs();
-  return Keep(stream_, Must(bytes ? connection.Upload(request, AsChars(*bytes))
-                                  : connection.DeclareData(request)));
+  return Keep(
+      stream_,
+      Must(bytes ? connection.Upload(request, AsChars(*bytes)) : connection.DeclareData(request)),
+      here);
 }
 
 Data Client::Find(const ElementType& type, const std::string& name) const {

@@ -102,6 +102,12 @@ Data Graph::Declare(std::string name, const ElementType& type, const Shape& shap
   return AddData(*graph_, std::move(name), std::move(state), here);
 }
 
+void Graph::SetCopy(const Data& data, std::string kernel) {
+  graph_->Use(Internals::StateOf(data));
+  std::ranges::find(*graph_->Change().mutable_data(), data.name(), &v1::Data::name)
+      ->set_copy(std::move(kernel));
+}
+
 Data Graph::Token(std::string name, Here here) {
   detail::DataState state;
   state.declaration.set_token(true);

@@ -4,9 +4,11 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "client/library/origins.h"
 #include "client/library/session.h"
 #include "weft/weft.h"
 
@@ -44,11 +46,24 @@ struct Stored {
   uint64_t id = 0;
   bool named = false;
   v1::DataHandle handle;  // By id, but by name for a saved value, whose id changes with each save.
+  std::unique_ptr<Origin> origin = nullptr;
 };
 
 struct DataState {
   v1::Data declaration;  // For each graph that uses it.
   std::shared_ptr<const Stored> stored;
+};
+
+struct ExpressionState {
+  v1::Expression message;
+  std::vector<std::shared_ptr<const DataState>> scalars;  // The data that it reads.
+  int depth = 0;
+};
+
+struct ViewState {
+  v1::DataRef views;  // It has no name or tile.
+  Shape shape;
+  std::vector<std::shared_ptr<const DataState>> scalars;
 };
 
 }  // namespace detail
@@ -60,7 +75,16 @@ struct Internals {
     return data.state_;
   }
   static const Shape& TileOf(const Data& data) { return data.tile_; }
-  // Throws unless `data` is kept by the daemon, and is not just one tile.
+  static const detail::ViewState* ViewOf(const Data& data) { return data.view_.get(); }
+  static Data WithView(const Data& data, v1::View view,
+                       const std::vector<std::shared_ptr<const detail::DataState>>& scalars = {});
+  // Returns null for a number.
+  static const detail::ExpressionState* StateOf(const Expression& expression) {
+    return expression.state_.get();
+  }
+  static int64_t NumberOf(const Expression& expression) { return expression.number_; }
+  static Expression MakeExpression(detail::ExpressionState state);
+  // Throws unless `data` is kept by the daemon, and is not a tile or a view.
   static const detail::Stored& StoredOf(const Data& data);
 
   static SharedBytes MakeShared(detail::SharedState state);

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "client/library/origins.h"
 
 namespace weft::inline library {
 namespace detail {
@@ -90,7 +91,7 @@ Value FromMessage(client::Array array) {
 
 Error FromMessage(const v1::Error& error) {
   Error thrown(error.code() == 0 ? Error::Code::kUnknown : static_cast<Error::Code>(error.code()),
-               error.message());
+               WithOrigins(error.message()));
   thrown.file = error.location().file();
   thrown.line = error.location().line();
   thrown.task = error.task();

@@ -23,14 +23,21 @@ void Write(GraphState& graph, const Data& data, Wire& wire) {
   graph.Use(Internals::StateOf(data));
   wire.Text(v1::DataRef::kNameFieldNumber, Internals::StateOf(data)->declaration.name());
   wire.Numbers(v1::DataRef::kTileFieldNumber, Internals::TileOf(data));
+  if (const detail::ViewState* view = Internals::ViewOf(data)) {
+    for (const auto& scalar : view->scalars) graph.Use(scalar);
+    wire.Raw(view->views.SerializeAsString());
+  }
 }
 
-void Write(GraphState& /*graph*/, const Range& range, Wire& wire) {
-  wire.Number(v1::Range::kBeginFieldNumber, range.begin);
-  wire.Number(v1::Range::kEndFieldNumber, range.end);
+void Write(GraphState& graph, const Expression& expression, Wire& wire) {
+  const detail::ExpressionState* state = Internals::StateOf(expression);
+  if (state == nullptr)
+    return wire.Number(v1::Expression::kNumberFieldNumber, Internals::NumberOf(expression));
+  for (const auto& scalar : state->scalars) graph.Use(scalar);
+  wire.Raw(state->message.SerializeAsString());
 }
 
-void Write(GraphState& graph, const Slice& slice, Wire& wire);
+void Write(GraphState& graph, const std::pair<Expression, Expression>& range, Wire& wire);
 void Write(GraphState& graph, const Operand& operand, Wire& wire);
 void Write(GraphState& graph, const Argument& argument, Wire& wire);
 
@@ -42,9 +49,41 @@ void PutEach(GraphState& graph, int field, const auto& values, Wire& wire) {
   for (const auto& value : values) Put(graph, field, value, wire);
 }
 
-void Write(GraphState& graph, const Slice& slice, Wire& wire) {
-  Put(graph, v1::Slice::kDataFieldNumber, slice.data, wire);
-  PutEach(graph, v1::Slice::kRangesFieldNumber, slice.ranges, wire);
+bool IsNumber(const Expression& expression) { return Internals::StateOf(expression) == nullptr; }
+
+// Writes one of two fields, since a plain number is quicker to check.
+void PutInteger(GraphState& graph, int number_field, int expression_field, const Expression& value,
+                Wire& wire) {
+  if (IsNumber(value)) return wire.Number(number_field, Internals::NumberOf(value));
+  Put(graph, expression_field, value, wire);
+}
+
+void PutSlice(GraphState& graph, int field, const Data& data, Wire& wire) {
+  wire.Nest(field, [&] { Put(graph, v1::Slice::kDataFieldNumber, data, wire); });
+}
+
+void Write(GraphState& graph, const std::pair<Expression, Expression>& range, Wire& wire) {
+  using Message = v1::Range;
+  PutInteger(graph, Message::kBeginFieldNumber, Message::kBeginExpressionFieldNumber, range.first,
+             wire);
+  PutInteger(graph, Message::kEndFieldNumber, Message::kEndExpressionFieldNumber, range.second,
+             wire);
+}
+
+void Write(GraphState& graph, const Over& over, Wire& wire) {
+  if (!over.data) return PutEach(graph, v1::ForEach::kOverFieldNumber, over.ranges, wire);
+  if (Internals::ViewOf(*over.data) != nullptr)
+    return Put(graph, v1::ForEach::kOverDataFieldNumber, *over.data, wire);
+  for (const int64_t extent : over.data->shape())
+    wire.Nest(v1::ForEach::kOverFieldNumber,
+              [&] { wire.Number(v1::Range::kEndFieldNumber, extent); });
+}
+
+void Write(GraphState& graph, const Grid& grid, Wire& wire) {
+  if (!std::ranges::all_of(grid.extents, IsNumber))
+    return PutEach(graph, v1::Kernel::kGridExpressionsFieldNumber, grid.extents, wire);
+  for (const Expression& extent : grid.extents)
+    wire.Number(v1::Kernel::kGridFieldNumber, Internals::NumberOf(extent));
 }
 
 void Write(GraphState& graph, const Operand& operand, Wire& wire) {
@@ -54,6 +93,7 @@ void Write(GraphState& graph, const Operand& operand, Wire& wire) {
   if (!operand.op.empty()) wire.Text(v1::Operand::kOpFieldNumber, operand.op);
   if (operand.reset) wire.Number(v1::Operand::kResetFieldNumber, 1);
   if (!operand.name.empty()) wire.Text(v1::Operand::kNameFieldNumber, operand.name);
+  if (operand.start) Put(graph, v1::Operand::kOffsetFieldNumber, *operand.start, wire);
 }
 
 void Write(GraphState& graph, const Argument& argument, Wire& wire) {
@@ -63,6 +103,9 @@ void Write(GraphState& graph, const Argument& argument, Wire& wire) {
           [&](const Operand& operand) { Put(graph, Message::kOperandFieldNumber, operand, wire); },
           [&](const Variable& variable) {
             wire.Text(Message::kParameterFieldNumber, variable.name);
+          },
+          [&](const Expression& expression) {
+            Put(graph, Message::kExpressionFieldNumber, expression, wire);
           },
           [&](const Scalar& scalar) {
             wire.Nest(Message::kValueFieldNumber, [&] {
@@ -90,6 +133,10 @@ void Write(GraphState& graph, const CallArgument& argument, Wire& wire) {
                      [&](const Scalar& scalar) {
                        wire.Message(Message::kScalarFieldNumber, ToMessage(scalar));
                      },
+                     [&](const Shape& axes) {
+                       wire.Nest(Message::kNumbersFieldNumber,
+                                 [&] { wire.Numbers(v1::Numbers::kValuesFieldNumber, axes); });
+                     },
                      [&](const std::string& word) { wire.Text(Message::kWordFieldNumber, word); }},
       argument.kind);
 }
@@ -113,7 +160,9 @@ void NoteUnlistedData(GraphState& graph, const std::string& body,
 bool CallChanges(std::string_view call, std::string_view argument) {
   if (call == "trsm") return argument == "b";
   if (call == "potrf") return argument == "a";
-  return argument == "c" || argument == "y" || argument == "keys" || argument == "values";
+  if (argument == "x") return call == "solve" || call == "lstsq";
+  return argument != "a" && argument != "b" && argument != "bias" && argument != "keep" &&
+         argument != "alpha" && argument != "beta";
 }
 
 void AddUsesOfChild(GraphState& graph, const GraphState& child,
@@ -199,7 +248,7 @@ Task TaskList::ForEach(std::string body, const Over& over, const std::vector<Ope
                        Here here) {
   const auto write = [&](Wire& wire) {
     wire.Text(v1::ForEach::kBodyFieldNumber, body);
-    PutEach(*graph_, v1::ForEach::kOverFieldNumber, over.ranges, wire);
+    Write(*graph_, over, wire);
     PutEach(*graph_, v1::ForEach::kOperandsFieldNumber, operands, wire);
     NoteUnlistedData(*graph_, body, operands);
   };
@@ -211,7 +260,7 @@ Task TaskList::Kernel(std::string name, const Launch& launch,
   using Message = v1::Kernel;
   const auto write = [&](Wire& wire) {
     wire.Text(Message::kNameFieldNumber, name);
-    wire.Numbers(Message::kGridFieldNumber, launch.grid);
+    Write(*graph_, launch.grid, wire);
     wire.Numbers(Message::kBlockFieldNumber, launch.block);
     wire.Numbers(Message::kClusterFieldNumber, launch.cluster);
     if (launch.shared_bytes > 0) wire.Number(Message::kSharedBytesFieldNumber, launch.shared_bytes);
@@ -223,28 +272,28 @@ Task TaskList::Kernel(std::string name, const Launch& launch,
   return Internals::AddTask(*this, v1::Task::kKernel, write, here);
 }
 
-Task TaskList::Copy(const Slice& from, const Slice& to, Here here) {
+Task TaskList::Copy(const Data& from, const Data& to, Here here) {
   const auto write = [&](Wire& wire) {
-    Put(*graph_, v1::Copy::kFromFieldNumber, from, wire);
-    Put(*graph_, v1::Copy::kToFieldNumber, to, wire);
-    graph_->changed.insert(to.data.name());
+    PutSlice(*graph_, v1::Copy::kFromFieldNumber, from, wire);
+    PutSlice(*graph_, v1::Copy::kToFieldNumber, to, wire);
+    graph_->changed.insert(to.name());
   };
   return Internals::AddTask(*this, v1::Task::kCopy, write, here);
 }
 
-Task TaskList::Fill(const Slice& target, const Scalar& value, Here here) {
+Task TaskList::Fill(const Data& target, const Scalar& value, Here here) {
   const auto write = [&](Wire& wire) {
-    Put(*graph_, v1::Fill::kTargetFieldNumber, target, wire);
-    graph_->changed.insert(target.data.name());
+    PutSlice(*graph_, v1::Fill::kTargetFieldNumber, target, wire);
+    graph_->changed.insert(target.name());
     wire.Message(v1::Fill::kValueFieldNumber, ToMessage(value));
   };
   return Internals::AddTask(*this, v1::Task::kFill, write, here);
 }
 
-Task TaskList::Fill(const Slice& target, const Variable& value, Here here) {
+Task TaskList::Fill(const Data& target, const Variable& value, Here here) {
   const auto write = [&](Wire& wire) {
-    Put(*graph_, v1::Fill::kTargetFieldNumber, target, wire);
-    graph_->changed.insert(target.data.name());
+    PutSlice(*graph_, v1::Fill::kTargetFieldNumber, target, wire);
+    graph_->changed.insert(target.name());
     wire.Text(v1::Fill::kParameterFieldNumber, value.name);
   };
   return Internals::AddTask(*this, v1::Task::kFill, write, here);
@@ -291,15 +340,15 @@ Task TaskList::Child(const Graph& child, const std::vector<std::pair<Data, Data>
   return Internals::AddTask(*this, v1::Task::kGraph, write, here);
 }
 
-Task TaskList::Repeat(const std::variant<int64_t, Variable>& count, const Body& body,
-                      std::string index, Here here) {
+Task TaskList::Repeat(const Expression& count, const Body& body, std::string index, Here here) {
   using Message = v1::Repeat;
   const auto write = [&](Wire& wire) {
-    std::visit(
-        absl::Overload{
-            [&](int64_t times) { wire.Number(Message::kCountFieldNumber, times); },
-            [&](const Variable& times) { wire.Text(Message::kParameterFieldNumber, times.name); }},
-        count);
+    const detail::ExpressionState* late = Internals::StateOf(count);
+    if (late != nullptr && late->message.has_parameter()) {
+      wire.Text(Message::kParameterFieldNumber, late->message.parameter());
+    } else {
+      PutInteger(*graph_, Message::kCountFieldNumber, Message::kExpressionFieldNumber, count, wire);
+    }
     wire.Text(Message::kIndexFieldNumber, index);
   };
   Task task = Internals::AddTask(*this, v1::Task::kRepeat, write, here);
@@ -311,6 +360,7 @@ Task TaskList::While(const Data& flag, const Loop& loop, const Body& body, Here 
   const auto write = [&](Wire& wire) {
     Put(*graph_, v1::While::kFlagFieldNumber, flag, wire);
     wire.Number(v1::While::kLimitFieldNumber, loop.limit);
+    if (loop.limit == 0) wire.Number(v1::While::kLimitIsZeroFieldNumber, 1);
     wire.Number(v1::While::kStopAtLimitFieldNumber, loop.stop_at_limit);
     wire.Text(v1::While::kIndexFieldNumber, loop.index);
   };

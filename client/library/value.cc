@@ -1,8 +1,8 @@
 #include "weft/value.h"
 
 #include "absl/strings/str_cat.h"
+#include "client/formats/data_file.h"
 #include "client/formats/element.h"
-#include "client/formats/matrix_market.h"
 #include "client/formats/npy.h"
 #include "client/library/internals.h"
 #include "client/library/messages.h"
@@ -52,16 +52,15 @@ v1::Layout CheckedLayout(const Value& value) {
                               value.bytes.size(), " bytes"));
 }
 
-client::Array ReadArray(const std::string& file, std::string_view dtype) {
+client::Array ReadArray(const std::string& file, std::string_view dtype,
+                        const client::ArrayChoice& choice) {
   const std::optional<v1::DType> number = client::ParseDType(dtype);
-  if (client::IsMatrixMarket(file)) {
-    if (!number && !dtype.empty()) {
-      detail::Refuse(
-          absl::StrCat("unknown dtype ", Quoted(dtype), "\n  the types are ", client::kDTypeNames));
-    }
-    return Must(client::ReadDenseMatrixMarket({file}, number.value_or(v1::DTYPE_UNSPECIFIED)));
+  client::Array array =
+      Must(client::ReadArrayFile({file}, number.value_or(v1::DTYPE_UNSPECIFIED), choice));
+  if (!number && !dtype.empty() && array.layout.dtype() != v1::STRUCT) {
+    detail::Refuse(
+        absl::StrCat("unknown dtype ", Quoted(dtype), "\n  the types are ", client::kDTypeNames));
   }
-  client::Array array = Must(client::ReadNpy({file}));
   if (dtype.empty()) {
     if (array.layout.dtype() != v1::STRUCT) return array;
     detail::Throw(client::FileError(file, 0, "it holds records",
@@ -80,8 +79,8 @@ client::Array ReadArray(const std::string& file, std::string_view dtype) {
 
 }  // namespace
 
-Value ReadValue(const std::filesystem::path& file, std::string_view dtype) {
-  return detail::FromMessage(ReadArray(file, dtype));
+Value ReadValue(const std::filesystem::path& file, std::string_view dtype, std::string key) {
+  return detail::FromMessage(ReadArray(file, dtype, {std::move(key)}));
 }
 
 void WriteNpy(const std::filesystem::path& file, const Value& value) {

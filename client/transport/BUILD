@@ -9,14 +9,17 @@ cc_library(
         "array.cc",
         "error.cc",
         "job_result.cc",
+        "views.cc",
     ],
     hdrs = [
         "array.h",
         "error.h",
         "job_result.h",
+        "views.h",
     ],
     deps = [
         "//base:scalar",
+        "//base:status_macros",
         "//proto:messages",
         "@env//:absl",
     ],

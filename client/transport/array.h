@@ -10,7 +10,7 @@
 
 namespace weft::client {
 
-inline constexpr int kMaxRank = 4;
+inline constexpr int kMaxRank = 8;
 
 // A whole value on the client: row-major and little-endian, however it is tiled.
 struct Array {

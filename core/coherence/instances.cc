@@ -301,9 +301,15 @@ absl::Status Instances::MakeValid(PieceId piece, Place place) {
   Record& record = records_[piece];
   if (record.state.valid.Has(place)) return absl::OkStatus();
   if (ValueOf(piece) != Value::kSome) return NoValue(piece, "reads");
+  if (CopyKernelOf(piece) && MustGoByTheHost(piece, place))
+    WEFT_RETURN_IF_ERROR(AcquireValue(piece, Place::kHost).status());
   switch (record.origin) {
     case Origin::kEntry:
-      if (IsCached(place)) {
+      if (const Place source = SourceAtEntry(piece, place); source != place && !IsCached(place)) {
+        WEFT_ASSIGN_OR_RETURN(const BufferId valid, AcquireValue(piece, source));
+        CopyFrom(valid, piece, place);
+        NoteChange(piece);
+      } else if (IsCached(place)) {
         WEFT_ASSIGN_OR_RETURN(const BufferId source, AcquireValue(piece, Place::kHost));
         CopyFrom(source, piece, place);
       } else {
@@ -333,16 +339,45 @@ absl::Status Instances::MakeValid(PieceId piece, Place place) {
       CopyFrom(source, piece, place);
       break;
     }
-    case Origin::kNone:
-      CopyFrom(BufferAt(piece, record.state.CheapestSource(place)), piece, place);
+    case Origin::kNone: {
+      const bool by_kernel = CopyKernelOf(piece) && place != Place::kHost;
+      CopyFrom(BufferAt(piece, by_kernel ? Place::kHost : record.state.CheapestSource(place)),
+               piece, place);
       break;
+    }
   }
   record.state.CopiedTo(place);
   if (record.origin != Origin::kEntry) NoteChange(piece);
   return absl::OkStatus();
 }
 
+std::optional<KernelId> Instances::CopyKernelOf(PieceId piece) const {
+  return request_.graph.variables[pieces_[piece].ref.variable].copy;
+}
+
+// A kernel may not be able to reach another device's memory.
+bool Instances::MustGoByTheHost(PieceId piece, Place place) const {
+  return place != Place::kHost && records_[piece].origin == Origin::kNone;
+}
+
+// Where a stored piece's value is to be taken from. It is the place itself if a memcpy in front of
+// the plan will do.
+Place Instances::SourceAtEntry(PieceId piece, Place place) const {
+  const PlaceSet devices = request_.entry[piece].devices;
+  if (!CopyKernelOf(piece) || staged_ || devices.Has(place)) return place;
+  return place != Place::kHost || devices.empty() ? Place::kHost : devices.First();
+}
+
 void Instances::CopyFrom(BufferId source, PieceId piece, Place place) {
+  const Place from = builder_.plan().PlaceOf(source);
+  if (const std::optional<KernelId> kernel = CopyKernelOf(piece); kernel && from != place) {
+    const Layout& layout = request_.graph.variables[pieces_[piece].ref.variable].layout;
+    LaunchStep launch = ElementKernel(*kernel, {BufferAt(piece, place)}, source,
+                                      pieces_[piece].bytes / layout.type.bytes());
+    launch.purpose = LaunchStep::Purpose::kCopy;
+    builder_.AddSupport({std::move(launch), place == Place::kHost ? from : place});
+    return;
+  }
   builder_.AddSupport(
       WholeCopy(builder_.plan(), CopyStep::Purpose::kCoherence, source, BufferAt(piece, place)));
 }

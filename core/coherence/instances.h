@@ -134,6 +134,9 @@ class Instances {
   absl::Status DoesNotFit(Place place, std::span<const Want> wants,
                           std::span<const Temporary> temporaries) const;
   absl::Status MakeValid(PieceId piece, Place place);
+  std::optional<KernelId> CopyKernelOf(PieceId piece) const;
+  bool MustGoByTheHost(PieceId piece, Place place) const;
+  Place SourceAtEntry(PieceId piece, Place place) const;
   void CopyFrom(BufferId source, PieceId piece, Place place);
   void NoteChange(PieceId piece);
 

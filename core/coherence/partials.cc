@@ -43,9 +43,19 @@ absl::Status Partials::Open(const PieceUse& use, Place place) {
 }
 
 void Partials::Initialise(PieceId piece, BufferId partial) {
-  const Reduction& reduction = graph_.reductions[pending_.at(piece).reduction];
-  AddFold(piece, reduction, partial,
+  InitialiseFor(graph_.reductions[pending_.at(piece).reduction], partial,
+                TargetIn(partial, piece).count);
+}
+
+void Partials::InitialiseFor(const Reduction& reduction, BufferId partial, uint64_t count) {
+  AddFold(reduction, {{partial}, count},
           reduction.has_wide_partials ? FoldKernel::kInitialiseWidePartial : 0, {});
+}
+
+void Partials::FoldInto(const Reduction& reduction, Address target, uint64_t count,
+                        uint64_t element_bytes, bool keep, const std::vector<BufferId>& partials,
+                        std::span<const Part> parts) {
+  AddFold(reduction, {target, count, element_bytes, parts}, keep ? 1 : 0, partials);
 }
 
 absl::Status Partials::Add(PieceId piece, BufferId partial) {
@@ -81,7 +91,7 @@ absl::Status Partials::Fold(PieceId piece, Place place) {
     instances_.Release(std::exchange(partial, copies[0]));
   }
   WEFT_RETURN_IF_ERROR(instances_.Acquire(place, {&want, 1}).status());
-  AddFold(piece, graph_.reductions[pending.reduction], instances_.BufferAt(piece, place),
+  AddFold(graph_.reductions[pending.reduction], TargetIn(instances_.BufferAt(piece, place), piece),
           want.value ? 1 : 0, pending.partials);
   instances_.Wrote(piece, place);
   for (const BufferId partial : pending.partials) instances_.Release(partial);
@@ -111,46 +121,44 @@ PlaceSet Partials::PlacesOf(PieceId piece) const {
   return places;
 }
 
-void Partials::AddFold(PieceId piece, const Reduction& reduction, BufferId target, uint64_t keep,
+Partials::Target Partials::TargetIn(BufferId buffer, PieceId piece) const {
+  const uint64_t element = graph_.variables[pieces_[piece].ref.variable].layout.type.bytes();
+  return {{buffer}, pieces_[piece].bytes / element, element};
+}
+
+void Partials::AddFold(const Reduction& reduction, const Target& target, uint64_t keep,
                        const std::vector<BufferId>& partials) {
   const Plan& plan = builder_.plan();
-  const ElementType& type = graph_.variables[pieces_[piece].ref.variable].layout.type;
-  const uint64_t count = pieces_[piece].bytes / type.bytes();
+  const uint64_t count = target.count;
   if (!reduction.fold) {
-    if (keep == 0) AddOperatorKernel(reduction.init, target, std::nullopt, count);
-    for (const BufferId partial : partials)
-      AddOperatorKernel(reduction.combine, target, partial, count);
+    if (keep == 0) AddOperatorKernel(reduction.init, target, std::nullopt);
+    for (const BufferId partial : partials) AddOperatorKernel(reduction.combine, target, partial);
     return;
   }
   Arguments arguments;
-  AppendAddress(arguments, target, /*write=*/true);
+  AppendAddress(arguments, target.address.buffer, /*write=*/true, target.address.offset);
   AppendWord(arguments, count);
   AppendWord(arguments, keep);
   AppendWord(arguments, partials.size());
   for (const BufferId partial : partials) {
     AppendAddress(arguments, partial, /*write=*/false);
     AppendWord(arguments,
-               plan.buffers[partial].bytes / reduction.PartialBytes(pieces_[piece].bytes));
+               plan.buffers[partial].bytes / reduction.PartialBytes(count * target.element_bytes));
   }
   LaunchStep launch{
       .kernel = *reduction.fold,
       .purpose = partials.empty() ? LaunchStep::Purpose::kInitialise : LaunchStep::Purpose::kFold,
       .shape = {.block = {kGeneratedBlockThreads}}};
   AppendRow(launch, {static_cast<uint32_t>(std::min(BlocksFor(count), kMaxFoldBlocks))}, arguments);
-  builder_.AddSupport({std::move(launch), plan.PlaceOf(target)});
+  builder_.AddSupport({std::move(launch), plan.PlaceOf(target.address.buffer)}, target.parts);
 }
 
-void Partials::AddOperatorKernel(KernelId kernel, BufferId target, std::optional<BufferId> partial,
-                                 uint64_t count) {
-  LaunchStep launch{
-      .kernel = kernel,
-      .purpose = partial ? LaunchStep::Purpose::kFold : LaunchStep::Purpose::kInitialise,
-      .shape = {.grid = {static_cast<uint32_t>(BlocksFor(count))},
-                .block = {kGeneratedBlockThreads}}};
-  AppendAddress(launch.arguments, target, /*write=*/true);
-  if (partial) AppendAddress(launch.arguments, *partial, /*write=*/false);
-  AppendWord(launch.arguments, count);
-  builder_.AddSupport({std::move(launch), builder_.plan().PlaceOf(target)});
+void Partials::AddOperatorKernel(KernelId kernel, const Target& target,
+                                 std::optional<BufferId> partial) {
+  LaunchStep launch = ElementKernel(kernel, target.address, partial, target.count);
+  launch.purpose = partial ? LaunchStep::Purpose::kFold : LaunchStep::Purpose::kInitialise;
+  builder_.AddSupport({std::move(launch), builder_.plan().PlaceOf(target.address.buffer)},
+                      target.parts);
 }
 
 }  // namespace weft

@@ -33,6 +33,11 @@ class Partials {
   // Folds each piece at the place of its last partial.
   absl::Status FoldAll();
 
+  // For a reduction into a view, which is folded at once. `count` is the view's, in elements.
+  void InitialiseFor(const Reduction& reduction, BufferId partial, uint64_t count);
+  void FoldInto(const Reduction& reduction, Address target, uint64_t count, uint64_t element_bytes,
+                bool keep, const std::vector<BufferId>& partials, std::span<const Part> parts);
+
   bool AreOpenFor(PieceId piece) const { return pending_.contains(piece); }
   PlaceSet PlacesOf(PieceId piece) const;
 
@@ -44,10 +49,17 @@ class Partials {
     uint64_t bytes = 0;
   };
 
-  void AddFold(PieceId piece, const Reduction& reduction, BufferId target, uint64_t keep,
+  struct Target {
+    Address address;
+    uint64_t count = 0;
+    uint64_t element_bytes = 0;
+    std::span<const Part> parts;
+  };
+
+  Target TargetIn(BufferId buffer, PieceId piece) const;
+  void AddFold(const Reduction& reduction, const Target& target, uint64_t keep,
                const std::vector<BufferId>& partials);
-  void AddOperatorKernel(KernelId kernel, BufferId target, std::optional<BufferId> partial,
-                         uint64_t count);
+  void AddOperatorKernel(KernelId kernel, const Target& target, std::optional<BufferId> partial);
 
   const Graph& graph_;
   const PieceTable& pieces_;

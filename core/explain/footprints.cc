@@ -45,11 +45,12 @@ void Describe(const Graph& graph, TaskId id, const Launch& launch,
     if (relocation.kind != Relocation::Kind::kOperand || pointer == pointers.end()) continue;
     const Operand& operand = task.operands[relocation.index];
     std::string& line = lines.emplace_back(absl::StrCat(
-        graph.NumberedTask(id), " ", AccessOf(operand), " ", graph.PieceName(operand.data)));
+        graph.NumberedTask(id), " ", AccessOf(operand), " ", graph.OperandName(operand)));
     if (operand.access != Access::kReduce)
       absl::StrAppend(&line, ": ",
                       ElementsOf(footprints[at], graph.variables[operand.data.variable].layout,
                                  launch.sizes[at]));
+    if (operand.is_packed) line += "; in a dense copy";
     if (pointer->sharing != Pointer::Sharing::kNone) line += "; updates are atomic";
     if (pointer->is_checked) line += "; checked as it runs";
   }

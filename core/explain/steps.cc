@@ -108,6 +108,8 @@ class PlanDescriber {
             [](const in::NextPass& jump) { return absl::StrCat("go back to ", jump.target); },
             [](const in::Fail&) { return "fail, for passing the limit"; },
             [&](const in::Emit& emit) { return "emit " + (emit.value ? NameOf(*emit.value) : ""); },
+            [&](const in::Load& load) { return "the worker reads " + NameOf(load.value); },
+            [](const in::Evaluate&) { return "work out a loop's count"; },
             [](const in::Save&) { return "save"; },
             [](const in::Signal& signal) { return "signal " + signal.event; },
             [](const in::Await& await) { return "await " + await.event; },
@@ -151,7 +153,8 @@ class PlanDescriber {
                    },
                    [](const CallStep& call) {
                      return call.count == 1
-                                ? Diagram::Node{{"library call"}}
+                                ? Diagram::Node{{call.spec.IsMove() ? "strided " + call.spec.name
+                                                                    : "library call"}}
                                 : Diagram::Node{
                                       {absl::StrCat(call.count, " library calls, batched")},
                                       Look::kMerged};
@@ -193,7 +196,9 @@ class PlanDescriber {
       const auto target =
           std::ranges::find(launch.arguments.patches, Patch::Kind::kWriteAddress, &Patch::kind);
       node.lines[0] = absl::StrCat(
-          launch.purpose == LaunchStep::Purpose::kFold ? "fold into " : "start from the identity: ",
+          launch.purpose == LaunchStep::Purpose::kCopy   ? "the data's own copy: "
+          : launch.purpose == LaunchStep::Purpose::kFold ? "fold into "
+                                                         : "start from the identity: ",
           target == launch.arguments.patches.end() ? "" : NameOf(BufferId{target->index}));
     }
     for (const std::string& way : ways) absl::StrAppend(&node.lines[0], ", ", way);

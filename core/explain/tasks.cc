@@ -18,13 +18,15 @@ constexpr size_t kMaxUsesOfTask = 64;
 constexpr size_t kMaxEdgesToTask = 16;
 
 std::string KindOf(const Graph& graph, const Task& task) {
-  static constexpr auto kRoutines = std::to_array<std::string_view>(
-      {"gemm", "gemv", "syrk", "trsm", "potrf", "fft", "ifft", "spmv", "sort", "scan"});
   const auto count_of = Overloaded{[](int64_t count) { return absl::StrCat(count); },
-                                   [&](ParameterId id) { return graph.parameters[id].name; }};
+                                   [&](ParameterId id) { return graph.parameters[id].name; },
+                                   [](FormulaId) { return std::string("by a formula"); }};
   return std::visit<std::string>(
       Overloaded{
-          [](const ForEachTask& work) { return absl::StrCat("for_each of ", work.count); },
+          [&](const ForEachTask& work) {
+            return graph.InputsOf(task) != 0 ? "for_each"
+                                             : absl::StrCat("for_each of ", work.count);
+          },
           [&](const KernelTask& work) {
             return "kernel " + std::get<GlobalKernel>(graph.kernels[work.kernel].code).name;
           },
@@ -32,7 +34,7 @@ std::string KindOf(const Graph& graph, const Task& task) {
             return "capture " + std::get<CaptureFunction>(graph.kernels[work.function].code).name;
           },
           [](const CallTask& work) {
-            return absl::StrCat("call ", kRoutines[Number(work.spec.routine)]);
+            return work.spec.IsMove() ? work.spec.name : "call " + work.spec.name;
           },
           [&](const RepeatTask& work) { return "repeat " + std::visit(count_of, work.count); },
           [](const SignalTask& work) { return "signal " + work.event; },
@@ -65,6 +67,7 @@ class TaskDescriber {
     std::vector<uint32_t> readers;
     std::optional<ReductionId> reducing;
     std::vector<uint32_t> before_reducing;
+    std::vector<std::pair<uint32_t, Operand>> parts;  // The uses of views since the writers.
   };
   using AllUsers = absl::flat_hash_map<std::pair<VariableId, uint32_t>, Users>;
 
@@ -81,6 +84,9 @@ class TaskDescriber {
         for (const auto& [piece, users] : other) {
           Merge(users.writers, users_[piece].writers);
           Merge(users.readers, users_[piece].readers);
+          for (const auto& part : users.parts) {
+            if (part.first > Number(id)) users_[piece].parts.push_back(part);
+          }
         }
       } else {
         ForEachBody(task, [&](const std::vector<TaskId>& body) { Walk(body, id, "each pass"); });
@@ -96,6 +102,26 @@ class TaskDescriber {
   // Notes the use, and returns the tasks that it must wait for.
   std::vector<uint32_t> Use(uint32_t task, const Operand& use) {
     Users& users = users_[{use.data.variable, use.data.piece}];
+    std::vector<uint32_t> of_parts = UsePart(task, use, users);
+    if (use.view != ViewId{}) return of_parts;
+    Merge(UseWhole(task, use, users), of_parts);
+    return of_parts;
+  }
+
+  std::vector<uint32_t> UsePart(uint32_t task, const Operand& use, Users& users) const {
+    const bool writes = use.access != Access::kRead;
+    std::vector<uint32_t> earlier;
+    for (const auto& [other, part] : users.parts) {
+      if ((writes || part.access != Access::kRead) && graph_.MayMeet(use, part))
+        earlier.push_back(other);
+    }
+    if (use.view == ViewId{}) return earlier;
+    Merge(writes && !users.readers.empty() ? users.readers : users.writers, earlier);
+    users.parts.emplace_back(task, use);
+    return earlier;
+  }
+
+  static std::vector<uint32_t> UseWhole(uint32_t task, const Operand& use, Users& users) {
     if (use.access == Access::kRead) {
       users.reducing.reset();
       users.readers.push_back(task);
@@ -154,7 +180,7 @@ class TaskDescriber {
       size_t count = 0;
       for (const Operand& use : uses_) {
         if (Number(use.access) != access || ++count > kMaxListed) continue;
-        names.push_back(graph_.PieceName(use.data));
+        names.push_back(graph_.OperandName(use));
       }
       if (count == 0) continue;
       node.lines.push_back(absl::StrCat(kVerbs[access], absl::StrJoin(names, ", ")));

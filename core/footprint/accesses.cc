@@ -23,7 +23,10 @@ class Inference {
     if (std::holds_alternative<CaptureTask>(task.work)) return TrustDeclarations(task);
     if (ArgumentsOf(task) == nullptr) return absl::OkStatus();
     const bool runs = DescribeLaunch(graph_, task, loops, launch_);
-    if (IsOpaque(graph_, KernelOf(task))) return runs ? TrustDeclarations(task) : absl::OkStatus();
+    if (IsOpaque(graph_, KernelOf(task))) {
+      if (runs) WEFT_RETURN_IF_ERROR(TrustDeclarations(task));
+      return ReconcileRepeats(task);
+    }
     Kernel& kernel = graph_.kernels[KernelOf(task)];
     for (const Summary& summary : graph_.summaries[KernelOf(task)]) {
       const std::vector<Footprint>* footprints = runs ? &known_.Of(summary, launch_) : nullptr;
@@ -34,6 +37,7 @@ class Inference {
             std::ranges::contains(launch_.converted, relocation.at))
           continue;
         Pointer& pointer = PointerAt(kernel, relocation.at);
+        pointer.has_offset |= !task.is_plain && HasOffset(at);
         auto* body = std::get_if<ForEachKernel>(&kernel.code);
         Operand& operand = task.operands[relocation.index];
         const Subject subject = {operand, launch_.sizes[at], pointer,
@@ -60,6 +64,13 @@ class Inference {
     const auto found = std::ranges::lower_bound(kernel.pointers, at, {}, &Pointer::at);
     return found != kernel.pointers.end() && found->at == at ? *found
                                                              : *kernel.pointers.insert(found, {at});
+  }
+
+  bool HasOffset(size_t relocation) const {
+    const auto& [bytes, relocations] = launch_.arguments;
+    const uint32_t at = relocations[relocation].at;
+    return bytes.substr(at, sizeof(uint64_t)).find_first_not_of('\0') != std::string_view::npos ||
+           (relocation + 1 < relocations.size() && relocations[relocation + 1].at == at);
   }
 
   static bool IsConst(const Kernel& kernel, uint32_t at) {
@@ -100,14 +111,15 @@ class Inference {
     return absl::OkStatus();
   }
 
-  absl::Status RefuseConflict(PieceRef data, const Footprint::Conflict& conflict) const {
+  absl::Status RefuseConflict(const Operand& operand, const Footprint::Conflict& conflict) const {
+    const PieceRef data = operand.data;
     const int64_t element = conflict.byte / graph_.variables[data.variable].layout.type.bytes();
     const bool is_scalar = graph_.variables[data.variable].layout.shape.empty();
     return Refuse(
         data,
         absl::StrCat(
             "writes ", is_scalar ? "" : absl::StrCat("element ", element, " of "), "\"",
-            graph_.PieceName(data), "\" when ", IndicesAt(conflict.storer, *launch_.rank),
+            graph_.OperandName(operand), "\" when ", IndicesAt(conflict.storer, *launch_.rank),
             conflict.both_store ? ", and writes another value there when " : ", and reads it when ",
             IndicesAt(conflict.other, *launch_.rank)),
         conflict.both_store
@@ -118,8 +130,8 @@ class Inference {
 
   absl::Status Apply(const Footprint& footprint, const Subject& subject) {
     Operand& operand = subject.operand;
-    if (footprint.bad_index) return BadIndexError(graph_, id_, operand.data, *footprint.bad_index);
-    if (footprint.conflict) return RefuseConflict(operand.data, *footprint.conflict);
+    if (footprint.bad_index) return BadIndexError(graph_, id_, operand, *footprint.bad_index);
+    if (footprint.conflict) return RefuseConflict(operand, *footprint.conflict);
     subject.pointer.is_checked |= !footprint.stays_inside;
     subject.pointer.sharing = std::max(subject.pointer.sharing, footprint.sharing);
     if (operand.access == Access::kReduce) return absl::OkStatus();
@@ -136,10 +148,11 @@ class Inference {
       subject.pointer.is_checked = true;
       if (subject.name != nullptr) subject.name->reach = BodyName::Reach::kAnywhere;
     }
-    const bool overwrites = !footprint.may_read && footprint.written_bytes >= subject.bytes;
+    const bool overwrites =
+        !footprint.may_read && launch_.is_exact && footprint.written_bytes >= subject.bytes;
     if (operand.access == Access::kRead && stores)
       Change(operand, is_inferred ? Access::kWrite : Access::kUpdate);
-    if (operand.access == Access::kWrite && !overwrites && subject.bytes > 0)
+    if (operand.access == Access::kWrite && !overwrites && (subject.bytes > 0 || !launch_.is_exact))
       Change(operand, Access::kUpdate);
     if ((is_inferred || operand.declared == Declared::kWrite) && operand.access != Access::kWrite &&
         !footprint.surely_reads_first)
@@ -154,23 +167,51 @@ class Inference {
     });
   }
 
-  // The checker has refused data that is named twice and declared to change. A kernel may turn out
-  // to work in place.
+  // Settles what happens where two operands meet and one of them changes. A kernel works in place.
+  // A body, whose indices have no order, reads the value from before the task.
   absl::Status ReconcileRepeats(Task& task) {
-    for (Operand& changed : task.operands) {
-      if (changed.access == Access::kRead || changed.DeclaredAccess() != Access::kRead) continue;
-      for (Operand& other : task.operands) {
-        if (&other == &changed || other.data != changed.data) continue;
-        if (launch_.rank || IsPassedByValue(task, other)) {
-          return Refuse(
-              changed.data,
-              absl::StrCat("names \"", graph_.PieceName(changed.data), "\" twice, and changes it"),
-              "name it once, or put the result in other data");
-        }
-        if (changed.access == Access::kWrite) TakeZeros(changed);
-        Change(changed, Access::kUpdate);
-        Change(other, Access::kUpdate);
+    if (!task.names_data_twice) return absl::OkStatus();
+    const size_t count =
+        std::ranges::find_if(task.operands,
+                             [&](const Operand& operand) {
+                               return operand.is_value ||
+                                      graph_.variables[operand.data.variable].is_token;
+                             }) -
+        task.operands.begin();
+    const std::span operands(task.operands.data(), count);
+    for (Operand& changed : operands) {
+      if (changed.access == Access::kRead) continue;
+      for (Operand& other : operands) {
+        if (&other == &changed || !graph_.MayMeet(changed, other)) continue;
+        task.is_plain = false;
+        WEFT_RETURN_IF_ERROR(Reconcile(task, changed, other));
       }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Reconcile(Task& task, Operand& changed, Operand& other) {
+    const bool only_reads = other.access == Access::kRead;
+    if (only_reads && changed.access == Access::kReduce) return absl::OkStatus();
+    if (only_reads &&
+        (launch_.rank || other.is_packed || changed.is_packed || IsPassedByValue(task, other))) {
+      other.is_packed = true;
+      return absl::OkStatus();
+    }
+    const bool surely_meet =
+        graph_.views[changed.view].is_known() && graph_.views[other.view].is_known();
+    if (changed.is_packed || changed.access == Access::kReduce || (launch_.rank && surely_meet)) {
+      return Refuse(changed.data,
+                    absl::StrCat("changes both \"", graph_.OperandName(changed), "\" and \"",
+                                 graph_.OperandName(other), "\", which overlap"),
+                    "name it once, or put one result in other data");
+    }
+    if (other.access == Access::kReduce) return absl::OkStatus();  // Its own turn refuses it.
+    if (changed.access == Access::kWrite) TakeZeros(changed);
+    Change(changed, Access::kUpdate);
+    if (auto* body = std::get_if<ForEachKernel>(&graph_.kernels[KernelOf(task)].code)) {
+      // An element in a register wouldn't see a store through the other name.
+      for (BodyName& name : body->names) name.reach = BodyName::Reach::kAnywhere;
     }
     return absl::OkStatus();
   }

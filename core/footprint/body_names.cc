@@ -40,6 +40,27 @@ Reach ReachOf(const Summary& summary, uint32_t word, uint32_t element_bytes) {
   return end == element_bytes && !is_loaded ? Reach::kAssigned : Reach::kOwnElement;
 }
 
+// Returns a bit for each of the body's indices that the expression may depend on.
+uint8_t IndicesIn(const Summary& summary, uint32_t id, int depth = 0) {
+  using Op = Expression::Op;
+  constexpr int kMaxDepth = 8;
+  const Expression& expression = summary.expressions[id];
+  if (expression.op == Op::kThread) return 1 << expression.number % kMaxIndices;
+  if (expression.op == Op::kConstant || expression.op == Op::kArgument) return 0;
+  if (expression.op < Op::kCopy || expression.op > Op::kXor || depth == kMaxDepth) return UINT8_MAX;
+  return IndicesIn(summary, expression.a, depth + 1) |
+         (expression.op < Op::kAdd ? 0 : IndicesIn(summary, expression.b, depth + 1));
+}
+
+uint8_t ReducedAxes(const Summary& summary, uint32_t word, uint32_t rank) {
+  uint8_t axes = (1 << rank) - 1;
+  for (const MemoryUse& use : summary.uses) {
+    if (use.kind == Kind::kIndex && std::ranges::contains(use.sources, word))
+      axes &= ~IndicesIn(summary, use.address);
+  }
+  return axes;
+}
+
 }  // namespace
 
 void ReadNames(std::span<const Summary> summaries, ForEachKernel& kernel) {
@@ -50,12 +71,15 @@ void ReadNames(std::span<const Summary> summaries, ForEachKernel& kernel) {
           std::ranges::any_of(summaries, [&](const Summary& one) { return Stores(one, word); });
       if (name.is_inferred && !stores) name.kind = BodyName::Kind::kRead;
       // A body can cast the const of a `read` away.
-      const bool is_eligible = name.rank > 0 && name.rank == kernel.rank &&
+      const bool is_eligible = name.rank > 0 && name.rank == kernel.rank && !name.is_strided &&
                                (!stores || name.kind == BodyName::Kind::kWrite);
       name.reach = is_eligible ? Reach::kAssigned : Reach::kAnywhere;
       for (const Summary& summary : summaries)
         name.reach = std::min(name.reach, ReachOf(summary, word, name.type.bytes()));
     }
+    if (name.kind == BodyName::Kind::kReduce && name.rank > 0 && kernel.rank > 1 &&
+        !summaries.empty())
+      name.reduced_axes = ReducedAxes(summaries.back(), word, kernel.rank);
     word += WordsOf(name);
   }
 }

@@ -174,6 +174,17 @@ std::optional<Case::Value> Case::ArgumentOf(const Expression& argument) {
     return form ? std::optional(Value{*form}) : std::nullopt;
   };
   const Interval any = RangeOfType(argument.bits, /*is_signed=*/true);
+  const auto known = [&](int64_t value) {
+    return std::optional(Value{LowBitsOf(LinearForm::Constant(value), argument.bits)});
+  };
+  const auto number_of = [&](size_t relocation) {
+    if (launch_->values.empty()) return changing(any);
+    const auto [least, most] = launch_->values[relocation];
+    if (least == most) return known(least);
+    return changing(least >= any.least && most <= any.most ? Interval{least, most} : any);
+  };
+  int64_t written = 0;
+  std::memcpy(&written, bytes.data() + at, size);
   if (std::ranges::contains(launch_->converted, at / kArgumentAlignment * kArgumentAlignment))
     return changing(any);
   for (uint32_t number = 0; number < relocations.size(); ++number) {
@@ -183,14 +194,20 @@ std::optional<Case::Value> Case::ArgumentOf(const Expression& argument) {
         relocation.at + (relocation.kind == Relocation::Kind::kLoopIndex ? kArgumentAlignment : 0);
     if (at + size <= relocation.at || at / kArgumentAlignment > start / kArgumentAlignment)
       continue;
-    if (at != start || relocation.kind == Relocation::Kind::kParameter) return changing(any);
-    if (relocation.kind != Relocation::Kind::kOperand)
-      return changing({0, std::max<int64_t>(launch_->sizes[number] - 1, 0)});
-    return size == sizeof(uint64_t) ? std::optional(Value{{}, number}) : std::nullopt;
+    if (at != start) return changing(any);
+    if (relocation.kind == Relocation::Kind::kOperand) {
+      if (size != sizeof(uint64_t)) return std::nullopt;
+      const bool is_late = number + 1 < relocations.size() && relocations[number + 1].at == at;
+      std::optional<Value> address = is_late ? number_of(number + 1) : known(written);
+      if (address) address->relocation = number;
+      return address;
+    }
+    if (relocation.kind == Relocation::Kind::kParameter ||
+        relocation.kind == Relocation::Kind::kFormula)
+      return number_of(number);
+    return changing({0, std::max<int64_t>(launch_->sizes[number] - 1, 0)});
   }
-  int64_t value = 0;
-  std::memcpy(&value, bytes.data() + at, size);
-  return Value{LowBitsOf(LinearForm::Constant(value), argument.bits)};
+  return known(written);
 }
 
 Case::Form Case::Arithmetic(const Expression& expression) {
@@ -204,6 +221,11 @@ Case::Form Case::Arithmetic(const Expression& expression) {
                                                    : LinearForm::Variable(d);
     case Op::kBlockExtent:
     case Op::kGridExtent:
+      if (of_grid && !launch_->is_exact) {
+        // No argument is at this place, which keeps the variable apart from those of arguments.
+        return NewVariable(
+            {Kind::kArgument, static_cast<uint32_t>(UINT32_MAX - d), 1, launch_->last[d] + 1});
+      }
       return LinearForm::Constant(launch_->last[d] + 1);
     case Op::kExtend:
       return Exactly(expression.a, std::clamp<int64_t>(expression.number, 1, 64),

@@ -10,6 +10,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "core/footprint/polytope.h"
+#include "core/graph/formula.h"
+#include "core/graph/layout.h"
 #include "core/graph/summary.h"
 #include "core/graph/task_arguments.h"
 
@@ -28,6 +30,10 @@ struct Launch {
   std::vector<uint32_t>
       converted;                 // Where the arguments are that the kernel doesn't get as they are.
   std::optional<uint32_t> rank;  // Of a for_each.
+  std::vector<Bounds> values;    // Empty, or for each relocation what its number can be.
+  // If false, a run may have only a part of the box, and operands larger than `sizes`.
+  bool is_exact = true;
+  std::array<int64_t, kMaxIndices> most_extents{};  // Of such a run of a for_each.
 };
 
 class Case {

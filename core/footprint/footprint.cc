@@ -37,6 +37,7 @@ class Finder {
       footprint.surely_reads_first = progress.first_load_path && !progress.may_have_stored_first;
       footprint.written_bytes = WrittenBytes(progress.regions);
       if (launch_.rank) FindConflicts(progress.regions, *launch_.rank, footprint);
+      if (!launch_.is_exact) ForgetWhatIsSure(footprint);
     }
     return std::move(footprints_);
   }
@@ -50,6 +51,17 @@ class Finder {
     bool may_have_stored_first = false;
     std::optional<LinearForm> first_offset;
   };
+
+  // A conflict stays if one run could have both indices, since nothing would catch it then.
+  void ForgetWhatIsSure(Footprint& footprint) const {
+    footprint.surely_reads_first = footprint.surely_stores = false;
+    footprint.written_bytes = 0;
+    footprint.bad_index.reset();
+    for (uint32_t d = 0; footprint.conflict && d < launch_.rank; ++d) {
+      const Int128 distance = Int128{footprint.conflict->storer[d]} - footprint.conflict->other[d];
+      if (std::max(distance, -distance) >= launch_.most_extents[d]) footprint.conflict.reset();
+    }
+  }
 
   Candidates CandidatesOf(const MemoryUse& use) const {
     Candidates candidates;

@@ -25,6 +25,8 @@ const std::vector<Footprint>& KnownFootprints::Of(const Summary& summary, const 
     const Relocation& relocation = launch.arguments.relocations[at];
     append(std::array{launch.sizes[at], int64_t{relocation.at} << 8 | Number(relocation.kind)});
   }
+  for (const Bounds& bounds : launch.values) append(bounds);
+  if (!launch.is_exact) append(launch.most_extents);
   const std::string_view bytes = launch.arguments.bytes;
   for (const auto& [at, size] : entry->second)
     key_ += bytes.substr(std::min(at, bytes.size()), size);

@@ -1,7 +1,6 @@
 #include "core/footprint/run_proofs.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/footprint/task_launch.h"
 
@@ -12,11 +11,19 @@ namespace {
 constexpr size_t kMaxTasksProved = 4096;
 
 bool HasIntegerParameter(const Graph& graph, const Task& task, LoopCounts loops) {
+  const auto has_one = [&](Term term) {
+    return (graph.formulas.InputsOf(term) & Formula::kParameters) != 0;
+  };
+  const auto* kernel = std::get_if<KernelTask>(&task.work);
+  if (kernel != nullptr && std::ranges::any_of(graph.term_lists[kernel->grid], has_one))
+    return true;
   return std::ranges::any_of(ArgumentsOf(task)->relocations, [&](const Relocation& one) {
-    if (one.kind == Relocation::Kind::kOperand) return false;
+    if (one.kind == Relocation::Kind::kOperand)
+      return std::ranges::any_of(graph.views[task.operands[one.index].view].shape, has_one);
+    if (one.kind == Relocation::Kind::kFormula) return has_one(Term::Of(FormulaId{one.index}));
     return one.kind == Relocation::Kind::kParameter
                ? IsInteger(graph.parameters[ParameterId{one.index}].dtype)
-               : std::holds_alternative<ParameterId>(loops[one.index]);
+               : !std::holds_alternative<int64_t>(loops[one.index]);
   });
 }
 
@@ -63,8 +70,15 @@ RunProofs::RunProofs(const Graph& graph) : graph_(graph) {
 }
 
 const std::vector<KernelId>& RunProofs::Proved(std::string_view parameters) {
-  if (subjects_.empty() || parameters == parameters_) return proved_;
-  parameters_ = parameters;
+  if (subjects_.empty()) return proved_;
+  // A proof depends only on the integers.
+  std::string integers(parameters);
+  for (size_t number = 0; number < graph_.parameters.size(); ++number) {
+    if (!IsInteger(graph_.parameters.at(number).dtype))
+      integers.replace(number * kParameterBytes, kParameterBytes, kParameterBytes, '\0');
+  }
+  if (integers == parameters_) return proved_;
+  parameters_ = std::move(integers);
   proved_.clear();
   for (auto subject = subjects_.begin(); subject != subjects_.end();) {
     const KernelId kernel = KernelOf(graph_.tasks[subject->task]);
@@ -77,35 +91,9 @@ const std::vector<KernelId>& RunProofs::Proved(std::string_view parameters) {
 }
 
 bool RunProofs::StaysInside(const Subject& subject) {
-  const auto value_of = [&](uint32_t parameter) {
-    return &parameters_[size_t{parameter} * kParameterBytes];
-  };
-  auto loops = subject.loops;
-  for (auto& count : loops) {
-    if (const auto* parameter = std::get_if<ParameterId>(&count)) {
-      const char* const value = value_of(Number(*parameter));
-      std::memcpy(&count.emplace<int64_t>(), value, sizeof(int64_t));
-    }
-  }
   const Task& task = graph_.tasks[subject.task];
-  if (!DescribeLaunch(graph_, task, loops, launch_)) return true;
-  // Each parameter becomes a constant.
-  std::string bytes(launch_.arguments.bytes);
-  std::vector<Relocation> relocations;
-  for (size_t at = 0; at < launch_.sizes.size(); ++at) {
-    const Relocation& one = launch_.arguments.relocations[at];
-    if (one.kind == Relocation::Kind::kParameter) {
-      std::memcpy(&bytes[one.at], value_of(one.index),
-                  DTypeBytes(graph_.parameters[ParameterId{one.index}].dtype));
-    } else {
-      launch_.sizes[relocations.size()] = launch_.sizes[at];
-      relocations.push_back(one);
-    }
-  }
-  launch_.sizes.resize(relocations.size());
-  launch_.arguments.bytes = bytes;
-  launch_.arguments.relocations = relocations;
-
+  if (!DescribeLaunch(graph_, task, subject.loops, launch_, parameters_)) return true;
+  const std::span<const Relocation> relocations = launch_.arguments.relocations;
   const auto* body = std::get_if<ForEachKernel>(&graph_.kernels[KernelOf(task)].code);
   for (const Summary& summary : graph_.summaries[KernelOf(task)]) {
     const std::vector<Footprint>& footprints = known_.Of(summary, launch_);

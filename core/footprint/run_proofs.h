@@ -4,7 +4,6 @@
 
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "core/footprint/known_footprints.h"
@@ -26,7 +25,7 @@ class RunProofs {
  private:
   struct Subject {
     TaskId task;
-    std::vector<std::variant<int64_t, ParameterId>> loops;
+    std::vector<LoopCount> loops;
   };
 
   bool StaysInside(const Subject& subject);

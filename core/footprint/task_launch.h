@@ -1,13 +1,17 @@
+// A for_each or kernel task, as core/footprint sees it.
 #pragma once
+
+#include <string_view>
 
 #include "core/footprint/cases.h"
 #include "core/graph/graph.h"
 
 namespace weft {
 
-// Describes a for_each or kernel task, reusing the memory of `launch`. Returns false if the task
-// has no thread to run.
-bool DescribeLaunch(const Graph& graph, const Task& task, LoopCounts loops, Launch& launch);
+// Returns false if the task runs nothing. `launch` is overwritten, so that its memory is reused.
+// With a run's `parameters`, it describes only that run.
+bool DescribeLaunch(const Graph& graph, const Task& task, LoopCounts loops, Launch& launch,
+                    std::string_view parameters = "");
 
 // Whether Weft knows nothing of what the kernel does.
 bool IsOpaque(const Graph& graph, KernelId kernel);

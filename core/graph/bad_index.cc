@@ -1,5 +1,7 @@
 #include "core/graph/bad_index.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 
 namespace weft {
@@ -15,19 +17,27 @@ absl::Status ErrorAbout(const Graph& graph, TaskId task, PieceRef data, std::str
 
 }  // namespace
 
-absl::Status BadIndexError(const Graph& graph, TaskId task, PieceRef data, const BadIndex& bad) {
+absl::Status BadIndexError(const Graph& graph, TaskId task, const Operand& operand,
+                           const BadIndex& bad) {
+  const PieceRef data = operand.data;
   const Layout& layout = graph.variables[data.variable].layout;
-  const Extents shape = layout.PieceBox(data.piece).extents;
-  const std::string subject = absl::StrCat(" of \"", graph.PieceName(data), "\"", bad.when);
+  const Terms shape = graph.ViewOf(operand).SeenShape();
+  const std::string subject = absl::StrCat(" of \"", graph.OperandName(operand), "\"", bad.when);
   std::string problem = bad.stores ? "writes " : "reads ";
   if (bad.dimension && shape.size() > 1 && *bad.dimension < shape.size()) {
+    const Term extent = shape[*bad.dimension];
     absl::StrAppend(&problem, "index ", bad.index, " in dimension ", *bad.dimension, subject,
-                    ", but that dimension has the extent ", shape[*bad.dimension]);
+                    extent.is_known()
+                        ? absl::StrCat(", but that dimension has the extent ", extent.number)
+                        : ", which is outside it");
   } else {
     const int64_t unit = bad.dimension ? 1 : layout.type.bytes();
-    const int64_t count = ElementCount(shape);
-    absl::StrAppend(&problem, "element ", bad.index / unit - (bad.index % unit < 0 ? 1 : 0),
-                    subject, ", but that has ", count, count == 1 ? " element" : " elements");
+    const int64_t count = ElementCount(MostOf(graph.formulas, shape));
+    absl::StrAppend(
+        &problem, "element ", bad.index / unit - (bad.index % unit < 0 ? 1 : 0), subject,
+        std::ranges::all_of(shape, &Term::is_known)
+            ? absl::StrCat(", but that has ", count, count == 1 ? " element" : " elements")
+            : ", which is outside it");
   }
   return ErrorAbout(
       graph, task, data, problem,

@@ -16,7 +16,8 @@ struct BadIndex {
   std::string when;  // Such as " when i = 3", or empty.
 };
 
-absl::Status BadIndexError(const Graph& graph, TaskId task, PieceRef data, const BadIndex& bad);
+absl::Status BadIndexError(const Graph& graph, TaskId task, const Operand& operand,
+                           const BadIndex& bad);
 absl::Status FrozenError(const Graph& graph, TaskId task, PieceRef data);
 
 }  // namespace weft

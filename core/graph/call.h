@@ -8,35 +8,31 @@
 
 namespace weft {
 
-// Matrices are dense and row-major. Each line gives the operands in order, then the factors. With
-// a beta of 0 the result's old contents are ignored, NaNs too. Any extent may be 0.
-enum class Routine : uint8_t {
-  kGemm,  // a b c; alpha beta. c is m x n, and k the inner extent. f16 and bf16 have f32 factors.
-  kGemv,  // a x y; alpha beta. a is m x n as stored.
-  kSyrk,  // a c; alpha beta. c is n x n; a is n x k, or k x n if trans_a. The other triangle stays.
-  kTrsm,  // a b; alpha. b is m x n.
-  kPotrf,  // a, which is n x n. The other triangle stays.
-  kFft,    // x y, both c64 or c128: m transforms of length n, along the last dimension.
-  kIfft,   // The same, divided by n.
-  kSpmv,   // row_start column value x y; alpha beta. m x n as stored, with k entries.
-  kSort,   // keys, and values if there are any: n of them, ascending and stable, NaNs last.
-  kScan,   // x y: n of them, inclusive.
-};
+enum class ScanOp : uint8_t { kSum, kProduct, kMin, kMax };
 
+// server/daemon/check/calls lists the routines, and says what each one's operands and fields are.
+// Any extent may be 0.
 struct CallSpec {
-  Routine routine = Routine::kGemm;
-  DType dtype = DType::kF32;
+  std::string name;
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
+  uint32_t value_bytes = 0;  // Of an element that the routine only moves.
+  DType dtype = DType::kF32;
+  DType index_dtype = DType::kI32;
   bool trans_a = false;  // Also `trans`.
   bool trans_b = false;
   bool upper = false;
   bool right = false;
   bool unit = false;
-  DType index_dtype = DType::kI32;  // spmv: i32 or i64.
-  uint32_t value_bytes = 0;         // sort: 0, 1, 2, 4, 8 or 16.
-  std::string op;                   // scan: sum, product, min or max.
+  ScanOp op = ScanOp::kSum;
+  uint8_t axes = 0;       // A bit for each dimension.
+  bool may_fail = false;  // On account of its operands' values.
+  // Its library waits for the device, so no CUDA graph can have it.
+  bool waits = false;
+
+  // Whether it stands for a copy or a fill task, or packs a view.
+  bool IsMove() const { return name == "copy" || name == "fill" || name == "transpose"; }
 };
 
 constexpr DType FactorType(DType dtype) {

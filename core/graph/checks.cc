@@ -23,17 +23,20 @@ const Operand* OperandAt(const Task& task, uint32_t at) {
 absl::Status ExplainAccess(const Graph& graph, TaskId id, const Operand& operand, bool stores,
                            int64_t offset) {
   const Variable& variable = graph.variables[operand.data.variable];
-  const int64_t bytes = variable.layout.PieceBytes(operand.data.piece);
+  // The least that a view can have, so that an index past it isn't taken for a store to const.
+  int64_t bytes = variable.layout.type.bytes();
+  for (const Term extent : graph.ViewOf(operand).shape)
+    bytes *= graph.formulas.BoundsOf(extent).least;
   if (offset >> kBadIndexBit == 1) {
     constexpr int kSpareBits = 64 - kBadDimensionShift;
     const uint32_t dimension = (offset ^ int64_t{1} << kBadIndexBit) >> kBadDimensionShift;
     return BadIndexError(
-        graph, id, operand.data,
+        graph, id, operand,
         {stores, dimension, offset << kSpareBits >> (kSpareBits + kBadIndexShift)});
   }
   const bool starts_inside = offset >= 0 && offset < bytes;
   if (!starts_inside || !stores || operand.access != Access::kRead)
-    return BadIndexError(graph, id, operand.data,
+    return BadIndexError(graph, id, operand,
                          {.stores = stores, .index = starts_inside ? bytes : offset});
   if (operand.is_frozen) return FrozenError(graph, id, operand.data);
   ErrorDetails details = graph.DetailsAt(id);
@@ -45,6 +48,11 @@ absl::Status ExplainAccess(const Graph& graph, TaskId id, const Operand& operand
 }
 
 }  // namespace
+
+uint32_t WordsOfChecks(std::span<const Pointer> pointers) {
+  return kWordsBeforeSizes + pointers.size() +
+         std::ranges::count_if(pointers, &Pointer::has_offset);
+}
 
 bool Kernel::HasChecks() const {
   const auto* global = std::get_if<GlobalKernel>(&code);

@@ -2,21 +2,25 @@
 // runs.
 //
 // An entry with checks takes these words after its own arguments: the address of a FailedCheck, its
-// task's number, and for each of Kernel::pointers the size of the operand. An access that would go
-// outside is skipped, and a load then gives zero.
+// task's number, for each of Kernel::pointers the size of the operand, and then each offset that
+// one of those has. An access that would go outside is skipped, and a load then gives zero.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "absl/status/status.h"
 
 namespace weft {
 
 struct Graph;
+struct Pointer;
 
 constexpr uint32_t kWordsBeforeSizes = 2;
 constexpr uint64_t kReadOnlyOperand = uint64_t{1} << 63;  // Added to a size.
+
+uint32_t WordsOfChecks(std::span<const Pointer> pointers);
 
 // An index outside one dimension of a for_each's array leads to an offset that no operand has: this
 // bit, then the dimension, the index, and room for a place in the element. prelude/operands.h

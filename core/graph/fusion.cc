@@ -17,7 +17,7 @@ uint32_t WordsOf(const BodyName& name) {
   if (name.kind == Kind::kValue) {
     return (name.type.bytes() + kArgumentAlignment - 1) / kArgumentAlignment;
   }
-  return name.kind == Kind::kLoopIndex ? 2 : 1 + name.rank;
+  return name.kind == Kind::kLoopIndex ? 2 : 1 + name.rank * (name.is_strided ? 2 : 1);
 }
 
 uint32_t WordsOf(const ForEachKernel& kernel) {

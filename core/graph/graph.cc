@@ -13,6 +13,9 @@ std::string_view KindName(const Task& task) {
       {"for_each", "kernel", "capture", "copy", "fill", "call", "graph", "repeat", "while", "if",
        "emit", "save", "signal", "await", "graph"});
   static_assert(kNames.size() == std::variant_size_v<decltype(task.work)>);
+  const auto* call = std::get_if<CallTask>(&task.work);
+  if (call != nullptr && (call->spec.name == "copy" || call->spec.name == "fill"))
+    return call->spec.name;
   return kNames[task.work.index()];
 }
 
@@ -66,6 +69,73 @@ std::string Graph::PieceName(PieceRef piece) const {
                       absl::StrJoin(variable.layout.TileIndex(piece.piece), ", "), ")");
 }
 
+std::string Graph::OperandName(const Operand& operand) const {
+  const std::string name = PieceName(operand.data);
+  if (operand.view == ViewId{}) return name;
+  const std::optional<Box> box = AsBox(views[operand.view], formulas, ShapeOf(operand.data));
+  if (!box) return name + "[...]";
+  std::vector<std::string> ranges;
+  for (size_t d = 0; d < box->begin.size(); ++d)
+    ranges.push_back(absl::StrCat(box->begin[d], ":", box->begin[d] + box->extents[d]));
+  return absl::StrCat(name, "[", absl::StrJoin(ranges, ", "), "]");
+}
+
+TaskId Graph::EndOf(TaskId id) const {
+  TaskId end{Number(id) + 1};
+  ForEachBody(tasks[id], [&](const std::vector<TaskId>& inner) {
+    if (!inner.empty()) end = EndOf(inner.back());
+  });
+  return end;
+}
+
+uint64_t Graph::InputsOf(const Task& task) const {
+  uint64_t inputs = 0;
+  const auto add = [&](std::span<const Term> terms) {
+    for (const Term term : terms) inputs |= formulas.InputsOf(term);
+  };
+  const auto add_view = [&](ViewId id) {
+    add({&views[id].offset, 1});
+    add(views[id].shape);
+  };
+  for (const Operand& operand : task.operands) add_view(operand.view);
+  if (const TaskArguments* arguments = ArgumentsOf(task)) {
+    for (const Relocation& one : arguments->relocations) {
+      if (one.kind == Relocation::Kind::kFormula)
+        inputs |= formulas.nodes[FormulaId{one.index}].inputs;
+    }
+  }
+  std::visit(Overloaded{[&](const KernelTask& work) { add(term_lists[work.grid]); },
+                        [&](const CallTask& work) { add(term_lists[work.extents]); },
+                        [&](const WhileTask& loop) { add_view(loop.flag_view); },
+                        [&](const IfTask& branch) { add_view(branch.flag_view); },
+                        [&](const RepeatTask& loop) {
+                          if (const auto* count = std::get_if<FormulaId>(&loop.count))
+                            inputs |= formulas.nodes[*count].inputs;
+                        },
+                        [](const auto&) {}},
+             task.work);
+  return inputs;
+}
+
+Extents Graph::ShapeOf(PieceRef piece) const {
+  return variables[piece.variable].layout.PieceShape(piece.piece);
+}
+
+View Graph::ViewOf(const Operand& operand) const {
+  return operand.view == ViewId{} ? View::Whole(ShapeOf(operand.data)) : views[operand.view];
+}
+
+bool Graph::IsWhole(const Operand& operand) const {
+  const View& view = views[operand.view];
+  return operand.view == ViewId{} ||
+         (view.has_known_shape() &&
+          ElementCount(MostOf(formulas, view.shape)) == ElementCount(ShapeOf(operand.data)));
+}
+
+bool Graph::MayMeet(const Operand& a, const Operand& b) const {
+  return a.data == b.data && weft::MayMeet(ViewOf(a), ViewOf(b), formulas, ShapeOf(a.data));
+}
+
 void ForEachUse(const Task& task, absl::FunctionRef<void(VariableId, Access)> visit) {
   for (const Operand& operand : task.operands) visit(operand.data.variable, operand.access);
   std::visit(Overloaded{[&](const CopyTask& copy) {
@@ -100,7 +170,9 @@ void ForEachImpliedOperand(const Graph& graph, const Task& task,
                           write(copy.to);
                         },
                         [&](const FillTask& fill) { write(fill.target); },
-                        [&](const EmitTask& emit) { read(emit.value); },
+                        [&](const EmitTask& emit) {
+                          if (!emit.is_view) read(emit.value);
+                        },
                         [&](const SaveTask& save) { read(save.value); },
                         [&](const WhileTask& loop) { visit({loop.flag}); },
                         [&](const IfTask& branch) { visit({branch.flag}); }, [](const auto&) {}},
@@ -140,7 +212,7 @@ KernelId KernelOf(const Task& task) {
 
 absl::Status ForEachTaskInLoops(const Graph& graph,
                                 absl::FunctionRef<absl::Status(TaskId, LoopCounts)> visit) {
-  std::vector<decltype(RepeatTask::count)> counts;
+  std::vector<LoopCount> counts;
   absl::Status status;
   const auto walk = [&](const auto& self, const std::vector<TaskId>& body) -> void {
     for (auto id = body.begin(); id != body.end() && status.ok(); ++id) {

@@ -17,6 +17,7 @@
 #include "core/graph/place.h"
 #include "core/graph/summary.h"
 #include "core/graph/task_arguments.h"
+#include "core/graph/view.h"
 
 namespace weft {
 
@@ -29,6 +30,9 @@ struct Variable {
   std::string fill;  // One element, its value at the start of a run; empty if it has none.
   Location location;
   bool takes_zeros = false;  // Some operand of it does.
+  bool is_token = false;
+  // A GlobalKernel, (T* to, const T* from, i64 count), that moves it to and from a device.
+  std::optional<KernelId> copy;
 };
 
 struct Parameter {
@@ -42,10 +46,6 @@ struct Parameter {
   DType dtype = DType::kI64;
   std::vector<Limit> limits;
 };
-
-// A job's parameters are one string of bytes, with this many for each. An integer is extended to
-// 8 of them, by its sign if it has one.
-constexpr uint32_t kParameterBytes = 16;
 
 struct PieceRef {
   VariableId variable{};
@@ -79,20 +79,26 @@ struct Operand {
   }
 
   PieceRef data;
-  Access access = Access::kRead;
-  bool reset = false;       // Only for kReduce.
-  ReductionId reduction{};  // Only for kReduce.
+  Access access = Access::kRead;  // To its view.
+  bool reset = false;             // Only for kReduce.
   Declared declared = Declared::kAccess;
-  bool takes_zeros = false;  // If the data has no value, the task finds zeros.
-  bool is_frozen = false;
+  bool takes_zeros : 1 = false;  // If the data has no value, the task finds zeros.
+  bool is_frozen : 1 = false;
+  bool is_packed : 1 = false;  // The task works on a dense copy, which goes back if it may change.
+  bool is_value : 1 = false;   // It is a scalar that the task's formulas use.
+  ReductionId reduction{};     // Only for kReduce.
+  ViewId view{};
 };
 
 // Up to four operands need no heap allocation.
 using Operands = absl::InlinedVector<Operand, 4>;
 
+// In Graph::term_lists, whose first is empty.
+enum class TermListId : uint32_t {};
+
 struct ForEachTask {
   KernelId kernel{};
-  int64_t count = 0;  // Of indices.
+  int64_t count = 0;  // Of indices. It is a guess if the arguments have formulas for the range.
   TaskArguments arguments;
 };
 
@@ -109,6 +115,7 @@ struct KernelTask {
   LaunchShape shape;
   TaskArguments arguments;
   std::vector<uint32_t> symbol_operands;  // The source of each of GlobalKernel::symbols.
+  TermListId grid{};  // If it has formulas. The shape then has the most that it can be.
 };
 
 struct CaptureTask {
@@ -134,13 +141,15 @@ struct FillTask {
   std::variant<std::string, ParameterId> value;  // One element.
 };
 
-// The task's first operands are the call's, in the order that call.h gives.
+// The task's first operands are the call's. It also does the copies and fills that no box
+// describes.
 struct CallTask {
   // One element of the factors' type, a parameter of that type, or the index of a scalar operand.
   using Factor = std::variant<std::string, ParameterId, uint32_t>;
 
   CallSpec spec;
   uint32_t array_count = 0;
+  TermListId extents{};         // m, n and k, if any has a formula. The spec then has the most.
   std::vector<Factor> factors;  // alpha, then beta, as far as the call has them.
 };
 
@@ -149,8 +158,11 @@ struct RestartTask {
   VariableId variable{};
 };
 
+// A formula has no scalar data. If it is negative there is no pass.
+using LoopCount = std::variant<int64_t, ParameterId, FormulaId>;
+
 struct RepeatTask {
-  std::variant<int64_t, ParameterId> count;
+  LoopCount count;
   std::vector<TaskId> body;
 };
 
@@ -159,17 +171,21 @@ struct WhileTask {
   int64_t limit = 0;
   bool stop_at_limit = false;
   std::vector<TaskId> body;
+  ViewId flag_view{};
 };
 
 struct IfTask {
   PieceRef flag;
   std::vector<TaskId> then_body;
   std::vector<TaskId> else_body;
+  ViewId flag_view{};
 };
 
 struct EmitTask {
   std::string name;
   Slice value;  // A whole variable, or a whole tile.
+  // The value is the task's first operand instead, and the box only has its shape.
+  bool is_view = false;
 };
 
 struct SaveTask {
@@ -191,10 +207,12 @@ struct Task {
   std::variant<ForEachTask, KernelTask, CaptureTask, CopyTask, FillTask, CallTask, RestartTask,
                RepeatTask, WhileTask, IfTask, EmitTask, SaveTask, SignalTask, AwaitTask, JoinTask>
       work;
-  // Of a for_each, kernel, capture or call. Any task may also have tokens here, after the rest.
+  // Of a for_each, kernel, capture or call. Tokens, and the scalars of formulas, come last.
   Operands operands;
   std::optional<Place> place;  // Its own, or that of its path or of a task around it.
-  std::vector<TaskId> after;   // Earlier tasks, from `after` and `path`.
+  bool names_data_twice = false;
+  bool is_plain = true;  // It has no view, offset or formula, and no operands that meet and change.
+  std::vector<TaskId> after;  // Earlier tasks, from `after` and `path`.
   std::string name;
   uint32_t file = 0;  // In Graph::files.
   uint32_t line = 0;
@@ -228,6 +246,9 @@ struct Graph {
   std::vector<FusionBarrier> fusion_barriers;  // In task order.
   std::vector<std::string> fusion_barrier_reasons;
   ArgumentPool argument_pool;
+  Formulas formulas;
+  IdVector<ViewId, View> views = {View()};
+  IdVector<TermListId, Terms> term_lists = {Terms()};
   // A kernel has a summary for each kind of place that it is compiled for. With none it is opaque.
   IdVector<KernelId, std::vector<Summary>> summaries;
 
@@ -235,7 +256,20 @@ struct Graph {
   std::string TaskLabel(TaskId id) const;
   std::string NumberedTask(TaskId id) const;  // For explanations: `task 3 "diffuse"`.
   ErrorDetails DetailsAt(TaskId id) const;
-  std::string PieceName(PieceRef piece) const;  // "x" or "A.tile(0, 1)"
+  std::string PieceName(PieceRef piece) const;            // "x" or "A.tile(0, 1)"
+  std::string OperandName(const Operand& operand) const;  // "x" or "x[8:16]"
+
+  // The first task after this one and its bodies.
+  TaskId EndOf(TaskId id) const;
+  // Formula::inputs, for all of a task's own formulas.
+  uint64_t InputsOf(const Task& task) const;
+
+  Extents ShapeOf(PieceRef piece) const;
+  View ViewOf(const Operand& operand) const;
+  // Whether the operand has all of its piece's elements, in every run.
+  bool IsWhole(const Operand& operand) const;
+  // False only if the two never have an element in common.
+  bool MayMeet(const Operand& a, const Operand& b) const;
 };
 
 // Returns null unless the task is a for_each or a kernel. KernelOf takes only those.
@@ -249,7 +283,7 @@ void ForEachImpliedOperand(const Graph& graph, const Task& task,
                            absl::FunctionRef<void(const Operand&)> visit);
 
 // The most passes that each loop around a task can make, the outermost first.
-using LoopCounts = std::span<const std::variant<int64_t, ParameterId>>;
+using LoopCounts = std::span<const LoopCount>;
 // Visits every task in order, until a visit fails.
 absl::Status ForEachTaskInLoops(const Graph& graph,
                                 absl::FunctionRef<absl::Status(TaskId, LoopCounts)> visit);

@@ -6,7 +6,8 @@
 // A kernel has up to two entry points. The *plain* one takes those arguments. The *batched* one
 // runs many launches as one: it takes (const char* table, unsigned row_bytes), and each row of the
 // table is a RowHeader and then one launch's arguments. Its grid is (rows, the most blocks of any
-// row, 1), and a block beyond its row's own grid returns at once.
+// row, 1), and a block beyond its row's own grid returns at once. If row_bytes has kGuardedRows,
+// each row ends with the address of a word, and does nothing if that word is 0.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +18,7 @@
 #include <vector>
 
 #include "core/graph/error.h"
+#include "core/graph/formula.h"
 #include "core/graph/ids.h"
 #include "core/graph/layout.h"
 
@@ -37,6 +39,7 @@ struct RowHeader {
 };
 
 constexpr uint32_t kArgumentAlignment = 8;
+constexpr uint32_t kGuardedRows = 1;
 
 // The block of every for_each and fold.
 constexpr uint32_t kGeneratedBlockThreads = 256;
@@ -95,11 +98,15 @@ struct BodyName {
   Reach reach = Reach::kAnywhere;  // Known only in a simple kernel.
   // Its task declares no access, so it is never const. It is kWrite until the body has been read.
   bool is_inferred = false;
+  bool is_strided = false;  // Its extents are followed by as many strides, in elements.
+  // For kReduce: a bit for each of the body's indices that the bins don't depend on. It only guides
+  // the order of the indices.
+  uint8_t reduced_axes = 0;
 };
 
-// Arguments: an i64 begin and an i64 extent for each dimension, then the names in order. No extent
-// is 0. The grid is (any number of blocks, 1, 1); on the CPU too the order of a reduction depends
-// on nothing but the range and that number.
+// Arguments: an i64 begin and an i64 extent for each dimension, then the names in order. Only the
+// first extent may be 0. The grid is (any number of blocks, 1, 1); on the CPU too the order of a
+// reduction depends on nothing but the range and that number.
 //
 // The partial of a scalar has one element for each block, all of which the kernel writes, and which
 // combine in their order. The partial of an array arrives set to the identity. When an array has an
@@ -154,12 +161,13 @@ struct ArgumentType {
     kScalarData,
     kNumber,    // It has 8 bytes, of an i64, a u64 or an f64.
     kConstant,  // The same, but it keeps `type` where the kernel's can't be known.
-    kVariable,  // A parameter of the graph, or a loop's index.
+    kVariable,  // A parameter of the graph, a loop's index, or a formula.
   };
 
   Kind kind = Kind::kValue;
   ElementType type;    // Of the value, or of what is pointed at.
   uint32_t bytes = 0;  // Of the argument itself; a struct's includes its natural tail padding.
+  bool drops_fraction = false;  // It has a division of integers, which no float should be given.
 };
 
 struct SymbolUse {
@@ -178,6 +186,14 @@ struct Conversion {
   bool MayFail() const { return is_loaded && !Holds(to, from); }
 };
 
+// What a formula may be, to fit the kernel's parameter.
+struct ArgumentRange {
+  uint32_t argument = 0;
+  uint32_t at = 0;
+  DType dtype = DType::kI64;
+  Bounds bounds;
+};
+
 // A __global__ function of one of the graph's modules.
 struct GlobalKernel {
   std::string name;
@@ -186,6 +202,7 @@ struct GlobalKernel {
   // BindArguments sets these.
   std::vector<Conversion> conversions;
   std::vector<uint32_t> const_pointers;  // Where they are among the arguments.
+  std::vector<ArgumentRange> ranges;
 };
 
 // A host function of one of the graph's library modules.
@@ -201,6 +218,7 @@ struct Pointer {
   uint32_t at = 0;          // Among the arguments.
   bool is_checked = false;  // Some task may go outside its operand, so the entry tests each access.
   Sharing sharing = Sharing::kNone;
+  bool has_offset = false;  // Some task points it into its operand, and not at the start.
 };
 
 struct Kernel {
@@ -239,6 +257,8 @@ struct KernelFacts {
   bool may_loop = false;
   // The most blocks that are sure to run at the same time and can wait for each other.
   uint32_t max_looping_blocks = 0;
+  // About the most that one thread moves to or from memory; 0 if there is no telling.
+  uint32_t bytes_of_a_thread = 0;
 };
 
 }  // namespace weft

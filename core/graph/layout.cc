@@ -60,6 +60,12 @@ Box Intersect(const Box& a, const Box& b) {
   return both;
 }
 
+Box Within(const Box& part, const Box& whole) {
+  Box box = Intersect(part, whole);
+  for (size_t d = 0; d < box.begin.size(); ++d) box.begin[d] -= whole.begin[d];
+  return box;
+}
+
 Extents Layout::TileCounts() const {
   Extents counts(tile.size());
   for (size_t d = 0; d < tile.size(); ++d) {
@@ -97,8 +103,16 @@ Box Layout::PieceBox(uint32_t piece) const {
   return box;
 }
 
+// It runs for each operand of each task, and so makes no lists on the way.
 uint64_t Layout::PieceBytes(uint32_t piece) const {
-  return tile.empty() ? bytes() : ElementCount(PieceBox(piece).extents) * type.bytes();
+  if (tile.empty()) return bytes();
+  uint64_t size = type.bytes();
+  for (size_t d = tile.size(); d-- > 1;) {
+    const int64_t count = (shape[d] - 1) / tile[d] + 1;
+    size *= std::min(tile[d], shape[d] - piece % count * tile[d]);
+    piece /= count;
+  }
+  return size * std::min(tile[0], shape[0] - piece * tile[0]);
 }
 
 void Layout::ForEachPiece(const Box& box, absl::FunctionRef<void(uint32_t)> visit) const {

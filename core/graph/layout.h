@@ -38,6 +38,9 @@ constexpr bool IsSigned(DType dtype) { return dtype >= DType::kI8 && dtype <= DT
 // False if `from` has integers that `to` lacks.
 bool Holds(DType to, DType from);
 constexpr bool IsComplex(DType dtype) { return dtype == DType::kC64 || dtype == DType::kC128; }
+constexpr DType RealPart(DType dtype) {
+  return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype;
+}
 
 struct ElementType {
   DType dtype = DType::kU8;
@@ -49,7 +52,10 @@ struct ElementType {
   bool operator==(const ElementType&) const = default;
 };
 
-constexpr int kMaxRank = 4;
+constexpr int kMaxRank = 8;
+constexpr int kMaxTiledRank = 4;     // A step copies boxes of no more dimensions.
+constexpr int kMaxIndices = 4;       // Of a for_each.
+constexpr int kMaxCapturedRank = 4;  // Of data that a captured function is given.
 using Extents = std::vector<int64_t>;
 
 int64_t ElementCount(const Extents& extents);
@@ -64,6 +70,8 @@ struct Box {
 };
 
 Box Intersect(const Box& a, const Box& b);
+// What `whole` has of `part`, counted from the corner of `whole`.
+Box Within(const Box& part, const Box& whole);
 
 // An array is made of pieces, each dense and row-major: its tiles in row-major order, or just
 // itself. A tiled array with no elements has no pieces.
@@ -78,6 +86,7 @@ struct Layout {
   uint32_t PieceAt(const Extents& tile_index) const;
   Extents TileIndex(uint32_t piece) const;  // Empty unless tiled.
   Box PieceBox(uint32_t piece) const;
+  Extents PieceShape(uint32_t piece) const { return PieceBox(piece).extents; }
   uint64_t PieceBytes(uint32_t piece) const;
 
   // Visits the pieces that have an element in `box`, in order.

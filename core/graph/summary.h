@@ -95,7 +95,8 @@ struct Summary {
   std::vector<Expression> expressions;
   std::vector<MemoryUse> uses;  // Those with the same path run in this order.
   bool may_store_through_escapes = false;
-  bool uses_variables = false;  // Of its module.
+  bool uses_variables = false;        // Of its module.
+  bool may_change_variables = false;  // One of those isn't __constant__.
   // Why a for_each isn't simple, as in "has a loop"; see Kernel::simple. Empty if it is.
   std::string objection;
 };

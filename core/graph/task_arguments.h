@@ -11,10 +11,13 @@ namespace weft {
 // A position in a task's argument bytes whose value is filled in later.
 struct Relocation {
   enum class Kind : uint8_t {
-    kOperand,    // The address of the task's operands[index], or of its partial. Null if empty.
+    // The address of the task's operands[index], or of its partial, is added to the word. An empty
+    // one has none.
+    kOperand,
     kParameter,  // The parameter with this index, in its own size.
     kLoopIndex,  // BodyName::Kind::kLoopIndex, of the loop that has `index` loops around it.
     kLoopValue,  // The same index as a plain i64.
+    kFormula,    // The i64 of the FormulaId `index`. It may follow a kOperand at the same place.
   };
 
   uint32_t at = 0;

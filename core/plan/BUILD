@@ -50,11 +50,13 @@ cc_library(
     name = "builder",
     srcs = [
         "builder.cc",
+        "parts.cc",
         "scratch.cc",
         "segments.cc",
     ],
     hdrs = [
         "builder.h",
+        "parts.h",
         "scratch.h",
         "segments.h",
     ],

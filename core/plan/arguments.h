@@ -13,8 +13,9 @@ namespace weft {
 // patches are sent to the worker as raw bytes.
 struct Patch {
   enum class Kind : uint16_t {
-    kReadAddress,   // The address of buffer `index`, which the step only reads.
-    kWriteAddress,  // The address of buffer `index`, which the step may write.
+    // These two add the address of buffer `index` to the word.
+    kReadAddress,   // The step only reads the buffer.
+    kWriteAddress,  // The step may write it.
     kParameter,     // The first `bytes` of parameter `index`.
     kLoopIndex,     // These two are as in Relocation::Kind, for counter `index`.
     kLoopValue,

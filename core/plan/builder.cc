@@ -8,6 +8,18 @@
 #include "core/plan/steps.h"
 
 namespace weft {
+namespace {
+
+// Each use of a part is compared with up to this many earlier ones.
+constexpr size_t kMaxParts = 4096;
+// Beyond this many steps, a join is cheaper than edges from them all to each of many later steps.
+constexpr size_t kMaxFanIn = 8;
+
+bool HasPart(std::span<const Part> parts, BufferId buffer) {
+  return std::ranges::contains(parts, buffer, &Part::buffer);
+}
+
+}  // namespace
 
 PlanBuilder::PlanBuilder(const Graph& graph, bool serial) : graph_(graph), serial_(serial) {
   // Reserve generously: growing would briefly hold the steps twice, and untouched pages cost
@@ -35,6 +47,8 @@ BufferId PlanBuilder::AddBuffer(Buffer buffer) {
 void PlanBuilder::Inherit(BufferId fresh, BufferId former) {
   StepIds& users = Current(buffer_users_[fresh]).readers;
   AppendConflicts(Current(buffer_users_[former]), /*write=*/true, users);
+  if (const auto parts = part_users_.find(former); parts != part_users_.end())
+    parts->second.AppendConflicts(/*write=*/true, users);
   SortUnique(users);
 }
 
@@ -73,8 +87,8 @@ void PlanBuilder::EndTask() {
   for (const Lock& lock : locks_) Record(Current(lock_users_[lock.key]), lock.exclusive, last);
 }
 
-void PlanBuilder::AddWork(Step&& step) {
-  work_.push_back(Add(std::move(step), prerequisites_));
+void PlanBuilder::AddWork(Step&& step, std::span<const Part> parts) {
+  work_.push_back(Add(std::move(step), prerequisites_, parts));
   if (sharers_labels_.size() > 1) SortUnique(block_.steps.back().tasks = sharers_labels_);
 }
 
@@ -84,9 +98,43 @@ void PlanBuilder::AfterWorkSoFar() {
   work_.clear();
 }
 
-StepId PlanBuilder::AddSupport(Step&& step) { return Add(std::move(step), {}); }
+StepId PlanBuilder::AddSupport(Step&& step, std::span<const Part> parts) {
+  return Add(std::move(step), {}, parts);
+}
 
-StepId PlanBuilder::Add(Step&& step, std::span<const StepId> after) {
+// Where a step would wait for a crowd of a buffer's users, a join becomes the buffer's writer.
+void PlanBuilder::JoinCrowds(const Step& step, std::span<const Part> parts) {
+  ForEachBuffer(step, [&](BufferId buffer, bool write) {
+    const auto found = part_users_.find(buffer);
+    const size_t listed = found == part_users_.end() ? 0 : found->second.size();
+    Users& users = Current(buffer_users_[buffer]);
+    std::vector<StepId> crowd;
+    if (!HasPart(parts, buffer) && !write && listed > kMaxFanIn)
+      found->second.AppendConflicts(/*write=*/false, crowd);
+    if (crowd.size() <= kMaxFanIn &&
+        !(HasPart(parts, buffer) &&
+          (listed >= kMaxParts || (write && users.readers.size() > kMaxFanIn))))
+      return;
+    AppendConflicts(users, /*write=*/true, crowd);
+    if (listed > 0) found->second.AppendConflicts(/*write=*/true, crowd);
+    part_users_.erase(buffer);
+    Record(users, /*write=*/true, Add({JoinStep{}, step.place}, crowd));
+  });
+}
+
+void PlanBuilder::AddEdgesOfParts(const Step& step, std::span<const Part> parts) {
+  ForEachBuffer(step, [&](BufferId buffer, bool write) {
+    const auto found = part_users_.find(buffer);
+    if (found != part_users_.end() && !HasPart(parts, buffer))
+      found->second.AppendConflicts(write, edges_);
+  });
+  for (const Part& part : parts) part_users_[part.buffer].AppendConflicts(part, edges_);
+}
+
+StepId PlanBuilder::Add(Step&& step, std::span<const StepId> after, std::span<const Part> parts) {
+  if (guard_) Guard(step, *guard_);
+  const bool minds_parts = !parts.empty() || !part_users_.empty();
+  if (minds_parts) JoinCrowds(step, parts);
   // The passes, and the message to the worker, take about as much again as the steps.
   HeapBudget::Check(++step_count_ * sizeof(Step));
   const StepId id = block_.steps.NextId();
@@ -96,6 +144,7 @@ StepId PlanBuilder::Add(Step&& step, std::span<const StepId> after) {
   ForEachBuffer(added, [&](BufferId buffer, bool write) {
     AppendConflicts(Current(buffer_users_[buffer]), write, edges_);
   });
+  if (minds_parts) AddEdgesOfParts(added, parts);
   SortUnique(edges_);
   if (serial_ && Number(id) > 0) edges_ = {StepId{Number(id) - 1}};
   added.after.assign(edges_.begin(), edges_.end());
@@ -104,8 +153,12 @@ StepId PlanBuilder::Add(Step&& step, std::span<const StepId> after) {
       plan_.PlaceOf(copy->from.buffer) != plan_.PlaceOf(copy->to.buffer)) {
     block_.bytes_copied += copy->rows.width;
   }
-  ForEachBuffer(added,
-                [&](BufferId buffer, bool write) { Record(buffer_users_[buffer], write, id); });
+  ForEachBuffer(added, [&](BufferId buffer, bool write) {
+    if (minds_parts && HasPart(parts, buffer)) return;
+    Record(buffer_users_[buffer], write, id);
+    if (minds_parts && write) part_users_.erase(buffer);
+  });
+  for (const Part& part : parts) part_users_[part.buffer].Record(part, id);
   return id;
 }
 
@@ -122,6 +175,7 @@ uint32_t PlanBuilder::Next() {
     if (block_.steps.size() < block_.steps.capacity() / 4) block_.steps.shrink_to_fit();
     plan_.program.emplace_back(instruction::Run{plan_.blocks.Add(std::exchange(block_, {}))});
     ++block_number_;
+    part_users_.clear();
     prerequisites_.clear();
     work_.clear();
   }

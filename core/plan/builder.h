@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/graph/graph.h"
+#include "core/plan/parts.h"
 #include "core/plan/plan.h"
 
 namespace weft {
@@ -43,14 +44,23 @@ class PlanBuilder {
   std::optional<TaskId> task() const { return task_; }
 
   // Adds the task's own work, which also waits for the task's locks and its `after`.
-  void AddWork(Step&& step);
+  // If `parts` has any of a buffer's, the step uses no more of that buffer.
+  void AddWork(Step&& step, std::span<const Part> parts = {});
   // Makes the rest of the task's work wait for what it has added so far.
   void AfterWorkSoFar();
   // Adds a step on the task's behalf, such as a copy for coherence.
-  StepId AddSupport(Step&& step);
+  StepId AddSupport(Step&& step, std::span<const Part> parts = {});
+  // Steps that are added from here on do nothing while the word is 0.
+  void SetGuard(std::optional<Address> word) { guard_ = word; }
+
+  LabelId TaskLabel(TaskId id);
 
   // Adds the label of an error: the current task's label, followed by `text`.
   LabelId AddProblem(std::string_view text, std::string_view advice, std::string data);
+
+  // Whether any task has `after` or `path`.
+  bool OrdersTasks() const { return !awaited_tasks_.empty(); }
+  size_t steps_in_block() const { return block_.steps.size(); }
 
   // Both end the current block. Next returns the position of the next instruction.
   uint32_t Next();
@@ -70,8 +80,9 @@ class PlanBuilder {
   Users& Current(Users& users) const;
   static void AppendConflicts(const Users& users, bool write, auto& after);
   void Record(Users& users, bool write, StepId step) const;
-  StepId Add(Step&& step, std::span<const StepId> after);
-  LabelId TaskLabel(TaskId id);
+  StepId Add(Step&& step, std::span<const StepId> after, std::span<const Part> parts = {});
+  void JoinCrowds(const Step& step, std::span<const Part> parts);
+  void AddEdgesOfParts(const Step& step, std::span<const Part> parts);
 
   const Graph& graph_;
   const bool serial_;
@@ -80,6 +91,8 @@ class PlanBuilder {
   uint32_t block_number_ = 1;
   uint64_t step_count_ = 0;  // In all blocks.
   IdVector<BufferId, Users> buffer_users_;
+  absl::flat_hash_map<BufferId, PartUsers> part_users_;  // Since each buffer's writer.
+  std::optional<Address> guard_;
   absl::flat_hash_map<uint64_t, Users> lock_users_;
   absl::flat_hash_map<TaskId, Users> awaited_tasks_;  // The writer is the task's last step.
   absl::flat_hash_map<LabelKey, LabelId> labels_;

@@ -37,18 +37,20 @@ constexpr int64_t kMaxSmallPotrfExtent = 96;
 
 double CallMicroseconds(const CallSpec& spec) {
   const double m = spec.m, n = spec.n, k = spec.k;
-  switch (spec.routine) {
-    case Routine::kGemm:
-      return 2 * m * n * k / kFlopsPerMicrosecond;
-    case Routine::kSyrk:
-      return n * n * k / kFlopsPerMicrosecond;
-    case Routine::kTrsm:
-      return (spec.right ? n : m) * (m * n / kFlopsPerMicrosecond + kMicrosecondsPerSolvedRow);
-    case Routine::kPotrf:
-      return n * (n * n / 3 / kFlopsPerMicrosecond + kMicrosecondsPerFactoredRow);
-    default:
-      return 0;
-  }
+  if (spec.name == "gemm") return 2 * m * n * k / kFlopsPerMicrosecond;
+  if (spec.name == "syrk") return n * n * k / kFlopsPerMicrosecond;
+  if (spec.name == "trsm")
+    return (spec.right ? n : m) * (m * n / kFlopsPerMicrosecond + kMicrosecondsPerSolvedRow);
+  if (spec.name != "potrf") return 0;
+  return n * (n * n / 3 / kFlopsPerMicrosecond + kMicrosecondsPerFactoredRow);
+}
+
+// The largest extent up to which the routine has batches, or -1 if it has none.
+int64_t MaxSmallExtent(std::string_view routine) {
+  if (routine == "gemm" || routine == "gemv") return kMaxSmallProductExtent;
+  if (routine == "syrk") return kMaxSmallSyrkExtent;
+  if (routine == "trsm") return kMaxSmallSolveExtent;
+  return routine == "potrf" ? kMaxSmallPotrfExtent : -1;
 }
 
 double BytesNamed(const Plan& plan, const Step& step) {
@@ -83,10 +85,10 @@ double Microseconds(const Plan& plan, const Step& step) {
 // This takes a matrix call to do one multiply-add for each point of its extents.
 double ArithmeticMicroseconds(const Task& task) {
   const auto* call = std::get_if<CallTask>(&task.work);
-  if (call == nullptr || call->spec.routine > Routine::kPotrf) return 0;
+  if (call == nullptr || MaxSmallExtent(call->spec.name) < 0) return 0;
   const auto n = static_cast<double>(call->spec.n);
   const auto or_n = [&](int64_t extent) { return extent == 0 ? n : static_cast<double>(extent); };
-  const double k = call->spec.routine == Routine::kGemv ? 1 : or_n(call->spec.k);
+  const double k = call->spec.name == "gemv" ? 1 : or_n(call->spec.k);
   return 2 * or_n(call->spec.m) * n * k / kFlopsPerMicrosecond;
 }
 
@@ -105,29 +107,19 @@ uint64_t BlocksOf(const LaunchStep& launch) {
 bool IsSmall(const LaunchStep& launch) { return BlocksOf(launch) <= kMaxSmallLaunchBlocks; }
 
 bool IsSmall(const CallSpec& call) {
-  const int64_t extent = std::max({call.m, call.n, call.k});
-  switch (call.routine) {
-    case Routine::kGemm:
-    case Routine::kGemv:
-      return extent <= kMaxSmallProductExtent;
-    case Routine::kSyrk:
-      return extent <= kMaxSmallSyrkExtent;
-    case Routine::kTrsm:
-      return extent <= kMaxSmallSolveExtent;
-    case Routine::kPotrf:
-      return extent <= kMaxSmallPotrfExtent;
-    default:
-      return false;
-  }
+  return std::max({call.m, call.n, call.k}) <= MaxSmallExtent(call.name);
 }
 
 bool IsSmall(const Rows& moved) { return moved.Count() * moved.width <= kMaxSmallMoveBytes; }
 
-bool IsBrief(const Plan& plan, const Step& launch) {
-  const auto blocks = static_cast<double>(std::get<LaunchStep>(launch.action).shape.grid.Volume());
-  return BytesNamed(plan, launch) <=
-         kTickMicroseconds *
-             std::min(blocks * kBlockBytesPerMicrosecond, kDeviceBytesPerMicrosecond);
+bool IsBrief(const Plan& plan, const Step& launch, const KernelFacts& kernel) {
+  const LaunchShape& shape = std::get<LaunchStep>(launch.action).shape;
+  const auto blocks = static_cast<double>(shape.grid.Volume());
+  double bytes = BytesNamed(plan, launch);
+  if (kernel.bytes_of_a_thread != 0)
+    bytes = std::min(bytes, blocks * shape.block.Volume() * kernel.bytes_of_a_thread);
+  return bytes <= kTickMicroseconds *
+                      std::min(blocks * kBlockBytesPerMicrosecond, kDeviceBytesPerMicrosecond);
 }
 
 IdVector<StepId, uint32_t> ReadyTimes(const Plan& plan, const Block& block) {

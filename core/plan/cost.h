@@ -24,8 +24,8 @@ bool IsSmall(const LaunchStep& launch);
 bool IsSmall(const CallSpec& call);
 bool IsSmall(const Rows& moved);
 
-// Whether a small launch has so little data that it is likely to end within microseconds.
-bool IsBrief(const Plan& plan, const Step& launch);
+// Whether a small launch moves so little data that it is likely to end within microseconds.
+bool IsBrief(const Plan& plan, const Step& launch, const KernelFacts& kernel);
 
 // How long each step must wait for large steps, in ticks of a few launches' time. Merging two steps
 // with different ready times would delay the earlier one, and whatever follows it.

@@ -134,6 +134,21 @@ void PieceTable::ForEachUse(const Task& task,
   };
   for (const Operand& operand : task.operands) {
     if (operand.access == Access::kWrite && RunsNothing(task)) continue;
+    const auto also_needs_it = [&](const Operand& other) {
+      return &other != &operand && other.data == operand.data && other.access != Access::kWrite;
+    };
+    const bool is_part = operand.view != ViewId{} &&
+                         (operand.access == Access::kReduce || !graph_->IsWhole(operand));
+    if (operand.access != Access::kRead &&
+        (is_part ||
+         ((task.names_data_twice || task.operands.back().is_value) &&
+          operand.access == Access::kWrite && std::ranges::any_of(task.operands, also_needs_it)))) {
+      // The old value matters. A task's partial is folded into its view at once.
+      use({.piece = Find(operand.data),
+           .access = Access::kUpdate,
+           .takes_zeros = operand.takes_zeros || operand.access == Access::kWrite});
+      continue;
+    }
     use({Find(operand.data), operand.access, operand.reduction, operand.reset, /*restart=*/false,
          operand.takes_zeros,
          operand.takes_zeros && operand.declared == Operand::Declared::kWrite});

@@ -135,6 +135,10 @@ class Placer {
 }  // namespace
 
 bool PlacementIsOpen(const Graph& graph, size_t device_count) {
+  // Data with its own copy is fetched by the plan, and not in front of it.
+  if (std::ranges::any_of(graph.variables,
+                          [](const Variable& one) { return one.copy.has_value(); }))
+    return true;
   return device_count > 1 && std::ranges::any_of(graph.tasks, [](const Task& task) {
            return DoesWork(task) && !task.place;
          });

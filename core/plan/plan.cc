@@ -94,6 +94,11 @@ std::string InstructionText(const Plan& plan, const Instruction& instruction) {
           [](const in::Save&) { return std::string("save"); },
           [](const in::Signal& signal) { return absl::StrCat("signal ", signal.event); },
           [](const in::Await& await) { return absl::StrCat("await ", await.event); },
+          [&](const in::Load& load) {
+            return absl::StrCat("load counter ", load.counter, " from ",
+                                BufferText(plan, load.value));
+          },
+          [](const in::Evaluate&) { return std::string("work out a count"); },
           [](const in::Commit&) { return std::string("commit"); }},
       instruction);
 }

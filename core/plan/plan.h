@@ -25,6 +25,7 @@ enum class BufferId : uint32_t {};
 enum class StepId : uint32_t {};  // Within one block.
 enum class BlockId : uint32_t {};
 enum class LabelId : uint32_t {};
+enum class LateId : uint32_t {};  // In Plan::late_values, whose first list is empty.
 
 // Regions and buffers start at multiples of this.
 constexpr uint64_t kBufferAlignment = 256;
@@ -49,8 +50,38 @@ struct Address {
   uint64_t offset = 0;
 };
 
+// A word that must not be 0, or its copy or fill is skipped. It is small, since it sets the size of
+// every step.
+struct GuardWord {
+  static GuardWord At(Address word) { return {word.buffer, static_cast<uint32_t>(word.offset)}; }
+  std::optional<Address> address() const {
+    return offset == UINT32_MAX ? std::nullopt : std::optional(Address{buffer, offset});
+  }
+
+  BufferId buffer{};
+  uint32_t offset = UINT32_MAX;  // That stands for no guard.
+};
+
+// A number in a step that the worker works out before each Run of the step's block.
+struct LateValue {
+  enum class Field : uint8_t {
+    kWord,  // The 8 bytes at `index` of a launch's arguments.
+    kGrid,
+    kExtent,  // A call's m, n or k.
+    // These three are of a call's operand `index`.
+    kOffset,
+    kShape,
+    kStride,
+  };
+
+  Field field = Field::kWord;
+  uint32_t index = 0;
+  uint32_t dimension = 0;
+  FormulaId formula{};
+};
+
 struct LaunchStep {
-  enum class Purpose : uint8_t { kTask, kInitialise, kFold };
+  enum class Purpose : uint8_t { kTask, kInitialise, kFold, kCopy };
 
   KernelId kernel{};
   Purpose purpose = Purpose::kTask;
@@ -61,7 +92,9 @@ struct LaunchStep {
   Arguments arguments;
   // With stages, it launches the chained entry of the kernel's group instead, which runs the rows
   // in that many stages. See core/plan/chain_table.h.
-  uint32_t stages = 0;
+  uint16_t stages = 0;
+  bool is_guarded = false;  // Its rows are; see kGuardedRows.
+  LateId late{};
 };
 
 // Rows of `width` contiguous bytes, in three more dimensions, the outermost first.
@@ -84,13 +117,15 @@ struct CopyStep {
   Rows rows;
   Strides from_strides = {};
   Strides to_strides = {};
+  GuardWord guard = {};  // Only in a MovesStep.
 };
 
 struct FillStep {
   Address to;
   Rows rows;
   Strides strides = {};
-  Arguments value;  // One element, of any size; it may be a parameter.
+  Arguments value;       // One element, of any size; it may be a parameter.
+  GuardWord guard = {};  // As a copy's.
 };
 
 // Small copies and fills that need no order among themselves. No fill's value has a patch.
@@ -109,9 +144,11 @@ struct SymbolStep {
 struct CallOperand {
   std::optional<BufferId> buffer;  // None if it is empty.
   bool written = false;
+  int64_t offset = 0;  // Of its first element, in bytes.
+  Extents shape;
+  Extents strides;  // In elements.
 };
 
-// potrf fails the job if its matrix isn't positive definite.
 struct CallStep {
   CallSpec spec;
   std::vector<CallOperand> operands;
@@ -122,6 +159,7 @@ struct CallStep {
   // The number of independent calls with this spec and these factors. Their operands are
   // concatenated.
   uint32_t count = 1;
+  LateId late{};
 };
 
 struct CaptureStep {
@@ -190,7 +228,7 @@ struct ResetCounter {
 // Jumps if the counter has reached the count. A parameter is read as an i64.
 struct JumpIfCounted {
   uint32_t counter = 0;
-  std::variant<int64_t, ParameterId> count;
+  LoopCount count;
   uint32_t target = 0;
 };
 // Jumps if the buffer, a little-endian number of 1 to 8 bytes, has no bit of the mask set.
@@ -198,6 +236,17 @@ struct JumpIfClear {
   BufferId flag{};
   uint64_t mask = 0;
   uint32_t target = 0;
+};
+// Sets a counter, beyond those of the open loops, to the integer in the buffer.
+struct Load {
+  BufferId value{};
+  bool is_signed = false;
+  uint32_t counter = 0;
+};
+// Fails the job, in the task's name, if the formula does.
+struct Evaluate {
+  FormulaId formula{};
+  LabelId task{};
 };
 struct Jump {
   uint32_t target = 0;
@@ -235,7 +284,7 @@ using Instruction =
     std::variant<instruction::Run, instruction::ResetCounter, instruction::JumpIfCounted,
                  instruction::JumpIfClear, instruction::Jump, instruction::NextPass,
                  instruction::Fail, instruction::Emit, instruction::Save, instruction::Signal,
-                 instruction::Await, instruction::Commit>;
+                 instruction::Await, instruction::Commit, instruction::Load, instruction::Evaluate>;
 
 // Instructions [begin, end), which become one CUDA graph. Every Run is in exactly one segment. The
 // worker itself follows the instructions between segments.
@@ -244,8 +293,9 @@ struct Segment {
   uint32_t end = 0;
   // Without a driver, the segment is one Run. With one, it has whole loops and branches, which that
   // device can follow alone: its steps, flags and emitted values are all there (but for copies from
-  // and to the host), it has no Save, Signal, Await, Commit or kLoopValue of its own loops, its
-  // emits are of at most kMaxDeviceEmitBytes, and no jump leaves it other than to `end`.
+  // and to the host), it has no Save, Signal, Await, Commit, Load, Evaluate or step that runs
+  // alone, no kLoopValue or formula needs the index of one of its own loops, its emits are of at
+  // most kMaxDeviceEmitBytes, and no jump leaves it other than to `end`.
   std::optional<Place> driver;
 };
 
@@ -287,6 +337,8 @@ struct Plan {
   std::vector<Segment> segments;
   std::vector<Stop> stops;  // In the order of their instructions.
   bool device_launch = false;
+  Formulas formulas;
+  IdVector<LateId, std::vector<LateValue>> late_values = {std::vector<LateValue>()};
 
   // Null if there is none at the instruction.
   const Stop* StopAt(uint32_t instruction) const;

@@ -73,7 +73,9 @@ absl::StatusOr<PlannedJob> LowerJob(Planning& planning) {
   planning.job.plan.device_launch =
       request.graph.device_launch &&
       std::ranges::none_of(planning.job.plan.blocks, [](const Block& block) {
-        return std::ranges::any_of(block.steps, NeedsTheCpu);
+        return std::ranges::any_of(block.steps, [](const Step& step) {
+          return NeedsTheCpu(step) || RunsAlone(step) || LateValuesOf(step) != LateId{};
+        });
       });
   CutIntoSegments(planning.job.plan, planning.controls);
   return std::move(planning.job);

@@ -97,7 +97,10 @@ class RandomSketch {
     for (int index = Below(3); index >= 0; --index) {
       const auto access = static_cast<Access>(Below(4));
       const auto reduction = static_cast<ReductionId>(Below(4) / 3);
-      task.Uses({{data_[index]}, access, /*reset=*/Below(4) == 0, reduction});
+      task.Uses({.data = {data_[index]},
+                 .access = access,
+                 .reset = Below(4) == 0,
+                 .reduction = reduction});
     }
     if (Below(4) == 0) task.Writes(flag_);
     if (Below(8) == 0) task.Updates(token_);

@@ -10,10 +10,19 @@
 namespace weft {
 namespace {
 
+bool NeedsAnIndex(const Plan& plan, FormulaId formula, uint32_t outermost_loop) {
+  const uint64_t counters = plan.formulas.nodes[formula].inputs & (Formula::kParameters - 1);
+  return outermost_loop < kMaxNesting && counters >> outermost_loop != 0;
+}
+
 // Adds the places that take part in a step, inside loops from the depth `outermost_loop` on.
 void AddParticipants(const Plan& plan, const Step& step, uint32_t outermost_loop,
                      PlaceSet& places) {
   if (!std::holds_alternative<JoinStep>(step.action)) places.Add(step.place);
+  if (RunsAlone(step)) places.Add(Place::kHost);
+  for (const LateValue& late : plan.late_values[LateValuesOf(step)]) {
+    if (NeedsAnIndex(plan, late.formula, outermost_loop)) places.Add(Place::kHost);
+  }
   if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
     const Place source = plan.PlaceOf(copy->from.buffer);
     if (source != Place::kHost) places.Add(source);
@@ -44,7 +53,8 @@ PlaceSet Participants(const Plan& plan, ControlSpan span) {
     } else if (const auto* emit = std::get_if<in::Emit>(&next); emit != nullptr && emit->value) {
       const bool is_large = plan.buffers[*emit->value].bytes > kMaxDeviceEmitBytes;
       places.Add(is_large ? Place::kHost : plan.PlaceOf(*emit->value));
-    } else if (HoldsAny<in::Save, in::Signal, in::Await, in::Commit>(next)) {
+    } else if (HoldsAny<in::Save, in::Signal, in::Await, in::Commit, in::Load, in::Evaluate>(
+                   next)) {
       places.Add(Place::kHost);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 namespace weft {
@@ -28,9 +29,54 @@ bool NeedsTheCpu(const Step& step) {
   return copy == nullptr || copy->rows.Count() > 1;
 }
 
+LateId LateValuesOf(const Step& step) {
+  if (const auto* launch = std::get_if<LaunchStep>(&step.action)) return launch->late;
+  const auto* call = std::get_if<CallStep>(&step.action);
+  return call != nullptr ? call->late : LateId{};
+}
+
+void SetLateValue(const LateValue& where, int64_t value, Step& step) {
+  using enum LateValue::Field;
+  if (auto* launch = std::get_if<LaunchStep>(&step.action)) {
+    Dim3& grid = launch->shape.grid;
+    if (where.field == kGrid) *std::array{&grid.x, &grid.y, &grid.z}[where.dimension] = value;
+    if (where.field == kWord)
+      std::memcpy(&launch->arguments.bytes[where.index], &value, sizeof value);
+    return;
+  }
+  auto& call = std::get<CallStep>(step.action);
+  if (where.field == kExtent)
+    *std::array{&call.spec.m, &call.spec.n, &call.spec.k}[where.dimension] = value;
+  if (where.field == kOffset) call.operands[where.index].offset = value;
+  if (where.field == kShape) call.operands[where.index].shape[where.dimension] = value;
+  if (where.field == kStride) call.operands[where.index].strides[where.dimension] = value;
+}
+
+// A library picks its kernels by the sizes, so a graph that had the call would be built anew.
+bool RunsAlone(const Step& step) {
+  const auto* call = std::get_if<CallStep>(&step.action);
+  return call != nullptr && step.place != Place::kHost &&
+         (call->spec.waits || (call->late != LateId{} && !call->spec.IsMove()));
+}
+
+void Guard(Step& step, Address word) {
+  if (auto* copy = std::get_if<CopyStep>(&step.action)) {
+    copy->guard = GuardWord::At(word);
+    step.action = MovesStep{.copies = {*copy}};
+  } else if (auto* fill = std::get_if<FillStep>(&step.action)) {
+    fill->guard = GuardWord::At(word);
+    step.action = MovesStep{.fills = {*fill}};
+  } else if (auto* launch = std::get_if<LaunchStep>(&step.action)) {
+    AppendAddress(launch->arguments, word.buffer, /*write=*/false, word.offset);
+    if (launch->rows == 0)
+      AppendRow(*launch, launch->shape.grid, std::exchange(launch->arguments, {}));
+    launch->is_guarded = true;
+  }
+}
+
 uint32_t PartsOf(const Step& step) {
   const auto* launch = std::get_if<LaunchStep>(&step.action);
-  return launch == nullptr ? 1 : std::max(launch->stages, 1U);
+  return launch == nullptr ? 1 : std::max<uint32_t>(launch->stages, 1);
 }
 
 Step WholeCopy(const Plan& plan, CopyStep::Purpose purpose, BufferId from, BufferId to) {
@@ -45,14 +91,26 @@ Step WholeFill(const Plan& plan, BufferId buffer, Arguments value) {
           plan.PlaceOf(buffer)};
 }
 
+LaunchStep ElementKernel(KernelId kernel, Address to, std::optional<BufferId> from,
+                         uint64_t count) {
+  const auto blocks =
+      static_cast<uint32_t>((count + kGeneratedBlockThreads - 1) / kGeneratedBlockThreads);
+  LaunchStep launch{.kernel = kernel,
+                    .shape = {.grid = {blocks}, .block = {kGeneratedBlockThreads}}};
+  AppendAddress(launch.arguments, to.buffer, /*write=*/true, to.offset);
+  if (from) AppendAddress(launch.arguments, *from, /*write=*/false);
+  AppendWord(launch.arguments, count);
+  return launch;
+}
+
 void AppendWord(Arguments& arguments, uint64_t word) { AppendBytes(arguments.bytes, word); }
 
-void AppendAddress(Arguments& arguments, BufferId buffer, bool write) {
+void AppendAddress(Arguments& arguments, BufferId buffer, bool write, uint64_t offset) {
   arguments.patches.push_back(
       {.at = static_cast<uint32_t>(arguments.bytes.size()),
        .kind = write ? Patch::Kind::kWriteAddress : Patch::Kind::kReadAddress,
        .index = Number(buffer)});
-  AppendWord(arguments, 0);
+  AppendWord(arguments, offset);
 }
 
 Arguments ParameterValue(ParameterId parameter, uint32_t bytes) {

@@ -26,7 +26,7 @@ class Sketch {
     TaskBuilder& Writes(VariableId data) { return Uses({{data}, Access::kWrite}); }
     TaskBuilder& Updates(VariableId data) { return Uses({{data}, Access::kUpdate}); }
     TaskBuilder& Reduces(VariableId data, ReductionId op = kSum, bool reset = false) {
-      return Uses({{data}, Access::kReduce, reset, op});
+      return Uses({.data = {data}, .access = Access::kReduce, .reset = reset, .reduction = op});
     }
     TaskBuilder& Uses(Operand operand);
 

@@ -33,7 +33,7 @@ bool IsSet(uint64_t flag) { return flag % 3 != 0; }
 
 uint64_t WordAt(std::string_view bytes, size_t at) {
   uint64_t word = 0;
-  std::memcpy(&word, bytes.data() + at, sizeof(word));
+  std::memcpy(&word, bytes.data() + at, std::min(sizeof(word), bytes.size() - at));
   return word;
 }
 
@@ -238,8 +238,21 @@ class Simulator {
     return Load(plan_.buffers[buffer].region, plan_.buffers[buffer].offset);
   }
 
-  void Store(BufferId id, uint64_t value) {
-    const Buffer& buffer = plan_.buffers[id];
+  uint64_t Load(Address at) const {
+    return Load(plan_.buffers[at.buffer].region, plan_.buffers[at.buffer].offset + at.offset);
+  }
+  bool IsSkipped(const std::optional<Address>& guard) const {
+    return guard && !IsSet(Load(*guard));
+  }
+
+  void Store(Address at, const Rows& rows, uint64_t value) {
+    Buffer part = plan_.buffers[at.buffer];
+    part.offset += at.offset;
+    part.bytes = rows.Count() * rows.width;
+    Store(part, value);
+  }
+  void Store(BufferId id, uint64_t value) { Store(plan_.buffers[id], value); }
+  void Store(const Buffer& buffer, uint64_t value) {
     std::erase_if(cells_, [&](const auto& cell) {
       const auto [region, offset] = cell.first;
       return region == buffer.region && offset < buffer.offset + buffer.bytes &&
@@ -294,8 +307,12 @@ class Simulator {
   }
 
   void Do(const auto& /*other*/) {}
-  void Do(const CopyStep& copy) { Store(copy.to.buffer, Load(copy.from.buffer)); }
-  void Do(const FillStep& fill) { Store(fill.to.buffer, WordAt(fill.value.bytes, 0)); }
+  void Do(const CopyStep& copy) {
+    if (!IsSkipped(copy.guard.address())) Store(copy.to, copy.rows, Load(copy.from));
+  }
+  void Do(const FillStep& fill) {
+    if (!IsSkipped(fill.guard.address())) Store(fill.to, fill.rows, WordAt(fill.value.bytes, 0));
+  }
   void Do(const MovesStep& moves) {
     const uint32_t copies = moves.copies.size();
     const uint32_t count = copies + moves.fills.size();
@@ -306,7 +323,7 @@ class Simulator {
   void Do(const LaunchStep& launch) {
     const uint32_t rows = std::max(launch.rows, 1U);
     const size_t row_bytes = launch.arguments.bytes.size() / rows;
-    for (const uint32_t row : Shuffled(rows, rows / std::max(launch.stages, 1U))) {
+    for (const uint32_t row : Shuffled(rows, rows / std::max<uint32_t>(launch.stages, 1))) {
       size_t begin = row * row_bytes + (launch.rows > 0 ? sizeof(RowHeader) : 0);
       if (launch.stages > 0) {
         const ChainHeader header = ChainTable(launch, launch.arguments.bytes).header(row);
@@ -318,6 +335,12 @@ class Simulator {
       }
       std::vector<Patch> patches(launch.arguments.patches.begin(), launch.arguments.patches.end());
       std::erase_if(patches, [&](const Patch& patch) { return patch.at / row_bytes != row; });
+      if (launch.is_guarded) {
+        const Patch guard = patches.back();
+        patches.pop_back();
+        if (IsSkipped(Address{BufferId{guard.index}, WordAt(launch.arguments.bytes, guard.at)}))
+          continue;
+      }
       if (launch.purpose == LaunchStep::Purpose::kTask) {
         Compute(WordAt(launch.arguments.bytes, begin), begin, patches);
         continue;

@@ -1,4 +1,4 @@
-"""A Triton kernel's cubin runs as a task, between two of Weft's own. It prints 512.0."""
+"""A Triton kernel's PTX runs as a task, between two of Weft's own."""
 
 import numpy as np
 import triton
@@ -27,7 +27,7 @@ scratch = [None for kind in ("global", "profile") if hasattr(facts, f"{kind}_scr
 
 with weft.local() as gpu:
     graph = gpu.graph()
-    graph.module(cubin=compiled.asm["cubin"])
+    graph.module(ptx=compiled.asm["ptx"])
     x = graph.data("x", "f32", (ROWS, COLUMNS))
     y = graph.data("y", like=x)
     total = graph.data("total", "f64")
@@ -35,7 +35,7 @@ with weft.local() as gpu:
     graph.for_each("x(i, j) = weft::normal(1, i, j);", x=x, over=x)
     graph.kernel(
         facts.name,
-        args=[y.write(), x.read(), np.int32(COLUMNS), *scratch],
+        args=[y, x, COLUMNS, *scratch],
         grid=ROWS,
         block=32 * facts.num_warps,
         shared=facts.shared,
@@ -45,4 +45,5 @@ with weft.local() as gpu:
 
 expected = np.exp(result[x].astype("f8"))
 np.testing.assert_allclose(result[y], expected / expected.sum(axis=1, keepdims=True), rtol=1e-5)
-print(round(float(result[total]), 2))
+np.testing.assert_allclose(result[total], ROWS, rtol=1e-5)
+print("ok")

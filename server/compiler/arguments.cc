@@ -121,6 +121,14 @@ class Binder {
           absl::StrCat("argument ", narrowing.argument + 1, " of \"", global.name, "\" ", problem),
           "give it the very type of the kernel's parameter, as in {i32: 4}");
     };
+    if (argument.drops_fraction && !IsInteger(to)) {
+      return KernelError(
+          kernel,
+          absl::StrCat("argument ", narrowing.argument + 1, " of \"", global.name, "\" is ",
+                       DTypeName(to),
+                       ", but the task's expression would divide integers, and drop the fraction"),
+          "write the number itself, or divide in the kernel");
+    }
     if (argument.kind == Passed::kConstant) {
       argument.kind = Passed::kNumber;
       is_number = true;
@@ -175,14 +183,30 @@ class Binder {
     return absl::OkStatus();
   }
 
+  // The planner has a formula fail outside the range.
+  absl::Status AddRange(KernelId id, const Narrowing& narrowing) {
+    auto& ranges = std::get<GlobalKernel>(graph_.kernels[id].code).ranges;
+    if (std::ranges::contains(ranges, narrowing.at, &ArgumentRange::at)) return absl::OkStatus();
+    const uint32_t bits = std::min(8 * DTypeBytes(narrowing.to), 62U);
+    const int64_t half = int64_t{1} << (bits - 1);
+    const bool is_signed = IsSigned(narrowing.to);
+    ranges.push_back(
+        {narrowing.argument,
+         narrowing.at,
+         narrowing.to,
+         {is_signed ? -half : 0, (is_signed && !narrowing.has_either_sign ? half : 2 * half) - 1}});
+    return absl::OkStatus();
+  }
+
   // Sees to it that a parameter, or a loop's index, stays within the type.
   absl::Status Limit(TaskId id, const KernelTask& work, const Narrowing& narrowing,
                      LoopCounts loops) {
     const Relocation& relocation =
         *std::ranges::find(work.arguments.relocations, narrowing.at, &Relocation::at);
-    const std::variant<int64_t, ParameterId> most = relocation.kind == Relocation::Kind::kParameter
-                                                        ? ParameterId{relocation.index}
-                                                        : loops[relocation.index];
+    if (relocation.kind == Relocation::Kind::kFormula) return AddRange(work.kernel, narrowing);
+    const LoopCount most = relocation.kind == Relocation::Kind::kParameter
+                               ? ParameterId{relocation.index}
+                               : loops[relocation.index];
     if (const auto* count = std::get_if<int64_t>(&most)) {
       std::string ignored;
       if (*count == 0 || Append(*count - 1, narrowing, ignored)) return absl::OkStatus();

@@ -68,11 +68,47 @@ void SettleChecksNearVariables(Kernel& kernel) {
   }
 }
 
+// Loops run side by side through their kernels' batched entries.
+void AskForBatchedEntries(Graph& graph) {
+  const auto is_while = [](const Task& task) {
+    return std::holds_alternative<WhileTask>(task.work);
+  };
+  if (std::ranges::count_if(graph.tasks, is_while) < 2) return;
+  for (const Task& task : graph.tasks) {
+    if (!is_while(task)) continue;
+    for (const TaskId id : std::get<WhileTask>(task.work).body) {
+      if (ArgumentsOf(graph.tasks[id]) != nullptr)
+        graph.kernels[KernelOf(graph.tasks[id])].repeated = true;
+      const auto fusion = std::ranges::lower_bound(graph.fusions, id, {}, &Fusion::first);
+      if (fusion != graph.fusions.end() && fusion->first == id)
+        graph.kernels[fusion->kernel].repeated = true;
+    }
+  }
+}
+
 void AddUncheckedForms(const ModuleSet& modules, Graph& graph) {
   for (const KernelId id : KernelsThatRunsMayProve(graph)) {
     if (IsNearVariables(modules, graph, id)) continue;
     const KernelId form = graph.kernels.Add(WithChecks(graph.kernels[id], false));
     graph.kernels[id].unchecked = form;
+  }
+}
+
+// Each access may fetch a sector of its own.
+uint32_t BytesOfAThread(const Summary& summary) {
+  constexpr uint32_t kSectorBytes = 32;
+  const bool may_repeat =
+      std::ranges::contains(summary.expressions, Expression::Op::kPass, &Expression::op) ||
+      std::ranges::contains(summary.uses, MemoryUse::Kind::kEscape, &MemoryUse::kind);
+  return summary.is_opaque || may_repeat ? 0 : kSectorBytes * summary.uses.size();
+}
+
+void NoteBytesOfThreads(const Graph& graph, CompiledGraph& compiled) {
+  for (KernelId id{}; id < graph.summaries.NextId(); id = KernelId{Number(id) + 1}) {
+    const Kernel& kernel = graph.kernels[id];
+    if (!std::holds_alternative<GlobalKernel>(kernel.code) || graph.summaries[id].empty()) continue;
+    compiled.facts[kernel.unchecked.value_or(id)].bytes_of_a_thread =
+        compiled.facts[id].bytes_of_a_thread = BytesOfAThread(graph.summaries[id].back());
   }
 }
 
@@ -120,8 +156,11 @@ absl::StatusOr<CompiledGraph> Compiler::Compile(Graph& graph, absl::Time deadlin
     WEFT_RETURN_IF_ERROR(CheckRoomForChecks(graph.kernels[id]));
   }
   FindFusions(modules, graph);
+  AskForBatchedEntries(graph);
   AddUncheckedForms(modules, graph);
-  return BuildKernels(graph, modules, tools);
+  WEFT_ASSIGN_OR_RETURN(CompiledGraph compiled, BuildKernels(graph, modules, tools));
+  NoteBytesOfThreads(graph, compiled);
+  return compiled;
 }
 
 uint64_t Compiler::ShrinkCache(uint64_t bytes) { return state_->cache.Shrink(bytes); }

@@ -161,6 +161,10 @@ class Finder {
         AddFusionBarrier(id, {"it " + verdicts_[work->kernel].objection});
       return std::nullopt;
     }
+    if (!task.is_plain) {
+      AddFusionBarrier(id, {"it has a view, or a value that is known only at run time"});
+      return std::nullopt;
+    }
     if (const Kernel& kernel = graph_.kernels[work->kernel]; NeedsInstrumenting(kernel)) {
       AddFusionBarrier(id, {kernel.HasChecks() ? "its indices are checked as it runs"
                                                : "its updates are atomic"});

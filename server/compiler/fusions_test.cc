@@ -36,7 +36,7 @@ Graph WithTasks(std::vector<Kernel> kernels, std::vector<Module> modules = {}) {
       }
       relocations.push_back({.at = static_cast<uint32_t>(bytes.size()),
                              .index = static_cast<uint32_t>(task.operands.size())});
-      for (uint32_t word = 0; word <= name.rank; ++word) bytes += Pack(8L);
+      for (uint32_t word = 0; word <= name.rank; ++word) bytes += Pack(word == 0 ? 0L : 8L);
       task.operands.push_back(operand);
     }
     task.work = ForEachTask{KernelId{number}, 1, graph.argument_pool.Keep(bytes, relocations)};

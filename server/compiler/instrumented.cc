@@ -20,8 +20,8 @@ bool NeedsInstrumenting(const Kernel& kernel) {
 std::string InstrumentationOf(const Kernel& kernel) {
   std::string text;
   if (!NeedsInstrumenting(kernel)) return text;
-  for (const auto& [at, is_checked, sharing] : kernel.pointers)
-    absl::StrAppend(&text, at, " ", is_checked, Number(sharing), ",");
+  for (const auto& [at, is_checked, sharing, has_offset] : kernel.pointers)
+    absl::StrAppend(&text, at, " ", is_checked, Number(sharing), has_offset, ",");
   if (const auto* global = std::get_if<GlobalKernel>(&kernel.code)) {
     for (const auto& [argument, from, to, is_loaded] : global->conversions)
       absl::StrAppend(&text, argument, DTypeName(from), DTypeName(to), is_loaded, ",");

@@ -16,7 +16,7 @@ namespace weft {
 
 // This is part of every cache key. Change it when a record's layout changes, or the way that a unit
 // is put together.
-constexpr std::string_view kRecordFormat = "8";
+constexpr std::string_view kRecordFormat = "9";
 
 // What the cache keeps for one kernel on one target. Paths are names in the cache.
 struct KernelRecord {

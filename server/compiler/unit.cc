@@ -395,8 +395,7 @@ std::vector<uint32_t> ParameterBytes(const Kernel& kernel) {
   } else if (const auto* fused = std::get_if<FusedKernel>(&kernel.code)) {
     if (const uint32_t words = WordsOf(*fused)) bytes.push_back(words * kArgumentAlignment);
   }
-  if (kernel.HasChecks())
-    bytes.push_back((kWordsBeforeSizes + kernel.pointers.size()) * kArgumentAlignment);
+  if (kernel.HasChecks()) bytes.push_back(WordsOfChecks(kernel.pointers) * kArgumentAlignment);
   return bytes;
 }
 

@@ -99,6 +99,7 @@ absl::StatusOr<FileRules> CommonRules(Use of_code) {
        {PathsIn("WEFT_CUDA_HOME"), PathsIn("CUDA_HOME"), Paths{"/usr/local/cuda"}}) {
     for (const fs::path& home : homes) AllowInstallation(rules, home, of_code);
   }
+  AllowAll(rules, PathsIn("WEFT_CUDA_LIBRARIES"), of_code);
   AllowAll(rules, Matching("/dev/{null,zero}"), Use::kDevice);
   AllowAll(rules,
            Matching("/{dev/{,u}random,etc/{ld.so.cache,localtime},proc/{cpuinfo,meminfo,sys/vm},"

@@ -33,6 +33,7 @@ bool IsPassedOn(std::string_view variable) {
                                           "LD_LIBRARY_PATH=",
                                           "WEFT_CXX=",
                                           "WEFT_CUDA_HOME=",
+                                          "WEFT_CUDA_LIBRARIES=",
                                           "WEFT_NVRTC_HOME=",
                                           "WEFT_SANDBOX_READ=",
                                           "WEFT_SANITIZER_REPORTS=",

@@ -17,6 +17,7 @@ cc_library(
 
 FUZZERS = {
     "config": ["//server/daemon/config"],
+    "data_file": ["//client/formats"],
     "expression": [
         "//client/transport:values",
         "//client/jobfile:syntax",

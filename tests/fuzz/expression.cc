@@ -29,6 +29,9 @@ class EdgeNames final : public client::Names {
     }
     return layout;
   }
+
+  bool IsData(const std::string& name) const override { return name == "x" || name == "A"; }
+  bool IsParameter(const std::string& name) const override { return name == "t"; }
 };
 
 void Read(auto read, std::string_view text) {
@@ -45,7 +48,7 @@ void Read(auto read, std::string_view text) {
 void Try(std::string_view input) {
   Read(client::Evaluate, input);
   Read(client::ParseDataRef, input);
-  Read(client::ParseSlice, input);
+  Read(client::ParseArgument, input);
 }
 
 }  // namespace weft::fuzz

@@ -9,7 +9,7 @@ namespace weft::fuzz {
 
 // Kernels follow a matrix's indices unchecked.
 void Try(std::string_view input) {
-  client::ReadDenseMatrixMarket({FileWith(input)}, v1::F64).IgnoreError();
+  client::ParseDenseMatrixMarket(input, "m.mtx", v1::F64).IgnoreError();
   const absl::StatusOr<client::CsrMatrix> matrix = client::ParseMatrixMarket(input, "m.mtx", {});
   if (!matrix.ok()) return;
   const auto starts = matrix->row_start.As<int32_t>();

@@ -140,6 +140,39 @@ TEST_P(Library, CallsCopiesAndFillsWorkOnTilesAndSlices) {
   EXPECT_THAT(ErrorFrom([&] { a.tile({1, 0}); }).what(), HasSubstr("no such tile"));
 }
 
+TEST_P(Library, ViewsAndExpressionsWorkInEveryKindOfTask) {
+  Graph graph = gpu().NewGraph();
+  graph.AddSource(
+      "__global__ void add(int* y, int n, int by) { if (blockIdx.x < n) y[blockIdx.x] += by; }");
+  const auto a = graph.Filled<int>("a", {3, 3}, 0);
+  const auto b = graph.Temporary<int>("b", {3, 3});
+  const auto count = graph.Filled<int>("count", {}, 2);
+  const auto n = graph.AddParameter<int>("n", 3);
+  const Variable t = {"t"};
+  graph.Repeat(
+      n - 1,
+      [&] { graph.Kernel("add", {.grid = {n - t}, .block = {1}}, {a.slice({t}), n, t + count}); },
+      "t");
+  graph.Kernel("add", {.grid = {1}, .block = {1}}, {a.offset(8), 1, 7});
+  const auto column = a.slice({{0, count}, 0});
+  graph.ForEach("v(i) *= 10;", column, {column.as("v")});
+  graph.ForEach("a(2, i) -= 1;", Over::Between({{count - 1, n}}));
+  graph.Call("transpose", {{"x", a.reshape({-1}).slice({{0, 9, -1}}).reshape({3, 3})},
+                           {"y", b},
+                           {"axes", Shape{1, 0}}});
+  const Job job = graph.Run(RunOptions().Output(a).Output(b));
+  EXPECT_THAT(job.Get(a), ElementsAre(20, 2, 2, 30, 3, 0, 0, -1, 6));
+  EXPECT_THAT(job.Get(b), ElementsAre(6, 0, 2, -1, 3, 2, 0, 30, 20));
+  EXPECT_THAT(ErrorFrom([&] { column.shape(); }).what(), HasSubstr("only when the job runs"));
+  EXPECT_THAT(ErrorFrom([&] { a.slice({{0, 4}}); }).what(), HasSubstr("0:4 is outside"));
+}
+
+TEST_P(Library, AnErrorSaysWhereUnnamedDataWasMade) {
+  const Array<int> empty = gpu().Empty<int>({2});
+  const std::string origin = absl::StrCat("library_test.cc:", __LINE__ - 1);
+  EXPECT_THAT(ErrorFrom([&] { empty.Download(); }).what(), HasSubstr(origin));
+}
+
 TEST_P(Library, LoopsBranchesAndChildrenStreamTheirValuesInOrder) {
   const Array<int> placeholder = gpu().Empty<int>({1});
   const Graph child = Adder(placeholder);

@@ -286,3 +286,17 @@ def test_small_library_calls_are_batched_and_follow_their_bindings(daemon, dtype
             solved = r @ np.linalg.inv(np.tril(lower))
             for letter, value in {"c": 2 * a @ b.T + c / 2, "y": a.T @ x + y, "r": solved}.items():
                 np.testing.assert_allclose(stub.get(f"{prefix}{letter}{number}"), value, atol=1e-5)
+
+
+def test_launches_that_touch_little_of_a_large_array_are_chained(gpu):
+    n, graph = 1000, gpu.graph()
+    u = gpu.ones((n, 128), "f32")
+    graph.module(
+        source="""__global__ void sweep(float* u, int row) {
+                    u[row * 128 + threadIdx.x] += u[(row - 1) * 128 + threadIdx.x];
+                  }"""
+    )
+    for row in range(1, n):
+        graph.kernel("sweep", [u, row], grid=1, block=128)
+    assert graph.run().wait().stats.launches == 1
+    assert u[:, 5].numpy().tolist() == list(range(1, n + 1))

@@ -89,7 +89,7 @@ def test_slices_mean_what_they_do_in_numpy(gpu):
         want[1:-1, 2:99] *= 2
     graph.run()
     assert_array_equal(x, want)
-    for key in (np.s_[::2], np.s_[6], np.s_[0, 0, 0]):
+    for key in (np.s_[None], np.s_[6], np.s_[0, 0, 0]):
         with pytest.raises(IndexError):
             x[key]
 

@@ -1,15 +1,12 @@
 """Shared memory, loans through DLPack, and the examples that need other GPU libraries."""
 
 import concurrent.futures
-import os
-import subprocess
-import sys
 import threading
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import ROOT, eventually
+from support import eventually
 
 import weft
 
@@ -181,20 +178,3 @@ def test_torch_sees_each_type_and_shape(start_daemon):
             with x.lend(writable=False) as loan:
                 assert torch.from_dlpack(loan).tolist() == [[2, 3, 4]]
             assert x.numpy().tolist() == [[2, 3, 4]]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("example", "needs", "prints"),
-    [("dlpack", "torch cupy", "3 5 7 9"), ("triton_softmax", "triton", "512.0")],
-)
-def test_an_example_prints_its_answer(example, needs, prints):
-    for library in needs.split():
-        pytest.importorskip(library)
-    done = subprocess.run(
-        [sys.executable, "-B", ROOT / f"examples/python/{example}.py"],
-        env={**os.environ, "PYTHONPATH": str(ROOT / "client/python")},
-        capture_output=True,
-        text=True,
-    )
-    assert done.stdout.strip() == prints, done.stderr

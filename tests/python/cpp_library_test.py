@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -93,6 +94,26 @@ def test_the_example_streams_its_values_from_a_running_daemon(built, daemon):
         "hottest 3.256",
         "heat 100.000",
     ]
+
+
+@pytest.mark.skipif("WEFT_BUILD_ENV" not in os.environ, reason="needs the build's Protobuf")
+def test_generated_stubs_link_beside_the_library(prefix, tmp_path):
+    env = os.environ["WEFT_BUILD_ENV"]
+    run(f"{env}/bin/protoc", f"-I{ROOT}/proto", f"--cpp_out={tmp_path}", "weft/v1/error.proto")
+    (tmp_path / "main.cc").write_text(
+        """#include <weft/weft.h>
+           #include "weft/v1/error.pb.h"
+           int main() {
+             const bool named = weft::v1::Error::descriptor()->name() == "Error";
+             return !named || weft::ToText(weft::Layout{}) != "f32";
+           }"""
+    )
+    paths = [f"-I{prefix}/include", f"-I{env}/include", f"-L{prefix}/lib", f"-L{env}/lib"]
+    libraries = [f"-Wl,-rpath,{prefix}/lib:{env}/lib", "-lweft", "-lprotobuf", "-Wl,--as-needed"]
+    libraries += sorted(map(str, Path(env).glob("lib/libabsl_*.so")))
+    sources = ["main.cc", "weft/v1/error.pb.cc"]
+    run(f"{env}/bin/g++", "-std=c++20", "-I.", *paths, *sources, *libraries, cwd=tmp_path)
+    run(tmp_path / "a.out")
 
 
 def test_the_headers_include_only_each_other_and_the_standard_library():

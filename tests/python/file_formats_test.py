@@ -27,7 +27,8 @@ data:
   x: {dtype: f32, shape: [n, n], fill: 0, tile: [2, 2], frozen: false}
   y: {like: x}
   c: {dtype: c64, values: [{re: 1, im: 2}]}
-  f: {file: f.npy, format: npy}
+  f: {file: f.npy, format: npy, copy: move}
+  g: {file: f.npz, key: arr_0}
   w: {stored: w}
   v: {copy_of: w}
   go: {token: true}
@@ -39,12 +40,13 @@ tasks:
   - {kernel: k, grid: 1, block: [1, n], cluster: [1], shared: 8, cooperative: true, after: [first],
      symbols: {u: x, t: {read: y}},
      args: [null, {read: x}, {write: y}, {update: c}, {reduce: f, op: sum, reset: true},
-            {param: p}, {struct: [{i32: n}]}]}
+            {param: p}, {struct: [{i32: n}]}, {data: y, offset: 1}]}
   - {copy: x, to: y}
   - {for_each: "", use: {a: x}}
   - {fill: y, value: {param: p}}
   - {call: gemm, args: {a: x, b: x, c: y, x: x, y: y, keys: x, values: y, alpha: p, beta: 0.5,
-     trans: true, trans_a: true, trans_b: false, unit: true, uplo: lower, side: left, op: sum}}
+     trans: true, trans_a: true, trans_b: false, unit: true, uplo: lower, side: left, op: sum,
+     q: y, r: y, u: y, s: y, vt: y, w: y, v: y, bias: y, keep: y, count: y, axes: [0]}}
   - {capture: g, args: []}
   - {graph: child.yaml, bind: {u: y}, sizes: {k: n}, params: {q: p}}
   - {for: z, range: [0, 1], tasks: [{emit: x}]}
@@ -80,6 +82,7 @@ def load(tmp_path):
         "{sizes: {k: 1}, params: {q: {dtype: f32}}, data: {u: {}}}"
     )
     np.save(tmp_path / "f.npy", np.float32(1))
+    np.savez(tmp_path / "f.npz", np.float32(1))
 
     def load(job):
         (tmp_path / "job.json").write_text(json.dumps(job))
@@ -141,7 +144,7 @@ def test_the_schema_and_the_loader_refuse_the_same_keys(schema, load):
         "tasks: {signal: e}",
         "data: {x: {dtype: f33}}",
         "data: {2x: {dtype: f32}}",
-        "data: {x: {dtype: f32, shape: [1, 1, 1, 1, 1]}}",
+        "data: {x: {dtype: f32, shape: [1, 1, 1, 1, 1, 1, 1, 1, 1]}}",
         "modules: [{file: k.cu, source: ''}]",
     ],
 )

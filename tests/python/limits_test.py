@@ -131,7 +131,11 @@ GRAPHS = {
     "a task's name": (lambda: wire(f'tasks {{name: "{LONG}" signal: "e"}}'), "over 256 bytes", 32),
     "data's name": (lambda: wire(f'data {{name: "{LONG}" token: true}}'), "over 256 bytes", 32),
     "an event's name": (lambda: wire(f'tasks {{signal: "{LONG}"}}'), "over 256 bytes", 32),
-    "dimensions": (lambda: shaped("dtype: U8 shape: [1, 1, 1, 1, 1]"), "the most is 4", 32),
+    "dimensions": (
+        lambda: shaped("dtype: U8 shape: [1, 1, 1, 1, 1, 1, 1, 1, 1]"),
+        "the most is 8",
+        32,
+    ),
     "bytes": (lambda: shaped(f"dtype: F64 shape: {2**53 + 1}"), "2^56 bytes", 32),
     "bytes that wrap": (lambda: shaped(f"dtype: U8 shape: [{2**32}, {2**32}]"), "2^56 bytes", 32),
     "extents beside a 0": (

@@ -164,6 +164,7 @@ class Generator {
       *loop.mutable_flag() = flag.ref();
       loop.set_stop_at_limit(dice_.OneIn(2));
       loop.set_limit(dice_.OneIn(loop.stop_at_limit() ? 2 : 3) ? dice_.Between(0, 2) : 3);
+      loop.set_limit_is_zero(loop.limit() == 0);
       AddLoopBody(loop, nesting);
       WorkGenerator(dice_, pool_, limits_.dialect, loops_, [&]() -> v1::Task& {
         return Add(*loop.mutable_tasks());
@@ -195,6 +196,7 @@ class Generator {
       v1::While& loop = *task.mutable_while_loop();
       *loop.mutable_flag() = flag.ref();
       loop.set_limit(dice_.Between(passes * 3 / 4, 3 * passes));
+      loop.set_limit_is_zero(loop.limit() == 0);
       loop.set_stop_at_limit(!dice_.OneIn(4));
       loop.set_index(index);
     }

@@ -14,9 +14,15 @@
 `weft.v1` has the API's messages, and `weft.ray` spreads work over many machines.
 """
 
+# ruff: noqa: E402
+import pkgutil
+
+# A program may generate stubs of its own, which protoc puts in another directory named weft.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
 from weft._array import Array
 from weft._connection import Connection, connect, local
-from weft._data import Bundle, Data, Operand, Param, Shaped, Slice, Tile, Variable
+from weft._data import Bundle, Data, Operand, Shaped, Slice, Tile, Variable
 from weft._errors import (
     AlreadyExists,
     Cancelled,
@@ -33,21 +39,23 @@ from weft._errors import (
     Unauthenticated,
     Unavailable,
 )
+from weft._expressions import Expression, Param, cdiv, maximum, minimum
 from weft._graph import Graph
 from weft._job import Emit, Job, Result
 from weft._loan import Loan
 from weft._modules import ModuleOptions
 from weft._runnable import NamedGraph, RunOptions
+from weft._sparse import SparseMatrix
 from weft._tasks import Options
 from weft._values import DType, struct
 
 __all__ = [
     "AlreadyExists", "Array", "Bundle", "Cancelled", "Connection", "DType", "Data", "DataLoss",
-    "DeadlineExceeded", "Emit", "Error", "FailedPrecondition", "Graph", "Interrupted",
+    "DeadlineExceeded", "Emit", "Error", "Expression", "FailedPrecondition", "Graph", "Interrupted",
     "InvalidArgument", "Job", "JobFailed", "Loan", "ModuleOptions", "NamedGraph", "NotFound",
     "Operand", "Options", "Param", "PermissionDenied", "ResourceExhausted", "Result", "RunOptions",
-    "Shaped", "Slice", "Tile", "Unauthenticated", "Unavailable", "Variable", "connect", "local",
-    "struct",
+    "Shaped", "Slice", "SparseMatrix", "Tile", "Unauthenticated", "Unavailable", "Variable", "cdiv",
+    "connect", "local", "maximum", "minimum", "struct",
 ]  # fmt: skip
 
 # Tracebacks then say weft.JobFailed, as a program spells it.

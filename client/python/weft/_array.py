@@ -7,13 +7,14 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from weft import v1
 from weft._base_connection import BaseConnection
 from weft._data import Shaped
 from weft._errors import Error, InvalidArgument, ResourceExhausted, Unavailable
 from weft._loan import Loan, map_slab
+from weft._origins import note_origin
 from weft._transport import Session
 from weft._values import Assembler, Layout, byte_view, decode, encode_as
 
@@ -96,6 +97,7 @@ class Array(Shaped):
         # Not the id, which a restarted daemon may reuse.
         self._identity: Hashable = info.name or object()
         if self._session:
+            note_origin(self)
             request = v1.FreeDataRequest(data=self._key)
             release = self._transport.release_later
             self._finalizer = weakref.finalize(self, release, session, "FreeData", request)
@@ -181,14 +183,13 @@ class Array(Shaped):
                 "  get it again with `stored`"
             )
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("reading an array copies it\n  use `lend` to share its memory")
-        return np.asarray(self.numpy(), dtype)
-
-    def item(self) -> Any:
-        """The value of a scalar, as a Python number."""
-        return self.numpy().item()
+    def _download_part(self, part: Shaped) -> NDArray[Any]:
+        connection: Any = self._connection
+        graph = connection.graph()
+        copy = graph.data("part", like=part)
+        graph.copy(part, copy)
+        values: NDArray[Any] = graph.run(outputs=[copy]).result()[copy]
+        return values
 
     def set(self, value: ArrayLike) -> None:
         """Atomically replaces the value with one of the same shape."""

@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Protocol, TextIO, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,17 +15,27 @@ from weft._array import Array, upload_new
 from weft._base_connection import BaseConnection
 from weft._errors import Error, InvalidArgument, Unavailable
 from weft._footprint import Uses
+from weft._foreign import DeviceArray, is_sparse, on_device
 from weft._graph import Graph
 from weft._job import Job, JobContext, cancel_all
 from weft._modules import PathLike
 from weft._programs import PrivateDaemon
 from weft._runnable import NamedGraph
+from weft._sparse import SparseMatrix, compressed_rows
 from weft._transport import Endpoint, Transport, check_not_forked, find_address, is_forked
 from weft._unreported import JobRecord
 from weft._values import Extents, Layout, Number, TypeLike, decode, encode, to_dtype
 
 # Larger arrays of one value are filled by a job, where they will be used.
 _MAX_UPLOADED_FILL_BYTES = 1 << 20
+
+# Below this a trip through the host is quicker than a loan.
+_MIN_DEVICE_COPY_BYTES = 4 << 20
+
+
+class _Sparse(Protocol):
+    def tocsr(self) -> Any: ...
+
 
 _open: set["Connection"] = set()
 
@@ -47,10 +57,20 @@ class Connection(BaseConnection):
         """A new, empty graph."""
         return Graph(self, device_launch=device_launch)
 
+    @overload
     def array(
         self, value: ArrayLike, dtype: TypeLike | None = None, *, tile: Extents = (), name: str = ""
-    ) -> Array:
+    ) -> Array: ...
+    @overload
+    def array(
+        self, value: _Sparse, dtype: TypeLike | None = None, *, name: str = ""
+    ) -> SparseMatrix: ...
+    def array(
+        self, value: Any, dtype: TypeLike | None = None, *, tile: Extents = (), name: str = ""
+    ) -> Array | SparseMatrix:
         """Uploads values, of any order, strides or byte order.
+
+        They may be NumPy's, PyTorch's, CuPy's or JAX's, on a GPU too, or a SciPy sparse matrix.
 
         Args:
           dtype: by default the values'. Floats are rounded to it; a value that doesn't fit is
@@ -59,8 +79,35 @@ class Connection(BaseConnection):
           name: keeps the array after this connection closes, replacing any array of that name. With
             --state-dir it is saved too. A call that is refused leaves the old array as it was.
         """
+        if is_sparse(value):
+            if tile:
+                raise InvalidArgument("a sparse matrix has no tiles")
+            parts = compressed_rows(value)
+            types = {"value": encode(parts["value"], dtype)[0]}
+            members = {
+                member: self.array(part, types.get(member), name=name and f"{name}.{member}")
+                for member, part in parts.items()
+            }
+            return SparseMatrix(name, members, value.shape)
+        source = None if tile or name else on_device(value)
+        if source and (copied := self._copy_on_device(source, dtype)):
+            return copied
         element, array = encode(value, dtype)
         return upload_new(self, array, Layout.of(element, array.shape, tile), name)
+
+    def _copy_on_device(self, source: DeviceArray, dtype: TypeLike | None) -> Array | None:
+        """Returns None if the values must go through the host."""
+        layout = Layout.of(source.dtype, source.shape)
+        converts = dtype is not None and to_dtype(dtype) != layout.dtype
+        if (
+            converts
+            or layout.nbytes < _MIN_DEVICE_COPY_BYTES
+            or not self.address.startswith("unix:")
+        ):
+            return None
+        array = self.zeros(layout.shape, layout.dtype)
+        with array.lend() as loan:
+            return array if loan._copy_from(source) else None
 
     def empty(
         self, shape: Extents, dtype: TypeLike, *, tile: Extents = (), name: str = ""

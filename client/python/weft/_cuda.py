@@ -77,6 +77,12 @@ class DeviceMapping:
         description = (c_int * 3)(_LOCATION_IS_DEVICE, self.ordinal, access)
         _call("cuMemSetAccess", self._address, self._size, description, c_size_t(1))
 
+    def copy_from(self, address: int, size: int) -> None:
+        """Copies from memory of the same GPU, once all of this process's work on it is done."""
+        with _current(self._context):
+            _call("cuCtxSynchronize")
+            _call("cuMemcpyDtoD_v2", self._address, c_uint64(address), c_size_t(size))
+
     def revoke(self) -> None:
         """Makes the mapping read-only, so that a late write is a CUDA error and corrupts no job."""
         with _current(self._context):

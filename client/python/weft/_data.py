@@ -1,17 +1,19 @@
-"""What tasks name: data, its tiles and slices, operands and parameters."""
+"""What tasks name: data, its tiles and views, and operands."""
 
 import math
 import operator
 from collections.abc import Mapping
-from types import EllipsisType
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from weft import v1
-from weft._values import DType, Layout
+from weft._errors import InvalidArgument
+from weft._expressions import Arithmetic, Expression, Integer, ref_text, to_expression
+from weft._values import DType, Extents, Layout, to_extents
+from weft._views import LATE, Index, Step, reshaped, sliced, transposed
 
-Index: TypeAlias = SupportsIndex | slice | EllipsisType
 Access: TypeAlias = "tuple[v1.Operand.Access.ValueType, str, bool]"  # Mode, op, reset.
 
 _INFERRED: Access = (v1.Operand.ACCESS_UNSPECIFIED, "", False)
@@ -23,11 +25,16 @@ _UPDATE: Access = (v1.Operand.UPDATE, "", False)
 class Operand:
     """Data with the way that a task accesses it, from `read`, `write`, `update` or `reduce`."""
 
-    __slots__ = ("_access", "data")
+    __slots__ = ("_access", "_offset", "data")
 
-    def __init__(self, data: "Data", access: Access) -> None:
+    def __init__(self, data: "Data", access: Access, offset: Expression | None = None) -> None:
         self.data = data
         self._access = access
+        self._offset = offset
+
+    def offset(self, elements: Integer) -> "Operand":
+        """For a kernel: a pointer so many elements into the data, which may reach all of it."""
+        return Operand(self.data, self._access, to_expression(elements))
 
     def _write(self, message: v1.Operand) -> None:
         self.data._write(message.data)
@@ -48,9 +55,10 @@ class Data:
       name: what graphs, outputs, emits and errors call it.
     """
 
-    # Only a tile sets these: the array that it belongs to, and its position there.
+    # A tile or a view sets these: the array that it belongs to, and the tile's position there.
     _array: "Shaped | None" = None
     _index: tuple[int, ...] = ()
+    _scalars: tuple["Data", ...] = ()  # The data that a view's expressions read.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -83,10 +91,11 @@ class Data:
         return f"<weft token {self.name}>"
 
 
-class Shaped(Data):
-    """An array or a scalar: a graph's own, one that the daemon keeps, or a tile of either.
+class Shaped(Data, Arithmetic):
+    """An array or a scalar: a graph's own, one that the daemon keeps, or a tile or view of either.
 
-    Indexing it as in NumPy, without steps, gives a Slice for `copy`, `fill` or `over`.
+    Indexing, `reshape`, `transpose` and `T` give views, as in NumPy. One integer can stand in an
+    `Expression`.
     """
 
     def __init__(self, name: str, layout: Layout) -> None:
@@ -97,6 +106,8 @@ class Shaped(Data):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if LATE in self._layout.shape:
+            raise InvalidArgument(f"the shape of {self._label()} is known only when the job runs")
         return self._layout.shape
 
     @property
@@ -111,7 +122,7 @@ class Shaped(Data):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._layout.shape)
 
     @property
     def size(self) -> int:
@@ -119,7 +130,7 @@ class Shaped(Data):
 
     @property
     def nbytes(self) -> int:
-        return self._layout.nbytes
+        return self.size * self.element.stored.itemsize
 
     @property
     def tiles(self) -> tuple[int, ...]:
@@ -156,24 +167,56 @@ class Shaped(Data):
         """
         return Operand(self, (v1.Operand.REDUCE, op, reset))
 
-    def __getitem__(self, key: Index | tuple[Index, ...]) -> "Slice":
-        indices = list(key) if isinstance(key, tuple) else [key]
-        rest = indices.index(...) if ... in indices else len(indices)
-        indices[rest : rest + 1] = [slice(None)] * (self.ndim - len(indices) + (... in indices))
-        if len(indices) != self.ndim:
-            raise IndexError(f"{self._label()} has {self.ndim} dimensions, not {len(indices)}")
-        return Slice(self, tuple(map(self._range, indices, self.shape)))
+    def offset(self, elements: Integer) -> Operand:
+        """For a kernel: a pointer so many elements into the data, which may reach all of it."""
+        return self._inferred().offset(elements)
 
-    def _range(self, index: Any, extent: int) -> tuple[int, int]:
-        if isinstance(index, slice):
-            begin, end, step = index.indices(extent)
-            if step != 1:
-                raise IndexError("a slice has no step\n  gather the elements in a for_each")
-            return begin, max(begin, end)
-        at = operator.index(index)
-        if not -extent <= at < extent:
-            raise IndexError(f"{self._label()} has the shape {self.shape}, and no index {at}")
-        return at % extent, at % extent + 1
+    def __getitem__(self, key: "Index | tuple[Index, ...]") -> "Slice":
+        return Slice(self, sliced(self._label(), self._layout.shape, key))
+
+    def reshape(self, *shape: Extents) -> "Slice":
+        """The same elements in another shape. One extent may be -1."""
+        wanted = [extent for part in shape for extent in to_extents(part)]
+        return Slice(self, reshaped(self._label(), self.shape, wanted))
+
+    def transpose(self, *axes: Extents) -> "Slice":
+        """The same elements with the dimensions in this order; by default reversed."""
+        order = [axis for part in axes for axis in to_extents(part)]
+        return Slice(self, transposed(self._label(), self._layout.shape, order))
+
+    @property
+    def T(self) -> "Slice":  # noqa: N802
+        return self.transpose()
+
+    def _expression(self) -> Expression | None:
+        if self.dtype.kind not in "iu" or any(extent != 1 for extent in self._layout.shape):
+            return None
+        message = v1.Expression()
+        self._write(message.data)
+        return Expression(message, (self,))
+
+    @property
+    def __array_priority__(self) -> float:
+        # Otherwise `np.int64(2) * count` would download the value that `count` has now.
+        return -1e9 if self._expression() is None else 1e9
+
+    def _download_part(self, part: "Shaped") -> NDArray[Any]:
+        raise TypeError(
+            f"{part._label()} has a value only in a job\n  make it an output, or emit it"
+        )
+
+    def numpy(self) -> NDArray[Any]:
+        """Downloads the values, if they are those of an array that the daemon keeps."""
+        return (self._array or self)._download_part(self)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("reading an array copies it\n  use `lend` to share its memory")
+        return np.asarray(self.numpy(), dtype)
+
+    def item(self) -> Any:
+        """The value of a scalar, as a Python number."""
+        return self.numpy().item()
 
     __iter__ = None  # Python would otherwise iterate by __getitem__.
 
@@ -213,25 +256,33 @@ class Bundle(Data):
         return f"<weft.Bundle {self.name}: {', '.join(self.members)}>"
 
 
-class Slice:
-    """A box of an array or a tile. `ranges` has its (begin, end) in each dimension."""
+class Slice(Shaped):
+    """A view of an array or a tile, which any task can use in its place.
 
-    __slots__ = ("data", "ranges")
+    Attributes:
+      data: what it is a view of.
+    """
 
-    def __init__(self, data: Shaped, ranges: tuple[tuple[int, int], ...]) -> None:
-        self.data, self.ranges = data, ranges
+    def __init__(self, data: Shaped, step: Step) -> None:
+        super().__init__(data.name, Layout(data.element, step.shape))
+        self.data = data
+        self._array = data._array or data
+        self._scalars = data._scalars + step.scalars
+        self._ranges = None if isinstance(data, Slice) else step.ranges
+        ref = v1.DataRef()
+        data._write(ref)
+        ref.views.append(step.view)
+        self._ref = ref.SerializeToString()
 
-    def __repr__(self) -> str:
-        return f"{self.data._label()}[{', '.join(f'{b}:{e}' for b, e in self.ranges)}]"
+    @property
+    def ranges(self) -> tuple[tuple[int, int], ...]:
+        """Its (begin, end) in each dimension of `data`, if it is a box that is known now."""
+        if self._ranges is None:
+            raise InvalidArgument(f"{self._label()} is no fixed box of {self.name}")
+        return self._ranges
 
+    def _write(self, message: v1.DataRef) -> None:
+        message.MergeFromString(self._ref)
 
-class Param:
-    """A scalar that tasks take by value: a parameter, a size, or a loop's index."""
-
-    __slots__ = ("name",)
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __repr__(self) -> str:
-        return f"<weft.Param {self.name}>"
+    def _label(self) -> str:
+        return ref_text(v1.DataRef.FromString(self._ref))

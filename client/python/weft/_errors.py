@@ -7,6 +7,7 @@ from typing import Any
 from grpc import Future, StatusCode
 
 from weft import v1
+from weft._origins import with_own_names
 
 
 class Error(Exception):
@@ -23,6 +24,9 @@ class Error(Exception):
     task = ""
     data = ""
     job_id = 0
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*(with_own_names(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InvalidArgument(Error, ValueError):

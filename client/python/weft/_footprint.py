@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from weft import v1
 
-# The arguments that library calls change. All the others change `c` or `y`.
-_CHANGED_BY_CALL = {"trsm": ("b",), "potrf": ("a",), "sort": ("keys", "values")}
+# The arguments that library calls change.
+_CHANGED_BY_CALL = {"trsm": ("b",), "potrf": ("a",), "solve": ("x",), "lstsq": ("x",)}
+_CHANGED_BY_OTHER_CALLS = ("c", "y", "q", "r", "u", "s", "vt", "w", "v", "count", "keys", "values")
 
 
 class Uses(NamedTuple):
@@ -20,7 +21,7 @@ class Uses(NamedTuple):
 
 
 def call_changes(routine: str, argument: str) -> bool:
-    return argument in _CHANGED_BY_CALL.get(routine, ("c", "y"))
+    return argument in _CHANGED_BY_CALL.get(routine, _CHANGED_BY_OTHER_CALLS)
 
 
 def operands_in(arguments: Iterable[v1.Argument]) -> Iterator[v1.Operand]:
@@ -47,10 +48,10 @@ def operands_of(task: v1.ForEach) -> Iterator[v1.Operand]:
 class _Effects:
     """What tasks do to a graph's data, by the graph's names for it."""
 
-    def __init__(self, tasks: Iterable[v1.Task]) -> None:
+    def __init__(self, tasks: Iterable[v1.Task], scalars: Iterable[str] = ()) -> None:
         self._changed: set[str] = set()
         self._replaced: set[str] = set()  # Wholly overwritten at first use.
-        self._seen: set[str] = set()
+        self._seen = set(scalars)
         self._add(tasks, certain=True)
 
     def uses(self, arrays: Mapping[str, Hashable]) -> Uses:
@@ -70,7 +71,7 @@ class _Effects:
         self._changed.add(name)
         if name not in self._seen:
             self._seen.add(name)
-            if whole and not ref.tile:
+            if whole and not ref.tile and not ref.views:
                 self._replaced.add(name)
 
     def _add_operands(self, operands: Iterable[v1.Operand], certain: bool) -> None:
@@ -127,9 +128,17 @@ class Footprint:
       tasks: the graph's serialized tasks.
       arrays: the stored arrays, by the graph's names for them.
       opaque: whether the graph is, or contains, a named graph, whose tasks only the daemon knows.
+      scalars: the names of the data that expressions read.
     """
 
-    def __init__(self, tasks: list[bytes], arrays: Mapping[str, Hashable], opaque: bool) -> None:
+    def __init__(
+        self,
+        tasks: list[bytes],
+        arrays: Mapping[str, Hashable],
+        opaque: bool,
+        scalars: Iterable[str] = (),
+    ) -> None:
+        self._scalars = tuple(scalars)
         self._tasks = tasks
         self._arrays = arrays
         self._opaque = opaque
@@ -145,5 +154,7 @@ class Footprint:
     def _of(self, arrays: Mapping[str, Hashable]) -> Uses:
         if self._opaque or not arrays:
             return Uses(tuple(arrays.values()), tuple(arrays.values()), self._opaque)
-        self._effects = self._effects or _Effects(map(v1.Task.FromString, self._tasks))
+        self._effects = self._effects or _Effects(
+            map(v1.Task.FromString, self._tasks), self._scalars
+        )
         return self._effects.uses(arrays)

@@ -13,14 +13,16 @@ from typing_extensions import Unpack
 from weft import v1
 from weft._array import Array, check_owns
 from weft._base_connection import BaseConnection
-from weft._data import Bundle, Data, Param, Shaped, Variable
+from weft._data import Bundle, Data, Shaped, Variable
 from weft._errors import FailedPrecondition, InvalidArgument
+from weft._expressions import Expression, Param
 from weft._footprint import Footprint
 from weft._job import JobContext
 from weft._listing import BodyNames, describe, walk
 from weft._modules import ModuleOptions, PathLike, read_module
 from weft._parts import as_fields, printable
 from weft._runnable import NamedGraph, Runnable
+from weft._sparse import SparseMatrix
 from weft._tasks import Options, Tasks
 from weft._values import (
     DType,
@@ -94,6 +96,7 @@ class Graph(Tasks, Runnable):
         values: ArrayLike | None = None,
         copy_of: Array | None = None,
         frozen: bool = False,
+        copy: str = "",
     ) -> Variable:
         """Declares data of which each job has its own, unless the run binds an array to it.
 
@@ -108,10 +111,12 @@ class Graph(Tasks, Runnable):
           values: each run starts with these.
           copy_of: each run starts with this array's value, and leaves the array as it is.
           frozen: no task may change it.
+          copy: a kernel, `copy(T* to, const T* from, long long count)`, that moves it to and from
+            a device in place of a memcpy.
         """
         if sum(origin is not None for origin in (fill, values, copy_of)) > 1:
             raise InvalidArgument(f'data "{name}" has more than one of fill, values and copy_of')
-        message = v1.Data(name=name, frozen=frozen)
+        message = v1.Data(name=name, frozen=frozen, copy=copy)
         if copy_of is not None:
             check_owns(self._connected(), copy_of)
             message.copy_of.CopyFrom(copy_of._handle())
@@ -248,7 +253,7 @@ class Graph(Tasks, Runnable):
         /,
         *,
         bind: Mapping[Any, Data] | None = None,
-        params: Mapping[Any, Param | Number] | None = None,
+        params: Mapping[Any, Param | Expression | Number] | None = None,
         **options: Unpack[Options],
     ) -> None:
         """Runs another graph's tasks, as they stand now.
@@ -264,6 +269,8 @@ class Graph(Tasks, Runnable):
             argument = task.graph.parameters[key if isinstance(key, str) else key.name]
             if isinstance(value, Param):
                 argument.parameter = value.name
+            elif isinstance(value, Expression):
+                self._write_expression(value, argument.expression)
             else:
                 argument.value.value.CopyFrom(to_scalar(value))
         if isinstance(child, NamedGraph):
@@ -279,6 +286,8 @@ class Graph(Tasks, Runnable):
                 if declared.HasField("stored") and declared.name not in task.graph.bind:
                     array = child._stored[declared.name]
                     self._write_ref(array, task.graph.bind[declared.name])
+            bound = task.graph.bind
+            self._scalars.update(bound[name].name for name in child._scalars if name in bound)
             for name, array in child._stored.items():
                 check_owns(self._connected(), array)
                 self._stored.setdefault(array.name if name == array.name else f"/{name}", array)
@@ -351,11 +360,17 @@ class Graph(Tasks, Runnable):
                 f"the graph uses {min(self._stored)}, which stays in its daemon\n"
                 "  use graph.data, and bind an array at each run"
             )
-        return self._message.SerializeToString(), self._tasks, self._data, self._structs
+        return (
+            self._message.SerializeToString(),
+            self._tasks,
+            self._data,
+            self._structs,
+            self._scalars,
+        )
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Graph.__init__(self)
-        message, self._tasks, self._data, self._structs = state
+        message, self._tasks, self._data, self._structs, self._scalars = state
         self._message.MergeFromString(message)
         self._changes += 1
 
@@ -377,6 +392,12 @@ class Graph(Tasks, Runnable):
         self._stored[data.name] = array
 
     def _adopt(self, data: Data) -> None:
+        if isinstance(data, SparseMatrix):
+            for member in data.members.values():
+                self._use(member)
+            return self._declare(
+                data, v1.Data(name=data.name, bundle=v1.Data.Bundle(members=data.members))
+            )
         if not isinstance(data, Array):
             raise InvalidArgument(
                 f'"{data.name}" is data of another graph\n  share arrays, or bind it to a child'
@@ -424,7 +445,7 @@ class Graph(Tasks, Runnable):
     def _current_footprint(self) -> Footprint:
         if self._footprint[0] != self._changes:
             arrays = {name: array._identity for name, array in self._stored.items()}
-            footprint = Footprint(self._tasks.copy(), arrays, self._has_named_child)
+            footprint = Footprint(self._tasks.copy(), arrays, self._has_named_child, self._scalars)
             self._footprint = (self._changes, footprint)
         return self._footprint[1]
 

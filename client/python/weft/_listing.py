@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from google.protobuf import text_format
 
 from weft import v1
+from weft._expressions import expression_text, ref_text
 from weft._values import Layout
 
 _MAX_LINES = 100
@@ -35,7 +36,7 @@ class BodyNames:
         meanings: dict[str, set[str]] = {}
         for _, task in walk(map(v1.Task.FromString, self._tasks)):
             for operand in task.for_each.operands:
-                meanings.setdefault(operand.name, set()).add(_ref(operand.data))
+                meanings.setdefault(operand.name, set()).add(ref_text(operand.data))
         return meanings
 
     def data_called(self, name: str) -> str:
@@ -44,28 +45,35 @@ class BodyNames:
         return min(meant) if len(meant) == 1 else name
 
 
-def _ref(ref: v1.DataRef) -> str:
-    return f"{ref.name}.tile({', '.join(map(str, ref.tile))})" if ref.tile else ref.name
+def _range(each: v1.Range) -> str:
+    begin = expression_text(each.begin_expression) or each.begin
+    return f"{begin}:{expression_text(each.end_expression) or each.end}"
 
 
 def _ranges(ranges: Iterable[v1.Range]) -> str:
-    text = ", ".join(f"{each.begin}:{each.end}" for each in ranges)
+    text = ", ".join(map(_range, ranges))
     return text and f"[{text}]"
 
 
 def _slice(part: v1.Slice) -> str:
-    return _ref(part.data) + _ranges(part.ranges)
+    return ref_text(part.data) + _ranges(part.ranges)
 
 
 def _scalar(scalar: v1.Scalar) -> str:
     return text_format.MessageToString(scalar, as_one_line=True).split(": ", 1)[-1]
 
 
+def _call_value(value: v1.Call.Value) -> str:
+    if value.HasField("numbers"):
+        return str(list(value.numbers.values))
+    return ref_text(value.data) or value.parameter or value.word or _scalar(value.scalar)
+
+
 def _operands(operands: Iterable[v1.Operand]) -> str:
     def verb(operand: v1.Operand) -> str:
         return v1.Operand.Access.Name(operand.access).lower() if operand.access else "use"
 
-    return "".join(f", {verb(operand)} {_ref(operand.data)}" for operand in operands)
+    return "".join(f", {verb(operand)} {ref_text(operand.data)}" for operand in operands)
 
 
 def _pointers(arguments: Iterable[v1.Argument]) -> str:
@@ -78,9 +86,14 @@ def _work(task: v1.Task) -> str:
             work = task.for_each
             body = " ".join(work.body.split())
             body = body if len(body) <= 60 else body[:57] + "..."
-            return f'for_each{_ranges(work.over)} "{body}"{_operands(work.operands)}'
+            over = f" over {ref_text(work.over_data)}" if work.HasField("over_data") else ""
+            return f'for_each{over or _ranges(work.over)} "{body}"{_operands(work.operands)}'
         case "kernel":
-            launch = f"<<<{list(task.kernel.grid)}, {list(task.kernel.block)}>>>"
+            grid = [
+                *map(str, task.kernel.grid),
+                *map(expression_text, task.kernel.grid_expressions),
+            ]
+            launch = f"<<<[{', '.join(grid)}], {list(task.kernel.block)}>>>"
             return f"kernel {task.kernel.name}{launch}{_pointers(task.kernel.arguments)}"
         case "capture":
             return f"capture {task.capture.function}{_pointers(task.capture.arguments)}"
@@ -90,22 +103,21 @@ def _work(task: v1.Task) -> str:
             value = task.fill.parameter or _scalar(task.fill.value)
             return f"fill {_slice(task.fill.target)} with {value}"
         case "call":
-            arguments = (
-                f"{name}={_ref(it.data) or it.parameter or it.word or _scalar(it.scalar)}"
-                for name, it in sorted(task.call.arguments.items())
-            )
+            given = sorted(task.call.arguments.items())
+            arguments = (f"{name}={_call_value(value)}" for name, value in given)
             return f"call {task.call.name}({', '.join(arguments)})"
         case "graph":
-            bound = (f"{name}={_ref(ref)}" for name, ref in sorted(task.graph.bind.items()))
+            bound = (f"{name}={ref_text(ref)}" for name, ref in sorted(task.graph.bind.items()))
             return f"graph({', '.join(bound)})"
         case "repeat":
-            return f"repeat {task.repeat.parameter or task.repeat.count}:"
+            count = task.repeat.parameter or expression_text(task.repeat.expression)
+            return f"repeat {count or task.repeat.count}:"
         case "while_loop":
-            return f"while {_ref(task.while_loop.flag)}:"
+            return f"while {ref_text(task.while_loop.flag)}:"
         case "branch":
-            return f"if {_ref(task.branch.flag)}:"
+            return f"if {ref_text(task.branch.flag)}:"
         case "emit" | "save":
-            return f"{kind} {_ref(getattr(task, kind))}"
+            return f"{kind} {ref_text(getattr(task, kind))}"
     return f"{kind} {getattr(task, str(kind))}"
 
 

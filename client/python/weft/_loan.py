@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from weft import v1
 from weft._errors import FailedPrecondition, InvalidArgument
+from weft._foreign import DeviceArray
 from weft._shared import address_of, claim_descriptor
 from weft._values import Layout
 
@@ -102,6 +103,14 @@ class Loan:
         if self._device[0] != _DLPACK_CPU:
             raise InvalidArgument('the loan is on a GPU\n  lend it with place="host" for NumPy')
         return self._view(self._writable)
+
+    def _copy_from(self, source: DeviceArray) -> bool:
+        """Returns False, with nothing done, unless the source is on the loan's GPU."""
+        if self._device != (_DLPACK_CUDA, source.ordinal):
+            return False
+        mapping: Any = self._mapping
+        mapping.copy_from(source.address, self._layout.nbytes)
+        return True
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device

@@ -7,21 +7,19 @@ message's fields one by one. Tasks stay serialized until the graph is sent.
 
 import functools
 import linecache
-import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from weft import v1
-from weft._data import Shaped, Slice
+from weft._data import Data, Shaped
 from weft._errors import InvalidArgument
+from weft._expressions import Integer, is_late, to_expression
 from weft._values import Extents, to_dtype, to_extents
 
 F = TypeVar("F", bound=Callable[..., bytes])
-Over: TypeAlias = (
-    Shaped | Slice | SupportsIndex | range | Sequence[SupportsIndex | range | Sequence[int]]
-)
+Over: TypeAlias = "Shaped | Integer | range | Sequence[Integer | range | Sequence[Integer]]"
 
 
 def _cached(function: F) -> F:
@@ -68,33 +66,38 @@ def body_part(body: str, prologue: str, file: str, line: int) -> bytes:
     return location_part(file, line) + v1.Task(for_each=work).SerializeToString()
 
 
-def _bounds(extent: Any) -> tuple[int, int]:
+def _bounds(extent: Any) -> tuple[Any, Any]:
     if isinstance(extent, range):
         if extent.step != 1:
             raise InvalidArgument(f"over={extent} has a step\n  scale the index in the body")
         return extent.start, extent.stop
     if isinstance(extent, Iterable):
-        begin, end = to_extents(extent)
+        begin, end = extent
         return begin, end
-    return 0, operator.index(extent)
+    return 0, extent
 
 
 @_cached
-def _ranges_part(extents: tuple[Any, ...]) -> bytes:
-    ranges = [v1.Range(begin=begin, end=end) for begin, end in map(_bounds, extents)]
+def ranges_part(extents: tuple[Any, ...]) -> bytes:
+    ranges = [v1.Range(begin=a, end=b) for a, b in map(to_extents, map(_bounds, extents))]
     return v1.Task(for_each=v1.ForEach(over=ranges)).SerializeToString()
 
 
-def over_part(over: Over) -> bytes:
+def over_part(over: Over, use: Callable[[Data], None]) -> bytes:
+    """The part for anything but a view. `use` is called with the scalars that it reads."""
     if type(over) is int:
-        return _ranges_part((over,))
+        return ranges_part((over,))
     if isinstance(over, Shaped):
-        return _ranges_part(over._layout.shape)
-    if isinstance(over, Slice):
-        return _ranges_part(over.ranges)
-    if isinstance(over, tuple | list):
-        return _ranges_part(tuple([tuple(n) if isinstance(n, list) else n for n in over]))
-    return _ranges_part((over,))
+        return ranges_part(over._layout.shape)
+    bounds = tuple(map(_bounds, over if isinstance(over, tuple | list) else [over]))
+    if not any(is_late(*ends) for ends in bounds):
+        return ranges_part(bounds)
+    task = v1.Task()
+    for begin, end in (map(to_expression, ends) for ends in bounds):
+        task.for_each.over.add(begin_expression=begin._message, end_expression=end._message)
+        for scalar in begin._scalars + end._scalars:
+            use(scalar)
+    return task.SerializeToString()
 
 
 @_cached
@@ -116,11 +119,6 @@ _FROM_BITS = {
 
 def number_in_body(name: str, value: object) -> tuple[bytes, str]:
     """Passes a number to a body. Returns the task's part, and the body's first statement."""
-    if isinstance(value, Slice):
-        raise TypeError(
-            f"{name}={value!r} is no operand\n"
-            "  an operand is a whole array or a tile; a slice can be `over`"
-        )
     if not isinstance(value, int | float | complex | np.generic):
         raise TypeError(
             f"{name} is a {type(value).__name__}\n"

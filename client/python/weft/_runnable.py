@@ -13,8 +13,9 @@ from typing_extensions import Unpack
 from weft import v1
 from weft._array import Array, check_owns, check_target, upload_new
 from weft._base_connection import BaseConnection
-from weft._data import Bundle, Data, Param
+from weft._data import Bundle, Data
 from weft._errors import Error, InvalidArgument
+from weft._expressions import Param
 from weft._footprint import Footprint, Uses
 from weft._job import Job, JobContext, plain_name
 from weft._shared import Lease

@@ -4,14 +4,15 @@ import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Literal, SupportsIndex, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from typing_extensions import Unpack
 
 from weft import v1
-from weft._data import Data, Operand, Param, Shaped, Slice
+from weft._data import Data, Operand, Shaped, Slice
 from weft._errors import InvalidArgument
+from weft._expressions import Arithmetic, Expression, Integer, Param, is_late, to_expression
 from weft._parts import (
     Over,
     as_fields,
@@ -21,12 +22,13 @@ from weft._parts import (
     location_part,
     number_in_body,
     over_part,
+    ranges_part,
     value_part,
 )
 from weft._values import Extents, Number, to_dtype, to_extents, to_scalar
 
 T = TypeVar("T")
-Argument: TypeAlias = "Data | Operand | Param | Number | Sequence[Argument] | None"
+Argument: TypeAlias = "Data | Operand | Param | Expression | Number | Sequence[Argument] | None"
 
 
 class Options(TypedDict, total=False):
@@ -56,6 +58,7 @@ class Tasks:
         self._depth = 0
         self._changes = 0
         self._data: dict[str, Data] = {}
+        self._scalars: set[str] = set()  # The names of the data that expressions read.
 
     def _adopt(self, data: Data) -> None:
         """Declares data that is new to the graph, or raises if the graph can't use it."""
@@ -67,6 +70,18 @@ class Tasks:
             if not isinstance(whole, Data):
                 raise TypeError(f"expected data of Weft's, not {whole!r}")
             self._adopt(whole)
+        for scalar in data._scalars:
+            self._use_scalar(scalar)
+
+    def _use_scalar(self, data: Data) -> None:
+        self._use(data)
+        self._scalars.add(data.name)
+
+    def _write_expression(self, value: Integer, message: v1.Expression) -> None:
+        expression = to_expression(value)
+        for scalar in expression._scalars:
+            self._use_scalar(scalar)
+        message.CopyFrom(expression._message)
 
     def _write_ref(self, data: Data, message: v1.DataRef) -> None:
         if not isinstance(data, Data):
@@ -74,15 +89,14 @@ class Tasks:
         self._use(data)
         data._write(message)
 
-    def _write_slice(self, part: Shaped | Slice, message: v1.Slice) -> None:
-        self._write_ref(part.data if isinstance(part, Slice) else part, message.data)
-        for begin, end in part.ranges if isinstance(part, Slice) else ():
-            message.ranges.add(begin=begin, end=end)
-
     def _write_argument(self, argument: Argument, message: v1.Argument) -> None:
         if isinstance(argument, Operand):
             self._use(argument.data)
             argument._write(message.operand)
+            if argument._offset is not None:
+                self._write_expression(argument._offset, message.operand.offset)
+        elif isinstance(argument, Expression):
+            self._write_expression(argument, message.expression)
         elif isinstance(argument, Param):
             message.parameter = argument.name
         elif isinstance(argument, np.generic):
@@ -107,9 +121,9 @@ class Tasks:
     def _add_arguments(self, kind: str, arguments: Iterable[Argument], parts: list[bytes]) -> None:
         for given in arguments:
             argument = given._inferred() if isinstance(given, Data) else given
-            if isinstance(argument, Operand):
+            if isinstance(argument, Operand) and argument._offset is None:
                 data, key = argument.data, (argument._access, kind, None)
-                if self._data.get(data.name) is not (data._array or data):
+                if self._data.get(data.name) is not (data._array or data) or data._scalars:
                     self._use(data)
                 part = data._parts.get(key) or data._parts.setdefault(
                     key, self._argument_part(kind, argument)
@@ -146,8 +160,8 @@ class Tasks:
         body: str,
         /,
         *,
-        over: Over | None = None,
-        **names: Data | Operand | Param | Number | str | Iterable[str],
+        over: "Over | None" = None,
+        **names: Data | Operand | Param | Expression | Number | str | Iterable[str],
     ) -> None:
         """Runs CUDA C++ statements once for each index, in any order.
 
@@ -157,8 +171,10 @@ class Tasks:
           body: its indices are i, j, k and l. An array is `x(i, j)`, and a scalar a plain variable;
             what it reduces has `t.combine(value)` or `bins.combine(index, value)`.
           over: data (its shape), a slice, an extent, or a list of extents, ranges and (begin, end)
-            pairs. Without it the body runs once.
-          names: what each name in the body stands for: data, an operand, a parameter or a number.
+            pairs. A slice gives its ranges, unless it is also an operand. In a list, scalar data
+            is an extent. Without `over` the body runs once.
+          names: what each name in the body stands for: data, an operand, a parameter, an
+            expression or a number.
             A Python int is an i64 and a float an f64. Also the task's `Options`. The graph's own
             data and parameters needn't be listed.
         """
@@ -168,8 +184,10 @@ class Tasks:
             value = given._inferred() if isinstance(given, Data) else given
             if type(value) is Operand:
                 data, key = value.data, (value._access, name)
-                if known.get(data.name) is not (data._array or data):
+                if known.get(data.name) is not (data._array or data) or data._scalars:
                     self._use(data)
+                if value._offset is not None:
+                    raise TypeError(f"{name} has an offset, which is for kernels\n  use a slice")
                 part = data._parts.get(key)
                 if part is None:
                     if name in _OPTIONS:
@@ -187,15 +205,30 @@ class Tasks:
                 parts.append(constant_part(name, value))
             elif type(value) is Param:
                 prologue += self._alias(name, value, names)
+            elif type(value) is Expression:
+                task = v1.Task()
+                self._write_expression(value, task.for_each.constants.add(name=name).expression)
+                parts.append(task.SerializeToString())
             else:
                 part, statement = number_in_body(name, value)
                 parts.append(part)
                 prologue += statement
         caller = sys._getframe(1)
         parts[0] = body_part(body, prologue, caller.f_code.co_filename, caller.f_lineno)
-        if over is not None:
-            parts.append(over_part(over))
+        if type(over) is Slice:
+            parts.append(self._over_view(over, names.values()))
+        elif over is not None:
+            parts.append(over_part(over, self._use_scalar))
         self._add(parts, options)
+
+    def _over_view(self, over: Slice, given: Iterable[object]) -> bytes:
+        operands = (each.data if isinstance(each, Operand) else each for each in given)
+        has_views = any(isinstance(each, Slice) for each in operands)
+        if over._ranges is not None and not has_views:
+            return ranges_part(over._ranges)
+        task = v1.Task()
+        self._write_ref(over, task.for_each.over_data)
+        return task.SerializeToString()
 
     @staticmethod
     def _alias(name: str, param: Param, names: Mapping[str, object]) -> str:
@@ -215,7 +248,7 @@ class Tasks:
         /,
         args: Iterable[Argument] = (),
         *,
-        grid: Extents,
+        grid: "Integer | Iterable[Integer]",
         block: Extents,
         shared: int = 0,
         symbols: Mapping[str, Shaped | Operand] | None = None,
@@ -228,9 +261,9 @@ class Tasks:
         Args:
           function: its C++ name, such as "scale<float>".
           args: checked against its signature. Data is a pointer to its first element, None a null
-            pointer, and a tuple a struct. An int, a float, a parameter or scalar data takes the
-            type of the kernel's parameter. A NumPy scalar must have that type already.
-          grid, block: one to three extents each.
+            pointer, and a tuple a struct. An int, a float, a parameter, an expression or scalar
+            data takes the type of the kernel's parameter. A NumPy scalar must have that type.
+          grid, block: one to three extents each. The grid's may be expressions.
           shared: bytes of dynamic shared memory.
           symbols: `__constant__` or `__device__` variables to set from data first.
           cooperative: whether the launch is cooperative.
@@ -239,10 +272,17 @@ class Tasks:
         caller = sys._getframe(1)
         parts = [location_part(caller.f_code.co_filename, caller.f_lineno)]
         try:
-            parts.append(launch_part(function, grid, block, shared, cooperative, cluster))
-        except TypeError:  # Lists can't be a cache's keys.
-            grid, block, cluster = map(to_extents, (grid, block, cluster))
-            parts.append(launch_part(function, grid, block, shared, cooperative, cluster))
+            parts.append(launch_part(function, grid, block, shared, cooperative, cluster))  # type: ignore[arg-type]
+        except TypeError:  # Lists can't be a cache's keys, and expressions are no extents.
+            extents: Any = tuple(grid) if isinstance(grid, Iterable) else (grid,)
+            if is_late(*extents):
+                task = v1.Task()
+                for extent in extents:
+                    self._write_expression(extent, task.kernel.grid_expressions.add())
+                parts.append(task.SerializeToString())
+                extents = ()
+            extents, block, cluster = map(to_extents, (extents, block, cluster))
+            parts.append(launch_part(function, extents, block, shared, cooperative, cluster))
         self._add_arguments("kernel", args, parts)
         if symbols:
             task = v1.Task()
@@ -265,27 +305,27 @@ class Tasks:
         task.capture.function = function
         self._add_message(task, options)
 
-    def copy(self, source: Shaped | Slice, to: Shaped | Slice, **options: Unpack[Options]) -> None:
-        """Copies data or a slice. The two have one type and the same extents, and may overlap."""
+    def copy(self, source: Shaped, to: Shaped, **options: Unpack[Options]) -> None:
+        """Copies data or a view. The two have one type and the same extents, and may overlap."""
         task = v1.Task()
-        self._write_slice(source, getattr(task.copy, "from"))
-        self._write_slice(to, task.copy.to)
+        self._write_ref(source, getattr(task.copy, "from").data)
+        self._write_ref(to, task.copy.to.data)
         self._add_message(task, options)
 
-    def fill(
-        self, target: Shaped | Slice, value: Number | Param, **options: Unpack[Options]
-    ) -> None:
-        """Sets every element of data or a slice to a number, or to a parameter of its type."""
+    def fill(self, target: Shaped, value: Number | Param, **options: Unpack[Options]) -> None:
+        """Sets every element of data or a view to a number, or to a parameter of its type."""
         task = v1.Task()
         if isinstance(value, Param):
             task.fill.parameter = value.name
         else:
             task.fill.value.CopyFrom(to_scalar(value))
-        self._write_slice(target, task.fill.target)
+        self._write_ref(target, task.fill.target.data)
         self._add_message(task, options)
 
-    def call(self, routine: str, /, **arguments: Data | Param | Number | Iterable[str]) -> None:
-        """Calls gemm, gemv, spmv, syrk, trsm, potrf, fft, ifft, sort or scan.
+    def call(
+        self, routine: str, /, **arguments: Data | Param | Number | Iterable[str | int]
+    ) -> None:
+        """Calls a library routine, such as gemm, fft, solve, svd, sort or select.
 
             graph.call("gemm", a=A.tile(0, 1), b=B, c=C, trans_b=True, beta=1)
 
@@ -296,7 +336,10 @@ class Tasks:
         task.call.name = routine
         for name, value in arguments.items():
             message = task.call.arguments[name]
-            if isinstance(value, Data):
+            if name == "axes":
+                message.numbers.SetInParent()
+                message.numbers.values.extend(to_extents(value))  # type: ignore[arg-type]
+            elif isinstance(value, Data):
                 self._write_ref(value, message.data)
             elif isinstance(value, Param):
                 message.parameter = value.name
@@ -328,7 +371,7 @@ class Tasks:
         self._add_message(task, options)
 
     def repeat(
-        self, times: SupportsIndex | Param, *, index: str = "", **options: Unpack[Options]
+        self, times: Integer, *, index: str = "", **options: Unpack[Options]
     ) -> AbstractContextManager[Param]:
         """Runs the tasks of a `with` block so many times, on the device where it can.
 
@@ -340,6 +383,8 @@ class Tasks:
         task = v1.Task(repeat=v1.Repeat(index=index or f"loop_index_{self._depth}"))
         if isinstance(times, Param):
             task.repeat.parameter = times.name
+        elif isinstance(times, Arithmetic):
+            self._write_expression(times, task.repeat.expression)
         else:
             task.repeat.count = operator.index(times)
         self._add_message(task, options)
@@ -364,7 +409,9 @@ class Tasks:
             raise InvalidArgument(f'on_limit is {on_limit!r}\n  write "fail" or "stop"')
         index = index or f"loop_index_{self._depth}"
         task = v1.Task(
-            while_loop=v1.While(limit=limit, stop_at_limit=on_limit == "stop", index=index)
+            while_loop=v1.While(
+                limit=limit, limit_is_zero=limit == 0, stop_at_limit=on_limit == "stop", index=index
+            )
         )
         self._write_ref(flag, task.while_loop.flag)
         self._add_message(task, options)

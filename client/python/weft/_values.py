@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from weft import v1
 from weft._errors import InvalidArgument
+from weft._foreign import to_host
 
 Extents: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 Number: TypeAlias = bool | int | float | complex | np.generic
@@ -175,6 +176,9 @@ def encode(value: ArrayLike, like: TypeLike | None = None) -> tuple[DType, NDArr
     """Converts a value to an array of the type's stored elements, of any strides and byte order."""
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgument("Weft has no masked arrays\n  pass array.filled(VALUE)")
+    if not isinstance(value, np.ndarray):
+        value, own_type = to_host(value)
+        like = own_type if like is None else like
     dtype = None if like is None else to_dtype(like)
     if dtype and dtype.code == v1.STRUCT:
         array = value if isinstance(value, np.ndarray) else np.array(value, dtype.stored)

@@ -101,7 +101,8 @@ class Reduction:
         self.name = name
         self._data = _array(graph, name)
         uses = list(_uses(graph.message(), name))
-        if not uses or any(use.operand.access != _REDUCE or use.operand.reset for use in uses):
+        others = any(use.operand.access != _REDUCE or use.operand.reset for use in uses)
+        if not uses or others or name in graph._scalars:
             raise InvalidArgument(
                 f'the runs can share "{name}" only if tasks reduce into it, with no reset, and do '
                 "nothing else to it\n  reduce into other data, or use map and take each run's"

@@ -19,8 +19,9 @@ import ray
 from numpy.typing import ArrayLike, NDArray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from weft._data import Data, Param
+from weft._data import Data
 from weft._errors import FailedPrecondition, InvalidArgument, Unavailable
+from weft._expressions import Param
 from weft._graph import Graph
 from weft._node import Node, NodeStatus, RunSpec, Settings
 from weft._variants import Reduction, check_output, for_arrays

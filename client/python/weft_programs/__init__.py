@@ -11,12 +11,14 @@ BIN = os.path.join(os.path.dirname(__file__), "bin")
 
 
 def environment() -> dict[str, str]:
-    """This process's variables, and one that tells a daemon where pip has put NVRTC."""
-    for directory in sys.path:
-        home = os.path.abspath(os.path.join(directory, "nvidia/cu13"))
-        if os.path.exists(os.path.join(home, "lib/libnvrtc.so.13")):
-            return {"WEFT_NVRTC_HOME": home, **os.environ}
-    return dict(os.environ)
+    """This process's variables, and those that say where pip has put NVIDIA's libraries."""
+    homes = [os.path.abspath(os.path.join(directory, "nvidia/cu13")) for directory in sys.path]
+    folders = [os.path.join(home, "lib") for home in homes]
+    found = {"WEFT_CUDA_LIBRARIES": os.pathsep.join(filter(os.path.isdir, folders))}
+    for home, folder in zip(homes, folders, strict=True):
+        if os.path.exists(os.path.join(folder, "libnvrtc.so.13")):
+            found.setdefault("WEFT_NVRTC_HOME", home)
+    return {**found, **os.environ}
 
 
 def main() -> None:

@@ -4,7 +4,9 @@
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "core/plan/lower/operands.h"
 #include "core/plan/lower/planning.h"
+#include "core/plan/steps.h"
 
 namespace weft {
 namespace {
@@ -22,6 +24,8 @@ struct Usage {
   bool mixed_operators = false;
   bool takes_zeros = false;  // Some use does.
 
+  TaskId last{};  // The last task to use it.
+
   Place home = Place::kHost;
   Value at_start = Value::kNone;
   Value if_skipped = Value::kSome;  // What it lacked before zeros were put in for it.
@@ -33,16 +37,20 @@ struct Usage {
 class Control {
  public:
   // `runs` says that the body is certain to run at least once.
-  Control(Planning& planning, bool runs)
+  // `others` are loops that run side by side with it.
+  Control(Planning& planning, bool runs, std::span<const TaskId> others = {})
       : planning_(planning), instances_(planning.instances), id_(planning.task_id()), runs_(runs) {
     Collect(id_, /*certain=*/true, /*outermost=*/true);
+    for (const TaskId other : others) Collect(other, /*certain=*/true, /*outermost=*/true);
   }
 
-  absl::Status Enter() {
+  // `last` adds the last steps in front of the control.
+  absl::Status Enter(absl::FunctionRef<absl::Status()> last = absl::OkStatus) {
     WEFT_RETURN_IF_ERROR(planning_.partials.FoldAll());
     for (auto& [piece, usage] : usages_) WEFT_RETURN_IF_ERROR(Hoist(piece, usage));
     instances_.EvictAll();
     AssumeAll(ValuesAtStart());
+    WEFT_RETURN_IF_ERROR(last());
     span_ = planning_.controls.size();
     planning_.controls.push_back({planning_.builder.Next()});
     ++planning_.control_depth;
@@ -50,14 +58,14 @@ class Control {
   }
 
   // Lowers one path through the control, and returns which pieces have a value at its end.
-  absl::StatusOr<std::vector<Value>> Body(const std::vector<TaskId>& tasks, bool repeats) {
+  absl::StatusOr<std::vector<Value>> Body(absl::FunctionRef<absl::Status()> lower, bool repeats) {
     for (const auto& [piece, usage] : usages_) {
       if (!usage.written) continue;
       // What has no value in the first pass may have one in the next.
       const bool uncertain = repeats && usage.at_start == Value::kNone;
       Assume(piece, usage, uncertain ? Value::kOnSomePaths : usage.at_start);
     }
-    WEFT_RETURN_IF_ERROR(LowerTasks(planning_, tasks));
+    WEFT_RETURN_IF_ERROR(lower());
     planning_.builder.BeginTask(id_, {});
     WEFT_RETURN_IF_ERROR(planning_.partials.FoldAll());
     std::vector<Value> values;
@@ -112,25 +120,14 @@ class Control {
     return absl::OkStatus();
   }
 
-  // Tests the flag, where the control has it at its start; the caller sets the target.
-  absl::StatusOr<uint32_t> TestFlag(PieceRef flag) {
-    const PieceId piece = planning_.pieces.Find(flag);
-    WEFT_ASSIGN_OR_RETURN(const BufferId buffer,
-                          planning_.Read(piece, instances_.Residence(planning_.places[id_])));
-    const ElementType& type = planning_.graph.variables[flag.variable].layout.type;
-    // Minus zero is false too.
-    const uint32_t bits = 8 * type.bytes() - (IsReal(type.dtype) ? 1 : 0);
-    return planning_.builder.Append(instruction::JumpIfClear{buffer, ~uint64_t{0} >> (64 - bits)});
-  }
-
  private:
   void Collect(TaskId id, bool certain, bool outermost) {
     const Task& task = planning_.graph.tasks[id];
     const Place place = planning_.places[id];
-    last_task_ = id;
     planning_.pieces.ForEachUse(task, [&](const PieceUse& use) {
       if (planning_.fuser.Vanishes(use.piece)) return;
       Usage& usage = usages_.try_emplace(use.piece, Usage{use, place, certain}).first->second;
+      usage.last = id;
       usage.places.Add(place);
       usage.takes_zeros |= use.takes_zeros;
       if (use.access == Access::kRead) return;
@@ -177,10 +174,10 @@ class Control {
   }
 
   // Whether the first task after the control that can see the piece's value takes zeros for none.
-  bool TakesZerosLater(PieceId piece) const {
+  bool TakesZerosLater(PieceId piece, const Usage& usage) const {
     const auto& tasks = planning_.graph.tasks;
     std::optional<bool> takes_zeros;
-    for (uint32_t time = planning_.future.NextUse(piece, Number(last_task_));
+    for (uint32_t time = planning_.future.NextUse(piece, Number(usage.last));
          !takes_zeros && time < tasks.size(); time = planning_.future.NextUse(piece, time)) {
       planning_.pieces.ForEachUse(tasks[TaskId{time}], [&](const PieceUse& use) {
         if (use.piece == piece && (use.access != Access::kWrite || use.restart))
@@ -198,7 +195,7 @@ class Control {
     if (usage.first.NeedsValue() && !usage.first.takes_zeros) return;
     if (value == Value::kFailed && !(usage.first.replaces && usage.first_is_certain)) return;
     const bool may_be_left = usage.written && (!(runs_ || IsBranch()) || !IsSurelyWritten(piece));
-    const bool later = may_be_left && value != Value::kFailed && TakesZerosLater(piece);
+    const bool later = may_be_left && value != Value::kFailed && TakesZerosLater(piece, usage);
     if (!later && !(usage.takes_zeros && (!usage.written || !IsBranch()))) return;
     if (may_be_left && !later) usage.if_skipped = value;
     instances_.ZeroUnlessSet(piece);
@@ -246,9 +243,50 @@ class Control {
   const TaskId id_;
   const bool runs_;
   absl::btree_map<PieceId, Usage> usages_;
-  TaskId last_task_{};
   std::optional<PieceSet> surely_written_;  // It is found on demand.
   size_t span_ = 0;
+};
+
+// The flag of the current task. One that is a view is tested in a copy.
+class Flag {
+ public:
+  Flag(Planning& planning, PieceRef data, ViewId view)
+      : planning_(planning),
+        operand_{.data = data, .view = view},
+        type_(planning.graph.variables[data.variable].layout.type),
+        place_(planning.instances.Residence(planning.place())) {}
+
+  // Call this on each path that leads to Test.
+  absl::Status Refresh() {
+    if (operand_.view == ViewId{}) return absl::OkStatus();
+    if (!copy_) {
+      const Instances::Temporary one = {type_.bytes(), planning_.graph.OperandName(operand_)};
+      WEFT_ASSIGN_OR_RETURN(const auto taken, planning_.Prepare(place_, {}, {&one, 1}));
+      copy_ = taken[0];
+    }
+    return CopyOut(planning_, operand_, place_, {*copy_});
+  }
+
+  // Returns the jump, whose target the caller sets.
+  absl::StatusOr<uint32_t> Test() {
+    WEFT_ASSIGN_OR_RETURN(
+        const BufferId buffer,
+        copy_ ? *copy_ : planning_.Read(planning_.pieces.Find(operand_.data), place_));
+    // Minus zero is false too.
+    const uint32_t bits = 8 * type_.bytes() - (IsReal(type_.dtype) ? 1 : 0);
+    return planning_.builder.Append(instruction::JumpIfClear{buffer, ~uint64_t{0} >> (64 - bits)});
+  }
+
+  void Release() {
+    if (copy_) planning_.instances.Release(*copy_);
+  }
+
+ private:
+  Planning& planning_;
+  const Operand operand_;
+  const ElementType& type_;
+  const Place place_;
+  std::optional<BufferId> copy_;
 };
 
 // Makes an earlier jump lead to the next instruction.
@@ -265,7 +303,7 @@ void StartCounting(Planning& planning, bool under_way) {
 }
 
 absl::StatusOr<std::vector<Value>> LoopBody(Planning& planning, Control& control,
-                                            const std::vector<TaskId>& body, uint32_t head) {
+                                            absl::FunctionRef<absl::Status()> body, uint32_t head) {
   const uint32_t counter = planning.loop_depth++;
   planning.stops.AddAfterPass(planning.task_id(), head);
   WEFT_ASSIGN_OR_RETURN(std::vector<Value> values, control.Body(body, /*repeats=*/true));
@@ -276,39 +314,93 @@ absl::StatusOr<std::vector<Value>> LoopBody(Planning& planning, Control& control
   return values;
 }
 
+// Returns the count in the plan's terms.
+LoopCount CountOf(Planning& planning, const RepeatTask& task) {
+  const auto* formula = std::get_if<FormulaId>(&task.count);
+  if (formula == nullptr) return task.count;
+  const Term count = planning.late.Resolve(Term::Of(*formula));
+  if (count.is_known()) return count.number;
+  planning.builder.Append(
+      instruction::Evaluate{count.formula, planning.builder.TaskLabel(planning.task_id())});
+  return count.formula;
+}
+
 absl::Status LowerLoop(Planning& planning, const RepeatTask& task, bool under_way) {
-  const auto* count = std::get_if<int64_t>(&task.count);
+  const LoopCount passes = CountOf(planning, task);
+  const auto* count = std::get_if<int64_t>(&passes);
   if (count != nullptr && *count <= 0) return absl::OkStatus();
-  const bool runs = count != nullptr && !under_way;
+  if (count != nullptr) {
+    WEFT_ASSIGN_OR_RETURN(const bool is_unrolled, TryToUnroll(planning, task, *count));
+    if (is_unrolled) return absl::OkStatus();
+  }
+  const bool runs = std::holds_alternative<int64_t>(task.count) && !under_way;
   Control control(planning, runs);
   WEFT_RETURN_IF_ERROR(control.Enter());
   StartCounting(planning, under_way);
   const uint32_t head =
-      planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, task.count});
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> at_end,
-                        LoopBody(planning, control, task.body, head));
+      planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, passes});
+  WEFT_ASSIGN_OR_RETURN(
+      const std::vector<Value> at_end,
+      LoopBody(planning, control, [&] { return LowerTasks(planning, task.body); }, head));
   Land<instruction::JumpIfCounted>(planning, head);
   return control.Leave(at_end, runs ? at_end : control.ValuesAtStart());
 }
 
+// Fails the job in the name of the current task.
+void FailAtLimit(Planning& planning) {
+  const auto& task = std::get<WhileTask>(planning.task().work);
+  const std::string flag = planning.graph.OperandName({.data = task.flag, .view = task.flag_view});
+  planning.builder.Append(instruction::Fail{planning.builder.AddProblem(
+      absl::StrCat("passed its limit of ", task.limit, " passes with \"", flag, "\" still set"),
+      "raise the limit, or say on_limit: stop", planning.graph.PieceName(task.flag))});
+}
+
 absl::Status LowerLoop(Planning& planning, const WhileTask& task, bool under_way) {
+  const TaskId id = planning.task_id();
   Control control(planning, /*runs=*/false);
-  WEFT_RETURN_IF_ERROR(control.Enter());
+  Flag flag(planning, task.flag, task.flag_view);
+  WEFT_RETURN_IF_ERROR(control.Enter([&] { return flag.Refresh(); }));
   StartCounting(planning, under_way);
-  WEFT_ASSIGN_OR_RETURN(const uint32_t head, control.TestFlag(task.flag));
+  WEFT_ASSIGN_OR_RETURN(const uint32_t head, flag.Test());
   const uint32_t limit =
       planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, task.limit});
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> at_end,
-                        LoopBody(planning, control, task.body, head));
+  const auto body = [&] {
+    WEFT_RETURN_IF_ERROR(LowerTasks(planning, task.body));
+    planning.builder.BeginTask(id, {});
+    return flag.Refresh();
+  };
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> at_end, LoopBody(planning, control, body, head));
   Land<instruction::JumpIfCounted>(planning, limit);
-  if (!task.stop_at_limit) {
-    const std::string flag = planning.graph.PieceName(task.flag);
-    planning.builder.Append(instruction::Fail{planning.builder.AddProblem(
-        absl::StrCat("passed its limit of ", task.limit, " passes with \"", flag, "\" still set"),
-        "raise the limit, or say on_limit: stop", flag)});
-  }
+  if (!task.stop_at_limit) FailAtLimit(planning);
   Land<instruction::JumpIfClear>(planning, head);
+  flag.Release();
   return control.Leave(at_end, control.ValuesAtStart());
+}
+
+// Copies each loop's flag to its word of `active`, and sets `any` if one of those is set.
+absl::Status GatherFlags(Planning& planning, std::span<const TaskId> loops, BufferId active,
+                         BufferId any) {
+  const Place place = planning.places[loops[0]];
+  MovesStep gather = {.fills = {{.to = {any}, .rows = {1}, .value = {std::string(1, '\0')}}}};
+  MovesStep merge;
+  for (const TaskId id : loops) {
+    const auto& loop = std::get<WhileTask>(planning.graph.tasks[id].work);
+    const uint64_t bytes = planning.graph.variables[loop.flag.variable].layout.type.bytes();
+    const Address word = {active, gather.copies.size() * sizeof(uint64_t)};
+    planning.builder.BeginTask(id, {});
+    WEFT_ASSIGN_OR_RETURN(const BufferId flag,
+                          planning.Read(planning.pieces.Find(loop.flag), place));
+    gather.copies.push_back(
+        {.from = {flag, planning.graph.views[loop.flag_view].offset.number * bytes},
+         .to = word,
+         .rows = {bytes}});
+    merge.fills.push_back(
+        {.to = {any}, .rows = {1}, .value = {std::string(1, '\1')}, .guard = GuardWord::At(word)});
+  }
+  planning.builder.BeginTask(loops[0], {});
+  planning.builder.AddSupport({std::move(gather), place});
+  planning.builder.AddSupport({std::move(merge), place});
+  return absl::OkStatus();
 }
 
 // The rest of a body runs just once, so it is lowered as straight-line work.
@@ -336,6 +428,48 @@ absl::Status LowerRestOfLoop(Planning& planning, TaskId id, const Loop& loop, Re
 
 }  // namespace
 
+absl::Status LowerAsOneLoop(Planning& planning, std::span<const TaskId> loops) {
+  PlanBuilder& builder = planning.builder;
+  builder.BeginTask(loops[0], {});
+  const auto& first = std::get<WhileTask>(planning.task().work);
+  const Instances::Temporary wanted[] = {{loops.size() * sizeof(uint64_t), "the loops' flags"},
+                                         {1, "any flag"}};
+  WEFT_ASSIGN_OR_RETURN(const auto taken, planning.Prepare(planning.place(), {}, wanted));
+  const auto [active, any] = std::pair(taken[0], taken[1]);
+  builder.AddSupport(WholeFill(builder.plan(), active, {std::string(1, '\0')}));
+  Control control(planning, /*runs=*/false, loops.subspan(1));
+  WEFT_RETURN_IF_ERROR(control.Enter([&] { return GatherFlags(planning, loops, active, any); }));
+  StartCounting(planning, /*under_way=*/false);
+  const uint32_t head = builder.Append(instruction::JumpIfClear{any, UINT8_MAX});
+  const uint32_t limit =
+      builder.Append(instruction::JumpIfCounted{planning.loop_depth, first.limit});
+  const auto bodies = [&] {
+    for (size_t number = 0; number < loops.size(); ++number) {
+      builder.SetGuard(Address{active, number * sizeof(uint64_t)});
+      WEFT_RETURN_IF_ERROR(
+          LowerTasks(planning, std::get<WhileTask>(planning.graph.tasks[loops[number]].work).body));
+      WEFT_RETURN_IF_ERROR(planning.partials.FoldAll());
+    }
+    builder.SetGuard(std::nullopt);
+    return GatherFlags(planning, loops, active, any);
+  };
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> at_end, LoopBody(planning, control, bodies, head));
+  Land<instruction::JumpIfCounted>(planning, limit);
+  for (size_t number = 0; number < loops.size() && !first.stop_at_limit; ++number) {
+    Buffer word = builder.plan().buffers[active];
+    word.offset += number * sizeof(uint64_t);
+    word.bytes = sizeof(uint64_t);
+    builder.BeginTask(loops[number], {});
+    const uint32_t test =
+        builder.Append(instruction::JumpIfClear{builder.AddBuffer(std::move(word)), UINT64_MAX});
+    FailAtLimit(planning);
+    Land<instruction::JumpIfClear>(planning, test);
+  }
+  Land<instruction::JumpIfClear>(planning, head);
+  for (const BufferId buffer : taken) planning.instances.Release(buffer);
+  return control.Leave(at_end, control.ValuesAtStart());
+}
+
 absl::Status LowerRestOf(Planning& planning, TaskId control, ResumePoint start) {
   return std::visit(
       Overloaded{
@@ -359,15 +493,18 @@ absl::Status Lower(Planning& planning, const WhileTask& task) {
 
 absl::Status Lower(Planning& planning, const IfTask& task) {
   Control control(planning, /*runs=*/false);
-  WEFT_RETURN_IF_ERROR(control.Enter());
-  WEFT_ASSIGN_OR_RETURN(const uint32_t test, control.TestFlag(task.flag));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> if_set,
-                        control.Body(task.then_body, /*repeats=*/false));
+  Flag flag(planning, task.flag, task.flag_view);
+  WEFT_RETURN_IF_ERROR(control.Enter([&] { return flag.Refresh(); }));
+  WEFT_ASSIGN_OR_RETURN(const uint32_t test, flag.Test());
+  const auto path = [&](const std::vector<TaskId>& body) {
+    return control.Body([&] { return LowerTasks(planning, body); }, /*repeats=*/false);
+  };
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> if_set, path(task.then_body));
   const uint32_t skip = planning.builder.Append(instruction::Jump{});
   Land<instruction::JumpIfClear>(planning, test);
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> if_clear,
-                        control.Body(task.else_body, /*repeats=*/false));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Value> if_clear, path(task.else_body));
   Land<instruction::Jump>(planning, skip);
+  flag.Release();
   return control.Leave(if_set, if_clear);
 }
 

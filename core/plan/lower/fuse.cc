@@ -15,7 +15,6 @@ namespace weft {
 namespace {
 
 constexpr std::string_view kPassName = "fuse";
-constexpr size_t kMaxNotes = 8192;
 
 const FusedKernel& CodeOf(const Graph& graph, const Fusion& fusion) {
   return std::get<FusedKernel>(graph.kernels[fusion.kernel].code);
@@ -238,11 +237,7 @@ void Fuser::KeepWhatNeedsMemory(const FusedLaunch& launch) {
   }
 }
 
-void Fuser::Note(std::string text) {
-  if (planning_.request.trace && planning_.job.notes.size() < kMaxNotes) {
-    planning_.job.notes.push_back({std::string(kPassName), std::move(text)});
-  }
-}
+void Fuser::Note(std::string text) { planning_.Note(kPassName, std::move(text)); }
 
 void Fuser::Explain(const FusedLaunch& launch) {
   FindUses(*launch.fusion);

@@ -1,15 +1,14 @@
-// Tasks that run code on their operands: for_each, kernel, capture and call.
+// Tasks that run a tenant's code on their operands: for_each, kernel and capture.
 #include "core/plan/lower/launches.h"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "core/graph/checks.h"
 #include "core/graph/fusion.h"
-#include "core/plan/lower/access_check.h"
 #include "core/plan/lower/planning.h"
 #include "core/plan/steps.h"
 
@@ -28,131 +27,90 @@ constexpr uint64_t kOneWaveOfTiles = 512;
 constexpr uint64_t kMaxSummingBlocks = 16384;
 constexpr uint64_t kIndicesOfSummingBlock = 16 * uint64_t{kTileIndices};
 
-struct Needs {
-  // How many parts a scalar's partial has: a for_each writes one from each block. With 0, a partial
-  // has the shape of its piece, and starts as the identity.
-  uint32_t scalar_parts = 0;
-  std::vector<Instances::Temporary> temporaries;
-  bool checkable = true;
-};
-
-using Work = absl::FunctionRef<void(const OperandBuffers&, std::span<const BufferId> temporaries)>;
-
 bool IsScalar(const Graph& graph, const Operand& operand) {
-  return graph.variables[operand.data.variable].layout.shape.empty();
+  return operand.view == ViewId{} ? graph.variables[operand.data.variable].layout.shape.empty()
+                                  : graph.views[operand.view].SeenShape().empty();
 }
 
-// Refuses operands that conflict because two variables are bound to the same data, which the
-// checker can't see.
-absl::Status RefuseAliases(const Planning& planning) {
-  // Aliases are found under another name than their piece's own.
-  const auto is_alias = [&](const Operand& operand) {
-    return planning.pieces[planning.pieces.Find(operand.data)].ref != operand.data;
-  };
-  if (std::ranges::none_of(planning.task().operands, is_alias)) return absl::OkStatus();
-  absl::flat_hash_map<PieceId, const Operand*> seen;
-  for (const Operand& operand : planning.task().operands) {
-    const PieceId piece = planning.pieces.Find(operand.data);
-    if (!planning.pieces.IsStored(piece) || planning.pieces[piece].bytes == 0) continue;
-    const auto [entry, fresh] = seen.emplace(piece, &operand);
-    if (fresh || (operand.access == Access::kRead && entry->second->access == Access::kRead))
-      continue;
-    ErrorDetails details = planning.graph.DetailsAt(planning.task_id());
-    details.data = planning.graph.PieceName(operand.data);
-    return MakeError(absl::StatusCode::kInvalidArgument, details,
-                     absl::StrCat(planning.graph.TaskLabel(planning.task_id()),
-                                  " changes data that it names twice: \"",
-                                  planning.graph.PieceName(entry->second->data), "\" and \"",
-                                  details.data, "\" are the same"),
-                     "bind them to different data, or name it once, under update");
-  }
-  return absl::OkStatus();
+void SetWord(Planning& planning, Arguments& arguments, uint32_t at, Term term) {
+  const int64_t word = planning.late.Use(term, {LateValue::Field::kWord, at});
+  std::memcpy(&arguments.bytes[at], &word, sizeof word);
 }
 
-// Takes the current task's operands through the MSIR table, around its work.
-absl::Status WithOperands(Planning& planning, Needs needs, Work work) {
-  const Task& task = planning.task();
-  const Place place = planning.place();
-  WEFT_RETURN_IF_ERROR(RefuseAliases(planning));
+void AppendTerm(Planning& planning, Arguments& arguments, Term term) {
+  AppendWord(arguments, 0);
+  SetWord(planning, arguments, arguments.bytes.size() - sizeof(int64_t), term);
+}
 
-  absl::InlinedVector<PieceUse, kUsualOperands> uses;
-  absl::InlinedVector<PieceUse, kUsualOperands> reductions;
-  planning.pieces.ForEachUse(task, [&](const PieceUse& use) {
-    (use.access == Access::kReduce ? reductions : uses).push_back(use);
-  });
-  for (const PieceUse& use : reductions) WEFT_RETURN_IF_ERROR(planning.partials.Open(use, place));
-  if (RunsNothing(task)) return planning.Prepare(place, uses).status();
-
-  const size_t own_count = needs.temporaries.size();
-  const auto in_parts = [&](const Operand& operand) {
-    return needs.scalar_parts > 0 && IsScalar(planning.graph, operand);
-  };
-  absl::InlinedVector<uint64_t, kUsualOperands> bytes;
-  for (const Operand& operand : task.operands) {
-    bytes.push_back(planning.pieces[planning.pieces.Find(operand.data)].bytes);
-    if (operand.access != Access::kReduce || bytes.back() == 0) continue;
-    bytes.back() = planning.graph.reductions[operand.reduction].PartialBytes(bytes.back());
-    if (in_parts(operand)) bytes.back() *= needs.scalar_parts;
-    needs.temporaries.push_back(
-        {bytes.back(), absl::StrCat("partial ", planning.graph.PieceName(operand.data))});
-  }
-  const bool check = planning.request.shape.check && needs.checkable;
-  if (check) AppendShadows(planning, bytes, needs.temporaries);
-  WEFT_ASSIGN_OR_RETURN(const std::vector<BufferId> taken,
-                        planning.Prepare(place, uses, needs.temporaries));
-  const auto own = std::span(taken).first(own_count);
-  const auto partials = std::span(taken).subspan(own_count, reductions.size());
-  const auto shadows = std::span(taken).subspan(own_count + reductions.size());
-
-  OperandBuffers buffers(task.operands.size());
-  auto next_partial = partials.begin();
-  for (size_t index = 0; index < buffers.size(); ++index) {
-    const Operand& operand = task.operands[index];
-    const PieceId piece = planning.pieces.Find(operand.data);
-    if (bytes[index] == 0) continue;
-    const bool reduces = operand.access == Access::kReduce;
-    const BufferId buffer = reduces ? *next_partial++ : planning.instances.BufferAt(piece, place);
-    if (reduces && !in_parts(operand)) planning.partials.Initialise(piece, buffer);
-    buffers[index] = buffer;
-  }
-
-  const auto run = [&](const OperandBuffers& on) { work(on, own); };
-  check ? RunChecked(planning, buffers, shadows, run) : run(buffers);
-
-  for (const BufferId buffer : own) planning.instances.Release(buffer);
-  for (const BufferId buffer : shadows) planning.instances.Release(buffer);
-  for (const PieceUse& use : uses) {
-    if (use.access != Access::kRead) planning.instances.Wrote(use.piece, place);
-  }
-  for (size_t index = 0; index < reductions.size(); ++index) {
-    WEFT_RETURN_IF_ERROR(planning.partials.Add(reductions[index].piece, partials[index]));
-  }
-  return absl::OkStatus();
+// How far into its operand the pointer of this relocation points, in bytes.
+Term OffsetOfPointer(Planning& planning, const TaskArguments& arguments,
+                     const Relocation* pointer) {
+  const Relocation* next = pointer + 1;
+  if (next != std::to_address(arguments.relocations.end()) && next->at == pointer->at)
+    return planning.late.Resolve(Term::Of(FormulaId{next->index}));
+  Term offset;
+  std::memcpy(&offset.number, &arguments.bytes[pointer->at], sizeof offset.number);
+  return offset;
 }
 
 // Appends the words that core/graph/checks.h lists.
-void AppendChecks(const Planning& planning, Arguments& filled) {
+void AppendChecks(Planning& planning, std::span<const Placed> placed, Arguments& filled) {
   // A body reaches a partial only through combine(), which tests its indices itself.
-  constexpr uint64_t kAnySize = uint64_t{1} << kBadDimensionShift;
+  constexpr int64_t kAnySize = int64_t{1} << kBadDimensionShift;
   const Task& task = planning.task();
   filled.patches.push_back({static_cast<uint32_t>(filled.bytes.size()), Patch::Kind::kFailedCheck});
   AppendWord(filled, 0);
   AppendWord(filled, Number(planning.task_id()) | FailedCheck::kTaskMark);
   const std::span<const Relocation> relocations = ArgumentsOf(task)->relocations;
   auto relocation = relocations.begin();
+  Terms offsets;
   for (const Pointer& pointer : planning.graph.kernels[KernelOf(task)].pointers) {
     relocation =
         std::ranges::lower_bound(relocation, relocations.end(), pointer.at, {}, &Relocation::at);
-    uint64_t size = 0;
+    Term size;
+    Term offset;
     if (relocation != relocations.end() && relocation->at == pointer.at &&
         relocation->kind == Relocation::Kind::kOperand) {
       const Operand& operand = task.operands[relocation->index];
-      size = planning.pieces[planning.pieces.Find(operand.data)].bytes;
-      if (operand.access == Access::kRead) size += kReadOnlyOperand;
+      size = placed.empty() ? Term{static_cast<int64_t>(
+                                  planning.pieces[planning.pieces.Find(operand.data)].bytes)}
+                            : placed[relocation->index].bytes;
+      if (operand.access == Access::kRead)
+        size = planning.late.builder().Add(size, {static_cast<int64_t>(kReadOnlyOperand)});
       if (operand.access == Access::kReduce && std::holds_alternative<ForEachTask>(task.work))
-        size = kAnySize;
+        size = {kAnySize};
+      if (pointer.has_offset) offset = OffsetOfPointer(planning, *ArgumentsOf(task), &*relocation);
     }
-    AppendWord(filled, size);
+    AppendTerm(planning, filled, size);
+    if (pointer.has_offset) offsets.push_back(offset);
+  }
+  for (const Term offset : offsets) AppendTerm(planning, filled, offset);
+}
+
+// Has the formula fail if it doesn't fit the parameter of the task's kernel.
+Term Fitted(Planning& planning, Term term, uint32_t at) {
+  const auto* work = std::get_if<KernelTask>(&planning.task().work);
+  if (work == nullptr) return term;
+  const auto& ranges = std::get<GlobalKernel>(planning.graph.kernels[work->kernel].code).ranges;
+  const auto range = std::ranges::find(ranges, at, &ArgumentRange::at);
+  if (range == ranges.end()) return term;
+  return planning.late.builder().Within(
+      term, {range->bounds.least}, {range->bounds.most},
+      absl::StrCat("argument ", range->argument + 1, " is ", kValueMark, ", which doesn't fit ",
+                   DTypeName(range->dtype)));
+}
+
+// A body that was compiled for strides is given those of the packed copy.
+void SetPackedStrides(Planning& planning, std::span<const Placed> placed, Arguments& filled) {
+  const auto& work = std::get<ForEachTask>(planning.task().work);
+  auto name = std::get<ForEachKernel>(planning.graph.kernels[work.kernel].code).names.begin();
+  for (const auto& [at, kind, index] : work.arguments.relocations) {
+    if (kind != Relocation::Kind::kOperand) continue;
+    const BodyName& array = *name++;
+    if (!array.is_strided || !planning.task().operands[index].is_packed) continue;
+    for (uint32_t d = 0; d < array.rank; ++d)
+      SetWord(planning, filled, at + (1 + array.rank + d) * kArgumentAlignment,
+              placed[index].strides[d]);
   }
 }
 
@@ -165,11 +123,13 @@ KernelId FormOfKernel(const Planning& planning) {
              : kernel;
 }
 
-Arguments FillRelocations(const Planning& planning, const TaskArguments& arguments,
-                          const OperandBuffers& buffers) {
+Arguments FillRelocations(Planning& planning, const TaskArguments& arguments,
+                          const OperandBuffers& buffers, std::span<const Placed> placed) {
   Arguments filled{arguments.bytes};
   filled.patches.reserve(arguments.relocations.size());
-  for (const auto& [at, kind, index] : arguments.relocations) {
+  uint32_t last_pointer = UINT32_MAX;
+  for (const Relocation& relocation : arguments.relocations) {
+    const auto& [at, kind, index] = relocation;
     switch (kind) {
       case Relocation::Kind::kOperand:
         if (const std::optional<BufferId> buffer = buffers[index]) {
@@ -178,6 +138,16 @@ Arguments FillRelocations(const Planning& planning, const TaskArguments& argumen
                                     reads ? Patch::Kind::kReadAddress : Patch::Kind::kWriteAddress,
                                     8, Number(*buffer)});
         }
+        if (placed.empty()) break;
+        last_pointer = at;
+        SetWord(planning, filled, at,
+                planning.late.builder().Add(placed[index].offset,
+                                            OffsetOfPointer(planning, arguments, &relocation)));
+        break;
+      case Relocation::Kind::kFormula:
+        if (at == last_pointer) break;
+        SetWord(planning, filled, at,
+                Fitted(planning, planning.late.Resolve(Term::Of(FormulaId{index})), at));
         break;
       case Relocation::Kind::kParameter: {
         const uint32_t bytes = DTypeBytes(planning.graph.parameters[ParameterId{index}].dtype);
@@ -186,16 +156,23 @@ Arguments FillRelocations(const Planning& planning, const TaskArguments& argumen
         break;
       }
       case Relocation::Kind::kLoopIndex:
-        filled.patches.push_back({at, Patch::Kind::kLoopIndex, 16, index});
+      case Relocation::Kind::kLoopValue: {
+        const bool is_plain = kind == Relocation::Kind::kLoopValue;
+        if (const std::optional<int64_t> pass = planning.late.IndexAt(index)) {
+          SetWord(planning, filled, is_plain ? at : at + kArgumentAlignment, {*pass});
+        } else {
+          filled.patches.push_back(is_plain ? Patch{at, Patch::Kind::kLoopValue, 8, index}
+                                            : Patch{at, Patch::Kind::kLoopIndex, 16, index});
+        }
         break;
-      case Relocation::Kind::kLoopValue:
-        filled.patches.push_back({at, Patch::Kind::kLoopValue, 8, index});
-        break;
+      }
     }
   }
   const Task& task = planning.task();
+  if (!placed.empty() && std::holds_alternative<ForEachTask>(task.work))
+    SetPackedStrides(planning, placed, filled);
   if (ArgumentsOf(task) != nullptr && planning.graph.kernels[FormOfKernel(planning)].HasChecks())
-    AppendChecks(planning, filled);
+    AppendChecks(planning, placed, filled);
   return filled;
 }
 
@@ -230,83 +207,50 @@ uint32_t ForEachBlocks(const Graph& graph, const Task& task) {
 
 absl::Status Lower(Planning& planning, const ForEachTask& task) {
   const uint32_t blocks = ForEachBlocks(planning.graph, planning.task());
-  return WithOperands(planning, {.scalar_parts = blocks}, [&](const OperandBuffers& buffers, auto) {
+  return WithOperands(planning, {.scalar_parts = blocks}, [&](const ReadyOperands& ready) {
     planning.builder.AddWork(
-        {LaunchStep{.kernel = FormOfKernel(planning),
-                    .shape = {.grid = {blocks}, .block = {kGeneratedBlockThreads}},
-                    .arguments = FillRelocations(planning, task.arguments, buffers)},
-         planning.place()});
+        {LaunchStep{
+             .kernel = FormOfKernel(planning),
+             .shape = {.grid = {blocks}, .block = {kGeneratedBlockThreads}},
+             .arguments = FillRelocations(planning, task.arguments, ready.buffers, ready.placed),
+             .late = planning.late.Take()},
+         planning.place()},
+        ready.parts);
   });
 }
 
 absl::Status Lower(Planning& planning, const KernelTask& task) {
-  return WithOperands(planning, {}, [&](const OperandBuffers& buffers, auto) {
+  return WithOperands(planning, {}, [&](const ReadyOperands& ready) {
     for (uint32_t symbol = 0; symbol < task.symbol_operands.size(); ++symbol) {
-      if (const std::optional<BufferId> from = buffers[task.symbol_operands[symbol]]) {
+      const std::optional<BufferId> from = ready.buffers[task.symbol_operands[symbol]];
+      if (from && planning.symbols.MustSet(planning.task_id(), symbol))
         planning.builder.AddWork({SymbolStep{task.kernel, symbol, *from}, planning.place()});
-      }
     }
-    planning.builder.AfterWorkSoFar();
-    planning.builder.AddWork(
-        {LaunchStep{.kernel = FormOfKernel(planning),
-                    .shape = task.shape,
-                    .arguments = FillRelocations(planning, task.arguments, buffers)},
-         planning.place()});
+    if (!task.symbol_operands.empty()) planning.builder.AfterWorkSoFar();
+    LaunchStep launch = {
+        .kernel = FormOfKernel(planning),
+        .shape = task.shape,
+        .arguments = FillRelocations(planning, task.arguments, ready.buffers, ready.placed)};
+    const Terms& grid = planning.graph.term_lists[task.grid];
+    const std::array extents = {&launch.shape.grid.x, &launch.shape.grid.y, &launch.shape.grid.z};
+    for (uint32_t d = 0; d < grid.size(); ++d)
+      *extents[d] =
+          planning.late.Use(planning.late.Resolve(grid[d]), {LateValue::Field::kGrid, 0, d});
+    launch.late = planning.late.Take();
+    if (launch.shape.grid.Volume() > 0 || launch.late != LateId{})
+      planning.builder.AddWork({std::move(launch), planning.place()}, ready.parts);
   });
 }
 
 absl::Status Lower(Planning& planning, const CaptureTask& task) {
-  return WithOperands(planning, {}, [&](const OperandBuffers& buffers, auto) {
+  return WithOperands(planning, {}, [&](const ReadyOperands& ready) {
     planning.builder.AddWork(
-        {CaptureStep{task.function, FillRelocations(planning, task.arguments, buffers),
+        {CaptureStep{task.function,
+                     FillRelocations(planning, task.arguments, ready.buffers, ready.placed),
                      task.signature},
-         planning.place()});
+         planning.place()},
+        ready.parts);
   });
-}
-
-absl::Status Lower(Planning& planning, const CallTask& task) {
-  // A factor that changes is kept in memory, where a fill sets it without recording the call again.
-  const bool constant = std::ranges::all_of(task.factors, [](const CallTask::Factor& factor) {
-    return std::holds_alternative<std::string>(factor);
-  });
-  const uint32_t factor_bytes = DTypeBytes(FactorType(task.spec.dtype));
-  Needs needs{.checkable = false};
-  for (const CallTask::Factor& factor : task.factors) {
-    if (!constant && !std::holds_alternative<uint32_t>(factor))
-      needs.temporaries.push_back({factor_bytes, "factor"});
-  }
-  return WithOperands(
-      planning, needs, [&](const OperandBuffers& buffers, std::span<const BufferId> temporaries) {
-        CallStep call{task.spec};
-        for (uint32_t index = 0; index < task.array_count; ++index) {
-          call.operands.push_back(
-              {buffers[index], planning.task().operands[index].access != Access::kRead});
-        }
-        const auto in_memory = [&](Arguments value) {
-          call.factor_buffers.push_back(temporaries.front());
-          planning.builder.AddSupport(
-              WholeFill(planning.builder.plan(), temporaries.front(), std::move(value)));
-          temporaries = temporaries.subspan(1);
-        };
-        for (const CallTask::Factor& factor : task.factors) {
-          std::visit(Overloaded{[&](const std::string& value) {
-                                  constant ? call.constant_factors.push_back(value)
-                                           : in_memory({value});
-                                },
-                                [&](ParameterId parameter) {
-                                  in_memory(ParameterValue(parameter, factor_bytes));
-                                },
-                                [&](uint32_t operand) {
-                                  call.factor_buffers.push_back(buffers[operand].value());
-                                }},
-                     factor);
-        }
-        if (std::ranges::any_of(call.operands, [](const CallOperand& operand) {
-              return operand.buffer && operand.written;
-            })) {
-          planning.builder.AddWork({std::move(call), planning.place()});
-        }
-      });
 }
 
 }  // namespace weft

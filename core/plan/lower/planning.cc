@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "core/plan/lower/side_by_side.h"
 
 namespace weft {
 namespace {
@@ -52,7 +53,21 @@ Planning::Planning(const PlanRequest& request, const PieceTable& pieces,
       instances(request, pieces, future, builder, staged),
       partials(graph, pieces, builder, instances),
       fuser(*this),
-      stops(*this) {}
+      stops(*this),
+      late(graph, builder.plan()),
+      symbols(*this) {}
+
+bool Planning::MayRearrange(std::string_view pass) const {
+  const JobShape& shape = request.shape;
+  return !shape.stops_often && !shape.start && !shape.check && !instances.staged() &&
+         !std::ranges::contains(shape.disabled_passes, pass);
+}
+
+void Planning::Note(std::string_view pass, std::string text) {
+  constexpr size_t kMaxNotes = 8192;
+  if (request.trace && job.notes.size() < kMaxNotes)
+    job.notes.push_back({std::string(pass), std::move(text)});
+}
 
 absl::StatusOr<std::vector<BufferId>> Planning::Prepare(
     Place place, std::span<const PieceUse> uses,
@@ -108,7 +123,15 @@ absl::Status LowerTasks(Planning& planning, std::span<const TaskId> tasks) {
     const TaskId id = tasks[index];
     WEFT_RETURN_IF_ERROR(planning.stops.CutBefore(id));
     uint32_t count = 1;
-    if (const FusedLaunch* fused = planning.fuser.LaunchAt(id)) {
+    const bool is_control = IsControl(planning.graph.tasks[id]);
+    if (is_control && planning.control_depth == 0)
+      WEFT_RETURN_IF_ERROR(planning.symbols.SetBefore(id));
+    if (const auto loops =
+            is_control ? FindLoopsSideBySide(planning, tasks.subspan(index)) : std::nullopt) {
+      WEFT_RETURN_IF_ERROR(Lower(planning, *loops));
+      planning.builder.BeginTask(id, {});
+      count = loops->size();
+    } else if (const FusedLaunch* fused = planning.fuser.LaunchAt(id)) {
       WEFT_RETURN_IF_ERROR(Lower(planning, *fused));
       count = fused->fusion->count;
     } else {
@@ -123,7 +146,7 @@ absl::Status LowerTasks(Planning& planning, std::span<const TaskId> tasks) {
       }
     }
     planning.builder.EndTask();
-    for (uint32_t done = 0; planning.request.trace && done < count; ++done) {
+    for (uint32_t done = 0; planning.request.trace && done < (is_control ? 1 : count); ++done) {
       Trace(planning, tasks[index + done]);
     }
     index += count - 1;

@@ -12,7 +12,9 @@
 #include "core/coherence/partials.h"
 #include "core/plan/builder.h"
 #include "core/plan/lower/fuse.h"
+#include "core/plan/lower/late_values.h"
 #include "core/plan/lower/stops.h"
+#include "core/plan/lower/symbols.h"
 #include "core/plan/pieces.h"
 #include "core/plan/request.h"
 #include "core/plan/segments.h"
@@ -35,6 +37,9 @@ struct Planning {
   absl::StatusOr<BufferId> Read(PieceId piece, Place place);
   // Ends the phase.
   absl::Status Commit();
+  // Whether a pass may lower tasks in another order, at the price of the job's stops among them.
+  bool MayRearrange(std::string_view pass) const;
+  void Note(std::string_view pass, std::string text);
 
   const PlanRequest& request;
   const Graph& graph;
@@ -50,9 +55,32 @@ struct Planning {
   PlannedJob job;
   Fuser fuser;
   Stops stops;
+  LateValues late;
+  Symbols symbols;
+  uint32_t rearrangements = 0;
+  uint64_t unrolled_tasks = 0;
   // Save tasks that follow each other share an instruction, and so are saved all or none.
   bool save_follows = false;
   std::vector<SavedArray> open_save;
+};
+
+// While it lives, tasks aren't lowered once each and in order. So no memory is retired, and there
+// is no stop.
+class Rearrangement {
+ public:
+  explicit Rearrangement(Planning& planning) : planning_(planning) {
+    ++planning.control_depth;
+    ++planning.rearrangements;
+  }
+  Rearrangement(const Rearrangement&) = delete;
+  Rearrangement& operator=(const Rearrangement&) = delete;
+  ~Rearrangement() {
+    --planning_.control_depth;
+    --planning_.rearrangements;
+  }
+
+ private:
+  Planning& planning_;
 };
 
 // The locks that order a task with others: its tokens, and its kernel's module variables.
@@ -81,6 +109,10 @@ absl::Status Lower(Planning& planning, const EmitTask& task);
 absl::Status Lower(Planning& planning, const RepeatTask& task);
 absl::Status Lower(Planning& planning, const WhileTask& task);
 absl::Status Lower(Planning& planning, const IfTask& task);
+// Returns false, having done nothing, if the current task is better left a loop.
+absl::StatusOr<bool> TryToUnroll(Planning& planning, const RepeatTask& loop, int64_t count);
+// For loops that FindLoopsSideBySide has found.
+absl::Status LowerAsOneLoop(Planning& planning, std::span<const TaskId> loops);
 
 absl::Status Lower(Planning& planning, const SaveTask& task);
 absl::Status Lower(Planning& planning, const SignalTask& task);

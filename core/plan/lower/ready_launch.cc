@@ -7,7 +7,8 @@ bool LowerIfReady(Planning& planning, const Task& task) {
   const auto* loop = std::get_if<ForEachTask>(&task.work);
   const auto* kernel = std::get_if<KernelTask>(&task.work);
   if (loop == nullptr && (kernel == nullptr || !kernel->symbol_operands.empty())) return false;
-  if (planning.request.shape.check || planning.instances.staged() || RunsNothing(task))
+  if (!task.is_plain || planning.request.shape.check || planning.instances.staged() ||
+      RunsNothing(task))
     return false;
 
   const Place place = planning.place();

@@ -1,6 +1,8 @@
 // Tasks on parts of arrays, which may span tiles: copy, fill and emit.
+#include <algorithm>
 #include <array>
 
+#include "core/plan/lower/operands.h"
 #include "core/plan/lower/planning.h"
 #include "core/plan/steps.h"
 
@@ -8,14 +10,14 @@ namespace weft {
 namespace {
 
 // A box within a dense array, by its dimensions that aren't 1, the outermost first.
-struct View {
+struct StridedBox {
   uint64_t offset = 0;
   std::vector<uint64_t> counts;
   std::vector<uint64_t> strides;
 };
 
-View ViewOf(const Box& part, const Box& dense, uint64_t element_bytes) {
-  View view;
+StridedBox ViewOf(const Box& part, const Box& dense, uint64_t element_bytes) {
+  StridedBox view;
   uint64_t stride = element_bytes;
   for (size_t d = part.extents.size(); d-- > 0;) {
     view.offset += (part.begin[d] - dense.begin[d]) * stride;
@@ -30,7 +32,8 @@ View ViewOf(const Box& part, const Box& dense, uint64_t element_bytes) {
 
 // Makes the rows as wide as both sides allow. At most three dimensions are left, since a box with
 // four that aren't 1 has contiguous rows.
-CopyStep CopyBetween(BufferId from, View source, BufferId to, View target, uint64_t element_bytes) {
+CopyStep CopyBetween(BufferId from, StridedBox source, BufferId to, StridedBox target,
+                     uint64_t element_bytes) {
   CopyStep copy{.from = {from, source.offset}, .to = {to, target.offset}, .rows = {element_bytes}};
   size_t left = source.counts.size();
   for (; left > 0 && source.strides[left - 1] == copy.rows.width &&
@@ -72,6 +75,13 @@ struct Share {
   Access WriteAccess() const { return part == whole ? Access::kWrite : Access::kUpdate; }
 };
 
+// Lists the box unless it is the whole piece, which needs no list.
+void AddPart(BufferId buffer, const Box& part, const Box& whole, bool write,
+             std::vector<Part>& parts) {
+  if (part != whole || std::ranges::contains(parts, buffer, &Part::buffer))
+    parts.push_back({buffer, Within(part, whole), write});
+}
+
 std::vector<Share> SharesOf(const Planning& planning, const Slice& slice) {
   const Layout& layout = LayoutOf(planning, slice);
   std::vector<Share> shares;
@@ -96,6 +106,22 @@ absl::StatusOr<BufferId> Gather(Planning& planning, const Slice& slice, Place pl
                               place});
   }
   return taken[0];
+}
+
+absl::Status EmitView(Planning& planning, const EmitTask& task, Place place) {
+  const Operand& operand = planning.task().operands[0];
+  const Instances::Temporary dense{
+      ElementCount(task.value.box.extents) * uint64_t{LayoutOf(planning, task.value).type.bytes()},
+      planning.graph.OperandName(operand)};
+  instruction::Emit emit{planning.task_id()};
+  if (dense.bytes > 0) {
+    WEFT_ASSIGN_OR_RETURN(const auto taken, planning.Prepare(place, {}, {&dense, 1}));
+    WEFT_RETURN_IF_ERROR(CopyOut(planning, operand, place, {*(emit.value = taken[0])}));
+  }
+  WEFT_RETURN_IF_ERROR(planning.stops.AddBefore(emit.task));
+  planning.builder.Append(emit);
+  if (emit.value) planning.instances.Release(*emit.value);
+  return absl::OkStatus();
 }
 
 absl::Status CopyOverlapping(Planning& planning, const CopyTask& task) {
@@ -130,14 +156,16 @@ absl::Status Lower(Planning& planning, const CopyTask& task) {
     for (const Share& source : SharesOf(planning, sources)) {
       const std::array<PieceUse, 2> uses = {{{source.piece}, {target.piece, access}}};
       WEFT_RETURN_IF_ERROR(planning.Prepare(place, uses).status());
-      planning.builder.AddWork(
-          {CopyBetween(
-               planning.instances.BufferAt(source.piece, place),
-               ViewOf(source.part, source.whole, element),
-               planning.instances.BufferAt(target.piece, place),
-               ViewOf(Translate(source.part, task.from.box, task.to.box), target.whole, element),
-               element),
-           place});
+      const BufferId from = planning.instances.BufferAt(source.piece, place);
+      const BufferId to = planning.instances.BufferAt(target.piece, place);
+      const Box written = Translate(source.part, task.from.box, task.to.box);
+      std::vector<Part> parts;
+      AddPart(from, source.part, source.whole, /*write=*/false, parts);
+      AddPart(to, written, target.whole, /*write=*/true, parts);
+      planning.builder.AddWork({CopyBetween(from, ViewOf(source.part, source.whole, element), to,
+                                            ViewOf(written, target.whole, element), element),
+                                place},
+                               parts);
       planning.instances.Wrote(target.piece, place);
       access = Access::kUpdate;
     }
@@ -156,9 +184,12 @@ absl::Status Lower(Planning& planning, const FillTask& task) {
     const PieceUse use{share.piece, share.WriteAccess()};
     WEFT_RETURN_IF_ERROR(planning.Prepare(place, {&use, 1}).status());
     const BufferId buffer = planning.instances.BufferAt(share.piece, place);
-    const View view = ViewOf(share.part, share.whole, element);
+    const StridedBox view = ViewOf(share.part, share.whole, element);
     const CopyStep shape = CopyBetween(buffer, view, buffer, view, element);
-    planning.builder.AddWork({FillStep{shape.to, shape.rows, shape.to_strides, value}, place});
+    std::vector<Part> parts;
+    AddPart(buffer, share.part, share.whole, /*write=*/true, parts);
+    planning.builder.AddWork({FillStep{shape.to, shape.rows, shape.to_strides, value}, place},
+                             parts);
     planning.instances.Wrote(share.piece, place);
   }
   return absl::OkStatus();
@@ -166,6 +197,7 @@ absl::Status Lower(Planning& planning, const FillTask& task) {
 
 absl::Status Lower(Planning& planning, const EmitTask& task) {
   const Place place = planning.instances.Residence(planning.place());
+  if (task.is_view) return EmitView(planning, task, place);
   const std::vector<Share> shares = SharesOf(planning, task.value);
   instruction::Emit emit{planning.task_id()};
   if (shares.size() == 1) {

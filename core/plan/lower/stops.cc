@@ -117,6 +117,7 @@ absl::Status Stops::CutBefore(TaskId task) {
 void Stops::AddAfterPass(TaskId loop, uint32_t head) { Add(head, loop, /*after_pass=*/true); }
 
 void Stops::Add(uint32_t instruction, TaskId task, bool after_pass) {
+  if (planning_.rearrangements > 0) return;
   const bool set = task > variables_begin_ || (task == variables_begin_ && after_pass);
   planning_.builder.plan().stops.push_back(
       {instruction, {task, planning_.loop_depth}, after_pass, set && task < variables_end_});

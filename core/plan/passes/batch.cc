@@ -75,6 +75,8 @@ class Batcher {
     const auto& launch = std::get<LaunchStep>(step.action);
     if (step.place == Place::kHost)
       return "left $0 [launch|launches] alone that [runs|run] at the host";
+    if (launch.late != LateId{})
+      return "left $0 [launch|launches] alone that [has|have] values known only at run time";
     if (!IsSmall(launch)) return "left $0 [launch|launches] alone that [fills|fill] a GPU";
     if (launch.shape.cooperative || launch.shape.cluster != Dim3{}) {
       return "left $0 [launch|launches] alone that [is|are] cooperative or [has|have] clusters";
@@ -90,13 +92,15 @@ class Batcher {
   std::optional<MergeKey> LaunchKey(const Step& step) {
     if (!IsLaunch(step) || Obstacle(step) != nullptr) return std::nullopt;
     const auto& launch = std::get<LaunchStep>(step.action);
-    return ShapeKey(step, Number(launch.kernel),
-                    launch.arguments.bytes.size() << 8 | Number(launch.purpose));
+    return ShapeKey(
+        step, Number(launch.kernel),
+        launch.arguments.bytes.size() << 8 | launch.is_guarded << 7 | Number(launch.purpose));
   }
 
   static Action MergeLaunches(Block& block, Members members) {
     const auto& first = std::get<LaunchStep>(block.steps[members.front()].action);
     LaunchStep batch = {first.kernel, first.purpose, first.shape};
+    batch.is_guarded = first.is_guarded;
     batch.arguments.bytes.reserve(members.size() *
                                   (sizeof(RowHeader) + first.arguments.bytes.size()));
     batch.arguments.patches.reserve(members.size() * first.arguments.patches.size());
@@ -117,18 +121,25 @@ class Batcher {
     const auto* call = std::get_if<CallStep>(&step.action);
     if (call == nullptr || !IsSmall(call->spec)) return std::nullopt;
     const CallSpec& spec = call->spec;
-    const auto is_empty = [](const CallOperand& operand) { return !operand.buffer; };
-    if (std::ranges::any_of(call->operands, is_empty)) return std::nullopt;
     std::string rest = {spec.trans_a, spec.trans_b, spec.upper,
                         spec.right,   spec.unit,    call->factor_buffers.empty()};
+    rest += spec.name;
+    // A batch has no stack of matrices and no bias. Its operands are dense, and as well aligned as
+    // cuBLAS asks.
+    const auto is_unfit = [](const CallOperand& operand) {
+      return !operand.buffer || operand.shape.size() > 2 || operand.offset % 16 != 0 ||
+             ElementCount(operand.shape) == 0 || operand.strides != DenseStrides(operand.shape);
+    };
+    if (call->late != LateId{} || call->operands.size() > 3 || IsComplex(spec.dtype) ||
+        std::ranges::any_of(call->operands, is_unfit))
+      return std::nullopt;
     for (const std::string& factor : call->constant_factors) rest += factor;
     for (const BufferId factor : call->factor_buffers) absl::StrAppend(&rest, Number(factor), ",");
-    // A potrf can fail, and the error must name its own task.
-    if (spec.routine == Routine::kPotrf) {
+    // An error must name its own task.
+    if (spec.may_fail) {
       for (const LabelId task : step.tasks) absl::StrAppend(&rest, Number(task), ",");
     }
     return MergeKey{Number(step.place),
-                    Number(spec.routine),
                     Number(spec.dtype),
                     static_cast<uint32_t>(spec.m),
                     static_cast<uint32_t>(spec.n),
@@ -155,6 +166,12 @@ class Batcher {
       if (!IsSmall(copy->rows) || !in_reach(copy->from) || !in_reach(copy->to)) return std::nullopt;
     } else if (const auto* fill = std::get_if<FillStep>(&step.action)) {
       if (!IsSmall(fill->rows) || !fill->value.patches.empty()) return std::nullopt;
+    } else if (const auto* moves = std::get_if<MovesStep>(&step.action)) {
+      const auto is_small = [](const auto& one) { return IsSmall(one.rows); };
+      if (moves->copies.size() + moves->fills.size() > 1 ||
+          !std::ranges::all_of(moves->copies, is_small) ||
+          !std::ranges::all_of(moves->fills, is_small))
+        return std::nullopt;
     } else {
       return std::nullopt;
     }
@@ -167,6 +184,9 @@ class Batcher {
       Action& action = block.steps[id].action;
       if (const auto* copy = std::get_if<CopyStep>(&action)) {
         moves.copies.push_back(*copy);
+      } else if (const auto* guarded = std::get_if<MovesStep>(&action)) {
+        std::ranges::copy(guarded->copies, std::back_inserter(moves.copies));
+        std::ranges::copy(guarded->fills, std::back_inserter(moves.fills));
       } else {
         moves.fills.push_back(std::get<FillStep>(std::move(action)));
       }

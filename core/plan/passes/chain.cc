@@ -61,8 +61,11 @@ const char* Obstacle(const Plan& plan, const Facts& facts, const Step& step) {
   const KernelFacts& kernel = facts[launch.kernel];
   if (step.place == Place::kHost)
     return "left $0 [launch|launches] alone that [runs|run] at the host";
+  if (launch.late != LateId{})
+    return "left $0 [launch|launches] alone that [has|have] values known only at run time";
+  if (launch.is_guarded) return "left $0 [launch|launches] alone of loops that run side by side";
   if (shape.grid.Volume() == 0) return "left $0 [launch|launches] alone that [has|have] no blocks";
-  if (!IsSmall(launch) || shape.grid.Volume() > kMaxBatchBlocks || !IsBrief(plan, step)) {
+  if (!IsSmall(launch) || shape.grid.Volume() > kMaxBatchBlocks || !IsBrief(plan, step, kernel)) {
     return "left $0 [launch|launches] alone that [takes|take] much longer to run than to start";
   }
   if (shape.cooperative || shape.cluster != Dim3{}) {
@@ -249,7 +252,7 @@ class BlockChainer {
                         .purpose = first.purpose,
                         .shape = first.shape,
                         .rows = stretch.length * extent.rows,
-                        .stages = stretch.length};
+                        .stages = static_cast<uint16_t>(stretch.length)};
     chain.shape.grid = {extent.rows, extent.blocks};
     chain.arguments.bytes.resize(size_t{chain.rows} * extent.row_bytes);
     chain.arguments.patches.reserve(stretch.length * first.arguments.patches.size());

@@ -12,7 +12,7 @@ namespace {
 // Whether the step does nothing but write its buffers, and can't fail.
 bool IsPure(const Step& step) {
   if (const auto* call = std::get_if<CallStep>(&step.action)) {
-    return call->spec.routine != Routine::kPotrf && call->spec.routine != Routine::kSpmv;
+    return !call->spec.may_fail && call->late == LateId{};
   }
   return HoldsAny<CopyStep, FillStep>(step.action);
 }
@@ -38,6 +38,8 @@ class Pruner {
     for (const Instruction& instruction : plan.program) {
       if (const auto* jump = std::get_if<instruction::JumpIfClear>(&instruction)) {
         ++buffers_[jump->flag].readers;
+      } else if (const auto* load = std::get_if<instruction::Load>(&instruction)) {
+        ++buffers_[load->value].readers;
       } else if (const auto* emit = std::get_if<instruction::Emit>(&instruction)) {
         if (emit->value) ++buffers_[*emit->value].readers;
       }

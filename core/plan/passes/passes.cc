@@ -8,7 +8,9 @@ namespace weft {
 
 std::span<const Pass> Passes() {
   static constexpr auto kPasses = std::to_array<Pass>({
-      {"fuse"},  // It acts while tasks are lowered, so that temporaries get no memory.
+      {"fuse"},    // It acts while tasks are lowered, so that temporaries get no memory.
+      {"unroll"},  // So do these two.
+      {"loops"},
       {"batch", Batch},
       {"chain", Chain},
       {"prune", PruneEdges, PruneSteps},

@@ -52,11 +52,11 @@ std::string ObjectionTo(const Instruction& instruction) {
 
 }  // namespace
 
-bool UsesVariables(const Closure& kernel) {
-  return std::ranges::any_of(kernel.needs, [](const Definition* need) {
+bool UsesVariables(const Closure& kernel, bool counts_constants) {
+  return std::ranges::any_of(kernel.needs, [&](const Definition* need) {
     const auto* variable = std::get_if<Variable>(need);
     return variable != nullptr && variable->space != "shared" &&
-           !IsCompilersVariable(variable->name);
+           (counts_constants || variable->space != "const") && !IsCompilersVariable(variable->name);
   });
 }
 

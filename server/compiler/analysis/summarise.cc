@@ -77,6 +77,7 @@ class Summariser {
                        .uses = std::move(uses_),
                        .may_store_through_escapes = MayStoreThroughEscapes(kernel_),
                        .uses_variables = UsesVariables(kernel_),
+                       .may_change_variables = UsesVariables(kernel_, /*counts_constants=*/false),
                        .objection = indices_ ? ObjectionTo(kernel_, flow_, values_.loops()) : ""};
     expressions_.ExportTo(summary);
     return summary;

@@ -157,6 +157,10 @@ std::string RandomBody(std::mt19937& dice) {
                "for (unsigned char k = 250; k != n; ++k) y[k] = 7;",
                "int k = i; while (k < n && x[k + 99]) k += 2; y[k + $0] = 7;",
                "int m = $0; for (int k = 0; k < j; ++k) for (int l = k; l < n; ++l) ++m; y[m] = 7;",
+               "for (int k = 0; k < x[i + 99]; ++k) for (int l = k; l < x[k + 99] + j; ++l) y[$0 + "
+               "l] = 7; y[$1] = 7;",
+               "for (int k = 0; k < n; ++k) { int l = k; while (l < j && x[l + 99]) ++l; if (x[k + "
+               "99] < 0) return; x[l] += 1; } y[$0] = 7;",
                "Use(y + $0);"}),
         at, other);
     absl::StrAppend(&body, "if (", test, ") { ", action, " }\n");

@@ -1,6 +1,7 @@
 #include "server/compiler/emit/generate.h"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -204,7 +205,8 @@ class LoopWriter {
                         CppType(name.type));
   }
   static std::string ArrayType(const BodyName& name) {
-    return absl::Substitute("const ::weft::Array<$0, $1>", SeenType(name), name.rank);
+    return absl::Substitute("const ::weft::$0<$1, $2>", name.is_strided ? "StridedArray" : "Array",
+                            SeenType(name), name.rank);
   }
 
   // Appends to the code a local that is made from the arguments.
@@ -398,12 +400,18 @@ class LoopWriter {
       return absl::Substitute("$0::weft::ForEachStrip<$1>(weft_words, weft_blocks, $2$3); ", code,
                               rank, on_tile(absl::StrCat("Strip<", rank, ">")), reducers_);
     }
+    // A scalar's reduction has a fixed order, and no reduced axes.
+    uint8_t axes = reducers_.empty() ? 0 : UINT8_MAX;
+    for (const Slot& slot : slots) {
+      if (slot.name->kind == NameKind::kReduce) axes &= slot.name->reduced_axes;
+    }
     return absl::Substitute(
-        "$0::weft::ForEachTile<$1, $2, $3>(weft_words, weft_blocks, "
+        "$0::weft::$8$1, $2, $3>(weft_words, weft_blocks, "
         "::weft::FitOf<$1, $2, $3>(weft_words$4), $5, $6$7); ",
         code, rank, VectorWidth(loops), fused, held.empty() ? "" : ", " + arrays,
         on_tile(absl::Substitute("WholeTile<$0, $1>", rank, VectorWidth(loops))),
-        on_tile(absl::Substitute("OneIndex<$0, $1>", rank, fused)), reducers_);
+        on_tile(absl::Substitute("OneIndex<$0, $1>", rank, fused)), reducers_,
+        axes == 0 ? "ForEachTile<" : absl::StrCat("ForEachWalk<", std::bit_width(axes) - 1, ", "));
   }
 
   void WriteEntries(std::string_view code, uint32_t words) {

@@ -158,6 +158,58 @@ class Array : public Shape<kRank> {
   bool is_shared_ = false;
 };
 
+// A view whose elements aren't adjacent. It has no data(), since a pointer couldn't walk it.
+template <typename T, int kRank>
+class StridedArray : public Shape<kRank> {
+ public:
+  __device__ explicit StridedArray(const Word* words)
+      : Shape<kRank>(words + 1), data_(Address<T>(words[0])) {
+    for (int d = 0; d < kRank; ++d) strides_[d] = words[1 + kRank + d];
+  }
+
+  // These two are as an Array's.
+  __device__ StridedArray Checked() const {
+    StridedArray copy = *this;
+    copy.is_checked_ = true;
+    return copy;
+  }
+  __device__ StridedArray Shared() const {
+    StridedArray copy = *this;
+    copy.is_shared_ = true;
+    return copy;
+  }
+
+  template <typename... Indices>
+  __device__ T& operator()(Indices... indices) const {
+    this->Flatten(indices...);
+    const Index all[] = {Index(indices)...};
+#ifdef WEFT_PROBE
+    Word address = reinterpret_cast<Word>(data_);
+#pragma unroll
+    for (int d = 0; d < kRank; ++d)
+      address = NoteIndex(address, all[d], this->extent(d), strides_[d] * sizeof(T), d, 0);
+    return *reinterpret_cast<T*>(NoteIndex(address, 0, 1, sizeof(T), kRank, 1));
+#else
+    Index offset = 0;
+#pragma unroll
+    for (int d = 0; d < kRank; ++d) offset += all[d] * strides_[d];
+    if (is_shared_) EndTask();
+#ifdef WEFT_HOST_CODE
+    if (this->BadOffsetOf(indices...) != 0) FailTask("an index is outside its array");
+#endif
+    if (!is_checked_) return data_[offset];
+    const Word bad = this->BadOffsetOf(indices...);
+    return *(T*)((const char*)data_ + (bad != 0 ? bad : offset * sizeof(T)));
+#endif
+  }
+
+ private:
+  T* data_;
+  Index strides_[kRank];
+  bool is_checked_ = false;
+  bool is_shared_ = false;
+};
+
 __device__ inline Index LoopIndex(const Word* words) {
 #ifndef WEFT_PROBE
   if (words[0] != 0) return *Address<const Index>(words[0]);

@@ -21,12 +21,25 @@ constexpr std::string_view kFindRow = R"(
     .reg .pred weft_test;
     ld.param.u64 weft_row, [weft_table];
     ld.param.u32 weft_bytes, [weft_row_bytes];
+    and.b32 weft_line, weft_bytes, 1;
+    sub.u32 weft_bytes, weft_bytes, weft_line;
     cvta.to.global.u64 weft_row, weft_row;
     mov.u32 weft_number, %ctaid.x;
     mad.wide.u32 weft_row, weft_number, weft_bytes, weft_row;
     ld.global.nc.v2.u32 {weft_grid_x, weft_grid_y}, [weft_row];
     ld.global.nc.v2.u32 {weft_grid_z, weft_blocks}, [weft_row+8];
     add.u64 weft_arguments, weft_row, 16;)";
+
+// See kGuardedRows.
+constexpr std::string_view kTestGuard = R"(
+    setp.eq.u32 weft_test, weft_line, 0;
+    @weft_test bra.uni weft_unguarded;
+    mad.wide.u32 weft_row, weft_bytes, 1, weft_row;
+    ld.global.nc.u64 weft_row, [weft_row+-8];
+    ld.global.u64 weft_row, [weft_row];
+    setp.eq.u64 weft_test, weft_row, 0;
+    @weft_test ret;
+    weft_unguarded:)";
 
 // Only the blocks of a grid with several dimensions pay for dividing.
 constexpr std::string_view kFindBlock = R"(
@@ -59,7 +72,8 @@ absl::StatusOr<BatchedEntry> MakeBatchedEntry(const Closure& kernel,
     absl::SubstituteAndAppend(&text, "ld.global.nc.b64 weft_word$0, [weft_arguments+$1];", word,
                               8 * word);
   }
-  auto entry = std::get<Function>(Parse(absl::StrCat(text, kFindBlock, "}")).definitions[0]);
+  auto entry =
+      std::get<Function>(Parse(absl::StrCat(text, kTestGuard, kFindBlock, "}")).definitions[0]);
   entry.directives = kernel.entry->directives;
   std::ranges::move(relocated.body, std::back_inserter(entry.body));
   WEFT_RETURN_IF_ERROR(VerifyRewritten(entry, relocated));

@@ -103,6 +103,14 @@ class FunctionChecker {
       define(absl::StrCat("weftc_base", number),
              function_.is_entry ? LoadOfArgument(context_.pointers[number].at) : "",
              kWordsBeforeSizes + 2 * number);
+      if (function_.is_entry && context_.pointers[number].has_offset) {
+        const auto earlier =
+            std::ranges::count_if(context_.pointers.first(number), &Pointer::has_offset);
+        absl::SubstituteAndAppend(
+            &code,
+            "ld.param.u64 weftc_offset, $0; sub.s64 weftc_base$1, weftc_base$1, weftc_offset;",
+            among_checks(kWordsBeforeSizes + context_.pointers.size() + earlier), number);
+      }
       define(absl::StrCat("weftc_size", number), among_checks(kWordsBeforeSizes + number),
              kWordsBeforeSizes + 2 * number + 1);
     }
@@ -244,8 +252,8 @@ std::vector<Function> AddChecks(Function& entry, const Closure& original,
     });
   }
   FunctionChecker(entry, context).Run();
-  entry.parameters.push_back(ParseVariable(absl::StrCat(
-      ".param .align 8 .b8 weftc_checks[", 8 * (kWordsBeforeSizes + pointers.size()), "];")));
+  entry.parameters.push_back(ParseVariable(
+      absl::StrCat(".param .align 8 .b8 weftc_checks[", 8 * WordsOfChecks(pointers), "];")));
 
   std::vector<Function> copies;
   for (const Definition* need : original.needs) {

@@ -18,11 +18,12 @@ namespace weft::check {
 class GraphBuilder {
  public:
   GraphBuilder(CheckedGraph& checked, const Catalog& catalog)
-      : checked_(checked), catalog_(catalog) {}
+      : checked_(checked), catalog_(catalog), formulas_(checked.graph.formulas) {}
 
   Graph& graph() { return checked_.graph; }
   CheckedGraph& checked() { return checked_; }
   const Catalog& catalog() const { return catalog_; }
+  FormulaBuilder& formulas() { return formulas_; }
 
   uint32_t FileNumber(std::string_view file);
   const std::vector<std::string_view>& NamesIn(std::string_view body);
@@ -58,6 +59,7 @@ class GraphBuilder {
 
   CheckedGraph& checked_;
   const Catalog& catalog_;
+  FormulaBuilder formulas_;
   absl::flat_hash_map<std::string, uint32_t> files_;
   absl::node_hash_map<std::string, std::vector<std::string_view>> names_in_;
   absl::flat_hash_map<std::string, ModuleId> modules_;

@@ -3,7 +3,6 @@
 #include "server/daemon/check/check.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -18,6 +17,8 @@ namespace weft::check {
 namespace {
 
 using TaskList = google::protobuf::RepeatedPtrField<v1::Task>;
+
+constexpr int64_t kDefaultWhileLimit = 1'000'000;
 
 // What the tasks around a list pass on to it.
 struct Surroundings {
@@ -221,7 +222,8 @@ class Walker {
 
   // `index` is null unless it is the body of a loop.
   absl::Status CheckBody(TaskChecker& checker, const TaskList& tasks, const std::string* index,
-                         const Surroundings& around, std::vector<TaskId>& body) {
+                         const Surroundings& around, std::vector<TaskId>& body,
+                         int64_t most_passes = INT64_MAX) {
     if (around.nesting == kMaxNesting) {
       return checker.Refuse(absl::StrCat("nests loops and branches over ", kMaxNesting, " deep"),
                             "flatten some of them");
@@ -234,8 +236,11 @@ class Walker {
             absl::StrCat("calls its index ", Quote(*index), ", which C++ doesn't allow"),
             "use letters, digits and _, and no keyword");
       }
-      scope.loop_indices.emplace_back(*index,
-                                      NamedValue{DType::kI64, NamedValue::LoopIndex{around.loops}});
+      scope.loop_indices.emplace_back(
+          *index, NamedValue{DType::kI64, NamedValue::LoopIndex{around.loops, most_passes}});
+      const auto* repeat = std::get_if<RepeatTask>(&checker.task().work);
+      std::get<NamedValue::LoopIndex>(scope.loop_indices.back().second.source).has_late_count =
+          repeat != nullptr && std::holds_alternative<FormulaId>(repeat->count);
     }
     const Surroundings inner{.place = checker.task().place,
                              .loops = around.loops + (index != nullptr ? 1 : 0),
@@ -245,12 +250,11 @@ class Walker {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<decltype(RepeatTask::count)> Count(const TaskChecker& checker,
-                                                    const v1::Repeat& message) {
-    int64_t count = message.count();
+  absl::StatusOr<LoopCount> Count(TaskChecker& checker, const v1::Repeat& message) {
+    Term count = {message.count()};
     if (message.has_parameter()) {
       WEFT_ASSIGN_OR_RETURN(const NamedValue value, checker.FindValue(message.parameter()));
-      if (!IsInteger(value.dtype) || std::holds_alternative<NamedValue::LoopIndex>(value.source)) {
+      if (!IsInteger(value.dtype)) {
         return checker.Refuse(absl::StrCat("repeats ", Quote(message.parameter()),
                                            " times, which is not an integer parameter"),
                               "give a number, or a parameter of a dtype such as i64");
@@ -259,28 +263,39 @@ class Walker {
         builder_.checked().interface.counts.push_back(*parameter);
         return *parameter;
       }
-      const auto& element = std::get<std::string>(value.source);
-      count = value.dtype <= DType::kI64 && static_cast<int8_t>(element.back()) < 0 ? -1 : 0;
-      std::memcpy(&count, element.data(), element.size());
+      WEFT_ASSIGN_OR_RETURN(count, checker.ToTerm(message.parameter()));
+    } else if (message.has_expression()) {
+      WEFT_ASSIGN_OR_RETURN(count, checker.ToTerm(message.expression()));
+      WEFT_RETURN_IF_ERROR(checker.RefuseScalars("its count"));
+      count = builder_.formulas().Max(count, {0});
     } else if (!message.has_count()) {
       return checker.Refuse("doesn't say how often to repeat", "give a count or a parameter");
     }
-    if (count >= 0) return count;
-    return checker.Refuse(absl::StrCat("repeats ", count, " times"), "a count is at least 0");
+    if (!count.is_known()) return count.formula;
+    if (count.number >= 0) return count.number;
+    return checker.Refuse(absl::StrCat("repeats ", count.number, " times"),
+                          "a count is at least 0");
   }
 
   absl::Status CheckRepeat(TaskChecker& checker, const v1::Repeat& message,
                            const Surroundings& around) {
     auto& work = checker.task().work.emplace<RepeatTask>();
     WEFT_ASSIGN_OR_RETURN(work.count, Count(checker, message));
-    return CheckBody(checker, message.tasks(), &message.index(), around, work.body);
+    const int64_t most = std::visit(
+        Overloaded{[](int64_t count) { return count; }, [](ParameterId) { return INT64_MAX; },
+                   [&](FormulaId id) { return graph_.formulas.nodes[id].bounds.most; }},
+        work.count);
+    return CheckBody(checker, message.tasks(), &message.index(), around, work.body, most);
   }
 
-  static absl::StatusOr<PieceRef> Flag(const TaskChecker& checker, const v1::DataRef& ref) {
+  static absl::StatusOr<PieceRef> Flag(TaskChecker& checker, const v1::DataRef& ref, ViewId& view) {
     WEFT_ASSIGN_OR_RETURN(const NamedData data, checker.Find(ref));
     WEFT_ASSIGN_OR_RETURN(const DenseArray flag, checker.Dense(data));
     const DType dtype = flag.type->dtype;
-    if (ElementCount(flag.shape) == 1 && !IsComplex(dtype) && dtype != DType::kStruct) {
+    WEFT_RETURN_IF_ERROR(checker.RefuseScalars("the slice that it tests"));
+    if (ElementCount(flag.shape) == 1 && !IsComplex(dtype) && dtype != DType::kStruct &&
+        (!data.view || data.view->has_known_shape())) {
+      view = checker.Keep(data);
       return flag.piece;
     }
     return checker.Refuse(absl::StrCat("tests ", flag.Describe()),
@@ -294,15 +309,16 @@ class Walker {
                             "a limit is at least 0");
     }
     auto& work = checker.task().work.emplace<WhileTask>();
-    WEFT_ASSIGN_OR_RETURN(work.flag, Flag(checker, message.flag()));
-    work.limit = message.limit();
+    WEFT_ASSIGN_OR_RETURN(work.flag, Flag(checker, message.flag(), work.flag_view));
+    work.limit =
+        message.limit() != 0 || message.limit_is_zero() ? message.limit() : kDefaultWhileLimit;
     work.stop_at_limit = message.stop_at_limit();
-    return CheckBody(checker, message.tasks(), &message.index(), around, work.body);
+    return CheckBody(checker, message.tasks(), &message.index(), around, work.body, work.limit);
   }
 
   absl::Status CheckIf(TaskChecker& checker, const v1::If& message, const Surroundings& around) {
     auto& work = checker.task().work.emplace<IfTask>();
-    WEFT_ASSIGN_OR_RETURN(work.flag, Flag(checker, message.flag()));
+    WEFT_ASSIGN_OR_RETURN(work.flag, Flag(checker, message.flag(), work.flag_view));
     WEFT_RETURN_IF_ERROR(CheckBody(checker, message.tasks(), nullptr, around, work.then_body));
     return CheckBody(checker, message.else_tasks(), nullptr, around, work.else_body);
   }

@@ -40,10 +40,19 @@ absl::Status BindBundle(const TaskChecker& checker, const v1::Data& bundle, cons
   return absl::OkStatus();
 }
 
-absl::StatusOr<NamedValue> Pass(const TaskChecker& checker, const v1::Parameter& parameter,
+absl::StatusOr<NamedValue> Pass(TaskChecker& checker, const v1::Parameter& parameter,
                                 const v1::Argument& argument) {
   const std::string part = absl::StrCat("parameter ", Quote(parameter.name()));
   WEFT_ASSIGN_OR_RETURN(const DType dtype, checker.Explain(part, ToScalarType(parameter.dtype())));
+  if (argument.has_expression()) {
+    WEFT_ASSIGN_OR_RETURN(const Term term, checker.ToTerm(argument.expression()));
+    if (dtype != DType::kI64)
+      return checker.Refuse(
+          absl::StrCat("passes an expression for ", part, ", which is ", DTypeName(dtype)),
+          "make it i64");
+    return term.is_known() ? NamedValue{dtype, BytesOf(term.number)}
+                           : NamedValue{dtype, term.formula};
+  }
   if (!argument.has_parameter()) {
     WEFT_ASSIGN_OR_RETURN(
         std::string element,
@@ -60,7 +69,7 @@ absl::StatusOr<NamedValue> Pass(const TaskChecker& checker, const v1::Parameter&
 
 }  // namespace
 
-absl::StatusOr<Scope::Given> CheckGiven(const TaskChecker& checker, const v1::ChildGraph& message,
+absl::StatusOr<Scope::Given> CheckGiven(TaskChecker& checker, const v1::ChildGraph& message,
                                         const v1::Graph& child) {
   Scope::Given given;
   const auto data = ByName(child.data());
@@ -72,6 +81,11 @@ absl::StatusOr<Scope::Given> CheckGiven(const TaskChecker& checker, const v1::Ch
           Suggestion(name).Among(data).Or("bind maps the child's names to the parent's"), name);
     }
     WEFT_ASSIGN_OR_RETURN(const NamedData parent, checker.Find(ref));
+    if (parent.view && !parent.view->has_known_shape()) {
+      return checker.Refuse(
+          absl::StrCat("binds ", Quote(name), " to a slice whose size is known only at run time"),
+          "bind a slice of a fixed size, and pass the size as a parameter", parent.name);
+    }
     if (declared->second->has_bundle()) {
       WEFT_RETURN_IF_ERROR(BindBundle(checker, *declared->second, parent, given));
       continue;
@@ -89,6 +103,7 @@ absl::StatusOr<Scope::Given> CheckGiven(const TaskChecker& checker, const v1::Ch
     }
     WEFT_ASSIGN_OR_RETURN(given.parameters[name], Pass(checker, *declared->second, argument));
   }
+  WEFT_RETURN_IF_ERROR(checker.RefuseScalars("what it gives to its child"));
   return given;
 }
 

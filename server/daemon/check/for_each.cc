@@ -30,9 +30,12 @@ class ForEachChecker {
     }
     WEFT_RETURN_IF_ERROR(AddRanges());
     WEFT_RETURN_IF_ERROR(AddArrays());
+    if (has_late_range_) GuessCount();
     WEFT_RETURN_IF_ERROR(AddValues());
     WEFT_ASSIGN_OR_RETURN(work_.arguments, FinishArguments(checker_, arguments_));
-    kernel_.body = message_.body();
+    // The braces let the body declare an alias's name again.
+    kernel_.body =
+        aliases_.empty() ? message_.body() : absl::StrCat(prologue_, "{", message_.body(), "\n;}");
     const uint32_t line = message_.body_line() != 0 ? message_.body_line() : checker_.task().line;
     work_.kernel = checker_.UseKernel(std::move(kernel_), line);
     checker_.task().work = work_;
@@ -49,41 +52,147 @@ class ForEachChecker {
     return name.size() == 1 && std::string_view("ijkl").substr(0, kernel_.rank).contains(name[0]);
   }
 
-  absl::Status AddRanges() {
-    if (message_.over_size() > kMaxRank) {
-      return checker_.Refuse(
-          absl::StrCat("runs over ", message_.over_size(), " dimensions; the most is ", kMaxRank),
-          "loop over the others in its body");
+  using Ranges = std::vector<std::pair<Term, Term>>;
+
+  absl::StatusOr<Ranges> RangesOfData(const v1::DataRef& ref) {
+    WEFT_ASSIGN_OR_RETURN(const NamedData data, checker_.Find(ref));
+    WEFT_RETURN_IF_ERROR(checker_.CheckIsArray(data));
+    const Graph& graph = checker_.builder().graph();
+    const View view = data.ViewIn(graph);
+    Ranges ranges;
+    for (const Term extent : view.SeenShape())
+      ranges.emplace_back(Term{0}, formulas_.After(extent, view.offset));
+    const auto has_step = [](const v1::View::Index& index) {
+      return index.step() != 0 && index.step() != 1;
+    };
+    if (ref.views_size() != 1 || !ref.views(0).has_slice() ||
+        std::ranges::any_of(ref.views(0).slice().indices(), has_step))
+      return ranges;
+    for (const v1::Operand& operand : message_.operands()) {
+      if (operand.data().views().empty()) continue;
+      WEFT_ASSIGN_OR_RETURN(const NamedData other, checker_.Find(operand.data()));
+      if (other.variable == data.variable && other.tile == data.tile && other.ViewIn(graph) == view)
+        return ranges;
     }
-    kernel_.rank = message_.over_size();
-    work_.count = 1;
-    bool empty = false;
-    bool overflow = false;
+    const auto& indices = ref.views(0).slice().indices();
+    for (int d = 0; d < indices.size(); ++d) {
+      if (indices[d].has_at())
+        ranges.emplace(ranges.begin() + d, Term{0}, formulas_.After({1}, view.offset));
+      if (!indices[d].has_at() && !indices[d].has_begin()) continue;
+      WEFT_ASSIGN_OR_RETURN(
+          const Term begin,
+          checker_.ToTerm(indices[d].has_at() ? indices[d].at() : indices[d].begin()));
+      ranges[d].first = begin;
+    }
+    return ranges;
+  }
+
+  // Returns the start and the extent of each.
+  absl::StatusOr<Ranges> GivenRanges() {
+    if (message_.has_over_data()) return RangesOfData(message_.over_data());
+    Ranges ranges;
     for (const v1::Range& range : message_.over()) {
-      int64_t extent = 0;
-      if (range.end() <= range.begin()) {
-        empty = true;
-      } else {
-        overflow |= __builtin_sub_overflow(range.end(), range.begin(), &extent);
+      WEFT_ASSIGN_OR_RETURN(const Term begin, range.has_begin_expression()
+                                                  ? checker_.ToTerm(range.begin_expression())
+                                                  : Term{range.begin()});
+      WEFT_ASSIGN_OR_RETURN(const Term end, range.has_end_expression()
+                                                ? checker_.ToTerm(range.end_expression())
+                                                : Term{range.end()});
+      if (begin.is_known() && end.is_known()) {
+        const auto extent = std::clamp<__int128>(__int128{end.number} - begin.number, 0, INT64_MAX);
+        ranges.emplace_back(begin, Term{static_cast<int64_t>(extent)});
+        continue;
       }
-      overflow |= __builtin_mul_overflow(work_.count, extent, &work_.count);
-      arguments_.bytes += BytesOf(range.begin());
-      arguments_.bytes += BytesOf(extent);
+      const std::optional<int64_t> fixed = formulas_.Difference(end, begin);
+      ranges.emplace_back(
+          begin, formulas_.Max(fixed ? Term{*fixed} : formulas_.Subtract(end, begin), {0}));
     }
-    // A margin, so that rounding the count up to whole blocks can't overflow either.
-    if (empty || (!overflow && work_.count <= int64_t{1} << 62)) return absl::OkStatus();
-    return checker_.Refuse("runs over more than 2^62 indices", "make its ranges smaller");
+    return ranges;
+  }
+
+  absl::Status AddRanges() {
+    // This leaves a margin, so that rounding the count up to whole blocks can't overflow.
+    constexpr int64_t kMostIndices = int64_t{1} << 62;
+    WEFT_ASSIGN_OR_RETURN(Ranges ranges, GivenRanges());
+    if (ranges.size() > kMaxIndices) {
+      return checker_.Refuse(
+          absl::StrCat("runs over ", ranges.size(), " dimensions; the most is ", kMaxIndices),
+          "run it over a reshape, or loop over the others in its body");
+    }
+    kernel_.rank = ranges.size();
+    Term count = {std::ranges::contains(ranges, Term{0}, &Ranges::value_type::second) ? 0 : 1};
+    for (const auto& [begin, extent] : ranges) {
+      if (count != Term{0}) count = formulas_.Multiply(count, extent);
+    }
+    has_late_range_ = checker_.builder().graph().formulas.InputsOf(count) != 0;
+    if (!has_late_range_ && (!count.is_known() || count.number > kMostIndices))
+      return checker_.Refuse("runs over more than 2^62 indices", "make its ranges smaller");
+    work_.count = formulas_.BoundsOf(count).most;
+    if (has_late_range_) {
+      count = formulas_.Apply(Formula::Op::kAtMost, count, {kMostIndices},
+                              "it runs over more than 2^62 indices");
+      // Only the first extent may be 0.
+      if (ranges.size() > 1)
+        ranges[0].second = formulas_.Multiply(ranges[0].second, formulas_.Min(count, {1}));
+      ranges[0].second = formulas_.After(ranges[0].second, count);
+      for (auto& [begin, extent] : std::span(ranges).subspan(1))
+        extent = formulas_.Max(extent, {1});
+    }
+    for (const auto& [begin, extent] : ranges) {
+      AppendTerm(arguments_, begin);
+      AppendTerm(arguments_, extent);
+    }
+    return absl::OkStatus();
+  }
+
+  // The count only picks the number of blocks. A range is seldom larger than every operand.
+  void GuessCount() {
+    int64_t guess = int64_t{1} << 17;
+    for (const NamedArray& named : arrays_)
+      guess = std::max(guess, ElementCount(named.array.shape));
+    work_.count = std::clamp<int64_t>(work_.count, 1, guess);
   }
 
   static const std::string& NameOf(const v1::Operand& operand) {
     return operand.name().empty() ? operand.data().name() : operand.name();
   }
 
+  // Makes a second name for the same elements an alias of the first, so that the body is read and
+  // compiled as one that names them once. The last operand is the array's.
+  bool MergeIfRepeated(const std::string& name, const DenseArray& array) {
+    Operands& operands = checker_.task().operands;
+    const Graph& graph = checker_.builder().graph();
+    const auto same = std::ranges::find_if(arrays_, [&](const NamedArray& other) {
+      return other.array.piece == array.piece && !other.name.contains('.') &&
+             graph.views[operands[other.array.operand].view] == graph.views[operands.back().view];
+    });
+    if (same == arrays_.end() || !IsIdentifier(name) || IsIndex(name)) return false;
+    Operand& first = operands[same->array.operand];
+    const Operand& second = operands.back();
+    const auto only_reads = [](const Operand& one) {
+      return one.access == Access::kRead && one.declared == Operand::Declared::kAccess;
+    };
+    if (first.access == Access::kReduce || second.access == Access::kReduce ||
+        (name != same->name && (only_reads(first) && only_reads(second))))
+      return false;
+    if (first.access != second.access) {
+      first.access = Access::kUpdate;
+      first.declared = Operand::Declared::kAccess;
+    } else {
+      first.declared = std::max(first.declared, second.declared);
+    }
+    operands.pop_back();
+    if (name != same->name && aliases_.insert(name).second)
+      absl::StrAppend(&prologue_, "auto& ", name, " = ", same->name, "; ");
+    return true;
+  }
+
   absl::Status AddOperand(const v1::Operand& operand) {
     const std::string& name = NameOf(operand);
     return checker_.AddOperands(
         operand, /*in_body=*/true, [&](std::string_view member, const DenseArray& array) {
-          arrays_.push_back({member.empty() ? name : absl::StrCat(name, ".", member), array});
+          if (!member.empty() || !MergeIfRepeated(name, array))
+            arrays_.push_back({member.empty() ? name : absl::StrCat(name, ".", member), array});
           return absl::OkStatus();
         });
   }
@@ -127,9 +236,9 @@ class ForEachChecker {
     // Sorting lets tasks that list their arrays in different orders share a kernel, and puts a
     // bundle's members together.
     std::ranges::sort(arrays_, {}, &NamedArray::name);
-    // Naming data twice is no fault by itself; FinishOperands refuses it if the task changes it.
+    // A bundle may be listed twice.
     const auto same = [](const NamedArray& a, const NamedArray& b) {
-      return a.name == b.name && a.array.piece == b.array.piece;
+      return a.name == b.name && a.array.piece == b.array.piece && !a.array.view && !b.array.view;
     };
     arrays_.erase(std::ranges::unique(arrays_, same).begin(), arrays_.end());
     for (const NamedArray& named : arrays_) {
@@ -148,6 +257,7 @@ class ForEachChecker {
     };
     if (!IsBodyName(named.name)) return refuse("which C++ doesn't allow for a variable");
     if (IsIndex(Head(named.name))) return refuse("which is one of its indices");
+    if (aliases_.contains(Head(named.name))) return refuse("which is already the name of another");
     if (kernel_.names.empty()) return absl::OkStatus();
     const std::string& previous = kernel_.names.back().name;
     if (previous != named.name && previous != Head(named.name)) return absl::OkStatus();
@@ -156,7 +266,7 @@ class ForEachChecker {
 
   absl::Status AddArray(const NamedArray& named) {
     const DenseArray& array = named.array;
-    const Operand& operand = checker_.task().operands[array.operand];
+    Operand& operand = checker_.task().operands[array.operand];
     const bool is_inferred = operand.declared == Operand::Declared::kNothing;
     BodyName& name = kernel_.names.emplace_back(
         BodyName{.name = named.name,
@@ -178,7 +288,12 @@ class ForEachChecker {
       name.op = *op;
     }
     AppendRelocation(arguments_, Relocation::Kind::kOperand, array.operand, sizeof(uint64_t));
-    for (const int64_t extent : array.shape) arguments_.bytes += BytesOf(extent);
+    for (const Term extent : array.view ? array.view->SeenShape() : ToTerms(array.shape))
+      AppendTerm(arguments_, extent);
+    name.is_strided = array.view && array.view->NeedsStrides() && operand.access != Access::kReduce;
+    if (!name.is_strided) return absl::OkStatus();
+    operand.is_packed = false;
+    for (const int64_t stride : array.view->strides) AppendTerm(arguments_, {stride});
     return absl::OkStatus();
   }
 
@@ -187,14 +302,20 @@ class ForEachChecker {
   absl::Status AddValues() {
     absl::flat_hash_map<std::string_view, NamedValue> constants;
     for (const v1::Constant& constant : message_.constants()) {
-      constants[constant.name()] = {DType::kI64, BytesOf(constant.value())};
+      WEFT_ASSIGN_OR_RETURN(const Term value, constant.has_expression()
+                                                  ? checker_.ToTerm(constant.expression())
+                                                  : Term{constant.value()});
+      NamedValue& named = constants[constant.name()] = {DType::kI64, value.formula};
+      if (value.is_known()) named.source = BytesOf(value.number);
     }
     for (const std::string_view name : checker_.builder().NamesIn(message_.body())) {
       const auto constant = constants.find(name);
       const NamedValue* value =
           constant != constants.end() ? &constant->second : checker_.scope().FindValue(name);
       const auto head = [](const NamedArray& named) { return Head(named.name); };
-      if (value == nullptr || std::ranges::binary_search(arrays_, name, {}, head)) continue;
+      if (value == nullptr || aliases_.contains(name) ||
+          std::ranges::binary_search(arrays_, name, {}, head))
+        continue;
       if (IsIndex(name)) {
         return checker_.Refuse(
             absl::StrCat(
@@ -219,7 +340,11 @@ class ForEachChecker {
 
   TaskChecker& checker_;
   const v1::ForEach& message_;
+  FormulaBuilder& formulas_ = checker_.builder().formulas();
   std::vector<NamedArray> arrays_;
+  absl::flat_hash_set<std::string> aliases_;
+  std::string prologue_;
+  bool has_late_range_ = false;
   ForEachKernel kernel_;
   DraftArguments arguments_;
   ForEachTask work_;

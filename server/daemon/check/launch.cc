@@ -28,6 +28,7 @@ struct Field {
   ArgumentType::Kind kind = ArgumentType::Kind::kStruct;
   ElementType type = {.dtype = DType::kStruct};
   Extents shape;
+  bool drops_fraction = false;
 
   bool IsData() const {
     return kind == ArgumentType::Kind::kReadPointer || kind == ArgumentType::Kind::kWritePointer ||
@@ -67,19 +68,49 @@ absl::StatusOr<Field> LiteralField(const TaskChecker& checker, const v1::Argumen
   return ValueField({dtype, std::move(bytes)});
 }
 
+bool Divides(const v1::Expression& expression) {
+  const v1::Expression::Operation& operation = expression.operation();
+  return expression.has_operation() && (operation.operator_() == v1::Expression::DIVIDE ||
+                                        Divides(operation.left()) || Divides(operation.right()));
+}
+
+// Puts the offset in the pointer that `content` ends with.
+absl::Status AddOffset(TaskChecker& checker, const v1::Expression& expression,
+                       const DenseArray& array, DraftArguments& content) {
+  FormulaBuilder& formulas = checker.builder().formulas();
+  WEFT_ASSIGN_OR_RETURN(Term offset, checker.ToTerm(expression));
+  const Term count =
+      array.view ? formulas.Product(array.view->shape) : Term{ElementCount(array.shape)};
+  WEFT_ASSIGN_OR_RETURN(
+      offset, checker.Sound("offset",
+                            formulas.Within(
+                                offset, {0}, count,
+                                absl::StrCat("the offset ", kValueMark, " into ", Quote(array.name),
+                                             " is not from 0 to ", kBoundMark)),
+                            array.name));
+  content.bytes.resize(content.bytes.size() - kPointerBytes);
+  AppendTerm(content, formulas.Multiply(offset, {array.type->bytes()}));
+  checker.task().is_plain = false;
+  return absl::OkStatus();
+}
+
 // Appends its addresses to `content`, which may be the field's own.
 absl::Status AddOperand(TaskChecker& checker, const v1::Operand& operand, bool with_shape,
                         Field& field, DraftArguments& content) {
   field.alignment = kPointerBytes;
   return checker.AddOperands(
-      operand, /*in_body=*/false, [&](std::string_view member, const DenseArray& array) {
+      operand, /*in_body=*/false,
+      [&](std::string_view member, const DenseArray& array) -> absl::Status {
         AppendRelocation(content, Relocation::Kind::kOperand, array.operand, kPointerBytes);
+        if (operand.has_offset())
+          WEFT_RETURN_IF_ERROR(AddOffset(checker, operand.offset(), array, content));
         if (member.empty()) {
           field.kind = operand.access() == v1::Operand::READ ? ArgumentType::Kind::kReadPointer
                                                              : ArgumentType::Kind::kWritePointer;
           if (operand.access() == v1::Operand::ACCESS_UNSPECIFIED)
-            field.kind =
-                array.shape.empty() ? ArgumentType::Kind::kScalarData : ArgumentType::Kind::kData;
+            field.kind = array.shape.empty() && !operand.has_offset()
+                             ? ArgumentType::Kind::kScalarData
+                             : ArgumentType::Kind::kData;
           field.type = *array.type;
           if (with_shape) field.shape = array.shape;
         }
@@ -129,6 +160,9 @@ absl::StatusOr<Field> ToField(TaskChecker& checker, const v1::Argument& argument
     case v1::Argument::kNumber:
       return checker.Refuse("has a number with no type in a struct or a capture",
                             "give it one, as in {i32: 4}");
+    case v1::Argument::kExpression:
+      return checker.Refuse("has an expression in a struct or a capture",
+                            "pass the parameter itself, and work out the rest in the code");
     case v1::Argument::KIND_NOT_SET:
       break;
   }
@@ -153,6 +187,23 @@ absl::StatusOr<Field> NumberField(const TaskChecker& checker, const v1::Scalar& 
 
 absl::StatusOr<Field> ToKernelArgument(TaskChecker& checker, const v1::Argument& argument) {
   if (argument.has_number()) return NumberField(checker, argument.number());
+  // No count says whether such an index fits the kernel's parameter, so it is tested as a formula.
+  const NamedValue* named =
+      argument.has_parameter() ? checker.scope().FindValue(argument.parameter()) : nullptr;
+  const auto* index =
+      named == nullptr ? nullptr : std::get_if<NamedValue::LoopIndex>(&named->source);
+  if (argument.has_expression() || (index != nullptr && index->has_late_count)) {
+    WEFT_ASSIGN_OR_RETURN(const Term term, index != nullptr
+                                               ? checker.ToTerm(argument.parameter())
+                                               : checker.ToTerm(argument.expression()));
+    Field field = {
+        .alignment = sizeof term.number,
+        .kind = term.is_known() ? ArgumentType::Kind::kNumber : ArgumentType::Kind::kVariable,
+        .type = {DType::kI64},
+        .drops_fraction = Divides(argument.expression())};
+    AppendTerm(field.content, term);
+    return field;
+  }
   WEFT_ASSIGN_OR_RETURN(Field field, ToField(checker, argument, 0));
   const DType dtype = field.type.dtype;
   if (!argument.has_parameter() && !argument.value().may_convert()) return field;
@@ -217,10 +268,37 @@ absl::StatusOr<Dim3> ToDim3(const TaskChecker& checker, std::string_view part,
   return Dim3{result[0], result[1], result[2]};
 }
 
-absl::StatusOr<LaunchShape> ToLaunchShape(const TaskChecker& checker, const v1::Kernel& message) {
+// Returns the most that the grid can be.
+absl::StatusOr<Dim3> ToGrid(TaskChecker& checker, const v1::Kernel& message, TermListId& late) {
+  constexpr std::array<int64_t, 3> kMost = {std::numeric_limits<int32_t>::max(), 65535, 65535};
+  if (message.grid_expressions().empty()) return ToDim3(checker, "grid", message.grid(), 0, kMost);
+  FormulaBuilder& formulas = checker.builder().formulas();
+  Terms grid;
+  google::protobuf::RepeatedField<int64_t> most;
+  for (const v1::Expression& expression : message.grid_expressions()) {
+    WEFT_ASSIGN_OR_RETURN(Term extent, checker.ToTerm(expression));
+    if (!extent.is_known() && grid.size() < kMost.size()) {
+      extent = formulas.Within(extent, {0}, {kMost[grid.size()]},
+                               absl::StrCat("its grid has the extent ", kValueMark,
+                                            ", and CUDA allows 0 to ", kBoundMark));
+    }
+    grid.push_back(extent);
+    most.Add(formulas.BoundsOf(extent).most);
+  }
+  if (!std::ranges::all_of(grid, &Term::is_known)) {
+    if (message.cooperative() || !message.cluster().empty())
+      return checker.Refuse("has a grid that is known only at run time",
+                            "a cooperative launch, or one with clusters, needs a fixed grid");
+    late = checker.builder().graph().term_lists.Add(std::move(grid));
+    checker.task().is_plain = false;
+  }
+  return ToDim3(checker, "grid", most, 0, kMost);
+}
+
+absl::StatusOr<LaunchShape> ToLaunchShape(TaskChecker& checker, const v1::Kernel& message,
+                                          TermListId& late_grid) {
   LaunchShape shape{.shared_bytes = message.shared_bytes(), .cooperative = message.cooperative()};
-  WEFT_ASSIGN_OR_RETURN(shape.grid, ToDim3(checker, "grid", message.grid(), 0,
-                                           {std::numeric_limits<int32_t>::max(), 65535, 65535}));
+  WEFT_ASSIGN_OR_RETURN(shape.grid, ToGrid(checker, message, late_grid));
   WEFT_ASSIGN_OR_RETURN(shape.block,
                         ToDim3(checker, "block", message.block(), 1, {1024, 1024, 64}));
   if (shape.block.Volume() > kMaxBlockThreads) {
@@ -259,6 +337,10 @@ absl::Status AddSymbols(TaskChecker& checker, const v1::Kernel& message, GlobalK
     }
     WEFT_ASSIGN_OR_RETURN(const NamedData data, checker.Find(*ref));
     WEFT_ASSIGN_OR_RETURN(const DenseArray array, checker.AddOperand(data, Access::kRead));
+    if (data.view && !data.view->has_known_shape())
+      return checker.Refuse(
+          absl::StrCat("sets ", Quote(name), " from a slice whose size is known only at run time"));
+    if (data.view) checker.Pack(array.operand);
     kernel.symbols.push_back({std::string(name), static_cast<uint64_t>(ElementCount(array.shape)) *
                                                      array.type->bytes()});
     work.symbol_operands.push_back(array.operand);
@@ -277,9 +359,9 @@ absl::Status CheckKernel(TaskChecker& checker, const v1::Kernel& message) {
   GlobalKernel kernel{.name = message.name()};
   kernel.arguments.reserve(message.arguments_size());
   KernelTask work;
-  WEFT_ASSIGN_OR_RETURN(work.shape, ToLaunchShape(checker, message));
+  WEFT_ASSIGN_OR_RETURN(work.shape, ToLaunchShape(checker, message, work.grid));
   const auto describe = [&](Field& field, uint32_t, uint32_t bytes) {
-    kernel.arguments.push_back({field.kind, std::move(field.type), bytes});
+    kernel.arguments.push_back({field.kind, std::move(field.type), bytes, field.drops_fraction});
   };
   WEFT_ASSIGN_OR_RETURN(work.arguments, LayOut(checker, message.arguments(), describe));
   WEFT_RETURN_IF_ERROR(AddSymbols(checker, message, kernel, work));
@@ -303,6 +385,22 @@ absl::Status CheckCapture(TaskChecker& checker, const v1::Capture& message) {
     work.signature.push_back({at, bytes, field.IsData(), field.type.dtype, std::move(field.shape)});
   };
   WEFT_ASSIGN_OR_RETURN(work.arguments, LayOut(checker, message.arguments(), describe));
+  const Graph& graph = checker.builder().graph();
+  const auto is_late = [&](const Operand& operand) {
+    return !graph.views[operand.view].is_known();
+  };
+  if (std::ranges::any_of(checker.task().operands, is_late) ||
+      std::ranges::contains(work.arguments.relocations, Relocation::Kind::kFormula,
+                            &Relocation::kind)) {
+    return checker.Refuse("captures with a slice or a value that is known only at run time",
+                          "pass all of the data and the parameter itself");
+  }
+  if (std::ranges::any_of(work.signature, [](const CaptureArgument& one) {
+        return one.shape.size() > kMaxCapturedRank;
+      }))
+    return checker.Refuse(
+        absl::StrCat("captures with data of over ", kMaxCapturedRank, " dimensions"),
+        "pass a reshape of it");
   work.function = checker.UseKernel(CaptureFunction{message.function()}, checker.task().line);
   checker.task().work = std::move(work);
   return absl::OkStatus();

@@ -91,6 +91,8 @@ bool LikeTasks::ReadWork(std::string_view wire, bool for_each) {
     if (fresh) entry->second = Examine(*operand, for_each);
     const auto& [piece, form] = entry->second;
     if (form == 0) return false;
+    // A body's names for one piece become one name.
+    if (for_each && std::ranges::contains(pieces_, piece)) return false;
     pieces_.push_back(piece);
     if (copied != fields.whole().begin()) key_ += std::string_view(copied, fields.whole().begin());
     copied = fields.whole().end();
@@ -104,8 +106,10 @@ bool LikeTasks::ReadWork(std::string_view wire, bool for_each) {
 LikeTasks::KnownOperand LikeTasks::Examine(std::string_view wire, bool for_each) {
   if (forms_.size() > 2 * kMaxRemembered || !operand_.ParseFromString(wire)) return {};
   const auto named = scope_.data.find(operand_.data().name());
-  if (named == scope_.data.end() || named->second.kind != NamedData::Kind::kArray) return {};
-  const TaskChecker checker(builder_, scope_, v1::Task::default_instance(), 0);
+  if (!operand_.data().views().empty() || operand_.has_offset() || named == scope_.data.end() ||
+      named->second.view || named->second.kind != NamedData::Kind::kArray)
+    return {};
+  TaskChecker checker(builder_, scope_, v1::Task::default_instance(), 0);
   const absl::StatusOr<NamedData> data = checker.Find(operand_.data());
   const absl::StatusOr<DenseArray> array = data.ok() ? checker.Dense(*data) : data.status();
   if (!array.ok()) return {};
@@ -141,6 +145,7 @@ void LikeTasks::CopyWork(Task& task) const {
 void LikeTasks::Learn(TaskId checked) {
   if (key_.empty()) return;
   const Task& task = builder_.graph().tasks[checked];
+  if (!task.is_plain) return;
   // Structs and symbols bring further operands.
   if (!std::ranges::equal(task.operands, pieces_, {}, &Operand::data)) return;
   // A body may give two operands one name, but only if they are the same data.

@@ -101,7 +101,7 @@ TEST(LikeTasks, AreRefusedForWhatTheirOwnOperandsDo) {
   };
   constexpr std::string_view kKernel = R"(tasks {kernel {name: 'k' grid: 1 block: 1
       arguments {operand {data {name: 'A' tile: 0} access: READ}}
-      arguments {operand {data {name: $0} access: WRITE}}}})";
+      arguments {operand {data {name: $0} access: REDUCE op: 'sum'}}}})";
   EXPECT_THAT(refusal(kKernel, "'A' tile: 1", "'A' tile: 0"),
               testing::HasSubstr("the kernel task (number 302) names \"A.tile(0)\" twice"));
   EXPECT_THAT(refusal(kKernel, "'x'", "'ice'"), testing::HasSubstr("is frozen"));

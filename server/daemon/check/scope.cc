@@ -138,6 +138,25 @@ absl::StatusOr<VariableId> DeclareArray(GraphBuilder& builder, const Declaration
   return builder.AddVariable(std::move(variable));
 }
 
+absl::Status DeclareCopy(GraphBuilder& builder, const Scope& scope, const Declaration& here,
+                         const v1::Data& data, VariableId id) {
+  if (!IsCppName(data.copy())) {
+    return here.Refuse(absl::StrCat("has the copy ", Quote(data.copy()), ", which is no C++ name"),
+                       "name a __global__ function of one of the modules");
+  }
+  Variable& variable = builder.graph().variables[id];
+  using enum ArgumentType::Kind;
+  const ElementType& type = variable.layout.type;
+  variable.copy =
+      builder.UseKernel({.code = GlobalKernel{.name = data.copy(),
+                                              .arguments = {{kWritePointer, type, 8},
+                                                            {kReadPointer, type, 8},
+                                                            {kValue, {DType::kI64}, 8}}},
+                         .location = variable.location,
+                         .scope = scope.modules});
+  return absl::OkStatus();
+}
+
 absl::Status CheckBinding(const Graph& graph, const Declaration& here, const v1::Data& data,
                           const NamedData& parent) {
   constexpr std::string_view kAdvice = "bind it to data of the same type, shape and tiles";
@@ -159,6 +178,9 @@ absl::Status DeclareData(GraphBuilder& builder, Scope& scope, const v1::Data& da
                          const Scope::Given* given) {
   const Declaration here{"data", data.name(), data.location()};
   WEFT_RETURN_IF_ERROR(here.CheckNew(scope.data));
+  if (!data.copy().empty() && (data.has_bundle() || data.token()))
+    return here.Refuse("has a copy, but is no array",
+                       "give it to an array, or to a bundle's member");
   NamedData& named = scope.data[data.name()];
   if (data.has_bundle()) {
     named.kind = NamedData::Kind::kBundle;
@@ -171,9 +193,12 @@ absl::Status DeclareData(GraphBuilder& builder, Scope& scope, const v1::Data& da
                           builder.AddVariable({.name = data.name(),
                                                .layout = {.shape = {0}},
                                                .fill = std::string(1, '\0'),
-                                               .location = ToLocation(data.location())}));
+                                               .location = ToLocation(data.location()),
+                                               .is_token = true}));
   } else {
     WEFT_ASSIGN_OR_RETURN(named.variable, DeclareArray(builder, here, data));
+    if (!data.copy().empty())
+      WEFT_RETURN_IF_ERROR(DeclareCopy(builder, scope, here, data, named.variable));
     named.frozen_in_store = data.has_stored() && builder.catalog().IsFrozen(data.stored());
     if (!data.has_stored()) scope.own_variables.push_back(named.variable);
   }
@@ -209,7 +234,13 @@ absl::Status GatherBundle(Scope& scope, const v1::Data& data) {
 
 Layout NamedData::LayoutIn(const Graph& graph) const {
   const Layout& whole = graph.variables[variable].layout;
-  return tile ? Layout{.type = whole.type, .shape = whole.PieceBox(*tile).extents} : whole;
+  if (view) return {.type = whole.type, .shape = MostOf(graph.formulas, view->SeenShape())};
+  return tile ? Layout{.type = whole.type, .shape = BaseShape(graph)} : whole;
+}
+
+Extents NamedData::BaseShape(const Graph& graph) const {
+  const Layout& whole = graph.variables[variable].layout;
+  return tile ? whole.PieceShape(*tile) : whole.shape;
 }
 
 const NamedValue* Scope::FindValue(std::string_view name) const {

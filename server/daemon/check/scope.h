@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,19 +36,27 @@ struct NamedData {
   // Its stored data is frozen. A run may bind other data, so a task may still declare a change.
   bool frozen_in_store = false;
   std::vector<Member> members;
+  std::shared_ptr<const View> view;  // Of the tile, or of the whole array. It may be null.
 
-  // Returns the layout that this name stands for. A tile counts as an array of its own.
+  // Returns the layout that this name stands for. A tile or a view counts as an array of its own,
+  // with the most that each extent can be.
   Layout LayoutIn(const Graph& graph) const;
+  // The shape of the array or the tile, whatever the view.
+  Extents BaseShape(const Graph& graph) const;
+  View ViewIn(const Graph& graph) const { return view ? *view : View::Whole(BaseShape(graph)); }
 };
 
 // A parameter, size or loop index.
 struct NamedValue {
   struct LoopIndex {
     uint32_t depth = 0;  // The number of loops around its loop.
+    int64_t most_passes = INT64_MAX;
+    bool has_late_count = false;
   };
 
   DType dtype = DType::kI64;
-  std::variant<std::string, ParameterId, LoopIndex> source;  // A string is one constant element.
+  // A string is one constant element. A formula is an i64.
+  std::variant<std::string, ParameterId, LoopIndex, FormulaId> source;
 };
 
 struct Scope {

@@ -80,7 +80,8 @@ bool Same(const T& a, const T& b, const ArgumentPool& pool) {
   } else if constexpr (std::is_same_v<T, Operand>) {
     const auto as_written = [](const Operand& one) {
       return std::tuple(one.data, one.DeclaredAccess(), one.declared == Operand::Declared::kNothing,
-                        one.reset, one.reduction, one.is_frozen);
+                        one.reset, one.reduction, bool{one.is_frozen}, bool{one.is_value},
+                        one.view);
     };
     return as_written(a) == as_written(b);
   } else if constexpr (std::is_same_v<T, TaskArguments>) {

@@ -28,18 +28,20 @@ bool BuiltInSuits(std::string_view op, DType dtype) {
   return dtype == DType::kBool || (IsReal(dtype) && (op == "min" || op == "max"));
 }
 
-bool Clash(const Operand& a, const Operand& b) {
-  return a.data == b.data && (a.access != Access::kRead || b.access != Access::kRead);
-}
-
 // Up to so many, comparing each pair is faster than sorting.
 constexpr size_t kFewOperands = 12;
 
-bool ChangesOneNamedTwice(std::span<const Operand> operands) {
+bool NamesDataTwice(std::span<const Operand> operands) {
+  if (operands.size() > kFewOperands) {
+    std::vector<std::pair<VariableId, uint32_t>> pieces;
+    for (const Operand& operand : operands)
+      pieces.emplace_back(operand.data.variable, operand.data.piece);
+    std::ranges::sort(pieces);
+    return std::ranges::adjacent_find(pieces) != pieces.end();
+  }
   for (size_t later = 1; later < operands.size(); ++later) {
-    for (const Operand& earlier : operands.first(later)) {
-      if (Clash(earlier, operands[later])) return true;
-    }
+    if (std::ranges::contains(operands.first(later), operands[later].data, &Operand::data))
+      return true;
   }
   return false;
 }
@@ -50,7 +52,7 @@ int64_t TileCount(const Layout& layout, size_t dimension) {
 }
 
 // These two run for each operand of each task, and so make no lists on the way.
-std::optional<uint32_t> FindTile(const Layout& layout, std::span<const int64_t> index) {
+std::optional<uint32_t> TileAt(const Layout& layout, std::span<const int64_t> index) {
   if (index.size() != layout.tile.size()) return std::nullopt;
   uint32_t piece = 0;
   for (size_t d = 0; d < index.size(); ++d) {
@@ -79,7 +81,8 @@ std::string DenseArray::Describe() const {
 
 TaskChecker::TaskChecker(GraphBuilder& builder, Scope& scope, const v1::Task& message, int position)
     : builder_(builder), scope_(scope), message_(message), position_(position) {
-  task_.name = message.name();
+  // A client makes up such a name for a task that another must come after.
+  if (!message.name().starts_with('#')) task_.name = message.name();
   task_.file = builder.FileNumber(message.location().file());
   task_.line = message.location().line();
 }
@@ -96,7 +99,7 @@ absl::Status TaskChecker::Refuse(std::string_view problem, std::string_view advi
                    absl::StrCat(label, " ", problem), advice);
 }
 
-absl::StatusOr<NamedData> TaskChecker::Find(const v1::DataRef& ref) const {
+absl::StatusOr<NamedData> TaskChecker::Find(const v1::DataRef& ref) {
   const auto found = scope_.data.find(ref.name());
   if (found == scope_.data.end()) {
     return Refuse(absl::StrCat("names the data ", Quote(ref.name()), ", which is not declared"),
@@ -107,23 +110,27 @@ absl::StatusOr<NamedData> TaskChecker::Find(const v1::DataRef& ref) const {
   }
   NamedData data = found->second;
   if (!data.members.empty()) WEFT_RETURN_IF_ERROR(builder_.CountBundleMembers(data.members.size()));
-  if (ref.tile().empty()) return data;
+  if (!ref.tile().empty()) WEFT_RETURN_IF_ERROR(FindTile(ref, data));
+  if (!ref.views().empty()) WEFT_RETURN_IF_ERROR(ApplyViews(ref, data));
+  return data;
+}
 
+absl::Status TaskChecker::FindTile(const v1::DataRef& ref, NamedData& data) const {
   WEFT_RETURN_IF_ERROR(CheckIsArray(data));
   const Layout& layout = builder_.graph().variables[data.variable].layout;
-  if (data.tile || layout.tile.empty()) {
+  if (data.tile || data.view || layout.tile.empty()) {
     return Refuse(absl::StrCat("names a tile of ", Quote(data.name), ", which is not tiled"),
                   "give it a tile under data, or name all of it", data.name);
   }
   const std::span<const int64_t> index(ref.tile().data(), ref.tile().size());
-  data.tile = FindTile(layout, index);
+  data.tile = TileAt(layout, index);
   if (!data.tile) {
     return Refuse(
         absl::StrCat("names tile (", absl::StrJoin(index, ", "), ") of ", Quote(data.name),
                      ", which has ", absl::StrJoin(layout.TileCounts(), " x "), " tiles"),
         "give an index for each dimension, counting from 0", data.name);
   }
-  return data;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<NamedValue> TaskChecker::FindValue(std::string_view name) const {
@@ -156,7 +163,8 @@ absl::StatusOr<DenseArray> TaskChecker::Dense(const NamedData& data) const {
   WEFT_RETURN_IF_ERROR(CheckIsArray(data));
   const Layout& layout = builder_.graph().variables[data.variable].layout;
   if (!data.tile && !layout.tile.empty()) {
-    return Refuse(absl::StrCat("names all of ", Quote(data.name), ", which is tiled"),
+    return Refuse(absl::StrCat(data.view ? "names a view of " : "names all of ", Quote(data.name),
+                               ", which is tiled"),
                   absl::StrCat("name one tile, such as ", data.name, ".tile(",
                                absl::StrJoin(Extents(layout.tile.size(), 0), ", "),
                                "), or copy it to an array without tiles"),
@@ -165,7 +173,10 @@ absl::StatusOr<DenseArray> TaskChecker::Dense(const NamedData& data) const {
   return DenseArray{.name = data.name,
                     .piece = {data.variable, data.tile.value_or(0)},
                     .type = &layout.type,
-                    .shape = data.tile ? TileShape(layout, *data.tile) : layout.shape};
+                    .shape = data.view   ? data.LayoutIn(builder_.graph()).shape
+                             : data.tile ? TileShape(layout, *data.tile)
+                                         : layout.shape,
+                    .view = data.view};
 }
 
 absl::StatusOr<DenseArray> TaskChecker::AddOperand(const NamedData& data, Access access) {
@@ -173,8 +184,45 @@ absl::StatusOr<DenseArray> TaskChecker::AddOperand(const NamedData& data, Access
   if (access != Access::kRead) WEFT_RETURN_IF_ERROR(CheckMayChange(data));
   array.operand = task_.operands.size();
   task_.operands.push_back(
-      {.data = array.piece, .access = access, .is_frozen = data.frozen || data.frozen_in_store});
+      {.data = array.piece,
+       .access = access,
+       .is_frozen = data.frozen || data.frozen_in_store,
+       .is_packed = data.view && (data.view->reshaped || !data.view->IsDense()),
+       .view = Keep(data)});
+  // A write of a part leaves zeros in the rest, if that had no value.
+  if (data.view && access != Access::kRead)
+    builder_.graph().variables[data.variable].takes_zeros = true;
   return array;
+}
+
+void TaskChecker::Pack(uint32_t operand) {
+  task_.operands[operand].is_packed = true;
+  task_.is_plain = false;
+}
+
+absl::Status TaskChecker::RefuseScalars(std::string_view part) const {
+  if (values_.empty()) return absl::OkStatus();
+  const std::string name = builder_.graph().PieceName(values_[0].data);
+  return Refuse(absl::StrCat("has the data ", Quote(name), " in ", part),
+                "only parameters, sizes and loops' indices can stand there", name);
+}
+
+absl::Status TaskChecker::AddReduction(const v1::Operand& message, const DenseArray& array,
+                                       bool in_body) {
+  Operand& operand = task_.operands.back();
+  WEFT_ASSIGN_OR_RETURN(operand.reduction, FindReduction(message.op(), array, in_body));
+  operand.reset = message.reset();
+  if (array.view == nullptr) return absl::OkStatus();
+  if (!array.view->has_known_shape()) {
+    return Refuse(absl::StrCat("reduces into a slice of ", Quote(array.name),
+                               " whose size is known only at run time"),
+                  "reduce into a slice of a fixed size, or into all of it", array.name);
+  }
+  if (!array.view->is_known()) operand.is_packed = true;
+  // With any other operator, zeros would not stand for a missing value.
+  operand.takes_zeros =
+      operand.reset || message.op() == "sum" || message.op() == "or" || message.op() == "xor";
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ReductionId> TaskChecker::FindReduction(std::string_view op, const DenseArray& array,
@@ -210,6 +258,12 @@ absl::Status TaskChecker::AddOperands(
   if (task_.operands.size() + tokens_.size() + added > kMaxOperands) {
     return Refuse(absl::StrCat("has over ", kMaxOperands, " operands"), "split it");
   }
+  if (operand.has_offset() && (in_body || data.kind != NamedData::Kind::kArray ||
+                               !message_.has_kernel() || operand.access() == v1::Operand::REDUCE)) {
+    return Refuse(absl::StrCat("gives an offset into ", Quote(data.name)),
+                  "only an array that a kernel reads or writes can have one; use a slice",
+                  data.name);
+  }
   const bool is_inferred =
       operand.access() == v1::Operand::ACCESS_UNSPECIFIED && data.kind != NamedData::Kind::kToken;
   if (!is_inferred &&
@@ -221,9 +275,7 @@ absl::Status TaskChecker::AddOperands(
       is_inferred ? Access::kRead : static_cast<Access>(operand.access() - v1::Operand::READ);
   if (access == Access::kReduce) {
     WEFT_ASSIGN_OR_RETURN(const DenseArray array, AddOperand(data, access));
-    WEFT_ASSIGN_OR_RETURN(task_.operands.back().reduction,
-                          FindReduction(operand.op(), array, in_body));
-    task_.operands.back().reset = operand.reset();
+    WEFT_RETURN_IF_ERROR(AddReduction(operand, array, in_body));
     return visit("", array);
   }
   if (!operand.op().empty() || operand.reset()) {
@@ -252,28 +304,46 @@ KernelId TaskChecker::UseKernel(decltype(Kernel::code) code, uint32_t line) {
   const bool on_host = task_.place == Place::kHost;
   return builder_.UseKernel({.code = std::move(code),
                              .location = {message_.location().file(), line},
-                             .task = message_.name(),
+                             .task = task_.name,
                              .scope = scope_.modules,
                              .on_host = on_host,
                              .on_device = !on_host});
 }
 
 absl::Status TaskChecker::FinishOperands() {
+  task_.names_data_twice = NamesDataTwice(task_.operands);
+  if (task_.names_data_twice)
+    WEFT_RETURN_IF_ERROR(CheckRepeats({task_.operands.data(), task_.operands.size()}));
   task_.operands.insert(task_.operands.end(), tokens_.begin(), tokens_.end());
-  if (task_.operands.size() <= kFewOperands && !ChangesOneNamedTwice(task_.operands)) {
-    return absl::OkStatus();
+  task_.operands.insert(task_.operands.end(), values_.begin(), values_.end());
+  task_.is_plain &= values_.empty();
+  return absl::OkStatus();
+}
+
+// What a for_each or a kernel changes is known only later; see core/footprint/accesses.h.
+absl::Status TaskChecker::CheckRepeats(std::span<Operand> operands) {
+  const Graph& graph = builder_.graph();
+  const bool is_call = std::holds_alternative<CallTask>(task_.work);
+  const bool is_capture = std::holds_alternative<CaptureTask>(task_.work);
+  for (const Operand& changed : operands) {
+    const bool reduces_all = changed.access == Access::kReduce && changed.view == ViewId{};
+    if (!reduces_all && (changed.access == Access::kRead || !(is_call || is_capture))) continue;
+    for (Operand& other : operands) {
+      if (&other == &changed || other.data != changed.data ||
+          !(reduces_all || graph.MayMeet(changed, other)))
+        continue;
+      task_.is_plain = false;
+      if (is_call && other.access == Access::kRead) other.is_packed = true;
+      const bool in_place = is_capture && changed.access != Access::kReduce && !changed.is_packed;
+      if (reduces_all || (other.access != Access::kRead && !in_place)) {
+        const std::string name = graph.PieceName(changed.data);
+        return Refuse(absl::StrCat("names ", Quote(name), " twice, and ",
+                                   reduces_all ? "reduces into it" : "changes both"),
+                      "put one result in other data", name);
+      }
+    }
   }
-  std::vector<Operand> sorted(task_.operands.begin(), task_.operands.end());
-  std::ranges::sort(sorted, {}, [](const Operand& operand) {
-    return std::tuple(operand.data.variable, operand.data.piece);
-  });
-  const auto twice = std::ranges::adjacent_find(sorted, Clash);
-  if (twice == sorted.end()) return absl::OkStatus();
-  const std::string name = builder_.graph().PieceName(twice->data);
-  return Refuse(absl::StrCat("names ", Quote(name), " twice, and changes it"),
-                message_.has_call() ? "put the result in other data"
-                                    : "name it once, under update, or put the result in other data",
-                name);
+  return absl::OkStatus();
 }
 
 void Align(DraftArguments& arguments, size_t alignment) {
@@ -295,12 +365,21 @@ void AppendValue(DraftArguments& arguments, const NamedValue& value) {
                  },
                  [&](NamedValue::LoopIndex index) {
                    AppendRelocation(arguments, Relocation::Kind::kLoopValue, index.depth, bytes);
-                 }},
+                 },
+                 [&](FormulaId id) { AppendTerm(arguments, Term::Of(id)); }},
       value.source);
 }
 
-absl::StatusOr<TaskArguments> FinishArguments(const TaskChecker& checker,
-                                              DraftArguments& arguments) {
+void AppendTerm(DraftArguments& arguments, Term term) {
+  if (!term.is_known())
+    return AppendRelocation(arguments, Relocation::Kind::kFormula, Number(term.formula),
+                            sizeof term.number);
+  arguments.bytes += BytesOf(term.number);
+}
+
+absl::StatusOr<TaskArguments> FinishArguments(TaskChecker& checker, DraftArguments& arguments) {
+  if (std::ranges::contains(arguments.relocations, Relocation::Kind::kFormula, &Relocation::kind))
+    checker.task().is_plain = false;
   Align(arguments, kArgumentAlignment);
   if (arguments.bytes.size() <= kMaxArgumentBytes) {
     return checker.builder().graph().argument_pool.Keep(arguments.bytes, arguments.relocations);

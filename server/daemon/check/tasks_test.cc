@@ -158,11 +158,12 @@ TEST(ForEach, IsRefusedWithItsFault) {
            {"operands {data {name: 'x'} access: READ name: 'new'}", "doesn't allow"},
            {"over {end: 1} operands {data {name: 'x'} access: READ name: 'i'}", "its indices"},
            {"body: 'j' over {end: 1} over {end: 1} constants {name: 'j'}", "both one of its"},
-           {"operands {data {name: 'x'} access: READ} operands {data {name: 'x'} access: WRITE}",
-            "twice, and changes it"},
+           {"operands {data {name: 'x'} access: READ}"
+            "operands {data {name: 'x'} access: REDUCE op: 'sum' name: 'v'}",
+            "twice, and reduces into it"},
            {"operands {data {name: 'S'} access: READ}"
-            "operands {data {name: 'S.value'} access: UPDATE name: 'v'}",
-            "twice, and changes it"},
+            "operands {data {name: 'S.value'} access: REDUCE op: 'sum' name: 'v'}",
+            "twice, and reduces into it"},
            {"operands {data {name: 'x'} access: READ}"
             "operands {data {name: 'y'} access: READ name: 'x'}",
             "name of another"},
@@ -200,9 +201,10 @@ TEST(Kernels, AlignArgumentsTo8AndFieldsNaturally) {
   const auto& kernel = std::get<GlobalKernel>(graph.kernels[task.kernel].code);
   using Kind = ArgumentType::Kind;
   using ::testing::_;
-  EXPECT_THAT(kernel.arguments,
-              ElementsAre(FieldsAre(Kind::kValue, _, 1), FieldsAre(Kind::kStruct, _, 24),
-                          FieldsAre(Kind::kNull, _, 8), FieldsAre(Kind::kWritePointer, _, 8)));
+  EXPECT_THAT(kernel.arguments, ElementsAre(FieldsAre(Kind::kValue, _, 1, false),
+                                            FieldsAre(Kind::kStruct, _, 24, false),
+                                            FieldsAre(Kind::kNull, _, 8, false),
+                                            FieldsAre(Kind::kWritePointer, _, 8, false)));
   EXPECT_THAT(kernel.symbols, ElementsAre(FieldsAre("coeffs", 12)));
   const Reduction& whole = graph.reductions.front();
   EXPECT_EQ(std::get<GlobalKernel>(graph.kernels[whole.combine].code).name, "merge");
@@ -298,7 +300,6 @@ TEST(Calls, TakeTheirExtentsFromTheirArrays) {
   EXPECT_THAT(extents(CallOf("syrk", {{"a", "M"}, {"c", "Q"}})), ElementsAre(0, 3, 4));
   EXPECT_THAT(extents(CallOf("trsm", {{"a", "Q"}, {"b", "M"}})), ElementsAre(3, 4, 0));
   EXPECT_THAT(extents(CallOf("potrf", {{"a", "Q"}})), ElementsAre(0, 3, 0));
-  EXPECT_THAT(extents(CallOf("ifft", {{"x", "c"}, {"y", "d"}})), ElementsAre(2, 8, 0));
   EXPECT_THAT(extents(CallOf("spmv", {{"a", "S"}, {"x", "z"}, {"y", "y"}}, trans)),
               ElementsAre(3, 4, 6));
   EXPECT_THAT(extents(CallOf("sort", {{"keys", "x"}})), ElementsAre(0, 4, 0));
@@ -319,7 +320,7 @@ TEST(Calls, AreRefusedWithTheirFault) {
            {CallOf("trsm", {{"a", "Q"}, {"b", "M"}},
                    "arguments {key: 'side' value {word: 'Right'}}"),
             "b must be f32[3, 3]"},
-           {CallOf("fft", {{"x", "c"}, {"y", "c"}}), "twice, and changes it"},
+           {CallOf("qr", {{"a", "Q"}, {"q", "Q"}, {"r", "Q"}}), "twice, and changes both"},
            {CallOf("spmv", {{"a", "M"}}), "CSR matrix"},
            {CallOf("sort", {{"keys", "x"}, {"values", "z"}}), "4 elements"},
            {CallOf("sort", {{"keys", "ice"}}), "is frozen"}}) {

@@ -59,6 +59,10 @@ absl::StatusOr<Layout> ToLayout(const v1::Layout& message) {
   if (message.shape_size() > kMaxRank) {
     return Invalid("it has ", message.shape_size(), " dimensions, and the most is ", kMaxRank);
   }
+  if (message.tile_size() > kMaxTiledRank) {
+    return Invalid("it is tiled in ", message.tile_size(), " dimensions, and the most is ",
+                   kMaxTiledRank);
+  }
   layout.shape.assign(message.shape().begin(), message.shape().end());
   if (std::ranges::any_of(layout.shape, [](int64_t extent) { return extent < 0; })) {
     return Invalid("its shape, [", absl::StrJoin(layout.shape, ", "), "], has a negative extent");

@@ -61,7 +61,8 @@ TEST(Parameters, AreExtendedByTheirSign) {
 TEST(Layouts, AreRefusedWithTheirFault) {
   EXPECT_EQ(LayoutRefusal("dtype: F32 shape: [0, 5] tile: [2, 2]"), "");
   EXPECT_THAT(LayoutRefusal("shape: 1"), HasSubstr("needs a dtype"));
-  EXPECT_THAT(LayoutRefusal("dtype: F32 shape: [1, 1, 1, 1, 1]"), HasSubstr("5 dimensions"));
+  EXPECT_THAT(LayoutRefusal("dtype: F32 shape: [1, 1, 1, 1, 1, 1, 1, 1, 1]"),
+              HasSubstr("9 dimensions"));
   EXPECT_THAT(LayoutRefusal("dtype: F32 shape: -1"), HasSubstr("negative"));
   EXPECT_THAT(LayoutRefusal("dtype: F32 shape: [4294967296, 4294967296]"), HasSubstr("too large"));
   EXPECT_THAT(LayoutRefusal("dtype: F32 shape: [4, 4] tile: 2"), HasSubstr("tile has 1 extents"));

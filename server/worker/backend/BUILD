@@ -28,6 +28,7 @@ cc_library(
     deps = [
         ":backend",
         ":call_addresses",
+        ":program",
     ],
 )
 

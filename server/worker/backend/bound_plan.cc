@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/plan/steps.h"
+#include "server/worker/backend/program.h"
 
 namespace weft {
 
@@ -13,6 +14,7 @@ BoundPlan::BoundPlan(const Plan& plan, FailedCheck& failed_check)
     : plan_(plan),
       failed_check_(failed_check),
       counter_uses_(plan.program.size()),
+      late_steps_(plan.program.size()),
       regions_(plan.regions.size()) {
   for (uint32_t at = 0; at < plan.program.size(); ++at) {
     first_steps_.push_back(steps_.size());
@@ -23,8 +25,14 @@ BoundPlan::BoundPlan(const Plan& plan, FailedCheck& failed_check)
   first_steps_.push_back(steps_.size());
 }
 
-void BoundPlan::AddStep(uint32_t instruction, const Step& step) {
-  const BoundStepId id = steps_.Add({.step = &step});
+void BoundPlan::AddStep(uint32_t instruction, const Step& planned) {
+  const BoundStepId id = steps_.Add({.step = &planned});
+  if (const size_t count = plan_.late_values[LateValuesOf(planned)].size(); count > 0) {
+    late_steps_[instruction].push_back(
+        std::make_unique<LateStep>(id, planned, std::vector<std::optional<int64_t>>(count)));
+    steps_[id].step = &late_steps_[instruction].back()->step;
+  }
+  const Step& step = *steps_[id].step;
   const Arguments* const arguments = ArgumentsOf(step);
   if (arguments == nullptr) return;
   steps_[id].arguments = std::string_view(arguments->bytes);
@@ -83,17 +91,24 @@ char* BoundPlan::AddressOf(BufferId buffer) const {
 CallAddresses BoundPlan::AddressesOf(const CallStep& call) const {
   CallAddresses addresses;
   for (const CallOperand& operand : call.operands) {
-    addresses.operands.push_back(operand.buffer ? AddressOf(*operand.buffer) : nullptr);
+    addresses.operands.push_back(operand.buffer ? AddressOf(*operand.buffer) + operand.offset
+                                                : nullptr);
   }
   for (const BufferId factor : call.factor_buffers) addresses.factors.push_back(AddressOf(factor));
   return addresses;
+}
+
+const char* BoundPlan::PointerOf(const Use& use) const {
+  int64_t offset = 0;
+  std::memcpy(&offset, &ArgumentsOf(*steps_[use.step].step)->bytes[use.patch->at], sizeof offset);
+  return AddressOf(BufferId{use.patch->index}) + offset;
 }
 
 void BoundPlan::WriteAddress(const Use& use) {
   // The step counts as changed even at the same address, since a new slab may be mapped there.
   ChangeOf(use.step);
   if (use.patch == nullptr) return;
-  const char* address = AddressOf(BufferId{use.patch->index});
+  const char* address = PointerOf(use);
   Write(use, &address, sizeof address);
 }
 
@@ -105,7 +120,7 @@ void BoundPlan::BindFirst(std::span<const RegionBinding> bindings) {
     Change& change = ChangeOf(use.step);
     if (use.patch == nullptr) return;
     std::string& arguments = steps_[use.step].arguments;
-    const char* address = AddressOf(BufferId{use.patch->index});
+    const char* address = PointerOf(use);
     std::memcpy(arguments.data() + use.patch->at, static_cast<const void*>(&address),
                 sizeof address);
     change = {use.step, 0, static_cast<uint32_t>(arguments.size())};
@@ -148,6 +163,31 @@ void BoundPlan::BindCounters(uint32_t instruction, std::span<const int64_t> coun
     } index = {live ? live + counter : nullptr, live ? 0 : counters[counter]};
     Write(use, &index, sizeof index);
   }
+}
+
+absl::Status BoundPlan::BindLateValues(uint32_t instruction, std::span<const int64_t> counters) {
+  if (late_steps_[instruction].empty()) return absl::OkStatus();
+  Evaluator evaluator(plan_.formulas, parameters_, counters);
+  for (const std::unique_ptr<LateStep>& late : late_steps_[instruction]) {
+    const std::vector<LateValue>& wanted = plan_.late_values[LateValuesOf(late->step)];
+    for (size_t at = 0; at < wanted.size(); ++at) {
+      const absl::StatusOr<int64_t> value = evaluator.ValueOf(Term::Of(wanted[at].formula));
+      if (!value.ok()) return Blame(plan_, late->step, value.status());
+      if (std::exchange(late->values[at], *value) != *value) SetLate(*late, wanted[at], *value);
+    }
+  }
+  return absl::OkStatus();
+}
+
+void BoundPlan::SetLate(LateStep& late, const LateValue& where, int64_t value) {
+  SetLateValue(where, value, late.step);
+  ChangeOf(late.id);
+  if (where.field != LateValue::Field::kWord) return;
+  const auto& patches = ArgumentsOf(late.step)->patches;
+  const Patch word = {where.index};
+  const auto address = std::ranges::find(patches, where.index, &Patch::at);
+  address != patches.end() ? WriteAddress({late.id, &*address})
+                           : Write({late.id, &word}, &value, sizeof value);
 }
 
 inline BoundPlan::Change& BoundPlan::ChangeOf(BoundStepId id) {

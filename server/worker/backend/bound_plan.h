@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -55,6 +56,9 @@ class BoundPlan {
   void BindCounters(uint32_t instruction, std::span<const int64_t> counters,
                     const int64_t* live = nullptr);
 
+  // Works out the late values of one Run's steps. An error names the task.
+  absl::Status BindLateValues(uint32_t instruction, std::span<const int64_t> counters);
+
   // The steps that have changed since the last call.
   std::vector<Change> TakeChanges();
 
@@ -71,6 +75,15 @@ class BoundPlan {
     const Patch* patch;  // Null if the step itself names a buffer.
   };
 
+  // A copy of a step, with its late values as they were last worked out.
+  struct LateStep {
+    BoundStepId id{};
+    Step step;
+    std::vector<std::optional<int64_t>> values;
+  };
+
+  void SetLate(LateStep& late, const LateValue& where, int64_t value);
+  const char* PointerOf(const Use& use) const;
   void AddStep(uint32_t instruction, const Step& step);
   template <typename Visit>
   void ForEachRegionUse(const Visit& visit) const;
@@ -89,7 +102,8 @@ class BoundPlan {
   std::vector<Use> region_uses_;
   std::vector<size_t> region_starts_;
   std::vector<std::vector<Use>> parameter_uses_;
-  std::vector<std::vector<Use>> counter_uses_;  // By instruction.
+  std::vector<std::vector<Use>> counter_uses_;                      // By instruction.
+  std::vector<std::vector<std::unique_ptr<LateStep>>> late_steps_;  // By instruction.
 
   IdVector<RegionId, char*> regions_;
   std::string parameters_;

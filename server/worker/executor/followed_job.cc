@@ -14,6 +14,7 @@ constexpr int kInstructionsPerAdvance = 4096;
 
 std::optional<BufferId> ValueNeededBy(const Instruction& next) {
   if (const auto* jump = std::get_if<instruction::JumpIfClear>(&next)) return jump->flag;
+  if (const auto* load = std::get_if<instruction::Load>(&next)) return load->value;
   if (const auto* emit = std::get_if<instruction::Emit>(&next)) return emit->value;
   return std::nullopt;
 }
@@ -184,6 +185,8 @@ absl::Status FollowedJob::CarryOut(const Instruction& next) {
 absl::Status FollowedJob::CarryOutWithValue(const Instruction& next, std::string_view value) {
   if (const auto* jump = std::get_if<instruction::JumpIfClear>(&next)) {
     FollowFlag(*jump, value, position_);
+  } else if (const auto* load = std::get_if<instruction::Load>(&next)) {
+    FollowLoad(*load, value, position_);
   } else {
     unsent_.push_back({std::get<instruction::Emit>(next).task, std::string(value)});
     ++position_.next;
@@ -199,6 +202,8 @@ absl::Status FollowedJob::CarryOutOnIdleQueue(const Instruction& next) {
     reached_ = std::max(reached_, position_.next + 1);
   } else if (const auto* fail = std::get_if<instruction::Fail>(&next)) {
     return Problem(plan_, fail->problem);
+  } else if (const auto* evaluate = std::get_if<instruction::Evaluate>(&next)) {
+    WEFT_RETURN_IF_ERROR(Verify(plan_, *evaluate, start_.parameters, position_));
   } else if (const auto* signal = std::get_if<instruction::Signal>(&next)) {
     channel_.Queue(from_worker::Signalled{start_.ticket, signal->event});
   } else if (const auto* await = std::get_if<instruction::Await>(&next)) {

@@ -52,7 +52,7 @@ class Sketch {
   // Each step comes after the one before, unless it says otherwise.
   Block& Run(std::vector<Step> steps);
   void Add(Instruction next) { plan.program.push_back(std::move(next)); }
-  void Repeat(std::variant<int64_t, ParameterId> count, Body body);
+  void Repeat(LoopCount count, Body body);
   void While(BufferId flag, int64_t limit, const std::string& problem, Body body);
   void If(BufferId flag, Body then, Body otherwise);
   // If there is a driver, makes one segment of the instructions that `body` adds.

@@ -74,7 +74,7 @@ Block& Sketch::Run(std::vector<Step> steps) {
   return block;
 }
 
-void Sketch::Repeat(std::variant<int64_t, ParameterId> count, Body body) {
+void Sketch::Repeat(LoopCount count, Body body) {
   const uint32_t counter = depth_++;
   Add(instruction::ResetCounter{counter});
   const uint32_t top = Here();

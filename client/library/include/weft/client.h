@@ -65,17 +65,18 @@ class Client {
 
   // Makes data that the daemon keeps, with no value yet. Existing data is never replaced.
   template <Element T>
-  Array<T> Empty(const Shape& shape, const ArrayOptions& options = {}) const {
-    return Array<T>(Make(TypeOf<T>(), shape, options, std::nullopt));
+  Array<T> Empty(const Shape& shape, const ArrayOptions& options = {},
+                 Here here = Here::current()) const {
+    return Array<T>(Make(TypeOf<T>(), shape, options, std::nullopt, here));
   }
   template <Element T>
-  Array<T> Upload(std::span<const T> values, const Shape& shape,
-                  const ArrayOptions& options = {}) const {
-    return Array<T>(Make(TypeOf<T>(), shape, options, std::as_bytes(values)));
+  Array<T> Upload(std::span<const T> values, const Shape& shape, const ArrayOptions& options = {},
+                  Here here = Here::current()) const {
+    return Array<T>(Make(TypeOf<T>(), shape, options, std::as_bytes(values), here));
   }
   template <Element T>
-  Array<T> Upload(const std::vector<T>& values) const {
-    return Upload<T>(values, {static_cast<int64_t>(values.size())});
+  Array<T> Upload(const std::vector<T>& values, Here here = Here::current()) const {
+    return Upload<T>(values, {static_cast<int64_t>(values.size())}, {}, here);
   }
   // Opens named data. "NAME@saved" is its latest saved value, which nothing may change.
   template <Element T>
@@ -147,7 +148,7 @@ class Client {
  private:
   explicit Client(std::shared_ptr<detail::Session> session);
   Data Make(const ElementType& type, const Shape& shape, const ArrayOptions& options,
-            std::optional<std::span<const std::byte>> bytes) const;
+            std::optional<std::span<const std::byte>> bytes, Here here) const;
   Data Find(const ElementType& type, const std::string& name) const;
   SharedBytes ShareBytes(size_t count, size_t element_bytes) const;
 

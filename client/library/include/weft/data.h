@@ -4,17 +4,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "weft/expression.h"
 #include "weft/types.h"
 
 namespace weft::inline library {
 
 struct Operand;
-struct Slice;
 
 // Pinned memory that the daemon can reach too, so that no byte is copied on the host. Copies of a
 // handle share it, and it goes with the last of them.
@@ -42,9 +43,9 @@ class SharedArray : public SharedBytes {
   explicit SharedArray(SharedBytes memory) : SharedBytes(std::move(memory)) {}
 };
 
-// An array, one tile of one, a bundle or a token. Copies of a handle mean the same data. Unnamed
-// data that the daemon keeps goes with the last handle or graph that has it, once its jobs are
-// done.
+// An array, a tile or a view of one, a bundle or a token. Copies of a handle mean the same data.
+// Unnamed data that the daemon keeps goes with the last handle or graph that has it, once its jobs
+// are done.
 class Data {
  public:
   // Weft finds from a task's code how it uses the data.
@@ -61,11 +62,20 @@ class Data {
   // Like reduce, but the data's old value is dropped first.
   Operand reduce_afresh(std::string op) const;
 
-  // A range for each dimension, to copy or fill.
-  Slice slice(std::vector<Range> ranges) const;
+  // For a kernel: a pointer so many elements into the data, which may reach all of it.
+  Operand offset(Expression elements) const;
+
+  // These make views, which any task can use in the data's place. A slice leaves whole the
+  // dimensions that it has no index for.
+  Data slice(const std::vector<Index>& indices) const;
+  // One extent may be -1, to stand for what is left.
+  Data reshape(const Shape& shape) const;
+  // With no axes, it reverses them.
+  Data transpose(const Shape& axes = {}) const;
 
   // What graphs, errors and emits call it.
   const std::string& name() const;
+  // Throws for a slice whose shape is known only when the job runs.
   Shape shape() const;
   int64_t size() const;
   // How many tiles there are along each dimension.
@@ -93,6 +103,7 @@ class Data {
 
   std::shared_ptr<const detail::DataState> state_;
   Shape tile_;
+  std::shared_ptr<const detail::ViewState> view_;  // Null unless it is a view.
 };
 
 struct Operand {
@@ -104,26 +115,27 @@ struct Operand {
     named.name = std::move(body_name);
     return named;
   }
+  Operand offset(Expression elements) const {
+    Operand moved = *this;
+    moved.start = std::move(elements);
+    return moved;
+  }
 
   Data data;
   Access access;
   std::string op = {};
   bool reset = false;
   std::string name = {};
-};
-
-struct Slice {
-  Slice(Data whole, std::vector<Range> part = {})
-      : data(std::move(whole)), ranges(std::move(part)) {}
-
-  Data data;
-  std::vector<Range> ranges;  // Empty for the whole array.
+  std::optional<Expression> start = {};
 };
 
 template <Element T>
 class Array : public Data {
  public:
   Array tile(Shape index) const { return Array(Tile(std::move(index))); }
+  Array slice(const std::vector<Index>& indices) const { return Array(Data::slice(indices)); }
+  Array reshape(const Shape& shape) const { return Array(Data::reshape(shape)); }
+  Array transpose(const Shape& axes = {}) const { return Array(Data::transpose(axes)); }
 
   // These copy the whole of data that the daemon keeps, row-major, after the jobs started so far.
   void Upload(std::span<const T> values) const { UploadBytes(std::as_bytes(values)); }
@@ -150,14 +162,8 @@ inline Operand Data::reduce(std::string op) const {
 inline Operand Data::reduce_afresh(std::string op) const {
   return {*this, Operand::Access::kReduce, std::move(op), /*reset=*/true};
 }
-inline Slice Data::slice(std::vector<Range> ranges) const { return {*this, std::move(ranges)}; }
-
-// A graph's parameter, or the index of one of its loops.
-struct Variable {
-  std::string name;
-};
-
-template <Element T>
-struct Parameter : Variable {};
+inline Operand Data::offset(Expression elements) const {
+  return as("").offset(std::move(elements));
+}
 
 }  // namespace weft::inline library

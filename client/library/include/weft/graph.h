@@ -10,7 +10,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <source_location>
 #include <span>
 #include <string>
 #include <utility>
@@ -24,25 +23,41 @@ namespace weft::inline library {
 
 class Graph;
 
-// Errors name the line that made the task or data.
-using Here = std::source_location;
-
 // The indices of a ForEach.
 struct Over {
   Over() = default;  // The body runs once.
+  // Data gives its shape. A slice gives its ranges, unless it is also an operand.
   template <typename T>
-  Over(const Array<T>& data) : Over(data.shape()) {}
+  Over(const Array<T>& whole_or_view) : data(whole_or_view) {}
+  Over(const Expression& extent) { ranges.emplace_back(0, extent); }
   Over(const Shape& extents) {
-    for (const int64_t extent : extents) ranges.push_back({0, extent});
+    for (const int64_t extent : extents) ranges.emplace_back(0, extent);
   }
   Over(std::initializer_list<int64_t> extents) : Over(Shape(extents)) {}
-  Over(std::initializer_list<Range> each) : ranges(each) {}
+  Over(std::initializer_list<Range> each) {
+    for (const Range& range : each) ranges.emplace_back(range.begin, range.end);
+  }
+  // A begin and an end for each index.
+  static Over Between(std::vector<std::pair<Expression, Expression>> ends) {
+    Over over;
+    over.ranges = std::move(ends);
+    return over;
+  }
 
-  std::vector<Range> ranges;
+  std::optional<Data> data;
+  std::vector<std::pair<Expression, Expression>> ranges;
+};
+
+struct Grid {
+  Grid() = default;
+  Grid(std::initializer_list<Expression> each) : extents(each) {}
+  Grid(const Shape& each) : extents(each.begin(), each.end()) {}
+
+  std::vector<Expression> extents;
 };
 
 struct Launch {
-  Shape grid;
+  Grid grid;
   Shape block;
   uint32_t shared_bytes = 0;
   bool cooperative = false;
@@ -61,12 +76,13 @@ struct Argument {
   Argument(Operand operand) : kind(std::move(operand)) {}
   Argument(const Data& data) : kind(data.as("")) {}
   Argument(Variable variable) : kind(std::move(variable)) {}
+  Argument(Expression expression) : kind(std::move(expression)) {}
   Argument(Struct by_value) : kind(std::move(by_value)) {}
   Argument(std::nullptr_t) : kind(nullptr) {}
   template <Element T>
   Argument(const T& value) : kind(Scalar(value)) {}
 
-  std::variant<Operand, Variable, Scalar, Struct, std::nullptr_t> kind;
+  std::variant<Operand, Variable, Expression, Scalar, Struct, std::nullptr_t> kind;
 };
 
 // Of a library call, which knows how it uses its data.
@@ -77,15 +93,16 @@ struct CallArgument {
   CallArgument(Variable variable) : kind(std::move(variable)) {}
   template <typename T>
   CallArgument(const Parameter<T>& parameter) : kind(Variable(parameter)) {}
+  CallArgument(Shape axes) : kind(std::move(axes)) {}
   CallArgument(const char* word) : kind(std::string(word)) {}
   template <Element T>
   CallArgument(const T& value) : kind(Scalar(value)) {}
 
-  std::variant<Data, Variable, Scalar, std::string> kind;
+  std::variant<Data, Variable, Scalar, std::string, Shape> kind;
 };
 
 struct Loop {
-  int64_t limit;               // The job fails if the flag is still set after so many passes,
+  int64_t limit = 1'000'000;   // The job fails if the flag is still set after so many passes,
   bool stop_at_limit = false;  // unless this is set.
   std::string index = {};      // An i64 from 0, for the tasks inside.
 };
@@ -116,9 +133,9 @@ class TaskList {
                Here here = Here::current());
   Task Kernel(std::string name, const Launch& launch, const std::vector<Argument>& arguments,
               Here here = Here::current());
-  Task Copy(const Slice& from, const Slice& to, Here here = Here::current());
-  Task Fill(const Slice& target, const Scalar& value, Here here = Here::current());
-  Task Fill(const Slice& target, const Variable& value, Here here = Here::current());
+  Task Copy(const Data& from, const Data& to, Here here = Here::current());
+  Task Fill(const Data& target, const Scalar& value, Here here = Here::current());
+  Task Fill(const Data& target, const Variable& value, Here here = Here::current());
   Task Call(std::string name, const std::map<std::string, CallArgument>& arguments,
             Here here = Here::current());
   Task Capture(std::string function, const std::vector<Argument>& arguments,
@@ -129,8 +146,8 @@ class TaskList {
              Here here = Here::current());
 
   // `index`, unless empty, names an i64 from 0 for the tasks inside.
-  Task Repeat(const std::variant<int64_t, Variable>& count, const Body& body,
-              std::string index = "", Here here = Here::current());
+  Task Repeat(const Expression& count, const Body& body, std::string index = "",
+              Here here = Here::current());
   Task While(const Data& flag, const Loop& loop, const Body& body, Here here = Here::current());
   Task If(const Data& flag, const Body& then, const Body& otherwise = {},
           Here here = Here::current());
@@ -210,6 +227,8 @@ class Graph : public TaskList {
     return Array<T>(
         Declare(std::move(name), TypeOf<T>(), shape, tile, std::as_bytes(values), here));
   }
+  // Coherence moves the graph's data with the kernel `copy(T* to, const T* from, long long count)`.
+  void SetCopy(const Data& data, std::string kernel);
   // No bytes: it only orders the tasks that name it.
   Data Token(std::string name, Here here = Here::current());
   // The graph's own arrays, named "NAME.member", to access as one.

@@ -3,6 +3,7 @@
 
 #include <complex>
 #include <cstdint>
+#include <source_location>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -137,6 +138,9 @@ struct Scalar {
 // Up to 4; none for a scalar.
 using Shape = std::vector<int64_t>;
 
+// Errors name the line that made the task or data.
+using Here = std::source_location;
+
 struct Range {
   int64_t begin;
   int64_t end;  // Not included.
@@ -145,11 +149,13 @@ struct Range {
 namespace detail {
 
 struct DataState;
+struct ExpressionState;
 struct GraphState;
 struct JobFileState;
 struct JobState;
 struct PathState;
 struct SharedState;
+struct ViewState;
 class JobStream;
 class Session;
 

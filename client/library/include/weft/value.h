@@ -32,9 +32,11 @@ struct Value {
   std::string bytes;  // Row-major, however it is tiled.
 };
 
-// Reads an .npy file, or a dense .mtx. `dtype` is any type for an .mtx; "bf16", to round a file of
-// f32; or the C++ name of the struct that a file's records are.
-Value ReadValue(const std::filesystem::path& file, std::string_view dtype = "");
+// Reads an .npy, .npz, .safetensors, CSV or dense Matrix Market file. `dtype` is any type for the
+// last two; "bf16", to round a file of f32; or the C++ name of the struct that a file's records
+// are. `key` says which array of several.
+Value ReadValue(const std::filesystem::path& file, std::string_view dtype = "",
+                std::string key = "");
 // bf16 is written as f32, which is exact, and a struct as raw bytes.
 void WriteNpy(const std::filesystem::path& file, const Value& value);
 

@@ -5,6 +5,7 @@ protoc's Python code needs a runtime as new as itself. `./dev messages` writes t
 the type stubs beside it.
 """
 
+import pkgutil
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from .graph_pb2 import *  # noqa: F403
     from .job_pb2 import *  # noqa: F403
     from .weft_pb2 import *  # noqa: F403
+
+__path__ = pkgutil.extend_path(__path__, __name__)  # noqa: F405
 
 # A pool of their own, so that a program may also load code that it generated from the same files.
 POOL: Any = descriptor_pool.DescriptorPool()

@@ -215,17 +215,101 @@ class Constant(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     VALUE_FIELD_NUMBER: builtins.int
+    EXPRESSION_FIELD_NUMBER: builtins.int
     name: builtins.str
     value: builtins.int
+    @property
+    def expression(self) -> global___Expression: ...
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         value: builtins.int = ...,
+        expression: global___Expression | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "value", b"value"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["expression", b"expression"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["expression", b"expression", "name", b"name", "value", b"value"]) -> None: ...
 
 global___Constant = Constant
+
+@typing_extensions.final
+class Expression(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Operator:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _OperatorEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Expression._Operator.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        ADD: Expression._Operator.ValueType  # 0
+        SUBTRACT: Expression._Operator.ValueType  # 1
+        MULTIPLY: Expression._Operator.ValueType  # 2
+        DIVIDE: Expression._Operator.ValueType  # 3
+        REMAINDER: Expression._Operator.ValueType  # 4
+        FLOOR_DIVIDE: Expression._Operator.ValueType  # 5
+        MODULO: Expression._Operator.ValueType  # 6
+        CEIL_DIVIDE: Expression._Operator.ValueType  # 7
+        MIN: Expression._Operator.ValueType  # 8
+        MAX: Expression._Operator.ValueType  # 9
+
+    class Operator(_Operator, metaclass=_OperatorEnumTypeWrapper): ...
+    ADD: Expression.Operator.ValueType  # 0
+    SUBTRACT: Expression.Operator.ValueType  # 1
+    MULTIPLY: Expression.Operator.ValueType  # 2
+    DIVIDE: Expression.Operator.ValueType  # 3
+    REMAINDER: Expression.Operator.ValueType  # 4
+    FLOOR_DIVIDE: Expression.Operator.ValueType  # 5
+    MODULO: Expression.Operator.ValueType  # 6
+    CEIL_DIVIDE: Expression.Operator.ValueType  # 7
+    MIN: Expression.Operator.ValueType  # 8
+    MAX: Expression.Operator.ValueType  # 9
+
+    @typing_extensions.final
+    class Operation(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        OPERATOR_FIELD_NUMBER: builtins.int
+        LEFT_FIELD_NUMBER: builtins.int
+        RIGHT_FIELD_NUMBER: builtins.int
+        operator: global___Expression.Operator.ValueType
+        @property
+        def left(self) -> global___Expression: ...
+        @property
+        def right(self) -> global___Expression: ...
+        def __init__(
+            self,
+            *,
+            operator: global___Expression.Operator.ValueType = ...,
+            left: global___Expression | None = ...,
+            right: global___Expression | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing_extensions.Literal["left", b"left", "right", b"right"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing_extensions.Literal["left", b"left", "operator", b"operator", "right", b"right"]) -> None: ...
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    PARAMETER_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    OPERATION_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    parameter: builtins.str
+    @property
+    def data(self) -> global___DataRef: ...
+    @property
+    def operation(self) -> global___Expression.Operation: ...
+    def __init__(
+        self,
+        *,
+        number: builtins.int = ...,
+        parameter: builtins.str = ...,
+        data: global___DataRef | None = ...,
+        operation: global___Expression.Operation | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["data", b"data", "kind", b"kind", "number", b"number", "operation", b"operation", "parameter", b"parameter"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["data", b"data", "kind", b"kind", "number", b"number", "operation", b"operation", "parameter", b"parameter"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["number", "parameter", "data", "operation"] | None: ...
+
+global___Expression = Expression
 
 @typing_extensions.final
 class Operator(google.protobuf.message.Message):
@@ -290,6 +374,7 @@ class Data(google.protobuf.message.Message):
     BUNDLE_FIELD_NUMBER: builtins.int
     FROZEN_FIELD_NUMBER: builtins.int
     LOCATION_FIELD_NUMBER: builtins.int
+    COPY_FIELD_NUMBER: builtins.int
     name: builtins.str
     @property
     def layout(self) -> weft.v1.data_pb2.Layout: ...
@@ -306,6 +391,7 @@ class Data(google.protobuf.message.Message):
     frozen: builtins.bool
     @property
     def location(self) -> weft.v1.error_pb2.Location: ...
+    copy: builtins.str
     def __init__(
         self,
         *,
@@ -319,9 +405,10 @@ class Data(google.protobuf.message.Message):
         bundle: global___Data.Bundle | None = ...,
         frozen: builtins.bool = ...,
         location: weft.v1.error_pb2.Location | None = ...,
+        copy: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["bundle", b"bundle", "copy_of", b"copy_of", "fill", b"fill", "layout", b"layout", "location", b"location", "origin", b"origin", "stored", b"stored", "token", b"token", "values", b"values"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["bundle", b"bundle", "copy_of", b"copy_of", "fill", b"fill", "frozen", b"frozen", "layout", b"layout", "location", b"location", "name", b"name", "origin", b"origin", "stored", b"stored", "token", b"token", "values", b"values"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["bundle", b"bundle", "copy", b"copy", "copy_of", b"copy_of", "fill", b"fill", "frozen", b"frozen", "layout", b"layout", "location", b"location", "name", b"name", "origin", b"origin", "stored", b"stored", "token", b"token", "values", b"values"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["origin", b"origin"]) -> typing_extensions.Literal["fill", "values", "copy_of", "stored", "token", "bundle"] | None: ...
 
 global___Data = Data
@@ -332,18 +419,104 @@ class DataRef(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     TILE_FIELD_NUMBER: builtins.int
+    VIEWS_FIELD_NUMBER: builtins.int
     name: builtins.str
     @property
     def tile(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def views(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___View]: ...
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         tile: collections.abc.Iterable[builtins.int] | None = ...,
+        views: collections.abc.Iterable[global___View] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "tile", b"tile"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "tile", b"tile", "views", b"views"]) -> None: ...
 
 global___DataRef = DataRef
+
+@typing_extensions.final
+class View(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Index(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        AT_FIELD_NUMBER: builtins.int
+        BEGIN_FIELD_NUMBER: builtins.int
+        END_FIELD_NUMBER: builtins.int
+        STEP_FIELD_NUMBER: builtins.int
+        @property
+        def at(self) -> global___Expression: ...
+        @property
+        def begin(self) -> global___Expression: ...
+        @property
+        def end(self) -> global___Expression: ...
+        step: builtins.int
+        def __init__(
+            self,
+            *,
+            at: global___Expression | None = ...,
+            begin: global___Expression | None = ...,
+            end: global___Expression | None = ...,
+            step: builtins.int = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing_extensions.Literal["at", b"at", "begin", b"begin", "end", b"end"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing_extensions.Literal["at", b"at", "begin", b"begin", "end", b"end", "step", b"step"]) -> None: ...
+
+    @typing_extensions.final
+    class Indices(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        INDICES_FIELD_NUMBER: builtins.int
+        @property
+        def indices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___View.Index]: ...
+        def __init__(
+            self,
+            *,
+            indices: collections.abc.Iterable[global___View.Index] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["indices", b"indices"]) -> None: ...
+
+    SLICE_FIELD_NUMBER: builtins.int
+    RESHAPE_FIELD_NUMBER: builtins.int
+    TRANSPOSE_FIELD_NUMBER: builtins.int
+    @property
+    def slice(self) -> global___View.Indices: ...
+    @property
+    def reshape(self) -> global___Numbers: ...
+    @property
+    def transpose(self) -> global___Numbers: ...
+    def __init__(
+        self,
+        *,
+        slice: global___View.Indices | None = ...,
+        reshape: global___Numbers | None = ...,
+        transpose: global___Numbers | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["kind", b"kind", "reshape", b"reshape", "slice", b"slice", "transpose", b"transpose"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["kind", b"kind", "reshape", b"reshape", "slice", b"slice", "transpose", b"transpose"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["slice", "reshape", "transpose"] | None: ...
+
+global___View = View
+
+@typing_extensions.final
+class Numbers(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: builtins.int
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        values: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["values", b"values"]) -> None: ...
+
+global___Numbers = Numbers
 
 @typing_extensions.final
 class Range(google.protobuf.message.Message):
@@ -351,15 +524,24 @@ class Range(google.protobuf.message.Message):
 
     BEGIN_FIELD_NUMBER: builtins.int
     END_FIELD_NUMBER: builtins.int
+    BEGIN_EXPRESSION_FIELD_NUMBER: builtins.int
+    END_EXPRESSION_FIELD_NUMBER: builtins.int
     begin: builtins.int
     end: builtins.int
+    @property
+    def begin_expression(self) -> global___Expression: ...
+    @property
+    def end_expression(self) -> global___Expression: ...
     def __init__(
         self,
         *,
         begin: builtins.int = ...,
         end: builtins.int = ...,
+        begin_expression: global___Expression | None = ...,
+        end_expression: global___Expression | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["begin", b"begin", "end", b"end"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["begin_expression", b"begin_expression", "end_expression", b"end_expression"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["begin", b"begin", "begin_expression", b"begin_expression", "end", b"end", "end_expression", b"end_expression"]) -> None: ...
 
 global___Range = Range
 
@@ -412,12 +594,15 @@ class Operand(google.protobuf.message.Message):
     OP_FIELD_NUMBER: builtins.int
     RESET_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
     @property
     def data(self) -> global___DataRef: ...
     access: global___Operand.Access.ValueType
     op: builtins.str
     reset: builtins.bool
     name: builtins.str
+    @property
+    def offset(self) -> global___Expression: ...
     def __init__(
         self,
         *,
@@ -426,9 +611,10 @@ class Operand(google.protobuf.message.Message):
         op: builtins.str = ...,
         reset: builtins.bool = ...,
         name: builtins.str = ...,
+        offset: global___Expression | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["data", b"data"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["access", b"access", "data", b"data", "name", b"name", "op", b"op", "reset", b"reset"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["data", b"data", "offset", b"offset"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["access", b"access", "data", b"data", "name", b"name", "offset", b"offset", "op", b"op", "reset", b"reset"]) -> None: ...
 
 global___Operand = Operand
 
@@ -477,6 +663,7 @@ class Argument(google.protobuf.message.Message):
     STRUCT_VALUE_FIELD_NUMBER: builtins.int
     NULL_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
+    EXPRESSION_FIELD_NUMBER: builtins.int
     @property
     def operand(self) -> global___Operand: ...
     parameter: builtins.str
@@ -487,6 +674,8 @@ class Argument(google.protobuf.message.Message):
     null: builtins.bool
     @property
     def number(self) -> weft.v1.data_pb2.Scalar: ...
+    @property
+    def expression(self) -> global___Expression: ...
     def __init__(
         self,
         *,
@@ -496,10 +685,11 @@ class Argument(google.protobuf.message.Message):
         struct_value: global___Argument.Struct | None = ...,
         null: builtins.bool = ...,
         number: weft.v1.data_pb2.Scalar | None = ...,
+        expression: global___Expression | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["kind", b"kind", "null", b"null", "number", b"number", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["kind", b"kind", "null", b"null", "number", b"number", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["operand", "parameter", "value", "struct_value", "null", "number"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["expression", b"expression", "kind", b"kind", "null", b"null", "number", b"number", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["expression", b"expression", "kind", b"kind", "null", b"null", "number", b"number", "operand", b"operand", "parameter", b"parameter", "struct_value", b"struct_value", "value", b"value"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["operand", "parameter", "value", "struct_value", "null", "number", "expression"] | None: ...
 
 global___Argument = Argument
 
@@ -595,6 +785,7 @@ class ForEach(google.protobuf.message.Message):
     OPERANDS_FIELD_NUMBER: builtins.int
     CONSTANTS_FIELD_NUMBER: builtins.int
     BODY_LINE_FIELD_NUMBER: builtins.int
+    OVER_DATA_FIELD_NUMBER: builtins.int
     body: builtins.str
     @property
     def over(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Range]: ...
@@ -603,6 +794,8 @@ class ForEach(google.protobuf.message.Message):
     @property
     def constants(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Constant]: ...
     body_line: builtins.int
+    @property
+    def over_data(self) -> global___DataRef: ...
     def __init__(
         self,
         *,
@@ -611,8 +804,10 @@ class ForEach(google.protobuf.message.Message):
         operands: collections.abc.Iterable[global___Operand] | None = ...,
         constants: collections.abc.Iterable[global___Constant] | None = ...,
         body_line: builtins.int = ...,
+        over_data: global___DataRef | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["body", b"body", "body_line", b"body_line", "constants", b"constants", "operands", b"operands", "over", b"over"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["over_data", b"over_data"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["body", b"body", "body_line", b"body_line", "constants", b"constants", "operands", b"operands", "over", b"over", "over_data", b"over_data"]) -> None: ...
 
 global___ForEach = ForEach
 
@@ -646,6 +841,7 @@ class Kernel(google.protobuf.message.Message):
     SYMBOLS_FIELD_NUMBER: builtins.int
     COOPERATIVE_FIELD_NUMBER: builtins.int
     CLUSTER_FIELD_NUMBER: builtins.int
+    GRID_EXPRESSIONS_FIELD_NUMBER: builtins.int
     name: builtins.str
     @property
     def grid(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
@@ -659,6 +855,8 @@ class Kernel(google.protobuf.message.Message):
     cooperative: builtins.bool
     @property
     def cluster(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def grid_expressions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Expression]: ...
     def __init__(
         self,
         *,
@@ -670,8 +868,9 @@ class Kernel(google.protobuf.message.Message):
         symbols: collections.abc.Mapping[builtins.str, global___DataRef] | None = ...,
         cooperative: builtins.bool = ...,
         cluster: collections.abc.Iterable[builtins.int] | None = ...,
+        grid_expressions: collections.abc.Iterable[global___Expression] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["arguments", b"arguments", "block", b"block", "cluster", b"cluster", "cooperative", b"cooperative", "grid", b"grid", "name", b"name", "shared_bytes", b"shared_bytes", "symbols", b"symbols"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["arguments", b"arguments", "block", b"block", "cluster", b"cluster", "cooperative", b"cooperative", "grid", b"grid", "grid_expressions", b"grid_expressions", "name", b"name", "shared_bytes", b"shared_bytes", "symbols", b"symbols"]) -> None: ...
 
 global___Kernel = Kernel
 
@@ -730,12 +929,15 @@ class Call(google.protobuf.message.Message):
         SCALAR_FIELD_NUMBER: builtins.int
         PARAMETER_FIELD_NUMBER: builtins.int
         WORD_FIELD_NUMBER: builtins.int
+        NUMBERS_FIELD_NUMBER: builtins.int
         @property
         def data(self) -> global___DataRef: ...
         @property
         def scalar(self) -> weft.v1.data_pb2.Scalar: ...
         parameter: builtins.str
         word: builtins.str
+        @property
+        def numbers(self) -> global___Numbers: ...
         def __init__(
             self,
             *,
@@ -743,10 +945,11 @@ class Call(google.protobuf.message.Message):
             scalar: weft.v1.data_pb2.Scalar | None = ...,
             parameter: builtins.str = ...,
             word: builtins.str = ...,
+            numbers: global___Numbers | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing_extensions.Literal["data", b"data", "kind", b"kind", "parameter", b"parameter", "scalar", b"scalar", "word", b"word"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing_extensions.Literal["data", b"data", "kind", b"kind", "parameter", b"parameter", "scalar", b"scalar", "word", b"word"]) -> None: ...
-        def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["data", "scalar", "parameter", "word"] | None: ...
+        def HasField(self, field_name: typing_extensions.Literal["data", b"data", "kind", b"kind", "numbers", b"numbers", "parameter", b"parameter", "scalar", b"scalar", "word", b"word"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing_extensions.Literal["data", b"data", "kind", b"kind", "numbers", b"numbers", "parameter", b"parameter", "scalar", b"scalar", "word", b"word"]) -> None: ...
+        def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["data", "scalar", "parameter", "word", "numbers"] | None: ...
 
     @typing_extensions.final
     class ArgumentsEntry(google.protobuf.message.Message):
@@ -871,10 +1074,13 @@ class Repeat(google.protobuf.message.Message):
 
     COUNT_FIELD_NUMBER: builtins.int
     PARAMETER_FIELD_NUMBER: builtins.int
+    EXPRESSION_FIELD_NUMBER: builtins.int
     INDEX_FIELD_NUMBER: builtins.int
     TASKS_FIELD_NUMBER: builtins.int
     count: builtins.int
     parameter: builtins.str
+    @property
+    def expression(self) -> global___Expression: ...
     index: builtins.str
     @property
     def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Task]: ...
@@ -883,12 +1089,13 @@ class Repeat(google.protobuf.message.Message):
         *,
         count: builtins.int = ...,
         parameter: builtins.str = ...,
+        expression: global___Expression | None = ...,
         index: builtins.str = ...,
         tasks: collections.abc.Iterable[global___Task] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["count", b"count", "parameter", b"parameter", "times", b"times"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["count", b"count", "index", b"index", "parameter", b"parameter", "tasks", b"tasks", "times", b"times"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["times", b"times"]) -> typing_extensions.Literal["count", "parameter"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["count", b"count", "expression", b"expression", "parameter", b"parameter", "times", b"times"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["count", b"count", "expression", b"expression", "index", b"index", "parameter", b"parameter", "tasks", b"tasks", "times", b"times"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["times", b"times"]) -> typing_extensions.Literal["count", "parameter", "expression"] | None: ...
 
 global___Repeat = Repeat
 
@@ -899,12 +1106,14 @@ class While(google.protobuf.message.Message):
     FLAG_FIELD_NUMBER: builtins.int
     LIMIT_FIELD_NUMBER: builtins.int
     STOP_AT_LIMIT_FIELD_NUMBER: builtins.int
+    LIMIT_IS_ZERO_FIELD_NUMBER: builtins.int
     INDEX_FIELD_NUMBER: builtins.int
     TASKS_FIELD_NUMBER: builtins.int
     @property
     def flag(self) -> global___DataRef: ...
     limit: builtins.int
     stop_at_limit: builtins.bool
+    limit_is_zero: builtins.bool
     index: builtins.str
     @property
     def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Task]: ...
@@ -914,11 +1123,12 @@ class While(google.protobuf.message.Message):
         flag: global___DataRef | None = ...,
         limit: builtins.int = ...,
         stop_at_limit: builtins.bool = ...,
+        limit_is_zero: builtins.bool = ...,
         index: builtins.str = ...,
         tasks: collections.abc.Iterable[global___Task] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["flag", b"flag"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["flag", b"flag", "index", b"index", "limit", b"limit", "stop_at_limit", b"stop_at_limit", "tasks", b"tasks"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["flag", b"flag", "index", b"index", "limit", b"limit", "limit_is_zero", b"limit_is_zero", "stop_at_limit", b"stop_at_limit", "tasks", b"tasks"]) -> None: ...
 
 global___While = While
 

@@ -167,11 +167,18 @@ class ArrayReducer
   __device__ explicit ArrayReducer(const Word* words)
       : Bins<ArrayReducer, T, kRank>(words), partial_(Address<T>(words[0])) {}
 
-  __device__ void Put(Index flat, T value) {
-    if (is_private_) {
-      Scatter<Op, kBlockLocks>(PrivateBins(), flat, value, BlockLocks());
+  // A thread holds its last bin in a register, for as long as it keeps coming to that one.
+  __device__ __forceinline__ void Put(Index flat, T value) {
+    if constexpr (kArithmetic<T>) {
+      if (flat == held_bin_) {
+        held_ = Op::Combine(held_, value);
+        return;
+      }
+      Release();
+      held_bin_ = flat;
+      held_ = value;
     } else {
-      Scatter<Op, kDeviceLocks>(partial_, flat, value, weft_device_locks);
+      PutNow(flat, value);
     }
   }
 
@@ -180,17 +187,21 @@ class ArrayReducer
     is_private_ = this->size() <= kPrivateBytes / sizeof(T) && this->size() <= 4 * indices;
     if (!is_private_) return;
     for (unsigned at = threadIdx.x; at < this->size(); at += kBlockThreads) {
-      PrivateBins()[at] = Op::Identity();
+      PrivateBins()[Spread(at)] = Op::Identity();
     }
     if (!kFitsCompareAndSwap<T> && threadIdx.x < kBlockLocks) BlockLocks()[threadIdx.x] = 0;
     __syncthreads();
   }
   __device__ void EndBlock(Word) {}
   __device__ void Finish() {
+    if constexpr (kArithmetic<T>) {
+      __syncwarp();
+      Release();
+    }
     if (!is_private_) return;
     __syncthreads();
     for (unsigned at = threadIdx.x; at < this->size(); at += kBlockThreads) {
-      const T value = PrivateBins()[at];
+      const T value = PrivateBins()[Spread(at)];
       if constexpr (kArithmetic<T>) {
         if (value == Op::Identity()) continue;
       }
@@ -200,9 +211,34 @@ class ArrayReducer
 
  private:
   // Leaves room for a multiprocessor's full load of blocks.
-  static constexpr unsigned kPrivateBytes = 16384 / kArrays / 16 * 16;
+  static constexpr unsigned kPrivateBytes =
+      kArrays <= 64 ? 16384 / kArrays / 256 * 256 : 16384 / kArrays / 16 * 16;
   static constexpr unsigned kBlockLocks = 64;
 
+  static constexpr Index kNoBin = -1;
+
+  // A warp that has one bin gives it one value.
+  __device__ __forceinline__ void Release() {
+    if (held_bin_ == kNoBin) return;
+    if (__activemask() == ~0U && __all_sync(~0U, held_bin_ == __shfl_sync(~0U, held_bin_, 0))) {
+      held_ = CombineWarp<Op>(held_, 32, 32);
+      if (threadIdx.x % 32 != 0) return;
+    }
+    PutNow(held_bin_, held_);
+  }
+
+  __device__ __forceinline__ void PutNow(Index flat, T value) {
+    if (is_private_) {
+      Scatter<Op, kBlockLocks>(PrivateBins(), Spread(flat), value, BlockLocks());
+    } else {
+      Scatter<Op, kDeviceLocks>(partial_, flat, value, weft_device_locks);
+    }
+  }
+
+  // Bins that lie a power of two apart would otherwise share a bank of shared memory.
+  __device__ static unsigned Spread(unsigned bin) {
+    return kPrivateBytes % (32 * sizeof(T)) == 0 ? bin ^ (bin / 32 % 32) : bin;
+  }
   __device__ static T* PrivateBins() {
     __shared__ __align__(16) char bins[kPrivateBytes];
     return reinterpret_cast<T*>(bins);
@@ -214,6 +250,8 @@ class ArrayReducer
 
   T* partial_;
   bool is_private_ = false;
+  Index held_bin_ = kNoBin;
+  T held_ = Op::Identity();
 };
 
 template <int kRank, Order kOrder, typename Body, typename... Reducers>
@@ -282,7 +320,9 @@ __device__ __forceinline__ void Fold(const Word* words, Blocks blocks) {
 // The batched entry of a fold, whose arguments vary in length. core/graph/kernel.h has the layout.
 template <typename Op>
 __device__ __forceinline__ void FoldRow(const char* table, unsigned row_bytes) {
-  const Word* const row = reinterpret_cast<const Word*>(table + Word{blockIdx.x} * row_bytes);
+  const unsigned words = row_bytes / sizeof(Word);
+  const Word* const row = reinterpret_cast<const Word*>(table) + Word{blockIdx.x} * words;
+  if (row_bytes % 2 == 1 && *Address<const Word>(row[words - 1]) == 0) return;
   const unsigned blocks = __ldg(row + 1) >> 32;
   if (blockIdx.y < blocks) Fold<Op>(row + 2, {blockIdx.y, blocks});
 }

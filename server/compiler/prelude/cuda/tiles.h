@@ -144,6 +144,16 @@ class WholeTile {
     }
   }
 
+  // Its indices start at `first`, and are `step` apart along one dimension.
+  __device__ __forceinline__ WholeTile(const Range<kRank>& range, const Index* first, int along,
+                                       unsigned step)
+      : range_(range), flat_(0), dense_(false) {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int d = 0; d < kRank; ++d) indices_[lane][d] = first[d] + (d == along ? lane * step : 0);
+    }
+  }
+
   template <typename... Arrays>
   __device__ __forceinline__ void Load(Arrays&... arrays) const {
     if (dense_) {
@@ -186,6 +196,10 @@ class OneIndex {
     } else {
       range.Locate(flat, indices_[0]);
     }
+  }
+
+  __device__ __forceinline__ explicit OneIndex(const Index* index) {
+    for (int d = 0; d < kRank; ++d) indices_[0][d] = index[d];
   }
 
   template <typename... Arrays>
@@ -245,6 +259,50 @@ __device__ __forceinline__ void ForEachTile(const Word* words, Blocks blocks, Fi
     on_index(OneIndex<kRank, kFused>(range, flat));
   }
   (reducers.EndBlock(blocks.own), ...);
+  (reducers.Finish(), ...);
+}
+
+// For reductions along the dimension `kAlong`. Each thread walks a stretch of it, and so keeps
+// coming to the bin that it holds.
+template <int kAlong, int kRank, int kWidth, bool kFused, typename OnTile, typename OnIndex,
+          typename... Reducers>
+__device__ __forceinline__ void ForEachWalk(const Word* words, Blocks blocks, Fit fit,
+                                            OnTile on_tile, OnIndex on_index,
+                                            Reducers&... reducers) {
+  constexpr bool kAlongRows = kAlong == kRank - 1;
+  constexpr unsigned kStepsOfAWalk = 64;
+  const Range<kRank> range(words);
+  const unsigned threads = blocks.count * kBlockThreads;
+  (reducers.Start(Word(float(range.count) / blocks.count)), ...);
+  if (range.count != 0) {
+    const Word length = range.extent[kAlong];
+    Range<kRank> across = range;
+    across.extent[kAlong] = 1;
+    across.count = range.count / length;
+    // So many walks share each line. Along rows, neighbours then read neighbouring elements.
+    Word step = max(length / kStepsOfAWalk, threads / across.count);
+    if (kAlongRows) step = step >= 32 ? step / 32 * 32 : max(step, min(length / kLanes, Word{8}));
+    step = min(max(step, Word{1}), min(length, Word{1} << 28));
+    const bool is_short = across.count * step <= 0xFFFFFFFF;
+#pragma unroll 1
+    for (Word walk = blocks.own * kBlockThreads + threadIdx.x; walk < across.count * step;
+         walk += threads) {
+      const Word divisor = kAlongRows ? step : across.count;
+      const Word quotient = is_short ? unsigned(walk) / unsigned(divisor) : walk / divisor;
+      const Word remainder = walk - quotient * divisor;
+      Index index[kRank + 1];
+      const Word line = kAlongRows ? quotient : remainder;
+      is_short ? across.Locate(unsigned(line), index) : across.Locate(line, index);
+      index[kAlong] += kAlongRows ? remainder : quotient;
+      const Index end = range.begin[kAlong] + length;
+#pragma unroll 1
+      for (; fit.inside && index[kAlong] + Index((kLanes - 1) * step) < end;
+           index[kAlong] += kLanes * step)
+        on_tile(WholeTile<kRank, kWidth>(range, index, kAlong, step));
+#pragma unroll 1
+      for (; index[kAlong] < end; index[kAlong] += step) on_index(OneIndex<kRank, kFused>(index));
+    }
+  }
   (reducers.Finish(), ...);
 }
 

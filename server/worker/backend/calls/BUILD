@@ -7,6 +7,10 @@ package(default_visibility = [
 
 cc_library(
     name = "common",
-    hdrs = ["common.h"],
-    deps = ["//core/graph"],
+    srcs = ["nest.cc"],
+    hdrs = [
+        "common.h",
+        "nest.h",
+    ],
+    deps = ["//core/plan"],
 )

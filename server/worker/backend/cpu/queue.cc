@@ -32,7 +32,7 @@ constexpr std::chrono::milliseconds kBetweenSignsOfLife{20};
 bool MayFail(const Step& step) {
   const auto* launch = std::get_if<LaunchStep>(&step.action);
   return HoldsAny<CallStep, VerifyStep>(step.action) || HasChecks(step) ||
-         (launch && launch->shape.cooperative);
+         LateValuesOf(step) != LateId{} || (launch && launch->shape.cooperative);
 }
 
 class CpuQueue final : public ExecutionQueue {
@@ -221,7 +221,8 @@ class CpuQueue final : public ExecutionQueue {
   void RunDag(const Position& at, Dag& dag) {
     if (!failure_.ok()) return;
     bound_.BindCounters(at.next, at.counters);
-    failure_ = dag.Run(runner_);
+    failure_ = bound_.BindLateValues(at.next, at.counters);
+    if (failure_.ok()) failure_ = dag.Run(runner_);
     if (bound_.HasFailed()) failure_ = ToStatus(failed_check_);
   }
 

@@ -27,6 +27,20 @@ const Label* FirstTask(const Plan& plan, const Step& step) {
   return step.tasks.empty() ? nullptr : &plan.labels[step.tasks.front()];
 }
 
+bool IsSet(const char* guard) { return *reinterpret_cast<const uint64_t*>(guard) != 0; }
+
+// Returns the table with no blocks in each row whose guard is clear.
+std::string ApplyGuards(std::string_view table, uint32_t rows) {
+  std::string applied(table);
+  const size_t row_bytes = table.size() / rows;
+  for (size_t at = 0; at < table.size(); at += row_bytes) {
+    const char* guard = nullptr;
+    std::memcpy(static_cast<void*>(&guard), &table[at + row_bytes - sizeof guard], sizeof guard);
+    if (!IsSet(guard)) std::memset(&applied[at], 0, sizeof(RowHeader));
+  }
+  return applied;
+}
+
 // Runs the calls in parallel, and returns the error of the lowest-numbered one that fails.
 absl::Status RunEach(size_t count, absl::FunctionRef<absl::Status(size_t)> run) {
   if (count == 1) return run(0);
@@ -125,16 +139,25 @@ absl::Status StepRunner::RunPart(BoundStepId id, uint32_t first, uint32_t end) c
   const Suspect suspect(FirstTask(plan, step));
   absl::Status status;
   if (const auto* launch = std::get_if<LaunchStep>(&step.action)) {
-    status = RunGrid(targets_[id], launch->shape, launch->rows, bound_.arguments(id));
+    const std::string_view arguments = bound_.arguments(id);
+    status = launch->is_guarded ? RunGrid(targets_[id], launch->shape, launch->rows,
+                                          ApplyGuards(arguments, launch->rows))
+                                : RunGrid(targets_[id], launch->shape, launch->rows, arguments);
   } else if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
     Copy(*copy, bound_.AddressOf(copy->from), bound_.AddressOf(copy->to));
   } else if (const auto* fill = std::get_if<FillStep>(&step.action)) {
     Fill(*fill, bound_.arguments(id), bound_.AddressOf(fill->to));
   } else if (const auto* moves = std::get_if<MovesStep>(&step.action)) {
+    const auto runs = [&](const auto& one) {
+      const std::optional<Address> guard = one.guard.address();
+      return !guard || IsSet(bound_.AddressOf(*guard));
+    };
     for (const CopyStep& one : moves->copies) {
-      Copy(one, bound_.AddressOf(one.from), bound_.AddressOf(one.to));
+      if (runs(one)) Copy(one, bound_.AddressOf(one.from), bound_.AddressOf(one.to));
     }
-    for (const FillStep& one : moves->fills) Fill(one, one.value.bytes, bound_.AddressOf(one.to));
+    for (const FillStep& one : moves->fills) {
+      if (runs(one)) Fill(one, one.value.bytes, bound_.AddressOf(one.to));
+    }
   } else if (const auto* symbol = std::get_if<SymbolStep>(&step.action)) {
     std::memcpy(targets_[id], bound_.AddressOf(symbol->from), plan.buffers[symbol->from].bytes);
   } else if (const auto* call = std::get_if<CallStep>(&step.action)) {

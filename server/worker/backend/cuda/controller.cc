@@ -188,7 +188,7 @@ absl::StatusOr<CUgraphNode> Controller::AddControl(CUgraph graph,
                           emits_ ? device::kControlThreads : 1);
 }
 
-Operation Controller::Resolve(const Instruction& next) const {
+Operation Controller::Resolve(const Instruction& next, const Position& from) const {
   const BoundPlan& bound = context_.bound;
   return std::visit<Operation>(
       Overloaded{
@@ -196,10 +196,11 @@ Operation Controller::Resolve(const Instruction& next) const {
             return Operation{.kind = Operation::kResetCounter, .index = reset.counter};
           },
           [&](const instruction::JumpIfCounted& jump) {
-            return Operation{.kind = Operation::kJumpIfCounted,
-                             .index = jump.counter,
-                             .target = jump.target,
-                             .value = static_cast<uint64_t>(PassCount(jump, bound.parameters()))};
+            return Operation{
+                .kind = Operation::kJumpIfCounted,
+                .index = jump.counter,
+                .target = jump.target,
+                .value = static_cast<uint64_t>(PassCount(plan_, jump, bound.parameters(), from))};
           },
           [&](const instruction::JumpIfClear& jump) {
             const uint64_t in_flag = UINT64_MAX >> (64 - 8 * plan_.buffers[jump.flag].bytes);
@@ -228,10 +229,10 @@ Operation Controller::Resolve(const Instruction& next) const {
 void Controller::Prepare(const Position& from) {
   for (uint32_t at = segment_.begin; at < segment_.end; ++at) {
     if (!std::holds_alternative<instruction::Run>(plan_.program[at])) {
-      OperationAt(at) = Resolve(plan_.program[at]);
+      OperationAt(at) = Resolve(plan_.program[at], from);
     }
   }
-  for (auto& [run, repeater] : repeaters_) repeater.Prepare(OperationAt(repeater.head()));
+  for (auto& [run, repeater] : repeaters_) repeater.Prepare(OperationAt(repeater.head()), from);
   const device::ControlState state = {.next = from.next};
   tables_.Write(state_offset_, BytesOf(std::span(&state, 1)));
   tables_.Write(counters_offset_, BytesOf(std::span(from.counters)));

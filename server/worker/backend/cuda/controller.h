@@ -44,7 +44,7 @@ class Controller {
   uint32_t CaseCount() const { return runs_.size() + unrolled_runs_.size(); }
   absl::StatusOr<CUgraphNode> AddControl(CUgraph graph, const std::vector<CUgraphNode>& after,
                                          device::U64 loop, device::U64 choice, uint32_t own_case);
-  device::Operation Resolve(const Instruction& next) const;
+  device::Operation Resolve(const Instruction& next, const Position& from) const;
 
   QueueContext& context_;
   const Plan& plan_;

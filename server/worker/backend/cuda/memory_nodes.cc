@@ -217,12 +217,12 @@ class MovesNode final : public BuiltInNode<const char*> {
     auto row = rows_.begin();
     for (const CopyStep& copy : moves_.copies) {
       *row++ = RowOf(copy.rows, RowsAt(copy.from, copy.from_strides),
-                     RowsAt(copy.to, copy.to_strides), 0);
+                     RowsAt(copy.to, copy.to_strides), 0, copy.guard.address());
     }
     auto pattern = patterns_.begin();
     for (const FillStep& fill : moves_.fills) {
       *row++ = RowOf(fill.rows, {tables_.AddressOf(pattern->offset)}, RowsAt(fill.to, fill.strides),
-                     pattern->bytes);
+                     pattern->bytes, fill.guard.address());
       ++pattern;
     }
     tables_.Write(offset_, {reinterpret_cast<const char*>(rows_.data()),
@@ -238,9 +238,12 @@ class MovesNode final : public BuiltInNode<const char*> {
     uint64_t bytes;
   };
 
-  static device::MoveRow RowOf(const Rows& rows, const device::StridedRows& from,
-                               const device::StridedRows& to, uint64_t period) {
-    return {{ShapeOf(rows, BitsOf(from) | BitsOf(to) | period), from, to}, period};
+  device::MoveRow RowOf(const Rows& rows, const device::StridedRows& from,
+                        const device::StridedRows& to, uint64_t period,
+                        const std::optional<Address>& guard) const {
+    return {{ShapeOf(rows, BitsOf(from) | BitsOf(to) | period), from, to},
+            period,
+            guard ? reinterpret_cast<const device::U64*>(RowsAt(*guard, {}).first) : nullptr};
   }
 
   const MovesStep& moves_;

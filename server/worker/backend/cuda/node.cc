@@ -39,11 +39,32 @@ class KernelNode : public Node {
   // The argument must stay at this address.
   void AddArgument(const void* argument) { arguments_.push_back(const_cast<void*>(argument)); }
 
+ protected:
+  void SetGrid(Dim3 grid) { shape_.grid = grid; }
+
  private:
   CUfunction function_;
   LaunchShape shape_;
   int priority_ = 0;
   std::vector<void*> arguments_;
+};
+
+// A launch whose grid the bound plan changes. CUDA has no empty grid, so that runs another kernel.
+class LateNode final : public KernelNode {
+ public:
+  LateNode(CUfunction function, const LaunchShape& shape, CUfunction nothing)
+      : KernelNode(function, shape), shape_(shape), nothing_(nothing) {}
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    SetGrid(shape_.grid);
+    if (shape_.grid.Volume() > 0) return KernelNode::Describe(parameters);
+    parameters = KernelParameters(nothing_, {}, nullptr);
+    return absl::OkStatus();
+  }
+
+ private:
+  const LaunchShape& shape_;
+  CUfunction nothing_;
 };
 
 // A launch whose arguments are rows in the queue's tables, so changing them needs no graph update.
@@ -83,7 +104,7 @@ class BatchedNode final : public NodeWithRows {
  public:
   BatchedNode(CUfunction function, const LaunchStep& launch, std::string_view table, Tables& tables)
       : NodeWithRows(function, launch.shape, table, tables),
-        row_bytes_(table.size() / launch.rows) {
+        row_bytes_(table.size() / launch.rows | (launch.is_guarded ? kGuardedRows : 0)) {
     AddArgument(&row_bytes_);
   }
 
@@ -190,6 +211,11 @@ absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(QueueContext& context, Boun
     return std::make_unique<BatchedNode>(function, launch, arguments, context.TablesOn(gpu));
   }
   auto node = std::make_unique<KernelNode>(function, launch.shape);
+  if (launch.late != LateId{}) {
+    WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
+                          context.machine.BuiltIn(gpu, "steps", "WeftNothing"));
+    node = std::make_unique<LateNode>(function, launch.shape, nothing);
+  }
   size_t at = 0;
   for (const uint32_t bytes : context.executable.code[launch.kernel].parameter_bytes) {
     if (at + bytes > arguments.size()) {

@@ -69,6 +69,8 @@ class Node {
   // True for a kernel that may start before its predecessor ends, because it waits by itself.
   virtual bool MayStartEarly() const { return false; }
   virtual bool RunsOnHost() const { return false; }
+  // For a step that RunsAlone, in place of Describe. It may wait for the stream.
+  virtual absl::Status RunOn(CUstream) { return absl::InternalError("the step needs a graph"); }
   // Whether the step may set the failure word, and the error for a value that it left there.
   virtual bool MayFail() const { return false; }
   virtual absl::Status Explain(int32_t) const { return absl::InternalError("a step failed"); }

@@ -44,7 +44,9 @@ class CudaQueue final : public ExecutionQueue {
     }
     // The device's copy of a graph is not updated in stream order.
     pipelines_ = !plan_.device_launch && !MayFail(0, plan_.program.size()) &&
-                 !MakesChecks(0, plan_.program.size());
+                 !MakesChecks(0, plan_.program.size()) && plan_.late_values.size() == 1 &&
+                 !AnyNode(0, plan_.program.size(),
+                          [](const Node&, const Step& step) { return RunsAlone(step); });
     for (size_t i = 0; i < plan_.segments.size(); ++i) {
       if (!FitsConditionalNodes(plan_.segments[i])) continue;
       // After a failed check, a loop does no harm until ReachedMark stops it, unless it emits.
@@ -68,6 +70,7 @@ class CudaQueue final : public ExecutionQueue {
 
   absl::Status Bind(std::span<const RegionBinding> changed, std::string_view parameters) override {
     context_.bound.Bind(changed, parameters);
+    undriven_.reset();
     WEFT_RETURN_IF_ERROR(ApplyChanges());
     if (std::exchange(built_, true)) return absl::OkStatus();
     for (size_t i = 0; i < plan_.segments.size(); ++i) WEFT_RETURN_IF_ERROR(BuildSegment(i));
@@ -76,7 +79,8 @@ class CudaQueue final : public ExecutionQueue {
 
   absl::Status Run(const Position& at) override {
     clock_.Break();
-    context_.bound.BindCounters(at.next, at.counters);
+    WEFT_RETURN_IF_ERROR(BindValues(at));
+    if (RunsAloneAt(at.next)) return RunAlone(at.next);
     if (HasOwnGraph(at.next) && counter_ == nullptr) return Launch(at.next);
     WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, PartsAt(at.next).All()));
     return graph->Launch(stream_);
@@ -96,11 +100,16 @@ class CudaQueue final : public ExecutionQueue {
   }
 
   absl::Status RunSlice(const Position& at, TimeSlice slice) override {
-    context_.bound.BindCounters(at.next, at.counters);
-    WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, slice));
-    const Gpu& gpu = graph->gpu() != nullptr ? *graph->gpu() : context_.machine.At(Place::kHost);
-    WEFT_RETURN_IF_ERROR(clock_.Begin(gpu, stream_));
-    WEFT_RETURN_IF_ERROR(graph->Launch(stream_));
+    WEFT_RETURN_IF_ERROR(BindValues(at));
+    if (RunsAloneAt(at.next)) {
+      WEFT_RETURN_IF_ERROR(clock_.Begin(context_.machine.At(FirstStepAt(at.next).place), stream_));
+      WEFT_RETURN_IF_ERROR(RunAlone(at.next));
+    } else {
+      WEFT_ASSIGN_OR_RETURN(SliceGraph* const graph, ReadySlice(at.next, slice));
+      const Gpu& gpu = graph->gpu() != nullptr ? *graph->gpu() : context_.machine.At(Place::kHost);
+      WEFT_RETURN_IF_ERROR(clock_.Begin(gpu, stream_));
+      WEFT_RETURN_IF_ERROR(graph->Launch(stream_));
+    }
     context_.machine.CountSubmission();
     return clock_.End(stream_);
   }
@@ -170,11 +179,20 @@ class CudaQueue final : public ExecutionQueue {
     LogIfFailed(stream.ok() ? WEFT_CU(cuStreamSynchronize, *stream) : stream.status());
   }
 
-  bool CanDrive(uint32_t segment) const override { return controllers_[segment] != nullptr; }
+  bool CanDrive(uint32_t segment) const override {
+    return controllers_[segment] != nullptr && !undriven_;
+  }
 
   absl::Status Drive(uint32_t index, const Position& from) override {
     clock_.Break();
     const Segment& segment = plan_.segments[index];
+    driver_ = nullptr;
+    for (uint32_t at = segment.begin; at < segment.end; ++at) {
+      if (context_.bound.BindLateValues(at, from.counters).ok()) continue;
+      // The job may never get to that step, so the worker follows it to find out.
+      undriven_ = from;
+      return absl::OkStatus();
+    }
     driver_ = controllers_[index].get();
     WEFT_RETURN_IF_ERROR(BindLiveCounters(segment, *driver_, from.counters));
     // Prepare must come last, because rebuilding the graph changes its conditional handles.
@@ -182,9 +200,15 @@ class CudaQueue final : public ExecutionQueue {
     return Launch(segment.begin);
   }
 
-  void AskToYield() override { driver_->AskToYield(); }
-  std::optional<EmittedValue> TakeEmit() override { return driver_->TakeEmit(); }
-  DriveResult Driven() const override { return driver_->Result(); }
+  void AskToYield() override {
+    if (driver_ != nullptr) driver_->AskToYield();
+  }
+  std::optional<EmittedValue> TakeEmit() override {
+    return driver_ != nullptr ? driver_->TakeEmit() : std::nullopt;
+  }
+  DriveResult Driven() const override {
+    return undriven_ ? DriveResult{*undriven_} : driver_->Result();
+  }
 
   QueueStats TakeStats() override { return std::exchange(stats_, {}); }
 
@@ -206,6 +230,27 @@ class CudaQueue final : public ExecutionQueue {
 
   bool MakesChecks(uint32_t begin, uint32_t end) const {
     return AnyNode(begin, end, [](const Node&, const Step& step) { return HasChecks(step); });
+  }
+
+  absl::Status BindValues(const Position& at) {
+    context_.bound.BindCounters(at.next, at.counters);
+    return context_.bound.BindLateValues(at.next, at.counters);
+  }
+
+  const Step& FirstStepAt(uint32_t run) const {
+    return context_.bound.step(BoundStepId{context_.bound.FirstStep(run)});
+  }
+  bool RunsAloneAt(uint32_t run) const {
+    return context_.bound.FirstStep(run + 1) > context_.bound.FirstStep(run) &&
+           RunsAlone(FirstStepAt(run));
+  }
+
+  absl::Status RunAlone(uint32_t run) {
+    WEFT_RETURN_IF_ERROR(UploadChanges());
+    const Step& step = FirstStepAt(run);
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, stream_.On(context_.machine.At(step.place)));
+    WEFT_RETURN_IF_ERROR(context_.machine.At(step.place).MakeCurrent());
+    return Blame(plan_, step, nodes_[BoundStepId{context_.bound.FirstStep(run)}]->RunOn(stream));
   }
 
   bool FitsConditionalNodes(const Segment& segment) const {
@@ -252,7 +297,7 @@ class CudaQueue final : public ExecutionQueue {
       controller.reset();
     }
     for (uint32_t at = segment.begin; at < segment.end; ++at) {
-      if (!std::holds_alternative<instruction::Run>(plan_.program[at])) continue;
+      if (!std::holds_alternative<instruction::Run>(plan_.program[at]) || RunsAloneAt(at)) continue;
       if (++undriven_runs_ <= kMaxUndrivenGraphs || plan_.device_launch) {
         WEFT_RETURN_IF_ERROR(BuildGraph(at, at + 1, nullptr));
       }
@@ -338,7 +383,8 @@ class CudaQueue final : public ExecutionQueue {
   bool pipelines_ = false;
   bool built_ = false;
   uint32_t undriven_runs_ = 0;
-  Controller* driver_ = nullptr;  // The controller of the last Drive.
+  Controller* driver_ = nullptr;      // The controller of the last Drive.
+  std::optional<Position> undriven_;  // Where this job was when a Drive gave up.
   uint32_t last_mark_ = 0;
   uint64_t last_submission_ = 0;
   PinnedMemory fetched_;

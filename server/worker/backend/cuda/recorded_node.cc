@@ -1,7 +1,9 @@
-// Library calls and captures, as child graphs.
+// Library calls and captures, as child graphs or straight on the stream.
 #include <optional>
 #include <vector>
 
+#include "core/plan/steps.h"
+#include "server/worker/backend/calls/common.h"
 #include "server/worker/backend/cuda/calls/calls.h"
 #include "server/worker/backend/cuda/node.h"
 #include "server/worker/backend/program.h"
@@ -25,7 +27,7 @@ class RecordedNode final : public Node {
         gpu_(context.machine.At(context.bound.step(id).place)),
         call_(std::get_if<CallStep>(&context.bound.step(id).action)),
         recorder_(std::move(recorder)) {
-    if (recorder_->MayFail()) {
+    if (call_ != nullptr && call_->spec.may_fail && !call_->spec.waits) {
       failure_offset_ = context.TablesOn(gpu_).Reserve(sizeof(int32_t));
     }
     if (call_ != nullptr && call_->count > 1) {
@@ -42,6 +44,19 @@ class RecordedNode final : public Node {
     parameters.type = CU_GRAPH_NODE_TYPE_GRAPH;
     parameters.graph.graph = graph_.get();
     return absl::OkStatus();
+  }
+
+  // The queue is idle, so a recorder for other sizes can go.
+  absl::Status RunOn(CUstream stream) override {
+    if (!HasResult(*call_)) return absl::OkStatus();
+    std::vector<Extents> shapes;
+    for (const CallOperand& operand : call_->operands) shapes.push_back(operand.shape);
+    if (recorder_ == nullptr || (call_->late != LateId{} && shapes != shapes_)) {
+      WEFT_ASSIGN_OR_RETURN(recorder_, MakeRecorder(gpu_, *call_));
+      shapes_ = std::move(shapes);
+    }
+    WEFT_ASSIGN_OR_RETURN(const CUfunction report, FindReport());
+    return Issue(stream, report);
   }
 
   bool ApplyChange(const BoundPlan::Change&) override {
@@ -72,28 +87,35 @@ class RecordedNode final : public Node {
                                            by_operand.size() * sizeof(void*)});
   }
 
-  absl::StatusOr<Owned<CUgraph>> Capture() {
+  absl::StatusOr<CUfunction> FindReport() {
+    if (!failure_offset_) return nullptr;
+    return context_.machine.BuiltIn(gpu_, "steps", "WeftReport");
+  }
+
+  absl::Status Issue(CUstream stream, CUfunction report) {
     Recorder::Operands operands = {.arguments = context_.bound.arguments(id_)};
     if (call_ != nullptr) operands.call = context_.bound.AddressesOf(*call_);
     if (batch_offset_) {
       operands.batch =
           reinterpret_cast<void* const*>(context_.TablesOn(gpu_).AddressOf(*batch_offset_));
     }
-    CUfunction report = nullptr;
     if (failure_offset_) {
       operands.failure =
           reinterpret_cast<int32_t*>(context_.TablesOn(gpu_).AddressOf(*failure_offset_));
-      WEFT_ASSIGN_OR_RETURN(report, context_.machine.BuiltIn(gpu_, "steps", "WeftReport"));
     }
-    WEFT_ASSIGN_OR_RETURN(const CUstream stream, context_.machine.CaptureStream(gpu_));
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     absl::Status status = recorder_->Record(stream, operands);
     status.Update(gpu_.MakeCurrent());
-    if (status.ok() && report != nullptr) {
-      device::ReportArguments arguments = {operands.failure, context_.SiteOf(id_)};
-      void* pointer = &arguments;
-      status = WEFT_CU(cuLaunchKernel, report, 1, 1, 1, 1, 1, 1, 0, stream, &pointer, nullptr);
-    }
+    if (!status.ok() || report == nullptr) return status;
+    device::ReportArguments arguments = {operands.failure, context_.SiteOf(id_)};
+    void* pointer = &arguments;
+    return WEFT_CU(cuLaunchKernel, report, 1, 1, 1, 1, 1, 1, 0, stream, &pointer, nullptr);
+  }
+
+  absl::StatusOr<Owned<CUgraph>> Capture() {
+    WEFT_ASSIGN_OR_RETURN(const CUfunction report, FindReport());
+    WEFT_ASSIGN_OR_RETURN(const CUstream stream, context_.machine.CaptureStream(gpu_));
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    absl::Status status = Issue(stream, report);
     CUgraph captured = nullptr;
     status.Update(AsRefusal(WEFT_CU(cuStreamEndCapture, stream, &captured),
                             "it did something that can't be captured, such as waiting for the "
@@ -122,7 +144,8 @@ class RecordedNode final : public Node {
   BoundStepId id_;
   const Gpu& gpu_;
   const CallStep* call_;
-  std::unique_ptr<Recorder> recorder_;
+  std::unique_ptr<Recorder> recorder_;  // For a step that runs alone, it is made at the first run.
+  std::vector<Extents> shapes_;         // Those that it was made for.
   std::optional<uint64_t> failure_offset_;
   std::optional<uint64_t> batch_offset_;
   int priority_ = 0;
@@ -135,6 +158,7 @@ absl::StatusOr<std::unique_ptr<Node>> MakeRecordedNode(QueueContext& context, Bo
   const Step& step = context.bound.step(id);
   const Gpu& gpu = context.machine.At(step.place);
   WEFT_RETURN_IF_ERROR(gpu.MakeCurrent());
+  if (RunsAlone(step)) return std::make_unique<RecordedNode>(context, id, nullptr);
   const auto* capture = std::get_if<CaptureStep>(&step.action);
   WEFT_ASSIGN_OR_RETURN(
       std::unique_ptr<Recorder> recorder,

@@ -113,10 +113,11 @@ absl::Status Repeater::AddRepeat(CUgraph body, const AddedBlock& last,
       .status();
 }
 
-void Repeater::Prepare(const device::Operation& at_head) {
+void Repeater::Prepare(const device::Operation& at_head, const Position& from) {
   device::U64* const verdict = &OnDevice()->verdict;
-  device::Loop loop = {.by_verdict = {verdict, 1, nullptr},
-                       .limit = PassCount(loop_.count, context_.bound.parameters())};
+  device::Loop loop = {
+      .by_verdict = {verdict, 1, nullptr},
+      .limit = PassCount(loop_.plan, loop_.count, context_.bound.parameters(), from)};
   if (loop_.test != nullptr) {
     loop.by_flag = {reinterpret_cast<const device::U64*>(at_head.address), at_head.value, verdict};
   }

@@ -53,7 +53,7 @@ class Repeater {
                                AddBlock add_block) const;
 
   // Writes to the execution queue's tables all that the next launch needs.
-  void Prepare(const device::Operation& at_head);
+  void Prepare(const device::Operation& at_head, const Position& from);
 
  private:
   device::Loop* OnDevice() const;

@@ -7,14 +7,7 @@ package(default_visibility = [
 
 cc_library(
     name = "calls",
-    srcs = [
-        "calls.cc",
-        "dense.cc",
-        "fft.cc",
-        "routines.h",
-        "sequences.cc",
-        "sparse.cc",
-    ],
+    srcs = glob(["*.cc"]) + ["routines.h"],
     hdrs = ["calls.h"],
     deps = [
         "//core/plan",
@@ -24,4 +17,5 @@ cc_library(
         "@env//:openblas",
         "@env//:tbb",
     ],
+    alwayslink = True,  # Each routine registers itself.
 )

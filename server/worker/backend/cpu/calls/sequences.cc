@@ -1,4 +1,4 @@
-// sort and scan.
+// sort, scan and select.
 
 #include <algorithm>
 #include <bit>
@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/worker/backend/calls/common.h"
 #include "server/worker/backend/cpu/calls/routines.h"
 
 namespace weft::cpu {
@@ -64,25 +65,23 @@ void SumInWiderType(const T* x, int64_t n, T* y) {
 }
 
 template <typename T>
-void Scan(const std::string& op, const T* x, int64_t n, T* y) {
+void Scan(ScanOp op, const T* x, int64_t n, T* y) {
   using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   const auto scan = [&](auto combine) { std::partial_sum(x, x + n, y, combine); };
-  if (op == "sum" && std::is_floating_point_v<T>) {
+  if (op == ScanOp::kSum && std::is_floating_point_v<T>) {
     SumInWiderType(x, n, y);
-  } else if (op == "sum") {
+  } else if (op == ScanOp::kSum) {
     scan([](Wrapping a, Wrapping b) { return static_cast<T>(a + b); });
-  } else if (op == "product") {
+  } else if (op == ScanOp::kProduct) {
     scan([](Wrapping a, Wrapping b) { return static_cast<T>(a * b); });
-  } else if (op == "min") {
+  } else if (op == ScanOp::kMin) {
     scan([](T a, T b) { return b < a || std::isnan(a) ? b : a; });
   } else {
     scan([](T a, T b) { return b > a || std::isnan(a) ? b : a; });
   }
 }
 
-}  // namespace
-
-void RunSort(const Call& call) {
+absl::Status RunSort(const Call& call) {
   Order order(call.spec.n);
   WithNumberType(call.spec.dtype, [&]<typename T>(T) {
     for (int64_t i = 0; i < call.spec.n; ++i) order[i] = {Rank(call.operand<T>(0)[i]), i};
@@ -90,12 +89,31 @@ void RunSort(const Call& call) {
   std::ranges::sort(order);
   Permute(order, call.operand<char>(0), DTypeBytes(call.spec.dtype));
   if (call.spec.value_bytes > 0) Permute(order, call.operand<char>(1), call.spec.value_bytes);
+  return absl::OkStatus();
 }
 
-void RunScan(const Call& call) {
+absl::Status RunScan(const Call& call) {
   WithNumberType(call.spec.dtype, [&]<typename T>(T) {
     Scan(call.spec.op, call.operand<T>(0), call.spec.n, call.operand<T>(1));
   });
+  return absl::OkStatus();
 }
 
+absl::Status RunSelect(const Call& call) {
+  const CallSpec& spec = call.spec;
+  int64_t count = 0;
+  WithNumberType(spec.dtype == DType::kBool ? DType::kU8 : spec.dtype, [&]<typename T>(T) {
+    for (int64_t row = 0; row < spec.n; ++row) {
+      if (call.operand<T>(1)[row] == 0 || count++ >= spec.m) continue;
+      std::copy_n(call.operand<char>(0) + row * spec.value_bytes, spec.value_bytes,
+                  call.operand<char>(2) + (count - 1) * spec.value_bytes);
+    }
+  });
+  std::memcpy(call.operands[3], &count, DTypeBytes(spec.index_dtype));
+  return count <= spec.m ? absl::OkStatus() : absl::FailedPreconditionError(OutputIsFull(spec));
+}
+
+const Routine kRoutines[] = {{"sort", RunSort}, {"scan", RunScan}, {"select", RunSelect}};
+
+}  // namespace
 }  // namespace weft::cpu

@@ -15,13 +15,13 @@ absl::Status Spmv(const Call& call) {
   const T* value = call.operand<T>(2);
   const T* x = call.operand<T>(3);
   T* y = call.operand<T>(4);
-  const T alpha = call.alpha;
+  const T alpha = call.alpha().real();
 
   if (row_start[0] != 0 || row_start[spec.m] != spec.k ||
       !std::is_sorted(row_start, row_start + spec.m + 1)) {
     return absl::FailedPreconditionError(BadRowStart(spec));
   }
-  Scale<T>(y, ExtentOfY(spec), call.beta);
+  Scale<T>(y, ExtentOfY(spec), call.beta().real());
   for (int64_t row = 0; row < spec.m; ++row) {
     T sum = 0;
     for (int64_t entry = row_start[row]; entry < row_start[row + 1]; ++entry) {
@@ -43,10 +43,9 @@ absl::Status Spmv(const Call& call) {
   return call.spec.index_dtype == DType::kI32 ? Spmv<T, int32_t>(call) : Spmv<T, int64_t>(call);
 }
 
-}  // namespace
-
-absl::Status RunSpmv(const Call& call) {
+const Routine kSpmv("spmv", [](const Call& call) {
   return call.spec.dtype == DType::kF32 ? Spmv<float>(call) : Spmv<double>(call);
-}
+});
 
+}  // namespace
 }  // namespace weft::cpu

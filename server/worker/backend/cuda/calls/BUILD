@@ -11,7 +11,9 @@ COMPILER = "//server/worker/backend/cuda/device:compile_to_ptx"
 MODULES = [
     "batches",
     "matrices",
+    "moves",
     "scan",
+    "select",
     "sort",
 ]
 
@@ -36,23 +38,16 @@ embed_files(
 
 cc_library(
     name = "calls",
-    srcs = [
-        "batch_arguments.h",
-        "batches.cc",
-        "blas.cc",
-        "calls.cc",
-        "capture.cc",
-        "fft.cc",
-        "kernel_arguments.h",
-        "kernels.cc",
-        "kernels.h",
-        "library.cc",
-        "library.h",
-        "potrf.cc",
-        "recorders.h",
-        "sequences.cc",
-        "spmv.cc",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "*_test.cc",
+            "calls.h",
+        ],
+    ),
     hdrs = ["calls.h"],
     deps = [
         ":ptx",
@@ -63,6 +58,7 @@ cc_library(
         "//server/worker/backend/calls:common",
         "//server/worker/backend/cuda/include:capture",
     ],
+    alwayslink = True,  # Each routine registers itself.
 )
 
 cc_test(

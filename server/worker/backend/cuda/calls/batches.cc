@@ -31,7 +31,7 @@ class SyrkBatch final : public CallRecorder {
       if (factors_on_device()) {
         syrk.factors_at[index] = Factor(operands, index);
       } else {
-        syrk.factors[index] = FactorValue(spec_.dtype, Factor(operands, index));
+        syrk.factors[index] = FactorValue(spec_.dtype, Factor(operands, index)).real();
       }
     }
     const int64_t tiles = DivideUp(spec_.n, kSyrkTile);
@@ -66,7 +66,6 @@ class PotrfBatch final : public CallRecorder {
     return Launch(first_failure_, stream, 1, potrf);
   }
 
-  bool MayFail() const override { return true; }
   std::string Explain(int32_t failure) const override { return NotPositiveDefinite(failure); }
 
  private:

@@ -5,63 +5,14 @@
 #include <tuple>
 
 #include "server/worker/backend/calls/common.h"
+#include "server/worker/backend/calls/nest.h"
+#include "server/worker/backend/cuda/calls/biased_product.h"
+#include "server/worker/backend/cuda/calls/cublas.h"
 #include "server/worker/backend/cuda/calls/kernels.h"
-#include "server/worker/backend/cuda/calls/library.h"
 #include "server/worker/backend/cuda/calls/recorders.h"
 
 namespace weft::cuda {
 namespace {
-
-enum class Operation : int { kPlain, kTransposed };
-enum class Fill : int { kLower, kUpper };
-enum class Side : int { kLeft, kRight };
-enum class Diagonal : int { kStored, kUnit };
-enum class PointerMode : int { kHost, kDevice };
-enum class Compute : int { kF32 = 68, kF64 = 70 };
-constexpr int kDefaultAlgorithm = -1;
-// cuBLAS's default math mode (no TF32), except that partial sums aren't rounded to half precision.
-constexpr int kFullPrecisionMath = 16;
-
-struct Cublas {
-  using In = const void*;
-  using Gemv = Function<void*, Operation, int64_t, int64_t, In, In, int64_t, In, int64_t, In, void*,
-                        int64_t>;
-  using Syrk =
-      Function<void*, Fill, Operation, int64_t, int64_t, In, In, int64_t, In, void*, int64_t>;
-  using Trsm = Function<void*, Side, Fill, Operation, Diagonal, int64_t, int64_t, In, In, int64_t,
-                        void*, int64_t>;
-  // Where a plain routine takes a matrix or a vector, these take an array of them.
-  using GemvBatch = Function<void*, Operation, int, int, In, In, int, In, int, In, In, int, int>;
-  using TrsmBatch =
-      Function<void*, Side, Fill, Operation, Diagonal, int, int, In, In, int, In, int, int>;
-
-  Library library{"cuBLAS", "libcublas.so.13"};
-  Function<void**> create{library, "cublasCreate_v2"};
-  Function<void*, CUstream> set_stream{library, "cublasSetStream_v2"};
-  Function<void*, void*, size_t> set_workspace{library, "cublasSetWorkspace_v2"};
-  Function<void*, PointerMode> set_pointer_mode{library, "cublasSetPointerMode_v2"};
-  Function<void*, int> set_math_mode{library, "cublasSetMathMode"};
-  Function<void*, Operation, Operation, int64_t, int64_t, int64_t, In, In, cudaDataType, int64_t,
-           In, cudaDataType, int64_t, In, void*, cudaDataType, int64_t, Compute, int>
-      gemm{library, "cublasGemmEx_64"};
-  Gemv sgemv{library, "cublasSgemv_v2_64"};
-  Gemv dgemv{library, "cublasDgemv_v2_64"};
-  Syrk ssyrk{library, "cublasSsyrk_v2_64"};
-  Syrk dsyrk{library, "cublasDsyrk_v2_64"};
-  Trsm strsm{library, "cublasStrsm_v2_64"};
-  Trsm dtrsm{library, "cublasDtrsm_v2_64"};
-  Function<void*, Operation, Operation, int, int, int, In, In, cudaDataType, int, In, cudaDataType,
-           int, In, In, cudaDataType, int, int, Compute, int>
-      gemm_batch{library, "cublasGemmBatchedEx"};
-  GemvBatch sgemv_batch{library, "cublasSgemvBatched"};
-  GemvBatch dgemv_batch{library, "cublasDgemvBatched"};
-  TrsmBatch strsm_batch{library, "cublasStrsmBatched"};
-  TrsmBatch dtrsm_batch{library, "cublasDtrsmBatched"};
-};
-
-Operation TransposedIf(bool transposed) {
-  return transposed ? Operation::kTransposed : Operation::kPlain;
-}
 
 // cuBLAS works with 16 KiB. More lets it split a long sum among blocks, which pays only when the
 // result is too small to fill the GPU; that takes a few copies of the result.
@@ -69,9 +20,9 @@ uint64_t WorkspaceBytes(const CallSpec& spec) {
   constexpr int64_t kLeast = 16 << 10;
   constexpr int64_t kMost = 32 << 20;
   constexpr int64_t kMostSplits = 128;
-  if (spec.routine == Routine::kTrsm) return kLeast;
-  const bool vector = spec.routine == Routine::kGemv;
-  const int64_t rows = vector ? ExtentOfY(spec) : spec.routine == Routine::kSyrk ? spec.n : spec.m;
+  if (spec.name == "trsm") return kLeast;
+  const bool vector = spec.name == "gemv";
+  const int64_t rows = vector ? ExtentOfY(spec) : spec.name == "syrk" ? spec.n : spec.m;
   const int64_t columns = vector ? 1 : spec.n;
   const int64_t depth = vector ? ExtentOfX(spec) : spec.k;
   const int64_t splits = std::min(depth / std::max(rows, columns), kMostSplits);
@@ -79,7 +30,24 @@ uint64_t WorkspaceBytes(const CallSpec& spec) {
   return std::min(kLeast + splits * rows * columns * DTypeBytes(FactorType(spec.dtype)), kMost);
 }
 
-class Blas final : public CallRecorder {
+// Multiplies a matrix, or a triangle of it, by a factor and adds a bias to each row.
+class Finisher {
+ public:
+  absl::Status Prepare(const Gpu& gpu, DType dtype) {
+    WEFT_ASSIGN_OR_RETURN(kernel_, FindKernel(gpu, "matrices", "finish", dtype));
+    return absl::OkStatus();
+  }
+  absl::Status Record(CUstream stream, const FinishArguments& arguments) const {
+    return Launch(kernel_, stream,
+                  BlocksToCover(arguments.matrices * arguments.rows * arguments.columns),
+                  arguments);
+  }
+
+ private:
+  CUfunction kernel_ = nullptr;
+};
+
+class Blas : public CallRecorder {
  public:
   using CallRecorder::CallRecorder;
 
@@ -87,66 +55,157 @@ class Blas final : public CallRecorder {
     WEFT_ASSIGN_OR_RETURN(api_, Load<Cublas>());
     WEFT_ASSIGN_OR_RETURN(handle_, HandleFor(*api_, gpu_));
     WEFT_ASSIGN_OR_RETURN(workspace_, AllocateOnDevice(gpu_, WorkspaceBytes(spec_)));
-    return api_->set_math_mode(handle_, kFullPrecisionMath);
+    return absl::OkStatus();
   }
 
-  absl::Status Record(CUstream stream, const Operands& operands) override {
-    // In this order, since setting the stream resets the workspace.
-    WEFT_RETURN_IF_ERROR(api_->set_stream(handle_, stream));
-    WEFT_RETURN_IF_ERROR(api_->set_workspace(handle_, workspace_.get(), WorkspaceBytes(spec_)));
-    WEFT_RETURN_IF_ERROR(api_->set_pointer_mode(
-        handle_, factors_on_device() ? PointerMode::kDevice : PointerMode::kHost));
-
-    const std::vector<void*>& at = operands.call.operands;
-    const int count = static_cast<int>(step_.count);
-    const auto all = [&](int operand) { return operands.batch + operand * count; };
-    const void* alpha = Factor(operands, 0);
-    const void* beta = spec_.routine == Routine::kTrsm ? nullptr : Factor(operands, 1);
-    const bool f64 = spec_.dtype == DType::kF64;
-    const Fill fill = spec_.upper ? Fill::kLower : Fill::kUpper;
-    const auto [m, n, k] = std::tuple(spec_.m, spec_.n, spec_.k);
-    switch (spec_.routine) {
-      case Routine::kGemm: {
-        const cudaDataType type = RealDataType(spec_.dtype);
-        const Compute compute = f64 ? Compute::kF64 : Compute::kF32;
-        const auto gemm = [&](const auto& function, auto a, auto b, auto c, auto... batch_size) {
-          return function(handle_, TransposedIf(spec_.trans_b), TransposedIf(spec_.trans_a), n, m,
-                          k, alpha, b, type, spec_.trans_b ? k : n, a, type, spec_.trans_a ? m : k,
-                          beta, c, type, n, batch_size..., compute, kDefaultAlgorithm);
-        };
-        return count > 1 ? gemm(api_->gemm_batch, all(0), all(1), all(2), count)
-                         : gemm(api_->gemm, at[0], at[1], at[2]);
-      }
-      case Routine::kGemv: {
-        const auto gemv = [&](const auto& function, auto a, auto x, auto y, auto... batch_size) {
-          return function(handle_, TransposedIf(!spec_.trans_a), n, m, alpha, a, n, x, 1, beta, y,
-                          1, batch_size...);
-        };
-        return count > 1 ? gemv(f64 ? api_->dgemv_batch : api_->sgemv_batch, all(0), all(1), all(2),
-                                count)
-                         : gemv(f64 ? api_->dgemv : api_->sgemv, at[0], at[1], at[2]);
-      }
-      case Routine::kSyrk:
-        return (f64 ? api_->dsyrk : api_->ssyrk)(handle_, fill, TransposedIf(!spec_.trans_a), n, k,
-                                                 alpha, at[0], spec_.trans_a ? n : k, beta, at[1],
-                                                 n);
-      default: {
-        const auto trsm = [&](const auto& function, auto a, auto b, auto... batch_size) {
-          return function(handle_, spec_.right ? Side::kLeft : Side::kRight, fill,
-                          TransposedIf(spec_.trans_a),
-                          spec_.unit ? Diagonal::kUnit : Diagonal::kStored, n, m, alpha, a,
-                          spec_.right ? n : m, b, n, batch_size...);
-        };
-        return count > 1 ? trsm(f64 ? api_->dtrsm_batch : api_->strsm_batch, all(0), all(1), count)
-                         : trsm(f64 ? api_->dtrsm : api_->strsm, at[0], at[1]);
-      }
-    }
+  absl::Status Record(CUstream stream, const Operands& operands) final {
+    WEFT_RETURN_IF_ERROR(api_->Ready(
+        handle_, stream, factors_on_device() ? PointerMode::kDevice : PointerMode::kHost,
+        workspace_.get(), WorkspaceBytes(spec_)));
+    return Call(stream, operands);
   }
 
- private:
+ protected:
+  virtual absl::Status Call(CUstream stream, const Operands& operands) = 0;
+
+  int count() const { return static_cast<int>(step_.count); }
+  void* const* All(const Operands& operands, int operand) const {
+    return operands.batch + int64_t{operand} * count();
+  }
+  int64_t RowsApart(size_t operand) const { return RowStride(step_.operands[operand]); }
+  Fill fill() const { return spec_.upper ? Fill::kLower : Fill::kUpper; }
+
   const Cublas* api_ = nullptr;
   void* handle_ = nullptr;
   DeviceMemory workspace_;
+};
+
+class Gemm final : public Blas {
+ public:
+  using Blas::Blas;
+
+  absl::Status Prepare() override {
+    if (has_bias_) WEFT_RETURN_IF_ERROR(finisher_.Prepare(gpu_, spec_.dtype));
+    return Blas::Prepare();
+  }
+
+ private:
+  absl::Status Call(CUstream stream, const Operands& operands) override {
+    if (count() > 1)
+      return Multiply(api_->gemm_batch, operands, spec_.m, All(operands, 0), All(operands, 1),
+                      All(operands, 2), count());
+    Nest stack = StacksOf(step_.operands[0], step_.operands[1], step_.operands[result_]);
+    Nest::Loop inner = stack.TakeLast();
+    // Matrices that follow each other, and share b, are one tall matrix.
+    int64_t rows = spec_.m;
+    if (!spec_.trans_a &&
+        inner.strides == std::array{rows * RowsApart(0), int64_t{0}, rows * RowsApart(result_)})
+      rows *= std::exchange(inner, stack.TakeLast()).count;
+    for (int64_t number = 0; number < stack.Count(); ++number) {
+      const auto offsets = stack.OffsetsAt(number);
+      const auto at = [&](size_t operand, int64_t offset) {
+        return static_cast<char*>(operands.call.operands[operand]) +
+               offset * DTypeBytes(spec_.dtype);
+      };
+      WEFT_RETURN_IF_ERROR(MultiplyStack(stream, operands, rows, inner, at(0, offsets[0]),
+                                         at(1, offsets[1]), at(result_, offsets[2])));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Multiply(const auto& function, const Operands& operands, int64_t rows, auto a,
+                        auto b, auto c, auto... batch_size) const {
+    return function(handle_, TransposedIf(spec_.trans_b), TransposedIf(spec_.trans_a), spec_.n,
+                    rows, spec_.k, Factor(operands, 0), b, type_, RowsApart(1), a, type_,
+                    RowsApart(0), Factor(operands, 1), c, type_, RowsApart(result_), batch_size...,
+                    ComputeFor(spec_.dtype), kDefaultGemm);
+  }
+
+  absl::Status MultiplyStack(CUstream stream, const Operands& operands, int64_t rows,
+                             const Nest::Loop& stack, char* a, char* b, char* c) const {
+    const void* bias = has_bias_ ? operands.call.operands[2] : nullptr;
+    if (has_bias_ && stack.count == 1) {
+      WEFT_ASSIGN_OR_RETURN(const bool is_done,
+                            TryToRecord(handle_, stream,
+                                        {spec_,
+                                         rows,
+                                         a,
+                                         b,
+                                         bias,
+                                         c,
+                                         {RowsApart(0), RowsApart(1), RowsApart(result_)},
+                                         {Factor(operands, 0), Factor(operands, 1)},
+                                         factors_on_device(),
+                                         workspace_.get(),
+                                         WorkspaceBytes(spec_)}));
+      if (is_done) return absl::OkStatus();
+    }
+    WEFT_RETURN_IF_ERROR(
+        stack.count == 1
+            ? Multiply(api_->gemm, operands, rows, a, b, c)
+            : api_->gemm_stack(handle_, TransposedIf(spec_.trans_b), TransposedIf(spec_.trans_a),
+                               spec_.n, rows, spec_.k, Factor(operands, 0), b, type_, RowsApart(1),
+                               stack.strides[1], a, type_, RowsApart(0), stack.strides[0],
+                               Factor(operands, 1), c, type_, RowsApart(result_), stack.strides[2],
+                               stack.count, ComputeFor(spec_.dtype), kDefaultGemm));
+    if (!has_bias_) return absl::OkStatus();
+    return finisher_.Record(
+        stream, {c, stack.count, rows, spec_.n, stack.strides[2], RowsApart(result_), bias});
+  }
+
+  const size_t result_ = step_.operands.size() / step_.count - 1;
+  const bool has_bias_ = result_ == 3;
+  const cudaDataType type_ = DataTypeOf(spec_.dtype);
+  Finisher finisher_;
+};
+
+class Gemv final : public Blas {
+ public:
+  using Blas::Blas;
+
+ private:
+  absl::Status Call(CUstream /*stream*/, const Operands& operands) override {
+    const auto gemv = [&](const auto& function, auto a, auto x, auto y, auto... batch_size) {
+      return function(handle_, TransposedIf(!spec_.trans_a), spec_.n, spec_.m, Factor(operands, 0),
+                      a, RowsApart(0), x, 1, Factor(operands, 1), y, 1, batch_size...);
+    };
+    const std::vector<void*>& at = operands.call.operands;
+    return count() > 1 ? gemv(api_->gemv_batch[spec_.dtype], All(operands, 0), All(operands, 1),
+                              All(operands, 2), count())
+                       : gemv(api_->gemv[spec_.dtype], at[0], at[1], at[2]);
+  }
+};
+
+class Syrk final : public Blas {
+ public:
+  using Blas::Blas;
+
+ private:
+  absl::Status Call(CUstream /*stream*/, const Operands& operands) override {
+    const std::vector<void*>& at = operands.call.operands;
+    return api_->syrk[spec_.dtype](handle_, fill(), TransposedIf(!spec_.trans_a), spec_.n, spec_.k,
+                                   Factor(operands, 0), at[0], RowsApart(0), Factor(operands, 1),
+                                   at[1], RowsApart(1));
+  }
+};
+
+class Trsm final : public Blas {
+ public:
+  using Blas::Blas;
+
+ private:
+  absl::Status Call(CUstream /*stream*/, const Operands& operands) override {
+    const auto trsm = [&](const auto& function, auto a, auto b, auto... batch_size) {
+      return function(handle_, spec_.right ? Side::kLeft : Side::kRight, fill(),
+                      TransposedIf(spec_.trans_a), spec_.unit ? Diagonal::kUnit : Diagonal::kStored,
+                      spec_.n, spec_.m, Factor(operands, 0), a, RowsApart(0), b, RowsApart(1),
+                      batch_size...);
+    };
+    const std::vector<void*>& at = operands.call.operands;
+    return count() > 1
+               ? trsm(api_->trsm_batch[spec_.dtype], All(operands, 0), All(operands, 1), count())
+               : trsm(api_->trsm[spec_.dtype], at[0], at[1]);
+  }
 };
 
 // The libraries differ in whether they scale the result of a product of no terms.
@@ -154,39 +213,56 @@ class EmptyProduct final : public CallRecorder {
  public:
   using CallRecorder::CallRecorder;
 
-  absl::Status Prepare() override {
-    WEFT_ASSIGN_OR_RETURN(scale_, FindKernel(gpu_, "matrices", "scale", spec_.dtype));
+  absl::Status Prepare() override { return finisher_.Prepare(gpu_, spec_.dtype); }
+
+  absl::Status Record(CUstream stream, const Operands& operands) override {
+    const CallOperand& result = step_.operands.back();
+    const bool is_vector = result.shape.size() == 1;
+    FinishArguments finish = {.rows = is_vector ? 1 : result.shape.end()[-2],
+                              .columns = result.shape.back(),
+                              .row_stride = is_vector ? 0 : RowStride(result),
+                              .bias = spec_.name == "gemm" && step_.operands.size() == 4
+                                          ? operands.call.operands[2]
+                                          : nullptr,
+                              .triangle = spec_.name != "syrk" ? Triangle::kBoth
+                                          : spec_.upper        ? Triangle::kUpper
+                                                               : Triangle::kLower};
+    if (factors_on_device()) {
+      finish.factor_at = Factor(operands, 1);
+    } else {
+      const std::complex<double> beta = FactorValue(spec_.dtype, Factor(operands, 1));
+      std::tie(finish.factor[0], finish.factor[1]) = std::pair(beta.real(), beta.imag());
+    }
+    const Nest stack = StacksOf(result, result, result);
+    for (int64_t number = 0; number < stack.Count(); ++number) {
+      finish.values = static_cast<char*>(operands.call.operands.back()) +
+                      stack.OffsetsAt(number)[2] * DTypeBytes(spec_.dtype);
+      WEFT_RETURN_IF_ERROR(finisher_.Record(stream, finish));
+    }
     return absl::OkStatus();
   }
 
-  absl::Status Record(CUstream stream, const Operands& operands) override {
-    ScaleArguments scale{.values = operands.call.operands.back(), .count = ExtentOfY(spec_)};
-    if (spec_.routine == Routine::kGemm) scale.count = spec_.m * spec_.n;
-    if (spec_.routine == Routine::kSyrk) {
-      scale.count = spec_.n * spec_.n;
-      scale.triangle_order = spec_.n;
-      scale.upper = spec_.upper;
-    }
-    if (factors_on_device()) {
-      scale.factor_at = Factor(operands, 1);
-    } else {
-      scale.factor = FactorValue(spec_.dtype, Factor(operands, 1));
-    }
-    return Launch(scale_, stream, BlocksToCover(scale.count), scale);
-  }
-
  private:
-  CUfunction scale_ = nullptr;
+  Finisher finisher_;
 };
+
+const Routine kGemm("gemm", [](const Gpu& gpu, const CallStep& step) {
+  return (step.spec.k == 0 ? Make<EmptyProduct> : Make<Gemm>)(gpu, step);
+});
+const Routine kGemv("gemv", [](const Gpu& gpu, const CallStep& step) {
+  return (ExtentOfX(step.spec) == 0 ? Make<EmptyProduct> : Make<Gemv>)(gpu, step);
+});
+const Routine kSyrk("syrk", [](const Gpu& gpu, const CallStep& step) {
+  return (step.count > 1     ? SyrkBatchRecorder
+          : step.spec.k == 0 ? Make<EmptyProduct>
+                             : Make<Syrk>)(gpu, step);
+});
+const Routine kTrsm("trsm", Make<Trsm>);
 
 }  // namespace
 
-std::unique_ptr<CallRecorder> BlasRecorder(const Gpu& gpu, const CallStep& step) {
-  return std::make_unique<Blas>(gpu, step);
-}
-
 std::unique_ptr<CallRecorder> EmptyProductRecorder(const Gpu& gpu, const CallStep& step) {
-  return std::make_unique<EmptyProduct>(gpu, step);
+  return Make<EmptyProduct>(gpu, step);
 }
 
 }  // namespace weft::cuda

@@ -25,7 +25,7 @@ class Recorder {
   struct Operands {
     CallAddresses call;          // For a CallStep.
     std::string_view arguments;  // For a CaptureStep, with its patches filled in.
-    // If MayFail(), a word of device memory. A nonzero value left there fails the job.
+    // If the call may fail, a word of device memory. A nonzero value left there fails the job.
     int32_t* failure = nullptr;
     // For a step of several calls, a device array of addresses: every call's first operand, then
     // every call's second, and so on. The recorded work reads the array when it runs.
@@ -34,11 +34,11 @@ class Recorder {
 
   virtual ~Recorder() = default;
 
-  // The stream is capturing, in relaxed mode. This is called again when the operands change.
+  // The stream is capturing, in relaxed mode, and this is called again when the operands change.
+  // For a step that RunsAlone it isn't, and this is called for each run.
   virtual absl::Status Record(CUstream stream, const Operands& operands) = 0;
 
-  // Whether the step needs a failure word, and what a nonzero value there means.
-  virtual bool MayFail() const { return false; }
+  // What a nonzero value in the failure word means.
   virtual std::string Explain(int32_t /*failure*/) const { return ""; }
 };
 

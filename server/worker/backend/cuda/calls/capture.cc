@@ -20,7 +20,7 @@ namespace {
 
 static_assert(WEFT_BOOL == std::to_underlying(DType::kBool) &&
               WEFT_STRUCT == std::to_underlying(DType::kStruct) &&
-              std::extent_v<decltype(WeftArgument::shape)> == kMaxRank);
+              std::extent_v<decltype(WeftArgument::shape)> == kMaxCapturedRank);
 
 // The error text that the function returned or threw, if any.
 std::string ComplaintOf(absl::FunctionRef<const char*()> function) {

@@ -16,11 +16,17 @@ namespace weft::cuda {
 absl::StatusOr<CUfunction> FindKernel(const Gpu& gpu, std::string_view file, std::string_view name,
                                       DType dtype);
 
+// The dtype that stands for units of 1, 2, 4, 8 or 16 bytes.
+constexpr DType UnitType(uint32_t bytes) {
+  using enum DType;
+  return bytes == 1 ? kU8 : bytes == 2 ? kU16 : bytes == 4 ? kU32 : bytes == 8 ? kU64 : kC128;
+}
+
 constexpr int64_t DivideUp(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 // For a kernel whose threads stride through the elements.
 constexpr int64_t BlocksToCover(int64_t count) {
-  return std::min<int64_t>(DivideUp(count, kCallThreads), 1 << 14);
+  return std::clamp<int64_t>(DivideUp(count, kCallThreads), 1, 1 << 14);
 }
 
 absl::Status Launch(CUfunction kernel, CUstream stream, int64_t blocks, auto arguments) {

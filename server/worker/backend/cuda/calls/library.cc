@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace weft::cuda {
 
@@ -16,6 +17,10 @@ Library::Library(std::string_view title, std::string_view file) : title_(title) 
   }
   paths.push_back(absl::StrCat("/usr/local/cuda/lib64/", file));
   paths.emplace_back(file);
+  if (const char* folders = std::getenv("WEFT_CUDA_LIBRARIES")) {
+    for (const std::string_view folder : absl::StrSplit(folders, ':', absl::SkipEmpty()))
+      paths.push_back(absl::StrCat(folder, "/", file));
+  }
   for (const std::string& path : paths) {
     handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle_ != nullptr) return;
@@ -53,7 +58,7 @@ absl::Status LibraryStatus(int result, const char* function) {
   return absl::InternalError(failure);
 }
 
-cudaDataType RealDataType(DType dtype) {
+cudaDataType DataTypeOf(DType dtype) {
   switch (dtype) {
     case DType::kF16:
       return CUDA_R_16F;
@@ -61,6 +66,10 @@ cudaDataType RealDataType(DType dtype) {
       return CUDA_R_16BF;
     case DType::kF32:
       return CUDA_R_32F;
+    case DType::kC64:
+      return CUDA_C_32F;
+    case DType::kC128:
+      return CUDA_C_64F;
     default:
       return CUDA_R_64F;
   }

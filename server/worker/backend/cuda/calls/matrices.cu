@@ -26,19 +26,141 @@ struct Bf16 {
   unsigned short bits;
 };
 
-template <typename T, typename Factor>
-__device__ void Scale(const ScaleArguments& a) {
-  T* values = static_cast<T*>(a.values);
-  const Factor factor = a.factor_at ? *static_cast<const Factor*>(a.factor_at) : Factor(a.factor);
-  const long step = long{gridDim.x} * kCallThreads;
-  for (long i = long{blockIdx.x} * kCallThreads + threadIdx.x; i < a.count; i += step) {
-    if (a.triangle_order != 0) {
-      const long row = i / a.triangle_order;
-      const long column = i % a.triangle_order;
-      if (a.upper ? column < row : column > row) continue;
-    }
-    values[i] = T(factor == 0 ? Factor(0) : factor * Factor(values[i]));
+template <typename Real>
+struct alignas(2 * sizeof(Real)) Complex {
+  __device__ Complex(Real real = 0, Real imag = 0) : real(real), imag(imag) {}
+  __device__ Complex operator+(Complex b) const { return {real + b.real, imag + b.imag}; }
+  __device__ Complex operator*(Complex b) const {
+    return {real * b.real - imag * b.imag, real * b.imag + imag * b.real};
   }
+  __device__ Complex operator/(Real b) const { return {real / b, imag / b}; }
+  __device__ bool operator==(Complex b) const { return real == b.real && imag == b.imag; }
+
+  Real real;
+  Real imag;
+};
+
+template <typename Real>
+__device__ Complex<Real> Conjugate(Complex<Real> value) {
+  return {value.real, -value.imag};
+}
+template <typename Real>
+__device__ Real Conjugate(Real value) {
+  return value;
+}
+
+// It is a NaN or infinite if either part is.
+template <typename Real>
+__device__ double Size(Complex<Real> value) {
+  return fabs(value.real / 2.0) + fabs(value.imag / 2.0);
+}
+__device__ inline double Size(double value) { return fabs(value); }
+
+template <typename Real>
+__device__ void SetFactor(const double* parts, Complex<Real>& factor) {
+  factor = {Real(parts[0]), Real(parts[1])};
+}
+template <typename Real>
+__device__ void SetFactor(const double* parts, Real& factor) {
+  factor = parts[0];
+}
+
+__device__ inline long FirstIndex() { return long{blockIdx.x} * kCallThreads + threadIdx.x; }
+__device__ inline long IndexStride() { return long{gridDim.x} * kCallThreads; }
+
+__device__ inline bool IsIn(Triangle triangle, long row, long column) {
+  return triangle == Triangle::kBoth ||
+         (triangle == Triangle::kUpper ? column >= row : column <= row);
+}
+
+template <typename T, typename Factor>
+__device__ void Finish(const FinishArguments& a) {
+  Factor factor;
+  SetFactor(a.factor, factor);
+  if (a.factor_at != nullptr) factor = *static_cast<const Factor*>(a.factor_at);
+  for (long i = FirstIndex(); i < a.matrices * a.rows * a.columns; i += IndexStride()) {
+    const long column = i % a.columns;
+    const long row = i / a.columns % a.rows;
+    if (!IsIn(a.triangle, row, column)) continue;
+    T& value = static_cast<T*>(
+        a.values)[i / a.columns / a.rows * a.matrix_stride + row * a.row_stride + column];
+    const Factor scaled = factor == Factor(0)   ? Factor(0)
+                          : factor == Factor(1) ? Factor(value)
+                                                : factor * Factor(value);
+    value = T(a.bias == nullptr ? scaled : scaled + Factor(static_cast<const T*>(a.bias)[column]));
+  }
+}
+
+// The element at the negated frequencies, in every axis but the last.
+__device__ inline long MirrorOf(const SpectrumArguments& a, long i) {
+  long stride = a.shape[a.rank - 1];
+  long mirror = i % stride;
+  for (int d = a.rank - 2; d >= 0; stride *= a.shape[d--]) {
+    const long index = i / stride % a.shape[d];
+    mirror += stride * ((a.axes >> d & 1) != 0 && index != 0 ? a.shape[d] - index : index);
+  }
+  return mirror;
+}
+
+template <typename Real>
+__device__ void ScaleSpectrum(const SpectrumArguments& a) {
+  const auto* from = static_cast<const Complex<Real>*>(a.from);
+  const Real factor = a.factor;
+  const long width = a.rank == 0 ? 1 : a.shape[a.rank - 1];
+  const long advance = IndexStride() % width;
+  long column = FirstIndex() % width;
+#pragma unroll 4
+  for (long i = FirstIndex(); i < a.count; i += IndexStride()) {
+    Complex<Real> value = from[i];
+    if (a.rank > 0 && (column == 0 || 2 * column == a.length))
+      value = (value + Conjugate(from[MirrorOf(a, i)])) / 2;
+    static_cast<Complex<Real>*>(a.to)[i] = {value.real * factor, value.imag * factor};
+    column += column + advance < width ? advance : advance - width;
+  }
+}
+
+template <typename T, typename Real>
+__device__ void Extract(const ExtractArguments& a) {
+  const auto* singular = static_cast<const Real*>(a.singular_values);
+  for (long i = FirstIndex(); i < a.rows * a.columns; i += IndexStride()) {
+    const long row = i % a.rows;
+    const long column = i / a.rows;
+    T value = 0;
+    if (row < a.rows_given && IsIn(a.triangle, row, column))
+      value = static_cast<const T*>(a.from)[row * a.row_stride + column * a.column_stride];
+    if (singular != nullptr)
+      value = singular[row] > a.cutoff * singular[0] ? value / singular[row] : T(0);
+    static_cast<T*>(a.to)[i] = a.conjugates ? Conjugate(value) : value;
+  }
+}
+
+template <typename T>
+__device__ void FindNonFinite(const InspectArguments& a) {
+  for (long i = FirstIndex(); i < a.rows * a.columns; i += IndexStride()) {
+    if (!isfinite(Size(static_cast<const T*>(a.matrix)[i])) &&
+        IsIn(a.triangle, i % a.rows, i / a.rows))
+      *a.found = 1;
+  }
+}
+
+// One block runs it. A pivot that is no number counts as small.
+template <typename T>
+__device__ void FindSmallPivot(const InspectArguments& a) {
+  __shared__ unsigned long long largest;
+  const auto pivot = [&](long i) { return Size(static_cast<const T*>(a.matrix)[i * a.rows + i]); };
+  if (threadIdx.x == 0) largest = 0;
+  __syncthreads();
+  for (long i = threadIdx.x; i < a.columns; i += kCallThreads)
+    atomicMax(&largest, __double_as_longlong(pivot(i)));
+  __syncthreads();
+  for (long i = threadIdx.x; i < a.columns; i += kCallThreads) {
+    if (!(pivot(i) > a.cutoff * __longlong_as_double(largest))) *a.found = 1;
+  }
+}
+
+__device__ inline void ListAddresses(const AddressArguments& a) {
+  for (long i = FirstIndex(); i < 2 * a.count; i += IndexStride())
+    a.addresses[i] = a.firsts[i / a.count] + i % a.count * a.bytes[i / a.count];
 }
 
 template <typename T>
@@ -109,10 +231,21 @@ __device__ void MendCsr(const CsrArguments& a) {
   }
 }
 
-WEFT_KERNEL(scale_f16, ScaleArguments, Scale<F16, float>)
-WEFT_KERNEL(scale_bf16, ScaleArguments, Scale<Bf16, float>)
-WEFT_KERNEL(scale_f32, ScaleArguments, Scale<float, float>)
-WEFT_KERNEL(scale_f64, ScaleArguments, Scale<double, double>)
+#define WEFT_FLOAT_KERNELS(dtype, T, Real)                                 \
+  WEFT_KERNEL(finish_##dtype, FinishArguments, Finish<T, T>)               \
+  WEFT_KERNEL(extract_##dtype, ExtractArguments, Extract<T, Real>)         \
+  WEFT_KERNEL(find_non_finite_##dtype, InspectArguments, FindNonFinite<T>) \
+  WEFT_KERNEL(find_small_pivot_##dtype, InspectArguments, FindSmallPivot<T>)
+
+WEFT_FLOAT_KERNELS(f32, float, float)
+WEFT_FLOAT_KERNELS(f64, double, double)
+WEFT_FLOAT_KERNELS(c64, Complex<float>, float)
+WEFT_FLOAT_KERNELS(c128, Complex<double>, double)
+WEFT_KERNEL(finish_f16, FinishArguments, Finish<F16, float>)
+WEFT_KERNEL(finish_bf16, FinishArguments, Finish<Bf16, float>)
+WEFT_KERNEL(scale_spectrum_c64, SpectrumArguments, ScaleSpectrum<float>)
+WEFT_KERNEL(scale_spectrum_c128, SpectrumArguments, ScaleSpectrum<double>)
+WEFT_KERNEL(list_addresses_u64, AddressArguments, ListAddresses)
 WEFT_KERNEL(check_diagonal_f32, DiagonalArguments, CheckDiagonal<float>)
 WEFT_KERNEL(check_diagonal_f64, DiagonalArguments, CheckDiagonal<double>)
 WEFT_KERNEL(transpose_f32, TransposeArguments, Transpose<float>)

@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "server/worker/backend/calls/common.h"
+#include "server/worker/backend/cuda/calls/cusolver.h"
 #include "server/worker/backend/cuda/calls/kernels.h"
-#include "server/worker/backend/cuda/calls/library.h"
 #include "server/worker/backend/cuda/calls/recorders.h"
 
 namespace weft::cuda {
@@ -12,21 +12,6 @@ namespace {
 
 // cuSOLVER is column-major, so its lower triangle is Weft's upper. Its code for the other triangle
 // is two to three times as slow, which costs more than transposing there and back.
-enum class Fill : int { kLower };
-
-struct Cusolver {
-  using Measure = Function<void*, Fill, int, void*, int, int*>;
-  using Factorise = Function<void*, Fill, int, void*, int, void*, int, int*>;
-
-  Library library{"cuSOLVER", "libcusolver.so.12"};
-  Function<void**> create{library, "cusolverDnCreate"};
-  Function<void*, CUstream> set_stream{library, "cusolverDnSetStream"};
-  Measure spotrf_elements{library, "cusolverDnSpotrf_bufferSize"};
-  Measure dpotrf_elements{library, "cusolverDnDpotrf_bufferSize"};
-  Factorise spotrf{library, "cusolverDnSpotrf"};
-  Factorise dpotrf{library, "cusolverDnDpotrf"};
-};
-
 class Potrf final : public CallRecorder {
  public:
   using CallRecorder::CallRecorder;
@@ -36,8 +21,8 @@ class Potrf final : public CallRecorder {
     WEFT_ASSIGN_OR_RETURN(handle_, HandleFor(*api_, gpu_));
     WEFT_ASSIGN_OR_RETURN(transpose_, FindKernel(gpu_, "matrices", "transpose", spec_.dtype));
     WEFT_ASSIGN_OR_RETURN(check_, FindKernel(gpu_, "matrices", "check_diagonal", spec_.dtype));
-    WEFT_RETURN_IF_ERROR((f64_ ? api_->dpotrf_elements : api_->spotrf_elements)(
-        handle_, Fill::kLower, spec_.n, nullptr, spec_.n, &workspace_elements_));
+    WEFT_RETURN_IF_ERROR(api_->potrf_elements[spec_.dtype](handle_, Fill::kLower, spec_.n, nullptr,
+                                                           spec_.n, &workspace_elements_));
     WEFT_ASSIGN_OR_RETURN(workspace_,
                           AllocateOnDevice(gpu_, static_cast<uint64_t>(workspace_elements_) *
                                                      DTypeBytes(spec_.dtype)));
@@ -48,14 +33,13 @@ class Potrf final : public CallRecorder {
     void* a = operands.call.operands[0];
     WEFT_RETURN_IF_ERROR(TransposeIfLower(stream, a));
     WEFT_RETURN_IF_ERROR(api_->set_stream(handle_, stream));
-    WEFT_RETURN_IF_ERROR((f64_ ? api_->dpotrf : api_->spotrf)(
-        handle_, Fill::kLower, spec_.n, a, spec_.n, workspace_.get(), workspace_elements_,
-        operands.failure));
+    WEFT_RETURN_IF_ERROR(api_->potrf[spec_.dtype](handle_, Fill::kLower, spec_.n, a, spec_.n,
+                                                  workspace_.get(), workspace_elements_,
+                                                  operands.failure));
     WEFT_RETURN_IF_ERROR(TransposeIfLower(stream, a));
     return Launch(check_, stream, 1, DiagonalArguments{a, spec_.n, operands.failure});
   }
 
-  bool MayFail() const override { return true; }
   std::string Explain(int32_t failure) const override { return NotPositiveDefinite(failure); }
 
  private:
@@ -65,7 +49,6 @@ class Potrf final : public CallRecorder {
     return Launch(transpose_, stream, tiles * tiles, TransposeArguments{a, spec_.n});
   }
 
-  const bool f64_ = spec_.dtype == DType::kF64;
   const Cusolver* api_ = nullptr;
   void* handle_ = nullptr;
   CUfunction transpose_ = nullptr;
@@ -74,10 +57,9 @@ class Potrf final : public CallRecorder {
   DeviceMemory workspace_;
 };
 
+const Routine kPotrf("potrf", [](const Gpu& gpu, const CallStep& step) {
+  return step.count > 1 ? PotrfBatchRecorder(gpu, step) : Make<Potrf>(gpu, step);
+});
+
 }  // namespace
-
-std::unique_ptr<CallRecorder> PotrfRecorder(const Gpu& gpu, const CallStep& step) {
-  return std::make_unique<Potrf>(gpu, step);
-}
-
 }  // namespace weft::cuda

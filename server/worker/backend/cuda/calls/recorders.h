@@ -1,4 +1,4 @@
-// The Recorder of each library routine.
+// What the GPU's library routines are written with.
 #pragma once
 
 #include <memory>
@@ -28,15 +28,26 @@ class CallRecorder : public Recorder {
   const CallSpec& spec_;
 };
 
-// The step's result must not be empty. A product of no terms needs EmptyProductRecorder.
-std::unique_ptr<CallRecorder> BlasRecorder(const Gpu& gpu, const CallStep& step);
-std::unique_ptr<CallRecorder> PotrfRecorder(const Gpu& gpu, const CallStep& step);
+// Defining one of these adds a routine. Only a move is ever given a step with nothing to write.
+struct Routine {
+  using Make = std::unique_ptr<CallRecorder>(const Gpu&, const CallStep&);
+
+  Routine(std::string_view name, Make* make);
+};
+
+template <typename Kind>
+std::unique_ptr<CallRecorder> Make(const Gpu& gpu, const CallStep& step) {
+  return std::make_unique<Kind>(gpu, step);
+}
+
+// What routines in other files fall back on.
 std::unique_ptr<CallRecorder> SyrkBatchRecorder(const Gpu& gpu, const CallStep& step);
 std::unique_ptr<CallRecorder> PotrfBatchRecorder(const Gpu& gpu, const CallStep& step);
-std::unique_ptr<CallRecorder> FftRecorder(const Gpu& gpu, const CallStep& step);
-std::unique_ptr<CallRecorder> SpmvRecorder(const Gpu& gpu, const CallStep& step);
-std::unique_ptr<CallRecorder> SortRecorder(const Gpu& gpu, const CallStep& step);
-std::unique_ptr<CallRecorder> ScanRecorder(const Gpu& gpu, const CallStep& step);
 std::unique_ptr<CallRecorder> EmptyProductRecorder(const Gpu& gpu, const CallStep& step);
+
+inline absl::Status Copy(CUstream stream, const void* from, void* to, uint64_t bytes) {
+  if (bytes == 0) return absl::OkStatus();
+  return WEFT_CU(cuMemcpyAsync, DevicePointer(to), DevicePointer(from), bytes, stream);
+}
 
 }  // namespace weft::cuda

@@ -50,12 +50,6 @@ class Scanner {
   DeviceMemory totals_;
 };
 
-ScanOperator OperatorNamed(std::string_view name) {
-  if (name == "sum") return ScanOperator::kSum;
-  if (name == "product") return ScanOperator::kProduct;
-  return name == "min" ? ScanOperator::kMin : ScanOperator::kMax;
-}
-
 class Scan final : public CallRecorder {
  public:
   using CallRecorder::CallRecorder;
@@ -67,7 +61,7 @@ class Scan final : public CallRecorder {
   }
 
  private:
-  Scanner scanner_{spec_.dtype, spec_.n, OperatorNamed(spec_.op)};
+  Scanner scanner_{spec_.dtype, spec_.n, static_cast<ScanOperator>(spec_.op)};
 };
 
 class Sort final : public CallRecorder {
@@ -120,11 +114,6 @@ class Sort final : public CallRecorder {
     void* values;
   };
 
-  static absl::Status Copy(CUstream stream, const void* from, void* to, uint64_t bytes) {
-    if (bytes == 0) return absl::OkStatus();
-    return WEFT_CU(cuMemcpyAsync, DevicePointer(to), DevicePointer(from), bytes, stream);
-  }
-
   const int key_bytes_ = DTypeBytes(spec_.dtype);
   // Chunks stay short until there are enough to fill a GPU. Longer chunks need fewer counts.
   const int64_t chunk_size_ = 32 * std::clamp<int64_t>(spec_.n >> 17, 8, 256);
@@ -137,14 +126,7 @@ class Sort final : public CallRecorder {
   DeviceMemory counts_;
 };
 
+const Routine kRoutines[] = {{"scan", Make<Scan>}, {"sort", Make<Sort>}};
+
 }  // namespace
-
-std::unique_ptr<CallRecorder> ScanRecorder(const Gpu& gpu, const CallStep& step) {
-  return std::make_unique<Scan>(gpu, step);
-}
-
-std::unique_ptr<CallRecorder> SortRecorder(const Gpu& gpu, const CallStep& step) {
-  return std::make_unique<Sort>(gpu, step);
-}
-
 }  // namespace weft::cuda

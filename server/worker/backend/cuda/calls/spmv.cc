@@ -12,9 +12,7 @@
 namespace weft::cuda {
 namespace {
 
-enum class Operation : int { kPlain, kTransposed };
 enum class IndexType : int { kI32 = 2, kI64 = 3 };
-enum class PointerMode : int { kHost, kDevice };
 constexpr int kIndicesFromZero = 0;
 constexpr int kDefaultAlgorithm = 0;
 
@@ -36,12 +34,6 @@ struct Cusparse {
   Product<size_t*> workspace_bytes{library, "cusparseSpMV_bufferSize"};
   Product<void*> spmv{library, "cusparseSpMV"};
 };
-
-struct DestroyBy {
-  const Function<void*>* destroy;
-  void operator()(void* descriptor) const { LogIfFailed((*destroy)(descriptor)); }
-};
-using Descriptor = std::unique_ptr<void, DestroyBy>;
 
 class Spmv final : public CallRecorder {
  public:
@@ -78,19 +70,15 @@ class Spmv final : public CallRecorder {
  private:
   absl::StatusOr<Descriptor> Matrix(void* row_start, void* column, void* value) const {
     const IndexType index = spec_.index_dtype == DType::kI32 ? IndexType::kI32 : IndexType::kI64;
-    void* matrix = nullptr;
-    WEFT_RETURN_IF_ERROR(api_->create_matrix(&matrix, spec_.m, spec_.n, spec_.k, row_start, column,
-                                             value, index, index, kIndicesFromZero, type_));
-    return Descriptor(matrix, {&api_->destroy_matrix});
+    return Create(api_->create_matrix, api_->destroy_matrix, spec_.m, spec_.n, spec_.k, row_start,
+                  column, value, index, index, kIndicesFromZero, type_);
   }
 
   absl::StatusOr<Descriptor> Vector(void* values, int64_t count) const {
-    void* vector = nullptr;
-    WEFT_RETURN_IF_ERROR(api_->create_vector(&vector, count, values, type_));
-    return Descriptor(vector, {&api_->destroy_vector});
+    return Create(api_->create_vector, api_->destroy_vector, count, values, type_);
   }
 
-  const cudaDataType type_ = RealDataType(spec_.dtype);
+  const cudaDataType type_ = DataTypeOf(spec_.dtype);
   const Cusparse* api_ = nullptr;
   void* handle_ = nullptr;
   DeviceMemory workspace_;
@@ -133,7 +121,6 @@ class CheckedSpmv final : public CallRecorder {
     return product_->Record(stream, sound);
   }
 
-  bool MayFail() const override { return true; }
   std::string Explain(int32_t failure) const override {
     return failure == kBadColumn ? BadColumn(spec_) : BadRowStart(spec_);
   }
@@ -146,10 +133,7 @@ class CheckedSpmv final : public CallRecorder {
   std::unique_ptr<CallRecorder> product_;
 };
 
+const Routine kSpmv("spmv", Make<CheckedSpmv>);
+
 }  // namespace
-
-std::unique_ptr<CallRecorder> SpmvRecorder(const Gpu& gpu, const CallStep& step) {
-  return std::make_unique<CheckedSpmv>(gpu, step);
-}
-
 }  // namespace weft::cuda

@@ -42,7 +42,8 @@ struct FillArguments {
 // One copy or fill of a WeftMoves launch. The blocks with the same blockIdx.y carry it out.
 struct MoveRow {
   CopyArguments copy;
-  U64 period;  // If nonzero, each row repeats this many bytes from the start of the source.
+  U64 period;        // If nonzero, each row repeats this many bytes from the start of the source.
+  const U64* guard;  // Unless it is null, the row does nothing while this is 0.
 };
 
 struct VerifyArguments {

@@ -75,6 +75,7 @@ extern "C" __global__ void WeftFill(FillArguments fill) {
 
 extern "C" __global__ void WeftMoves(const MoveRow* rows) {
   const MoveRow row = rows[blockIdx.y];
+  if (row.guard != nullptr && *row.guard == 0) return;
   const CopyArguments& copy = row.copy;
   ForEachUnit(copy.shape, [&](const Spot& spot) {
     Move(spot.In(copy.to),

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import numpy as np
+
+from programs.program import Buffer, Entry, Group, Program, blocks
+
+
+def breadth_first_search(p: Program, n: int) -> Buffer:
+    degree, reach = 4, n // 50
+    edges = p.array((np.arange(n)[:, None] + p.dice.integers(-reach, reach, (n, degree))) % n)
+    depth = p.fresh(p.array(np.where(np.arange(n) < 4, 0, -1)))
+    level, more = p.zeros(dtype="i4"), p.zeros(dtype="i4")
+    p.zero(level)
+    with p.do_while(more):
+        p.zero(more)
+        p.launch("visit_neighbours", blocks(n, 256), 256, depth, more, level, edges, n, degree)
+        p.launch("next_level", 1, 1, level)
+    return depth
+
+
+def shortest_routes(p: Program, n: int) -> Buffer:
+    start = np.full((n, n), 10**9)
+    start[n // 2, n // 2] = 0
+    length, shorter = p.fresh(p.array(start)), p.zeros(n, n, dtype="i4")
+    cost, more = p.array(p.dice.integers(1, 9, (n, n))), p.zeros(dtype="i4")
+    with p.do_while(more):
+        p.zero(more)
+        p.launch("relax_routes", (blocks(n, 16),) * 2, (16, 16), shorter, more, length, cost, n)
+        p.copy(length, shorter)
+    return length
+
+
+def jacobi_to_a_tolerance(p: Program, n: int) -> Buffer:
+    u, other, f, more = p.zeros(n), p.zeros(n), p.random(n), p.zeros(dtype="i4")
+    p.zero(u)
+    with p.do_while(more):
+        p.zero(more)
+        p.launch("jacobi", blocks(n, 256), 256, other, more, u, f, n)
+        p.launch("jacobi", blocks(n, 256), 256, u, more, other, f, n)
+    return u
+
+
+GROUP = Group(
+    "loops that end on data",
+    Path(__file__).with_suffix(".cu"),
+    1.2,
+    [
+        Entry(breadth_first_search, (5000, 200_000, 1 << 22)),
+        Entry(shortest_routes, (64, 400, 1500)),
+        Entry(jacobi_to_a_tolerance, (1000, 100_000, 1 << 23)),
+    ],
+)
