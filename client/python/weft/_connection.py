@@ -82,11 +82,16 @@ class Connection(BaseConnection):
         if is_sparse(value):
             if tile:
                 raise InvalidArgument("a sparse matrix has no tiles")
-            parts = compressed_rows(value)
-            types = {"value": encode(parts["value"], dtype)[0]}
+            # All are converted first, so that a value that doesn't fit replaces nothing.
+            parts = {
+                member: encode(part, dtype if member == "value" else None)
+                for member, part in compressed_rows(value).items()
+            }
             members = {
-                member: self.array(part, types.get(member), name=name and f"{name}.{member}")
-                for member, part in parts.items()
+                member: upload_new(
+                    self, part, Layout.of(element, part.shape), name and f"{name}.{member}"
+                )
+                for member, (element, part) in parts.items()
             }
             return SparseMatrix(name, members, value.shape)
         source = None if tile or name else on_device(value)

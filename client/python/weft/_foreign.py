@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_DLPACK_CUDA = 2
+DLPACK_CPU, DLPACK_CUDA = 1, 2
 
 
 def _library_of(value: object) -> set[str]:
@@ -49,7 +49,7 @@ def on_device(value: Any) -> DeviceArray | None:
     ):
         return None
     kind, ordinal = value.__dlpack_device__()
-    if kind != _DLPACK_CUDA or "bfloat16" in str(value.dtype):
+    if kind != DLPACK_CUDA or "bfloat16" in str(value.dtype):
         return None
     libraries = _library_of(value)
     if "torch" in libraries:

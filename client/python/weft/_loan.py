@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from weft import v1
 from weft._errors import FailedPrecondition, InvalidArgument
-from weft._foreign import DeviceArray
+from weft._foreign import DLPACK_CPU, DLPACK_CUDA, DeviceArray
 from weft._shared import address_of, claim_descriptor
 from weft._values import Layout
 
-_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _DLPACK_BFLOAT = 4
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 _MAP_FIXED = 0x10
@@ -81,7 +80,7 @@ class Loan:
     def __init__(self, mapping: _Mapping, layout: Layout, cuda: bool, writable: bool) -> None:
         self._mapping: _Mapping | None = mapping
         self._layout = layout
-        self._device = (_DLPACK_CUDA if cuda else _DLPACK_CPU, mapping.ordinal)
+        self._device = (DLPACK_CUDA if cuda else DLPACK_CPU, mapping.ordinal)
         self._writable = writable
 
     def _view(self, writable: bool) -> NDArray[Any]:
@@ -100,13 +99,13 @@ class Loan:
 
     def numpy(self) -> NDArray[Any]:
         """A view of a loan at the host, or on the CPU back end. bf16 shows as uint16."""
-        if self._device[0] != _DLPACK_CPU:
+        if self._device[0] != DLPACK_CPU:
             raise InvalidArgument('the loan is on a GPU\n  lend it with place="host" for NumPy')
         return self._view(self._writable)
 
     def _copy_from(self, source: DeviceArray) -> bool:
         """Returns False, with nothing done, unless the source is on the loan's GPU."""
-        if self._device != (_DLPACK_CUDA, source.ordinal):
+        if self._device != (DLPACK_CUDA, source.ordinal):
             return False
         mapping: Any = self._mapping
         mapping.copy_from(source.address, self._layout.nbytes)
@@ -139,7 +138,7 @@ class Loan:
         return capsule
 
     def __repr__(self) -> str:
-        where = f"cuda:{self._device[1]}" if self._device[0] == _DLPACK_CUDA else "the host"
+        where = f"cuda:{self._device[1]}" if self._device[0] == DLPACK_CUDA else "the host"
         return f"<weft.Loan of {self._layout} on {where}{'' if self._mapping else ', ended'}>"
 
 
