@@ -115,6 +115,15 @@ cc_binary(
 )
 
 cc_binary(
+    name = "corpus_runner",
+    srcs = ["corpus_runner.cc"],
+    deps = [
+        "//client/library",
+        "@env//:json",
+    ],
+)
+
+cc_binary(
     name = "stencil",
     srcs = ["stencil.cc"],
     deps = [
@@ -129,6 +138,7 @@ cc_binary(
 filegroup(
     name = "all_runners",
     srcs = [
+        ":corpus_runner",
         ":new_graphs",
         ":stencil",
         ":stencil_graph",

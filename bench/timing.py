@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import time
@@ -17,6 +18,12 @@ def parse_flags(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
     return parser.parse_args()
+
+
+def runner(name: str) -> Path:
+    """A program that Bazel builds in this directory."""
+    programs = Path(os.environ.get("WEFT_PROGRAM_DIR", HERE.parent / "bazel-bin/programs"))
+    return programs.parent / "bench" / name
 
 
 def median_seconds(work: Callable[[], object], rounds: int = 5) -> float:

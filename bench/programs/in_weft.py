@@ -1,6 +1,10 @@
 """A program as a graph of Weft's, with a task for each of its steps and nothing declared."""
 
+import json
+import subprocess
+import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,7 +15,9 @@ from programs.program import Buffer, Copy, DoWhile, Launch, Program, Step, Zero
 
 class InWeft:
     def __init__(self, gpu: weft.Connection, program: Program, source: str) -> None:
-        self._arrays = {buffer: gpu.array(buffer.values) for buffer in program.buffers}
+        self._gpu, self._program, self._source = gpu, program, source
+        self._names = {buffer: f"array{number}" for number, buffer in enumerate(program.buffers)}
+        self._arrays = {one: gpu.array(one.values, name=name) for one, name in self._names.items()}
         self.graph = gpu.graph()
         self.graph.module(source=source)
         self._add(program.steps)
@@ -19,8 +25,32 @@ class InWeft:
     def run(self, no_pass: Sequence[str] = ()) -> None:
         self.graph.run(no_pass=no_pass).wait()
 
+    def run_until_tuned(self) -> float:
+        """Returns how many seconds that took."""
+        start = time.perf_counter()
+        while self.graph.run().wait().stats.tuning:
+            pass
+        return time.perf_counter() - start
+
+    def time_from_cpp(self, runner: Path, jobs: int) -> float:
+        """The median of so many jobs in microseconds, on the same arrays."""
+        order = {"address": self._gpu.address, "source": self._source, "jobs": jobs}
+        text = json.dumps(order | {"steps": self._described(self._program.steps)})
+        return float(subprocess.check_output([runner], input=text, text=True))
+
     def values(self, buffer: Buffer) -> NDArray[Any]:
         return self._arrays[buffer].numpy()
+
+    def free(self) -> None:
+        for array in self._arrays.values():
+            array.free()
+
+    def _described(self, part: Any) -> Any:
+        if isinstance(part, Buffer):
+            return {"name": self._names[part], "is_float": part.values.dtype.kind == "f"}
+        if isinstance(part, Launch | Copy | Zero | DoWhile):
+            return {key: self._described(value) for key, value in part._asdict().items()}
+        return list(map(self._described, part)) if isinstance(part, list | tuple) else part
 
     def _add(self, steps: list[Step]) -> None:
         graph, arrays = self.graph, self._arrays

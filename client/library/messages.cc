@@ -163,7 +163,7 @@ JobInfo FromMessage(const v1::JobInfo& job) {
                   .waits_for = job.waits_for(),
                   .submitted = job.submitted(),
                   .finished = job.finished(),
-                  .stats = {stats.tasks(), stats.launches(), stats.bytes_copied()},
+                  .stats = {stats.tasks(), stats.launches(), stats.bytes_copied(), stats.tuning()},
                   .stats_json = JsonMessage(stats),
                   .json = JsonMessage(job)};
   if (info.ended() && job.state() != v1::SUCCEEDED) {

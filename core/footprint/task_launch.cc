@@ -6,19 +6,6 @@
 namespace weft {
 namespace {
 
-void ListConverted(const GlobalKernel& kernel, std::vector<uint32_t>& converted) {
-  uint32_t at = 0;
-  auto conversion = kernel.conversions.begin();
-  for (uint32_t number = 0; conversion != kernel.conversions.end(); ++number) {
-    if (conversion->argument == number) {
-      converted.push_back(at);
-      ++conversion;
-    }
-    at += (kernel.arguments[number].bytes + kArgumentAlignment - 1) / kArgumentAlignment *
-          kArgumentAlignment;
-  }
-}
-
 // What a task's formulas can be.
 class Knowledge {
  public:
@@ -146,6 +133,19 @@ bool DescribeLaunch(const Graph& graph, const Task& task, LoopCounts loops, Laun
   if (body->count == 0) return false;
   launch.rank = std::get<ForEachKernel>(graph.kernels[body->kernel].code).rank;
   return DescribeRange(launch);
+}
+
+void ListConverted(const GlobalKernel& kernel, std::vector<uint32_t>& converted) {
+  uint32_t at = 0;
+  auto conversion = kernel.conversions.begin();
+  for (uint32_t number = 0; conversion != kernel.conversions.end(); ++number) {
+    if (conversion->argument == number) {
+      converted.push_back(at);
+      ++conversion;
+    }
+    at += (kernel.arguments[number].bytes + kArgumentAlignment - 1) / kArgumentAlignment *
+          kArgumentAlignment;
+  }
 }
 
 bool IsOpaque(const Graph& graph, KernelId kernel) {

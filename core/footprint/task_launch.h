@@ -13,6 +13,9 @@ namespace weft {
 bool DescribeLaunch(const Graph& graph, const Task& task, LoopCounts loops, Launch& launch,
                     std::string_view parameters = "");
 
+// Appends to Launch::converted.
+void ListConverted(const GlobalKernel& kernel, std::vector<uint32_t>& converted);
+
 // Whether Weft knows nothing of what the kernel does.
 bool IsOpaque(const Graph& graph, KernelId kernel);
 

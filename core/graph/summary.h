@@ -2,6 +2,7 @@
 // for any launch; core/footprint works it out for one.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <optional>
@@ -90,6 +91,21 @@ struct MemoryUse {
   std::optional<Kind> leads_to;  // The access that surely follows.
 };
 
+// What a pass must know to run a kernel's threads in another launch than their own.
+struct Threads {
+  bool can_be_lifted = false;  // See server/compiler/lift/lift.h.
+  // None waits for another or shares memory with its block, so they can be dealt into any blocks.
+  bool are_independent = false;
+  bool end_together = false;       // So a block can go on to other code, behind a barrier.
+  bool only_use_operands = false;  // One that touches none has no effect, such as printing.
+  bool read_grid = false;
+  bool loop = false;
+  uint32_t instructions = 0;
+  uint32_t shared_bytes = 0;  // Static.
+  uint32_t most_of_a_block = 0;
+  std::array<uint32_t, 3> required_block{};  // Zeros if any will do.
+};
+
 struct Summary {
   bool is_opaque = true;  // Then the kernel may do anything.
   std::vector<Expression> expressions;
@@ -99,6 +115,7 @@ struct Summary {
   bool may_change_variables = false;  // One of those isn't __constant__.
   // Why a for_each isn't simple, as in "has a loop"; see Kernel::simple. Empty if it is.
   std::string objection;
+  Threads threads;
 };
 
 }  // namespace weft

@@ -12,7 +12,9 @@ cc_library(
         "arguments.h",
         "chain_table.h",
         "plan.h",
+        "specialised_kernel.h",
         "steps.h",
+        "tuning.h",
     ],
     deps = [
         "//core/graph",
@@ -84,6 +86,7 @@ cc_library(
         ":request",
         "//core/plan/lower",
         "//core/plan/passes",
+        "//core/plan/specialise",
         "@env//:absl",
     ],
 )

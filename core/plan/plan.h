@@ -82,6 +82,10 @@ struct LateValue {
 
 struct LaunchStep {
   enum class Purpose : uint8_t { kTask, kInitialise, kFold, kCopy };
+  // The kernels of core/plan/specialised_kernel.h are numbered after the graph's.
+  enum class Code : uint8_t { kOfTheGraph, kSpecialised, kSpecialisedToOverlap };
+
+  bool is_specialised() const { return code != Code::kOfTheGraph; }
 
   KernelId kernel{};
   Purpose purpose = Purpose::kTask;
@@ -94,6 +98,7 @@ struct LaunchStep {
   // in that many stages. See core/plan/chain_table.h.
   uint16_t stages = 0;
   bool is_guarded = false;  // Its rows are; see kGuardedRows.
+  Code code = Code::kOfTheGraph;
   LateId late{};
 };
 
@@ -320,6 +325,7 @@ struct Stop {
   bool after_pass = false;  // It is the head of a loop, and counts only once a pass has run.
   // The rest of the job may read a module's variables that it has set, which only the worker has.
   bool needs_variables = false;
+  uint32_t passes_of_a_count = 1;  // The body of the loop at whose head it is has so many passes.
 };
 
 // Every CUDA graph holds GPU memory. So of the Runs that no device drives, only this many get a

@@ -7,6 +7,7 @@
 #include "core/plan/lower/planning.h"
 #include "core/plan/passes/passes.h"
 #include "core/plan/placement.h"
+#include "core/plan/specialise/specialise.h"
 #include "core/plan/steps.h"
 
 namespace weft {
@@ -109,21 +110,29 @@ absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
   PassContext context = {request.facts, job.scratch, request.trace ? &job.notes : nullptr};
   // A staged job may have evicted the instance that it wrote, so a stop may read any copy of it.
   if (job.staged && !job.plan.stops.empty()) context.scratch = {};
-  for (const auto part : {&Pass::prepare, &Pass::apply}) {
+  const auto run_passes = [&](Pass::Function Pass::* part, const PassContext& given) {
     for (const Pass& pass : Passes()) {
-      if (pass.*part == nullptr ||
-          std::ranges::contains(request.shape.disabled_passes, pass.name)) {
-        continue;
-      }
-      (pass.*part)(job.plan, context);
+      if (pass.*part != nullptr && !std::ranges::contains(request.shape.disabled_passes, pass.name))
+        (pass.*part)(job.plan, given);
     }
+  };
+  run_passes(&Pass::prepare, context);
+  job.tuning = request.tuning;
+  if (!job.tuning) {
+    run_passes(&Pass::apply, context);
+    return job;
   }
+  Specialise(request, context, job);
+  Facts facts = request.facts;
+  facts.resize(facts.size() + job.specialised.size());
+  run_passes(&Pass::apply, {facts, {}, context.notes});
   return job;
 }
 
 absl::StatusOr<std::vector<PieceAtStop>> PiecesAtStop(PlanRequest request, const PlannedJob& job,
                                                       uint32_t instruction) {
   request.device_budgets = job.device_budgets;
+  request.tuning = job.tuning;
   WEFT_ASSIGN_OR_RETURN(const PieceTable pieces, PieceTable::Create(request.graph, request.shape));
   const IdVector<TaskId, Place> places = PlaceTasks(request, pieces);
   Planning planning(request, pieces, places, job.staged);

@@ -12,6 +12,8 @@
 #include "core/coherence/piece_state.h"
 #include "core/graph/graph.h"
 #include "core/plan/plan.h"
+#include "core/plan/specialised_kernel.h"
+#include "core/plan/tuning.h"
 
 namespace weft {
 
@@ -75,6 +77,7 @@ struct PlanRequest {
   std::vector<uint64_t> device_budgets;                 // In bytes, one for each device.
   absl::flat_hash_map<PieceId, absl::Status> failures;  // Why each failed piece failed.
   bool trace = false;
+  std::optional<Tuning> tuning;  // With this, the plan is specialised.
 };
 
 // An instance of a stored piece that a plan uses.
@@ -143,6 +146,8 @@ struct PlannedJob {
   std::vector<PieceId> consulted;
   std::vector<TracedState> trace;  // Only with PlanRequest::trace.
   std::vector<PassNote> notes;     // Only with PlanRequest::trace.
+  std::optional<Tuning> tuning;    // As its request had it.
+  std::vector<SpecialisedKernel> specialised;
 };
 
 }  // namespace weft

@@ -93,6 +93,11 @@ void SortUnique(List& values) {
   values.erase(std::ranges::unique(values).begin(), values.end());
 }
 
+inline bool IsSpecialised(const Step& step) {
+  const auto* launch = std::get_if<LaunchStep>(&step.action);
+  return launch != nullptr && launch->is_specialised();
+}
+
 // Whether the step launches a kernel that makes checks, and so may fail its job.
 bool HasChecks(const Step& step);
 

@@ -29,7 +29,7 @@ cc_library(
     ],
 )
 
-# PTX as data. This and the next three run only in weft-compile.
+# PTX as data. This and the next four run only in weft-compile.
 cc_library(
     name = "ptx",
     srcs = glob(
@@ -70,6 +70,18 @@ cc_library(
         "//server/protocol:compiler_messages",
         "//server/protocol:toolchain",
     ],
+)
+
+# Turns PTX into CUDA C++, for specialised kernels.
+cc_library(
+    name = "lift",
+    srcs = glob(
+        ["lift/*.cc"],
+        exclude = ["lift/*_test.cc"],
+    ),
+    hdrs = glob(["lift/*.h"]),
+    visibility = ["//:tests"],
+    deps = [":rewrite"],
 )
 
 # Turns PTX into C++, for the CPU.
@@ -168,6 +180,7 @@ cc_binary(
     deps = [
         ":emit",
         ":files",
+        ":lift",
         ":rewrite",
         ":translate",
         "//core/graph",
@@ -195,6 +208,7 @@ cc_library(
     name = source.removesuffix(".cc").split("/")[-1],
     srcs = [source],
     deps = [
+        ":lift",
         ":rewrite",
         ":testing",
         ":translated_prelude",

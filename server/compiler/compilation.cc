@@ -100,6 +100,7 @@ class Compilation {
     mentions_.resize(graph_.kernels.size());
     sources_.resize(graph_.kernels.size());
     result_.facts.resize(graph_.kernels.size());
+    result_.ptx.resize(graph_.kernels.size());
     for (const Kernel& kernel : graph_.kernels) {
       const KernelId id =
           result_.code.Add({.name = NameOf(kernel), .parameter_bytes = ParameterBytes(kernel)});
@@ -356,11 +357,15 @@ class Compilation {
     return file != nullptr && files_.emplace(name, std::move(file)).second;
   }
 
+  bool HoldFilesOf(const KernelRecord& record) {
+    return Hold(record.code.plain.path) && Hold(record.code.batched.path) && Hold(record.ptx.path);
+  }
+
   // Whether the cache has a kernel and all its files.
   bool Recall(const std::string& key) {
     if (records_.contains(key)) return true;
     std::optional<KernelRecord> record = FindRecord(tools_.cache, key);
-    if (!record || !Hold(record->code.plain.path) || !Hold(record->code.batched.path)) return false;
+    if (!record || !HoldFilesOf(*record)) return false;
     records_[key] = *std::move(record);
     return true;
   }
@@ -435,7 +440,7 @@ class Compilation {
       for (size_t member = 0; member < built[at]->records.size(); ++member) {
         const std::string& key = units[at].members[member].key;
         const KernelRecord& record = records_[key] = std::move(built[at]->records[member]);
-        if (!Hold(record.code.plain.path) || !Hold(record.code.batched.path)) {
+        if (!HoldFilesOf(record)) {
           return absl::UnavailableError("another process emptied the compile cache; try again");
         }
         WEFT_RETURN_IF_ERROR(PutRecord(tools_.cache, key, record));
@@ -450,6 +455,8 @@ class Compilation {
     KernelCode& both = result_.code[request.id];
     TargetCode& code = request.on_cpu ? both.cpu : both.cuda;
     code = record.code;
+    if (!record.ptx.path.empty())
+      result_.ptx[request.id] = {*files_.at(record.ptx.path), record.ptx.symbol};
     const bool wants_table = kernel.repeated || std::holds_alternative<FoldKernel>(kernel.code);
     if (!wants_table) code.batched = {};
     for (EntryPoint* entry : {&code.plain, &code.batched}) {

@@ -10,7 +10,10 @@
 #include "server/compiler/compilation.h"
 #include "server/compiler/front_end.h"
 #include "server/compiler/fusions.h"
+#include "server/compiler/files.h"
+#include "server/compiler/specialised.h"
 #include "server/compiler/unit.h"
+#include "base/digest.h"
 
 namespace weft {
 namespace {
@@ -131,6 +134,10 @@ struct Compiler::State {
         cache(options.cache_directory, options.cache_bytes),
         runner(options.program, options.time_limit, cache) {}
 
+  std::string NameOfNote(std::string_view key) const {
+    return DigestOf(key, absl::StrCat(cuda_architecture)) + ".note";
+  }
+
   const int cuda_architecture;
   FileCache cache;
   CompileRunner runner;
@@ -161,6 +168,29 @@ absl::StatusOr<CompiledGraph> Compiler::Compile(Graph& graph, absl::Time deadlin
   WEFT_ASSIGN_OR_RETURN(CompiledGraph compiled, BuildKernels(graph, modules, tools));
   NoteBytesOfThreads(graph, compiled);
   return compiled;
+}
+
+absl::StatusOr<CompiledGraph> Compiler::Specialise(const Graph& graph, const CompiledGraph& compiled,
+                                                   std::span<const SpecialisedKernel> kernels,
+                                                   absl::Time deadline) {
+  WEFT_RETURN_IF_ERROR(state_->runner.CheckNotStopped());
+  FrontEnd front_end;
+  return BuildSpecialised(graph, compiled, kernels,
+                          {state_->cuda_architecture, state_->runner, state_->cache, deadline, front_end});
+}
+
+std::string Compiler::NameOf(const Graph& graph, const CompiledGraph& compiled,
+                             std::span<const SpecialisedKernel> kernels) {
+  return DigestOfSpecialised(graph, compiled, kernels);
+}
+
+void Compiler::Remember(std::string_view key, std::string_view text) {
+  state_->cache.Put(state_->NameOfNote(key), text).IgnoreError();
+}
+
+std::string Compiler::Recall(std::string_view key) {
+  const FileCache::File file = state_->cache.Find(state_->NameOfNote(key));
+  return file == nullptr ? "" : ReadWholeFile(*file).value_or("");
 }
 
 uint64_t Compiler::ShrinkCache(uint64_t bytes) { return state_->cache.Shrink(bytes); }

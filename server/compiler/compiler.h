@@ -2,10 +2,14 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
+#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "core/graph/graph.h"
+#include "core/plan/specialised_kernel.h"
 #include "server/protocol/code.h"
 
 namespace weft {
@@ -30,6 +34,18 @@ class Compiler {
   // Blocks until done. Errors point at the user's own file and line; DEADLINE_EXCEEDED means that
   // there was still something to compile at `deadline`.
   absl::StatusOr<CompiledGraph> Compile(Graph& graph, absl::Time deadline = absl::InfiniteFuture());
+
+  // Compiles the specialised kernels of a plan for a graph that Compile has completed. The result
+  // has only their code and their files.
+  absl::StatusOr<CompiledGraph> Specialise(const Graph& graph, const CompiledGraph& compiled,
+                                           std::span<const SpecialisedKernel> kernels,
+                                           absl::Time deadline = absl::InfiniteFuture());
+  // A digest of all that the result of Specialise depends on.
+  static std::string NameOf(const Graph& graph, const CompiledGraph& compiled,
+                            std::span<const SpecialisedKernel> kernels);
+  // Keeps a short text in the cache, for this kind of device. Recall returns "" if it has none.
+  void Remember(std::string_view key, std::string_view text);
+  std::string Recall(std::string_view key);
 
   // See FileCache::Shrink.
   uint64_t ShrinkCache(uint64_t bytes);

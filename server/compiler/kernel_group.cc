@@ -179,7 +179,7 @@ absl::StatusOr<Entry> FindOrBuild(const std::string& source, CudaTarget target,
   WEFT_ASSIGN_OR_RETURN(const auto scratch, cache.MakeScratch());
   const std::filesystem::path& directory = scratch->path();
   for (const EmbeddedFile& file : PreludeFiles()) {
-    if (!file.name.ends_with("/chained.h")) continue;
+    if (!file.name.ends_with("/chained.h") && !file.name.ends_with("/overlap.h")) continue;
     WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
   }
   WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitSource, source));

@@ -16,11 +16,12 @@ namespace weft {
 
 // This is part of every cache key. Change it when a record's layout changes, or the way that a unit
 // is put together.
-constexpr std::string_view kRecordFormat = "9";
+constexpr std::string_view kRecordFormat = "10";
 
 // What the cache keeps for one kernel on one target. Paths are names in the cache.
 struct KernelRecord {
   TargetCode code;
+  EntryPoint ptx;  // Of a __global__ function, or of the probe of a simple body.
   uint32_t max_batched_threads = 0;
   std::optional<StageCode> stage;
   // A kernel that has only been read has these, and no code.

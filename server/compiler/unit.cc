@@ -22,8 +22,6 @@ namespace weft {
 namespace {
 
 constexpr uint32_t kMaxBlockThreads = 1024;
-// The CPU runs the PTX of the last architecture without clusters.
-constexpr int kCpuArchitecture = 80;
 
 struct Output : FrontEnd::Output {
   absl::Status refusal;
@@ -103,11 +101,21 @@ class UnitBuilder {
       const auto* loop = std::get_if<ForEachKernel>(&unit_.members[at].kernel->code);
       requests.push_back(
           {EntryOf(at).symbol, loop == nullptr ? std::nullopt : std::optional(loop->rank)});
+      if (loop != nullptr && unit_.members[at].kernel->simple) WEFT_RETURN_IF_ERROR(KeepPtx(ptx, at));
       built_.records[at].code = {};
     }
     WEFT_ASSIGN_OR_RETURN(std::vector<Reading> readings, ReadSummaries(ptx, requests, tools_));
     for (size_t at = 0; at < readings.size(); ++at)
       built_.records[at].reading = std::move(readings[at]);
+    return absl::OkStatus();
+  }
+
+  // A specialised kernel is made from this.
+  absl::Status KeepPtx(std::string_view ptx, size_t member) {
+    if (ptx_file_.empty()) {
+      WEFT_ASSIGN_OR_RETURN(ptx_file_, Keep(ptx, ".ptx"));
+    }
+    built_.records[member].ptx = {ptx_file_, EntryOf(member).symbol};
     return absl::OkStatus();
   }
 
@@ -121,6 +129,9 @@ class UnitBuilder {
       WEFT_ASSIGN_OR_RETURN(Instrumented instrumented, InstrumentMembers(ptx, as_ptx));
       ptx = std::move(instrumented.ptx);
       cubin = std::move(instrumented.cubin);
+    }
+    for (size_t at = 0; at < unit_.members.size(); ++at) {
+      if (AsGlobal(unit_.members[at]) != nullptr) WEFT_RETURN_IF_ERROR(KeepPtx(ptx, at));
     }
     if (unit_.on_cpu) return TranslateForCpu(ptx);
     if (changes || unit_.ptx == nullptr) {
@@ -361,6 +372,7 @@ class UnitBuilder {
   const CudaTarget target_;
   const CompileTools& tools_;
   BuiltUnit built_;
+  std::string ptx_file_;
 };
 
 }  // namespace

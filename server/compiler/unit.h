@@ -14,6 +14,9 @@
 
 namespace weft {
 
+// The CPU runs the PTX of the last architecture without clusters.
+constexpr int kCpuArchitecture = 80;
+
 struct Unit {
   struct Member {
     const Kernel* kernel;

@@ -165,7 +165,8 @@ class Daemon {
                                 .devices = flags_.devices,
                                 .device_memory = flags_.device_memory,
                                 .spare_workers = flags_.spare_workers,
-                                .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds)}));
+                                .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds),
+ .specialising = flags_.specialise == "auto" ? Specialising::kAuto : flags_.specialise == "always" ? Specialising::kAlways : Specialising::kNever}));
     authenticator_ = std::make_unique<api::Authenticator>(
         *machine_,
         api::AuthenticatorOptions{

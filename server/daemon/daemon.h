@@ -21,6 +21,7 @@ struct DaemonFlags {
   std::string state_directory;
   std::string cache_directory;
   int spare_workers = 1;
+  std::string specialise = "auto";
   double idle_worker_seconds = 300;
   double drain_seconds = 30;
   double suspend_seconds = 20;

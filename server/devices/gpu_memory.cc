@@ -46,6 +46,10 @@ class GpuMemory {
               .architecture = major * 10 + minor,
               .free_bytes = free,
               .granularity = granularity};
+    WEFT_ASSIGN_OR_RETURN(facts_.multiprocessors,
+                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+    WEFT_ASSIGN_OR_RETURN(facts_.shared_bytes,
+                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
     const std::map<int, uint64_t> processes = MemoryByProcess(*gpu_);
     if (processes.contains(getpid())) context_bytes_ = processes.at(getpid());
     return absl::OkStatus();

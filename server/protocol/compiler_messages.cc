@@ -9,6 +9,8 @@ template struct Codec<CpuRequest>;
 template struct Codec<PtxSymbols>;
 template struct Codec<InstrumentRefusal>;
 template struct Codec<std::vector<InstrumentRequest>>;
+template struct Codec<std::vector<Lifted>>;
+template struct Codec<std::vector<LiftRequest>>;
 template struct Codec<std::vector<Reading>>;
 template struct Codec<std::vector<SummaryRequest>>;
 template struct Codec<std::vector<VariantRequest>>;

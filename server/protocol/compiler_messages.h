@@ -86,6 +86,22 @@ struct InstrumentRefusal {
   std::optional<uint32_t> pointer;  // One whose updates had to be made atomic, and couldn't be.
 };
 
+// Asks for a kernel as a function of CUDA C++; see server/compiler/lift/lift.h.
+struct LiftRequest {
+  std::string ptx;
+  std::string entry;
+  std::string name;
+  uint32_t words = 0;              // Of its arguments, without a probe's indices.
+  std::vector<uint32_t> pointers;  // Those of them that point at operands, in order.
+  uint32_t unrolled_instructions = 0;
+};
+
+struct Lifted {
+  std::string function;
+  std::string declarations;            // In PTX, of the functions and variables that it uses.
+  std::vector<std::string> externals;  // The same for those of CUDA's runtime.
+};
+
 // Asks for a shared library in which the CPU can run some kernels of a module of PTX.
 struct CpuRequest {
   struct Kernel {

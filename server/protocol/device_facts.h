@@ -13,6 +13,9 @@ struct DeviceFacts {
   int architecture = 0;      // 90 for an H100.
   uint64_t free_bytes = 0;   // At start-up. A cpu device reports the machine's memory.
   uint64_t granularity = 0;  // A slab's size is a multiple of this.
+  // A cpu device keeps these, and so is planned for as a very small GPU.
+  uint32_t multiprocessors = 2;
+  uint32_t shared_bytes = 48 << 10;  // The most that a block can have.
 };
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 //   weft-compile rewrite nvrtc [-arch=sm_N]   answers kUnitRequests about kUnitPtx; with the flag,
 //                                             kUnitBinary and kUnitPtx get the batched entries
 //   weft-compile summarise nvrtc              answers kUnitRequests with summaries of kUnitPtx
+//   weft-compile lift nvrtc                   answers kUnitRequests with kernels as C++
 //   weft-compile instrument nvrtc [FLAG]...   adds to kUnitPtx the kernels that kUnitRequests asks
 //                                             for; with flags, it assembles them as kUnitBinary
 //   weft-compile translate host [FLAG]...     makes kUnitBinary, for the CPU, of the kernels of

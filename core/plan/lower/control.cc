@@ -303,9 +303,9 @@ void StartCounting(Planning& planning, bool under_way) {
 }
 
 absl::StatusOr<std::vector<Value>> LoopBody(Planning& planning, Control& control,
-                                            absl::FunctionRef<absl::Status()> body, uint32_t head) {
+                                            absl::FunctionRef<absl::Status()> body, uint32_t head, uint32_t passes = 1) {
   const uint32_t counter = planning.loop_depth++;
-  planning.stops.AddAfterPass(planning.task_id(), head);
+  planning.stops.AddAfterPass(planning.task_id(), head, passes);
   WEFT_ASSIGN_OR_RETURN(std::vector<Value> values, control.Body(body, /*repeats=*/true));
   --planning.loop_depth;
   planning.builder.Append(instruction::NextPass{counter, head});
@@ -334,16 +334,35 @@ absl::Status LowerLoop(Planning& planning, const RepeatTask& task, bool under_wa
     if (is_unrolled) return absl::OkStatus();
   }
   const bool runs = std::holds_alternative<int64_t>(task.count) && !under_way;
+  const int64_t together = count != nullptr ? PassesOfABody(planning, task, *count) : 1;
+  const auto lower_passes = [&](int64_t number) {
+    std::optional<Rearrangement> rearranged;
+    if (together > 1) rearranged.emplace(planning);
+    for (int64_t pass = 0; pass < number; ++pass) {
+      if (together > 1 && planning.builder.OrdersTasks()) planning.builder.Next();
+      WEFT_RETURN_IF_ERROR(LowerTasks(planning, task.body));
+    }
+    return absl::OkStatus();
+  };
+  // Nothing is committed in front of the passes that are left over.
+  if (together > 1) ++planning.control_depth;
   Control control(planning, runs);
   WEFT_RETURN_IF_ERROR(control.Enter());
   StartCounting(planning, under_way);
-  const uint32_t head =
-      planning.builder.Append(instruction::JumpIfCounted{planning.loop_depth, passes});
+  const uint32_t head = planning.builder.Append(
+      instruction::JumpIfCounted{planning.loop_depth, together > 1 ? *count / together : passes});
   WEFT_ASSIGN_OR_RETURN(
       const std::vector<Value> at_end,
-      LoopBody(planning, control, [&] { return LowerTasks(planning, task.body); }, head));
+      LoopBody(planning, control, [&] { return lower_passes(together); }, head, together));
   Land<instruction::JumpIfCounted>(planning, head);
-  return control.Leave(at_end, runs ? at_end : control.ValuesAtStart());
+  WEFT_RETURN_IF_ERROR(control.Leave(at_end, runs ? at_end : control.ValuesAtStart()));
+  if (together == 1) return absl::OkStatus();
+  ++planning.loop_depth;
+  WEFT_RETURN_IF_ERROR(lower_passes(*count % together));
+  --planning.loop_depth;
+  --planning.control_depth;
+  if (planning.builder.OrdersTasks()) planning.builder.Next();
+  return absl::OkStatus();
 }
 
 // Fails the job in the name of the current task.

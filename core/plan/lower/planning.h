@@ -111,6 +111,8 @@ absl::Status Lower(Planning& planning, const WhileTask& task);
 absl::Status Lower(Planning& planning, const IfTask& task);
 // Returns false, having done nothing, if the current task is better left a loop.
 absl::StatusOr<bool> TryToUnroll(Planning& planning, const RepeatTask& loop, int64_t count);
+// How many passes of the current task should follow each other in the body of its loop.
+int64_t PassesOfABody(const Planning& planning, const RepeatTask& loop, int64_t count);
 // For loops that FindLoopsSideBySide has found.
 absl::Status LowerAsOneLoop(Planning& planning, std::span<const TaskId> loops);
 

@@ -22,7 +22,7 @@ class Stops {
   // Adds a stop with an instruction of its own, if the task is one of those chosen for a cut.
   absl::Status CutBefore(TaskId task);
   // For the innermost loop. Call Probe(head) once its body has been lowered.
-  void AddAfterPass(TaskId loop, uint32_t head);
+  void AddAfterPass(TaskId loop, uint32_t head, uint32_t passes);
 
   // Listing every piece at every stop would take quadratic time, and few jobs ever stop. So a job
   // that has stopped is lowered again after LookFor. When Probe reaches that instruction, it leaves
@@ -34,7 +34,7 @@ class Stops {
  private:
   void FindVariableUsers();
   void ChooseCuts();
-  void Add(uint32_t instruction, TaskId task, bool after_pass);
+  void Add(uint32_t instruction, TaskId task, bool after_pass, uint32_t passes = 1);
 
   Planning& planning_;
   std::vector<TaskId> cuts_;  // Ascending.

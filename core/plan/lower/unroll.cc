@@ -1,6 +1,8 @@
 // Writes out the passes of a loop whose index the device can't supply, as in a grid or a slice.
-// Otherwise the worker would have to change and launch each pass by itself.
+// Otherwise the worker would have to change and launch each pass by itself. In a specialised plan,
+// passes are also written out so that their launches can merge.
 #include <algorithm>
+#include <bit>
 
 #include "absl/strings/str_cat.h"
 #include "core/plan/lower/planning.h"
@@ -24,7 +26,37 @@ bool NeedsIndex(const Graph& graph, const Task& task, uint32_t depth) {
          (arguments != nullptr && std::ranges::any_of(arguments->relocations, is_index));
 }
 
+// Whether the passes of the loop may merge, if they are written out.
+bool MayMerge(const Planning& planning, const RepeatTask& loop) {
+  const auto is_plain_work = [&](TaskId id) {
+    const Task& task = planning.graph.tasks[id];
+    return HoldsAny<ForEachTask, KernelTask, CopyTask, FillTask>(task.work) &&
+           !std::ranges::contains(task.operands, Access::kReduce, &Operand::access);
+  };
+  return planning.request.tuning && planning.MayRearrange(kPassName) && !loop.body.empty() &&
+         std::ranges::all_of(loop.body, is_plain_work);
+}
+
 }  // namespace
+
+int64_t PassesOfABody(const Planning& planning, const RepeatTask& loop, int64_t count) {
+  // A loop gives way to other jobs only between two bodies.
+  constexpr double kMicrosecondsOfABody = 2500;
+  const auto reads_index = [&](TaskId id) {
+    const Task& task = planning.graph.tasks[id];
+    const auto is_index = [](const Relocation& one) {
+      return one.kind == Relocation::Kind::kLoopIndex;
+    };
+    return NeedsIndex(planning.graph, task, planning.loop_depth) ||
+           (ArgumentsOf(task) != nullptr &&
+            std::ranges::any_of(ArgumentsOf(task)->relocations, is_index));
+  };
+  if (!MayMerge(planning, loop) || std::ranges::any_of(loop.body, reads_index)) return 1;
+  const double of_a_pass = planning.request.tuning->plain_microseconds / static_cast<double>(count);
+  const double most = std::min<double>(kMicrosecondsOfABody / std::max(of_a_pass, 1.0),
+                                       std::min<uint64_t>(count, kTasksOfABlock / loop.body.size()));
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(most, 1.0))));
+}
 
 absl::StatusOr<bool> TryToUnroll(Planning& planning, const RepeatTask& loop, int64_t count) {
   const Graph& graph = planning.graph;
@@ -35,9 +67,14 @@ absl::StatusOr<bool> TryToUnroll(Planning& planning, const RepeatTask& loop, int
   const auto needs_worker = [](const Task& task) {
     return HoldsAny<EmitTask, SaveTask, SignalTask, AwaitTask>(task.work);
   };
+  const auto needs_index = [&](const Task& task) { return NeedsIndex(graph, task, depth); };
+  // A job that is longer than this keeps its loops, since it can be suspended only between passes.
+  constexpr double kShortJobMicroseconds = 1e6;
+  const bool merges = MayMerge(planning, loop) &&
+                      planning.request.tuning->plain_microseconds < kShortJobMicroseconds &&
+                      (depth == 0 || count * inside.size() <= kTasksOfABlock);
   if (!planning.MayRearrange(kPassName) || std::ranges::any_of(inside, needs_worker) ||
-      std::ranges::none_of(inside,
-                           [&](const Task& task) { return NeedsIndex(graph, task, depth); }))
+      (!merges && std::ranges::none_of(inside, needs_index)))
     return false;
   if (static_cast<uint64_t>(count) >
       (kMaxUnrolledTasks - planning.unrolled_tasks) / inside.size()) {

@@ -28,7 +28,7 @@ class Batcher {
   void Batch(Block& block) {
     for (const Step& step : block.steps) {
       if (!notes_.wanted()) break;
-      if (const char* obstacle = IsLaunch(step) ? Obstacle(step) : nullptr)
+      if (const char* obstacle = IsLaunch(step) && !IsSpecialised(step) ? Obstacle(step) : nullptr)
         notes_.Add(obstacle, step);
     }
     Merge(block, IsLaunch, &Batcher::LaunchKey, &Batcher::MergeLaunches,

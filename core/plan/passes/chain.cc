@@ -317,7 +317,7 @@ void Chain(Plan& plan, const PassContext& context) {
     Block& block = plan.blocks[id];
     uint64_t candidates = 0;
     for (const Step& step : block.steps) {
-      if (!IsLaunch(step)) continue;
+      if (!IsLaunch(step) || IsSpecialised(step)) continue;
       const char* obstacle = Obstacle(plan, context.facts, step);
       obstacle == nullptr ? void(++candidates) : notes.Add(obstacle, step);
     }

@@ -1,4 +1,4 @@
-// What each pass does. Only the list of passes calls these.
+// What each pass does.
 #pragma once
 
 #include "core/plan/passes/passes.h"

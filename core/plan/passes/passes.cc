@@ -11,6 +11,11 @@ std::span<const Pass> Passes() {
       {"fuse"},    // It acts while tasks are lowered, so that temporaries get no memory.
       {"unroll"},  // So do these two.
       {"loops"},
+      {.name = "specialise", .specialises = true},
+      {.name = "reshape", .specialises = true},
+      {.name = "overlap", .specialises = true},
+      {.name = "merge", .specialises = true},
+      {.name = "tile", .specialises = true},
       {"batch", Batch},
       {"chain", Chain},
       {"prune", PruneEdges, PruneSteps},

@@ -27,6 +27,7 @@ struct Pass {
   Function apply = nullptr;
   // An optional part that runs before any pass is applied, while each step still has one task.
   Function prepare = nullptr;
+  bool specialises = false;  // It is a part of core/plan/specialise.
 };
 
 // In the order in which they run.

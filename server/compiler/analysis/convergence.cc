@@ -1,5 +1,8 @@
 #include "server/compiler/analysis/convergence.h"
 
+#include <algorithm>
+
+#include "server/compiler/analysis/divergence.h"
 #include "server/compiler/ptx/instruction_set.h"
 
 namespace weft::ptx {
@@ -48,11 +51,14 @@ bool EndsTogether(const Function& function, const ControlFlow& flow) {
     }
   };
   search();
+  std::vector<bool> divergent;
   for (uint32_t number = 0; number < flow.blocks().size(); ++number) {
-    if (may_follow[number] && !is_common[number] &&
-        !WaitsIn(function, flow.blocks()[number]).empty()) {
+    const std::vector<const Instruction*> waits = WaitsIn(function, flow.blocks()[number]);
+    if (!may_follow[number] || is_common[number] || waits.empty()) continue;
+    if (divergent.empty()) divergent = DivergentBlocks(function, flow);
+    if (divergent[number] ||
+        std::ranges::any_of(waits, [](const Instruction* wait) { return wait->guard.has_value(); }))
       return false;
-    }
   }
   return true;
 }

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "server/compiler/ptx/lexer.h"
+
 namespace weft::ptx {
 namespace {
 
@@ -82,6 +86,17 @@ std::optional<uint32_t> OfTwoOperands(const Instruction& instruction, Type type,
 }
 
 }  // namespace
+
+std::optional<int64_t> BitsOfNumber(std::string_view text) {
+  const bool is_negative = absl::ConsumePrefix(&text, "-");
+  uint64_t bits = 0;
+  if (text.size() > 2 && text[0] == '0' && std::string_view("fFdD").contains(text[1]))
+    return !is_negative && absl::SimpleHexAtoi(text.substr(2), &bits)
+               ? std::optional(static_cast<int64_t>(bits))
+               : std::nullopt;
+  return IntegerIn(text).transform(
+      [&](uint64_t number) { return static_cast<int64_t>(is_negative ? 0 - number : number); });
+}
 
 uint32_t Extended(uint32_t value, Type type, uint32_t register_bits, Expressions& expressions) {
   if (register_bits <= type.bits) return value;

@@ -9,6 +9,9 @@
 
 namespace weft::ptx {
 
+// Reads a literal. A float in hexadecimal counts as its bits.
+std::optional<int64_t> BitsOfNumber(std::string_view text);
+
 // `read` gives the operand at a position, as a number of so many bits. `register_bits` is the size
 // of the result's register. Returns nothing for an instruction that a summary has no expression
 // for.

@@ -5,6 +5,7 @@
 #include "absl/container/btree_map.h"
 #include "server/compiler/analysis/provenance.h"
 #include "server/compiler/analysis/purity.h"
+#include "server/compiler/analysis/threads.h"
 #include "server/compiler/analysis/values.h"
 #include "server/compiler/ptx/instruction_set.h"
 
@@ -78,7 +79,8 @@ class Summariser {
                        .may_store_through_escapes = MayStoreThroughEscapes(kernel_),
                        .uses_variables = UsesVariables(kernel_),
                        .may_change_variables = UsesVariables(kernel_, /*counts_constants=*/false),
-                       .objection = indices_ ? ObjectionTo(kernel_, flow_, values_.loops()) : ""};
+                       .objection = indices_ ? ObjectionTo(kernel_, flow_, values_.loops()) : "",
+ .threads = DescribeThreads(kernel_, flow_)};
     expressions_.ExportTo(summary);
     return summary;
   }

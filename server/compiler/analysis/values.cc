@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "server/compiler/analysis/integers.h"
 #include "server/compiler/ptx/instruction_set.h"
-#include "server/compiler/ptx/lexer.h"
 #include "server/compiler/ptx/names.h"
 
 namespace weft::ptx {
@@ -22,18 +19,6 @@ constexpr size_t kMaxBlocksTimesRegisters = 8'000'000;
 
 uint32_t BitsOf(const Variable* variable) {
   return variable == nullptr ? 64 : std::clamp(variable->type.bits, 1U, 64U);
-}
-
-// A float counts as its bits.
-std::optional<int64_t> BitsOfNumber(std::string_view text) {
-  const bool is_negative = absl::ConsumePrefix(&text, "-");
-  uint64_t bits = 0;
-  if (text.size() > 2 && text[0] == '0' && std::string_view("fFdD").contains(text[1]))
-    return !is_negative && absl::SimpleHexAtoi(text.substr(2), &bits)
-               ? std::optional(static_cast<int64_t>(bits))
-               : std::nullopt;
-  return IntegerIn(text).transform(
-      [&](uint64_t number) { return static_cast<int64_t>(is_negative ? 0 - number : number); });
 }
 
 }  // namespace

@@ -12,9 +12,11 @@
 #include "base/status_macros.h"
 #include "server/compiler/analysis/call_graph.h"
 #include "server/compiler/analysis/launch_bounds.h"
+#include "server/compiler/analysis/registers.h"
 #include "server/compiler/analysis/summarise.h"
 #include "server/compiler/emit/inline_ptx.h"
 #include "server/compiler/files.h"
+#include "server/compiler/lift/lift.h"
 #include "server/compiler/program/nvrtc.h"
 #include "server/compiler/ptx/parser.h"
 #include "server/compiler/ptx/printer.h"
@@ -167,10 +169,28 @@ absl::Status SummariseKernels() {
     const absl::StatusOr<ptx::Closure> kernel = call_graph.ClosureOf(entry);
     if (!kernel.ok() || TargetOf(module).architecture == 0) continue;
     reading.summary = ptx::Summarise(*kernel, indices);
+    const size_t own = kernel->entry->parameters.size() - indices.value_or(0);
+    const uint32_t words = ptx::ArgumentOffset(*kernel->entry, own) / kArgumentAlignment;
+    const Target target = TargetOf(module);
+    reading.summary.threads.can_be_lifted = target.architecture >= kFirstWithIndependentThreads &&
+                                            target.suffix.empty() &&
+                                            ptx::Lift(*kernel, {.words = words}).ok();
     for (const ptx::Variable& parameter : kernel->entry->parameters)
       reading.parameters.push_back({static_cast<uint32_t>(parameter.bytes()), DTypeOf(parameter)});
   }
   return WriteMessage(kUnitAnswer, readings);
+}
+
+absl::Status LiftKernels() {
+  WEFT_RETURN_IF_ERROR(EnterCompilerSandbox({}));
+  WEFT_ASSIGN_OR_RETURN(const auto requests, ReadMessage<std::vector<LiftRequest>>(kUnitRequests));
+  std::vector<Lifted> answers;
+  for (const LiftRequest& request : requests) {
+    const ptx::Module module = ptx::Parse(request.ptx);
+    WEFT_ASSIGN_OR_RETURN(const ptx::Closure kernel, ptx::CallGraph(module).ClosureOf(request.entry));
+    WEFT_ASSIGN_OR_RETURN(answers.emplace_back(), ptx::Lift(kernel, request));
+  }
+  return WriteMessage(kUnitAnswer, answers);
 }
 
 absl::Status InstrumentKernels(std::span<const std::string> flags) {

@@ -5,8 +5,8 @@
 #include "absl/strings/numbers.h"
 #include "base/status_macros.h"
 #include "server/compiler/analysis/control_flow.h"
-#include "server/compiler/analysis/convergence.h"
 #include "server/compiler/analysis/launch_bounds.h"
+#include "server/compiler/analysis/threads.h"
 #include "server/compiler/ptx/instruction_set.h"
 #include "server/compiler/ptx/parser.h"
 #include "server/compiler/ptx/printer.h"
@@ -34,37 +34,6 @@ absl::Status CheckInstructions(const Closure& kernel) {
                     : absl::FailedPreconditionError("it reads textures, or manages its own stack");
 }
 
-// Whether a block may go on to another stage after the kernel.
-bool MayLoop(const Closure& kernel, const ControlFlow& flow) {
-  bool may_loop = EndsTogether(*kernel.entry, flow);
-  kernel.ForEachFunction([&](const Function& function) {
-    function.ForEachInstruction([&](const Instruction& instruction) {
-      may_loop &=
-          RoleOf(instruction) != Role::kAsynchronous &&
-          (function.is_entry || !(Synchronises(instruction) || instruction.opcode == "exit"));
-    });
-  });
-  return may_loop;
-}
-
-// With room to align it.
-uint32_t SharedBytesOf(const Variable* variable) {
-  if (variable == nullptr || variable->space != "shared") return 0;
-  constexpr uint64_t kMoreThanAnyGpuHas = 1 << 20;
-  return std::min(variable->bytes(), kMoreThanAnyGpuHas) +
-         std::clamp<uint64_t>(variable->alignment, 8, kMoreThanAnyGpuHas);
-}
-
-uint64_t SharedBytesOf(const Closure& kernel) {
-  uint64_t bytes = 0;
-  for (const Definition* need : kernel.needs) bytes += SharedBytesOf(std::get_if<Variable>(need));
-  kernel.ForEachFunction([&](const Function& function) {
-    for (const Statement& statement : function.body)
-      bytes += SharedBytesOf(std::get_if<Variable>(&statement));
-  });
-  return bytes;
-}
-
 void MakeLoadsCoherent(Function& function) {
   function.ForEachInstruction([](Instruction& instruction) {
     if (instruction.opcode == "ld") std::erase(instruction.modifiers, "nc");
@@ -88,7 +57,7 @@ absl::StatusOr<StageCode> MakeStage(const Closure& kernel, const VariantRequest&
       .shared_bytes = static_cast<uint32_t>(std::min<uint64_t>(SharedBytesOf(kernel), INT32_MAX)),
       .max_threads = MaxThreadsOf(*kernel.entry),
       .required_block = RequiredBlockOf(*kernel.entry),
-      .may_loop = MayLoop(kernel, flow),
+      .may_loop = MayGoOn(kernel, flow),
       .loops_or_calls = flow.HasLoop() || std::ranges::any_of(kernel.needs, is_function)};
 
   Function piece = {.name = kernel.entry->name,

@@ -29,7 +29,9 @@ cc_library(
     ),
     deps = [
         ":event_loop",
+        "//base:log",
         "//base:mapping",
+        "//server/compiler",
         "//core/plan:planner",
         "//core/schedule",
         "//server/daemon/machine",

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
+#include "core/plan/passes/passes.h"
 #include "server/daemon/engine/backing_warnings.h"
 #include "server/daemon/engine/blame.h"
 #include "server/daemon/engine/transfers.h"
@@ -99,7 +100,7 @@ absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
   }
   const PreparedRun& run = job->run();
   std::shared_ptr<CachedPlan> plan = run.steady_plan.lock();
-  const bool steady = plan && run.steady_claim && run.steady_claim->intact() &&
+  const bool steady = plan && !plan->is_superseded && run.steady_claim && run.steady_claim->intact() &&
                       run.steady_epoch == evictor_.epoch() && !job->request.atomic &&
                       !job->request.before_start && !job->request.before_end &&
                       !evictor_.reserved();
@@ -149,6 +150,11 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
     return false;
   }
   WEFT_ASSIGN_OR_RETURN(sent.plan, std::move(found));
+  if (!job->via_host) sent.plan = tuner_.Choose(sent.plan, *job);
+  if (sent.plan == nullptr) {
+    job->obstacle = Obstacle::kKernels;
+    return false;
+  }
   const std::shared_ptr<CachedPlan> plan = sent.plan;
   if (!MayStart(job, *plan)) return false;
 
@@ -284,13 +290,14 @@ void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Shortfall& s
 }
 
 absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace,
-                                                  std::span<const uint64_t> caps) {
+                                                  std::span<const uint64_t> caps, std::optional<Tuning> tuning) {
   const PlanSet& plan_set = *run.plan_set;
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   const IdVector<PieceId, EntryState> entry = EntryStates(states, plan_set.placement_is_open);
   PlanRequest request{plan_set.program->graph, plan_set.program->compiled.facts, plan_set.shape,
                       entry, memory_.DeviceBudgets(caps)};
   request.trace = trace;
+  request.tuning = tuning;
   for (uint32_t number = 0; number < states.size(); ++number) {
     const PieceId piece{number};
     if (states[piece].failed)
@@ -313,6 +320,18 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
   return WithDetails(QuotaExceeded(*quota, message.substr(0, message.find('\n')),
                                    "split the data into tiles, or ask an admin to raise the quota"),
                      DetailsOf(planned.status()));
+}
+
+absl::StatusOr<PlannedJob> Dispatcher::Explain(const PreparedRun& run) {
+  WEFT_ASSIGN_OR_RETURN(PlannedJob plain, PlanAfresh(run, /*trace=*/true));
+  const std::vector<Tuning> tunings = tuner_.TuningsFor(*run.plan_set);
+  if (tunings.empty()) return plain;
+  WEFT_ASSIGN_OR_RETURN(PlannedJob specialised, PlanAfresh(run, /*trace=*/true, {}, tunings[0]));
+  for (PassNote& note : specialised.notes) {
+    const auto pass = std::ranges::find(Passes(), note.pass, &Pass::name);
+    if (pass != Passes().end() && pass->specialises) plain.notes.push_back(std::move(note));
+  }
+  return plain;
 }
 
 absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanFor(Job& job) {
@@ -402,6 +421,8 @@ void Dispatcher::Launch(InFlightJob&& sent, std::span<const Allocation* const> f
   if (sent.fetches.empty()) {
     job.stats.launches = plan.launches;
     job.stats.segments = planned.plan.segments.size();
+    job.stats.specialised_kernels = planned.specialised.size();
+    sent.sent_at = plan.used_at;
   }
   if (plan_instance.jobs > 0) sent.after.push_back(plan_instance.last);
   in_flight_.Add(ticket, std::move(sent));

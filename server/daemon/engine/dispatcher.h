@@ -5,6 +5,7 @@
 #include "server/daemon/engine/auditor.h"
 #include "server/daemon/engine/loader.h"
 #include "server/daemon/engine/reservation.h"
+#include "server/daemon/engine/tuner.h"
 #include "server/daemon/machine/machine.h"
 
 namespace weft {
@@ -14,7 +15,7 @@ class Dispatcher {
  public:
   Dispatcher(DeferredWork& deferred_work, const Machine& machine, Memory& memory,
              DataStore& data_store, WorkerSupervisor& worker, PlanCache& plans,
-             InFlightJobs& in_flight, Evictor& evictor, Auditor& auditor, Loader& loader)
+             InFlightJobs& in_flight, Evictor& evictor, Auditor& auditor, Loader& loader, Tuner& tuner)
       : deferred_work_(deferred_work),
         machine_(machine),
         memory_(memory),
@@ -24,17 +25,20 @@ class Dispatcher {
         in_flight_(in_flight),
         evictor_(evictor),
         auditor_(auditor),
-        loader_(loader) {}
+        loader_(loader), tuner_(tuner) {}
 
   // True if the worker has so much to do that no further job should be tried.
   bool IsFull() const;
   // Returns false if the job has to wait. An error means that the job is refused.
   absl::StatusOr<bool> Dispatch(const std::shared_ptr<Job>& job);
-  // Plans for the data's present state, within `caps` on each device. It doesn't use the cache.
-  absl::StatusOr<PlannedJob> PlanAfresh(const PreparedRun& run, bool trace,
-                                        std::span<const uint64_t> caps = {});
+  // The plan of the job's first run, with notes on what specialising would do to later ones.
+  absl::StatusOr<PlannedJob> Explain(const PreparedRun& run);
 
  private:
+  // Plans for the data's present state, within `caps` on each device. It doesn't use the cache.
+  absl::StatusOr<PlannedJob> PlanAfresh(const PreparedRun& run, bool trace,
+                                        std::span<const uint64_t> caps = {},
+                                        std::optional<Tuning> tuning = std::nullopt);
   absl::StatusOr<bool> DispatchAgain(InFlightJob&& sent);
   absl::StatusOr<bool> DispatchAfresh(const std::shared_ptr<Job>& job);
   bool MayStart(const std::shared_ptr<Job>& job, const CachedPlan& plan);
@@ -57,6 +61,7 @@ class Dispatcher {
   Evictor& evictor_;
   Auditor& auditor_;
   Loader& loader_;
+  Tuner& tuner_;
 };
 
 }  // namespace weft

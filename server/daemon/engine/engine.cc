@@ -56,7 +56,11 @@ Engine::Engine(EventLoop& loop, Machine& machine, EngineOptions options)
                           [this](const std::shared_ptr<Job>& job) { Requeue(job); },
                           [this](InFlightJob& sent, const from_worker::Finished& finished) {
                             return suspender_.OnStopped(sent, finished);
+                          },
+                          [this](InFlightJob& sent, const from_worker::Finished& finished) {
+                            return tuner_.OnFinished(sent, finished);
                           }}),
+      tuner_(deferred_work_, machine, options.compiler, policy_, memory_, plans_),
       job_count_(options.first_job_id - 1) {
   auditor_.OnQuotaChange();
   // The worker makes its CUDA context while the first graph compiles. If it can't start, the first

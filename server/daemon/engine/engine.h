@@ -25,6 +25,7 @@ struct EngineOptions {
   std::filesystem::path cache_directory;  // It holds the tenant's compiled kernels.
   uint64_t first_job_id = 1;
   std::shared_ptr<const Usage> usage;
+  Compiler* compiler = nullptr;  // Without one, no plan is specialised. It must outlive the loop.
   StartWorker start_worker;  // By default, workers are the machine's sandboxed processes.
 };
 
@@ -111,9 +112,7 @@ class Engine {
                                                        JobShape shape,
                                                        std::span<const DataRef> arrays);
   // Returns the plan that the run would get now, with its trace. Nothing runs or is cached.
-  absl::StatusOr<PlannedJob> Explain(const PreparedRun& run) {
-    return dispatcher_.PlanAfresh(run, /*trace=*/true);
-  }
+  absl::StatusOr<PlannedJob> Explain(const PreparedRun& run) { return dispatcher_.Explain(run); }
   JobId Submit(JobRequest&& request);
 
   // The calls that take a job's id ignore a job that has finished.
@@ -174,6 +173,7 @@ class Engine {
   WorkerSupervisor worker_;
   PlanCache plans_;
   InFlightJobs in_flight_;
+  Tuner tuner_;
   Evictor evictor_{
       deferred_work_, memory_, data_store_, worker_, plans_, in_flight_, [this](Place place) {
         return suspender_.Unpin(place);
@@ -181,7 +181,7 @@ class Engine {
   Auditor auditor_{deferred_work_, memory_, worker_, plans_, in_flight_, evictor_};
   Loader loader_{deferred_work_, memory_, evictor_};
   Dispatcher dispatcher_{deferred_work_, machine_,   memory_,  data_store_, worker_,
-                         plans_,         in_flight_, evictor_, auditor_,    loader_};
+                         plans_,         in_flight_, evictor_, auditor_,    loader_, tuner_};
   DataOperations operations_{deferred_work_, memory_, data_store_, in_flight_, evictor_, loader_};
   Snapshots snapshots_{deferred_work_, memory_, in_flight_, evictor_, loader_};
   Loans loans_{deferred_work_, memory_, in_flight_, evictor_};

@@ -148,6 +148,7 @@ void InFlightJobs::OnFinished(const from_worker::Finished& finished) {
   stats.nodes_updated += finished.stats.nodes_updated;
   stats.updates_refused += finished.stats.updates_refused;
   stats.pauses += finished.stats.pauses;
+  if (listener_.on_finished(sent, finished)) return Fail({{finished.ticket}});
   if (finished.code == 0) return Succeed(finished.ticket);
   const absl::Status& cancellation = sent.job->WhyStopped();
   absl::Status cause = finished.failed_check

@@ -45,6 +45,7 @@ struct InFlightJob {
   // The memory of each input and then each output that has bytes: the job's own, or the client's.
   absl::InlinedVector<std::shared_ptr<Allocation>, 2> transfers;
   uint64_t transfer_bytes = 0;  // The part of that which is the job's own.
+  absl::Time sent_at;
   uint32_t phases_committed = 0;
   bool runs_alone = false;  // Later users of its data must wait in the queue.
   bool stopping = false;    // The worker has been asked to suspend it.
@@ -68,6 +69,8 @@ class InFlightJobs {
     absl::AnyInvocable<void(std::shared_ptr<Job>)> on_dropped;
     // The job has stopped for a suspension, and still has its memory. An error fails it.
     absl::AnyInvocable<absl::Status(InFlightJob&, const from_worker::Finished&)> on_stopped;
+    // Returns true if the job did nothing, and is to be tried again with another plan.
+    absl::AnyInvocable<bool(InFlightJob&, const from_worker::Finished&)> on_finished;
   };
 
   InFlightJobs(PlanCache& plans, Listener listener)

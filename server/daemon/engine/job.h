@@ -14,7 +14,7 @@
 namespace weft {
 
 // Why the dispatcher last left a job in the queue, if the reason was not the job's data.
-enum class Obstacle : uint8_t { kNone, kMemory, kWorker, kStart, kLoad, kPause };
+enum class Obstacle : uint8_t { kNone, kMemory, kWorker, kStart, kLoad, kPause, kKernels };
 
 // What a job has done so far to get the device memory that it lacks.
 struct MemoryWait {

@@ -188,6 +188,23 @@ std::shared_ptr<CachedPlan> PlanCache::Add(const std::shared_ptr<PlanSet>& plan_
   return plan;
 }
 
+std::shared_ptr<CachedPlan> PlanCache::AddSpecialised(const std::shared_ptr<CachedPlan>& plain,
+                                                      PlannedJob planned, CompiledGraph compiled) {
+  std::shared_ptr<CachedPlan> plan =
+      Add(plain->plan_set, std::move(planned), plain->entry, plain->budgets);
+  plain->plan_set->plans.pop_back();
+  plan->plain = plain;
+  plan->specialised = std::move(compiled);
+  return plan;
+}
+
+void PlanCache::Discard(std::shared_ptr<CachedPlan> plan) {
+  plan->last_used = 0;
+  if (plan.use_count() > 2) return;
+  if (plan->sent) worker_.Send(to_worker::DropPlan{plan->id});
+  std::erase(plans_, plan);
+}
+
 std::shared_ptr<CachedPlan> PlanCache::ForFetches(std::span<const Fetch> fetches, JobStats& stats) {
   FetchKey key;
   for (const Fetch& fetch : fetches) key.emplace_back(fetch.from, fetch.to, fetch.bytes);
@@ -204,12 +221,14 @@ std::shared_ptr<CachedPlan> PlanCache::ForFetches(std::span<const Fetch> fetches
 void PlanCache::Use(CachedPlan& plan) {
   plan.last_used = ++clock_;
   plan.used_at = absl::Now();
+  if (const std::shared_ptr<CachedPlan> plain = plan.plain.lock()) plain->last_used = clock_;
   if (std::exchange(plan.sent, true)) return;
   // The message only borrows the plan, which may be large.
   ToWorker message = to_worker::AddPlan{plan.id, std::move(plan.planned.plan)};
   auto& added = std::get<to_worker::AddPlan>(message);
   if (plan.plan_set) {
     added.code = plan.plan_set->program->compiled.code;
+    added.code.insert(added.code.end(), plan.specialised.code.begin(), plan.specialised.code.end());
     worker_.Admit(added.code, plan.plan_set->largest_emit_bytes);
   }
   worker_.Send(message);
@@ -302,7 +321,10 @@ void PlanCache::Shrink(size_t max_plans) {
   }
   const uint64_t most_charged = usage_.CacheLimit(kMaxPlanBytes);
   size_t count = plans_.size();
-  std::ranges::sort(plans_, {}, &CachedPlan::last_used);
+  // A plain plan goes before the specialised ones that it holds.
+  std::ranges::sort(plans_, {}, [](const std::shared_ptr<CachedPlan>& plan) {
+    return std::pair(plan->last_used, plan->planned.tuning.has_value());
+  });
   std::erase_if(plans_, [&](const std::shared_ptr<CachedPlan>& plan) {
     const bool in_use = plan.use_count() > 1;
     if (in_use || (count < max_plans && size < kMaxPlanBytes && charged < most_charged))
@@ -310,6 +332,7 @@ void PlanCache::Shrink(size_t max_plans) {
     --count;
     size -= plan->size;
     charged -= plan->charge.amount();
+    plan->contest = nullptr;
     if (plan->sent) worker_.Send(to_worker::DropPlan{plan->id});
     return true;
   });

@@ -35,6 +35,7 @@ struct PlanInstance {
 };
 
 struct PlanSet;
+struct Contest;
 
 struct CachedPlan {
   PlanId id{};
@@ -54,6 +55,12 @@ struct CachedPlan {
   uint64_t last_used = 0;
   std::list<PlanInstance> plan_instances;
   Charge charge;
+
+  // A plain plan owns the contest among its specialised forms, each of which has code of its own.
+  std::shared_ptr<Contest> contest;
+  std::weak_ptr<CachedPlan> plain;
+  CompiledGraph specialised;
+  bool is_superseded = false;  // Another of those plans is to run the next job.
 
   // True if the plan fits these budgets, and wasn't made for much smaller ones.
   bool Suits(std::span<const uint64_t> new_budgets) const;
@@ -127,6 +134,11 @@ class PlanCache {
   std::shared_ptr<CachedPlan> Add(const std::shared_ptr<PlanSet>& plan_set, PlannedJob planned,
                                   IdVector<PieceId, EntryState> entry,
                                   std::vector<uint64_t> budgets);
+  // Find never returns such a plan.
+  std::shared_ptr<CachedPlan> AddSpecialised(const std::shared_ptr<CachedPlan>& plain,
+                                             PlannedJob planned, CompiledGraph compiled);
+  // Drops the plan as soon as nothing holds it.
+  void Discard(std::shared_ptr<CachedPlan> plan);
   std::shared_ptr<CachedPlan> ForFetches(std::span<const Fetch> fetches, JobStats& stats);
 
   // Marks the plan as used, and sends it to the worker unless it is there.

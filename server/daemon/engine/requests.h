@@ -103,6 +103,8 @@ struct JobStats {
   uint64_t nodes_updated = 0;
   uint64_t updates_refused = 0;
   uint64_t pauses = 0;
+  uint64_t specialised_kernels = 0;
+  bool tuning = false;
 };
 
 struct JobResult {

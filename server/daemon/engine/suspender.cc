@@ -91,6 +91,7 @@ absl::Status Suspender::OnStopped(InFlightJob& sent, const from_worker::Finished
   values.Commit(progress);
   progress.point = stop->point;
   progress.counters.assign(stopped.counters.begin(), stopped.counters.begin() + stop->point.loops);
+  if (stop->after_pass) progress.counters.back() *= stop->passes_of_a_count;
   progress.worker_pid = stop->needs_variables ? worker_.pid() : 0;
   if (stop->needs_variables && !job->variables) job->variables = KeepModules(sent);
   job->request.run = preparer_.PrepareRest(job->run(), progress);

@@ -87,6 +87,7 @@ std::string DescribeWait(const Job& job, const JobQueue& queue, const InFlightJo
   if (job.obstacle == Obstacle::kMemory) return "memory on " + PlaceName(job.memory_wait.place);
   if (job.obstacle == Obstacle::kWorker) return "a new worker";
   if (job.obstacle == Obstacle::kStart) return "the disk to record its start";
+  if (job.obstacle == Obstacle::kKernels) return "its kernels to be specialised";
   if (job.obstacle == Obstacle::kLoad) return "its data to be read from the disk";
   if (job.state == Job::State::kEnding || job.saving) return "the disk to take its data";
   if (job.unacknowledged_bytes > kEmitWindow) return "a client to take its emits";

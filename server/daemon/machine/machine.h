@@ -20,6 +20,10 @@ class Arbiter;
 class Ledger;
 class SpareWorkers;
 
+// When plans get kernels of their own. kAuto does that on GPUs, for jobs that run again, and keeps
+// what is fastest. kAlways does it before a plan's first job, on any device, and times nothing.
+enum class Specialising : uint8_t { kAuto, kAlways, kNever };
+
 struct MachineOptions {
   std::filesystem::path device_manager_program;
   std::filesystem::path worker_program;
@@ -28,6 +32,7 @@ struct MachineOptions {
   std::optional<uint64_t> device_memory;
   int spare_workers = 1;
   absl::Duration idle_worker_life = absl::Minutes(5);
+  Specialising specialising = Specialising::kAuto;
 };
 
 struct MachineStatus {

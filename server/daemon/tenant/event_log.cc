@@ -52,13 +52,15 @@ void FromStats(const JobStats& stats, v1::JobStats& message) {
   message.set_graphs_built(stats.graphs_built);
   message.set_nodes_updated(stats.nodes_updated);
   message.set_updates_refused(stats.updates_refused);
+  message.set_specialised_kernels(stats.specialised_kernels);
+  message.set_tuning(stats.tuning);
   message.set_pauses(stats.pauses);
 }
 
 JobStats ToStats(const v1::JobStats& message) {
   return {message.tasks(),         message.launches(),        message.bytes_copied(),
           message.segments(),      message.plans_built(),     message.graphs_built(),
-          message.nodes_updated(), message.updates_refused(), message.pauses()};
+          message.nodes_updated(), message.updates_refused(), message.pauses(), message.specialised_kernels(), message.tuning()};
 }
 
 void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk) {

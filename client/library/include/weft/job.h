@@ -110,6 +110,7 @@ struct JobStats {
   uint64_t tasks;
   uint64_t launches;
   uint64_t bytes_copied;  // Between places.
+  bool tuning;            // Weft has yet to settle on the fastest plan for this job.
 };
 
 // A future. It is thread-safe, copies of it share the job, and the job goes on without them for as

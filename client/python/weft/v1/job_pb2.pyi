@@ -232,6 +232,8 @@ class JobStats(google.protobuf.message.Message):
     UPDATES_REFUSED_FIELD_NUMBER: builtins.int
     KERNELS_COMPILED_FIELD_NUMBER: builtins.int
     PAUSES_FIELD_NUMBER: builtins.int
+    SPECIALISED_KERNELS_FIELD_NUMBER: builtins.int
+    TUNING_FIELD_NUMBER: builtins.int
     tasks: builtins.int
     launches: builtins.int
     bytes_copied: builtins.int
@@ -242,6 +244,8 @@ class JobStats(google.protobuf.message.Message):
     updates_refused: builtins.int
     kernels_compiled: builtins.int
     pauses: builtins.int
+    specialised_kernels: builtins.int
+    tuning: builtins.bool
     def __init__(
         self,
         *,
@@ -255,8 +259,10 @@ class JobStats(google.protobuf.message.Message):
         updates_refused: builtins.int = ...,
         kernels_compiled: builtins.int = ...,
         pauses: builtins.int = ...,
+        specialised_kernels: builtins.int = ...,
+        tuning: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["bytes_copied", b"bytes_copied", "graphs_built", b"graphs_built", "kernels_compiled", b"kernels_compiled", "launches", b"launches", "nodes_updated", b"nodes_updated", "pauses", b"pauses", "plans_built", b"plans_built", "segments", b"segments", "tasks", b"tasks", "updates_refused", b"updates_refused"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["bytes_copied", b"bytes_copied", "graphs_built", b"graphs_built", "kernels_compiled", b"kernels_compiled", "launches", b"launches", "nodes_updated", b"nodes_updated", "pauses", b"pauses", "plans_built", b"plans_built", "segments", b"segments", "specialised_kernels", b"specialised_kernels", "tasks", b"tasks", "tuning", b"tuning", "updates_refused", b"updates_refused"]) -> None: ...
 
 global___JobStats = JobStats
 

@@ -3,6 +3,8 @@
 // kernel's code gets here.
 #pragma once
 
+#include "server/compiler/prelude/cuda/overlap.h"
+
 namespace weft {
 
 // One block's view of a row.
@@ -19,44 +21,6 @@ struct Stage {
 
 // Rows are fetched this many 16-byte units at a time, so a stage doesn't wait for its own.
 constexpr unsigned kStagedUnits = 256;
-
-// The launch behind this one may start, and get ready, while this one runs.
-__device__ __forceinline__ void LetNextLaunchStart() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// Every block waits, even an idle one, so that a launch's end implies that of all before it.
-__device__ __forceinline__ void WaitForEarlierLaunches() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-// Decides whether the launch runs; see server/worker/backend/cuda/device/abi.h. Only the tested
-// word can depend on earlier launches, so the rest is read before waiting for them.
-class Predicate {
- public:
-  __device__ __forceinline__ explicit Predicate(const unsigned long long* predicate) {
-    if (predicate == nullptr) return;
-    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(word_) : "l"(predicate));
-    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(mask_) : "l"(predicate + 1));
-    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(verdict_) : "l"(predicate + 2));
-  }
-
-  __device__ __forceinline__ bool IsOpen(unsigned thread) const {
-    if (word_ == nullptr) return true;
-    const bool open = (*word_ & mask_) != 0;
-    if (verdict_ != nullptr && thread + blockIdx.x + blockIdx.y == 0) *verdict_ = open;
-    return open;
-  }
-
- private:
-  const unsigned long long* word_ = nullptr;
-  unsigned long long mask_ = 0;
-  unsigned long long* verdict_ = nullptr;
-};
 
 // Several blocks with several stages are one cluster, so they all run at once.
 __device__ __forceinline__ void WaitForEarlierStage(bool alone) {

@@ -41,6 +41,7 @@ class KernelNode : public Node {
 
  protected:
   void SetGrid(Dim3 grid) { shape_.grid = grid; }
+  void SetLastArgument(const void* argument) { arguments_.back() = const_cast<void*>(argument); }
 
  private:
   CUfunction function_;
@@ -65,6 +66,28 @@ class LateNode final : public KernelNode {
  private:
   const LaunchShape& shape_;
   CUfunction nothing_;
+};
+
+// Its last parameter is the address of a predicate.
+class SpecialisedNode final : public KernelNode {
+ public:
+  SpecialisedNode(CUfunction function, const LaunchShape& shape, bool may_start_early)
+      : KernelNode(function, shape), may_start_early_(may_start_early) {}
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    return DescribePredicated(parameters, nullptr);
+  }
+  absl::Status DescribePredicated(CUgraphNodeParams& parameters,
+                                  const device::Predicate* predicate) override {
+    predicate_ = predicate;
+    SetLastArgument(static_cast<const void*>(&predicate_));
+    return KernelNode::Describe(parameters);
+  }
+  bool MayStartEarly() const override { return may_start_early_; }
+
+ private:
+  const device::Predicate* predicate_ = nullptr;
+  bool may_start_early_;
 };
 
 // A launch whose arguments are rows in the queue's tables, so changing them needs no graph update.
@@ -197,20 +220,25 @@ absl::StatusOr<std::unique_ptr<Node>> MakeKernelNode(QueueContext& context, Boun
   if (launch.shape.grid.Volume() == 0) return nullptr;
   const std::string_view arguments = context.bound.arguments(id);
   const Gpu& gpu = context.machine.At(step.place);
-  if (launch.stages > 0) {
-    // The kernel's code does the waiting, so its architecture counts, which may be older than the
-    // GPU's.
-    constexpr int kFirstWithDependentLaunch = 90;
-    int architecture = 0;
+  // The kernel's code does the waiting, so its architecture counts, which may be older than the
+  // GPU's.
+  constexpr int kFirstWithDependentLaunch = 90;
+  int architecture = 0;
+  if (launch.stages > 0 || launch.code == LaunchStep::Code::kSpecialisedToOverlap) {
     WEFT_RETURN_IF_ERROR(
         WEFT_CU(cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function));
+  }
+  const bool may_start_early = architecture >= kFirstWithDependentLaunch;
+  if (launch.stages > 0) {
     return std::make_unique<ChainNode>(function, launch, arguments, context.TablesOn(gpu),
-                                       architecture >= kFirstWithDependentLaunch);
+                                       may_start_early);
   }
   if (launch.rows > 0) {
     return std::make_unique<BatchedNode>(function, launch, arguments, context.TablesOn(gpu));
   }
   auto node = std::make_unique<KernelNode>(function, launch.shape);
+  if (launch.is_specialised())
+    node = std::make_unique<SpecialisedNode>(function, launch.shape, may_start_early);
   if (launch.late != LateId{}) {
     WEFT_ASSIGN_OR_RETURN(const CUfunction nothing,
                           context.machine.BuiltIn(gpu, "steps", "WeftNothing"));

@@ -17,9 +17,9 @@ bool MayUnroll(const SimpleLoop& loop) {
   return !loop.body.steps.empty() && loop.body.steps.size() <= kMaxStepsToUnroll &&
          loop.body.bytes_copied == 0 && std::ranges::all_of(loop.body.steps, [&](const Step& step) {
            const auto* launch = std::get_if<LaunchStep>(&step.action);
-           // Only a chain has a predicate.
+           // Only these have a predicate.
            return launch != nullptr && launch->shape.grid.Volume() > 0 &&
-                  (loop.test == nullptr || launch->stages > 0);
+                  (loop.test == nullptr || launch->stages > 0 || launch->is_specialised());
          });
 }
 

@@ -85,7 +85,7 @@ absl::StatusOr<AddedBlock> SegmentGraph::AddBlock(CUgraph graph, uint32_t run,
     const device::Predicate* predicate = i == 0 ? options.first_predicate : options.later_predicate;
     WEFT_ASSIGN_OR_RETURN(handles[i], AddStep(graph, id, after, early, predicate));
     if (options.unrolled) {
-      unrolled_handles_.emplace(id, handles[i]);
+      unrolled_handles_.emplace(id, std::pair(handles[i], predicate));
     } else {
       handles_[Number(id) - first_step_] = handles[i];
     }
@@ -120,12 +120,12 @@ absl::Status SegmentGraph::SetPriorities(uint32_t run) {
   return absl::OkStatus();
 }
 
-// Only a chain lets the next launch start before it ends itself.
+// The earlier launch must wait for those before it too, so that its end implies theirs.
 bool SegmentGraph::MayOverlap(BoundStepId earlier, BoundStepId later) const {
-  const auto is_chain = [&](BoundStepId at) {
+  const auto waits_by_itself = [&](BoundStepId at) {
     return nodes_[at] != nullptr && nodes_[at]->MayStartEarly();
   };
-  return !from_device_ && is_chain(earlier) && is_chain(later) &&
+  return !from_device_ && waits_by_itself(earlier) && waits_by_itself(later) &&
          context_.bound.step(earlier).place == context_.bound.step(later).place;
 }
 
@@ -174,10 +174,12 @@ absl::Status SegmentGraph::Update(BoundStepId id, QueueStats& stats) {
     return WEFT_CU(cuGraphExecNodeSetParams, executable_.get(), node, &parameters);
   };
   absl::Status status = set(handles_[Number(id) - first_step_]);
-  // These copies have no predicate to preserve: only chains do, and their descriptions never
-  // change.
   for (auto [copy, end] = unrolled_handles_.equal_range(id); copy != end; ++copy) {
-    status.Update(set(copy->second));
+    const auto [node, predicate] = copy->second;
+    WEFT_RETURN_IF_ERROR(predicate == nullptr
+                             ? Describe(id, parameters)
+                             : nodes_[id]->DescribePredicated(parameters, predicate));
+    status.Update(set(node));
   }
   if (absl::IsAborted(status)) return status;
   if (status.ok()) {

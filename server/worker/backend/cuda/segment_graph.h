@@ -50,7 +50,8 @@ class SegmentGraph {
   const Gpu* gpu_ = nullptr;  // Null if the graph has nothing to do.
 
   std::vector<CUgraphNode> handles_;  // Each step's node, or a stand-in for it.
-  std::multimap<BoundStepId, CUgraphNode> unrolled_handles_;  // A step's unrolled copies.
+  // A step's unrolled copies.
+  std::multimap<BoundStepId, std::pair<CUgraphNode, const device::Predicate*>> unrolled_handles_;
   bool has_priorities_ = false;
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;

@@ -1,0 +1,282 @@
+#include "server/compiler/lift/lift.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
+#include "base/status_macros.h"
+#include "server/compiler/analysis/control_flow.h"
+#include "server/compiler/analysis/provenance.h"
+#include "server/compiler/lift/arithmetic.h"
+#include "server/compiler/lift/assembly.h"
+#include "server/compiler/ptx/instruction_set.h"
+#include "server/compiler/ptx/printer.h"
+#include "server/compiler/rewrite/relocate.h"
+
+namespace weft::ptx {
+namespace {
+
+// Longer code takes many seconds to optimise.
+constexpr size_t kMaxStatements = 6000;
+constexpr uint32_t kMaxUnrolling = 16;
+constexpr Type kAddress = {Type::Kind::kUnsigned, 64};
+
+absl::Status Refuse(std::string_view reason) { return absl::FailedPreconditionError(reason); }
+
+bool IsCheck(const Instruction& instruction) {
+  return std::ranges::contains(instruction.operands, "weftc_record", &Operand::text);
+}
+
+// Refuses threads that may wait for each other through memory, since they might no longer run at
+// the same time. It also refuses an access that can't be tied to an array.
+absl::Status CheckFunction(const Function& function) {
+  const Provenance provenance(function);
+  absl::flat_hash_set<RegisterId> read;
+  std::vector<RegisterId> answers;  // Of atomics.
+  absl::Status status;
+  function.ForEachInstruction([&](const Instruction& instruction) {
+    if (IsCheck(instruction)) return;
+    const std::vector<const Operand*> results = ResultsOf(instruction);
+    instruction.ForEachOperand([&](const Operand& operand) {
+      const std::optional<RegisterId> id = RegisterIn(function, operand);
+      if (operand.text == "%dynamic_smem_size") status = Refuse("it asks how much shared memory it has");
+      if (id && !std::ranges::contains(results, &operand)) read.insert(*id);
+      if (id && &operand == instruction.operands.data() && instruction.opcode == "atom" &&
+          MayBeGlobal(instruction))
+        answers.push_back(*id);
+    });
+    constexpr std::string_view kUnfit[] = {"membar", "fence", "brx",   "isspacep",
+                                           "sust",   "sured", "discard"};
+    const Role role = RoleOf(instruction).value_or(Role::kLaunch);
+    if (std::ranges::contains(kUnfit, instruction.opcode) || role == Role::kReadOnlyCache ||
+        role == Role::kAsynchronous || role == Role::kResources ||
+        (instruction.opcode == "exit" && !function.is_entry))
+      status = Refuse(absl::StrCat("it has the instruction ", instruction.opcode));
+    const std::optional<GlobalAccess> access = GlobalAccessOf(instruction);
+    if (!access) return;
+    const Provenance::Origin origin = provenance.Of(instruction.operands[access->address]);
+    if (IsOrdered(instruction)) status = Refuse("it has a volatile access");
+    if (origin.words.empty() ? origin.may_be_loaded || !origin.may_be_named : origin.may_be_named)
+      status = Refuse("it follows a pointer that may not be an argument");
+  });
+  if (ControlFlow(function).HasLoop() &&
+      std::ranges::any_of(answers, [&](const RegisterId& id) { return read.contains(id); }))
+    return Refuse("it may wait for an atomic");
+  return status;
+}
+
+class Lifter {
+ public:
+  Lifter(const Closure& kernel, const LiftRequest& request)
+      : kernel_(kernel),
+        entry_(*kernel.entry),
+        request_(request),
+        prefix_(request.name + "_"),
+        provenance_(entry_),
+        arguments_(entry_),
+        names_(entry_) {}
+
+  absl::StatusOr<Lifted> Run(const Relocated& relocated) && {
+    for (const Definition& need : relocated.needs) lifted_.declarations += Print(need);
+    for (const Definition& external : relocated.externals)
+      lifted_.externals.push_back(Print(external));
+    for (size_t at = 0; at < entry_.body.size(); ++at) {
+      const size_t end = EndOfWholeScope(at);
+      WEFT_ASSIGN_OR_RETURN(const std::string text, end > at ? Keep(at, end) : LiftStatement(at));
+      if (!text.empty()) absl::StrAppend(&code_, text, "\n");
+      at = std::max(at, end);
+    }
+    std::string types;
+    std::string parameters;
+    for (const uint32_t word : request_.pointers) {
+      absl::StrAppend(&types, ", typename P", word);
+      absl::SubstituteAndAppend(&parameters, ", const P$0& p$0", word);
+    }
+    const uint64_t words = ArgumentOffset(entry_, entry_.parameters.size()) / kArgumentAlignment;
+    for (uint64_t word = request_.words; word < words; ++word)
+      absl::StrAppend(&parameters, ", R64 index", word);
+    lifted_.function = absl::Substitute(
+        "template <typename R32, typename R64$0>\n"
+        "WEFT_INLINE void $1(const weft::Place<R32>& place, const weft::Word* words$2) {\n$3$4}\n",
+        types, request_.name, parameters, names_.Declarations(), code_);
+    return std::move(lifted_);
+  }
+
+ private:
+  // If a scope starts here that C++ can't take apart, as a call's, returns where it ends.
+  size_t EndOfWholeScope(size_t begin) const {
+    if (!std::holds_alternative<OpenScope>(entry_.body[begin])) return begin;
+    bool is_whole = false;
+    size_t at = begin + 1;
+    for (int depth = 1; at < entry_.body.size(); ++at) {
+      const Statement& statement = entry_.body[at];
+      const auto* variable = std::get_if<Variable>(&statement);
+      const auto* instruction = std::get_if<Instruction>(&statement);
+      is_whole |= variable != nullptr && depth == 1 && !LiftedNames::IsLiftable(*variable);
+      if (instruction != nullptr && (GlobalAccessOf(*instruction) || RoleOf(*instruction) == Role::kEnd ||
+                                     RoleOf(*instruction) == Role::kBranch))
+        return begin;
+      depth += std::holds_alternative<OpenScope>(statement) ? 1 : 0;
+      if (std::holds_alternative<CloseScope>(statement) && --depth == 0) break;
+    }
+    return is_whole && at < entry_.body.size() ? at : begin;
+  }
+
+  std::string SymbolOf(const Operand& operand) const {
+    if (operand.binding != Binding::kModule) return absl::StrCat(prefix_, operand.declaration);
+    const bool is_external = std::ranges::any_of(kernel_.needs, [&](const Definition* need) {
+      const auto* function = std::get_if<Function>(need);
+      return function != nullptr && function->name == operand.text && function->linkage == ".extern";
+    });
+    return is_external ? operand.text : prefix_ + operand.text;
+  }
+
+  absl::StatusOr<std::string> Keep(size_t first, size_t last, std::string_view address = "") {
+    return KeepAsAssembly(std::span(entry_.body).subspan(first, last - first + 1), first, entry_,
+                          names_, [&](const Operand& operand) { return SymbolOf(operand); }, address);
+  }
+
+  // If the statement is the label of an innermost loop, returns the one jump back to it.
+  std::optional<size_t> EndOfLoop(size_t label) const {
+    for (size_t at = label + 1; at < entry_.body.size(); ++at) {
+      const auto* jump = std::get_if<Instruction>(&entry_.body[at]);
+      if (jump == nullptr || jump->opcode != "bra" || jump->operands[0].declaration > at) continue;
+      return jump->operands[0].declaration == label ? std::optional(at) : std::nullopt;
+    }
+    return std::nullopt;
+  }
+
+  absl::StatusOr<std::string> LiftStatement(size_t at) {
+    const Statement& statement = entry_.body[at];
+    if (const auto* variable = std::get_if<Variable>(&statement); variable && variable->space == "shared") {
+      Variable moved = *variable;
+      moved.name = absl::StrCat(prefix_, at);
+      lifted_.declarations += Print(Definition(std::move(moved)));
+    }
+    if (std::holds_alternative<Label>(statement)) {
+      const std::optional<size_t> end = request_.unrolled_instructions == 0 || loop_end_ ? std::nullopt : EndOfLoop(at);
+      if (!end) return absl::StrCat("l", at, ":;");
+      loop_end_ = end;
+      return absl::Substitute(
+          "l$0:;\n#pragma unroll $1\ndo {", at,
+          std::bit_floor(std::clamp<size_t>(request_.unrolled_instructions / (*end - at), 1, kMaxUnrolling)));
+    }
+    const auto* instruction = std::get_if<Instruction>(&statement);
+    if (instruction == nullptr) return "";
+    const std::optional<std::string> guard =
+        instruction->guard ? names_.Read(*instruction->guard, {Type::Kind::kPredicate, 1}) : "true";
+    if (!guard) return Refuse("it has a guard that is no register");
+    if (at == loop_end_) {
+      loop_end_.reset();
+      return absl::StrCat("} while (", *guard, ");");
+    }
+    WEFT_ASSIGN_OR_RETURN(const std::string text, LiftInstruction(at, *instruction));
+    return instruction->guard ? absl::Substitute("if ($0) { $1 }", *guard, text) : text;
+  }
+
+  absl::StatusOr<std::string> LiftInstruction(size_t at, const Instruction& instruction) {
+    if (RoleOf(instruction) == Role::kEnd) return "return;";
+    if (instruction.opcode == "bra") return absl::StrCat("goto l", instruction.operands[0].declaration, ";");
+    if (arguments_.OnlyServesLoads(instruction) || instruction.opcode.starts_with("prefetch") ||
+        instruction.opcode == "applypriority")
+      return "";
+    if (const auto source = arguments_.SourceOf(instruction)) return LoadArguments(instruction, source->at);
+    if (const std::optional<GlobalAccess> access = GlobalAccessOf(instruction))
+      return LiftAccess(at, instruction, *access);
+    if (std::optional<std::string> text = LiftArithmetic(instruction, names_)) return *std::move(text);
+    return Keep(at, at);
+  }
+
+  static std::span<const Operand> ItemsOf(const Operand& operand) {
+    return operand.kind == Operand::Kind::kVector ? std::span(operand.items) : std::span(&operand, 1);
+  }
+
+  absl::StatusOr<std::string> LoadArguments(const Instruction& load, uint64_t byte) {
+    const Type type = load.type().value_or(Type());
+    std::string text;
+    for (const Operand& target : ItemsOf(load.operands[0])) {
+      const uint64_t word = byte / kArgumentAlignment;
+      const std::string whole = word < request_.words ? absl::Substitute("R64(words[$0] >> $1)", word, byte % kArgumentAlignment * 8)
+                                                      : absl::StrCat("index", word);
+      const auto write = names_.Write(target, Resized(whole, 64, type.bits, false), type);
+      if (!write || (word >= request_.words && byte % kArgumentAlignment != 0))
+        return Refuse("it loads an argument in an unknown way");
+      text += *write;
+      byte += type.bits / 8;
+    }
+    return text;
+  }
+
+  // Returns the statement for one accessor, which it calls `accessor`.
+  absl::StatusOr<std::string> AccessThrough(size_t at, const Instruction& instruction,
+                                            const GlobalAccess& access, const std::string& address) {
+    if (access.loads && access.stores) {
+      return Keep(at, at, absl::StrCat(instruction.Has("global") ? "__cvta_generic_to_global" : "weft::Word",
+                                       "(accessor.At(", address, "))"));
+    }
+    const Type type = instruction.type().value_or(Type());
+    const std::span<const Operand> items = ItemsOf(instruction.operands[1 - access.address]);
+    if (type.bits > 64 || access.bytes > 16) return Refuse("it has a very wide access");
+    const std::string all = absl::Substitute("weft::Items<$0, $1>", IntegerType(type.bits), items.size());
+    std::string text;
+    for (size_t item = 0; item < items.size(); ++item) {
+      const std::optional<std::string> part =
+          access.loads ? names_.Write(items[item], absl::StrCat("items.at[", item, "]"), type)
+                       : names_.Read(items[item], type);
+      if (!part) return Refuse("it has an access of an unknown form");
+      absl::StrAppend(&text, *part, access.loads ? "" : ",");
+    }
+    return access.loads ? absl::Substitute("const auto items = accessor.template Load<$0>($1); $2", all, address, text)
+                        : absl::Substitute("accessor.Store($1, $0{{$2}});", all, address, text);
+  }
+
+  absl::StatusOr<std::string> LiftAccess(size_t at, const Instruction& instruction,
+                                         const GlobalAccess& access) {
+    const Operand& operand = instruction.operands[access.address];
+    const Provenance::Words words = provenance_.Of(operand).words;
+    if (words.empty() || IsCheck(instruction)) return Keep(at, at);
+    const std::optional<std::string> address = names_.Read(operand, kAddress);
+    if (!address) return Refuse("it has an address of an unknown form");
+    WEFT_ASSIGN_OR_RETURN(const std::string through, AccessThrough(at, instruction, access, *address));
+    std::vector<uint32_t> pointers;
+    std::ranges::set_intersection(words, request_.pointers, std::back_inserter(pointers));
+    // An operand with no elements has no array, and the checks keep every thread from here.
+    if (pointers.empty()) return "__trap();";
+    std::string text;
+    for (const uint32_t word : pointers) {
+      const bool is_last = word == pointers.back();
+      absl::SubstituteAndAppend(&text, "$0{ const auto& accessor = p$1; $2 }$3",
+                                is_last ? "" : absl::Substitute("if (p$0.Has($1)) ", word, *address),
+                                word, through, is_last ? "" : " else ");
+    }
+    return text;
+  }
+
+  const Closure& kernel_;
+  const Function& entry_;
+  const LiftRequest& request_;
+  const std::string prefix_;
+  const Provenance provenance_;
+  const ArgumentLoads arguments_;
+  LiftedNames names_;
+  Lifted lifted_;
+  std::string code_;
+  std::optional<size_t> loop_end_;
+};
+
+}  // namespace
+
+absl::StatusOr<Lifted> Lift(const Closure& kernel, const LiftRequest& request) {
+  if (kernel.entry->body.size() > kMaxStatements) return Refuse("it is too long");
+  absl::Status status;
+  kernel.ForEachFunction([&](const Function& function) { status.Update(CheckFunction(function)); });
+  WEFT_RETURN_IF_ERROR(status);
+  WEFT_ASSIGN_OR_RETURN(const Relocated relocated,
+                        Relocate(kernel, {request.name + "_", "global", 0, /*has_changing_constants=*/true}));
+  if (relocated.shares_its_place) return Refuse("a function reads %ctaid");
+  return Lifter(kernel, request).Run(relocated);
+}
+
+}  // namespace weft::ptx
