@@ -7,14 +7,12 @@ solvers/conjugate_gradients_graph.cu, at the best of six grids. Each time is the
 solves, and the residuals must agree.
 """
 
-import os
 import subprocess
-from pathlib import Path
 
 import cupy
 import cupyx.scipy.sparse as sparse
 from cupyx.scipy.sparse import linalg
-from timing import HERE, check, median_seconds, parse_flags, print_row
+from timing import check, median_seconds, parse_flags, print_row, runner
 
 import weft
 
@@ -86,8 +84,7 @@ def time_cupy(n: int, iterations: int, expected: float) -> float:
 
 def main() -> None:
     iterations = 20 if parse_flags(__doc__).quick else 300
-    programs = Path(os.environ.get("WEFT_PROGRAM_DIR", HERE.parent / "bazel-bin/programs"))
-    by_hand_program = str(programs.parent / "bench/solvers/conjugate_gradients_graph")
+    by_hand_program = str(runner("solvers/conjugate_gradients_graph"))
     with weft.local("cuda:0", device_memory="2GiB") as gpu:
         for n, target in ((256, 5), (2048, 1.2)):
             command = [by_hand_program, str(n), str(iterations)]

@@ -4,13 +4,14 @@ The programs are in programs/, each at a small, a middle and a large size. Their
 the device, checks are on, and each job is awaited. Weft is timed from C++ and from Python, once it
 has tuned the job, and each side's median counts. Weft's result must have the same bits with its
 passes on and off, and must match the peer's within rounding, since the peer's assembler fuses more
-multiplies and adds.
+multiplies and adds. A star marks a program that was written after the passes.
 """
 
 import json
 import os
 import statistics
 import sys
+from typing import NamedTuple
 
 import numpy as np
 from programs import (
@@ -25,7 +26,7 @@ from programs.by_hand import ByHand
 from programs.in_weft import InWeft
 from programs.program import Entry, Group, Program
 from report import Row
-from timing import median_seconds, parse_flags, runner
+from timing import median_seconds, parse_flags, run_until_tuned, runner
 
 import weft
 
@@ -34,19 +35,34 @@ PASSES = ("fuse", "unroll", "loops", "specialise", "batch", "chain", "prune")
 JOBS = 21
 
 
+class Timed(NamedTuple):
+    weft_us: float
+    python_us: float
+    peer_us: float
+    tuning_seconds: float
+    is_held_out: bool
+
+    @property
+    def speed(self) -> float:
+        return self.peer_us / self.weft_us
+
+
 def print_speed(row: Row, speed: float, peer: str = "replayed graph") -> None:
     row |= Row(table="corpus", peer=peer, figure=speed, figure_is="times the speed")
     print(json.dumps(row | Row(better="higher")), flush=True)
 
 
-def measure(gpu: weft.Connection, group: Group, entry: Entry, size: int) -> tuple[float, float]:
-    """Returns Weft's speed from C++ beside the peer, and from Python beside that."""
+def print_mean(row: Row, rows: list[Timed]) -> None:
+    print_speed(row, statistics.geometric_mean(one.speed for one in rows))
+
+
+def measure(gpu: weft.Connection, group: Group, entry: Entry, size: int) -> Timed:
     program, source = Program(), group.source.read_text()
     result = entry.write(program, size)
     ours, theirs = InWeft(gpu, program, source), ByHand(program, source)
     ours.run(PASSES)
     plain = ours.values(result)
-    tuning_seconds = ours.run_until_tuned()
+    tuning_seconds = run_until_tuned(ours.graph)
     python_us, peer_us = (1e6 * median_seconds(side.run, JOBS) for side in (ours, theirs))
     np.testing.assert_array_equal(ours.values(result), plain)
     weft_us = ours.time_from_cpp(runner("corpus_runner"), JOBS)
@@ -54,26 +70,35 @@ def measure(gpu: weft.Connection, group: Group, entry: Entry, size: int) -> tupl
     rounding = 1e-3 * np.abs(plain).max() * (plain.dtype.kind == "f")
     np.testing.assert_allclose(plain, theirs.values(result), rtol=0, atol=rounding)
     ours.free()
-    work = f"{entry.write.__name__.replace('_', ' ')}, {size:,}"
+    work = f"{entry.write.__name__.replace('_', ' ')}, {size:,}" + " *" * entry.is_held_out
     print(f"{work}: {peer_us / weft_us:.2f} {weft_us:.0f} {peer_us:.0f} py {python_us:.0f} tuned in {tuning_seconds:.1f} s", file=sys.stderr)
     print_speed(Row(work=work, unit="us", weft=weft_us, peer_value=peer_us), peer_us / weft_us)
-    return peer_us / weft_us, weft_us / python_us
+    return Timed(weft_us, python_us, peer_us, tuning_seconds, entry.is_held_out)
 
 
 def main() -> None:
-    count = 1 if parse_flags(__doc__).quick else 3
-    only = os.environ.get("ONLY", "")
-    speeds = []
-    with weft.local("cuda:0", flags=["--log-level", "debug"]) as gpu:
+    flags = parse_flags(__doc__)
+    only = os.environ.get("ONLY", "")  # TEMPORARY
+    rows: list[Timed] = []
+    with weft.local("cuda:0") as gpu:
         for group in (file.GROUP for file in FILES):
-            own = [measure(gpu, group, one, n) for one in group.entries for n in one.sizes[:count] if not only or any(w in f"{one.write.__name__}{n}" for w in only.split(","))]
-            if not own: continue
-            mean = statistics.geometric_mean(speed for speed, _ in own)
-            print_speed(Row(work=group.name, target=group.target), mean)
-            speeds += own
-    from_cpp, from_python = map(statistics.geometric_mean, zip(*speeds, strict=True))
-    print_speed(Row(work="all", target=2), from_cpp)
+            own = [
+                measure(gpu, group, entry, size)
+                for entry in group.entries
+                for size in entry.sizes[: 1 if flags.quick else 3]
+                if not only or any(w in f"{entry.write.__name__}{size}" for w in only.split(",")) or (only == "held" and entry.is_held_out)  # TEMPORARY
+            ]
+            if own: print_mean(Row(work=group.name, target=group.target), own)
+            rows += own
+    print_mean(Row(work="all", target=2), rows)
+    print_mean(Row(work="written after the passes"), [row for row in rows if row.is_held_out])
+    worst = min(row.speed for row in rows if row.peer_us > 100)
+    print_speed(Row(work="the worst job of over 100 µs", target=0.95), worst)
+    from_python = statistics.geometric_mean(row.weft_us / row.python_us for row in rows)
     print_speed(Row(work="all, from Python", target=0.95), from_python, "Weft from C++")
+    longest = max(row.tuning_seconds for row in rows)
+    row = Row(table="corpus", work="the longest time to full speed", peer="", target=5)
+    print(json.dumps(row | Row(figure=longest, figure_is="seconds", better="lower")))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 # A name that ends in .py is a script here; any other is a program that Bazel builds here.
 BENCHMARKS = [
     "corpus.py",
+    "stencils.py",
     "stencil",
     "new_graphs",
     "growth.py",

@@ -1,4 +1,4 @@
-"""What the benchmarks of fusion share: their flags, a stopwatch, and their rows."""
+"""What the benchmarks share: their flags, a stopwatch, and their rows."""
 
 import argparse
 import json
@@ -8,8 +8,11 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from report import Row
+
+import weft
 
 HERE = Path(__file__).resolve().parent
 
@@ -35,6 +38,14 @@ def median_seconds(work: Callable[[], object], rounds: int = 5) -> float:
         work()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
+
+
+def run_until_tuned(graph: weft.Graph, **options: Any) -> float:
+    """Returns how many seconds that took."""
+    start = time.perf_counter()
+    while graph.run(**options).wait().stats.tuning:
+        pass
+    return time.perf_counter() - start
 
 
 def check(what: str, value: float, expected: float, tolerance: float) -> None:

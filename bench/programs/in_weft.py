@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,13 +23,6 @@ class InWeft:
 
     def run(self, no_pass: Sequence[str] = ()) -> None:
         self.graph.run(no_pass=no_pass).wait()
-
-    def run_until_tuned(self) -> float:
-        """Returns how many seconds that took."""
-        start = time.perf_counter()
-        while self.graph.run().wait().stats.tuning:
-            pass
-        return time.perf_counter() - start
 
     def time_from_cpp(self, runner: Path, jobs: int) -> float:
         """The median of so many jobs in microseconds, on the same arrays."""

@@ -34,3 +34,20 @@ __global__ void jacobi(float* next, int* more, const float* u, const float* f, i
   next[i] = (u[i - 1] + u[i + 1] + f[i]) / 2.05f;
   if (fabsf(next[i] - u[i]) > 1e-3f) *more = 1;
 }
+
+__global__ void spread_labels(int* label, int* more, const int* from, const int* to, int edges) {
+  const int e = blockIdx.x * blockDim.x + threadIdx.x;
+  if (e >= edges) return;
+  const int a = label[from[e]], b = label[to[e]];
+  if (a == b) return;
+  atomicMin(&label[a < b ? to[e] : from[e]], min(a, b));
+  *more = 1;
+}
+
+__global__ void newton_step(float* x, int* more, const float* target, int n) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  const float step = (x[i] * x[i] * x[i] - target[i]) / (3 * x[i] * x[i]);
+  x[i] -= step;
+  if (fabsf(step) > 1e-4f * x[i]) *more = 1;
+}

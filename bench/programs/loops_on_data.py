@@ -40,6 +40,26 @@ def jacobi_to_a_tolerance(p: Program, n: int) -> Buffer:
     return u
 
 
+def connected_components(p: Program, n: int) -> Buffer:
+    first = p.dice.integers(0, n, 2 * n)
+    second = np.minimum(first + p.dice.integers(1, n // 30, 2 * n), n - 1)
+    label, more = p.fresh(p.array(np.arange(n))), p.zeros(dtype="i4")
+    edges = p.array(first), p.array(second)
+    with p.do_while(more):
+        p.zero(more)
+        p.launch("spread_labels", blocks(2 * n, 256), 256, label, more, *edges, 2 * n)
+    return label
+
+
+def cube_roots(p: Program, n: int) -> Buffer:
+    target = p.array(1 + 1e9 * p.dice.random(n))
+    x, more = p.fresh(target), p.zeros(dtype="i4")
+    with p.do_while(more):
+        p.zero(more)
+        p.launch("newton_step", blocks(n, 256), 256, x, more, target, n)
+    return x
+
+
 GROUP = Group(
     "loops that end on data",
     Path(__file__).with_suffix(".cu"),
@@ -48,5 +68,7 @@ GROUP = Group(
         Entry(breadth_first_search, (5000, 200_000, 1 << 22)),
         Entry(shortest_routes, (64, 400, 1500)),
         Entry(jacobi_to_a_tolerance, (1000, 100_000, 1 << 23)),
+        Entry(connected_components, (3000, 150_000, 3_000_000), is_held_out=True),
+        Entry(cube_roots, (1500, 250_000, 10_000_000), is_held_out=True),
     ],
 )

@@ -38,3 +38,45 @@ __global__ void potentials(float* phi, const float* x, const float* charge, int 
   }
   phi[i] = sum;
 }
+
+__global__ void column_means(float* mean, const float* data, int rows, int columns) {
+  const int j = blockIdx.x * blockDim.x + threadIdx.x;
+  if (j >= columns) return;
+  mean[j] = 0;
+  for (int i = 0; i < rows; ++i) mean[j] += data[i * columns + j];
+  mean[j] /= rows;
+}
+
+__global__ void subtract_means(float* data, const float* mean, int rows, int columns) {
+  const int j = blockIdx.x * blockDim.x + threadIdx.x;
+  const int i = blockIdx.y * blockDim.y + threadIdx.y;
+  if (i < rows && j < columns) data[i * columns + j] -= mean[j];
+}
+
+__global__ void covary(float* c, const float* data, int rows, int columns) {
+  const int a = blockIdx.x * blockDim.x + threadIdx.x;
+  if (a >= columns) return;
+  for (int b = a; b < columns; ++b) {
+    c[a * columns + b] = 0;
+    for (int i = 0; i < rows; ++i) c[a * columns + b] += data[i * columns + a] * data[i * columns + b];
+    c[b * columns + a] = c[a * columns + b];
+  }
+}
+
+__global__ void nearest_centre(int* label, const float* points, const float* centres, int n, int k,
+                               int features) {
+  const int p = blockIdx.x * blockDim.x + threadIdx.x;
+  if (p >= n) return;
+  float least = 1e30f;
+  for (int c = 0; c < k; ++c) {
+    float distance = 0;
+    for (int f = 0; f < features; ++f) {
+      const float apart = points[p * features + f] - centres[c * features + f];
+      distance += apart * apart;
+    }
+    if (distance < least) {
+      least = distance;
+      label[p] = c;
+    }
+  }
+}

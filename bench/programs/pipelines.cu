@@ -61,3 +61,53 @@ __global__ void activate(float* x, int n) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) x[i] /= 1 + expf(-x[i]);
 }
+
+__global__ void gradients(float* gx, float* gy, const float* image, int n) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x;
+  const int y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x < 1 || y < 1 || x >= n - 1 || y >= n - 1) return;
+  const float* p = image + y * n + x;
+  gx[y * n + x] = p[1 - n] + 2 * p[1] + p[n + 1] - p[-n - 1] - 2 * p[-1] - p[n - 1];
+  gy[y * n + x] = p[n - 1] + 2 * p[n] + p[n + 1] - p[-n - 1] - 2 * p[-n] - p[1 - n];
+}
+
+__global__ void multiply(float* out, const float* a, const float* b, int count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) out[i] = a[i] * b[i];
+}
+
+__global__ void sum_window(float* out, const float* in, int n, int radius) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x;
+  const int y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x < radius || y < radius || x >= n - radius || y >= n - radius) return;
+  float sum = 0;
+  for (int dy = -radius; dy <= radius; ++dy) {
+    for (int dx = -radius; dx <= radius; ++dx) sum += in[(y + dy) * n + x + dx];
+  }
+  out[y * n + x] = sum;
+}
+
+__global__ void corner_response(float* out, const float* xx, const float* yy, const float* xy, int count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= count) return;
+  const float trace = xx[i] + yy[i];
+  out[i] = xx[i] * yy[i] - xy[i] * xy[i] - 0.04f * trace * trace;
+}
+
+__global__ void kick(float* v, const float* force, float dt, int count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) v[i] += 0.5f * dt * force[i];
+}
+
+__global__ void drift(float* x, const float* v, float dt, int count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) x[i] += dt * v[i];
+}
+
+__global__ void spring_forces(float* force, const float* x, const int* neighbours, int count, int each) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= count) return;
+  float sum = -sinf(x[i]);
+  for (int k = 0; k < each; ++k) sum += x[neighbours[i * each + k]] - x[i];
+  force[i] = sum;
+}

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import numpy as np
+
 from programs.program import Buffer, Entry, Group, Program, blocks
 
 
@@ -41,6 +43,29 @@ def residual_layers(p: Program, rows: int) -> Buffer:
     return x
 
 
+def harris_corners(p: Program, n: int) -> Buffer:
+    gx, gy, product, response = (p.zeros(n, n) for _ in range(4))
+    sums, grid, tiles = [p.zeros(n, n) for _ in range(3)], blocks(n * n, 256), (blocks(n, 16),) * 2
+    p.launch("gradients", tiles, (16, 16), gx, gy, p.random(n, n), n)
+    for total, factors in zip(sums, ((gx, gx), (gy, gy), (gx, gy)), strict=True):
+        p.launch("multiply", grid, 256, product, *factors, n * n)
+        p.launch("sum_window", tiles, (16, 16), total, product, n, 1)
+    p.launch("corner_response", grid, 256, response, *sums, n * n)
+    return response
+
+
+def leapfrog_on_a_mesh(p: Program, n: int) -> Buffer:
+    each, grid, dt = 4, blocks(n, 128), 0.01
+    neighbours = p.array((np.arange(n)[:, None] + p.dice.integers(-200, 200, (n, each))) % n)
+    x, v, force = p.fresh(p.random(n)), p.fresh(p.random(n)), p.fresh(p.zeros(n))
+    for _ in range(25):
+        p.launch("kick", grid, 128, v, force, dt, n)
+        p.launch("drift", grid, 128, x, v, dt, n)
+        p.launch("spring_forces", grid, 128, force, x, neighbours, n, each)
+        p.launch("kick", grid, 128, v, force, dt, n)
+    return x
+
+
 GROUP = Group(
     "pipelines",
     Path(__file__).with_suffix(".cu"),
@@ -49,5 +74,7 @@ GROUP = Group(
         Entry(runge_kutta, (3000, 300_000, 1 << 23)),
         Entry(unsharp_mask, (500, 2048, 6000)),
         Entry(residual_layers, (30, 2000, 65_536)),
+        Entry(harris_corners, (600, 2000, 5000), is_held_out=True),
+        Entry(leapfrog_on_a_mesh, (2000, 200_000, 6_000_000), is_held_out=True),
     ],
 )

@@ -86,6 +86,7 @@ class Program:
 class Entry(NamedTuple):
     write: Callable[[Program, int], Buffer]  # It returns the job's result.
     sizes: tuple[int, int, int]
+    is_held_out: bool = False  # It was written after the passes, which weren't tuned to it.
 
 
 class Group(NamedTuple):

@@ -35,3 +35,23 @@ __global__ void sweep_row(float* u, const float* weight, int n, int row) {
   const int column = blockIdx.x * blockDim.x + threadIdx.x;
   if (column < n) u[row * n + column] -= weight[row * n + column] * u[(row - 1) * n + column];
 }
+
+__global__ void bitonic_exchange(float* keys, int apart, int run) {
+  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned other = i ^ apart;
+  if (other <= i) return;
+  const float a = keys[i], b = keys[other];
+  if (((i & run) == 0) == (a > b)) {
+    keys[i] = b;
+    keys[other] = a;
+  }
+}
+
+__global__ void descend_row(int* after, const int* before, const int* wall, int width, int row) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x;
+  if (x >= width) return;
+  int cheapest = before[x];
+  if (x > 0) cheapest = min(cheapest, before[x - 1]);
+  if (x < width - 1) cheapest = min(cheapest, before[x + 1]);
+  after[x] = cheapest + wall[row * width + x];
+}

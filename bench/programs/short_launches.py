@@ -39,6 +39,25 @@ def sweep_of_rows(p: Program, n: int) -> Buffer:
     return u
 
 
+def bitonic_sort(p: Program, n: int) -> Buffer:
+    keys, bits = p.fresh(p.random(n)), n.bit_length() - 1
+    for run in range(1, bits + 1):
+        for apart in reversed(range(run)):
+            p.launch("bitonic_exchange", n // 256, 256, keys, 1 << apart, 1 << run)
+    return keys
+
+
+def cheapest_descent(p: Program, width: int) -> Buffer:
+    rows = 500
+    wall = p.array(p.dice.integers(0, 10, (rows, width)))
+    before, after = p.zeros(width, dtype="i4"), p.zeros(width, dtype="i4")
+    p.zero(before)
+    for row in range(rows):
+        p.launch("descend_row", blocks(width, 256), 256, after, before, wall, width, row)
+        before, after = after, before
+    return before
+
+
 GROUP = Group(
     "short dependent launches",
     Path(__file__).with_suffix(".cu"),
@@ -48,5 +67,7 @@ GROUP = Group(
         Entry(forward_substitution, (200, 1000, 4096)),
         Entry(sequence_alignment, (120, 700, 2048)),
         Entry(sweep_of_rows, (256, 1000, 3000)),
+        Entry(bitonic_sort, (1 << 11, 1 << 16, 1 << 22), is_held_out=True),
+        Entry(cheapest_descent, (900, 10_000, 100_000), is_held_out=True),
     ],
 )

@@ -32,3 +32,32 @@ __global__ void react(float* next_u, float* next_v, const float* u, const float*
   next_u[i * n + j] = a + 0.16f * wrapped_laplacian(u, i, j, n) - rate + 0.035f * (1 - a);
   next_v[i * n + j] = b + 0.08f * wrapped_laplacian(v, i, j, n) + rate - 0.1f * b;
 }
+
+__global__ void advance_electric(float* ex, float* ey, const float* hz, int n) {
+  const int j = blockIdx.x * blockDim.x + threadIdx.x;
+  const int i = blockIdx.y * blockDim.y + threadIdx.y;
+  if (i >= n || j >= n) return;
+  if (i > 0) ey[i * n + j] -= 0.5f * (hz[i * n + j] - hz[(i - 1) * n + j]);
+  if (j > 0) ex[i * n + j] -= 0.5f * (hz[i * n + j] - hz[i * n + j - 1]);
+}
+
+__global__ void advance_magnetic(float* hz, const float* ex, const float* ey, int n) {
+  const int j = blockIdx.x * blockDim.x + threadIdx.x;
+  const int i = blockIdx.y * blockDim.y + threadIdx.y;
+  if (i >= n - 1 || j >= n - 1) return;
+  const int at = i * n + j;
+  hz[at] -= 0.7f * (ex[at + 1] - ex[at] + ey[at + n] - ey[at]);
+}
+
+__global__ void live(int* next, const int* cells, int width, int height) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x;
+  const int y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x >= width || y >= height) return;
+  int around = 0;
+  for (int dy = -1; dy <= 1; ++dy) {
+    for (int dx = -1; dx <= 1; ++dx) {
+      if (dx != 0 || dy != 0) around += cells[(y + dy + height) % height * width + (x + dx + width) % width];
+    }
+  }
+  next[y * width + x] = around == 3 || (around == 2 && cells[y * width + x]);
+}

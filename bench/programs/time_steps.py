@@ -31,6 +31,25 @@ def reaction_and_diffusion(p: Program, n: int) -> Buffer:
     return now[0]
 
 
+def electromagnetic_fields(p: Program, n: int) -> Buffer:
+    ex, ey, hz = (p.fresh(p.random(n, n)) for _ in range(3))
+    grid = (blocks(n, 32), blocks(n, 8))
+    for _ in range(STEPS):
+        p.launch("advance_electric", grid, (32, 8), ex, ey, hz, n)
+        p.launch("advance_magnetic", grid, (32, 8), hz, ex, ey, n)
+    return hz
+
+
+def game_of_life(p: Program, width: int) -> Buffer:
+    height = width * 3 // 4
+    cells = p.fresh(p.array(p.dice.integers(0, 2, (height, width))))
+    after, grid = p.zeros(height, width, dtype="i4"), (blocks(width, 16), blocks(height, 16))
+    for _ in range(STEPS):
+        p.launch("live", grid, (16, 16), after, cells, width, height)
+        cells, after = after, cells
+    return cells
+
+
 GROUP = Group(
     "time steps",
     Path(__file__).with_suffix(".cu"),
@@ -39,5 +58,7 @@ GROUP = Group(
         Entry(heat_with_a_copy_back, (150, 1000, 4096)),
         Entry(wave_in_3d, (32, 100, 300)),
         Entry(reaction_and_diffusion, (128, 900, 3000)),
+        Entry(electromagnetic_fields, (200, 1024, 3000), is_held_out=True),
+        Entry(game_of_life, (160, 1200, 5000), is_held_out=True),
     ],
 )

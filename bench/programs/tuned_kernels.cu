@@ -48,3 +48,36 @@ __global__ void tiled_transpose(float* __restrict__ out, const float* __restrict
   for (int r = threadIdx.y; r < kTile; r += 8)
     if (x + r < n && y + threadIdx.x < n) out[(x + r) * n + y + threadIdx.x] = tile[threadIdx.x][r];
 }
+
+__global__ void tiled_forces(float* __restrict__ force, const float* __restrict__ bodies, int n) {
+  __shared__ float4 tile[256];
+  const float4* const all = reinterpret_cast<const float4*>(bodies);
+  const int i = blockIdx.x * 256 + threadIdx.x;
+  const float4 own = all[i];
+  float4 sum = {};
+  for (int start = 0; start < n; start += 256) {
+    tile[threadIdx.x] = all[start + threadIdx.x];
+    __syncthreads();
+#pragma unroll 32
+    for (int k = 0; k < 256; ++k) {
+      const float dx = tile[k].x - own.x, dy = tile[k].y - own.y, dz = tile[k].z - own.z;
+      const float inverse = rsqrtf(dx * dx + dy * dy + dz * dz + 0.01f);
+      const float pull = tile[k].w * inverse * inverse * inverse;
+      sum = {sum.x + pull * dx, sum.y + pull * dy, sum.z + pull * dz, 0};
+    }
+    __syncthreads();
+  }
+  reinterpret_cast<float4*>(force)[i] = sum;
+}
+
+__global__ void count_bytes(int* __restrict__ bins, const int* __restrict__ words, int n) {
+  __shared__ int own[256];
+  own[threadIdx.x] = 0;
+  __syncthreads();
+  for (int i = blockIdx.x * 256 + threadIdx.x; i < n; i += gridDim.x * 256) {
+    const unsigned word = words[i];
+    for (int shift = 0; shift < 32; shift += 8) atomicAdd(&own[word >> shift & 255], 1);
+  }
+  __syncthreads();
+  atomicAdd(&bins[threadIdx.x], own[threadIdx.x]);
+}

@@ -22,6 +22,19 @@ def tiled_transpose(p: Program, n: int) -> Buffer:
     return out
 
 
+def tiled_gravity(p: Program, n: int) -> Buffer:
+    force = p.zeros(n, 4)
+    p.launch("tiled_forces", n // 256, 256, force, p.random(n, 4), n)
+    return force
+
+
+def histogram(p: Program, n: int) -> Buffer:
+    bins = p.zeros(256, dtype="i4")
+    p.zero(bins)
+    p.launch("count_bytes", 1024, 256, bins, p.array(p.dice.integers(0, 2**31, n)), n)
+    return bins
+
+
 GROUP = Group(
     "well-tuned kernels",
     Path(__file__).with_suffix(".cu"),
@@ -30,5 +43,7 @@ GROUP = Group(
         Entry(tiled_product, (320, 1024, 4000)),
         Entry(sum_in_two_stages, (1_000_000, 30_000_000, 1 << 28)),
         Entry(tiled_transpose, (1000, 4096, 14_000)),
+        Entry(tiled_gravity, (2560, 33_792, 131_072), is_held_out=True),
+        Entry(histogram, (2_000_000, 20_000_000, 100_000_000), is_held_out=True),
     ],
 )

@@ -112,6 +112,8 @@ struct SpecialisedKernel {
   std::vector<Array> arrays;
   std::vector<Loop> loops;
   uint32_t argument_words = 1;
+  // Those words in each of its launches, as far as the plan knows them.
+  std::vector<std::vector<std::optional<int64_t>>> launches;
   Dim3 block;
   Dim3 items;  // For kThreads and kTiles.
   // For kThreads: the threads to run, and those of them that probably pass every stage's tests of

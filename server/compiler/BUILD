@@ -109,6 +109,7 @@ cc_library(
     deps = [
         ":source",
         "//base:digest",
+        "//server/protocol:compiler_messages",
         "//server/protocol:toolchain",
     ],
 )

@@ -179,9 +179,9 @@ absl::StatusOr<CompiledGraph> Compiler::Specialise(const Graph& graph, const Com
                           {state_->cuda_architecture, state_->runner, state_->cache, deadline, front_end});
 }
 
-std::string Compiler::NameOf(const Graph& graph, const CompiledGraph& compiled,
+std::string Compiler::NameOf(const CompiledGraph& compiled,
                              std::span<const SpecialisedKernel> kernels) {
-  return DigestOfSpecialised(graph, compiled, kernels);
+  return DigestOfSpecialised(compiled, kernels);
 }
 
 void Compiler::Remember(std::string_view key, std::string_view text) {

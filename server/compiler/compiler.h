@@ -41,7 +41,7 @@ class Compiler {
                                            std::span<const SpecialisedKernel> kernels,
                                            absl::Time deadline = absl::InfiniteFuture());
   // A digest of all that the result of Specialise depends on.
-  static std::string NameOf(const Graph& graph, const CompiledGraph& compiled,
+  static std::string NameOf(const CompiledGraph& compiled,
                             std::span<const SpecialisedKernel> kernels);
   // Keeps a short text in the cache, for this kind of device. Recall returns "" if it has none.
   void Remember(std::string_view key, std::string_view text);

@@ -17,53 +17,37 @@
 namespace weft {
 namespace {
 
-using Stage = SpecialisedKernel::Stage;
-
+std::string NameOfLifted(size_t number) { return absl::StrCat("weft_lifted_", number); }
 std::string EntryName(size_t number) { return absl::StrCat("weft_specialised_", number); }
 
 // The text of the entries, and the functions that they call.
 struct Source {
-  struct Callee {
-    KernelId kernel{};
-    uint32_t words = 0;
-    std::vector<uint32_t> pointers;
-    uint32_t unrolled_instructions = 0;
-
-    bool operator==(const Callee&) const = default;
-  };
-
-  static std::string NameOfCallee(size_t number) { return absl::StrCat("weft_lifted_", number); }
-
-  Source(const Graph& graph, std::span<const SpecialisedKernel> kernels) {
-    for (size_t number = 0; number < kernels.size(); ++number) {
-      entries += WriteSpecialisedEntry(kernels[number], EntryName(number), [&](const Stage& stage) {
-        Callee callee = {stage.kernel, static_cast<uint32_t>(stage.words.size()), {},
-                         kernels[number].unrolled_instructions};
-        for (uint32_t word = 0; word < callee.words; ++word) {
-          if (stage.words[word].array) callee.pointers.push_back(word);
-        }
-        const size_t at = std::ranges::find(callees, callee) - callees.begin();
-        if (at == callees.size()) callees.push_back(std::move(callee));
-        const auto* body = std::get_if<ForEachKernel>(&graph.kernels[stage.kernel].code);
-        return LiftedStage{NameOfCallee(at), body == nullptr ? 0 : body->rank};
-      });
-    }
+  explicit Source(std::span<const SpecialisedKernel> specialised) {
+    const auto find_lifted = [&](KernelId kernel, LiftRequest request) {
+      request.module = std::ranges::find(kernels, kernel) - kernels.begin();
+      if (request.module == kernels.size()) kernels.push_back(kernel);
+      const size_t number = std::ranges::find(requests.kernels, request) - requests.kernels.begin();
+      if (number == requests.kernels.size()) requests.kernels.push_back(std::move(request));
+      return NameOfLifted(number);
+    };
+    for (size_t number = 0; number < specialised.size(); ++number)
+      entries += WriteSpecialisedEntry(specialised[number], EntryName(number), find_lifted);
   }
 
   std::string Digest(const CompiledGraph& compiled) const {
     std::string all = entries;
-    for (const auto& [kernel, words, pointers, unrolled] : callees) {
+    Codec<LiftRequests>::Append(requests, all);
+    for (const KernelId kernel : kernels) {
       // These files are named by their contents.
-      const KernelCode& code = compiled.code[kernel];
-      for (const EntryPoint& entry : {code.cpu.plain, code.cuda.plain})
+      for (const EntryPoint& entry : {compiled.code[kernel].cpu.plain, compiled.code[kernel].cuda.plain})
         absl::StrAppend(&all, std::filesystem::path(entry.path).filename().string(), entry.symbol);
-      absl::StrAppend(&all, " ", words, " ", absl::StrJoin(pointers, ","), " ", unrolled, "\n");
     }
     return DigestOf(kRecordFormat, all);
   }
 
   std::string entries;
-  std::vector<Callee> callees;
+  std::vector<KernelId> kernels;  // One for each of the requests' modules.
+  LiftRequests requests;          // They have no text and no names yet.
 };
 
 bool IsPrelude(const EmbeddedFile& file) {
@@ -71,12 +55,13 @@ bool IsPrelude(const EmbeddedFile& file) {
 }
 
 // A body is lifted from its probe, compiled as a simple body is.
-absl::StatusOr<std::vector<LiftRequest>> RequestsFor(const Source& source, const Graph& graph,
+absl::StatusOr<LiftRequests> RequestsFor(const Source& source, const Graph& graph,
                                                      const CompiledGraph& compiled,
                                                      const CompileTools& tools) {
-  std::vector<LiftRequest> requests;
+  LiftRequests requests = source.requests;
+  std::vector<std::string> entries;
   Readings readings;
-  for (const auto& [kernel, words, pointers, unrolled] : source.callees) {
+  for (const KernelId kernel : source.kernels) {
     EntryPoint ptx = compiled.ptx[kernel];
     FileCache::File probe;
     if (std::holds_alternative<ForEachKernel>(graph.kernels[kernel].code)) {
@@ -88,25 +73,40 @@ absl::StatusOr<std::vector<LiftRequest>> RequestsFor(const Source& source, const
       probe = tools.cache.Find(ptx.path);
       ptx.path = probe == nullptr ? "" : *probe;
     }
-    WEFT_ASSIGN_OR_RETURN(std::string text, ReadWholeFile(ptx.path));
-    requests.push_back({std::move(text), ptx.symbol, Source::NameOfCallee(requests.size()), words,
-                        pointers, unrolled});
+    WEFT_ASSIGN_OR_RETURN(requests.modules.emplace_back(), ReadWholeFile(ptx.path));
+    entries.push_back(ptx.symbol);
+  }
+  for (size_t number = 0; number < requests.kernels.size(); ++number) {
+    LiftRequest& request = requests.kernels[number];
+    request.entry = entries[request.module];
+    request.name = NameOfLifted(number);
+    request.prefix = absl::StrCat("weft_of_", request.module, "_");
   }
   return requests;
 }
 
 std::string WholeText(const Source& source, const std::vector<Lifted>& lifted) {
   std::set<std::string_view> externals;
-  std::string declarations;
+  std::set<std::string_view> declarations;
   std::string functions;
   for (const Lifted& one : lifted) {
     externals.insert(one.externals.begin(), one.externals.end());
-    declarations += one.declarations;
+    declarations.insert(one.declarations);
     functions += one.function;
   }
   return absl::StrCat("#include \"server/compiler/prelude/specialised/schedules.h\"\n",
-                      DefineInPtx(absl::StrJoin(externals, "") + declarations), functions,
+                      DefineInPtx(absl::StrJoin(externals, "") + absl::StrJoin(declarations, "")), functions,
                       source.entries);
+}
+
+std::vector<ReadOnlyRequest> ReadOnlyArraysOf(std::span<const SpecialisedKernel> kernels) {
+  std::vector<ReadOnlyRequest> requests;
+  for (const SpecialisedKernel& kernel : kernels) {
+    ReadOnlyRequest& request = requests.emplace_back(EntryName(requests.size()));
+    for (uint32_t at = 0; at < kernel.arrays.size(); ++at)
+      (kernel.arrays[at].is_written && !kernel.arrays[at].has_target ? request.written : request.read_only).push_back(at);
+  }
+  return requests;
 }
 
 absl::StatusOr<std::string> BuildForCpu(std::string_view ptx, size_t count, const CompileTools& tools) {
@@ -119,8 +119,8 @@ absl::StatusOr<std::string> BuildForCpu(std::string_view ptx, size_t count, cons
 }
 
 // Returns the file that a worker loads.
-absl::StatusOr<std::string> Build(const Source& source, const std::vector<LiftRequest>& requests,
-                                  size_t count, CudaTarget target, const CompileTools& tools) {
+absl::StatusOr<std::string> Build(const Source& source, const LiftRequests& requests,
+                                  std::span<const SpecialisedKernel> kernels, CudaTarget target, const CompileTools& tools) {
   WEFT_ASSIGN_OR_RETURN(const auto scratch, tools.cache.MakeScratch());
   const std::filesystem::path& directory = scratch->path();
   WEFT_RETURN_IF_ERROR(WriteMessage(directory / kUnitRequests, requests));
@@ -137,19 +137,24 @@ absl::StatusOr<std::string> Build(const Source& source, const std::vector<LiftRe
       const auto outcome,
       tools.runner.Build(Toolchain::kNvrtc, directory,
                          {"-std=c++17", "--fmad=false", "-w",
-                          absl::StrCat(on_cpu ? kVirtualArchitecture : "-arch=sm_", target.architecture)},
+                          absl::StrCat(kVirtualArchitecture, target.architecture)},
                          tools.deadline));
   if (!outcome.succeeded) return absl::InternalError(outcome.log.substr(0, 2000));
-  WEFT_ASSIGN_OR_RETURN(std::string code,
-                        ReadWholeFile(directory / (on_cpu || target.as_ptx ? kUnitPtx : kUnitBinary)));
-  return on_cpu ? BuildForCpu(code, count, tools) : code;
+  const bool as_ptx = on_cpu || target.as_ptx;
+  std::vector<std::string> flags;
+  if (!as_ptx || getenv("WEFT_DUMP") /* TEMPORARY */) flags.push_back(absl::StrCat("-arch=sm_", target.architecture));
+  WEFT_RETURN_IF_ERROR(WriteMessage(directory / kUnitRequests, ReadOnlyArraysOf(kernels)));
+  WEFT_RETURN_IF_ERROR(tools.runner.ReadPtx("finish", directory, std::move(flags), tools.deadline));
+  WEFT_ASSIGN_OR_RETURN(std::string code, ReadWholeFile(directory / (as_ptx ? kUnitPtx : kUnitBinary)));
+  if (const char* dump = getenv("WEFT_DUMP")) WriteWholeFile(std::filesystem::path(dump) / "last.bin", code).IgnoreError();  // TEMPORARY
+  return on_cpu ? BuildForCpu(code, kernels.size(), tools) : code;
 }
 
 }  // namespace
 
-std::string DigestOfSpecialised(const Graph& graph, const CompiledGraph& compiled,
+std::string DigestOfSpecialised(const CompiledGraph& compiled,
                                 std::span<const SpecialisedKernel> kernels) {
-  return Source(graph, kernels).Digest(compiled);
+  return Source(kernels).Digest(compiled);
 }
 
 absl::StatusOr<CompiledGraph> BuildSpecialised(const Graph& graph, const CompiledGraph& compiled,
@@ -160,7 +165,7 @@ absl::StatusOr<CompiledGraph> BuildSpecialised(const Graph& graph, const Compile
   if (!on_cpu) {
     WEFT_ASSIGN_OR_RETURN(target, tools.runner.NvrtcTarget(tools.cuda_architecture));
   }
-  const Source source(graph, kernels);
+  const Source source(kernels);
   WEFT_ASSIGN_OR_RETURN(std::string key, tools.runner.Identity(Toolchain::kNvrtc));
   for (const EmbeddedFile& file : PreludeFiles()) {
     if (IsPrelude(file)) key += file.content;
@@ -170,7 +175,7 @@ absl::StatusOr<CompiledGraph> BuildSpecialised(const Graph& graph, const Compile
   FileCache::File file = tools.cache.Find(name);
   if (file == nullptr) {
     WEFT_ASSIGN_OR_RETURN(const auto requests, RequestsFor(source, graph, compiled, tools));
-    WEFT_ASSIGN_OR_RETURN(const std::string code, Build(source, requests, kernels.size(), target, tools));
+    WEFT_ASSIGN_OR_RETURN(const std::string code, Build(source, requests, kernels, target, tools));
     WEFT_ASSIGN_OR_RETURN(file, tools.cache.Put(name, code));
   }
   CompiledGraph result = {.files = {file}};

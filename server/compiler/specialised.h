@@ -17,7 +17,7 @@ namespace weft {
 absl::StatusOr<CompiledGraph> BuildSpecialised(const Graph& graph, const CompiledGraph& compiled,
                                                std::span<const SpecialisedKernel> kernels,
                                                const CompileTools& tools);
-std::string DigestOfSpecialised(const Graph& graph, const CompiledGraph& compiled,
+std::string DigestOfSpecialised(const CompiledGraph& compiled,
                                 std::span<const SpecialisedKernel> kernels);
 
 }  // namespace weft

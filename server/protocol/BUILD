@@ -55,6 +55,7 @@ cc_library(
     hdrs = ["compiler_messages.h"],
     deps = [
         ":archive",
+        "//core/footprint",
         "//core/graph",
     ],
 )

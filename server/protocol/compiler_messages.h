@@ -2,6 +2,7 @@
 // weft-compile reads PTX itself.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/footprint/polytope.h"
 #include "core/graph/kernel.h"
 #include "core/graph/summary.h"
 
@@ -88,18 +90,55 @@ struct InstrumentRefusal {
 
 // Asks for a kernel as a function of CUDA C++; see server/compiler/lift/lift.h.
 struct LiftRequest {
-  std::string ptx;
+  // One of the launches that the function is called for.
+  struct Setting {
+    std::vector<std::optional<int64_t>> words;  // Those that are known.
+    std::array<std::optional<int64_t>, 3> grid;
+    std::array<int64_t, 6> least{};  // Of each variable.
+    std::array<int64_t, 6> most{};
+
+    auto operator<=>(const Setting&) const = default;
+  };
+
+  uint32_t module = 0;  // In LiftRequests.
   std::string entry;
   std::string name;
+  std::string prefix;              // For what it declares in PTX, which other lifts of it share.
   uint32_t words = 0;              // Of its arguments, without a probe's indices.
   std::vector<uint32_t> pointers;  // Those of them that point at operands, in order.
   uint32_t unrolled_instructions = 0;
+  // The function runs so many threads, whose places differ only in one dimension.
+  uint32_t items = 1;
+  uint32_t item_dimension = 0;
+  uint32_t item_stride = 0;
+  // Their places as forms of six variables. A probe's threads are its indices, less their
+  // beginnings, the last one first.
+  std::array<LinearForm, 3> threads;
+  std::array<LinearForm, 3> blocks;
+  Dim3 block;
+  // The variables after those six stand for these words, which differ between the settings.
+  std::vector<uint32_t> changing_words;
+  std::vector<Setting> settings;  // With none, nothing is known.
+
+  bool operator==(const LiftRequest&) const = default;
+};
+
+struct LiftRequests {
+  std::vector<std::string> modules;
+  std::vector<LiftRequest> kernels;
 };
 
 struct Lifted {
   std::string function;
   std::string declarations;            // In PTX, of the functions and variables that it uses.
   std::vector<std::string> externals;  // The same for those of CUDA's runtime.
+};
+
+// Asks for an entry's loads from some of its arrays to go through the read-only cache.
+struct ReadOnlyRequest {
+  std::string entry;
+  std::vector<uint32_t> read_only;  // These are numbers of parameters, in order.
+  std::vector<uint32_t> written;
 };
 
 // Asks for a shared library in which the CPU can run some kernels of a module of PTX.

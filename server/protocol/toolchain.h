@@ -6,6 +6,8 @@
 //                                             kUnitBinary and kUnitPtx get the batched entries
 //   weft-compile summarise nvrtc              answers kUnitRequests with summaries of kUnitPtx
 //   weft-compile lift nvrtc                   answers kUnitRequests with kernels as C++
+//   weft-compile finish nvrtc [FLAG]...       marks the loads of kUnitPtx that kUnitRequests says
+//                                             are read-only; with flags, it assembles kUnitBinary
 //   weft-compile instrument nvrtc [FLAG]...   adds to kUnitPtx the kernels that kUnitRequests asks
 //                                             for; with flags, it assembles them as kUnitBinary
 //   weft-compile translate host [FLAG]...     makes kUnitBinary, for the CPU, of the kernels of

@@ -144,6 +144,32 @@ def test_a_sample_that_is_written_today_reads_back_as_the_kept_one_does(start_da
     state_sample.check(start_daemon, state, tmp_path / "sample")
 
 
+def test_a_limit_of_0_that_format_1_stored_stays_0(start_daemon, tmp_path):
+    loop = """data {name: "more" layout {dtype: I32} fill {integer: 1}} outputs: "more"
+        tasks {repeat {count: 1 tasks {while_loop {flag {name: "more"} stop_at_limit: true
+            tasks {for_each {body: "more = 0;" operands {data {name: "more"}}}}}}}}"""
+
+    def flag_after_loop():
+        stub = daemon.stub()
+        (found,) = stub.ListGraphs(v1.ListGraphsRequest()).graphs
+        return stub.run(found.id).outputs["more"].item()
+
+    daemon = start_daemon(state_dir=tmp_path)
+    daemon.stub().register(loop, name="loop")
+    daemon.stop()
+    daemon.start()
+    assert flag_after_loop() == 0
+    daemon.stop()
+    # Format 1 has no has_default_limit, which is the last field of a source.
+    (file,) = tmp_path.glob("tenants/*/state.db")
+    with closing(sqlite3.connect(file)) as database, database:
+        ((stored,),) = database.execute("SELECT graph FROM graphs")
+        assert stored.endswith(b"\x40\x01")
+        database.execute("UPDATE graphs SET graph = ?", [stored[:-1] + b"\0"])
+    daemon.start()
+    assert flag_after_loop() == 1
+
+
 def fields_in_use(message):
     for field, value in message.ListFields():
         yield field.full_name

@@ -98,11 +98,19 @@ def results(gpu, seed, no_pass):
     return {data.name: result[data].tolist() for data in outputs}
 
 
+@pytest.fixture(scope="module")
+def daemon(start_module_daemon, backend):
+    daemon = start_module_daemon("--specialise", "always", backend=backend)
+    yield daemon
+    assert "not_specialised" not in daemon.log()
+
+
 @pytest.mark.parametrize("seed", range(MODULES))
 def test_passes_and_back_ends_change_no_bit(gpu, backend, cpu_daemon, seed):
-    plain = results(gpu, seed, ["fuse", "batch", "chain", "prune"])
+    plain = results(gpu, seed, ["fuse", "specialise", "batch", "chain", "prune"])
     assert len(set(plain[f"y{IN_A_MODULE - 1}_0"])) > 1 or len(set(plain["y0_0"])) > 1
-    assert results(gpu, seed, []) == plain
+    for no_pass in ([], ["specialise"], ["merge"]):
+        assert results(gpu, seed, no_pass) == plain
     if backend == "cuda":
         with weft.connect(cpu_daemon.address) as cpu:
             assert results(cpu, seed, []) == plain

@@ -22,7 +22,7 @@ __global__ void move(double* to, const double* from, long long count) {
 """
 SIDE = 6
 SHAPES = [(SIDE, SIDE, SIDE), (SIDE**2, SIDE), (SIDE, SIDE**2), (SIDE**3,)]
-PASSES = ["fuse", "batch", "chain", "prune", "unroll", "loops"]
+PASSES = ["fuse", "batch", "chain", "prune", "unroll", "loops", "specialise"]
 
 
 class Program:

@@ -37,7 +37,8 @@ PASSES = """data {name: "sum" stored {name: "sum"}} data {name: "step" layout {d
         tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "pass"}}}"""
 # It first runs for long enough that the run_time quota counts some.
 LATER = """data {name: "own" layout {dtype: I32}}
-    tasks {path: "p" for_each {body: "volatile int n = 0; while (n < 1 << 29) n = n + 1; own = 4;"
+    tasks {path: "p" for_each {body: "unsigned n = 1; for (int k = 0; k < 1 << 29; ++k) n = 5 * n + (n >> 7);"
+                                     "own = n == 12345 ? 5 : 4;"
                                operands {data {name: "own"} access: WRITE}}}
     tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "later"}
     tasks {path: "p" emit {name: "own"}}"""

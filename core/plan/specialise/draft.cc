@@ -113,6 +113,14 @@ class ArgumentWriter {
 
   uint32_t words() const { return arguments_[0].bytes.size() / kArgumentAlignment; }
 
+  std::vector<std::optional<int64_t>> KnownWordsOf(size_t draft) const {
+    std::vector<std::optional<int64_t>> known(words(), 0);
+    for (size_t word = 0; word < known.size(); ++word)
+      std::memcpy(&*known[word], &arguments_[draft].bytes[word * kArgumentAlignment], kArgumentAlignment);
+    for (const Patch& patch : arguments_[draft].patches) known[patch.at / kArgumentAlignment].reset();
+    return known;
+  }
+
   LaunchStep LaunchOf(const Draft& draft, size_t number, KernelId kernel) const {
     LaunchStep launch = {.kernel = kernel,
                          .shape = {draft.grid, draft.kernel.block, draft.shared_bytes},
@@ -262,6 +270,8 @@ std::vector<LaunchStep> DraftTable::Finish(KernelId first, std::vector<Specialis
     kernel.argument_words = std::max(writer.words(), 1U);
     for (size_t at = 0; at < members.size(); ++at)
       launches[members[at]] = writer.LaunchOf(drafts_[members[at]], at, KernelId{Number(first) + static_cast<uint32_t>(kernels.size())});
+    for (size_t at = 0; at < members.size(); ++at) kernel.launches.push_back(writer.KnownWordsOf(at));
+    SortUnique(kernel.launches);
     kernels.push_back(std::move(kernel));
     return true;
   };

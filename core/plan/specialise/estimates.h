@@ -12,6 +12,7 @@ constexpr double kOverlappedLaunchMicroseconds = 1;
 constexpr double kBarrierMicroseconds = 0.05;
 // For one multiprocessor, and counted by the thread.
 constexpr double kInstructionsPerMicrosecond = 200e3;
+constexpr double kLinesPerMicrosecond = 4e3;
 constexpr double kBytesPerMicrosecond = 20e3;
 constexpr double kThreadsOfAMultiprocessor = 2048;
 

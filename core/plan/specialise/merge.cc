@@ -96,6 +96,18 @@ double SlotsOf(const Candidate& candidate) {
   return static_cast<double>(RoundUp(box.Extent(0), kWarpThreads)) * box.Extent(1) * box.Extent(2);
 }
 
+// How many of a thread's accesses to memory are to another cache line than its neighbour's.
+double ScatteredAccessesOf(const Candidate& candidate, const Plan& plan, const Tuning& tuning) {
+  constexpr int64_t kLineBytes = 128;
+  double count = 0;
+  for (size_t at = 0; at < candidate.buffers.size(); ++at) {
+    const ArrayFootprint& array = candidate.footprints->arrays[at];
+    if (std::abs(array.steps[0]) >= kLineBytes && plan.buffers[candidate.buffers[at]].bytes > tuning.shared_bytes)
+      count += static_cast<double>(array.by_thread.size());
+  }
+  return count * candidate.footprints->passes;
+}
+
 // Arrays that the stages write are held in shared memory, as far as there is room and the copies
 // take less time than the stages' trips to the cache would.
 void HoldArrays(Candidates candidates, const Plan& plan, const Tuning& tuning, Draft& draft) {
@@ -182,7 +194,7 @@ std::optional<Draft> MergeInOneBlock(Candidates candidates, const Plan& plan, co
   std::vector<Stage> stages;
   for (const Candidate& candidate : candidates) {
     const bool keeps_blocks = !candidate.threads.are_independent;
-    const double microseconds = kBarrierMicroseconds + SlotsOf(candidate) * candidate.Instructions() / kInstructionsPerMicrosecond;
+    const double microseconds = kBarrierMicroseconds + SlotsOf(candidate) * (candidate.Instructions() / kInstructionsPerMicrosecond + ScatteredAccessesOf(candidate, plan, tuning) / kLinesPerMicrosecond);
     if (microseconds > tuning.one_block_margin * MicrosecondsAlone(candidate, tuning) || !candidate.threads.end_together ||
         !shared.Spend(candidate) || (keeps_blocks && block.value_or(candidate.shape.block) != candidate.shape.block))
       break;

@@ -62,8 +62,8 @@ bool Reshape(Candidates candidates, const Tuning& tuning, bool reshapes, Draft& 
   } else {
     kernel.block = BlockFor(box, of_each < kUsualThreads ? kUsualThreads / 2 : kUsualThreads, 2 * kWarpThreads);
   }
-  if (reshapes && !loops && 2 * inner.Volume() > box.Volume()) {
-    const double most = std::min({static_cast<double>(tuning.items), of_each / (kThreadsOfAMultiprocessor / 2),
+  if (reshapes && 2 * inner.Volume() > box.Volume()) {
+    const double most = std::min({static_cast<double>(tuning.items), of_each / (kThreadsOfAMultiprocessor / (loops ? 4 : 2)),
                                   static_cast<double>(kMaxInstructionsOfItems) / static_cast<double>(instructions)});
     const uint32_t items = std::bit_floor(static_cast<uint32_t>(std::max(most, 1.0)));
     // Neighbouring rows often share loads.

@@ -130,7 +130,12 @@ class Specialiser {
         for (const BufferId buffer : found[at]->buffers) {
           if (!std::ranges::contains(buffers, buffer)) buffers.push_back(buffer);
         }
+        // A kernel that may print or fail an assert stays alone, so that those keep their order and
+        // name their task.
+        const bool is_alone = !found[at]->threads.only_use_operands;
+        if (is_alone && !sequence.empty()) break;
         sequence.push_back(*std::move(found[at]));
+        if (is_alone) break;
       }
       if (sequence.empty()) Keep(block);
       untiled_ = 0;
@@ -224,7 +229,7 @@ class Specialiser {
     const SpecialisedKernel& kernel = draft.kernel;
     notes_.Add("compiles the sizes and scalars of $1 [step|steps] into $0 [launch|launches]", step, draft.length);
     if (kernel.overlaps) overlap_notes_.Add("lets $0 [launch|launches] start before the one in front has ended", step);
-    if (kernel.schedule == Schedule::kThreads && (kernel.block != first.shape.block || kernel.items != Dim3{}))
+    if (IsOn("reshape") && kernel.schedule == Schedule::kThreads && (kernel.block != first.shape.block || kernel.items != Dim3{}))
       reshape_notes_.Add("deals the threads of $0 [launch|launches] into other blocks", step);
     if (kernel.schedule == Schedule::kTiles) {
       tile_notes_.Add("runs $1 [step|steps] as $0 [launch|launches] on overlapped tiles", step, draft.length);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "server/compiler/ptx/lexer.h"
@@ -96,6 +97,10 @@ std::optional<int64_t> BitsOfNumber(std::string_view text) {
                : std::nullopt;
   return IntegerIn(text).transform(
       [&](uint64_t number) { return static_cast<int64_t>(is_negative ? 0 - number : number); });
+}
+
+bool IsConverted(std::string_view literal, uint32_t bits) {
+  return absl::StartsWithIgnoreCase(literal, "0f") ? bits != 32 : absl::StartsWithIgnoreCase(literal, "0d") && bits != 64;
 }
 
 uint32_t Extended(uint32_t value, Type type, uint32_t register_bits, Expressions& expressions) {

@@ -11,6 +11,8 @@ namespace weft::ptx {
 
 // Reads a literal. A float in hexadecimal counts as its bits.
 std::optional<int64_t> BitsOfNumber(std::string_view text);
+// Whether a literal is a float of another size, and so has other bits as an operand.
+bool IsConverted(std::string_view literal, uint32_t bits);
 
 // `read` gives the operand at a position, as a number of so many bits. `register_bits` is the size
 // of the result's register. Returns nothing for an instruction that a summary has no expression

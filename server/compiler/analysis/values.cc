@@ -30,6 +30,7 @@ Values::Values(const Function& entry, const ControlFlow& flow, std::optional<uin
       arguments_(entry),
       indices_(indices),
       states_(flow.blocks().size()),
+      results_(entry.body.size()),
       paths_(flow.blocks().size()),
       jump_tests_(flow.blocks().size()),
       loop_values_(loops_.all().size()) {
@@ -183,6 +184,7 @@ void Values::Run(uint32_t statement, const Instruction& instruction) {
   std::vector<uint32_t> values;
   for (size_t at = 0; at < results.size(); ++at)
     values.push_back(ResultOf(instruction, *results[at], at));
+  if (!values.empty()) results_[statement] = values[0];
   if (facts != nullptr && !values.empty()) facts->operands[0] = values[0];
   if (!computes && role != Role::kBranch && instruction.opcode != "ld")
     states_[block_].memory = ++versions_;
@@ -245,7 +247,7 @@ uint32_t Values::ResultOf(const Instruction& instruction, const Operand& result,
 uint32_t Values::Read(const Operand& operand, uint32_t bits) {
   if (operand.kind == Operand::Kind::kNumber) {
     const std::optional<int64_t> number = BitsOfNumber(operand.text);
-    return number ? expressions_.Constant(*number, bits) : Unknown(bits);
+    return number && !IsConverted(operand.text, bits) ? expressions_.Constant(*number, bits) : Unknown(bits);
   }
   if (operand.kind == Operand::Kind::kVector && !operand.items.empty()) {
     std::vector<uint32_t> items;

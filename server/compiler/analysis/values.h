@@ -27,6 +27,8 @@ class Values {
 
   // Returns null if the kernel is too tangled or too long for this, or the statement can't run.
   const Facts* At(uint32_t statement) const;
+  // What an instruction gives its first result.
+  uint32_t ResultAt(uint32_t statement) const { return results_[statement]; }
   uint32_t PathTo(uint32_t block) const { return paths_[block]; }
   // Whether an expression means the same in a block as where it was made.
   bool IsInScope(uint32_t expression, uint32_t block) const;
@@ -78,6 +80,7 @@ class Values {
   absl::flat_hash_map<RegisterId, int> definitions_;
   absl::flat_hash_map<RegisterId, std::pair<uint32_t, uint32_t>> set_once_;  // Value and block.
   std::vector<State> states_;                                                // At each block's end.
+  std::vector<uint32_t> results_;
   std::vector<uint32_t> paths_;
   std::vector<uint32_t> jump_tests_;
   std::vector<LoopValues> loop_values_;

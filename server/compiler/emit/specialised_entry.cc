@@ -6,11 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
+#include "server/compiler/emit/stage_request.h"
 
 namespace weft {
 namespace {
 
 using Array = SpecialisedKernel::Array;
+using Loop = SpecialisedKernel::Loop;
 using Schedule = SpecialisedKernel::Schedule;
 using Stage = SpecialisedKernel::Stage;
 using absl::StrCat;
@@ -96,6 +98,7 @@ class EntryWriter {
   }
 
   std::string EachItem(std::string_view code, bool is_unrolled = true) const {
+    if (kernel_.items.Volume() == 1) return StrCat("{ constexpr unsigned item = 0;\n", code, "}\n");
     return Substitute("\n#pragma unroll$0\nfor (unsigned item = 0; item < $1; ++item) {\n$2}\n",
                       is_unrolled ? "" : " 1", kernel_.items.Volume(), code);
   }
@@ -110,101 +113,112 @@ class EntryWriter {
                      : Substitute("weft::Whole<$0>{weft_shared + $1}", at, array.shared_at);
   }
 
-  // Runs the stage's thread at x, y and z, or else the one that `place` describes.
-  std::string Call(const Stage& stage, std::string place = "") const {
+  // Runs the stage's threads that have these places.
+  std::string Call(const Loop& loop, const Stage& stage, bool is_inner, std::string_view places) const {
     std::string words;
     std::string accessors;
     for (const auto& [number, array] : stage.words) {
       absl::StrAppend(&words, array ? StrCat("weft::StartOf(", *array, ") + ") : "", ToWord(number), ", ");
       if (array) absl::StrAppend(&accessors, ", ", Accessor(*array));
     }
-    std::string call;
-    if (stage.kind == Stage::Kind::kCopy || stage.kind == Stage::Kind::kFill) {
-      call = Substitute("weft::$0Stage<$1>(weft::Widen<int>(x), words$2)",
-                        stage.kind == Stage::Kind::kCopy ? "Copy" : "Fill", stage.unit_bytes, accessors);
-    } else {
-      const auto [name, indices] = find_lifted_(stage);
-      for (uint32_t d = 0; d < indices; ++d)
-        absl::SubstituteAndAppend(&accessors, ", R64(words[$0]) + weft::Widen<int>($1)", 2 * d, "xyz"[indices - 1 - d]);
-      if (place.empty())
-        place = Substitute("weft::PlaceAt<$0>(x, y, z, $1)", absl::StrJoin(Extents(stage.block), ", "), GridOf(stage));
-      call = Substitute("$0<R32, R64>($1, words$2)", name, place, accessors);
-    }
-    return Substitute("{ const weft::Word words[] = {$0 0}; $1; }\n", words, call);
+    LiftRequest request = RequestFor(kernel_, loop, stage, is_inner);
+    const LinearForm x = CoordinateOf(kernel_, stage, 0);
+    const std::string function =
+        stage.kind == Stage::Kind::kCopy || stage.kind == Stage::Kind::kFill
+            ? Substitute("weft::$0Stage<$1, $2>({$3, $4, $5}, $6, ", stage.kind == Stage::Kind::kCopy ? "Copy" : "Fill",
+                         stage.unit_bytes, request.items, x.steps[0], x.steps[1], x.steps[2], x.constant)
+            : find_lifted_(stage.kernel, std::move(request)) + "(";
+    return Substitute("{ const weft::Word words[] = {$0 0}; const weft::Place places[] = {$1}; $2places, words$3); }\n",
+                      words, places, function, accessors);
   }
 
-  std::string CallIfWithin(const Stage& stage) const {
-    return StrCat("if (", IsWithin(stage.box), ") ", Call(stage));
+  static std::string PlaceAt(const Stage& stage, std::string_view coordinates, std::string_view variables) {
+    return Substitute("weft::PlaceAt<$0>($1, {$2}, $3)", absl::StrJoin(Extents(stage.block), ", "), coordinates, variables, GridOf(stage));
   }
 
-  std::string CallInBlock(const Stage& stage, std::string_view block) const {
-    return Call(stage, Substitute("weft::PlaceIn<$0>($1, $2)", absl::StrJoin(block_, ", "), block, GridOf(stage)));
+  // Runs the thread at x, y and z.
+  std::string CallAt(const Loop& loop, const Stage& stage) const {
+    return Call(loop, stage, /*is_inner=*/false, PlaceAt(stage, "x, y, z", "x, y, z"));
   }
 
-  std::string Loops(absl::FunctionRef<std::string(const Stage&)> run, uint32_t unrolled_instructions = 0) const {
-    std::string text = is_tiled_ ? "using R32 = weft::Tracked<weft::U32>; using R64 = weft::Tracked<weft::U64>;\n"
-                                 : "using R32 = weft::U32; using R64 = weft::U64;\n";
-    for (const auto& [passes, stages] : kernel_.loops) {
-      const size_t together = unrolled_instructions / (kInstructionsOfAStage * stages.size());
-      absl::SubstituteAndAppend(&text, "#pragma unroll $0\nfor (unsigned pass = 0; pass < $1; ++pass) {\n",
-                                std::bit_floor(std::max<size_t>(together, 1)), ToUnsigned(passes));
-      for (const Stage& stage : stages)
-        absl::StrAppend(&text, stage.follows_barrier ? "__syncthreads();\n" : "", "{ ", run(stage), "}\n");
+  std::string CallInBlock(const Loop& loop, const Stage& stage, std::string_view block) const {
+    return Call(loop, stage, /*is_inner=*/false, Substitute("weft::PlaceIn<$0>($1, $2)", absl::StrJoin(block_, ", "), block, GridOf(stage)));
+  }
+
+  std::string Loops(absl::FunctionRef<std::string(const Loop&, const Stage&)> run, uint32_t unrolled_instructions = 0) const {
+    std::string text;
+    for (const Loop& loop : kernel_.loops) {
+      const size_t together = unrolled_instructions / (kInstructionsOfAStage * loop.stages.size());
+      // NVRTC would give the pragma of a loop with one pass to a loop inside it.
+      text += loop.passes == SpecialisedKernel::Number{.constant = 1}
+                  ? "{ constexpr unsigned pass = 0;\n"
+                  : Substitute("#pragma unroll $0\nfor (weft::Word pass = 0; pass < $1; ++pass) {\n",
+                               std::bit_floor(std::max<size_t>(together, 1)), ToWord(loop.passes));
+      for (const Stage& stage : loop.stages)
+        absl::StrAppend(&text, stage.follows_barrier ? "__syncthreads();\n" : "", "{ ", run(loop, stage), "}\n");
       text += "}\n";
     }
     return text;
   }
 
   std::string Threads() const {
-    const auto coordinates = [&](std::string_view item) {
-      return EachDimension("", [&](size_t d, char name) {
-        return Substitute("const unsigned $0 = start_$0 + $1;\n", name,
-                          items_[d] == 1 ? "0" : StrCat(item, " * ", d == 0 ? block_[d] : 1));
-      });
+    const auto coordinate = [&](size_t d, std::string_view item) {
+      return Substitute("weft::Word(start_$0) + $1 * $2", "xyz"[d], items_[d] == 1 ? "0" : item, d == 0 ? block_[d] : 1);
     };
     const std::string start = EachDimension("", [&](size_t d, char name) {
       const bool is_one = kernel_.box.first[d] == kernel_.box.last[d];
       return Substitute("const unsigned start_$0 = $1 + $2 * $3 + $4;\n", name, ToUnsigned(kernel_.box.first[d]),
                         is_one ? "0" : StrCat("blockIdx.", std::string(1, name)), block_[d] * items_[d], Local(d, "0"));
     });
+    const std::string outer = EachItem(
+        StrCat(EachDimension("", [&](size_t d, char name) { return Substitute("const unsigned $0 = $1;\n", name, coordinate(d, "item")); }),
+               "if (", IsWithin(kernel_.box), ") {\n",
+               Loops([&](const Loop& loop, const Stage& stage) { return StrCat("if (", IsWithin(stage.box), ") ", CallAt(loop, stage)); }), "}\n"),
+        /*is_unrolled=*/false);
+    if (kernel_.inner.last[0] == SpecialisedKernel::Number{.constant = -1}) return start + outer;
+
     const std::string is_inner = EachDimension(" && ", [&](size_t d, char name) {
       return Substitute("weft::Within(start_$0, $1, $2 - $3)", name, ToUnsigned(kernel_.inner.first[d]),
                         ToUnsigned(kernel_.inner.last[d]), (items_[d] - 1) * (d == 0 ? block_[d] : 1));
     });
-    // With its tests folded away, the code for several items is one stretch whose loads overlap.
-    const std::string inner = Loops([&](const Stage& stage) { return EachItem(coordinates("item") + Call(stage)); },
-                                    kernel_.unrolled_instructions);
-    const bool has_inner = kernel_.inner.last[0] != SpecialisedKernel::Number{.constant = -1};
-    const std::string outer = EachItem(
-        StrCat(coordinates("item"), "if (!(", IsWithin(kernel_.box), ")) continue;\n",
-               Loops([&](const Stage& stage) { return CallIfWithin(stage); })),
-        /*is_unrolled=*/false);
-    return has_inner ? Substitute("$0if ($1) {\n$2} else {$3}\n", start, is_inner, inner, outer) : start + outer;
+    const auto all_items = [&](const Loop& loop, const Stage& stage) {
+      std::string places;
+      for (uint32_t item = 0; item < kernel_.items.Volume(); ++item) {
+        const std::string at = EachDimension(", ", [&](size_t d, char) { return coordinate(d, StrCat(item)); });
+        absl::StrAppend(&places, PlaceAt(stage, at, at), ", ");
+      }
+      return Call(loop, stage, /*is_inner=*/true, places);
+    };
+    return Substitute("$0if ($1) {\n$2} else {$3}\n", start, is_inner, Loops(all_items, kernel_.unrolled_instructions), outer);
   }
 
   std::string Blocks() const {
-    return Loops([&](const Stage& stage) { return CallInBlock(stage, "blockIdx"); });
+    return Loops([&](const Loop& loop, const Stage& stage) { return CallInBlock(loop, stage, "blockIdx"); });
   }
 
-  std::string InOneBlock(const Stage& stage) const {
+  std::string InOneBlock(const Loop& loop, const Stage& stage) const {
     if (stage.keeps_blocks) {
       return Substitute(
           "const uint3 grid = $0;\n#pragma unroll 1\n"
           "for (unsigned block = 0; block < grid.x * grid.y * grid.z; ++block) {\n"
           "if (block != 0) __syncthreads();\n$1}\n",
           GridOf(stage),
-          CallInBlock(stage, "uint3{block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y}"));
+          CallInBlock(loop, stage, "uint3{block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y}"));
     }
     const uint32_t threads = kernel_.block.Volume();
     const uint32_t width = stage.is_flat || threads % 32 != 0 ? threads : 32;
     const std::string starts[] = {StrCat("thread % ", width), StrCat("thread / ", width), "0"};
     const uint32_t steps[] = {width, threads / width, 1};
+    const std::vector<LiftRequest::Setting> settings = RequestFor(kernel_, loop, stage, /*is_inner=*/false).settings;
     std::string text;
     for (size_t d = 3; d-- > 0;) {
-      absl::SubstituteAndAppend(&text, "\n#pragma unroll 1\nfor (unsigned $0 = $1 + $2; int($0) <= int($3); $0 += $4)",
-                                "xyz"[d], ToUnsigned(stage.box.first[d]), starts[d], ToUnsigned(stage.box.last[d]), steps[d]);
+      const bool is_once = std::ranges::all_of(settings, [&](const auto& one) { return one.most[d] - one.least[d] < steps[d]; });
+      const std::string first = Substitute("unsigned $0 = $1 + $2", "xyz"[d], ToUnsigned(stage.box.first[d]), stage.is_flat && d == 1 ? "0" : starts[d]);
+      const std::string test = Substitute("int($0) <= int($1)", "xyz"[d], ToUnsigned(stage.box.last[d]));
+      text += is_once ? Substitute("if ($0; $1) ", first, test)
+                      : Substitute("\n#pragma unroll 1\nfor ($0; $1; $2 += $3) ", first, test, "xyz"[d], steps[d]);
     }
-    return text + Call(stage);
+    return text + CallAt(loop, stage);
   }
 
   std::string OneBlock() const {
@@ -218,7 +232,7 @@ class EntryWriter {
     }
     return Substitute("const unsigned thread = ($0 * $1 + $2) * $3 + $4;\n$5$6__syncthreads();\n$7", Thread(2),
                       block_[1], Thread(1), block_[0], Thread(0), load,
-                      Loops([&](const Stage& stage) { return InOneBlock(stage); }), store);
+                      Loops([&](const Loop& loop, const Stage& stage) { return InOneBlock(loop, stage); }), store);
   }
 
   std::string ShapeOfTiles(std::string_view name) const {
@@ -233,16 +247,15 @@ class EntryWriter {
     return text + "};\n";
   }
 
-  std::string InTile(const Stage& stage) const {
+  std::string InTile(const Loop& loop, const Stage& stage, bool is_inner) const {
     const std::string coordinates = EachDimension("", [&](size_t d, char name) {
-      std::string text = Substitute("const R32 $0 = R32($1)", name, static_cast<uint32_t>(stage.origin[d]));
-      for (size_t level = 0; level < 3; ++level) {
-        if (stage.axes[d][level] != 0)
-          absl::SubstituteAndAppend(&text, " + cells[item].Coordinate($0) * R32($1)", level, stage.axes[d][level]);
-      }
-      return text + ";\n";
+      return Substitute("const unsigned $0 = $1 + at[0] * $2 + at[1] * $3 + at[2] * $4;\n", name, stage.origin[d],
+                        stage.axes[d][0], stage.axes[d][1], stage.axes[d][2]);
     });
-    return EachItem(coordinates + CallIfWithin(stage));
+    const bool has_all = is_inner && HasAllInnerCells(kernel_, loop, stage);
+    return EachItem(Substitute("const unsigned* const at = cells[item].at;\n$0if ($1) $2", coordinates,
+                               has_all ? "true" : IsWithin(stage.box),
+                               Call(loop, stage, is_inner, PlaceAt(stage, "x, y, z", "at[0], at[1], at[2]"))));
   }
 
   std::string Tiles(std::string_view shape) const {
@@ -263,8 +276,8 @@ class EntryWriter {
                                   array.has_target ? "target" : "a", element, held);
       }
     }
-    const std::string stages = Loops([&](const Stage& stage) { return InTile(stage); });
     const auto run = [&](bool is_inner) {
+      const std::string stages = Loops([&](const Loop& loop, const Stage& stage) { return InTile(loop, stage, is_inner); });
       return StrCat(EachItem(Substitute("cells[item] = weft::Tile<Shape>::Locate<$0>($1);\n$2", is_inner,
                                         EachDimension(", ", [&](size_t d, char) { return Local(d, "item"); }), load)),
                     stages, EachItem(StrCat("if (cells[item].is_own) {\n", store, "}\n")));

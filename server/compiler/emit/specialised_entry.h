@@ -8,15 +8,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/plan/specialised_kernel.h"
+#include "server/protocol/compiler_messages.h"
 
 namespace weft {
 
-// The function that a stage calls; see server/compiler/lift/lift.h.
-struct LiftedStage {
-  std::string name;
-  uint32_t indices = 0;
-};
-using FindLifted = absl::FunctionRef<LiftedStage(const SpecialisedKernel::Stage&)>;
+// Returns the name of the function for a kernel, given a request that lacks only names; see
+// server/compiler/lift/lift.h.
+using FindLifted = absl::FunctionRef<std::string(KernelId, LiftRequest)>;
 
 // The text needs prelude/specialised/schedules.h.
 std::string WriteSpecialisedEntry(const SpecialisedKernel& kernel, std::string_view name,

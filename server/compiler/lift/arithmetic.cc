@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/substitute.h"
 #include "server/compiler/ptx/instruction_set.h"
 
 namespace weft::ptx {
@@ -18,7 +17,7 @@ constexpr Type kPredicate = {Kind::kPredicate, 1};
 constexpr Type kCount = {Kind::kUnsigned, 32};
 
 // In a formula, @a, @b and @c are the operands, and @A and @B the first two as plain numbers of the
-// instruction's type, which is @T. @U is that type without a sign, and @R is a register of its size.
+// instruction's type.
 struct Rule {
   std::string_view name;  // With all modifiers but the type.
   std::string_view formula;
@@ -26,24 +25,24 @@ struct Rule {
 
 constexpr Rule kIntegerRules[] = {{"add", "@a + @b"},
                                   {"sub", "@a - @b"},
-                                  {"neg", "@R(0) - @a"},
+                                  {"neg", "0 - @a"},
                                   {"mul.lo", "@a * @b"},
                                   {"mad.lo", "@a * @b + @c"},
-                                  {"shl", "@a * @R(weft::PowerOfTwo<@U>(@b))"},
-                                  {"shr", "@U(weft::ShiftRight(@A, @b))"},
-                                  {"and", "@U(@A & @B)"},
-                                  {"or", "@U(@A | @B)"},
-                                  {"xor", "@U(@A ^ @B)"},
-                                  {"not", "@U(~@A)"},
-                                  {"div", "@U(weft::Divide<@T>(@A, @B))"},
-                                  {"rem", "weft::Remainder<@T>(@a, @b)"},
+                                  {"shl", "weft::ShiftLeft(@a, @b)"},
+                                  {"shr", "weft::ShiftRight(@A, @b)"},
+                                  {"and", "@a & @b"},
+                                  {"or", "@a | @b"},
+                                  {"xor", "@a ^ @b"},
+                                  {"not", "~@a"},
+                                  {"div", "weft::Divide(@A, @B)"},
+                                  {"rem", "weft::Remainder(@A, @B)"},
                                   {"min", "@A < @B ? @a : @b"},
                                   {"max", "@A < @B ? @b : @a"}};
 
 // Their results, and their third operands, have 64 bits.
 constexpr Rule kWideRules[] = {
-    {"mul.wide", "weft::Widen<@T>(@a) * weft::Widen<@T>(@b)"},
-    {"mad.wide", "weft::Widen<@T>(@a) * weft::Widen<@T>(@b) + @c"}};
+    {"mul.wide", "weft::U64(@A) * weft::U64(@B)"},
+    {"mad.wide", "weft::U64(@A) * weft::U64(@B) + @c"}};
 
 constexpr Rule kPredicateRules[] = {
     {"and", "@a & @b"}, {"or", "@a | @b"}, {"xor", "@a ^ @b"}, {"not", "!@a"}};
@@ -52,7 +51,9 @@ constexpr Rule kPredicateRules[] = {
 constexpr Rule kFloatRules[] = {{"add.rn", "weft::Bits(@A + @B)"},
                                 {"sub.rn", "weft::Bits(@A - @B)"},
                                 {"mul.rn", "weft::Bits(@A * @B)"},
-                                {"fma.rn", "weft::Bits(fma(@A, @B, weft::Real(@U(@c))))"}};
+                                {"div.rn", "weft::Bits(@A / @B)"},
+                                {"sqrt.rn", "weft::Bits(sqrt(@A))"},
+                                {"fma.rn", "weft::Bits(fma(@A, @B, weft::Real(@c)))"}};
 
 constexpr Rule kComparisons[] = {
     {"setp.eq", "@A == @B"}, {"setp.lt", "@A < @B"},  {"setp.le", "@A <= @B"},
@@ -89,7 +90,7 @@ std::optional<Form> FormOf(const Instruction& instruction, Type type) {
   if (instruction.opcode == "setp") return find(kComparisons, kPredicate, type, kPredicate);
   if (type.kind == Kind::kFloat) return find(kFloatRules, type, type, type);
   if (type.bits < 32) return std::nullopt;
-  if (instruction.Has("wide")) return find(kWideRules, {type.kind, 64}, type, {type.kind, 64});
+  if (instruction.Has("wide") && type.bits == 32) return find(kWideRules, {type.kind, 64}, type, {type.kind, 64});
   return find(kIntegerRules, type, name == "shl" || name == "shr" ? kCount : type, type);
 }
 
@@ -134,21 +135,13 @@ std::optional<std::string> LiftArithmetic(const Instruction& instruction, Lifted
     if (!value) return std::nullopt;
     values[at] = *value;
   }
-  const std::string as_bits = IntegerType(type->bits);
-  const std::string own = IntegerType(type->bits, type->kind == Kind::kSigned);
-  const auto plain = [&](const std::string& value) {
-    return absl::Substitute("$0($1($2))", type->kind == Kind::kFloat ? "weft::Real" : own, as_bits,
-                            value);
-  };
+  const std::string own = type->kind == Kind::kFloat ? "weft::Real" : IntegerType(type->bits, type->kind == Kind::kSigned);
   return names.Write(operands[0],
                      absl::StrReplaceAll(form->formula, {{"@a", values[0]},
                                                          {"@b", values[1]},
                                                          {"@c", values[2]},
-                                                         {"@A", plain(values[0])},
-                                                         {"@B", plain(values[1])},
-                                                         {"@T", own},
-                                                         {"@U", as_bits},
-                                                         {"@R", RegisterType(type->bits)}}),
+                                                         {"@A", absl::StrCat(own, "(", values[0], ")")},
+                                                         {"@B", absl::StrCat(own, "(", values[1], ")")}}),
                      form->result);
 }
 

@@ -11,6 +11,7 @@
 #include "server/compiler/analysis/provenance.h"
 #include "server/compiler/lift/arithmetic.h"
 #include "server/compiler/lift/assembly.h"
+#include "server/compiler/lift/lockstep.h"
 #include "server/compiler/ptx/instruction_set.h"
 #include "server/compiler/ptx/printer.h"
 #include "server/compiler/rewrite/relocate.h"
@@ -73,38 +74,62 @@ class Lifter {
       : kernel_(kernel),
         entry_(*kernel.entry),
         request_(request),
-        prefix_(request.name + "_"),
+        prefix_(request.prefix),
         provenance_(entry_),
         arguments_(entry_),
+        known_(FindKnown(entry_, ControlFlow(entry_), request)),
         names_(entry_) {}
 
   absl::StatusOr<Lifted> Run(const Relocated& relocated) && {
     for (const Definition& need : relocated.needs) lifted_.declarations += Print(need);
     for (const Definition& external : relocated.externals)
       lifted_.externals.push_back(Print(external));
+    size_t together = request_.items == 1 ? 0 : StatementsInLockstep(entry_, known_, request_);
     for (size_t at = 0; at < entry_.body.size(); ++at) {
-      const size_t end = EndOfWholeScope(at);
-      WEFT_ASSIGN_OR_RETURN(const std::string text, end > at ? Keep(at, end) : LiftStatement(at));
-      if (!text.empty()) absl::StrAppend(&code_, text, "\n");
-      at = std::max(at, end);
+      if (at < together && EndOfWholeScope(at) >= together) together = at;
+      const auto* variable = std::get_if<Variable>(&entry_.body[at]);
+      if (variable == nullptr || variable->space != "shared") continue;
+      Variable moved = *variable;
+      moved.name = absl::StrCat(prefix_, at);
+      lifted_.declarations += Print(Definition(std::move(moved)));
     }
-    std::string types;
+    WEFT_RETURN_IF_ERROR(LiftPart(0, together, 0, request_.items));
+    for (uint32_t item = 0; item < request_.items; ++item) {
+      part_ = absl::StrCat("item", item);
+      WEFT_RETURN_IF_ERROR(LiftPart(together, entry_.body.size(), item, item + 1));
+      absl::StrAppend(&code_, part_, "_end:;\n");
+    }
+    std::string types = "typename = void";
     std::string parameters;
     for (const uint32_t word : request_.pointers) {
       absl::StrAppend(&types, ", typename P", word);
       absl::SubstituteAndAppend(&parameters, ", const P$0& p$0", word);
     }
-    const uint64_t words = ArgumentOffset(entry_, entry_.parameters.size()) / kArgumentAlignment;
-    for (uint64_t word = request_.words; word < words; ++word)
-      absl::StrAppend(&parameters, ", R64 index", word);
     lifted_.function = absl::Substitute(
-        "template <typename R32, typename R64$0>\n"
-        "WEFT_INLINE void $1(const weft::Place<R32>& place, const weft::Word* words$2) {\n$3$4}\n",
+        "template <$0>\nWEFT_INLINE void $1(const weft::Place* places, const weft::Word* words$2) {\n$3$4all_end:;\n}\n",
         types, request_.name, parameters, names_.Declarations(), code_);
     return std::move(lifted_);
   }
 
  private:
+  // The items from `first` to `last` run these statements in lockstep.
+  absl::Status LiftPart(size_t begin, size_t end, uint32_t first, uint32_t last) {
+    for (size_t at = begin; at < end; at = EndOfWholeScope(at) + 1) {
+      const auto* instruction = std::get_if<Instruction>(&entry_.body[at]);
+      const bool is_control = std::holds_alternative<Label>(entry_.body[at]) ||
+                              (instruction != nullptr && (RoleOf(*instruction) == Role::kBranch || RoleOf(*instruction) == Role::kEnd));
+      for (item_ = first; known_[at].may_run && item_ < (is_control ? first + 1 : last); ++item_) {
+        names_.SetItem(item_);
+        const size_t scope_end = EndOfWholeScope(at);
+        WEFT_ASSIGN_OR_RETURN(const std::string text, is_control     ? LiftControl(at, last - first)
+                                                      : scope_end > at ? Keep(at, scope_end)
+                                                                     : LiftStatement(at));
+        if (!text.empty()) absl::StrAppend(&code_, text, "\n");
+      }
+    }
+    return absl::OkStatus();
+  }
+
   // If a scope starts here that C++ can't take apart, as a call's, returns where it ends.
   size_t EndOfWholeScope(size_t begin) const {
     if (!std::holds_alternative<OpenScope>(entry_.body[begin])) return begin;
@@ -142,43 +167,71 @@ class Lifter {
   std::optional<size_t> EndOfLoop(size_t label) const {
     for (size_t at = label + 1; at < entry_.body.size(); ++at) {
       const auto* jump = std::get_if<Instruction>(&entry_.body[at]);
-      if (jump == nullptr || jump->opcode != "bra" || jump->operands[0].declaration > at) continue;
+      if (jump == nullptr || jump->opcode != "bra" || jump->operands[0].declaration > at || IsNeverTaken(entry_, known_, at)) continue;
       return jump->operands[0].declaration == label ? std::optional(at) : std::nullopt;
     }
     return std::nullopt;
   }
 
-  absl::StatusOr<std::string> LiftStatement(size_t at) {
-    const Statement& statement = entry_.body[at];
-    if (const auto* variable = std::get_if<Variable>(&statement); variable && variable->space == "shared") {
-      Variable moved = *variable;
-      moved.name = absl::StrCat(prefix_, at);
-      lifted_.declarations += Print(Definition(std::move(moved)));
-    }
-    if (std::holds_alternative<Label>(statement)) {
-      const std::optional<size_t> end = request_.unrolled_instructions == 0 || loop_end_ ? std::nullopt : EndOfLoop(at);
-      if (!end) return absl::StrCat("l", at, ":;");
-      loop_end_ = end;
-      return absl::Substitute(
-          "l$0:;\n#pragma unroll $1\ndo {", at,
-          std::bit_floor(std::clamp<size_t>(request_.unrolled_instructions / (*end - at), 1, kMaxUnrolling)));
-    }
-    const auto* instruction = std::get_if<Instruction>(&statement);
-    if (instruction == nullptr) return "";
+  absl::StatusOr<std::string> GuardOf(const Instruction& instruction) {
     const std::optional<std::string> guard =
-        instruction->guard ? names_.Read(*instruction->guard, {Type::Kind::kPredicate, 1}) : "true";
-    if (!guard) return Refuse("it has a guard that is no register");
+        instruction.guard ? names_.Read(*instruction.guard, {Type::Kind::kPredicate, 1}) : "true";
+    return guard ? absl::StatusOr<std::string>(*guard) : Refuse("it has a guard that is no register");
+  }
+
+  // Takes a label, a jump or a return.
+  absl::StatusOr<std::string> LiftControl(size_t at, uint32_t items) {
+    const auto* jump = std::get_if<Instruction>(&entry_.body[at]);
+    if (jump == nullptr) {
+      const std::string label = absl::StrCat(part_, "_", at, ":;");
+      const std::optional<size_t> end = request_.unrolled_instructions == 0 || loop_end_ ? std::nullopt : EndOfLoop(at);
+      if (!end) return label;
+      loop_end_ = end;
+      const size_t passes = request_.unrolled_instructions / ((*end - at) * items);
+      return absl::Substitute("$0\n#pragma unroll $1\ndo {", label, std::bit_floor(std::clamp<size_t>(passes, 1, kMaxUnrolling)));
+    }
+    if (IsNeverTaken(entry_, known_, at)) return "";
+    WEFT_ASSIGN_OR_RETURN(const std::string guard, GuardOf(*jump));
     if (at == loop_end_) {
       loop_end_.reset();
-      return absl::StrCat("} while (", *guard, ");");
+      return absl::StrCat("} while (", guard, ");");
     }
+    if (RoleOf(*jump) == Role::kEnd) return absl::Substitute("if ($0) goto $1_end;", guard, part_);
+    const size_t target = jump->operands[0].declaration;
+    return known_[target].may_run ? absl::Substitute("if ($0) goto $1_$2;", guard, part_, target) : "";
+  }
+
+  absl::StatusOr<std::string> LiftStatement(size_t at) {
+    const auto* instruction = std::get_if<Instruction>(&entry_.body[at]);
+    if (instruction == nullptr) return "";
+    WEFT_ASSIGN_OR_RETURN(const std::string guard, GuardOf(*instruction));
     WEFT_ASSIGN_OR_RETURN(const std::string text, LiftInstruction(at, *instruction));
-    return instruction->guard ? absl::Substitute("if ($0) { $1 }", *guard, text) : text;
+    return instruction->guard ? absl::Substitute("if ($0) { $1 }", guard, text) : text;
+  }
+
+  // A 64-bit expression. The items' differ only by a constant where they can, since the optimiser
+  // then sees that their addresses are apart.
+  std::string ValueOf(LinearForm form) const {
+    constexpr size_t kCoordinates = 3;
+    constexpr size_t kOfThePlace = 6;
+    form = form + (form * (int64_t{item_} * request_.item_stride)).steps[request_.item_dimension];
+    std::string text = "(";
+    for (size_t at = 0; at < form.steps.size(); ++at) {
+      if (form.steps[at] == 0) continue;
+      absl::SubstituteAndAppend(&text, "$0ULL * $1 + ", static_cast<uint64_t>(form.steps[at]),
+                                at < kOfThePlace ? absl::Substitute("places[$0].variables[$1]", at < kCoordinates ? 0 : item_, at)
+                                                 : absl::Substitute("words[$0]", request_.changing_words[at - kOfThePlace]));
+    }
+    return absl::StrCat(text, static_cast<uint64_t>(form.constant), "ULL)");
   }
 
   absl::StatusOr<std::string> LiftInstruction(size_t at, const Instruction& instruction) {
-    if (RoleOf(instruction) == Role::kEnd) return "return;";
-    if (instruction.opcode == "bra") return absl::StrCat("goto l", instruction.operands[0].declaration, ";");
+    const std::vector<const Operand*> results = ResultsOf(instruction);
+    if (known_[at].result && results.size() == 1 && IsPure(instruction) && !instruction.Has("cc")) {
+      const uint32_t bits = names_.BitsOf(*results[0]);
+      const std::string value = ValueOf(*known_[at].result) + (bits == 1 ? " & 1" : "");
+      if (bits != 0) return names_.Write(*results[0], value, {Type::Kind::kBits, bits}).value_or("");
+    }
     if (arguments_.OnlyServesLoads(instruction) || instruction.opcode.starts_with("prefetch") ||
         instruction.opcode == "applypriority")
       return "";
@@ -195,11 +248,12 @@ class Lifter {
 
   absl::StatusOr<std::string> LoadArguments(const Instruction& load, uint64_t byte) {
     const Type type = load.type().value_or(Type());
+    const uint64_t last_word = ArgumentOffset(entry_, entry_.parameters.size()) / kArgumentAlignment - 1;
     std::string text;
     for (const Operand& target : ItemsOf(load.operands[0])) {
       const uint64_t word = byte / kArgumentAlignment;
-      const std::string whole = word < request_.words ? absl::Substitute("R64(words[$0] >> $1)", word, byte % kArgumentAlignment * 8)
-                                                      : absl::StrCat("index", word);
+      const std::string whole = word < request_.words ? absl::Substitute("(words[$0] >> $1)", word, byte % kArgumentAlignment * 8)
+                                                      : absl::Substitute("(words[$0] + places[$1].coordinates[$2])", 2 * (word - request_.words), item_, last_word - word);
       const auto write = names_.Write(target, Resized(whole, 64, type.bits, false), type);
       if (!write || (word >= request_.words && byte % kArgumentAlignment != 0))
         return Refuse("it loads an argument in an unknown way");
@@ -237,8 +291,16 @@ class Lifter {
     const Operand& operand = instruction.operands[access.address];
     const Provenance::Words words = provenance_.Of(operand).words;
     if (words.empty() || IsCheck(instruction)) return Keep(at, at);
-    const std::optional<std::string> address = names_.Read(operand, kAddress);
+    std::optional<std::string> address = names_.Read(operand, kAddress);
     if (!address) return Refuse("it has an address of an unknown form");
+    const std::optional<LinearForm>& form = known_[at].address;
+    if (form) address = ValueOf(*form);
+    if (form && request_.items == 1) {
+      LinearForm rest = *form;
+      std::fill_n(rest.steps.begin(), 3, 0);
+      address = absl::Substitute("weft::Address($0, $1, $2U, $3U, $4U)", *address, ValueOf(rest),
+                                 static_cast<uint32_t>(form->steps[0]), static_cast<uint32_t>(form->steps[1]), static_cast<uint32_t>(form->steps[2]));
+    }
     WEFT_ASSIGN_OR_RETURN(const std::string through, AccessThrough(at, instruction, access, *address));
     std::vector<uint32_t> pointers;
     std::ranges::set_intersection(words, request_.pointers, std::back_inserter(pointers));
@@ -260,7 +322,10 @@ class Lifter {
   const std::string prefix_;
   const Provenance provenance_;
   const ArgumentLoads arguments_;
+  const std::vector<Known> known_;
   LiftedNames names_;
+  std::string part_ = "all";  // The labels' prefix.
+  uint32_t item_ = 0;
   Lifted lifted_;
   std::string code_;
   std::optional<size_t> loop_end_;
@@ -274,7 +339,7 @@ absl::StatusOr<Lifted> Lift(const Closure& kernel, const LiftRequest& request) {
   kernel.ForEachFunction([&](const Function& function) { status.Update(CheckFunction(function)); });
   WEFT_RETURN_IF_ERROR(status);
   WEFT_ASSIGN_OR_RETURN(const Relocated relocated,
-                        Relocate(kernel, {request.name + "_", "global", 0, /*has_changing_constants=*/true}));
+                        Relocate(kernel, {request.prefix, "global", 0, /*has_changing_constants=*/true}));
   if (relocated.shares_its_place) return Refuse("a function reads %ctaid");
   return Lifter(kernel, request).Run(relocated);
 }

@@ -4,10 +4,10 @@
 // Integers, jumps and accesses to operands become C++. Floats keep their operations and roundings,
 // and so their bits. Any other instruction stays as it is, in an asm. The function is:
 //
-//   template <typename R32, typename R64, typename... Accessors>
-//   void NAME(const Place<R32>& place, const Word* words, const Accessors&..., R64 indices...);
+//   template <typename... Accessors>
+//   void NAME(const Place* places, const Word* words, const Accessors&...);
 //
-// It takes an accessor for each pointer among the words, and a probe takes its indices.
+// It takes a place for each of its threads, and an accessor for each pointer among the words.
 // prelude/specialised/lifted.h defines these terms.
 #pragma once
 

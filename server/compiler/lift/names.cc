@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "server/compiler/analysis/integers.h"
@@ -21,19 +21,16 @@ std::string MemberOfPlace(const Operand& operand) {
   const size_t dimension = std::string_view("xyz").find(operand.text.back());
   for (const auto& [special, member] : kMembers) {
     if (special == WithoutComponent(operand.text) && dimension <= 2)
-      return absl::Substitute("R32(place.$0[$1])", member, dimension);
+      return absl::Substitute(".$0[$1]", member, dimension);
   }
   return "";
 }
 
 std::optional<std::string> Literal(std::string_view text, Type type) {
-  const char base = text.size() > 2 && text[0] == '0' ? absl::ascii_tolower(text[1]) : ' ';
-  const uint32_t float_bits = base == 'f' ? 32 : base == 'd' ? 64 : 0;
-  // The assembler converts any other.
-  if ((type.kind == Type::Kind::kFloat || float_bits != 0) && float_bits != type.bits)
-    return std::nullopt;
+  const bool is_float = absl::StartsWithIgnoreCase(text, "0f") || absl::StartsWithIgnoreCase(text, "0d");
+  if (IsConverted(text, type.bits) || (type.kind == Type::Kind::kFloat && !is_float)) return std::nullopt;
   return BitsOfNumber(text).transform([&](int64_t bits) {
-    return absl::Substitute("$0(($1)$2ULL)", RegisterType(type.bits), IntegerType(type.bits),
+    return absl::Substitute("$0($1ULL)", IntegerType(type.bits),
                             static_cast<uint64_t>(bits));
   });
 }
@@ -45,17 +42,9 @@ std::string IntegerType(uint32_t bits, bool is_signed) {
   return absl::StrCat(is_signed ? "weft::S" : "weft::U", bits);
 }
 
-std::string RegisterType(uint32_t bits) {
-  return bits >= 32 ? absl::StrCat("R", bits) : IntegerType(bits);
-}
-
 std::string Resized(const std::string& value, uint32_t bits, uint32_t wanted, bool is_signed) {
   if (bits == wanted) return value;
-  if (bits == 64 && wanted == 32) return absl::StrCat("weft::Narrow(", value, ")");
-  if (bits == 32 && wanted == 64)
-    return absl::Substitute("weft::Widen<$0>($1)", IntegerType(bits, is_signed), value);
-  return absl::Substitute("$0(($1)($2)($3)($4))", RegisterType(wanted), IntegerType(wanted),
-                          IntegerType(bits, is_signed), IntegerType(bits), value);
+  return absl::Substitute("$0($1($2))", IntegerType(wanted), IntegerType(bits, is_signed), value);
 }
 
 bool LiftedNames::IsLiftable(const Variable& variable) {
@@ -72,11 +61,11 @@ uint32_t LiftedNames::BitsOf(const Operand& operand) const {
 }
 
 std::string LiftedNames::NameOf(const Operand& operand) {
-  if (std::string member = MemberOfPlace(operand); !member.empty()) return member;
+  if (std::string member = MemberOfPlace(operand); !member.empty()) return absl::StrCat("places[", item_, "]", member);
   const size_t number =
-      numbers_.try_emplace({operand.declaration, operand.text}, numbers_.size()).first->second;
+      numbers_.try_emplace({operand.declaration, operand.text, item_}, numbers_.size()).first->second;
   return entry_.VariableOf(operand)->space == "local"
-             ? absl::StrCat("R64(__cvta_generic_to_local(r", number, "))")
+             ? absl::StrCat("weft::U64(__cvta_generic_to_local(r", number, "))")
              : absl::StrCat("r", number);
 }
 
@@ -97,18 +86,18 @@ std::optional<std::string> LiftedNames::Write(const Operand& target, const std::
   const uint32_t bits = BitsOf(target);
   if (target.kind != Operand::Kind::kName || bits < type.bits) return std::nullopt;
   return absl::Substitute("$0 = $1;", NameOf(target),
-                          Resized(absl::Substitute("$0($1)", RegisterType(type.bits), value),
+                          Resized(absl::Substitute("$0($1)", IntegerType(type.bits), value),
                                   type.bits, bits, type.kind == Type::Kind::kSigned));
 }
 
 std::string LiftedNames::Declarations() const {
   std::string text;
   for (const auto& [name, number] : numbers_) {
-    const auto& variable = std::get<Variable>(entry_.body[name.first]);
+    const auto& variable = std::get<Variable>(entry_.body[std::get<0>(name)]);
     text += variable.space == "local"
                 ? absl::Substitute("alignas($0) char r$1[$2];\n", std::max(variable.alignment, 16U),
                                    number, std::max<uint64_t>(variable.bytes(), 1))
-                : absl::Substitute("$0 r$1 = 0;\n", RegisterType(variable.type.bits), number);
+                : absl::Substitute("$0 r$1 = 0;\n", IntegerType(variable.type.bits), number);
   }
   return text;
 }

@@ -23,6 +23,7 @@
 #include "server/compiler/rewrite/batch.h"
 #include "server/compiler/rewrite/instrument.h"
 #include "server/compiler/rewrite/pin.h"
+#include "server/compiler/rewrite/read_only.h"
 #include "server/compiler/rewrite/relocate.h"
 #include "server/compiler/rewrite/snippets.h"
 #include "server/compiler/rewrite/stage.h"
@@ -115,6 +116,21 @@ absl::StatusOr<std::optional<Nvrtc>> EnterSandboxToAssemble(std::span<const std:
   return nvrtc;
 }
 
+absl::Status WriteAndAssemble(ptx::Module& module, const std::optional<Nvrtc>& nvrtc, std::span<const std::string> flags) {
+  WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitPtx, ptx::Print(module)));
+  if (!nvrtc) return absl::OkStatus();
+
+  std::string definitions;
+  for (ptx::Definition& definition : module.definitions) {
+    if (auto* function = std::get_if<ptx::Function>(&definition))
+      ptx::DropLineInformation(function->body);
+    if (!std::holds_alternative<ptx::Directive>(definition)) definitions += ptx::Print(definition);
+  }
+  WEFT_ASSIGN_OR_RETURN(const Nvrtc::Output output,
+                        nvrtc->Compile(DefineInPtx(definitions), {}, flags));
+  return WriteWholeFile(kUnitBinary, output.cubin);
+}
+
 // PTX declares signed parameters as unsigned too.
 std::optional<DType> DTypeOf(const ptx::Variable& parameter) {
   using Kind = ptx::Type::Kind;
@@ -183,11 +199,12 @@ absl::Status SummariseKernels() {
 
 absl::Status LiftKernels() {
   WEFT_RETURN_IF_ERROR(EnterCompilerSandbox({}));
-  WEFT_ASSIGN_OR_RETURN(const auto requests, ReadMessage<std::vector<LiftRequest>>(kUnitRequests));
+  WEFT_ASSIGN_OR_RETURN(const auto requests, ReadMessage<LiftRequests>(kUnitRequests));
+  std::vector<ptx::Module> modules;
+  for (const std::string& text : requests.modules) modules.push_back(ptx::Parse(text));
   std::vector<Lifted> answers;
-  for (const LiftRequest& request : requests) {
-    const ptx::Module module = ptx::Parse(request.ptx);
-    WEFT_ASSIGN_OR_RETURN(const ptx::Closure kernel, ptx::CallGraph(module).ClosureOf(request.entry));
+  for (const LiftRequest& request : requests.kernels) {
+    WEFT_ASSIGN_OR_RETURN(const ptx::Closure kernel, ptx::CallGraph(modules[request.module]).ClosureOf(request.entry));
     WEFT_ASSIGN_OR_RETURN(answers.emplace_back(), ptx::Lift(kernel, request));
   }
   return WriteMessage(kUnitAnswer, answers);
@@ -220,18 +237,20 @@ absl::Status InstrumentKernels(std::span<const std::string> flags) {
            !std::ranges::contains(requests, function->name, &InstrumentRequest::name);
   });
   std::ranges::move(added, std::back_inserter(module.definitions));
-  WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitPtx, ptx::Print(module)));
-  if (!nvrtc) return absl::OkStatus();
+  return WriteAndAssemble(module, nvrtc, flags);
+}
 
-  std::string definitions;
-  for (ptx::Definition& definition : module.definitions) {
-    if (auto* function = std::get_if<ptx::Function>(&definition))
-      ptx::DropLineInformation(function->body);
-    if (!std::holds_alternative<ptx::Directive>(definition)) definitions += ptx::Print(definition);
+absl::Status FinishSpecialised(std::span<const std::string> flags) {
+  WEFT_ASSIGN_OR_RETURN(const std::optional<Nvrtc> nvrtc, EnterSandboxToAssemble(flags));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
+  WEFT_ASSIGN_OR_RETURN(const auto requests, ReadMessage<std::vector<ReadOnlyRequest>>(kUnitRequests));
+  ptx::Module module = ptx::Parse(text);
+  for (const ReadOnlyRequest& request : requests) {
+    WEFT_RETURN_IF_ERROR(ptx::CallGraph(module).ClosureOf(request.entry).status());
+    ptx::MarkReadOnlyLoads(std::get<ptx::Function>(*std::ranges::find(module.definitions, request.entry, ptx::NameOf)), request);
   }
-  WEFT_ASSIGN_OR_RETURN(const Nvrtc::Output output,
-                        nvrtc->Compile(DefineInPtx(definitions), {}, flags));
-  return WriteWholeFile(kUnitBinary, output.cubin);
+  std::erase_if(module.definitions, [](const ptx::Definition& definition) { return IsOfDefineInPtx(ptx::NameOf(definition)); });
+  return WriteAndAssemble(module, nvrtc, flags);
 }
 
 absl::Status TranslateForCpu() {

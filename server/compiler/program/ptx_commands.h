@@ -21,6 +21,7 @@ absl::Status MakeVariants(std::span<const std::string> flags);
 // `summarise nvrtc`.
 absl::Status SummariseKernels();
 absl::Status LiftKernels();
+absl::Status FinishSpecialised(std::span<const std::string> flags);
 absl::Status InstrumentKernels(std::span<const std::string> flags);
 
 // The first half of `translate host`, which writes kUnitSource. If the CPU can't run the code, it

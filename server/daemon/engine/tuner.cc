@@ -19,11 +19,11 @@ using Phase = Contest::Phase;
 // Specialising takes about a second, which a short job that runs once would never repay.
 constexpr int kRunsBeforeBuilding = 2;
 constexpr absl::Duration kLongRun = absl::Milliseconds(100);
-constexpr int kSamples = 2;
+// The first short jobs after a build are slow, since the threads that they need have gone to sleep.
+constexpr absl::Duration kLeastTimed = absl::Milliseconds(1);
+constexpr int kMostSamples = 32;
 // A job that shares its device may never run without a pause.
-constexpr int kMostRuns = 6;
-// One sample settles that a plan is this much slower.
-constexpr double kHopeless = 1.2;
+constexpr int kMostUntimedRuns = 4;
 constexpr size_t kMaxTasks = 100'000;
 constexpr char kPlain[] = "plain";
 
@@ -77,7 +77,7 @@ Built BuildForms(const Order& order, Compiler& compiler) try {
     absl::StatusOr<PlannedJob> planned = future.get();
     if (!planned.ok()) LogFailure(planned.status());
     if (!planned.ok() || planned->specialised.empty()) continue;
-    std::string name = DigestOf(Compiler::NameOf(graph, compiled, planned->specialised), ToText(planned->plan));
+    std::string name = DigestOf(Compiler::NameOf(compiled, planned->specialised), ToText(planned->plan));
     if (std::ranges::contains(forms, name, &Built::Form::name)) continue;
     built.key += name;
     forms.push_back({*std::move(planned), std::move(name)});
@@ -117,6 +117,8 @@ std::vector<Tuning> Tuner::TuningsFor(const PlanSet& plan_set) const {
       std::ranges::contains(plan_set.shape.disabled_passes, "specialise"))
     return {};
   std::vector<Tuning> tunings = TuningsToTry(device.multiprocessors, device.shared_bytes);
+  if (getenv("WEFT_FAKE")) tunings = TuningsToTry(atoi(getenv("WEFT_FAKE")), 227 << 10);  // TEMPORARY
+  if (getenv("WEFT_TUNING")) tunings[0] = tunings[atoi(getenv("WEFT_TUNING"))];  // TEMPORARY
   if (when == Specialising::kAlways) tunings.resize(1);
   return tunings;
 }
@@ -192,6 +194,8 @@ void Tuner::Build(const std::shared_ptr<CachedPlan>& plain) {
           begun.entrants.push_back({plans_.AddSpecialised(owner, std::move(planned), std::move(compiled)), name});
         if (built->is_settled || built->forms.empty() || machine_.options().specialising == Specialising::kAlways)
           return Settle(*owner, begun.entrants.size() - 1);
+        // The best of many short runs would beat the best of a few.
+        if (begun.entrants[0].best < kLeastTimed) begun.entrants[0] = {};
         begun.key = built->key;
         begun.phase = Phase::kTiming;
         Advance(*owner);
@@ -202,12 +206,12 @@ void Tuner::Advance(CachedPlan& plain) {
   Contest& contest = *plain.contest;
   const auto fastest = std::ranges::min_element(contest.entrants, {}, &Entrant::best);
   const auto next = std::ranges::find_if(contest.entrants, [&](const Entrant& one) {
-    return one.runs < kMostRuns && one.samples < (one.best > kHopeless * fastest->best ? 1 : kSamples);
+    return one.runs - one.samples < kMostUntimedRuns && one.samples < kMostSamples && (one.samples == 0 || one.samples * one.best < kLeastTimed);
   });
   if (next != contest.entrants.end()) return MakeCurrent(plain, next - contest.entrants.begin());
   std::string times;
   for (const Entrant& one : contest.entrants) absl::StrAppend(&times, absl::ToInt64Microseconds(one.best), " ");
-  Log(LogLevel::kDebug, "tuned", {{"microseconds", times}});
+  Log(getenv("WEFT_TIMES") /* TEMPORARY */ ? LogLevel::kWarning : LogLevel::kDebug, "tuned", {{"microseconds", times}});
   deferred_work_.InBackground(
       [&compiler = *compiler_, key = contest.key, name = fastest->plan == nullptr ? kPlain : fastest->name] {
         compiler.Remember(key, name);

@@ -47,6 +47,7 @@ v1::Module FromModule(const Module& module) {
 state::Source FromSource(const GraphSource& source, state::Graph& whole) {
   state::Source message;
   message.set_graph(source.message.SerializeAsString());
+  message.set_has_default_limit(true);
   message.set_inlined_items(source.inlined.items);
   message.set_inlined_bytes(source.inlined.bytes);
   message.set_inlined_depth(source.inlined.depth);
@@ -64,11 +65,26 @@ state::Source FromSource(const GraphSource& source, state::Graph& whole) {
   return message;
 }
 
+// No loop is among a graph's packed tasks.
+void KeepLimitsOfZero(google::protobuf::RepeatedPtrField<v1::Task>& tasks) {
+  for (v1::Task& task : tasks) {
+    if (task.has_repeat()) KeepLimitsOfZero(*task.mutable_repeat()->mutable_tasks());
+    if (task.has_branch()) {
+      KeepLimitsOfZero(*task.mutable_branch()->mutable_tasks());
+      KeepLimitsOfZero(*task.mutable_branch()->mutable_else_tasks());
+    }
+    if (!task.has_while_loop()) continue;
+    task.mutable_while_loop()->set_limit_is_zero(task.while_loop().limit() == 0);
+    KeepLimitsOfZero(*task.mutable_while_loop()->mutable_tasks());
+  }
+}
+
 // `known` has all the modules and graphs that have been read so far.
 absl::StatusOr<std::shared_ptr<const GraphSource>> ToSource(const state::Source& message,
                                                             const GraphSource& known) {
   auto source = std::make_shared<GraphSource>();
   if (!source->message.ParseFromString(message.graph())) return Damaged();
+  if (!message.has_default_limit()) KeepLimitsOfZero(*source->message.mutable_tasks());
   source->inlined = {message.inlined_items(), message.inlined_bytes(), message.inlined_depth()};
   for (const uint64_t id : message.modules()) {
     if (!known.modules.contains(id)) return Damaged();

@@ -20,67 +20,9 @@ WEFT_INLINE double Real(U64 bits) { return __longlong_as_double(bits); }
 WEFT_INLINE U32 Bits(float real) { return __float_as_uint(real); }
 WEFT_INLINE U64 Bits(double real) { return __double_as_longlong(real); }
 
-// A register of a tile's cell. Its low 32 bits are always `rest` plus the cell's coordinates times
-// `along`. For the usual index those are all constants, so the optimiser finds which neighbour an
-// address means without having to rearrange the kernel's own arithmetic.
 template <typename T>
-struct Tracked {
-  WEFT_INLINE Tracked(T number = 0) : value(number), rest(unsigned(number)) {}
-  template <typename U>
-  WEFT_INLINE Tracked(T number, const Tracked<U>& like)
-      : value(number), rest(like.rest), along{like.along[0], like.along[1], like.along[2]} {}
-  WEFT_INLINE operator T() const { return value; }
-  WEFT_INLINE bool is_fixed() const { return (along[0] | along[1] | along[2]) == 0; }
-
-  T value;
-  unsigned rest;
-  unsigned along[3] = {};
-};
-
-template <typename T>
-WEFT_INLINE Tracked<T> operator+(Tracked<T> a, const Tracked<T>& b) {
-  a.value += b.value;
-  a.rest += b.rest;
-  for (int d = 0; d < 3; ++d) a.along[d] += b.along[d];
-  return a;
-}
-
-template <typename T>
-WEFT_INLINE Tracked<T> Scaled(Tracked<T> a, T factor) {
-  a.value *= factor;
-  a.rest *= unsigned(factor);
-  for (int d = 0; d < 3; ++d) a.along[d] *= unsigned(factor);
-  return a;
-}
-
-template <typename T>
-WEFT_INLINE Tracked<T> operator-(const Tracked<T>& a, const Tracked<T>& b) {
-  Tracked<T> difference = a + Scaled(b, ~T{0});
-  difference.value = a.value - b.value;
-  return difference;
-}
-
-template <typename T>
-WEFT_INLINE Tracked<T> operator*(const Tracked<T>& a, const Tracked<T>& b) {
-  if (b.is_fixed()) return Scaled(a, b.value);
-  return a.is_fixed() ? Scaled(b, a.value) : Tracked<T>(a.value * b.value);
-}
-
-// `Through` is int or unsigned, and says how to extend.
-template <typename Through>
-WEFT_INLINE Word Widen(unsigned a) {
-  return Word(Through(a));
-}
-template <typename Through>
-WEFT_INLINE Tracked<Word> Widen(const Tracked<unsigned>& a) {
-  return {Word(Through(a.value)), a};
-}
-WEFT_INLINE unsigned Narrow(Word a) { return unsigned(a); }
-WEFT_INLINE Tracked<unsigned> Narrow(const Tracked<Word>& a) { return {unsigned(a.value), a}; }
-
-template <typename T>
-WEFT_INLINE T PowerOfTwo(unsigned places) {
-  return places < 8 * sizeof(T) ? T{1} << places : 0;
+WEFT_INLINE T ShiftLeft(T a, unsigned places) {
+  return places < 8 * sizeof(T) ? a << places : 0;
 }
 
 template <typename T>
@@ -98,21 +40,28 @@ template <typename T>
 WEFT_INLINE T Remainder(T a, T b) {
   return b == 0 ? T(-1) : T(-1) < T(0) && b == T(-1) ? 0 : a % b;
 }
-// Away from the edges, an index that wraps around is known to take one of the first two ways.
-template <typename T, typename U>
-WEFT_INLINE Tracked<U> Remainder(const Tracked<U>& a, const Tracked<U>& b) {
-  if (T(b.value) > 0 && a.value < b.value) return a;
-  if (T(b.value) > 0 && T(a.value) > 0 && a.value - b.value < b.value) return a - b;
-  return U(Remainder<T>(T(a.value), T(b.value)));
-}
 
 // What a thread knows of its launch.
-template <typename Register>
 struct Place {
-  Register thread[3];
-  Register block[3];
+  unsigned thread[3];
+  unsigned block[3];
   unsigned block_extent[3];
   unsigned grid_extent[3];
+  Word coordinates[3];
+  Word variables[6];  // See LiftRequest.
+};
+
+// Its low 32 bits are `rest` plus the place's first variables times `along`. In a tile, those are
+// the cell's coordinates, so constants here show which neighbour an address means.
+struct Address {
+  WEFT_INLINE Address(Word address) : value(address), rest(unsigned(address)) {}
+  WEFT_INLINE Address(Word address, Word constant, unsigned x, unsigned y, unsigned z)
+      : value(address), rest(unsigned(constant)), along{x, y, z} {}
+  WEFT_INLINE operator Word() const { return value; }
+
+  Word value;
+  unsigned rest;
+  unsigned along[3] = {};
 };
 
 template <typename T, int kCount>

@@ -13,20 +13,26 @@ struct Arguments {
   Word at[kCount];
 };
 
+template <bool kOverlaps>
+WEFT_INLINE bool Wait() {
+#if __CUDA_ARCH__ >= 900
+  if (!kOverlaps) return true;
+  WaitForEarlierLaunches();
+  // Compilers move loads of read-only arrays across the wait, but not across a test that follows
+  // it. The clock takes a century to turn negative.
+  return clock64() >= 0;
+#else
+  return true;
+#endif
+}
+
 // Returns whether the launch is to run.
 template <bool kOverlaps, bool kTriggersEarly>
 WEFT_INLINE bool Begin(const Word* predicate_words) {
   if (kTriggersEarly) LetNextLaunchStart();
+  if (__builtin_expect(predicate_words == nullptr, 1)) return Wait<kOverlaps>();
   const Predicate predicate(predicate_words);
-#if __CUDA_ARCH__ >= 900
-  if (kOverlaps) {
-    WaitForEarlierLaunches();
-    // Compilers move loads of read-only arrays across the wait, but not across a test that follows
-    // it. The clock takes a century to come to this.
-    if (clock64() < 0) return false;
-  }
-#endif
-  return predicate.IsOpen(threadIdx.x + threadIdx.y + threadIdx.z);
+  return Wait<kOverlaps>() && predicate.IsOpen(threadIdx.x + threadIdx.y + threadIdx.z);
 }
 
 // Tells the optimiser that a barrier may change what a __restrict__ pointer points at.
@@ -42,26 +48,28 @@ WEFT_INLINE bool Within(unsigned number, unsigned first, unsigned last) {
   return int(number) >= int(first) && int(number) <= int(last);
 }
 
-// For the thread at these coordinates of a whole launch.
-template <unsigned kX, unsigned kY, unsigned kZ, typename Register>
-WEFT_INLINE Place<Register> PlaceAt(Register x, Register y, Register z, uint3 grid) {
-  const Register block[] = {unsigned(x) / kX, unsigned(y) / kY, unsigned(z) / kZ};
-  return {{x - block[0] * Register(kX), y - block[1] * Register(kY), z - block[2] * Register(kZ)},
+// For the thread at these coordinates of a whole launch. The variables are `first` and its block.
+template <unsigned kX, unsigned kY, unsigned kZ>
+WEFT_INLINE Place PlaceAt(Word x, Word y, Word z, const Word (&first)[3], uint3 grid) {
+  const unsigned block[] = {unsigned(x) / kX, unsigned(y) / kY, unsigned(z) / kZ};
+  return {{unsigned(x) - block[0] * kX, unsigned(y) - block[1] * kY, unsigned(z) - block[2] * kZ},
           {block[0], block[1], block[2]},
           {kX, kY, kZ},
-          {grid.x, grid.y, grid.z}};
+          {grid.x, grid.y, grid.z},
+          {x, y, z},
+          {first[0], first[1], first[2], block[0], block[1], block[2]}};
 }
 
-// For the calling thread, in a block of the same shape.
+// For the calling thread, in a block of the same shape. The variables are the thread and the block.
 template <unsigned kX, unsigned kY, unsigned kZ>
-WEFT_INLINE Place<unsigned> PlaceIn(uint3 block, uint3 grid) {
-  __builtin_assume(block.x < grid.x);
-  __builtin_assume(block.y < grid.y);
-  __builtin_assume(block.z < grid.z);
-  return {{Below<kX>(threadIdx.x), Below<kY>(threadIdx.y), Below<kZ>(threadIdx.z)},
+WEFT_INLINE Place PlaceIn(uint3 block, uint3 grid) {
+  const unsigned thread[] = {Below<kX>(threadIdx.x), Below<kY>(threadIdx.y), Below<kZ>(threadIdx.z)};
+  return {{thread[0], thread[1], thread[2]},
           {block.x, block.y, block.z},
           {kX, kY, kZ},
-          {grid.x, grid.y, grid.z}};
+          {grid.x, grid.y, grid.z},
+          {},
+          {thread[0], thread[1], thread[2], block.x, block.y, block.z}};
 }
 
 template <int kBytes>
@@ -101,29 +109,36 @@ WEFT_INLINE void CopyArray(char* to, const char* from, unsigned thread) {
   for (unsigned at = kBytes / 16 * 16 + thread; at < kBytes; at += kThreads) to[at] = from[at];
 }
 
-template <int kBytes, typename Address, typename To, typename From>
-WEFT_INLINE void CopyStage(Address x, const Word* words, const To& to, const From& from) {
-  using Unit = typename UnitOf<kBytes>::Type;
-  const Address offset = x * Address(kBytes);
-  to.Store(Address(words[0]) + offset, from.template Load<Unit>(Address(words[1]) + offset));
+// `along` gives a thread's coordinate x from its variables, apart from a constant.
+template <int kBytes>
+WEFT_INLINE Address AddressOfUnit(Word start, const Place& place, uint3 along, unsigned constant) {
+  return {start + place.coordinates[0] * kBytes, start + constant * kBytes, along.x * kBytes,
+          along.y * kBytes, along.z * kBytes};
 }
 
-template <int kBytes, typename Address, typename To>
-WEFT_INLINE void FillStage(Address x, const Word* words, const To& to) {
+template <int kBytes, int kItems, typename To, typename From>
+WEFT_INLINE void CopyStage(uint3 along, unsigned constant, const Place* places, const Word* words, const To& to, const From& from) {
+  using Unit = typename UnitOf<kBytes>::Type;
+  Unit units[kItems];
+#pragma unroll
+  for (int item = 0; item < kItems; ++item)
+    units[item] = from.template Load<Unit>(AddressOfUnit<kBytes>(words[1], places[item], along, constant));
+#pragma unroll
+  for (int item = 0; item < kItems; ++item)
+    to.Store(AddressOfUnit<kBytes>(words[0], places[item], along, constant), units[item]);
+}
+
+template <int kBytes, int kItems, typename To>
+WEFT_INLINE void FillStage(uint3 along, unsigned constant, const Place* places, const Word* words, const To& to) {
   typename UnitOf<kBytes>::Type value;
   memcpy(&value, words + 1, sizeof value);
-  to.Store(Address(words[0]) + x * Address(kBytes), value);
+#pragma unroll
+  for (int item = 0; item < kItems; ++item)
+    to.Store(AddressOfUnit<kBytes>(words[0], places[item], along, constant), value);
 }
 
 // One of a tile's cells.
 struct Cell {
-  WEFT_INLINE Tracked<unsigned> Coordinate(int d) const {
-    Tracked<unsigned> coordinate = at[d];
-    coordinate.rest = 0;
-    coordinate.along[d] = 1;
-    return coordinate;
-  }
-
   unsigned at[3];
   unsigned element;
   unsigned in_tile;
@@ -164,10 +179,6 @@ struct Tile {
 #pragma unroll
     for (int d = 0; d < 3; ++d) {
       cell.at[d] = Block(d) * Useful(d) - Shape::Halo(d) + local[d];
-      if (kIsInner) {
-        __builtin_assume(int(cell.at[d]) >= Shape::Edge(d));
-        __builtin_assume(int(cell.at[d]) < Shape::Domain(d) - Shape::Edge(d));
-      }
       cell.element += cell.at[d] * Pitch(d);
       cell.in_tile += local[d] * TilePitch(d);
       cell.is_own &= local[d] - Shape::Halo(d) < Useful(d) && cell.at[d] < Shape::Domain(d);
@@ -184,7 +195,7 @@ struct Tile {
   // How far from the cell an address is, in bytes of the tile. core/plan/specialise/tile.cc rounds
   // in the same way.
   template <int kBytes>
-  static WEFT_INLINE int Distance(const Tracked<Word>& address, const Cell& cell) {
+  static WEFT_INLINE int Distance(const Address& address, const Cell& cell) {
     unsigned difference = address.rest;
 #pragma unroll
     for (int d = 0; d < 3; ++d) {
@@ -211,15 +222,15 @@ struct Tile {
 template <unsigned kArray, typename Shape, int kBytes>
 struct InTile {
   static WEFT_INLINE bool Has(Word address) { return Whole<kArray>::Has(address); }
-  WEFT_INLINE char* At(const Tracked<Word>& address) const {
+  WEFT_INLINE char* At(const Address& address) const {
     return start + cell.in_tile * kBytes + Tile<Shape>::template Distance<kBytes>(address, cell);
   }
   template <typename T>
-  WEFT_INLINE T Load(const Tracked<Word>& address) const {
+  WEFT_INLINE T Load(const Address& address) const {
     return LoadFrom<T>(At(address));
   }
   template <typename T>
-  WEFT_INLINE void Store(const Tracked<Word>& address, const T& value) const {
+  WEFT_INLINE void Store(const Address& address, const T& value) const {
     StoreTo(At(address), value);
   }
 
