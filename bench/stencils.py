@@ -3,7 +3,10 @@
 Times are in microseconds a step, in f32, once Weft has tuned the job. The results must match.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from programs.by_hand import ByHand
 from programs.program import Program, blocks
 from timing import median_seconds, parse_flags, print_row, run_until_tuned
@@ -19,23 +22,26 @@ __global__ void step(float* __restrict__ to, const float* __restrict__ u, int n)
   to[at] = 0.25f * (u[at - n] + u[at + n] + u[at - 1] + u[at + 1]);
 }
 """
-STEPS = 200
 BLOCKS = ((32, 8), (64, 4), (128, 2), (256, 1))
 
 
-def by_hand(start: np.ndarray, block: tuple[int, int]) -> tuple[float, np.ndarray]:
+def steps_for(n: int) -> int:
+    return 2000 if n < 2000 else 400 if n < 4000 else 100
+
+
+def by_hand(start: NDArray[Any], block: tuple[int, int]) -> tuple[float, NDArray[Any]]:
     program, n = Program(), len(start)
     u, v = program.array(start), program.array(start)
-    for _ in range(STEPS):
+    for _ in range(steps_for(len(start))):
         program.launch("step", (blocks(n, block[0]), blocks(n, block[1])), block, v, u, n)
         u, v = v, u
     peer = ByHand(program, KERNEL)
     peer.run()
     result = peer.values(u)
-    return median_seconds(peer.run) * 1e6 / STEPS, result
+    return median_seconds(peer.run) * 1e6 / steps_for(len(start)), result
 
 
-def in_weft(gpu: weft.Connection, start: np.ndarray, expected: np.ndarray, style: str) -> float:
+def in_weft(gpu: weft.Connection, start: NDArray[Any], expected: NDArray[Any], style: str) -> float:
     u, v, graph = gpu.array(start), gpu.array(start), gpu.graph()
     inside = [(1, len(start) - 1)] * 2
 
@@ -46,17 +52,17 @@ def in_weft(gpu: weft.Connection, start: np.ndarray, expected: np.ndarray, style
                 graph.copy(v, u)
 
     if style == "written out":
-        for _ in range(STEPS // 2):
+        for _ in range(steps_for(len(start)) // 2):
             add_two_steps()
     else:
-        with graph.repeat(STEPS // 2):
+        with graph.repeat(steps_for(len(start)) // 2):
             add_two_steps()
     run_until_tuned(graph)
     seconds = median_seconds(lambda: graph.run().wait(), 11)
     u.set(start)
     graph.run().wait()
     np.testing.assert_array_equal(u.numpy(), expected)
-    return seconds * 1e6 / STEPS
+    return seconds * 1e6 / steps_for(len(start))
 
 
 def main() -> None:

@@ -118,6 +118,8 @@ class Finder {
     ThreadBox box;
     std::optional<LinearForm> offset;
     Polytope points;
+    // Set if every thread that meets these makes the access, whatever the data.
+    std::optional<std::vector<LinearForm>> conditions;
   };
 
   static ThreadBox BoxOf(const Polytope& points, const Forms& coordinates, const ThreadBox& all) {
@@ -164,6 +166,7 @@ class Finder {
       CountPasses(one);
       if (!address || !address->relocation) return add_unknown(box);
       accesses_.push_back({&use, arrays_[*address->relocation], box, address->form, one.points()});
+      if (one.is_exact() && one.variables().size() == kLaunchDimensions) accesses_.back().conditions = one.conditions();
     };
     if (accesses_.size() >= kMaxAccesses || !cases_.ForEach(use.path, visit)) add_unknown(result_.all);
     return !is_stray;
@@ -216,6 +219,17 @@ class Finder {
     return true;
   }
 
+  bool IsMadeByAllInner(const Access& access) const {
+    if (!access.conditions || !launch_.is_exact) return false;
+    Polytope inner;
+    for (size_t at = 0; at < kLaunchDimensions; ++at) inner.AddVariable(launch_.first[at], launch_.last[at]);
+    for (size_t d = 0; d < 3; ++d) {
+      inner.Require(threads_[d] + -result_.inner.first[d]);
+      inner.Require(-threads_[d] + result_.inner.last[d]);
+    }
+    return std::ranges::all_of(*access.conditions, [&](const LinearForm& one) { return inner.IsNeverNegative(one); });
+  }
+
   void Describe(uint32_t array) {
     const Access* main = nullptr;
     const auto rank = [](const Access* one) { return std::pair(one->Volume(), one->use->kind != Kind::kLoad); };
@@ -229,6 +243,7 @@ class Finder {
       block_steps = StepsOf(*main->offset, blocks_, main->points, all_blocks_);
     }
     footprint.offsets.emplace();
+    absl::flat_hash_map<const MemoryUse*, std::pair<int64_t, int64_t>> reaches;
     for (const Access& access : accesses_) {
       if (access.array != array) continue;
       footprint.loads |= access.use->kind != Kind::kStore;
@@ -236,9 +251,13 @@ class Finder {
       footprint.has_atomics |= access.use->kind == Kind::kAtomic;
       const Touch touch = TouchOf(access, footprint.steps, threads_, access.box);
       AddTouch(touch, footprint.by_thread);
+      footprint.is_stored_by_inner |= access.use->kind == Kind::kStore && IsMadeByAllInner(access);
+      auto& [begin, end] = reaches.try_emplace(access.use, touch.begin, touch.end).first->second;
+      std::tie(begin, end) = std::pair(std::min(begin, touch.begin), std::max(end, touch.end));
       if (!launch_.rank) AddTouch(TouchOf(access, block_steps, blocks_, all_blocks_), footprint.by_block);
       if (footprint.offsets && !ListOffsets(access, touch, *footprint.offsets)) footprint.offsets.reset();
     }
+    for (const auto& [use, reach] : reaches) footprint.moving_accesses += reach.second - reach.first > use->bytes;
   }
 
   void FindOverwritten() {

@@ -56,6 +56,8 @@ struct ArrayFootprint {
   bool stores = false;
   bool has_atomics = false;
   bool is_overwritten = false;  // All of it is surely written.
+  bool is_stored_by_inner = false;  // Every inner thread surely stores to it.
+  uint32_t moving_accesses = 0;  // Those whose offset isn't the same for all threads.
   Coordinates steps{};          // Those of all of `by_thread`.
   std::vector<Touch> by_thread;
   std::vector<Touch> by_block;

@@ -82,6 +82,10 @@ struct SpecialisedKernel {
     uint32_t shared_at = 0;  // In the block's dynamic shared memory.
     bool is_loaded = false;
     bool is_stored = false;
+    // A tile away from the edges may not need the old value, or may leave one that isn't needed.
+    bool is_loaded_inside = false;
+    bool is_stored_inside = false;
+    bool is_mirrored = false;  // Such a tile's threads keep their own cells in registers too.
     bool has_target = false;  // It is stored in another buffer than it is loaded from.
 
     bool operator==(const Array&) const = default;

@@ -214,6 +214,7 @@ std::optional<Candidate> CandidateFinder::OfMove(const Step& step) const {
     footprints.arrays.push_back({.loads = !stores,
                                  .stores = stores,
                                  .is_overwritten = stores && rows.width == plan_.buffers[address.buffer].bytes,
+                                 .is_stored_by_inner = stores,
                                  .steps = {unit, 0, 0},
                                  .by_thread = {{{unit, 0, 0}, box, offset, offset + unit, stores}},
                                  .offsets = {{{offset, unit, stores}}}});

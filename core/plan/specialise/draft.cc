@@ -282,7 +282,8 @@ std::vector<LaunchStep> DraftTable::Finish(KernelId first, std::vector<Specialis
       const auto same = std::ranges::find_if(alike, [&](const auto& set) { return same_numbers(set[0], members[at]); });
       (same == alike.end() ? alike.emplace_back() : *same).push_back(members[at]);
     }
-    if (alike.size() <= kMaxKernelsOfAFamily) {
+    // A tiled kernel is slow to compile, and its numbers differ only in how many passes it makes.
+    if (alike.size() <= kMaxKernelsOfAFamily && drafts_[members[0]].kernel.schedule != SpecialisedKernel::Schedule::kTiles) {
       for (const std::vector<size_t>& set : alike) finish(set);
     } else if (!finish(members)) {
       const auto middle = members.begin() + std::ssize(members) / 2;

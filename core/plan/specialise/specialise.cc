@@ -287,7 +287,7 @@ std::vector<Tuning> TuningsToTry(uint32_t multiprocessors, uint32_t shared_bytes
   std::vector<Tuning> tunings = {
       {.items = 4, .unrolled_instructions = 400, .one_block_margin = 0.8, .tile_margin = 1, .tile_items = 4, .triggers_early = true},
       {.items = 8, .unrolled_instructions = 1200, .one_block_margin = 2, .tile_margin = 1.5, .tile_items = 8},
-      {.items = 2, .triggers_early = true},
+      {.items = 2, .tile_margin = 0.6, .tile_items = 16, .triggers_early = true},
       {.items = 1}};
   for (Tuning& tuning : tunings) {
     tuning.multiprocessors = multiprocessors;

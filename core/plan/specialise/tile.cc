@@ -18,6 +18,7 @@ using Stages = std::span<const CellStage>;
 constexpr int64_t kLeastThreads = 128;
 constexpr int64_t kMaxThreads = 1024;
 constexpr int64_t kMaxItems = 16;
+constexpr int64_t kBytesOfRegisters = 160;  // What a thread can spare, if kMaxThreads are to run at once.
 constexpr int64_t kMaxBlockDepth = 64;
 constexpr int64_t kMaxGridHeight = 65535;
 constexpr size_t kMaxArraysOfATile = 8;
@@ -57,27 +58,25 @@ Coordinates DepthOf(Stages stages) {
   return depth;
 }
 
+Coordinates EdgeOf(Stages stages) {
+  Coordinates edge{};
+  for (const CellStage& stage : stages) {
+    for (size_t d = 0; d < 3; ++d) edge[d] = std::max(edge[d], stage.edge[d]);
+  }
+  return edge;
+}
+
 // What some stages do with one array.
 struct Role {
   bool is_loaded = false;  // They may need its old value, or leave some of that.
+  bool is_loaded_inside = false;  // The same, away from the edges.
   bool is_written = false;
-  bool needs_shared_memory = false;
+  bool is_read_around = false;
+  bool fits_registers = true;
+
+  bool needs_shared_memory() const { return is_read_around || !fits_registers; }
 };
 using Roles = absl::btree_map<BufferId, Role>;
-
-Roles RolesIn(Stages stages, const Plan& plan, int64_t cells) {
-  Roles roles;
-  for (const CellStage& stage : stages) {
-    for (const CellStage::Use& use : stage.uses) {
-      const bool overwrites = use.footprint->is_overwritten && !use.footprint->loads;
-      Role& role = roles.try_emplace(use.buffer, Role{.is_loaded = !overwrites}).first->second;
-      const uint64_t bytes = plan.buffers[use.buffer].bytes / cells;
-      role.is_written |= use.footprint->stores;
-      role.needs_shared_memory |= use.radius != Coordinates{} || !use.is_whole || !std::has_single_bit(bytes) || bytes > 16;
-    }
-  }
-  return roles;
-}
 
 struct Shape {
   Coordinates tile = {1, 1, 1};
@@ -93,18 +92,22 @@ class Tiler {
         grid_(sequence.grid),
         plan_(plan),
         tuning_(tuning),
-        roles_(RolesIn(stages_, plan, grid_.cells)),
+        edge_(EdgeOf(stages_)),
+        roles_(RolesIn(0, stages_.size())),
         depth_(DepthOf(stages_)),
         axis_(grid_.domain[2] > 1 ? 2 : grid_.domain[1] > 1 ? 1 : 0) {
     for (const auto& [buffer, role] : roles_) {
       bytes_of_a_cell_ += ElementBytes(buffer);
-      shared_bytes_of_a_cell_ += role.needs_shared_memory ? ElementBytes(buffer) : 0;
+      shared_bytes_of_a_cell_ += role.needs_shared_memory() ? ElementBytes(buffer) : 0;
     }
     for (const Candidate& candidate : candidates_) instructions_ += kShareOfInstructions * candidate.Instructions();
     for (const CellStage& stage : stages_) {
+      int64_t moving = 0;
       for (const CellStage::Use& use : stage.uses) {
         for (size_t d = 0; d < 3; ++d) radius_[d] = std::max(radius_[d], use.radius[d]);
+        moving = std::max<int64_t>(moving, use.footprint->moving_accesses);
       }
+      moving_accesses_ = std::max(moving_accesses_, moving);
     }
   }
 
@@ -130,8 +133,7 @@ class Tiler {
     const auto find_spares = [&] {
       roles.clear();
       for (size_t part = 0; part + 1 < starts.size(); ++part) {
-        const Stages own = stages_.subspan(starts[part], starts[part + 1] - starts[part]);
-        for (const auto& [buffer, role] : roles.emplace_back(RolesIn(own, plan_, grid_.cells))) {
+        for (const auto& [buffer, role] : roles.emplace_back(RolesIn(starts[part], starts[part + 1]))) {
           if (role.is_loaded && role.is_written && best_.halo != Coordinates{}) spares_.try_emplace(buffer);
         }
       }
@@ -166,6 +168,37 @@ class Tiler {
  private:
   int64_t ElementBytes(BufferId buffer) const { return static_cast<int64_t>(plan_.buffers[buffer].bytes) / grid_.cells; }
 
+  // Whether the threads of all the cells away from the edges are inner ones of the stage.
+  bool HasInnerCells(size_t at) const {
+    const SpecialisedKernel::Stage& stage = stages_[at].stage;
+    ThreadBox threads = {stage.origin, stage.origin};
+    for (size_t d = 0; d < 3; ++d) {
+      for (size_t level = 0; level < 3; ++level) {
+        threads.first[d] += stage.axes[d][level] * edge_[level];
+        threads.last[d] += stage.axes[d][level] * (grid_.domain[level] - 1 - edge_[level]);
+      }
+    }
+    return threads.Overlap(candidates_[at].footprints->inner) == threads;
+  }
+
+  Roles RolesIn(size_t begin, size_t end) const {
+    Roles roles;
+    for (size_t at = begin; at < end; ++at) {
+      for (const auto& [buffer, footprint, radius, is_whole] : stages_[at].uses) {
+        const auto [entry, is_first] = roles.try_emplace(buffer);
+        Role& role = entry->second;
+        if (is_first) {
+          role.is_loaded = footprint->loads || !footprint->is_overwritten;
+          role.is_loaded_inside = role.is_loaded && (footprint->loads || !is_whole || !footprint->is_stored_by_inner || !HasInnerCells(at));
+        }
+        role.is_written |= footprint->stores;
+        role.is_read_around |= radius != Coordinates{};
+        role.fits_registers &= is_whole && std::has_single_bit<uint64_t>(ElementBytes(buffer)) && ElementBytes(buffer) <= 16;
+      }
+    }
+    return roles;
+  }
+
   int64_t ItemsFor(const Coordinates& tile) const {
     const int64_t cells = tile[0] * tile[1] * tile[2];
     return std::max(cells / kMaxThreads, std::min({int64_t{tuning_.tile_items}, tile[axis_], cells / kLeastThreads}));
@@ -180,12 +213,13 @@ class Tiler {
     const int64_t cells = tile[0] * tile[1] * tile[2];
     const int64_t items = ItemsFor(tile);
     const int64_t shared_bytes = (cells + 2 * Padding(tile)) * shared_bytes_of_a_cell_ + 32 * std::ssize(roles_);
-    // A thread has about 64 registers.
     if (cells < kLeastThreads || items > std::min(kMaxItems, tile[axis_]) || tile[2] / items > kMaxBlockDepth ||
-        shared_bytes > tuning_.shared_bytes || items * bytes_of_a_cell_ > 128 * kMaxThreads / (cells / items))
+        shared_bytes > tuning_.shared_bytes || items * (bytes_of_a_cell_ + 4 * moving_accesses_) > kBytesOfRegisters)
       return;
     const int64_t deepest = std::max<int64_t>(std::ranges::max(depth_), 1);
     for (int64_t steps = std::ranges::max(radius_); steps <= std::min<int64_t>(deepest, kMaxStagesOfALaunch / 2); ++steps) {
+      // An even depth brings a swap back to where it began, and so lets the launches share their code.
+      if (steps % 2 == 1 && steps > 2 && steps < deepest) continue;
       const int64_t launches = std::max(DivideUp(deepest, std::max<int64_t>(steps, 1)), DivideUp(std::ssize(stages_), kMaxStagesOfALaunch));
       Shape shape = {tile};
       double blocks = 1;
@@ -248,11 +282,7 @@ class Tiler {
   void Complete(Draft& draft, const Roles& roles, const Roles& next, bool is_in_spares) const {
     SpecialisedKernel& kernel = draft.kernel;
     kernel.schedule = SpecialisedKernel::Schedule::kTiles;
-    kernel.tiling = {grid_.cells, grid_.domain, best_.tile, best_.halo};
-    for (const CellStage& stage : stages_) {
-      kernel.tiling.wraps |= stage.wraps;
-      for (size_t d = 0; d < 3; ++d) kernel.tiling.edge[d] = std::max(kernel.tiling.edge[d], stage.edge[d]);
-    }
+    kernel.tiling = {grid_.cells, grid_.domain, best_.tile, best_.halo, edge_, std::ranges::any_of(stages_, &CellStage::wraps)};
     std::array<uint32_t, 3> items = {1, 1, 1};
     items[axis_] = ItemsFor(best_.tile);
     const auto each = [](const auto& extent) {
@@ -271,7 +301,7 @@ class Tiler {
       const auto own = roles.find(buffer);
       const auto spare = spares_.find(buffer);
       const bool has_spare = spare != spares_.end();
-      const Role role = own != roles.end() ? own->second : Role{true, false, roles_.contains(buffer)};
+      const Role role = own != roles.end() ? own->second : Role{.is_loaded = true, .is_loaded_inside = true, .fits_registers = roles_.contains(buffer) && roles_.at(buffer).fits_registers};
       // An array that the launch only reads is read where it is.
       kernel.arrays[at] = {};
       if (!has_spare && !role.is_written) continue;
@@ -282,8 +312,11 @@ class Tiler {
                                           .bytes = bytes,
                                           .is_loaded = role.is_loaded,
                                           .is_stored = later == next.end() || later->second.is_loaded,
-                                          .has_target = has_spare};
-      if (role.needs_shared_memory) {
+                                          .is_loaded_inside = role.is_loaded_inside,
+ .is_stored_inside = later == next.end() || later->second.is_loaded_inside,
+ .is_mirrored = role.is_read_around && role.fits_registers,
+ .has_target = has_spare};
+      if (role.needs_shared_memory()) {
         const uint64_t padding = RoundUp(Padding(best_.tile) * bytes, 16);
         array.home = Array::Home::kSharedMemory;
         array.shared_at = draft.shared_bytes + padding;
@@ -300,12 +333,14 @@ class Tiler {
   const CellGrid grid_;
   const Plan& plan_;
   const Tuning& tuning_;
+  const Coordinates edge_;
   const Roles roles_;
   const Coordinates depth_;
   const size_t axis_;  // Along which a thread's cells lie.
   Coordinates radius_{};
   int64_t bytes_of_a_cell_ = 0;
   int64_t shared_bytes_of_a_cell_ = 0;
+  int64_t moving_accesses_ = 0;  // At an edge, each of these takes a register for each cell.
   double instructions_ = 0;
   Shape best_;
   absl::btree_map<BufferId, BufferId> spares_;

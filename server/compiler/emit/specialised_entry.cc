@@ -20,6 +20,7 @@ using absl::Substitute;
 
 // About as many instructions as a stage is left with, once its constants are folded.
 constexpr uint32_t kInstructionsOfAStage = 16;
+constexpr uint32_t kMaxBlockThreads = 1024;
 
 std::array<uint32_t, 3> Extents(Dim3 dim) { return {dim.x, dim.y, dim.z}; }
 
@@ -70,13 +71,13 @@ class EntryWriter {
         absl::StrAppend(&start, "weft::Share(a", at, ");\n");
     }
     const std::string shape = StrCat(name, "_shape");
-    // A kernel with few threads may as well have all the registers.
+    // A kernel with few threads may as well have all the registers, and a tiled one mustn't.
     return Substitute(
         "$0extern \"C\" __global__ void __launch_bounds__($1$2) $3($4const __grid_constant__ "
         "weft::Arguments<$5> arguments, const weft::Word* predicate) {\n"
         "if (!weft::Begin<$6>(predicate)) return;\n$7$8}\n",
         is_tiled_ ? ShapeOfTiles(shape) : "", kernel_.block.Volume(),
-        kernel_.unrolled_instructions != 0 ? ", 1" : "", name, parameters + targets,
+        is_tiled_ ? StrCat(", ", kMaxBlockThreads / kernel_.block.Volume()) : kernel_.unrolled_instructions != 0 ? ", 1" : "", name, parameters + targets,
         kernel_.argument_words, Substitute("$0, $1", kernel_.overlaps, kernel_.triggers_early), start,
         kernel_.schedule == Schedule::kThreads   ? Threads()
         : kernel_.schedule == Schedule::kBlocks  ? Blocks()
@@ -103,11 +104,16 @@ class EntryWriter {
                       is_unrolled ? "" : " 1", kernel_.items.Volume(), code);
   }
 
-  std::string Accessor(uint32_t at) const {
+  std::string Accessor(uint32_t at, bool is_inner) const {
     const Array& array = kernel_.arrays[at];
     if (array.home == Array::Home::kMemory) return Substitute("weft::Whole<$0>{a$0}", at);
     if (array.home == Array::Home::kRegisters)
       return Substitute("weft::InRegister<$0, $1>{own$0[item]}", at, array.bytes);
+    if (array.is_mirrored && is_inner) {
+      const auto& tile = kernel_.tiling.tile;
+      return Substitute("weft::Mirrored<$0, Shape, $1, $3, $4>{{weft_shared + $2, cells[item]}, own$0, item}", at, array.bytes,
+                        array.shared_at, kernel_.items.Volume(), items_[2] > 1 ? tile[0] * tile[1] : items_[1] > 1 ? tile[0] : block_[0]);
+    }
     return is_tiled_ ? Substitute("weft::InTile<$0, Shape, $1>{weft_shared + $2, cells[item]}", at,
                                   array.bytes, array.shared_at)
                      : Substitute("weft::Whole<$0>{weft_shared + $1}", at, array.shared_at);
@@ -119,7 +125,7 @@ class EntryWriter {
     std::string accessors;
     for (const auto& [number, array] : stage.words) {
       absl::StrAppend(&words, array ? StrCat("weft::StartOf(", *array, ") + ") : "", ToWord(number), ", ");
-      if (array) absl::StrAppend(&accessors, ", ", Accessor(*array));
+      if (array) absl::StrAppend(&accessors, ", ", Accessor(*array, is_inner));
     }
     LiftRequest request = RequestFor(kernel_, loop, stage, is_inner);
     const LinearForm x = CoordinateOf(kernel_, stage, 0);
@@ -258,31 +264,35 @@ class EntryWriter {
                                Call(loop, stage, is_inner, PlaceAt(stage, "x, y, z", "at[0], at[1], at[2]"))));
   }
 
-  std::string Tiles(std::string_view shape) const {
-    std::string declarations = Substitute("using Shape = $0;\nweft::Cell cells[$1];\n", shape, kernel_.items.Volume());
+  std::string WholeTile(bool is_inner) const {
+    std::string declarations;
     std::string load;
     std::string store;
     for (size_t at = 0; at < kernel_.arrays.size(); ++at) {
       const Array& array = kernel_.arrays[at];
-      std::string held = Substitute("weft_shared + $0 + cells[item].in_tile * $1", array.shared_at, array.bytes);
-      if (array.home == Array::Home::kRegisters) {
+      const auto copy = [&](std::string_view to, std::string_view from) {
+        return Substitute("weft::CopyBytes<$0>($1, $2);\n", array.bytes, to, from);
+      };
+      const std::string in_tile = Substitute("weft_shared + $0 + cells[item].in_tile * $1", array.shared_at, array.bytes);
+      const bool is_mirrored = array.is_mirrored && is_inner;
+      const bool in_registers = array.home == Array::Home::kRegisters || is_mirrored;
+      const std::string held = in_registers ? Substitute("(char*)&own$0[item]", at) : in_tile;
+      const std::string element = StrCat(at, " + cells[item].element * weft::Word{", array.bytes, "}");
+      if (in_registers)
         absl::SubstituteAndAppend(&declarations, "weft::UnitOf<$0>::Type own$1[$2] = {};\n", array.bytes, at, kernel_.items.Volume());
-        held = Substitute("(char*)&own$0[item]", at);
-      }
-      const std::string element = StrCat(at, " + cells[item].element * ", array.bytes);
-      if (array.is_loaded) absl::SubstituteAndAppend(&load, "weft::CopyBytes<$0>($1, a$2);\n", array.bytes, held, element);
-      if (array.is_stored) {
-        absl::SubstituteAndAppend(&store, "weft::CopyBytes<$0>($1$2, $3);\n", array.bytes,
-                                  array.has_target ? "target" : "a", element, held);
-      }
+      if (is_inner ? array.is_loaded_inside : array.is_loaded) load += copy(held, "a" + element) + (is_mirrored ? copy(in_tile, held) : "");
+      if (is_inner ? array.is_stored_inside : array.is_stored) store += copy((array.has_target ? "target" : "a") + element, held);
     }
-    const auto run = [&](bool is_inner) {
-      const std::string stages = Loops([&](const Loop& loop, const Stage& stage) { return InTile(loop, stage, is_inner); });
-      return StrCat(EachItem(Substitute("cells[item] = weft::Tile<Shape>::Locate<$0>($1);\n$2", is_inner,
-                                        EachDimension(", ", [&](size_t d, char) { return Local(d, "item"); }), load)),
-                    stages, EachItem(StrCat("if (cells[item].is_own) {\n", store, "}\n")));
-    };
-    return Substitute("$0if (weft::Tile<Shape>::IsInner()) {$1} else {$2}\n", declarations, run(true), run(false));
+    return StrCat(declarations,
+                  EachItem(Substitute("cells[item] = weft::Tile<Shape>::Locate<$0>($1);\n$2", is_inner,
+                                      EachDimension(", ", [&](size_t d, char) { return Local(d, "item"); }), load)),
+                  Loops([&](const Loop& loop, const Stage& stage) { return InTile(loop, stage, is_inner); }),
+                  EachItem(StrCat("if (cells[item].is_own) {\n", store, "}\n")));
+  }
+
+  std::string Tiles(std::string_view shape) const {
+    return Substitute("using Shape = $0;\nweft::Cell cells[$1];\nif (weft::Tile<Shape>::IsInner()) {$2} else {$3}\n", shape,
+                      kernel_.items.Volume(), WholeTile(/*is_inner=*/true), WholeTile(/*is_inner=*/false));
   }
 
   const SpecialisedKernel& kernel_;

@@ -298,8 +298,8 @@ class Lifter {
     if (form && request_.items == 1) {
       LinearForm rest = *form;
       std::fill_n(rest.steps.begin(), 3, 0);
-      address = absl::Substitute("weft::Address($0, $1, $2U, $3U, $4U)", *address, ValueOf(rest),
-                                 static_cast<uint32_t>(form->steps[0]), static_cast<uint32_t>(form->steps[1]), static_cast<uint32_t>(form->steps[2]));
+      address = absl::Substitute("weft::Address($0, $1, $2U, $3U, $4U, $5)", *address, ValueOf(rest),
+                                 static_cast<uint32_t>(form->steps[0]), static_cast<uint32_t>(form->steps[1]), static_cast<uint32_t>(form->steps[2]), rest.is_constant());
     }
     WEFT_ASSIGN_OR_RETURN(const std::string through, AccessThrough(at, instruction, access, *address));
     std::vector<uint32_t> pointers;

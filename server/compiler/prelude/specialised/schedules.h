@@ -113,7 +113,7 @@ WEFT_INLINE void CopyArray(char* to, const char* from, unsigned thread) {
 template <int kBytes>
 WEFT_INLINE Address AddressOfUnit(Word start, const Place& place, uint3 along, unsigned constant) {
   return {start + place.coordinates[0] * kBytes, start + constant * kBytes, along.x * kBytes,
-          along.y * kBytes, along.z * kBytes};
+          along.y * kBytes, along.z * kBytes, true};
 }
 
 template <int kBytes, int kItems, typename To, typename From>
@@ -192,6 +192,15 @@ struct Tile {
     return cell;
   }
 
+  // Whether Distance is a constant.
+  template <int kBytes>
+  static WEFT_INLINE bool IsFixed(const Address& address) {
+    bool is_fixed = address.has_fixed_rest;
+#pragma unroll
+    for (int d = 0; d < 3; ++d) is_fixed &= Shape::Domain(d) == 1 || address.along[d] == kBytes * Pitch(d);
+    return is_fixed;
+  }
+
   // How far from the cell an address is, in bytes of the tile. core/plan/specialise/tile.cc rounds
   // in the same way.
   template <int kBytes>
@@ -218,6 +227,26 @@ struct Tile {
   }
 };
 
+// An accessor for an array of which each thread touches only its own element, and that whole. An
+// access of another size is in code that no thread comes to.
+template <unsigned kArray, int kBytes>
+struct InRegister {
+  static WEFT_INLINE bool Has(Word address) { return Whole<kArray>::Has(address); }
+  WEFT_INLINE char* At(Word) const { return nullptr; }
+  template <typename T>
+  WEFT_INLINE T Load(Word) const {
+    T value = {};
+    if (sizeof value == kBytes) memcpy(&value, &element, kBytes);
+    return value;
+  }
+  template <typename T>
+  WEFT_INLINE void Store(Word, const T& value) const {
+    if (sizeof value == kBytes) memcpy(&element, &value, kBytes);
+  }
+
+  typename UnitOf<kBytes>::Type& element;
+};
+
 // An accessor for an array that has a tile in shared memory.
 template <unsigned kArray, typename Shape, int kBytes>
 struct InTile {
@@ -238,24 +267,25 @@ struct InTile {
   const Cell& cell;
 };
 
-// An accessor for an array of which each thread touches only its own element, and that whole. An
-// access of another size is in code that no thread comes to.
-template <unsigned kArray, int kBytes>
-struct InRegister {
-  static WEFT_INLINE bool Has(Word address) { return Whole<kArray>::Has(address); }
-  WEFT_INLINE char* At(Word) const { return nullptr; }
+// The same, where the thread's own cells, which are `kApart` apart in the tile, are in registers too.
+template <unsigned kArray, typename Shape, int kBytes, int kItems, int kApart>
+struct Mirrored : InTile<kArray, Shape, kBytes> {
   template <typename T>
-  WEFT_INLINE T Load(Word) const {
-    T value = {};
-    if (sizeof value == kBytes) memcpy(&value, &element, kBytes);
-    return value;
+  WEFT_INLINE T Load(const Address& address) const {
+    const int distance = Tile<Shape>::template Distance<kBytes>(address, this->cell);
+    const unsigned other = item + distance / (kApart * kBytes);
+    if (Tile<Shape>::template IsFixed<kBytes>(address) && distance % (kApart * kBytes) == 0 && other < kItems)
+      return InRegister<kArray, kBytes>{own[other]}.template Load<T>(address);
+    return LoadFrom<T>(this->At(address));
   }
   template <typename T>
-  WEFT_INLINE void Store(Word, const T& value) const {
-    if (sizeof value == kBytes) memcpy(&element, &value, kBytes);
+  WEFT_INLINE void Store(const Address& address, const T& value) const {
+    InRegister<kArray, kBytes>{own[item]}.Store(address, value);
+    StoreTo(this->At(address), value);
   }
 
-  typename UnitOf<kBytes>::Type& element;
+  typename UnitOf<kBytes>::Type (&own)[kItems];
+  unsigned item;
 };
 
 }  // namespace weft
