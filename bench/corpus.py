@@ -71,7 +71,10 @@ def measure(gpu: weft.Connection, group: Group, entry: Entry, size: int) -> Time
     np.testing.assert_allclose(plain, theirs.values(result), rtol=0, atol=rounding)
     ours.free()
     work = f"{entry.write.__name__.replace('_', ' ')}, {size:,}" + " *" * entry.is_held_out
-    print(f"{work}: {peer_us / weft_us:.2f} {weft_us:.0f} {peer_us:.0f} py {python_us:.0f} tuned in {tuning_seconds:.1f} s", file=sys.stderr)
+    print(
+        f"{work}: {peer_us / weft_us:.2f} {weft_us:.0f} {peer_us:.0f} py {python_us:.0f} tuned in {tuning_seconds:.1f} s",
+        file=sys.stderr,
+    )
     print_speed(Row(work=work, unit="us", weft=weft_us, peer_value=peer_us), peer_us / weft_us)
     return Timed(weft_us, python_us, peer_us, tuning_seconds, entry.is_held_out)
 
@@ -86,9 +89,12 @@ def main() -> None:
                 measure(gpu, group, entry, size)
                 for entry in group.entries
                 for size in entry.sizes[: 1 if flags.quick else 3]
-                if not only or any(w in f"{entry.write.__name__}{size}" for w in only.split(",")) or (only == "held" and entry.is_held_out)  # TEMPORARY
+                if not only
+                or any(w in f"{entry.write.__name__}{size}" for w in only.split(","))
+                or (only == "held" and entry.is_held_out)  # TEMPORARY
             ]
-            if own: print_mean(Row(work=group.name, target=group.target), own)
+            if own:
+                print_mean(Row(work=group.name, target=group.target), own)
             rows += own
     print_mean(Row(work="all", target=2), rows)
     print_mean(Row(work="written after the passes"), [row for row in rows if row.is_held_out])

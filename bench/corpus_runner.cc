@@ -74,7 +74,8 @@ int main() try {
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
     graph.Run().Wait();
-    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    time =
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   }
   std::ranges::sort(times);
   std::cout << times[times.size() / 2] << "\n";

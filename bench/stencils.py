@@ -74,8 +74,17 @@ def main() -> None:
             styles = ("a swap", "a copy back", "written out")
             swap, copy, written = (in_weft(gpu, start, expected, style) for style in styles)
             for style, ours in zip(styles, (swap, copy), strict=False):
-                print_row(f"stencil with {style}, {n}²", "replayed graph", ours, peer, "times faster", 3)
-            print_row(f"stencil in a repeat, {n}²", "Weft, written out", swap, written, "times the speed", 1)
+                print_row(
+                    f"stencil with {style}, {n}²", "replayed graph", ours, peer, "times faster", 3
+                )
+            print_row(
+                f"stencil in a repeat, {n}²",
+                "Weft, written out",
+                swap,
+                written,
+                "times the speed",
+                1,
+            )
 
 
 if __name__ == "__main__":

@@ -58,7 +58,8 @@ __global__ void covary(float* c, const float* data, int rows, int columns) {
   if (a >= columns) return;
   for (int b = a; b < columns; ++b) {
     c[a * columns + b] = 0;
-    for (int i = 0; i < rows; ++i) c[a * columns + b] += data[i * columns + a] * data[i * columns + b];
+    for (int i = 0; i < rows; ++i)
+      c[a * columns + b] += data[i * columns + a] * data[i * columns + b];
     c[b * columns + a] = c[a * columns + b];
   }
 }

@@ -87,7 +87,8 @@ __global__ void sum_window(float* out, const float* in, int n, int radius) {
   out[y * n + x] = sum;
 }
 
-__global__ void corner_response(float* out, const float* xx, const float* yy, const float* xy, int count) {
+__global__ void corner_response(float* out, const float* xx, const float* yy, const float* xy,
+                                int count) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count) return;
   const float trace = xx[i] + yy[i];
@@ -104,7 +105,8 @@ __global__ void drift(float* x, const float* v, float dt, int count) {
   if (i < count) x[i] += dt * v[i];
 }
 
-__global__ void spring_forces(float* force, const float* x, const int* neighbours, int count, int each) {
+__global__ void spring_forces(float* force, const float* x, const int* neighbours, int count,
+                              int each) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count) return;
   float sum = -sinf(x[i]);

@@ -56,7 +56,8 @@ __global__ void live(int* next, const int* cells, int width, int height) {
   int around = 0;
   for (int dy = -1; dy <= 1; ++dy) {
     for (int dx = -1; dx <= 1; ++dx) {
-      if (dx != 0 || dy != 0) around += cells[(y + dy + height) % height * width + (x + dx + width) % width];
+      if (dx != 0 || dy != 0)
+        around += cells[(y + dy + height) % height * width + (x + dx + width) % width];
     }
   }
   next[y * width + x] = around == 3 || (around == 2 && cells[y * width + x]);

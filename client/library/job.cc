@@ -333,8 +333,10 @@ const std::string& Job::OutputBytes(const Data& output) const {
 JobStats Job::Stats() const {
   Wait();
   const v1::JobStats& stats = state_->events.result().stats;
-  return {
-      .tasks = stats.tasks(), .launches = stats.launches(), .bytes_copied = stats.bytes_copied(), .tuning = stats.tuning()};
+  return {.tasks = stats.tasks(),
+          .launches = stats.launches(),
+          .bytes_copied = stats.bytes_copied(),
+          .tuning = stats.tuning()};
 }
 
 std::string Job::TakePrinted() const {

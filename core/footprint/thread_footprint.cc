@@ -16,7 +16,9 @@ constexpr size_t kMaxOffsets = 128;
 constexpr size_t kMaxAccesses = 1024;
 constexpr double kPassesOfAnUnknownLoop = 32;
 
-int64_t Near(Int128 number) { return static_cast<int64_t>(std::clamp<Int128>(number, -kFar, kFar)); }
+int64_t Near(Int128 number) {
+  return static_cast<int64_t>(std::clamp<Int128>(number, -kFar, kFar));
+}
 
 // Looks for a distance between two threads, other than none, at which `steps` times it is in a
 // range. It says yes if the search is long.
@@ -34,16 +36,18 @@ class DistanceSearch {
   bool Finds(Interval range, size_t d = 0, bool has_moved = false) {
     if (d == axes_.size()) return has_moved && range.least <= 0 && range.most >= 0;
     const auto [step, distances] = axes_[d];
-    if (step == 0) return Finds(range, d + 1, has_moved || distances.least != 0 || distances.most != 0);
+    if (step == 0)
+      return Finds(range, d + 1, has_moved || distances.least != 0 || distances.most != 0);
     Interval wanted = range;
     for (const Axis& later : std::span(axes_).subspan(d + 1)) {
       wanted.least -= later.step * later.distances.most;
       wanted.most -= later.step * later.distances.least;
     }
     const Int128 last = std::min(distances.most, FloorDivide(wanted.most, step));
-    for (Int128 distance = std::max(distances.least, -FloorDivide(-wanted.least, step)); distance <= last; ++distance) {
-      if (--tries_ < 0 || Finds({range.least - step * distance, range.most - step * distance}, d + 1,
-                                has_moved || distance != 0))
+    for (Int128 distance = std::max(distances.least, -FloorDivide(-wanted.least, step));
+         distance <= last; ++distance) {
+      if (--tries_ < 0 || Finds({range.least - step * distance, range.most - step * distance},
+                                d + 1, has_moved || distance != 0))
         return true;
     }
     return false;
@@ -62,8 +66,8 @@ class DistanceSearch {
 Interval BytesOf(const Touch& touch) {
   Interval bytes = {touch.begin, touch.end - 1};
   for (size_t d = 0; d < 3; ++d) {
-    const auto [low, high] = std::minmax({Int128{touch.steps[d]} * touch.box.first[d],
-                                          Int128{touch.steps[d]} * touch.box.last[d]});
+    const auto [low, high] = std::minmax(
+        {Int128{touch.steps[d]} * touch.box.first[d], Int128{touch.steps[d]} * touch.box.last[d]});
     bytes = {bytes.least + low, bytes.most + high};
   }
   return bytes;
@@ -166,15 +170,17 @@ class Finder {
       CountPasses(one);
       if (!address || !address->relocation) return add_unknown(box);
       accesses_.push_back({&use, arrays_[*address->relocation], box, address->form, one.points()});
-      if (one.is_exact() && one.variables().size() == kLaunchDimensions) accesses_.back().conditions = one.conditions();
+      if (one.is_exact() && one.variables().size() == kLaunchDimensions)
+        accesses_.back().conditions = one.conditions();
     };
-    if (accesses_.size() >= kMaxAccesses || !cases_.ForEach(use.path, visit)) add_unknown(result_.all);
+    if (accesses_.size() >= kMaxAccesses || !cases_.ForEach(use.path, visit))
+      add_unknown(result_.all);
     return !is_stray;
   }
 
   // What the offset grows by from one thread, or block, to the next.
-  static Coordinates StepsOf(const LinearForm& offset, const Forms& coordinates, const Polytope& points,
-                             const ThreadBox& all) {
+  static Coordinates StepsOf(const LinearForm& offset, const Forms& coordinates,
+                             const Polytope& points, const ThreadBox& all) {
     Coordinates steps{};
     for (size_t d = 0; d < 3; ++d) {
       for (size_t at = kLaunchDimensions; all.Extent(d) > 1 && at-- > 0;) {
@@ -193,13 +199,16 @@ class Finder {
 
   static Touch TouchOf(const Access& access, const Coordinates& steps, const Forms& coordinates,
                        const ThreadBox& box) {
-    const Interval rest = access.offset ? access.points.Range(RestOf(*access.offset, steps, coordinates))
-                                        : Interval{-kFar, kFar};
-    return {steps, box, Near(rest.least), Near(rest.most + access.use->bytes), access.use->kind != Kind::kLoad};
+    const Interval rest = access.offset
+                              ? access.points.Range(RestOf(*access.offset, steps, coordinates))
+                              : Interval{-kFar, kFar};
+    return {steps, box, Near(rest.least), Near(rest.most + access.use->bytes),
+            access.use->kind != Kind::kLoad};
   }
 
   // Returns false if there are too many.
-  bool ListOffsets(const Access& access, const Touch& touch, std::vector<ArrayFootprint::Offset>& offsets) const {
+  bool ListOffsets(const Access& access, const Touch& touch,
+                   std::vector<ArrayFootprint::Offset>& offsets) const {
     if (!access.offset || touch.begin == -kFar || touch.end == kFar) return false;
     const LinearForm rest = RestOf(*access.offset, touch.steps, threads_);
     Polytope points = access.points;
@@ -212,7 +221,8 @@ class Finder {
       points.Require(rest + -(at + 1));
       if (points.IsEmpty()) break;
       // The form takes only every so many values.
-      const int64_t stride = std::accumulate(rest.steps.begin(), rest.steps.end(), int64_t{0}, std::gcd<int64_t, int64_t>);
+      const int64_t stride = std::accumulate(rest.steps.begin(), rest.steps.end(), int64_t{0},
+                                             std::gcd<int64_t, int64_t>);
       const Int128 least = std::max<Int128>(at + 1, points.Range(rest).least) - rest.constant;
       at = Near(rest.constant - FloorDivide(-least, std::max<int64_t>(stride, 1)) * stride);
     }
@@ -222,19 +232,24 @@ class Finder {
   bool IsMadeByAllInner(const Access& access) const {
     if (!access.conditions || !launch_.is_exact) return false;
     Polytope inner;
-    for (size_t at = 0; at < kLaunchDimensions; ++at) inner.AddVariable(launch_.first[at], launch_.last[at]);
+    for (size_t at = 0; at < kLaunchDimensions; ++at)
+      inner.AddVariable(launch_.first[at], launch_.last[at]);
     for (size_t d = 0; d < 3; ++d) {
       inner.Require(threads_[d] + -result_.inner.first[d]);
       inner.Require(-threads_[d] + result_.inner.last[d]);
     }
-    return std::ranges::all_of(*access.conditions, [&](const LinearForm& one) { return inner.IsNeverNegative(one); });
+    return std::ranges::all_of(*access.conditions,
+                               [&](const LinearForm& one) { return inner.IsNeverNegative(one); });
   }
 
   void Describe(uint32_t array) {
     const Access* main = nullptr;
-    const auto rank = [](const Access* one) { return std::pair(one->Volume(), one->use->kind != Kind::kLoad); };
+    const auto rank = [](const Access* one) {
+      return std::pair(one->Volume(), one->use->kind != Kind::kLoad);
+    };
     for (const Access& access : accesses_) {
-      if (access.array == array && access.offset && (main == nullptr || rank(&access) > rank(main))) main = &access;
+      if (access.array == array && access.offset && (main == nullptr || rank(&access) > rank(main)))
+        main = &access;
     }
     ArrayFootprint& footprint = result_.arrays[array];
     Coordinates block_steps{};
@@ -254,10 +269,13 @@ class Finder {
       footprint.is_stored_by_inner |= access.use->kind == Kind::kStore && IsMadeByAllInner(access);
       auto& [begin, end] = reaches.try_emplace(access.use, touch.begin, touch.end).first->second;
       std::tie(begin, end) = std::pair(std::min(begin, touch.begin), std::max(end, touch.end));
-      if (!launch_.rank) AddTouch(TouchOf(access, block_steps, blocks_, all_blocks_), footprint.by_block);
-      if (footprint.offsets && !ListOffsets(access, touch, *footprint.offsets)) footprint.offsets.reset();
+      if (!launch_.rank)
+        AddTouch(TouchOf(access, block_steps, blocks_, all_blocks_), footprint.by_block);
+      if (footprint.offsets && !ListOffsets(access, touch, *footprint.offsets))
+        footprint.offsets.reset();
     }
-    for (const auto& [use, reach] : reaches) footprint.moving_accesses += reach.second - reach.first > use->bytes;
+    for (const auto& [use, reach] : reaches)
+      footprint.moving_accesses += reach.second - reach.first > use->bytes;
   }
 
   void FindOverwritten() {
@@ -307,7 +325,8 @@ ThreadBox ThreadBox::Overlap(const ThreadBox& other) const {
 
 void AddTouch(const Touch& touch, std::vector<Touch>& touches) {
   const auto same = std::ranges::find_if(touches, [&](const Touch& other) {
-    return other.steps == touch.steps && other.begin == touch.begin && other.end == touch.end && other.stores == touch.stores;
+    return other.steps == touch.steps && other.begin == touch.begin && other.end == touch.end &&
+           other.stores == touch.stores;
   });
   same == touches.end() ? touches.push_back(touch) : void(same->box = same->box.Hull(touch.box));
 }

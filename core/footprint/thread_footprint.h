@@ -55,10 +55,10 @@ struct ArrayFootprint {
   bool loads = false;
   bool stores = false;
   bool has_atomics = false;
-  bool is_overwritten = false;  // All of it is surely written.
+  bool is_overwritten = false;      // All of it is surely written.
   bool is_stored_by_inner = false;  // Every inner thread surely stores to it.
-  uint32_t moving_accesses = 0;  // Those whose offset isn't the same for all threads.
-  Coordinates steps{};          // Those of all of `by_thread`.
+  uint32_t moving_accesses = 0;     // Those whose offset isn't the same for all threads.
+  Coordinates steps{};              // Those of all of `by_thread`.
   std::vector<Touch> by_thread;
   std::vector<Touch> by_block;
   std::optional<std::vector<Offset>> offsets;  // Set if these few are all its accesses.
@@ -67,8 +67,8 @@ struct ArrayFootprint {
 struct ThreadFootprints {
   std::vector<ArrayFootprint> arrays;
   ThreadBox all;
-  ThreadBox active;  // No other thread touches an array.
-  ThreadBox inner;   // These probably all take the same path.
+  ThreadBox active;   // No other thread touches an array.
+  ThreadBox inner;    // These probably all take the same path.
   double passes = 1;  // About the most that a thread makes of any instruction.
 };
 

@@ -86,14 +86,14 @@ struct SpecialisedKernel {
     bool is_loaded_inside = false;
     bool is_stored_inside = false;
     bool is_mirrored = false;  // Such a tile's threads keep their own cells in registers too.
-    bool has_target = false;  // It is stored in another buffer than it is loaded from.
+    bool has_target = false;   // It is stored in another buffer than it is loaded from.
 
     bool operator==(const Array&) const = default;
   };
 
-  // The arrays of a tiled kernel all have `cells` elements, in rows and planes. A position before or
-  // after a row is in the row next to it, and one before or after the array wraps around. Each block
-  // holds a tile, and stores what is inside the halo, which is all that stays right.
+  // The arrays of a tiled kernel all have `cells` elements, in rows and planes. A position before
+  // or after a row is in the row next to it, and one before or after the array wraps around. Each
+  // block holds a tile, and stores what is inside the halo, which is all that stays right.
   struct Tiling {
     int64_t cells = 0;
     std::array<int64_t, 3> domain = {1, 1, 1};

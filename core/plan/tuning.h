@@ -20,7 +20,7 @@ struct Tuning {
   // many times as long. With 0 there are none.
   double one_block_margin = 0;
   double tile_margin = 0;
-  uint32_t tile_items = 4;     // The cells of a tile that one thread has, where the tile allows.
+  uint32_t tile_items = 4;      // The cells of a tile that one thread has, where the tile allows.
   bool triggers_early = false;  // A short launch lets the next one get ready as soon as it starts.
 };
 

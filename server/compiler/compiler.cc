@@ -3,17 +3,17 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/digest.h"
 #include "core/footprint/accesses.h"
 #include "core/footprint/run_proofs.h"
 #include "core/memory/range_allocator.h"
 #include "server/compiler/arguments.h"
 #include "server/compiler/compilation.h"
+#include "server/compiler/files.h"
 #include "server/compiler/front_end.h"
 #include "server/compiler/fusions.h"
-#include "server/compiler/files.h"
 #include "server/compiler/specialised.h"
 #include "server/compiler/unit.h"
-#include "base/digest.h"
 
 namespace weft {
 namespace {
@@ -170,13 +170,15 @@ absl::StatusOr<CompiledGraph> Compiler::Compile(Graph& graph, absl::Time deadlin
   return compiled;
 }
 
-absl::StatusOr<CompiledGraph> Compiler::Specialise(const Graph& graph, const CompiledGraph& compiled,
+absl::StatusOr<CompiledGraph> Compiler::Specialise(const Graph& graph,
+                                                   const CompiledGraph& compiled,
                                                    std::span<const SpecialisedKernel> kernels,
                                                    absl::Time deadline) {
   WEFT_RETURN_IF_ERROR(state_->runner.CheckNotStopped());
   FrontEnd front_end;
-  return BuildSpecialised(graph, compiled, kernels,
-                          {state_->cuda_architecture, state_->runner, state_->cache, deadline, front_end});
+  return BuildSpecialised(
+      graph, compiled, kernels,
+      {state_->cuda_architecture, state_->runner, state_->cache, deadline, front_end});
 }
 
 std::string Compiler::NameOf(const CompiledGraph& compiled,

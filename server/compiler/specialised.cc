@@ -39,7 +39,8 @@ struct Source {
     Codec<LiftRequests>::Append(requests, all);
     for (const KernelId kernel : kernels) {
       // These files are named by their contents.
-      for (const EntryPoint& entry : {compiled.code[kernel].cpu.plain, compiled.code[kernel].cuda.plain})
+      for (const EntryPoint& entry :
+           {compiled.code[kernel].cpu.plain, compiled.code[kernel].cuda.plain})
         absl::StrAppend(&all, std::filesystem::path(entry.path).filename().string(), entry.symbol);
     }
     return DigestOf(kRecordFormat, all);
@@ -56,8 +57,7 @@ bool IsPrelude(const EmbeddedFile& file) {
 
 // A body is lifted from its probe, compiled as a simple body is.
 absl::StatusOr<LiftRequests> RequestsFor(const Source& source, const Graph& graph,
-                                                     const CompiledGraph& compiled,
-                                                     const CompileTools& tools) {
+                                         const CompiledGraph& compiled, const CompileTools& tools) {
   LiftRequests requests = source.requests;
   std::vector<std::string> entries;
   Readings readings;
@@ -95,8 +95,8 @@ std::string WholeText(const Source& source, const std::vector<Lifted>& lifted) {
     functions += one.function;
   }
   return absl::StrCat("#include \"server/compiler/prelude/specialised/schedules.h\"\n",
-                      DefineInPtx(absl::StrJoin(externals, "") + absl::StrJoin(declarations, "")), functions,
-                      source.entries);
+                      DefineInPtx(absl::StrJoin(externals, "") + absl::StrJoin(declarations, "")),
+                      functions, source.entries);
 }
 
 std::vector<ReadOnlyRequest> ReadOnlyArraysOf(std::span<const SpecialisedKernel> kernels) {
@@ -104,12 +104,15 @@ std::vector<ReadOnlyRequest> ReadOnlyArraysOf(std::span<const SpecialisedKernel>
   for (const SpecialisedKernel& kernel : kernels) {
     ReadOnlyRequest& request = requests.emplace_back(EntryName(requests.size()));
     for (uint32_t at = 0; at < kernel.arrays.size(); ++at)
-      (kernel.arrays[at].is_written && !kernel.arrays[at].has_target ? request.written : request.read_only).push_back(at);
+      (kernel.arrays[at].is_written && !kernel.arrays[at].has_target ? request.written
+                                                                     : request.read_only)
+          .push_back(at);
   }
   return requests;
 }
 
-absl::StatusOr<std::string> BuildForCpu(std::string_view ptx, size_t count, const CompileTools& tools) {
+absl::StatusOr<std::string> BuildForCpu(std::string_view ptx, size_t count,
+                                        const CompileTools& tools) {
   CpuRequest request;
   for (size_t number = 0; number < count; ++number)
     request.kernels.push_back({"a specialised kernel", EntryName(number), EntryName(number)});
@@ -120,17 +123,18 @@ absl::StatusOr<std::string> BuildForCpu(std::string_view ptx, size_t count, cons
 
 // Returns the file that a worker loads.
 absl::StatusOr<std::string> Build(const Source& source, const LiftRequests& requests,
-                                  std::span<const SpecialisedKernel> kernels, CudaTarget target, const CompileTools& tools) {
+                                  std::span<const SpecialisedKernel> kernels, CudaTarget target,
+                                  const CompileTools& tools) {
   WEFT_ASSIGN_OR_RETURN(const auto scratch, tools.cache.MakeScratch());
   const std::filesystem::path& directory = scratch->path();
   WEFT_RETURN_IF_ERROR(WriteMessage(directory / kUnitRequests, requests));
   WEFT_RETURN_IF_ERROR(tools.runner.ReadPtx("lift", directory, {}, tools.deadline));
-  WEFT_ASSIGN_OR_RETURN(const auto lifted, ReadMessage<std::vector<Lifted>>(directory / kUnitAnswer));
+  WEFT_ASSIGN_OR_RETURN(const auto lifted,
+                        ReadMessage<std::vector<Lifted>>(directory / kUnitAnswer));
   for (const EmbeddedFile& file : PreludeFiles()) {
     if (IsPrelude(file)) WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / file.name, file.content));
   }
   WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitSource, WholeText(source, lifted)));
-  if (const char* dump = getenv("WEFT_DUMP")) WriteWholeFile(std::filesystem::path(dump) / absl::StrCat(absl::ToUnixMicros(absl::Now()), ".cu"), WholeText(source, lifted)).IgnoreError();  // TEMPORARY
   WEFT_RETURN_IF_ERROR(WriteWholeFile(directory / kUnitExpressions, ""));
   const bool on_cpu = tools.cuda_architecture == 0;
   WEFT_ASSIGN_OR_RETURN(
@@ -142,11 +146,11 @@ absl::StatusOr<std::string> Build(const Source& source, const LiftRequests& requ
   if (!outcome.succeeded) return absl::InternalError(outcome.log.substr(0, 2000));
   const bool as_ptx = on_cpu || target.as_ptx;
   std::vector<std::string> flags;
-  if (!as_ptx || getenv("WEFT_DUMP") /* TEMPORARY */) flags.push_back(absl::StrCat("-arch=sm_", target.architecture));
+  if (!as_ptx) flags.push_back(absl::StrCat("-arch=sm_", target.architecture));
   WEFT_RETURN_IF_ERROR(WriteMessage(directory / kUnitRequests, ReadOnlyArraysOf(kernels)));
   WEFT_RETURN_IF_ERROR(tools.runner.ReadPtx("finish", directory, std::move(flags), tools.deadline));
-  WEFT_ASSIGN_OR_RETURN(std::string code, ReadWholeFile(directory / (as_ptx ? kUnitPtx : kUnitBinary)));
-  if (const char* dump = getenv("WEFT_DUMP")) WriteWholeFile(std::filesystem::path(dump) / "last.bin", code).IgnoreError();  // TEMPORARY
+  WEFT_ASSIGN_OR_RETURN(std::string code,
+                        ReadWholeFile(directory / (as_ptx ? kUnitPtx : kUnitBinary)));
   return on_cpu ? BuildForCpu(code, kernels.size(), tools) : code;
 }
 
@@ -170,8 +174,11 @@ absl::StatusOr<CompiledGraph> BuildSpecialised(const Graph& graph, const Compile
   for (const EmbeddedFile& file : PreludeFiles()) {
     if (IsPrelude(file)) key += file.content;
   }
-  const std::string name = DigestOf(key, source.Digest(compiled), absl::StrCat(tools.cuda_architecture)) +
-                           (on_cpu ? ".so" : target.as_ptx ? ".ptx" : ".cubin");
+  const std::string name =
+      DigestOf(key, source.Digest(compiled), absl::StrCat(tools.cuda_architecture)) +
+      (on_cpu          ? ".so"
+       : target.as_ptx ? ".ptx"
+                       : ".cubin");
   FileCache::File file = tools.cache.Find(name);
   if (file == nullptr) {
     WEFT_ASSIGN_OR_RETURN(const auto requests, RequestsFor(source, graph, compiled, tools));

@@ -101,7 +101,8 @@ class UnitBuilder {
       const auto* loop = std::get_if<ForEachKernel>(&unit_.members[at].kernel->code);
       requests.push_back(
           {EntryOf(at).symbol, loop == nullptr ? std::nullopt : std::optional(loop->rank)});
-      if (loop != nullptr && unit_.members[at].kernel->simple) WEFT_RETURN_IF_ERROR(KeepPtx(ptx, at));
+      if (loop != nullptr && unit_.members[at].kernel->simple)
+        WEFT_RETURN_IF_ERROR(KeepPtx(ptx, at));
       built_.records[at].code = {};
     }
     WEFT_ASSIGN_OR_RETURN(std::vector<Reading> readings, ReadSummaries(ptx, requests, tools_));

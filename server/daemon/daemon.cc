@@ -160,13 +160,16 @@ class Daemon {
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<const Roster> roster, MakeRoster(config_));
 
     WEFT_ASSIGN_OR_RETURN(
-        machine_, StartMachine({.device_manager_program = device_manager_program,
-                                .worker_program = worker_program,
-                                .devices = flags_.devices,
-                                .device_memory = flags_.device_memory,
-                                .spare_workers = flags_.spare_workers,
-                                .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds),
- .specialising = flags_.specialise == "auto" ? Specialising::kAuto : flags_.specialise == "always" ? Specialising::kAlways : Specialising::kNever}));
+        machine_,
+        StartMachine({.device_manager_program = device_manager_program,
+                      .worker_program = worker_program,
+                      .devices = flags_.devices,
+                      .device_memory = flags_.device_memory,
+                      .spare_workers = flags_.spare_workers,
+                      .idle_worker_life = absl::Seconds(flags_.idle_worker_seconds),
+                      .specialising = flags_.specialise == "auto"     ? Specialising::kAuto
+                                      : flags_.specialise == "always" ? Specialising::kAlways
+                                                                      : Specialising::kNever}));
     authenticator_ = std::make_unique<api::Authenticator>(
         *machine_,
         api::AuthenticatorOptions{

@@ -62,9 +62,10 @@ void AddFlags(CLI::App& app, DaemonFlags& flags) {
   app.add_option("--spare-workers", flags.spare_workers, "How many to keep warm. By default 1")
       ->check(CLI::Range(0, 64))
       ->option_text("N");
-  app.add_option("--specialise", flags.specialise,
-                 "When jobs get kernels of their own: auto, always or never. By default auto, which "
-                 "is on GPUs, for jobs that run again")
+  app.add_option(
+         "--specialise", flags.specialise,
+         "When jobs get kernels of their own: auto, always or never. By default auto, which "
+         "is on GPUs, for jobs that run again")
       ->check(CLI::IsMember({"auto", "always", "never"}))
       ->envname("WEFT_SPECIALISE")
       ->option_text("WHEN");

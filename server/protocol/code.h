@@ -38,7 +38,8 @@ struct KernelCode {
 struct CompiledGraph {
   IdVector<KernelId, KernelCode> code;
   IdVector<KernelId, KernelFacts> facts;
-  IdVector<KernelId, EntryPoint> ptx;  // What a __global__ function's code for the devices came from.
+  IdVector<KernelId, EntryPoint>
+      ptx;                        // What a __global__ function's code for the devices came from.
   uint32_t kernels_compiled = 0;  // How many kernels were not in the cache.
   // The cache keeps the files that `code` names for as long as these live.
   std::vector<std::shared_ptr<const std::string>> files;

@@ -29,7 +29,9 @@ class Sequence:
         self.shape = [dice.randint(most // 3, most) for _ in range(rank)]  # x comes first.
         self.count = math.prod(self.shape)
         self.dtype = dice.choice(list(TYPES))
-        self.block = [dice.choice([[16, 64, 96], [4, 16, 32], [4, 8]][rank - 1]) for _ in self.shape]
+        self.block = [
+            dice.choice([[16, 64, 96], [4, 16, 32], [4, 8]][rank - 1]) for _ in self.shape
+        ]
         self.source = f"using T = {TYPES[self.dtype]};\n"
         self.kernels = 0
         makers = [self.stencil] * 6 + [self.body, self.body, self.copy, self.copy]
@@ -50,7 +52,9 @@ class Sequence:
 
     def offsets(self, radius):
         dice = self.dice
-        return [[dice.randint(-radius, radius) for _ in self.shape] for _ in range(dice.randint(1, 4))]
+        return [
+            [dice.randint(-radius, radius) for _ in self.shape] for _ in range(dice.randint(1, 4))
+        ]
 
     def flat(self, indices):
         text = "0"
@@ -73,7 +77,11 @@ class Sequence:
                 rest = f" % {shape[d]}" * (d + 1 < len(shape))
                 code += f"const int {name} = t / {math.prod(shape[:d])}{rest};"
         else:
-            order = dice.sample(range(len(shape)), len(shape)) if dice.random() < 0.2 else range(len(shape))
+            order = (
+                dice.sample(range(len(shape)), len(shape))
+                if dice.random() < 0.2
+                else range(len(shape))
+            )
             grid, block = [-(-shape[d] // self.block[at]) for at, d in enumerate(order)], self.block
             code = "".join(
                 f"const int {names[d]} = blockIdx.{c} * blockDim.{c} + threadIdx.{c};"
@@ -97,7 +105,9 @@ class Sequence:
                 "flat": f"{at} >= 0 && {at} < {self.count}",
             }.get(edge, "true")
             reads.append(f"({test} ? {dice.choice(['in', 'in', 'also'])}[{at}] : 0)")
-        when = dice.choice(["true"] * 3 + [f"in[{own}] % 3 != 0", f"({'+'.join(names)} + step) % 2"])
+        when = dice.choice(
+            ["true"] * 3 + [f"in[{own}] % 3 != 0", f"({'+'.join(names)} + step) % 2"]
+        )
         code += f"if ({when}) out[{own}] = {self.value(reads)};"
         return self.kernel(code, grid, block, in_place=radius == 0 and dice.random() < 0.3)
 
@@ -159,7 +169,9 @@ class Sequence:
         start = numbers.integers(0, 2**16, (len(ARRAYS), *self.shape[::-1])).astype(self.dtype)
         arrays = [graph.data(name, values=start[at]) for at, name in enumerate(ARRAYS)]
         p = graph.param("p", 5, dtype="i32")
-        steps = dice.choice([[1] * self.passes, range(self.passes), numbers.permutation(self.passes)])
+        steps = dice.choice(
+            [[1] * self.passes, range(self.passes), numbers.permutation(self.passes)]
+        )
         # Each task reads what the one before it wrote, and so many arrays take turns.
         turns, tasks = dice.choice([2, 2, 3]), 0
 
@@ -175,7 +187,9 @@ class Sequence:
                 steps = [around.enter_context(graph.repeat(self.passes, index="pass_"))] * turns
             if loop == "while":
                 flag = graph.data("more", "i32", fill=1)
-                around.enter_context(graph.while_(flag, limit=dice.choice([3, 30]), on_limit="stop"))
+                around.enter_context(
+                    graph.while_(flag, limit=dice.choice([3, 30]), on_limit="stop")
+                )
             for step in steps:
                 add_period(int(step) if isinstance(step, np.integer) else step)
         return graph
@@ -195,5 +209,7 @@ def test_specialising_changes_no_bit(specialising, seed):
         for no_pass in ([], [sequence.dice.choice(["reshape", "overlap", "merge", "tile"])]):
             result = graph.run(outputs=list(ARRAYS), no_pass=no_pass).wait()
             for name in ARRAYS:
-                np.testing.assert_array_equal(result[name], plain[name], f"{name} of\n{sequence.source}\n{graph}")
+                np.testing.assert_array_equal(
+                    result[name], plain[name], f"{name} of\n{sequence.source}\n{graph}"
+                )
     assert "not_specialised" not in specialising.log()

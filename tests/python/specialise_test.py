@@ -152,7 +152,9 @@ def test_a_loop_too_long_to_write_out_runs_many_passes_a_body(gpu):
 @pytest.mark.parametrize("n", [37, 300])
 def test_an_accumulator_in_memory_keeps_its_order(gpu, n):
     graph = new_graph(gpu)
-    a, b, c = (graph.data(name, values=np.random.default_rng(n).random((n, n), "f4")) for name in "abc")
+    a, b, c = (
+        graph.data(name, values=np.random.default_rng(n).random((n, n), "f4")) for name in "abc"
+    )
     graph.kernel("product", [c, a, b, n], grid=(-(-n // 5), n), block=(5, 1))
     assert notes(graph, "reshape")
     plain = graph.run(outputs=[c], no_pass=["specialise"]).wait()
@@ -172,7 +174,9 @@ def test_operands_that_are_the_same_data_stay_so(gpu):
 def test_calls_tables_local_arrays_and_printing_are_kept(gpu, capfd):
     graph, n = new_graph(gpu), 500
     y = graph.data("y", "f64", n)
-    graph.kernel("waves", [y, graph.data("x", values=np.random.default_rng(0).random(n, "f4")), n], **over(n))
+    graph.kernel(
+        "waves", [y, graph.data("x", values=np.random.default_rng(0).random(n, "f4")), n], **over(n)
+    )
     plain, result = (graph.run(outputs=[y], no_pass=off).wait() for off in (["specialise"], []))
     assert result.stats.specialised_kernels == 1
     np.testing.assert_array_equal(result[y], plain[y])
@@ -184,7 +188,12 @@ def test_a_bad_index_in_a_merged_launch_names_its_task(gpu):
     x, y = (graph.data(name, values=counting(n)) for name in "xy")
     for step in range(12):
         places = np.arange(n, dtype="i4") + (step == 7)
-        graph.kernel("gather", [y, x, graph.data(f"from{step}", values=places), n], **over(n), name=f"step{step}")
+        graph.kernel(
+            "gather",
+            [y, x, graph.data(f"from{step}", values=places), n],
+            **over(n),
+            name=f"step{step}",
+        )
     assert "as 1 launch" in notes(graph, "merge")
     with pytest.raises(weft.Error, match=r'task "step7" reads element 100 of "x"'):
         graph.run(outputs=[y]).wait()

@@ -39,7 +39,8 @@ v1::RunOptions RandomOptions(Dice& dice, const Setting& setting, const v1::Graph
       if (dice.OneIn(5)) outputs.add_names(name);
     }
   }
-  for (const char* pass : {"fuse", "batch", "chain", "prune", "unroll", "loops"}) {
+  for (const char* pass : {"fuse", "batch", "chain", "prune", "unroll", "loops", "reshape",
+                           "overlap", "merge", "tile"}) {
     if (dice.OneIn(4)) options.add_disabled_passes(pass);
   }
   options.set_check(setting.has_spare_room && dice.OneIn(10));

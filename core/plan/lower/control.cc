@@ -303,7 +303,8 @@ void StartCounting(Planning& planning, bool under_way) {
 }
 
 absl::StatusOr<std::vector<Value>> LoopBody(Planning& planning, Control& control,
-                                            absl::FunctionRef<absl::Status()> body, uint32_t head, uint32_t passes = 1) {
+                                            absl::FunctionRef<absl::Status()> body, uint32_t head,
+                                            uint32_t passes = 1) {
   const uint32_t counter = planning.loop_depth++;
   planning.stops.AddAfterPass(planning.task_id(), head, passes);
   WEFT_ASSIGN_OR_RETURN(std::vector<Value> values, control.Body(body, /*repeats=*/true));

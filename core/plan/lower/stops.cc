@@ -115,13 +115,17 @@ absl::Status Stops::CutBefore(TaskId task) {
 }
 
 void Stops::AddAfterPass(TaskId loop, uint32_t head, uint32_t passes) {
-  Add(head, loop, /*after_pass=*/true, passes); }
+  Add(head, loop, /*after_pass=*/true, passes);
+}
 
 void Stops::Add(uint32_t instruction, TaskId task, bool after_pass, uint32_t passes) {
   if (planning_.rearrangements > 0) return;
   const bool set = task > variables_begin_ || (task == variables_begin_ && after_pass);
-  planning_.builder.plan().stops.push_back(
-      {instruction, {task, planning_.loop_depth}, after_pass, set && task < variables_end_, passes});
+  planning_.builder.plan().stops.push_back({instruction,
+                                            {task, planning_.loop_depth},
+                                            after_pass,
+                                            set && task < variables_end_,
+                                            passes});
 }
 
 absl::Status Stops::Probe(uint32_t instruction) {

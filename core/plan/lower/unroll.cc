@@ -53,8 +53,9 @@ int64_t PassesOfABody(const Planning& planning, const RepeatTask& loop, int64_t 
   };
   if (!MayMerge(planning, loop) || std::ranges::any_of(loop.body, reads_index)) return 1;
   const double of_a_pass = planning.request.tuning->plain_microseconds / static_cast<double>(count);
-  const double most = std::min<double>(kMicrosecondsOfABody / std::max(of_a_pass, 1.0),
-                                       std::min<uint64_t>(count, kTasksOfABlock / loop.body.size()));
+  const double most =
+      std::min<double>(kMicrosecondsOfABody / std::max(of_a_pass, 1.0),
+                       std::min<uint64_t>(count, kTasksOfABlock / loop.body.size()));
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(most, 1.0))));
 }
 

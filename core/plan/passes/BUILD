@@ -14,7 +14,11 @@ cc_library(
         "passes.cc",
         "prune.cc",
     ],
-    hdrs = ["functions.h", "notes.h", "passes.h"],
+    hdrs = [
+        "functions.h",
+        "notes.h",
+        "passes.h",
+    ],
     deps = [
         ":simple_loop",
         "//core/plan",

@@ -27,4 +27,7 @@ cc_library(
         ":specialise",
         "@env//:gtest_main",
     ],
-) for source in glob(["*_test.cc"], allow_empty = True)]
+) for source in glob(
+    ["*_test.cc"],
+    allow_empty = True,
+)]

@@ -17,7 +17,9 @@ struct Candidate {
   using Kind = SpecialisedKernel::Stage::Kind;
 
   // The threads that have to run.
-  const ThreadBox& box() const { return threads.only_use_operands ? footprints->active : footprints->all; }
+  const ThreadBox& box() const {
+    return threads.only_use_operands ? footprints->active : footprints->all;
+  }
   // About how many instructions one of them runs.
   double Instructions() const { return threads.instructions * footprints->passes; }
 
@@ -50,7 +52,8 @@ class CandidateFinder {
  private:
   const Summary* SummaryOf(KernelId kernel) const;
   bool ListBuffers(Place place, Candidate& candidate) const;
-  std::shared_ptr<const ThreadFootprints> FootprintsOf(const Summary& summary, const Candidate& candidate);
+  std::shared_ptr<const ThreadFootprints> FootprintsOf(const Summary& summary,
+                                                       const Candidate& candidate);
 
   const PlanRequest& request_;
   const Plan& plan_;

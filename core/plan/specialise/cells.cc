@@ -17,20 +17,22 @@ int64_t Floor(int64_t a, int64_t b) { return static_cast<int64_t>(FloorDivide(a,
 
 // A thread in a halo may compute on stale values. That is harmless only if it can do nothing else.
 bool IsHarmless(const Candidate& candidate) {
-  return candidate.threads.are_independent && candidate.threads.only_use_operands && !candidate.threads.loop &&
-         !candidate.has_checks && candidate.box().Volume() > 0;
+  return candidate.threads.are_independent && candidate.threads.only_use_operands &&
+         !candidate.threads.loop && !candidate.has_checks && candidate.box().Volume() > 0;
 }
 
 // Returns the first array that the candidate stores to.
 std::optional<size_t> ResultOf(const Candidate& candidate) {
   const auto& arrays = candidate.footprints->arrays;
   const auto found = std::ranges::find_if(arrays, &ArrayFootprint::stores);
-  return found == arrays.end() || !found->offsets ? std::nullopt : std::optional<size_t>(found - arrays.begin());
+  return found == arrays.end() || !found->offsets ? std::nullopt
+                                                  : std::optional<size_t>(found - arrays.begin());
 }
 
 std::optional<CellGrid> GridOf(Candidates candidates, const Plan& plan) {
   std::optional<CellGrid> grid;
-  for (const Candidate& candidate : candidates.first(std::min(candidates.size(), kCandidatesToLookAt))) {
+  for (const Candidate& candidate :
+       candidates.first(std::min(candidates.size(), kCandidatesToLookAt))) {
     const std::optional<size_t> result = ResultOf(candidate);
     if (!result || !IsHarmless(candidate)) break;
     const ArrayFootprint& array = candidate.footprints->arrays[*result];
@@ -43,15 +45,19 @@ std::optional<CellGrid> GridOf(Candidates candidates, const Plan& plan) {
     if (pitches.empty() || pitches[0] <= 0 || bytes % pitches[0] != 0) break;
     // A launch of one dimension shows the grid's rows by how far its loads reach.
     for (const ArrayFootprint& read : candidate.footprints->arrays) {
-      if (pitches.size() > 1 || !read.offsets || read.offsets->size() < 3 || read.steps != array.steps) continue;
+      if (pitches.size() > 1 || !read.offsets || read.offsets->size() < 3 ||
+          read.steps != array.steps)
+        continue;
       std::vector<int64_t> distances;
-      for (const ArrayFootprint::Offset& offset : *read.offsets) distances.push_back(offset.at - array.offsets->back().at);
+      for (const ArrayFootprint::Offset& offset : *read.offsets)
+        distances.push_back(offset.at - array.offsets->back().at);
       std::ranges::sort(distances);
       for (const int64_t distance : distances) {
         const bool is_mirrored = std::ranges::binary_search(distances, -distance);
         const bool is_central = std::ranges::binary_search(distances, distance - pitches[0]) ==
                                 std::ranges::binary_search(distances, distance + pitches[0]);
-        if (pitches.size() < 3 && distance > 2 * kMaxRadius * pitches.back() && distance < bytes / 2 && is_mirrored && is_central)
+        if (pitches.size() < 3 && distance > 2 * kMaxRadius * pitches.back() &&
+            distance < bytes / 2 && is_mirrored && is_central)
           pitches.push_back(distance);
       }
     }
@@ -86,7 +92,9 @@ class StageFitter {
       own_.stage.origin[d] = box_.first[d];
       if (box_.Extent(d) == 1) continue;
       size_t level = 0;
-      while (level < 3 && (grid_.domain[level] == 1 || grid_.Pitch(level) * bytes != array.steps[d])) ++level;
+      while (level < 3 &&
+             (grid_.domain[level] == 1 || grid_.Pitch(level) * bytes != array.steps[d]))
+        ++level;
       if (level == 3 || dimensions[level]) return false;
       dimensions[level] = d;
       pitches_[d] = grid_.Pitch(level);
@@ -106,19 +114,22 @@ class StageFitter {
       own_.stage.origin[d] -= start;
       last_cell += (box_.Extent(d) - 1) * pitches_[d];
       const ThreadBox& inner = candidate_.footprints->inner;
-      const int64_t edge = std::max(inner.first[d] - own_.stage.origin[d], span - 1 - (inner.last[d] - own_.stage.origin[d]));
+      const int64_t edge = std::max(inner.first[d] - own_.stage.origin[d],
+                                    span - 1 - (inner.last[d] - own_.stage.origin[d]));
       if (edge <= kMaxRadius && span == grid_.domain[level]) own_.edge[level] = edge;
     }
     return last_cell < grid_.cells;
   }
 
-  // Returns false unless every access to the array is near its thread's cell, and every store at it.
+  // Returns false unless every access to the array is near its thread's cell, and every store at
+  // it.
   bool AddUse(size_t at) {
     const ArrayFootprint& array = candidate_.footprints->arrays[at];
     const int64_t bytes = ElementBytes(at);
     if (bytes == 0 || !array.offsets || array.has_atomics) return false;
     for (size_t d = 0; d < 3; ++d) {
-      if (box_.Extent(d) > 1 && !array.offsets->empty() && array.steps[d] != pitches_[d] * bytes) return false;
+      if (box_.Extent(d) > 1 && !array.offsets->empty() && array.steps[d] != pitches_[d] * bytes)
+        return false;
     }
     CellStage::Use use = {candidate_.buffers[at], &array};
     for (const ArrayFootprint::Offset& offset : *array.offsets) {
@@ -137,7 +148,8 @@ class StageFitter {
         own_.edge[level] = std::max(own_.edge[level], std::abs(steps));
         rest -= steps * pitch;
       }
-      if (rest + offset.bytes > bytes || bytes % offset.bytes != 0 || (offset.stores && turn != 0)) return false;
+      if (rest + offset.bytes > bytes || bytes % offset.bytes != 0 || (offset.stores && turn != 0))
+        return false;
       use.is_whole &= offset.bytes == bytes;
     }
     own_.uses.push_back(use);
@@ -151,7 +163,8 @@ class StageFitter {
   int64_t ElementBytes(size_t at) const {
     const uint64_t bytes = plan_.buffers[candidate_.buffers[at]].bytes;
     const auto each = static_cast<int64_t>(bytes / grid_.cells);
-    return bytes % grid_.cells == 0 && bytes <= kMaxArrayBytes && each <= kMaxElementBytes ? each : 0;
+    return bytes % grid_.cells == 0 && bytes <= kMaxArrayBytes && each <= kMaxElementBytes ? each
+                                                                                           : 0;
   }
 
   // Where the access of the box's first thread is.
@@ -184,7 +197,8 @@ CellSequence FindCells(Candidates candidates, const Plan& plan) {
     for (size_t at = 0; fits && at < candidate.buffers.size(); ++at) {
       const BufferId buffer = candidate.buffers[at];
       if (!fitter.AddUse(at)) irregular.insert(buffer);
-      fits = !irregular.contains(buffer) || !(candidate.footprints->arrays[at].stores || written.contains(buffer));
+      fits = !irregular.contains(buffer) ||
+             !(candidate.footprints->arrays[at].stores || written.contains(buffer));
     }
     if (!fits) break;
     for (const CellStage::Use& use : fitter.own().uses) {
@@ -193,7 +207,8 @@ CellSequence FindCells(Candidates candidates, const Plan& plan) {
     sequence.stages.push_back(std::move(fitter.own()));
   }
   for (CellStage& stage : sequence.stages)
-    std::erase_if(stage.uses, [&](const CellStage::Use& use) { return !written.contains(use.buffer); });
+    std::erase_if(stage.uses,
+                  [&](const CellStage::Use& use) { return !written.contains(use.buffer); });
   return sequence;
 }
 

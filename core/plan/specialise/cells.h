@@ -11,7 +11,9 @@ namespace weft {
 
 // SpecialisedKernel::Tiling has the meaning of these numbers.
 struct CellGrid {
-  int64_t Pitch(size_t level) const { return level == 0 ? 1 : domain[0] * (level == 1 ? 1 : domain[1]); }
+  int64_t Pitch(size_t level) const {
+    return level == 0 ? 1 : domain[0] * (level == 1 ? 1 : domain[1]);
+  }
 
   int64_t cells = 0;
   Coordinates domain = {1, 1, 1};
@@ -22,8 +24,8 @@ struct CellStage {
   struct Use {
     BufferId buffer{};
     const ArrayFootprint* footprint = nullptr;
-    Coordinates radius{};   // The farthest cell that it loads.
-    bool is_whole = true;   // Each access is of a whole element.
+    Coordinates radius{};  // The farthest cell that it loads.
+    bool is_whole = true;  // Each access is of a whole element.
   };
 
   SpecialisedKernel::Stage stage;  // With only its origin and axes.

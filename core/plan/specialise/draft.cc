@@ -33,21 +33,30 @@ void AppendBox(const ThreadBox& box, std::vector<Series>& numbers) {
 }
 
 bool SamePatches(const Series& a, const Series& b) {
-  const auto fields = [](const Patch& patch) { return std::tuple(patch.at, patch.kind, patch.bytes, patch.index); };
+  const auto fields = [](const Patch& patch) {
+    return std::tuple(patch.at, patch.kind, patch.bytes, patch.index);
+  };
   return std::ranges::equal(a.patches, b.patches, {}, fields, fields);
 }
 
-bool operator==(const Series& a, const Series& b) { return a.values == b.values && SamePatches(a, b); }
+bool operator==(const Series& a, const Series& b) {
+  return a.values == b.values && SamePatches(a, b);
+}
 
-int64_t Difference(int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) - b); }
+int64_t Difference(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) - b);
+}
 
 // Whether each value is the one before it plus the step.
 bool GoesBy(const std::vector<int64_t>& values, int64_t step) {
-  return std::ranges::adjacent_find(values, [&](int64_t a, int64_t b) { return Difference(b, a) != step; }) == values.end();
+  return std::ranges::adjacent_find(values, [&](int64_t a, int64_t b) {
+           return Difference(b, a) != step;
+         }) == values.end();
 }
 
 // Completes the stage, and returns its numbers.
-std::vector<Series> Describe(const Candidate& candidate, std::vector<BufferId>& buffers, Stage& stage) {
+std::vector<Series> Describe(const Candidate& candidate, std::vector<BufferId>& buffers,
+                             Stage& stage) {
   stage.kind = candidate.kind;
   stage.kernel = candidate.kernel;
   stage.unit_bytes = candidate.unit_bytes;
@@ -68,14 +77,15 @@ std::vector<Series> Describe(const Candidate& candidate, std::vector<BufferId>& 
     stage.words[word].array = std::ranges::find(buffers, buffer) - buffers.begin();
     if (stage.words[word].array == buffers.size()) buffers.push_back(buffer);
   }
-  const Dim3 grid = candidate.threads.read_grid || stage.keeps_blocks ? candidate.shape.grid : Dim3{0, 0, 0};
+  const Dim3 grid =
+      candidate.threads.read_grid || stage.keeps_blocks ? candidate.shape.grid : Dim3{0, 0, 0};
   for (const uint32_t extent : {grid.x, grid.y, grid.z}) numbers.push_back({{extent}});
   AppendBox(stage.keeps_blocks ? ThreadBox() : candidate.box(), numbers);
   return numbers;
 }
 
-// Makes one of the kernel's numbers from its values in a family's drafts, and appends the words that
-// each draft must pass for it.
+// Makes one of the kernel's numbers from its values in a family's drafts, and appends the words
+// that each draft must pass for it.
 class ArgumentWriter {
  public:
   explicit ArgumentWriter(size_t drafts) : arguments_(drafts) {}
@@ -84,19 +94,23 @@ class ArgumentWriter {
     SpecialisedKernel::Number number;
     size_t longest = 1;
     for (const Series& series : all) {
-      if (series.values.size() > longest) number.step = Difference(series.values[1], series.values[0]);
+      if (series.values.size() > longest)
+        number.step = Difference(series.values[1], series.values[0]);
       longest = std::max(longest, series.values.size());
     }
-    number.is_table = std::ranges::any_of(all, [&](const Series& one) { return !GoesBy(one.values, number.step); });
+    number.is_table = std::ranges::any_of(
+        all, [&](const Series& one) { return !GoesBy(one.values, number.step); });
     if (number.is_table) number.step = 0;
     for (Series& series : all) series.values.resize(number.is_table ? longest : 1);
-    if (!number.is_table && all[0].patches.empty() && std::ranges::all_of(all, [&](const Series& one) { return one == all[0]; })) {
+    if (!number.is_table && all[0].patches.empty() &&
+        std::ranges::all_of(all, [&](const Series& one) { return one == all[0]; })) {
       number.constant = all[0].values[0];
       return number;
     }
     // The optimiser gains by knowing that two stages have the same value.
     const auto same = std::ranges::find_if(known_, [&](const auto& one) {
-      return std::ranges::equal(one.first, all, [](const Series& a, const Series& b) { return a == b; });
+      return std::ranges::equal(one.first, all,
+                                [](const Series& a, const Series& b) { return a == b; });
     });
     number.argument = same == known_.end() ? words() : same->second;
     if (same != known_.end()) return number;
@@ -116,20 +130,24 @@ class ArgumentWriter {
   std::vector<std::optional<int64_t>> KnownWordsOf(size_t draft) const {
     std::vector<std::optional<int64_t>> known(words(), 0);
     for (size_t word = 0; word < known.size(); ++word)
-      std::memcpy(&*known[word], &arguments_[draft].bytes[word * kArgumentAlignment], kArgumentAlignment);
-    for (const Patch& patch : arguments_[draft].patches) known[patch.at / kArgumentAlignment].reset();
+      std::memcpy(&*known[word], &arguments_[draft].bytes[word * kArgumentAlignment],
+                  kArgumentAlignment);
+    for (const Patch& patch : arguments_[draft].patches)
+      known[patch.at / kArgumentAlignment].reset();
     return known;
   }
 
   LaunchStep LaunchOf(const Draft& draft, size_t number, KernelId kernel) const {
     LaunchStep launch = {.kernel = kernel,
                          .shape = {draft.grid, draft.kernel.block, draft.shared_bytes},
-                         .code = draft.kernel.overlaps ? LaunchStep::Code::kSpecialisedToOverlap : LaunchStep::Code::kSpecialised};
+                         .code = draft.kernel.overlaps ? LaunchStep::Code::kSpecialisedToOverlap
+                                                       : LaunchStep::Code::kSpecialised};
     for (size_t at = 0; at < draft.buffers.size(); ++at) {
       const SpecialisedKernel::Array& array = draft.kernel.arrays[at];
       AppendAddress(launch.arguments, draft.buffers[at], array.is_written && !array.has_target);
     }
-    for (const BufferId target : draft.targets) AppendAddress(launch.arguments, target, /*write=*/true);
+    for (const BufferId target : draft.targets)
+      AppendAddress(launch.arguments, target, /*write=*/true);
     for (Patch patch : arguments_[number].patches) {
       patch.at += launch.arguments.bytes.size();
       launch.arguments.patches.push_back(patch);
@@ -147,7 +165,8 @@ class ArgumentWriter {
 
 }  // namespace
 
-Draft::Draft(Candidates candidates, std::vector<Stage> stages) : numbers(kNumbersOfTwoBoxes, {{0}}) {
+Draft::Draft(Candidates candidates, std::vector<Stage> stages)
+    : numbers(kNumbersOfTwoBoxes, {{0}}) {
   std::vector<std::vector<Series>> own;
   std::vector<size_t> arrays_so_far;
   for (size_t at = 0; at < stages.size() && (at == 0 || buffers.size() < kMaxArrays); ++at) {
@@ -155,7 +174,8 @@ Draft::Draft(Candidates candidates, std::vector<Stage> stages) : numbers(kNumber
     arrays_so_far.push_back(buffers.size());
   }
   const auto repeats = [&](size_t at, size_t earlier) {
-    return stages[at] == stages[earlier] && std::ranges::equal(own[at], own[earlier], [](const Series& a, const Series& b) {
+    return stages[at] == stages[earlier] &&
+           std::ranges::equal(own[at], own[earlier], [](const Series& a, const Series& b) {
              return SamePatches(a, b) && (a.patches.empty() || a.values == b.values);
            });
   };
@@ -170,11 +190,14 @@ Draft::Draft(Candidates candidates, std::vector<Stage> stages) : numbers(kNumber
       while (end < own.size() && repeats(end, end - tried)) ++end;
       const size_t count = (end - length) / tried;
       // Two passes are better left with their own constants, unless they are long.
-      if (count >= (tried > 2 ? 2 : 3) && count * tried > passes * period) std::tie(period, passes) = std::pair(tried, count);
+      if (count >= (tried > 2 ? 2 : 3) && count * tried > passes * period)
+        std::tie(period, passes) = std::pair(tried, count);
     }
     stages_of_code += period;
-    for (const Candidate& candidate : candidates.subspan(length, period)) instructions += candidate.threads.instructions;
-    if (length > 0 && (stages_of_code > kMaxStagesOfCode || instructions > kMaxInstructions || irregular_words > kMaxIrregularWords))
+    for (const Candidate& candidate : candidates.subspan(length, period))
+      instructions += candidate.threads.instructions;
+    if (length > 0 && (stages_of_code > kMaxStagesOfCode || instructions > kMaxInstructions ||
+                       irregular_words > kMaxIrregularWords))
       break;
     if (length == 0 && instructions > kMaxInstructions) period = passes = 1;
     const auto series_of = [&](size_t stage, size_t number, size_t count) {
@@ -190,12 +213,14 @@ Draft::Draft(Candidates candidates, std::vector<Stage> stages) : numbers(kNumber
         irregular += values.size() > 1 && !GoesBy(values, Difference(values[1], values[0])) ? 1 : 0;
       }
     }
-    if (irregular > 0) passes = std::min(passes, std::max<size_t>(kMaxIrregularWords / irregular, 1));
+    if (irregular > 0)
+      passes = std::min(passes, std::max<size_t>(kMaxIrregularWords / irregular, 1));
     irregular_words += irregular * passes;
     numbers.push_back({{static_cast<int64_t>(passes)}});
     kernel.loops.push_back({.stages = {stages.begin() + length, stages.begin() + length + period}});
     for (size_t stage = 0; stage < period; ++stage) {
-      for (size_t number = 0; number < own[length + stage].size(); ++number) numbers.push_back(series_of(stage, number, passes));
+      for (size_t number = 0; number < own[length + stage].size(); ++number)
+        numbers.push_back(series_of(stage, number, passes));
     }
     length += period * passes;
   }
@@ -204,7 +229,8 @@ Draft::Draft(Candidates candidates, std::vector<Stage> stages) : numbers(kNumber
   for (const Candidate& candidate : candidates.first(length)) {
     for (const Patch& patch : candidate.arguments.patches) {
       if (patch.kind == Patch::Kind::kWriteAddress)
-        kernel.arrays[std::ranges::find(buffers, BufferId{patch.index}) - buffers.begin()].is_written = true;
+        kernel.arrays[std::ranges::find(buffers, BufferId{patch.index}) - buffers.begin()]
+            .is_written = true;
     }
   }
 }
@@ -216,7 +242,8 @@ void Draft::SetBoxes(const ThreadBox& box, const ThreadBox& inner) {
   std::ranges::move(boxes, numbers.begin());
 }
 
-void ForEachNumber(SpecialisedKernel& kernel, absl::FunctionRef<void(SpecialisedKernel::Number&)> visit) {
+void ForEachNumber(SpecialisedKernel& kernel,
+                   absl::FunctionRef<void(SpecialisedKernel::Number&)> visit) {
   const auto visit_box = [&](SpecialisedKernel::Box& box) {
     std::ranges::for_each(box.first, visit);
     std::ranges::for_each(box.last, visit);
@@ -245,15 +272,18 @@ std::optional<size_t> DraftTable::Add(std::vector<Draft> drafts) {
   }
   if (families_.size() <= kMaxFamilies) return first;
   families_.resize(families);
-  for (std::vector<size_t>& members : families_) std::erase_if(members, [&](size_t draft) { return draft >= first; });
+  for (std::vector<size_t>& members : families_)
+    std::erase_if(members, [&](size_t draft) { return draft >= first; });
   drafts_.erase(drafts_.begin() + static_cast<ptrdiff_t>(first), drafts_.end());
   return std::nullopt;
 }
 
-std::vector<LaunchStep> DraftTable::Finish(KernelId first, std::vector<SpecialisedKernel>& kernels) && {
+std::vector<LaunchStep> DraftTable::Finish(KernelId first,
+                                           std::vector<SpecialisedKernel>& kernels) && {
   std::vector<LaunchStep> launches(drafts_.size());
   const auto same_numbers = [&](size_t a, size_t b) {
-    return std::ranges::equal(drafts_[a].numbers, drafts_[b].numbers, [](const Series& x, const Series& y) { return x == y; });
+    return std::ranges::equal(drafts_[a].numbers, drafts_[b].numbers,
+                              [](const Series& x, const Series& y) { return x == y; });
   };
   // Returns false, having done nothing, if the kernel would have too many arguments.
   const auto finish = [&](std::span<const size_t> members) {
@@ -269,8 +299,11 @@ std::vector<LaunchStep> DraftTable::Finish(KernelId first, std::vector<Specialis
     if (writer.words() > kMaxArgumentWords && members.size() > 1) return false;
     kernel.argument_words = std::max(writer.words(), 1U);
     for (size_t at = 0; at < members.size(); ++at)
-      launches[members[at]] = writer.LaunchOf(drafts_[members[at]], at, KernelId{Number(first) + static_cast<uint32_t>(kernels.size())});
-    for (size_t at = 0; at < members.size(); ++at) kernel.launches.push_back(writer.KnownWordsOf(at));
+      launches[members[at]] =
+          writer.LaunchOf(drafts_[members[at]], at,
+                          KernelId{Number(first) + static_cast<uint32_t>(kernels.size())});
+    for (size_t at = 0; at < members.size(); ++at)
+      kernel.launches.push_back(writer.KnownWordsOf(at));
     SortUnique(kernel.launches);
     kernels.push_back(std::move(kernel));
     return true;
@@ -279,11 +312,13 @@ std::vector<LaunchStep> DraftTable::Finish(KernelId first, std::vector<Specialis
     const std::vector<size_t> members = families_[family];
     std::vector<std::vector<size_t>> alike;
     for (size_t at = 0; at < members.size() && alike.size() <= kMaxKernelsOfAFamily; ++at) {
-      const auto same = std::ranges::find_if(alike, [&](const auto& set) { return same_numbers(set[0], members[at]); });
+      const auto same = std::ranges::find_if(
+          alike, [&](const auto& set) { return same_numbers(set[0], members[at]); });
       (same == alike.end() ? alike.emplace_back() : *same).push_back(members[at]);
     }
     // A tiled kernel is slow to compile, and its numbers differ only in how many passes it makes.
-    if (alike.size() <= kMaxKernelsOfAFamily && drafts_[members[0]].kernel.schedule != SpecialisedKernel::Schedule::kTiles) {
+    if (alike.size() <= kMaxKernelsOfAFamily &&
+        drafts_[members[0]].kernel.schedule != SpecialisedKernel::Schedule::kTiles) {
       for (const std::vector<size_t>& set : alike) finish(set);
     } else if (!finish(members)) {
       const auto middle = members.begin() + std::ssize(members) / 2;

@@ -32,7 +32,8 @@ struct Draft {
   uint32_t shared_bytes = 0;
 };
 
-void ForEachNumber(SpecialisedKernel& kernel, absl::FunctionRef<void(SpecialisedKernel::Number&)> visit);
+void ForEachNumber(SpecialisedKernel& kernel,
+                   absl::FunctionRef<void(SpecialisedKernel::Number&)> visit);
 
 // Collects a plan's drafts. Those that differ only in their numbers share a kernel, and the numbers
 // in which they differ are its arguments.

@@ -23,7 +23,8 @@ inline double MicrosecondsAlone(const Candidate& candidate, const Tuning& tuning
     bytes += (array.loads + array.stores) * std::min<double>(std::abs(array.steps[0]), 32);
   return kOverlappedLaunchMicroseconds +
          candidate.box().Volume() / tuning.multiprocessors *
-             std::max(bytes / kBytesPerMicrosecond, candidate.Instructions() / kInstructionsPerMicrosecond);
+             std::max(bytes / kBytesPerMicrosecond,
+                      candidate.Instructions() / kInstructionsPerMicrosecond);
 }
 
 }  // namespace weft

@@ -31,7 +31,9 @@ class Ownership {
       const auto earlier = owned_.find(candidate.buffers[at]);
       if (earlier == owned_.end()) continue;
       for (const Touch& ours : candidate.footprints->arrays[at].*touches_) {
-        const auto meets = [&](const Touch& theirs) { return (ours.stores || theirs.stores) && MayMeetAcrossThreads(ours, theirs); };
+        const auto meets = [&](const Touch& theirs) {
+          return (ours.stores || theirs.stores) && MayMeetAcrossThreads(ours, theirs);
+        };
         if (std::ranges::any_of(earlier->second, meets)) return false;
       }
     }
@@ -40,7 +42,8 @@ class Ownership {
 
   void Add(const Candidate& candidate) {
     for (size_t at = 0; at < candidate.buffers.size(); ++at) {
-      for (const Touch& touch : candidate.footprints->arrays[at].*touches_) AddTouch(touch, owned_[candidate.buffers[at]]);
+      for (const Touch& touch : candidate.footprints->arrays[at].*touches_)
+        AddTouch(touch, owned_[candidate.buffers[at]]);
     }
   }
 
@@ -58,7 +61,8 @@ class TimeBudget {
 
   bool Spend(const Candidate& candidate) {
     const bool is_first = spent_ == 0;
-    const double threads = std::max(candidate.box().Volume() / tuning_.multiprocessors, kThreadsOfAMultiprocessor / 4);
+    const double threads =
+        std::max(candidate.box().Volume() / tuning_.multiprocessors, kThreadsOfAMultiprocessor / 4);
     spent_ += threads * (candidate.Instructions() + 1) / kInstructionsPerMicrosecond;
     return is_first || spent_ <= kMostMergedMicroseconds;
   }
@@ -72,7 +76,8 @@ class TimeBudget {
 class SharedBudget {
  public:
   bool Spend(const Candidate& candidate) {
-    if (candidate.threads.shared_bytes == 0 || std::ranges::contains(kernels_, candidate.kernel)) return true;
+    if (candidate.threads.shared_bytes == 0 || std::ranges::contains(kernels_, candidate.kernel))
+      return true;
     kernels_.push_back(candidate.kernel);
     bytes_ += candidate.threads.shared_bytes;
     return kernels_.size() == 1 || bytes_ <= kMaxStaticSharedBytes / 2;
@@ -85,13 +90,15 @@ class SharedBudget {
 
 uint32_t MostDynamicSharedBytes(Candidates candidates) {
   uint32_t bytes = 0;
-  for (const Candidate& candidate : candidates) bytes = std::max(bytes, candidate.shape.shared_bytes);
+  for (const Candidate& candidate : candidates)
+    bytes = std::max(bytes, candidate.shape.shared_bytes);
   return bytes;
 }
 
 // How many threads of one block a candidate keeps busy, one after another.
 double SlotsOf(const Candidate& candidate) {
-  if (!candidate.threads.are_independent) return static_cast<double>(candidate.shape.grid.Volume()) * kMaxBlockThreads;
+  if (!candidate.threads.are_independent)
+    return static_cast<double>(candidate.shape.grid.Volume()) * kMaxBlockThreads;
   const ThreadBox& box = candidate.box();
   return static_cast<double>(RoundUp(box.Extent(0), kWarpThreads)) * box.Extent(1) * box.Extent(2);
 }
@@ -102,7 +109,8 @@ double ScatteredAccessesOf(const Candidate& candidate, const Plan& plan, const T
   double count = 0;
   for (size_t at = 0; at < candidate.buffers.size(); ++at) {
     const ArrayFootprint& array = candidate.footprints->arrays[at];
-    if (std::abs(array.steps[0]) >= kLineBytes && plan.buffers[candidate.buffers[at]].bytes > tuning.shared_bytes)
+    if (std::abs(array.steps[0]) >= kLineBytes &&
+        plan.buffers[candidate.buffers[at]].bytes > tuning.shared_bytes)
       count += static_cast<double>(array.by_thread.size());
   }
   return count * candidate.footprints->passes;
@@ -117,12 +125,14 @@ void HoldArrays(Candidates candidates, const Plan& plan, const Tuning& tuning, D
     size_t users = 0;
     bool has_atomics = false;
     for (const Candidate& candidate : candidates) {
-      const size_t own = std::ranges::find(candidate.buffers, draft.buffers[at]) - candidate.buffers.begin();
+      const size_t own =
+          std::ranges::find(candidate.buffers, draft.buffers[at]) - candidate.buffers.begin();
       if (own == candidate.buffers.size()) continue;
       ++users;
       has_atomics |= candidate.footprints->arrays[own].has_atomics;
     }
-    if (!draft.kernel.arrays[at].is_written || has_atomics || users < 4 || bytes > users * kBytesWorthAStage ||
+    if (!draft.kernel.arrays[at].is_written || has_atomics || users < 4 ||
+        bytes > users * kBytesWorthAStage ||
         draft.shared_bytes + RoundUp(bytes, 16) > tuning.shared_bytes)
       continue;
     draft.kernel.arrays[at] = {.is_written = true,
@@ -148,14 +158,17 @@ std::optional<Draft> MergeInThreads(Candidates candidates, const Tuning& tuning,
     most = std::max(most, candidate.box().Volume());
     // A row and a column of threads would make a square of idle ones.
     if (!candidate.threads.are_independent || hull.Volume() > 2 * most || !time.Spend(candidate) ||
-        (!reshapes && candidate.shape.block != candidates[0].shape.block) || !ownership.Admits(candidate))
+        (!reshapes && candidate.shape.block != candidates[0].shape.block) ||
+        !ownership.Admits(candidate))
       break;
     ownership.Add(candidate);
     ++count;
   }
   if (count == 0) return std::nullopt;
   Draft draft(candidates, std::vector<Stage>(count));
-  return Reshape(candidates.first(draft.length), tuning, reshapes, draft) ? std::optional(std::move(draft)) : std::nullopt;
+  return Reshape(candidates.first(draft.length), tuning, reshapes, draft)
+             ? std::optional(std::move(draft))
+             : std::nullopt;
 }
 
 std::optional<Draft> MergeInBlocks(Candidates candidates, const Tuning& tuning) {
@@ -168,10 +181,11 @@ std::optional<Draft> MergeInBlocks(Candidates candidates, const Tuning& tuning) 
   std::vector<Stage> stages;
   for (const Candidate& candidate : candidates) {
     if (candidate.kind != Candidate::Kind::kKernel || candidate.shape.grid != shape.grid ||
-        candidate.shape.block != shape.block || !time.Spend(candidate) || !shared.Spend(candidate) ||
-        !by_block.Admits(candidate))
+        candidate.shape.block != shape.block || !time.Spend(candidate) ||
+        !shared.Spend(candidate) || !by_block.Admits(candidate))
       break;
-    const bool follows_barrier = (uses_shared && !candidate.threads.are_independent) || !since_barrier.Admits(candidate);
+    const bool follows_barrier =
+        (uses_shared && !candidate.threads.are_independent) || !since_barrier.Admits(candidate);
     if (follows_barrier) since_barrier.Clear();
     uses_shared = (uses_shared && !follows_barrier) || !candidate.threads.are_independent;
     by_block.Add(candidate);
@@ -188,15 +202,20 @@ std::optional<Draft> MergeInBlocks(Candidates candidates, const Tuning& tuning) 
   return draft;
 }
 
-std::optional<Draft> MergeInOneBlock(Candidates candidates, const Plan& plan, const Tuning& tuning) {
+std::optional<Draft> MergeInOneBlock(Candidates candidates, const Plan& plan,
+                                     const Tuning& tuning) {
   std::optional<Dim3> block;
   SharedBudget shared;
   std::vector<Stage> stages;
   for (const Candidate& candidate : candidates) {
     const bool keeps_blocks = !candidate.threads.are_independent;
-    const double microseconds = kBarrierMicroseconds + SlotsOf(candidate) * (candidate.Instructions() / kInstructionsPerMicrosecond + ScatteredAccessesOf(candidate, plan, tuning) / kLinesPerMicrosecond);
-    if (microseconds > tuning.one_block_margin * MicrosecondsAlone(candidate, tuning) || !candidate.threads.end_together ||
-        !shared.Spend(candidate) || (keeps_blocks && block.value_or(candidate.shape.block) != candidate.shape.block))
+    const double microseconds =
+        kBarrierMicroseconds +
+        SlotsOf(candidate) * (candidate.Instructions() / kInstructionsPerMicrosecond +
+                              ScatteredAccessesOf(candidate, plan, tuning) / kLinesPerMicrosecond);
+    if (microseconds > tuning.one_block_margin * MicrosecondsAlone(candidate, tuning) ||
+        !candidate.threads.end_together || !shared.Spend(candidate) ||
+        (keeps_blocks && block.value_or(candidate.shape.block) != candidate.shape.block))
       break;
     if (keeps_blocks) block = candidate.shape.block;
     stages.push_back({.keeps_blocks = keeps_blocks,
@@ -209,7 +228,8 @@ std::optional<Draft> MergeInOneBlock(Candidates candidates, const Plan& plan, co
   double slots = kWarpThreads;
   for (const Candidate& candidate : candidates) slots = std::max(slots, SlotsOf(candidate));
   draft.kernel.schedule = Schedule::kOneBlock;
-  draft.kernel.block = block.value_or(Dim3{std::bit_ceil(static_cast<uint32_t>(std::min<double>(slots, kMaxBlockThreads)))});
+  draft.kernel.block = block.value_or(
+      Dim3{std::bit_ceil(static_cast<uint32_t>(std::min<double>(slots, kMaxBlockThreads)))});
   draft.shared_bytes = MostDynamicSharedBytes(candidates);
   if (!block) HoldArrays(candidates, plan, tuning, draft);
   return draft;

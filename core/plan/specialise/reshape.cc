@@ -19,7 +19,8 @@ constexpr uint64_t kMaxInstructionsOfItems = 1200;
 // the box has too few rows.
 Dim3 BlockFor(const ThreadBox& box, uint32_t threads, uint32_t width) {
   const auto fitted = [&](size_t d, uint32_t most) {
-    return static_cast<uint32_t>(std::min<uint64_t>(std::bit_ceil<uint64_t>(box.Extent(d)), std::max(most, 1U)));
+    return static_cast<uint32_t>(
+        std::min<uint64_t>(std::bit_ceil<uint64_t>(box.Extent(d)), std::max(most, 1U)));
   };
   Dim3 block = {fitted(0, std::min(width, threads))};
   block.y = fitted(1, threads / block.x);
@@ -51,20 +52,25 @@ bool Reshape(Candidates candidates, const Tuning& tuning, bool reshapes, Draft& 
   SpecialisedKernel& kernel = draft.kernel;
   const double of_each = box.Volume() / tuning.multiprocessors;
   const bool is_long = loops || draft.length > 8;
-  if (is_long && of_each < kThreadsOfAMultiprocessor / 2) kernel.unrolled_instructions = tuning.unrolled_instructions;
+  if (is_long && of_each < kThreadsOfAMultiprocessor / 2)
+    kernel.unrolled_instructions = tuning.unrolled_instructions;
   if (!reshapes) {
-    kernel.block = candidates[0].kind == Candidate::Kind::kKernel ? candidates[0].shape.block
-                                                                  : BlockFor(box, kUsualThreads, kUsualThreads);
+    kernel.block = candidates[0].kind == Candidate::Kind::kKernel
+                       ? candidates[0].shape.block
+                       : BlockFor(box, kUsualThreads, kUsualThreads);
   } else if (is_long) {
     // Small blocks spread evenly. Tall ones keep the reuse between rows that a loop may have.
-    const auto threads = static_cast<uint32_t>(std::clamp<double>(of_each / 4, kWarpThreads, kUsualThreads));
+    const auto threads =
+        static_cast<uint32_t>(std::clamp<double>(of_each / 4, kWarpThreads, kUsualThreads));
     kernel.block = BlockFor(box, std::bit_floor(threads), kWarpThreads);
   } else {
-    kernel.block = BlockFor(box, of_each < kUsualThreads ? kUsualThreads / 2 : kUsualThreads, 2 * kWarpThreads);
+    kernel.block = BlockFor(box, of_each < kUsualThreads ? kUsualThreads / 2 : kUsualThreads,
+                            2 * kWarpThreads);
   }
   if (reshapes && 2 * inner.Volume() > box.Volume()) {
-    const double most = std::min({static_cast<double>(tuning.items), of_each / (kThreadsOfAMultiprocessor / (loops ? 4 : 2)),
-                                  static_cast<double>(kMaxInstructionsOfItems) / static_cast<double>(instructions)});
+    const double most = std::min(
+        {static_cast<double>(tuning.items), of_each / (kThreadsOfAMultiprocessor / (loops ? 4 : 2)),
+         static_cast<double>(kMaxInstructionsOfItems) / static_cast<double>(instructions)});
     const uint32_t items = std::bit_floor(static_cast<uint32_t>(std::max(most, 1.0)));
     // Neighbouring rows often share loads.
     if (box.Extent(1) >= 8 * int64_t{items} * kernel.block.y) {
@@ -76,8 +82,8 @@ bool Reshape(Candidates candidates, const Tuning& tuning, bool reshapes, Draft& 
   const auto blocks = [&](size_t d, uint32_t each) { return (box.Extent(d) + each - 1) / each; };
   const int64_t height = blocks(1, kernel.block.y * kernel.items.y);
   const int64_t depth = blocks(2, kernel.block.z);
-  draft.grid = {static_cast<uint32_t>(blocks(0, kernel.block.x * kernel.items.x)), static_cast<uint32_t>(height),
-                static_cast<uint32_t>(depth)};
+  draft.grid = {static_cast<uint32_t>(blocks(0, kernel.block.x * kernel.items.x)),
+                static_cast<uint32_t>(height), static_cast<uint32_t>(depth)};
   // A second copy of the code pays only if it lets several items or stages run as one stretch.
   draft.SetBoxes(box, kernel.items.Volume() > 1 || draft.length > 1 ? inner : ThreadBox());
   return std::max(height, depth) <= kMaxGridHeight;

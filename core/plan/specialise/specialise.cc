@@ -39,8 +39,8 @@ IdVector<StepId, uint32_t> Widths(const Block& block) {
   return levels;
 }
 
-// A kernel that holds an array on the chip writes all of it back, so it can't run beside a step that
-// uses another part.
+// A kernel that holds an array on the chip writes all of it back, so it can't run beside a step
+// that uses another part.
 void OrderUsersOf(const absl::flat_hash_set<BufferId>& buffers, Block& block) {
   absl::flat_hash_map<BufferId, std::pair<std::optional<StepId>, StepIds>> users;
   for (StepId id{}; id < block.steps.NextId(); id = StepId{Number(id) + 1}) {
@@ -76,17 +76,21 @@ class Specialiser {
 
   void Run() && {
     for (Block& block : plan_.blocks) Rewrite(block);
-    std::vector<LaunchStep> launches = std::move(drafts_).Finish(request_.graph.kernels.NextId(), job_.specialised);
+    std::vector<LaunchStep> launches =
+        std::move(drafts_).Finish(request_.graph.kernels.NextId(), job_.specialised);
     for (Block& block : plan_.blocks) {
       for (Step& step : block.steps) {
-        if (IsSpecialised(step)) step.action = std::move(launches[Number(std::get<LaunchStep>(step.action).kernel)]);
+        if (IsSpecialised(step))
+          step.action = std::move(launches[Number(std::get<LaunchStep>(step.action).kernel)]);
       }
       if (!held_.empty()) OrderUsersOf(held_, block);
     }
   }
 
  private:
-  bool IsOn(std::string_view pass) const { return !std::ranges::contains(request_.shape.disabled_passes, pass); }
+  bool IsOn(std::string_view pass) const {
+    return !std::ranges::contains(request_.shape.disabled_passes, pass);
+  }
 
   std::vector<std::optional<Candidate>> FindCandidates(const Block& block) {
     const IdVector<StepId, uint32_t> widths = Widths(block);
@@ -96,7 +100,8 @@ class Specialiser {
       const bool is_wide = widths[StepId{static_cast<uint32_t>(found.size())}] > kMaxWidth;
       std::optional<Candidate>& candidate = found.emplace_back();
       if (launch != nullptr && is_wide && IsSmall(*launch)) {
-        notes_.Add("left $0 small [launch|launches] to be batched with those beside [it|them]", step);
+        notes_.Add("left $0 small [launch|launches] to be batched with those beside [it|them]",
+                   step);
       } else if (auto own = finder_.OfLaunch(step)) {
         candidate = *std::move(own);
       } else if (own.error() != nullptr) {
@@ -105,11 +110,15 @@ class Specialiser {
     }
     // A copy or a fill gains only by merging or overlapping with a launch.
     constexpr size_t kMostMovesInARow = 4;
-    const auto is_launch = [](const auto& one) { return one && one->kind <= Candidate::Kind::kBody; };
+    const auto is_launch = [](const auto& one) {
+      return one && one->kind <= Candidate::Kind::kBody;
+    };
     for (size_t at = 0; at < found.size(); ++at) {
       const size_t first = at - std::min(at, kMostMovesInARow);
-      const auto around = std::span(found).subspan(first, std::min(found.size(), at + 1 + kMostMovesInARow) - first);
-      if (!found[at] && std::ranges::any_of(around, is_launch)) found[at] = finder_.OfMove(block.steps.data()[at]);
+      const auto around = std::span(found).subspan(
+          first, std::min(found.size(), at + 1 + kMostMovesInARow) - first);
+      if (!found[at] && std::ranges::any_of(around, is_launch))
+        found[at] = finder_.OfMove(block.steps.data()[at]);
     }
     return found;
   }
@@ -124,8 +133,12 @@ class Specialiser {
       std::vector<Candidate> sequence;
       std::vector<BufferId> buffers;
       const size_t start = replacements_.size();
-      for (size_t at = start; at < old_.size() && found[at] && old_.data()[at].place == old_.data()[start].place; ++at) {
-        const auto overlaps = [&](BufferId buffer) { return OverlapsAnother(plan_, buffer, buffers); };
+      for (size_t at = start;
+           at < old_.size() && found[at] && old_.data()[at].place == old_.data()[start].place;
+           ++at) {
+        const auto overlaps = [&](BufferId buffer) {
+          return OverlapsAnother(plan_, buffer, buffers);
+        };
         if (buffers.size() > kMaxStages || std::ranges::any_of(found[at]->buffers, overlaps)) break;
         for (const BufferId buffer : found[at]->buffers) {
           if (!std::ranges::contains(buffers, buffer)) buffers.push_back(buffer);
@@ -139,7 +152,8 @@ class Specialiser {
       }
       if (sequence.empty()) Keep(block);
       untiled_ = 0;
-      for (Candidates rest = sequence; !rest.empty(); rest = Candidates(sequence).subspan(replacements_.size() - start))
+      for (Candidates rest = sequence; !rest.empty();
+           rest = Candidates(sequence).subspan(replacements_.size() - start))
         Replace(rest, block);
     }
   }
@@ -153,7 +167,8 @@ class Specialiser {
     // Nothing beats merging in threads, even if that takes one more launch, as for a first copy.
     size_t to_beat = length();
     if (to_beat > 0 && to_beat < near.size()) {
-      const std::optional<Draft> next = MergeInThreads(near.subspan(to_beat), tuning_, IsOn("reshape"));
+      const std::optional<Draft> next =
+          MergeInThreads(near.subspan(to_beat), tuning_, IsOn("reshape"));
       if (next && next->length >= kLongMerge) to_beat += next->length;
     }
     const auto consider = [&](std::optional<Draft> draft) {
@@ -163,9 +178,11 @@ class Specialiser {
     };
     if (to_beat < near.size()) consider(MergeInBlocks(near, tuning_));
     if (to_beat < near.size()) consider(MergeInOneBlock(near, plan_, tuning_));
-    if (IsOn("tile") && to_beat < near.size() + !merges && untiled_ == 0 && tuning_.tile_margin > 0) {
+    if (IsOn("tile") && to_beat < near.size() + !merges && untiled_ == 0 &&
+        tuning_.tile_margin > 0) {
       const size_t least = std::max<size_t>(to_beat + to_beat / 2 + 1, 2);
-      std::vector<Draft> tiles = Tile(candidates, least, plan_, tuning_, [&](BufferId buffer) { return SpareOf(buffer); });
+      std::vector<Draft> tiles =
+          Tile(candidates, least, plan_, tuning_, [&](BufferId buffer) { return SpareOf(buffer); });
       if (!tiles.empty()) return tiles;
       if (++failed_tilings_ > kCandidatesBetweenTries) untiled_ = kCandidatesBetweenTries;
     }
@@ -180,7 +197,8 @@ class Specialiser {
     std::vector<Step> steps;
     size_t end = replacements_.size();
     for (Draft& draft : drafts) {
-      const bool is_short = draft.grid.Volume() * draft.kernel.block.Volume() <= tuning_.multiprocessors * kThreadsOfAMultiprocessor / 2;
+      const bool is_short = draft.grid.Volume() * draft.kernel.block.Volume() <=
+                            tuning_.multiprocessors * kThreadsOfAMultiprocessor / 2;
       draft.kernel.overlaps = IsOn("overlap");
       draft.kernel.triggers_early = draft.kernel.overlaps && tuning_.triggers_early && is_short &&
                                     (draft.grid.Volume() == 1 || !candidates[0].threads.loop);
@@ -188,7 +206,8 @@ class Specialiser {
       for (const Step& member : std::span(old_).subspan(end, draft.length)) {
         step.tasks.insert(step.tasks.end(), member.tasks.begin(), member.tasks.end());
         for (const StepId earlier : member.after) {
-          if (Number(earlier) < replacements_.size()) steps[0].after.push_back(replacements_[earlier]);
+          if (Number(earlier) < replacements_.size())
+            steps[0].after.push_back(replacements_[earlier]);
         }
       }
       SortUnique(step.tasks);
@@ -201,9 +220,11 @@ class Specialiser {
       }
       held_.insert(draft.targets.begin(), draft.targets.end());
     }
-    const std::optional<size_t> first = drafts.empty() ? std::nullopt : drafts_.Add(std::move(drafts));
+    const std::optional<size_t> first =
+        drafts.empty() ? std::nullopt : drafts_.Add(std::move(drafts));
     if (!first) {
-      notes_.Add("left $0 [step|steps] alone, since the plan has enough kernels of its own", old_.data()[replacements_.size()]);
+      notes_.Add("left $0 [step|steps] alone, since the plan has enough kernels of its own",
+                 old_.data()[replacements_.size()]);
       untiled_ = kCandidatesBetweenTries;
       return Keep(block);
     }
@@ -212,7 +233,8 @@ class Specialiser {
       SortUnique(steps[at].after);
       if (at > 0) steps[at].after = {StepId{static_cast<uint32_t>(block.steps.size() - 1)}};
       // Until the table is finished, the launch has only the number of its draft.
-      steps[at].action = LaunchStep{.kernel = KernelId{static_cast<uint32_t>(*first + at)}, .code = LaunchStep::Code::kSpecialised};
+      steps[at].action = LaunchStep{.kernel = KernelId{static_cast<uint32_t>(*first + at)},
+                                    .code = LaunchStep::Code::kSpecialised};
       block.steps.push_back(std::move(steps[at]));
     }
     replacements_.resize(end, StepId{static_cast<uint32_t>(block.steps.size() - 1)});
@@ -227,16 +249,22 @@ class Specialiser {
 
   void Note(const Draft& draft, const Candidate& first, const Step& step) {
     const SpecialisedKernel& kernel = draft.kernel;
-    notes_.Add("compiles the sizes and scalars of $1 [step|steps] into $0 [launch|launches]", step, draft.length);
-    if (kernel.overlaps) overlap_notes_.Add("lets $0 [launch|launches] start before the one in front has ended", step);
-    if (IsOn("reshape") && kernel.schedule == Schedule::kThreads && (kernel.block != first.shape.block || kernel.items != Dim3{}))
+    notes_.Add("compiles the sizes and scalars of $1 [step|steps] into $0 [launch|launches]", step,
+               draft.length);
+    if (kernel.overlaps)
+      overlap_notes_.Add("lets $0 [launch|launches] start before the one in front has ended", step);
+    if (IsOn("reshape") && kernel.schedule == Schedule::kThreads &&
+        (kernel.block != first.shape.block || kernel.items != Dim3{}))
       reshape_notes_.Add("deals the threads of $0 [launch|launches] into other blocks", step);
     if (kernel.schedule == Schedule::kTiles) {
-      tile_notes_.Add("runs $1 [step|steps] as $0 [launch|launches] on overlapped tiles", step, draft.length);
+      tile_notes_.Add("runs $1 [step|steps] as $0 [launch|launches] on overlapped tiles", step,
+                      draft.length);
     } else if (draft.length > 1) {
-      merge_notes_.Add(kernel.schedule == Schedule::kThreads  ? "runs $1 steps that meet only within a thread as $0 [launch|launches]"
-                       : kernel.schedule == Schedule::kBlocks ? "runs $1 steps that meet only within a block as $0 [launch|launches]"
-                                                              : "runs $1 small steps as $0 [launch|launches] of one block",
+      merge_notes_.Add(kernel.schedule == Schedule::kThreads
+                           ? "runs $1 steps that meet only within a thread as $0 [launch|launches]"
+                       : kernel.schedule == Schedule::kBlocks
+                           ? "runs $1 steps that meet only within a block as $0 [launch|launches]"
+                           : "runs $1 small steps as $0 [launch|launches] of one block",
                        step, draft.length);
     }
   }
@@ -247,14 +275,18 @@ class Specialiser {
     const Place place = plan_.PlaceOf(buffer);
     const uint64_t bytes = plan_.buffers[buffer].bytes;
     uint64_t used = RoundUp(bytes, kBufferAlignment);
-    for (const Region& region : plan_.regions) used += region.place == place ? RoundUp(region.bytes, kBufferAlignment) : 0;
+    for (const Region& region : plan_.regions)
+      used += region.place == place ? RoundUp(region.bytes, kBufferAlignment) : 0;
     // Speed isn't worth evicting other data for.
     if (used > request_.device_budgets[DeviceIndex(place)] / 2) return std::nullopt;
-    auto scratch = std::ranges::find(job_.scratch, place, [&](RegionId id) { return plan_.regions[id].place; });
-    if (scratch == job_.scratch.end()) scratch = job_.scratch.insert(scratch, plan_.regions.Add({place, 0}));
+    auto scratch = std::ranges::find(job_.scratch, place,
+                                     [&](RegionId id) { return plan_.regions[id].place; });
+    if (scratch == job_.scratch.end())
+      scratch = job_.scratch.insert(scratch, plan_.regions.Add({place, 0}));
     const uint64_t offset = RoundUp(plan_.regions[*scratch].bytes, kBufferAlignment);
     plan_.regions[*scratch].bytes = offset + bytes;
-    return spares_[buffer] = plan_.buffers.Add({*scratch, offset, bytes, "spare for " + plan_.buffers[buffer].name});
+    return spares_[buffer] = plan_.buffers.Add(
+               {*scratch, offset, bytes, "spare for " + plan_.buffers[buffer].name});
   }
 
   const PlanRequest& request_;
@@ -285,8 +317,17 @@ void Specialise(const PlanRequest& request, const PassContext& context, PlannedJ
 
 std::vector<Tuning> TuningsToTry(uint32_t multiprocessors, uint32_t shared_bytes) {
   std::vector<Tuning> tunings = {
-      {.items = 4, .unrolled_instructions = 400, .one_block_margin = 0.8, .tile_margin = 1, .tile_items = 4, .triggers_early = true},
-      {.items = 8, .unrolled_instructions = 1200, .one_block_margin = 2, .tile_margin = 1.5, .tile_items = 8},
+      {.items = 4,
+       .unrolled_instructions = 400,
+       .one_block_margin = 0.8,
+       .tile_margin = 1,
+       .tile_items = 4,
+       .triggers_early = true},
+      {.items = 8,
+       .unrolled_instructions = 1200,
+       .one_block_margin = 2,
+       .tile_margin = 1.5,
+       .tile_items = 8},
       {.items = 2, .tile_margin = 0.6, .tile_items = 16, .triggers_early = true},
       {.items = 1}};
   for (Tuning& tuning : tunings) {

@@ -18,7 +18,8 @@ using Stages = std::span<const CellStage>;
 constexpr int64_t kLeastThreads = 128;
 constexpr int64_t kMaxThreads = 1024;
 constexpr int64_t kMaxItems = 16;
-constexpr int64_t kBytesOfRegisters = 160;  // What a thread can spare, if kMaxThreads are to run at once.
+constexpr int64_t kBytesOfRegisters =
+    160;  // What a thread can spare, if kMaxThreads are to run at once.
 constexpr int64_t kMaxBlockDepth = 64;
 constexpr int64_t kMaxGridHeight = 65535;
 constexpr size_t kMaxArraysOfATile = 8;
@@ -37,7 +38,8 @@ class Staleness {
   Coordinates Add(const CellStage& stage) {
     Coordinates depth{};
     for (const CellStage::Use& use : stage.uses) {
-      for (size_t d = 0; d < 3; ++d) depth[d] = std::max(depth[d], depths_[use.buffer][d] + use.radius[d]);
+      for (size_t d = 0; d < 3; ++d)
+        depth[d] = std::max(depth[d], depths_[use.buffer][d] + use.radius[d]);
     }
     for (const CellStage::Use& use : stage.uses) {
       if (use.footprint->stores) depths_[use.buffer] = depth;
@@ -68,7 +70,7 @@ Coordinates EdgeOf(Stages stages) {
 
 // What some stages do with one array.
 struct Role {
-  bool is_loaded = false;  // They may need its old value, or leave some of that.
+  bool is_loaded = false;         // They may need its old value, or leave some of that.
   bool is_loaded_inside = false;  // The same, away from the edges.
   bool is_written = false;
   bool is_read_around = false;
@@ -95,12 +97,15 @@ class Tiler {
         edge_(EdgeOf(stages_)),
         roles_(RolesIn(0, stages_.size())),
         depth_(DepthOf(stages_)),
-        axis_(grid_.domain[2] > 1 ? 2 : grid_.domain[1] > 1 ? 1 : 0) {
+        axis_(grid_.domain[2] > 1   ? 2
+              : grid_.domain[1] > 1 ? 1
+                                    : 0) {
     for (const auto& [buffer, role] : roles_) {
       bytes_of_a_cell_ += ElementBytes(buffer);
       shared_bytes_of_a_cell_ += role.needs_shared_memory() ? ElementBytes(buffer) : 0;
     }
-    for (const Candidate& candidate : candidates_) instructions_ += kShareOfInstructions * candidate.Instructions();
+    for (const Candidate& candidate : candidates_)
+      instructions_ += kShareOfInstructions * candidate.Instructions();
     for (const CellStage& stage : stages_) {
       int64_t moving = 0;
       for (const CellStage::Use& use : stage.uses) {
@@ -114,7 +119,8 @@ class Tiler {
   bool ChooseShape() {
     const auto extents = [&](size_t d, int64_t least) {
       std::vector<int64_t> all = {grid_.domain[d] == 1 ? 1 : least};
-      while (grid_.domain[d] > 1 && all.back() < kMaxThreads * kMaxItems) all.push_back(2 * all.back());
+      while (grid_.domain[d] > 1 && all.back() < kMaxThreads * kMaxItems)
+        all.push_back(2 * all.back());
       return all;
     };
     for (const int64_t x : extents(0, axis_ == 2 ? 16 : 32)) {
@@ -133,8 +139,10 @@ class Tiler {
     const auto find_spares = [&] {
       roles.clear();
       for (size_t part = 0; part + 1 < starts.size(); ++part) {
-        for (const auto& [buffer, role] : roles.emplace_back(RolesIn(starts[part], starts[part + 1]))) {
-          if (role.is_loaded && role.is_written && best_.halo != Coordinates{}) spares_.try_emplace(buffer);
+        for (const auto& [buffer, role] :
+             roles.emplace_back(RolesIn(starts[part], starts[part + 1]))) {
+          if (role.is_loaded && role.is_written && best_.halo != Coordinates{})
+            spares_.try_emplace(buffer);
         }
       }
     };
@@ -158,15 +166,19 @@ class Tiler {
     std::vector<Draft> drafts;
     for (size_t part = 0; part < roles.size(); ++part) {
       const size_t count = starts[part + 1] - starts[part];
-      Draft& draft = drafts.emplace_back(candidates_.subspan(starts[part]), WithBarriers(stages_.subspan(starts[part], count)));
+      Draft& draft = drafts.emplace_back(candidates_.subspan(starts[part]),
+                                         WithBarriers(stages_.subspan(starts[part], count)));
       if (draft.length != count) return {};
-      Complete(draft, roles[part], part + 1 < roles.size() ? roles[part + 1] : Roles(), part % 2 == 1);
+      Complete(draft, roles[part], part + 1 < roles.size() ? roles[part + 1] : Roles(),
+               part % 2 == 1);
     }
     return drafts;
   }
 
  private:
-  int64_t ElementBytes(BufferId buffer) const { return static_cast<int64_t>(plan_.buffers[buffer].bytes) / grid_.cells; }
+  int64_t ElementBytes(BufferId buffer) const {
+    return static_cast<int64_t>(plan_.buffers[buffer].bytes) / grid_.cells;
+  }
 
   // Whether the threads of all the cells away from the edges are inner ones of the stage.
   bool HasInnerCells(size_t at) const {
@@ -189,11 +201,14 @@ class Tiler {
         Role& role = entry->second;
         if (is_first) {
           role.is_loaded = footprint->loads || !footprint->is_overwritten;
-          role.is_loaded_inside = role.is_loaded && (footprint->loads || !is_whole || !footprint->is_stored_by_inner || !HasInnerCells(at));
+          role.is_loaded_inside =
+              role.is_loaded && (footprint->loads || !is_whole || !footprint->is_stored_by_inner ||
+                                 !HasInnerCells(at));
         }
         role.is_written |= footprint->stores;
         role.is_read_around |= radius != Coordinates{};
-        role.fits_registers &= is_whole && std::has_single_bit<uint64_t>(ElementBytes(buffer)) && ElementBytes(buffer) <= 16;
+        role.fits_registers &= is_whole && std::has_single_bit<uint64_t>(ElementBytes(buffer)) &&
+                               ElementBytes(buffer) <= 16;
       }
     }
     return roles;
@@ -201,40 +216,55 @@ class Tiler {
 
   int64_t ItemsFor(const Coordinates& tile) const {
     const int64_t cells = tile[0] * tile[1] * tile[2];
-    return std::max(cells / kMaxThreads, std::min({int64_t{tuning_.tile_items}, tile[axis_], cells / kLeastThreads}));
+    return std::max(cells / kMaxThreads,
+                    std::min({int64_t{tuning_.tile_items}, tile[axis_], cells / kLeastThreads}));
   }
 
   // Room for what the cells at the rim read beyond it.
-  int64_t Padding(const Coordinates& tile) const { return radius_[0] + tile[0] * (radius_[1] + tile[1] * radius_[2]); }
+  int64_t Padding(const Coordinates& tile) const {
+    return radius_[0] + tile[0] * (radius_[1] + tile[1] * radius_[2]);
+  }
 
-  int64_t BlocksAlong(size_t d, const Shape& shape) const { return DivideUp(grid_.domain[d], shape.tile[d] - 2 * shape.halo[d]); }
+  int64_t BlocksAlong(size_t d, const Shape& shape) const {
+    return DivideUp(grid_.domain[d], shape.tile[d] - 2 * shape.halo[d]);
+  }
 
   void TryTile(const Coordinates& tile) {
     const int64_t cells = tile[0] * tile[1] * tile[2];
     const int64_t items = ItemsFor(tile);
-    const int64_t shared_bytes = (cells + 2 * Padding(tile)) * shared_bytes_of_a_cell_ + 32 * std::ssize(roles_);
-    if (cells < kLeastThreads || items > std::min(kMaxItems, tile[axis_]) || tile[2] / items > kMaxBlockDepth ||
-        shared_bytes > tuning_.shared_bytes || items * (bytes_of_a_cell_ + 4 * moving_accesses_) > kBytesOfRegisters)
+    const int64_t shared_bytes =
+        (cells + 2 * Padding(tile)) * shared_bytes_of_a_cell_ + 32 * std::ssize(roles_);
+    if (cells < kLeastThreads || items > std::min(kMaxItems, tile[axis_]) ||
+        tile[2] / items > kMaxBlockDepth || shared_bytes > tuning_.shared_bytes ||
+        items * (bytes_of_a_cell_ + 4 * moving_accesses_) > kBytesOfRegisters)
       return;
     const int64_t deepest = std::max<int64_t>(std::ranges::max(depth_), 1);
-    for (int64_t steps = std::ranges::max(radius_); steps <= std::min<int64_t>(deepest, kMaxStagesOfALaunch / 2); ++steps) {
-      // An even depth brings a swap back to where it began, and so lets the launches share their code.
+    for (int64_t steps = std::ranges::max(radius_);
+         steps <= std::min<int64_t>(deepest, kMaxStagesOfALaunch / 2); ++steps) {
+      // An even depth brings a swap back to where it began, and so lets the launches share their
+      // code.
       if (steps % 2 == 1 && steps > 2 && steps < deepest) continue;
-      const int64_t launches = std::max(DivideUp(deepest, std::max<int64_t>(steps, 1)), DivideUp(std::ssize(stages_), kMaxStagesOfALaunch));
+      const int64_t launches = std::max(DivideUp(deepest, std::max<int64_t>(steps, 1)),
+                                        DivideUp(std::ssize(stages_), kMaxStagesOfALaunch));
       Shape shape = {tile};
       double blocks = 1;
       for (size_t d = 0; d < 3; ++d) {
         shape.halo[d] = std::max(radius_[d], DivideUp(depth_[d] * steps, deepest));
-        if (2 * shape.halo[d] >= tile[d] || (d > 0 && BlocksAlong(d, shape) > kMaxGridHeight)) return;
+        if (2 * shape.halo[d] >= tile[d] || (d > 0 && BlocksAlong(d, shape) > kMaxGridHeight))
+          return;
         blocks *= static_cast<double>(BlocksAlong(d, shape));
       }
       const double held = std::ceil(blocks / tuning_.multiprocessors) * static_cast<double>(cells);
-      const double computing = held * instructions_ / kInstructionsPerMicrosecond + kBarrierMicroseconds * std::ssize(stages_);
+      const double computing = held * instructions_ / kInstructionsPerMicrosecond +
+                               kBarrierMicroseconds * std::ssize(stages_);
       const double moving = static_cast<double>(launches * bytes_of_a_cell_) *
-                            (held + static_cast<double>(grid_.cells) / tuning_.multiprocessors) / kBytesPerMicrosecond;
+                            (held + static_cast<double>(grid_.cells) / tuning_.multiprocessors) /
+                            kBytesPerMicrosecond;
       // With room for only one block, a multiprocessor can't load a tile while it works on another.
-      const double overlap = cells / items > kMaxThreads / 2 || 2 * shared_bytes > tuning_.shared_bytes ? 0.3 : 0.6;
-      shape.microseconds = static_cast<double>(launches) * kTiledLaunchMicroseconds + computing + moving - overlap * std::min(computing, moving);
+      const double overlap =
+          cells / items > kMaxThreads / 2 || 2 * shared_bytes > tuning_.shared_bytes ? 0.3 : 0.6;
+      shape.microseconds = static_cast<double>(launches) * kTiledLaunchMicroseconds + computing +
+                           moving - overlap * std::min(computing, moving);
       if (shape.microseconds < best_.microseconds) best_ = shape;
     }
   }
@@ -245,7 +275,9 @@ class Tiler {
     Staleness staleness;
     for (size_t at = 0; at < stages_.size(); ++at) {
       const Coordinates depth = staleness.Add(stages_[at]);
-      if (std::ranges::equal(depth, best_.halo, std::less_equal()) && at - starts.back() < kMaxStagesOfALaunch) continue;
+      if (std::ranges::equal(depth, best_.halo, std::less_equal()) &&
+          at - starts.back() < kMaxStagesOfALaunch)
+        continue;
       starts.push_back(at);
       staleness = {};
       staleness.Add(stages_[at]);
@@ -268,7 +300,8 @@ class Tiler {
       const bool waits = result.emplace_back(stage.stage).follows_barrier =
           std::ranges::any_of(stage.uses, [&](const CellStage::Use& use) {
             const Since& since = since_barrier[use.buffer];
-            return (since.is_written && use.radius != Coordinates{}) || (since.is_read_around && use.footprint->stores);
+            return (since.is_written && use.radius != Coordinates{}) ||
+                   (since.is_read_around && use.footprint->stores);
           });
       for (auto& [buffer, since] : since_barrier) since = waits ? Since{false} : since;
       for (const CellStage::Use& use : stage.uses) {
@@ -282,11 +315,13 @@ class Tiler {
   void Complete(Draft& draft, const Roles& roles, const Roles& next, bool is_in_spares) const {
     SpecialisedKernel& kernel = draft.kernel;
     kernel.schedule = SpecialisedKernel::Schedule::kTiles;
-    kernel.tiling = {grid_.cells, grid_.domain, best_.tile, best_.halo, edge_, std::ranges::any_of(stages_, &CellStage::wraps)};
+    kernel.tiling = {grid_.cells, grid_.domain, best_.tile,
+                     best_.halo,  edge_,        std::ranges::any_of(stages_, &CellStage::wraps)};
     std::array<uint32_t, 3> items = {1, 1, 1};
     items[axis_] = ItemsFor(best_.tile);
     const auto each = [](const auto& extent) {
-      return Dim3{static_cast<uint32_t>(extent(0)), static_cast<uint32_t>(extent(1)), static_cast<uint32_t>(extent(2))};
+      return Dim3{static_cast<uint32_t>(extent(0)), static_cast<uint32_t>(extent(1)),
+                  static_cast<uint32_t>(extent(2))};
     };
     kernel.items = each([&](size_t d) { return items[d]; });
     kernel.block = each([&](size_t d) { return best_.tile[d] / items[d]; });
@@ -301,26 +336,33 @@ class Tiler {
       const auto own = roles.find(buffer);
       const auto spare = spares_.find(buffer);
       const bool has_spare = spare != spares_.end();
-      const Role role = own != roles.end() ? own->second : Role{.is_loaded = true, .is_loaded_inside = true, .fits_registers = roles_.contains(buffer) && roles_.at(buffer).fits_registers};
+      const Role role =
+          own != roles.end()
+              ? own->second
+              : Role{.is_loaded = true,
+                     .is_loaded_inside = true,
+                     .fits_registers = roles_.contains(buffer) && roles_.at(buffer).fits_registers};
       // An array that the launch only reads is read where it is.
       kernel.arrays[at] = {};
       if (!has_spare && !role.is_written) continue;
       const auto later = next.find(buffer);
       const auto bytes = static_cast<uint32_t>(ElementBytes(buffer));
-      Array& array = kernel.arrays[at] = {.is_written = true,
-                                          .home = Array::Home::kRegisters,
-                                          .bytes = bytes,
-                                          .is_loaded = role.is_loaded,
-                                          .is_stored = later == next.end() || later->second.is_loaded,
-                                          .is_loaded_inside = role.is_loaded_inside,
- .is_stored_inside = later == next.end() || later->second.is_loaded_inside,
- .is_mirrored = role.is_read_around && role.fits_registers,
- .has_target = has_spare};
+      Array& array = kernel.arrays[at] = {
+          .is_written = true,
+          .home = Array::Home::kRegisters,
+          .bytes = bytes,
+          .is_loaded = role.is_loaded,
+          .is_stored = later == next.end() || later->second.is_loaded,
+          .is_loaded_inside = role.is_loaded_inside,
+          .is_stored_inside = later == next.end() || later->second.is_loaded_inside,
+          .is_mirrored = role.is_read_around && role.fits_registers,
+          .has_target = has_spare};
       if (role.needs_shared_memory()) {
         const uint64_t padding = RoundUp(Padding(best_.tile) * bytes, 16);
         array.home = Array::Home::kSharedMemory;
         array.shared_at = draft.shared_bytes + padding;
-        draft.shared_bytes = array.shared_at + kernel.block.Volume() * kernel.items.Volume() * bytes + padding;
+        draft.shared_bytes =
+            array.shared_at + kernel.block.Volume() * kernel.items.Volume() * bytes + padding;
       }
       if (!has_spare) continue;
       draft.targets.push_back(is_in_spares ? buffer : spare->second);

@@ -34,7 +34,8 @@ std::vector<bool> GovernedBy(const ControlFlow& flow, uint32_t branch) {
   for (const uint32_t meeting : flow.InOrder()) {
     if (meeting == branch || !governed[meeting]) continue;
     std::vector<bool> before = Between(flow, branch, meeting);
-    if (!before[flow.exit()] && std::ranges::count(before, true) < std::ranges::count(governed, true))
+    if (!before[flow.exit()] &&
+        std::ranges::count(before, true) < std::ranges::count(governed, true))
       governed = std::move(before);
   }
   return governed;
@@ -76,7 +77,8 @@ std::vector<bool> DivergentBlocks(const Function& entry, const ControlFlow& flow
       if (!last_varies || flow.blocks()[block].successors.size() < 2 || splits[block]) continue;
       splits[block] = grew = true;
       const std::vector<bool> governed = GovernedBy(flow, block);
-      for (size_t other = 0; other < count; ++other) divergent[other] = divergent[other] || governed[other];
+      for (size_t other = 0; other < count; ++other)
+        divergent[other] = divergent[other] || governed[other];
     }
   }
   return divergent;

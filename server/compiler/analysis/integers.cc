@@ -100,7 +100,9 @@ std::optional<int64_t> BitsOfNumber(std::string_view text) {
 }
 
 bool IsConverted(std::string_view literal, uint32_t bits) {
-  return absl::StartsWithIgnoreCase(literal, "0f") ? bits != 32 : absl::StartsWithIgnoreCase(literal, "0d") && bits != 64;
+  return absl::StartsWithIgnoreCase(literal, "0f")
+             ? bits != 32
+             : absl::StartsWithIgnoreCase(literal, "0d") && bits != 64;
 }
 
 uint32_t Extended(uint32_t value, Type type, uint32_t register_bits, Expressions& expressions) {

@@ -80,7 +80,7 @@ class Summariser {
                        .uses_variables = UsesVariables(kernel_),
                        .may_change_variables = UsesVariables(kernel_, /*counts_constants=*/false),
                        .objection = indices_ ? ObjectionTo(kernel_, flow_, values_.loops()) : "",
- .threads = DescribeThreads(kernel_, flow_)};
+                       .threads = DescribeThreads(kernel_, flow_)};
     expressions_.ExportTo(summary);
     return summary;
   }

@@ -51,13 +51,14 @@ uint64_t SharedBytesOf(const Closure& kernel) {
 Threads DescribeThreads(const Closure& kernel, const ControlFlow& flow) {
   const Dim3 required = RequiredBlockOf(*kernel.entry).value_or(Dim3{0, 0, 0});
   const uint64_t shared_bytes = SharedBytesOf(kernel);
-  Threads threads = {.are_independent = shared_bytes == 0,
-                     .end_together = MayGoOn(kernel, flow),
-                     .only_use_operands = true,
-                     .loop = flow.HasLoop(),
-                     .shared_bytes = static_cast<uint32_t>(std::min<uint64_t>(shared_bytes, INT32_MAX)),
-                     .most_of_a_block = MaxThreadsOf(*kernel.entry),
-                     .required_block = {required.x, required.y, required.z}};
+  Threads threads = {
+      .are_independent = shared_bytes == 0,
+      .end_together = MayGoOn(kernel, flow),
+      .only_use_operands = true,
+      .loop = flow.HasLoop(),
+      .shared_bytes = static_cast<uint32_t>(std::min<uint64_t>(shared_bytes, INT32_MAX)),
+      .most_of_a_block = MaxThreadsOf(*kernel.entry),
+      .required_block = {required.x, required.y, required.z}};
   for (const Definition* need : kernel.needs) {
     const auto* function = std::get_if<Function>(need);
     threads.only_use_operands &= function == nullptr || function->linkage != ".extern";

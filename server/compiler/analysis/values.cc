@@ -247,7 +247,8 @@ uint32_t Values::ResultOf(const Instruction& instruction, const Operand& result,
 uint32_t Values::Read(const Operand& operand, uint32_t bits) {
   if (operand.kind == Operand::Kind::kNumber) {
     const std::optional<int64_t> number = BitsOfNumber(operand.text);
-    return number && !IsConverted(operand.text, bits) ? expressions_.Constant(*number, bits) : Unknown(bits);
+    return number && !IsConverted(operand.text, bits) ? expressions_.Constant(*number, bits)
+                                                      : Unknown(bits);
   }
   if (operand.kind == Operand::Kind::kVector && !operand.items.empty()) {
     std::vector<uint32_t> items;

@@ -20,7 +20,9 @@ std::string DefineInPtx(std::string_view definitions) {
                       " :: \"n\"(0)); }\n");
 }
 
-bool IsOfDefineInPtx(std::string_view function) { return function == "weft_definitions" || function == "weft_nothing"; }
+bool IsOfDefineInPtx(std::string_view function) {
+  return function == "weft_definitions" || function == "weft_nothing";
+}
 
 // A block has 65,536 registers, in four equal files, and a thread takes them 8 at a time.
 uint32_t ThreadsThatFit(std::string_view entry, std::string_view assembler_log) {

@@ -17,19 +17,26 @@ constexpr size_t kMaxChangingWords = kMaxVariables - 6;
 // The kernel's numbers in one pass of one launch.
 struct Pass {
   std::optional<int64_t> operator()(const SpecialisedKernel::Number& number) const {
-    const std::optional<int64_t> argument = number.argument ? arguments[*number.argument + (number.is_table ? count : 0)] : 0;
-    return argument.transform([&](uint64_t word) { return static_cast<int64_t>(word + number.constant + count * number.step); });
+    const std::optional<int64_t> argument =
+        number.argument ? arguments[*number.argument + (number.is_table ? count : 0)] : 0;
+    return argument.transform([&](uint64_t word) {
+      return static_cast<int64_t>(word + number.constant + count * number.step);
+    });
   }
   // Only a stage's words can be unknown.
-  int64_t Known(const SpecialisedKernel::Number& number) const { return (*this)(number).value_or(0); }
+  int64_t Known(const SpecialisedKernel::Number& number) const {
+    return (*this)(number).value_or(0);
+  }
 
   const std::vector<std::optional<int64_t>>& arguments;
   uint64_t count = 0;
 };
 
-void ForEachPass(const SpecialisedKernel& kernel, const SpecialisedKernel::Loop& loop, absl::FunctionRef<void(const Pass&)> visit) {
+void ForEachPass(const SpecialisedKernel& kernel, const SpecialisedKernel::Loop& loop,
+                 absl::FunctionRef<void(const Pass&)> visit) {
   for (const auto& arguments : kernel.launches) {
-    for (Pass pass = {arguments}; std::cmp_less(pass.count, pass.Known(loop.passes)); ++pass.count) visit(pass);
+    for (Pass pass = {arguments}; std::cmp_less(pass.count, pass.Known(loop.passes)); ++pass.count)
+      visit(pass);
   }
 }
 
@@ -39,7 +46,8 @@ Interval RangeOf(const LinearForm& form, const LiftRequest::Setting& setting) {
   return box.Hull(form);
 }
 
-void BoundCells(const SpecialisedKernel::Tiling& tiling, bool is_inner, LiftRequest::Setting& setting) {
+void BoundCells(const SpecialisedKernel::Tiling& tiling, bool is_inner,
+                LiftRequest::Setting& setting) {
   for (size_t d = 0; d < 3; ++d) {
     setting.least[d] = is_inner ? tiling.edge[d] : 0;
     setting.most[d] = tiling.domain[d] - 1 - setting.least[d];
@@ -47,7 +55,8 @@ void BoundCells(const SpecialisedKernel::Tiling& tiling, bool is_inner, LiftRequ
 }
 
 // Returns false if the stage has no such thread.
-bool BoundThreads(const SpecialisedKernel& kernel, const Stage& stage, const Pass& pass, bool is_inner, LiftRequest::Setting& setting) {
+bool BoundThreads(const SpecialisedKernel& kernel, const Stage& stage, const Pass& pass,
+                  bool is_inner, LiftRequest::Setting& setting) {
   const std::array<int64_t, 3> block = {stage.block.x, stage.block.y, stage.block.z};
   const bool is_tiled = kernel.schedule == Schedule::kTiles;
   const SpecialisedKernel::Box& box = is_inner && !is_tiled ? kernel.inner : stage.box;
@@ -80,7 +89,8 @@ LinearForm CoordinateOf(const SpecialisedKernel& kernel, const Stage& stage, siz
   return form;
 }
 
-LiftRequest RequestFor(const SpecialisedKernel& kernel, const SpecialisedKernel::Loop& loop, const Stage& stage, bool is_inner) {
+LiftRequest RequestFor(const SpecialisedKernel& kernel, const SpecialisedKernel::Loop& loop,
+                       const Stage& stage, bool is_inner) {
   LiftRequest request = {.words = static_cast<uint32_t>(stage.words.size()),
                          .unrolled_instructions = kernel.unrolled_instructions,
                          .block = stage.block};
@@ -98,7 +108,8 @@ LiftRequest RequestFor(const SpecialisedKernel& kernel, const SpecialisedKernel:
   const std::array<int64_t, 3> block = {stage.block.x, stage.block.y, stage.block.z};
   for (size_t d = 0; d < 3; ++d) {
     request.blocks[d] = LinearForm::Variable(3 + d);
-    request.threads[d] = stage.keeps_blocks ? LinearForm::Variable(d) : CoordinateOf(kernel, stage, d);
+    request.threads[d] =
+        stage.keeps_blocks ? LinearForm::Variable(d) : CoordinateOf(kernel, stage, d);
     if (stage.kind == Stage::Kind::kKernel && !stage.keeps_blocks)
       request.threads[d] = request.threads[d] - request.blocks[d] * block[d];
   }
@@ -107,16 +118,19 @@ LiftRequest RequestFor(const SpecialisedKernel& kernel, const SpecialisedKernel:
     for (const auto& [number, array] : stage.words) {
       // StartOf in prelude/specialised/lifted.h gives an array the same address.
       const uint64_t start = array ? uint64_t{*array + 1} << 48 : 0;
-      setting.words.push_back(pass(number).transform([&](uint64_t word) { return static_cast<int64_t>(word + start); }));
+      setting.words.push_back(pass(number).transform(
+          [&](uint64_t word) { return static_cast<int64_t>(word + start); }));
     }
     std::ranges::transform(stage.grid, setting.grid.begin(), pass);
-    if (BoundThreads(kernel, stage, pass, is_inner, setting)) request.settings.push_back(std::move(setting));
+    if (BoundThreads(kernel, stage, pass, is_inner, setting))
+      request.settings.push_back(std::move(setting));
   });
   SortUnique(request.settings);
   return request;
 }
 
-bool HasAllInnerCells(const SpecialisedKernel& kernel, const SpecialisedKernel::Loop& loop, const Stage& stage) {
+bool HasAllInnerCells(const SpecialisedKernel& kernel, const SpecialisedKernel::Loop& loop,
+                      const Stage& stage) {
   LiftRequest::Setting cells;
   BoundCells(kernel.tiling, /*is_inner=*/true, cells);
   bool has_all = true;

@@ -12,7 +12,8 @@ LiftRequest RequestFor(const SpecialisedKernel& kernel, const SpecialisedKernel:
                        const SpecialisedKernel::Stage& stage, bool is_inner);
 
 // A thread's coordinate, as a form of those variables. The stage mustn't keep its blocks.
-LinearForm CoordinateOf(const SpecialisedKernel& kernel, const SpecialisedKernel::Stage& stage, size_t d);
+LinearForm CoordinateOf(const SpecialisedKernel& kernel, const SpecialisedKernel::Stage& stage,
+                        size_t d);
 
 // Whether the threads of all of a tile's inner cells are in the stage's box.
 bool HasAllInnerCells(const SpecialisedKernel& kernel, const SpecialisedKernel::Loop& loop,

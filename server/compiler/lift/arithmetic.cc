@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "server/compiler/ptx/instruction_set.h"
 
@@ -40,26 +40,24 @@ constexpr Rule kIntegerRules[] = {{"add", "@a + @b"},
                                   {"max", "@A < @B ? @b : @a"}};
 
 // Their results, and their third operands, have 64 bits.
-constexpr Rule kWideRules[] = {
-    {"mul.wide", "weft::U64(@A) * weft::U64(@B)"},
-    {"mad.wide", "weft::U64(@A) * weft::U64(@B) + @c"}};
+constexpr Rule kWideRules[] = {{"mul.wide", "weft::U64(@A) * weft::U64(@B)"},
+                               {"mad.wide", "weft::U64(@A) * weft::U64(@B) + @c"}};
 
 constexpr Rule kPredicateRules[] = {
     {"and", "@a & @b"}, {"or", "@a | @b"}, {"xor", "@a ^ @b"}, {"not", "!@a"}};
 
 // The source is compiled with no contraction, so each of these rounds by itself.
-constexpr Rule kFloatRules[] = {{"add.rn", "weft::Bits(@A + @B)"},
-                                {"sub.rn", "weft::Bits(@A - @B)"},
-                                {"mul.rn", "weft::Bits(@A * @B)"},
-                                {"div.rn", "weft::Bits(@A / @B)"},
-                                {"sqrt.rn", "weft::Bits(sqrt(@A))"},
-                                {"fma.rn", "weft::Bits(fma(@A, @B, weft::Real(@c)))"}};
+constexpr Rule kFloatRules[] = {
+    {"add.rn", "weft::Bits(@A + @B)"},   {"sub.rn", "weft::Bits(@A - @B)"},
+    {"mul.rn", "weft::Bits(@A * @B)"},   {"div.rn", "weft::Bits(@A / @B)"},
+    {"sqrt.rn", "weft::Bits(sqrt(@A))"}, {"fma.rn", "weft::Bits(fma(@A, @B, weft::Real(@c)))"}};
 
-constexpr Rule kComparisons[] = {
-    {"setp.eq", "@A == @B"}, {"setp.lt", "@A < @B"},  {"setp.le", "@A <= @B"},
-    {"setp.gt", "@A > @B"},  {"setp.ge", "@A >= @B"}, {"setp.lo", "@A < @B"},
-    {"setp.ls", "@A <= @B"}, {"setp.hi", "@A > @B"},  {"setp.hs", "@A >= @B"},
-    {"setp.ne", "@A < @B || @A > @B"},                {"setp.lt.or", "(@A < @B) | @c"}};
+constexpr Rule kComparisons[] = {{"setp.eq", "@A == @B"},         {"setp.lt", "@A < @B"},
+                                 {"setp.le", "@A <= @B"},         {"setp.gt", "@A > @B"},
+                                 {"setp.ge", "@A >= @B"},         {"setp.lo", "@A < @B"},
+                                 {"setp.ls", "@A <= @B"},         {"setp.hi", "@A > @B"},
+                                 {"setp.hs", "@A >= @B"},         {"setp.ne", "@A < @B || @A > @B"},
+                                 {"setp.lt.or", "(@A < @B) | @c"}};
 
 struct Form {
   std::string_view formula;
@@ -90,7 +88,8 @@ std::optional<Form> FormOf(const Instruction& instruction, Type type) {
   if (instruction.opcode == "setp") return find(kComparisons, kPredicate, type, kPredicate);
   if (type.kind == Kind::kFloat) return find(kFloatRules, type, type, type);
   if (type.bits < 32) return std::nullopt;
-  if (instruction.Has("wide") && type.bits == 32) return find(kWideRules, {type.kind, 64}, type, {type.kind, 64});
+  if (instruction.Has("wide") && type.bits == 32)
+    return find(kWideRules, {type.kind, 64}, type, {type.kind, 64});
   return find(kIntegerRules, type, name == "shl" || name == "shr" ? kCount : type, type);
 }
 
@@ -111,11 +110,11 @@ std::optional<std::string> LiftConversion(const Instruction& instruction, Type f
 std::optional<std::string> LiftArithmetic(const Instruction& instruction, LiftedNames& names) {
   const std::vector<Operand>& operands = instruction.operands;
   if (instruction.opcode == "weft" && operands.size() == kIndexOperands) {
-    return LiftArithmetic({.opcode = "mad",
-                           .modifiers = {"lo", "s64"},
-                           .operands = {operands[0], operands[kIndexOperand],
-                                        operands[kStrideOperand], operands[1]}},
-                          names);
+    return LiftArithmetic(
+        {.opcode = "mad",
+         .modifiers = {"lo", "s64"},
+         .operands = {operands[0], operands[kIndexOperand], operands[kStrideOperand], operands[1]}},
+        names);
   }
   const std::optional<Type> type = instruction.type();
   if (!type || type->kind == Kind::kOpaque || type->bits > 64 || operands.size() > 4)
@@ -135,14 +134,17 @@ std::optional<std::string> LiftArithmetic(const Instruction& instruction, Lifted
     if (!value) return std::nullopt;
     values[at] = *value;
   }
-  const std::string own = type->kind == Kind::kFloat ? "weft::Real" : IntegerType(type->bits, type->kind == Kind::kSigned);
-  return names.Write(operands[0],
-                     absl::StrReplaceAll(form->formula, {{"@a", values[0]},
-                                                         {"@b", values[1]},
-                                                         {"@c", values[2]},
-                                                         {"@A", absl::StrCat(own, "(", values[0], ")")},
-                                                         {"@B", absl::StrCat(own, "(", values[1], ")")}}),
-                     form->result);
+  const std::string own = type->kind == Kind::kFloat
+                              ? "weft::Real"
+                              : IntegerType(type->bits, type->kind == Kind::kSigned);
+  return names.Write(
+      operands[0],
+      absl::StrReplaceAll(form->formula, {{"@a", values[0]},
+                                          {"@b", values[1]},
+                                          {"@c", values[2]},
+                                          {"@A", absl::StrCat(own, "(", values[0], ")")},
+                                          {"@B", absl::StrCat(own, "(", values[1], ")")}}),
+      form->result);
 }
 
 }  // namespace weft::ptx

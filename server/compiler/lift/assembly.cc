@@ -42,9 +42,14 @@ std::string Spell(std::string code, const std::vector<Link>& links, bool is_vola
       const uint32_t bits = link.bits == 1 ? 32 : link.bits;
       absl::SubstituteAndAppend(&before, "$0 t$1 = $2; ", IntegerType(bits), at, link.expression);
       if (is_written) absl::SubstituteAndAppend(&after, " $0 = t$1;", link.expression, at);
-      constraints[is_written].push_back(
-          absl::Substitute("\"$0$1\"(t$2)", !is_written ? "" : link.is_read ? "+" : "=",
-                           bits == 16 ? "h" : bits == 32 ? "r" : "l", at));
+      constraints[is_written].push_back(absl::Substitute("\"$0$1\"(t$2)",
+                                                         !is_written    ? ""
+                                                         : link.is_read ? "+"
+                                                                        : "=",
+                                                         bits == 16   ? "h"
+                                                         : bits == 32 ? "r"
+                                                                      : "l",
+                                                         at));
       if (link.bits != 1) continue;
       code = absl::Substitute(
           "{ .reg .pred weft_p$0; $1 $2 $3 }", at,
@@ -52,11 +57,10 @@ std::string Spell(std::string code, const std::vector<Link>& links, bool is_vola
           is_written ? absl::Substitute("selp.u32 $1, 1, 0, weft_p$0;", at, mark) : "");
     }
   }
-  return absl::Substitute("{ $0asm$1(\"$2\" : $3 : $4$5);$6 }", before,
-                          is_volatile ? " volatile" : "",
-                          absl::CEscape(absl::StrReplaceAll(code, marks)),
-                          absl::StrJoin(constraints[1], ", "), absl::StrJoin(constraints[0], ", "),
-                          uses_memory ? " : \"memory\"" : "", after);
+  return absl::Substitute(
+      "{ $0asm$1(\"$2\" : $3 : $4$5);$6 }", before, is_volatile ? " volatile" : "",
+      absl::CEscape(absl::StrReplaceAll(code, marks)), absl::StrJoin(constraints[1], ", "),
+      absl::StrJoin(constraints[0], ", "), uses_memory ? " : \"memory\"" : "", after);
 }
 
 }  // namespace
@@ -87,7 +91,8 @@ absl::StatusOr<std::string> KeepAsAssembly(std::span<const Statement> statements
     const bool computes = IsPure(*instruction) && !instruction->Has("cc");
     is_volatile |= !computes;
     // Shared memory is only ever touched by asms, which keep their order.
-    uses_memory |= !computes && !(instruction->Has("shared") && RoleOf(*instruction) == Role::kMemory);
+    uses_memory |=
+        !computes && !(instruction->Has("shared") && RoleOf(*instruction) == Role::kMemory);
     const std::vector<const Operand*> results = ResultsOf(*instruction);
     instruction->ForEachOperand([&](Operand& operand) {
       const bool is_own = operand.binding == Binding::kLocal && is_scope &&

@@ -19,10 +19,13 @@ constexpr int kMaxDepth = 400;
 // Unlike core/footprint's Case, it never splits, and so takes microseconds for a launch.
 class Evaluator {
  public:
-  Evaluator(const Expressions& expressions, const LiftRequest& request, const LiftRequest::Setting& setting, uint32_t indices)
+  Evaluator(const Expressions& expressions, const LiftRequest& request,
+            const LiftRequest::Setting& setting, uint32_t indices)
       : expressions_(expressions), request_(request), setting_(setting), indices_(indices) {
-    for (size_t at = 0; at < setting.least.size(); ++at) box_.AddVariable(setting.least[at], setting.most[at]);
-    for (const uint32_t word : request.changing_words) box_.AddVariable(setting.words[word].value_or(0), setting.words[word].value_or(0));
+    for (size_t at = 0; at < setting.least.size(); ++at)
+      box_.AddVariable(setting.least[at], setting.most[at]);
+    for (const uint32_t word : request.changing_words)
+      box_.AddVariable(setting.words[word].value_or(0), setting.words[word].value_or(0));
   }
 
   Form Of(uint32_t id) {
@@ -41,14 +44,17 @@ class Evaluator {
   }
 
  private:
-  static Form Constant(std::optional<int64_t> value) { return value.transform(LinearForm::Constant); }
+  static Form Constant(std::optional<int64_t> value) {
+    return value.transform(LinearForm::Constant);
+  }
 
   Form Argument(size_t byte) const {
     const size_t word = byte / kArgumentAlignment;
     if (word >= setting_.words.size() || !setting_.words[word]) return std::nullopt;
     const auto changing = std::ranges::find(request_.changing_words, word);
     if (changing != request_.changing_words.end() && byte % kArgumentAlignment == 0)
-      return LinearForm::Variable(setting_.least.size() + (changing - request_.changing_words.begin()));
+      return LinearForm::Variable(setting_.least.size() +
+                                  (changing - request_.changing_words.begin()));
     return Constant(setting_.words[word].value_or(0) >> byte % kArgumentAlignment * 8);
   }
 
@@ -74,7 +80,8 @@ class Evaluator {
       whole.steps[at] = form.steps[at] % divisor == 0 ? form.steps[at] / divisor : 0;
     const auto [least, most] = box_.Hull(form - whole * divisor);
     const Int128 quotient = FloorDivide(least, divisor);
-    return quotient == FloorDivide(most, divisor) ? Form(whole + static_cast<int64_t>(quotient)) : std::nullopt;
+    return quotient == FloorDivide(most, divisor) ? Form(whole + static_cast<int64_t>(quotient))
+                                                  : std::nullopt;
   }
 
   Form Compare(const Expression& test) {
@@ -93,25 +100,34 @@ class Evaluator {
     const std::optional<bool> b = Truth(logic.b);
     if (logic.op == Op::kXor) return a && b ? Constant(a != b) : std::nullopt;
     const bool settles = logic.op != Op::kAnd;
-    return a == settles || b == settles ? Constant(settles) : a && b ? Constant(!settles) : std::nullopt;
+    return a == settles || b == settles ? Constant(settles)
+           : a && b                     ? Constant(!settles)
+                                        : std::nullopt;
   }
 
   Form Choose(const Expression& choice) {
     std::optional<bool> is_first = Truth(choice.a);
     if (choice.op == Op::kPhi) {
       const Expression& paths = expressions_[choice.a];
-      is_first = Truth(paths.a) == false ? false : Truth(paths.b) == false ? std::optional(true) : std::nullopt;
+      is_first = Truth(paths.a) == false   ? false
+                 : Truth(paths.b) == false ? std::optional(true)
+                                           : std::nullopt;
     }
     if (is_first) return Of(*is_first ? choice.b : choice.c);
     return Of(choice.b) == Of(choice.c) ? Of(choice.b) : std::nullopt;
   }
 
   Form Divide(const Expression& division) {
-    const Form a = Exactly(division.a, division.bits, division.op == Op::kShiftRight && division.is_signed);
-    const Form b = Settled(Exactly(division.b, division.op == Op::kShiftRight ? 32 : division.bits, false));
-    if (!a || !b || !b->is_constant() || (division.op == Op::kShiftRight ? b->constant > 31 : b->constant == 0))
+    const Form a =
+        Exactly(division.a, division.bits, division.op == Op::kShiftRight && division.is_signed);
+    const Form b =
+        Settled(Exactly(division.b, division.op == Op::kShiftRight ? 32 : division.bits, false));
+    if (!a || !b || !b->is_constant() ||
+        (division.op == Op::kShiftRight ? b->constant > 31 : b->constant == 0))
       return std::nullopt;
-    const int64_t divisor = division.op == Op::kShiftRight ? int64_t{1} << b->constant : b->constant + (division.op == Op::kAnd);
+    const int64_t divisor = division.op == Op::kShiftRight
+                                ? int64_t{1} << b->constant
+                                : b->constant + (division.op == Op::kAnd);
     if (division.op == Op::kAnd && !std::has_single_bit<uint64_t>(divisor)) return std::nullopt;
     const Form quotient = Floor(*a, divisor);
     if (!quotient || division.op == Op::kDivide || division.op == Op::kShiftRight) return quotient;
@@ -124,7 +140,9 @@ class Evaluator {
     if (!a || !b) return std::nullopt;
     if (operation.op == Op::kAdd) return *a + *b;
     if (operation.op == Op::kSubtract) return *a - *b;
-    if (operation.op == Op::kMultiply && !b->is_constant() && (a->is_constant() || !Settled(b)->is_constant())) std::swap(a, b);
+    if (operation.op == Op::kMultiply && !b->is_constant() &&
+        (a->is_constant() || !Settled(b)->is_constant()))
+      std::swap(a, b);
     b = Settled(b);
     if (!b->is_constant()) return std::nullopt;
     if (operation.op == Op::kMultiply) return *a * b->constant;
@@ -142,7 +160,9 @@ class Evaluator {
         return Argument(d);
       case Op::kThread:
         if (indices_ == 0) return request_.threads[d];
-        return Argument(2 * d * kArgumentAlignment).transform([&](const LinearForm& begin) { return request_.threads[indices_ - 1 - d] + begin; });
+        return Argument(2 * d * kArgumentAlignment).transform([&](const LinearForm& begin) {
+          return request_.threads[indices_ - 1 - d] + begin;
+        });
       case Op::kBlock:
         return request_.blocks[d];
       case Op::kBlockExtent:
@@ -165,7 +185,9 @@ class Evaluator {
       case Op::kRemainder:
         return Divide(expression);
       case Op::kNot:
-        return is_logic ? Logic(expression) : Of(expression.a).transform([](const LinearForm& form) { return -form + -1; });
+        return is_logic
+                   ? Logic(expression)
+                   : Of(expression.a).transform([](const LinearForm& form) { return -form + -1; });
       case Op::kOr:
       case Op::kXor:
       case Op::kEither:
@@ -194,10 +216,12 @@ class Evaluator {
 
 }  // namespace
 
-std::vector<Known> FindKnown(const Function& entry, const ControlFlow& flow, const LiftRequest& request) {
+std::vector<Known> FindKnown(const Function& entry, const ControlFlow& flow,
+                             const LiftRequest& request) {
   if (request.settings.empty() || request.settings.size() * entry.body.size() > kMaxWork)
     return std::vector<Known>(entry.body.size());
-  const uint32_t indices = ArgumentOffset(entry, entry.parameters.size()) / kArgumentAlignment - request.words;
+  const uint32_t indices =
+      ArgumentOffset(entry, entry.parameters.size()) / kArgumentAlignment - request.words;
   Values values(entry, flow, indices == 0 ? std::nullopt : std::optional(indices));
   std::vector<Known> all(entry.body.size(), {.may_run = false});
   for (const LiftRequest::Setting& setting : request.settings) {
@@ -213,8 +237,10 @@ std::vector<Known> FindKnown(const Function& entry, const ControlFlow& flow, con
         };
         agree(known.result, values.ResultAt(at));
         const auto* instruction = std::get_if<Instruction>(&entry.body[at]);
-        const std::optional<GlobalAccess> access = instruction == nullptr ? std::nullopt : GlobalAccessOf(*instruction);
-        if (const Values::Facts* facts = access ? values.At(at) : nullptr) agree(known.address, facts->operands[access->address]);
+        const std::optional<GlobalAccess> access =
+            instruction == nullptr ? std::nullopt : GlobalAccessOf(*instruction);
+        if (const Values::Facts* facts = access ? values.At(at) : nullptr)
+          agree(known.address, facts->operands[access->address]);
       }
     }
   }

@@ -19,6 +19,7 @@ struct Known {
 };
 
 // Returns one for each statement of the entry.
-std::vector<Known> FindKnown(const Function& entry, const ControlFlow& flow, const LiftRequest& request);
+std::vector<Known> FindKnown(const Function& entry, const ControlFlow& flow,
+                             const LiftRequest& request);
 
 }  // namespace weft::ptx

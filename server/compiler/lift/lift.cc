@@ -42,13 +42,14 @@ absl::Status CheckFunction(const Function& function) {
     const std::vector<const Operand*> results = ResultsOf(instruction);
     instruction.ForEachOperand([&](const Operand& operand) {
       const std::optional<RegisterId> id = RegisterIn(function, operand);
-      if (operand.text == "%dynamic_smem_size") status = Refuse("it asks how much shared memory it has");
+      if (operand.text == "%dynamic_smem_size")
+        status = Refuse("it asks how much shared memory it has");
       if (id && !std::ranges::contains(results, &operand)) read.insert(*id);
       if (id && &operand == instruction.operands.data() && instruction.opcode == "atom" &&
           MayBeGlobal(instruction))
         answers.push_back(*id);
     });
-    constexpr std::string_view kUnfit[] = {"membar", "fence", "brx",   "isspacep",
+    constexpr std::string_view kUnfit[] = {"membar", "fence", "brx",    "isspacep",
                                            "sust",   "sured", "discard"};
     const Role role = RoleOf(instruction).value_or(Role::kLaunch);
     if (std::ranges::contains(kUnfit, instruction.opcode) || role == Role::kReadOnlyCache ||
@@ -106,7 +107,8 @@ class Lifter {
       absl::SubstituteAndAppend(&parameters, ", const P$0& p$0", word);
     }
     lifted_.function = absl::Substitute(
-        "template <$0>\nWEFT_INLINE void $1(const weft::Place* places, const weft::Word* words$2) {\n$3$4all_end:;\n}\n",
+        "template <$0>\nWEFT_INLINE void $1(const weft::Place* places, const weft::Word* words$2) "
+        "{\n$3$4all_end:;\n}\n",
         types, request_.name, parameters, names_.Declarations(), code_);
     return std::move(lifted_);
   }
@@ -117,13 +119,14 @@ class Lifter {
     for (size_t at = begin; at < end; at = EndOfWholeScope(at) + 1) {
       const auto* instruction = std::get_if<Instruction>(&entry_.body[at]);
       const bool is_control = std::holds_alternative<Label>(entry_.body[at]) ||
-                              (instruction != nullptr && (RoleOf(*instruction) == Role::kBranch || RoleOf(*instruction) == Role::kEnd));
+                              (instruction != nullptr && (RoleOf(*instruction) == Role::kBranch ||
+                                                          RoleOf(*instruction) == Role::kEnd));
       for (item_ = first; known_[at].may_run && item_ < (is_control ? first + 1 : last); ++item_) {
         names_.SetItem(item_);
         const size_t scope_end = EndOfWholeScope(at);
-        WEFT_ASSIGN_OR_RETURN(const std::string text, is_control     ? LiftControl(at, last - first)
+        WEFT_ASSIGN_OR_RETURN(const std::string text, is_control ? LiftControl(at, last - first)
                                                       : scope_end > at ? Keep(at, scope_end)
-                                                                     : LiftStatement(at));
+                                                                       : LiftStatement(at));
         if (!text.empty()) absl::StrAppend(&code_, text, "\n");
       }
     }
@@ -140,8 +143,9 @@ class Lifter {
       const auto* variable = std::get_if<Variable>(&statement);
       const auto* instruction = std::get_if<Instruction>(&statement);
       is_whole |= variable != nullptr && depth == 1 && !LiftedNames::IsLiftable(*variable);
-      if (instruction != nullptr && (GlobalAccessOf(*instruction) || RoleOf(*instruction) == Role::kEnd ||
-                                     RoleOf(*instruction) == Role::kBranch))
+      if (instruction != nullptr &&
+          (GlobalAccessOf(*instruction) || RoleOf(*instruction) == Role::kEnd ||
+           RoleOf(*instruction) == Role::kBranch))
         return begin;
       depth += std::holds_alternative<OpenScope>(statement) ? 1 : 0;
       if (std::holds_alternative<CloseScope>(statement) && --depth == 0) break;
@@ -153,21 +157,25 @@ class Lifter {
     if (operand.binding != Binding::kModule) return absl::StrCat(prefix_, operand.declaration);
     const bool is_external = std::ranges::any_of(kernel_.needs, [&](const Definition* need) {
       const auto* function = std::get_if<Function>(need);
-      return function != nullptr && function->name == operand.text && function->linkage == ".extern";
+      return function != nullptr && function->name == operand.text &&
+             function->linkage == ".extern";
     });
     return is_external ? operand.text : prefix_ + operand.text;
   }
 
   absl::StatusOr<std::string> Keep(size_t first, size_t last, std::string_view address = "") {
-    return KeepAsAssembly(std::span(entry_.body).subspan(first, last - first + 1), first, entry_,
-                          names_, [&](const Operand& operand) { return SymbolOf(operand); }, address);
+    return KeepAsAssembly(
+        std::span(entry_.body).subspan(first, last - first + 1), first, entry_, names_,
+        [&](const Operand& operand) { return SymbolOf(operand); }, address);
   }
 
   // If the statement is the label of an innermost loop, returns the one jump back to it.
   std::optional<size_t> EndOfLoop(size_t label) const {
     for (size_t at = label + 1; at < entry_.body.size(); ++at) {
       const auto* jump = std::get_if<Instruction>(&entry_.body[at]);
-      if (jump == nullptr || jump->opcode != "bra" || jump->operands[0].declaration > at || IsNeverTaken(entry_, known_, at)) continue;
+      if (jump == nullptr || jump->opcode != "bra" || jump->operands[0].declaration > at ||
+          IsNeverTaken(entry_, known_, at))
+        continue;
       return jump->operands[0].declaration == label ? std::optional(at) : std::nullopt;
     }
     return std::nullopt;
@@ -176,7 +184,8 @@ class Lifter {
   absl::StatusOr<std::string> GuardOf(const Instruction& instruction) {
     const std::optional<std::string> guard =
         instruction.guard ? names_.Read(*instruction.guard, {Type::Kind::kPredicate, 1}) : "true";
-    return guard ? absl::StatusOr<std::string>(*guard) : Refuse("it has a guard that is no register");
+    return guard ? absl::StatusOr<std::string>(*guard)
+                 : Refuse("it has a guard that is no register");
   }
 
   // Takes a label, a jump or a return.
@@ -184,11 +193,13 @@ class Lifter {
     const auto* jump = std::get_if<Instruction>(&entry_.body[at]);
     if (jump == nullptr) {
       const std::string label = absl::StrCat(part_, "_", at, ":;");
-      const std::optional<size_t> end = request_.unrolled_instructions == 0 || loop_end_ ? std::nullopt : EndOfLoop(at);
+      const std::optional<size_t> end =
+          request_.unrolled_instructions == 0 || loop_end_ ? std::nullopt : EndOfLoop(at);
       if (!end) return label;
       loop_end_ = end;
       const size_t passes = request_.unrolled_instructions / ((*end - at) * items);
-      return absl::Substitute("$0\n#pragma unroll $1\ndo {", label, std::bit_floor(std::clamp<size_t>(passes, 1, kMaxUnrolling)));
+      return absl::Substitute("$0\n#pragma unroll $1\ndo {", label,
+                              std::bit_floor(std::clamp<size_t>(passes, 1, kMaxUnrolling)));
     }
     if (IsNeverTaken(entry_, known_, at)) return "";
     WEFT_ASSIGN_OR_RETURN(const std::string guard, GuardOf(*jump));
@@ -198,7 +209,8 @@ class Lifter {
     }
     if (RoleOf(*jump) == Role::kEnd) return absl::Substitute("if ($0) goto $1_end;", guard, part_);
     const size_t target = jump->operands[0].declaration;
-    return known_[target].may_run ? absl::Substitute("if ($0) goto $1_$2;", guard, part_, target) : "";
+    return known_[target].may_run ? absl::Substitute("if ($0) goto $1_$2;", guard, part_, target)
+                                  : "";
   }
 
   absl::StatusOr<std::string> LiftStatement(size_t at) {
@@ -218,9 +230,11 @@ class Lifter {
     std::string text = "(";
     for (size_t at = 0; at < form.steps.size(); ++at) {
       if (form.steps[at] == 0) continue;
-      absl::SubstituteAndAppend(&text, "$0ULL * $1 + ", static_cast<uint64_t>(form.steps[at]),
-                                at < kOfThePlace ? absl::Substitute("places[$0].variables[$1]", at < kCoordinates ? 0 : item_, at)
-                                                 : absl::Substitute("words[$0]", request_.changing_words[at - kOfThePlace]));
+      absl::SubstituteAndAppend(
+          &text, "$0ULL * $1 + ", static_cast<uint64_t>(form.steps[at]),
+          at < kOfThePlace
+              ? absl::Substitute("places[$0].variables[$1]", at < kCoordinates ? 0 : item_, at)
+              : absl::Substitute("words[$0]", request_.changing_words[at - kOfThePlace]));
     }
     return absl::StrCat(text, static_cast<uint64_t>(form.constant), "ULL)");
   }
@@ -230,30 +244,38 @@ class Lifter {
     if (known_[at].result && results.size() == 1 && IsPure(instruction) && !instruction.Has("cc")) {
       const uint32_t bits = names_.BitsOf(*results[0]);
       const std::string value = ValueOf(*known_[at].result) + (bits == 1 ? " & 1" : "");
-      if (bits != 0) return names_.Write(*results[0], value, {Type::Kind::kBits, bits}).value_or("");
+      if (bits != 0)
+        return names_.Write(*results[0], value, {Type::Kind::kBits, bits}).value_or("");
     }
     if (arguments_.OnlyServesLoads(instruction) || instruction.opcode.starts_with("prefetch") ||
         instruction.opcode == "applypriority")
       return "";
-    if (const auto source = arguments_.SourceOf(instruction)) return LoadArguments(instruction, source->at);
+    if (const auto source = arguments_.SourceOf(instruction))
+      return LoadArguments(instruction, source->at);
     if (const std::optional<GlobalAccess> access = GlobalAccessOf(instruction))
       return LiftAccess(at, instruction, *access);
-    if (std::optional<std::string> text = LiftArithmetic(instruction, names_)) return *std::move(text);
+    if (std::optional<std::string> text = LiftArithmetic(instruction, names_))
+      return *std::move(text);
     return Keep(at, at);
   }
 
   static std::span<const Operand> ItemsOf(const Operand& operand) {
-    return operand.kind == Operand::Kind::kVector ? std::span(operand.items) : std::span(&operand, 1);
+    return operand.kind == Operand::Kind::kVector ? std::span(operand.items)
+                                                  : std::span(&operand, 1);
   }
 
   absl::StatusOr<std::string> LoadArguments(const Instruction& load, uint64_t byte) {
     const Type type = load.type().value_or(Type());
-    const uint64_t last_word = ArgumentOffset(entry_, entry_.parameters.size()) / kArgumentAlignment - 1;
+    const uint64_t last_word =
+        ArgumentOffset(entry_, entry_.parameters.size()) / kArgumentAlignment - 1;
     std::string text;
     for (const Operand& target : ItemsOf(load.operands[0])) {
       const uint64_t word = byte / kArgumentAlignment;
-      const std::string whole = word < request_.words ? absl::Substitute("(words[$0] >> $1)", word, byte % kArgumentAlignment * 8)
-                                                      : absl::Substitute("(words[$0] + places[$1].coordinates[$2])", 2 * (word - request_.words), item_, last_word - word);
+      const std::string whole =
+          word < request_.words
+              ? absl::Substitute("(words[$0] >> $1)", word, byte % kArgumentAlignment * 8)
+              : absl::Substitute("(words[$0] + places[$1].coordinates[$2])",
+                                 2 * (word - request_.words), item_, last_word - word);
       const auto write = names_.Write(target, Resized(whole, 64, type.bits, false), type);
       if (!write || (word >= request_.words && byte % kArgumentAlignment != 0))
         return Refuse("it loads an argument in an unknown way");
@@ -265,15 +287,19 @@ class Lifter {
 
   // Returns the statement for one accessor, which it calls `accessor`.
   absl::StatusOr<std::string> AccessThrough(size_t at, const Instruction& instruction,
-                                            const GlobalAccess& access, const std::string& address) {
+                                            const GlobalAccess& access,
+                                            const std::string& address) {
     if (access.loads && access.stores) {
-      return Keep(at, at, absl::StrCat(instruction.Has("global") ? "__cvta_generic_to_global" : "weft::Word",
-                                       "(accessor.At(", address, "))"));
+      return Keep(
+          at, at,
+          absl::StrCat(instruction.Has("global") ? "__cvta_generic_to_global" : "weft::Word",
+                       "(accessor.At(", address, "))"));
     }
     const Type type = instruction.type().value_or(Type());
     const std::span<const Operand> items = ItemsOf(instruction.operands[1 - access.address]);
     if (type.bits > 64 || access.bytes > 16) return Refuse("it has a very wide access");
-    const std::string all = absl::Substitute("weft::Items<$0, $1>", IntegerType(type.bits), items.size());
+    const std::string all =
+        absl::Substitute("weft::Items<$0, $1>", IntegerType(type.bits), items.size());
     std::string text;
     for (size_t item = 0; item < items.size(); ++item) {
       const std::optional<std::string> part =
@@ -282,7 +308,8 @@ class Lifter {
       if (!part) return Refuse("it has an access of an unknown form");
       absl::StrAppend(&text, *part, access.loads ? "" : ",");
     }
-    return access.loads ? absl::Substitute("const auto items = accessor.template Load<$0>($1); $2", all, address, text)
+    return access.loads ? absl::Substitute("const auto items = accessor.template Load<$0>($1); $2",
+                                           all, address, text)
                         : absl::Substitute("accessor.Store($1, $0{{$2}});", all, address, text);
   }
 
@@ -298,10 +325,13 @@ class Lifter {
     if (form && request_.items == 1) {
       LinearForm rest = *form;
       std::fill_n(rest.steps.begin(), 3, 0);
-      address = absl::Substitute("weft::Address($0, $1, $2U, $3U, $4U, $5)", *address, ValueOf(rest),
-                                 static_cast<uint32_t>(form->steps[0]), static_cast<uint32_t>(form->steps[1]), static_cast<uint32_t>(form->steps[2]), rest.is_constant());
+      address = absl::Substitute("weft::Address($0, $1, $2U, $3U, $4U, $5)", *address,
+                                 ValueOf(rest), static_cast<uint32_t>(form->steps[0]),
+                                 static_cast<uint32_t>(form->steps[1]),
+                                 static_cast<uint32_t>(form->steps[2]), rest.is_constant());
     }
-    WEFT_ASSIGN_OR_RETURN(const std::string through, AccessThrough(at, instruction, access, *address));
+    WEFT_ASSIGN_OR_RETURN(const std::string through,
+                          AccessThrough(at, instruction, access, *address));
     std::vector<uint32_t> pointers;
     std::ranges::set_intersection(words, request_.pointers, std::back_inserter(pointers));
     // An operand with no elements has no array, and the checks keep every thread from here.
@@ -309,9 +339,10 @@ class Lifter {
     std::string text;
     for (const uint32_t word : pointers) {
       const bool is_last = word == pointers.back();
-      absl::SubstituteAndAppend(&text, "$0{ const auto& accessor = p$1; $2 }$3",
-                                is_last ? "" : absl::Substitute("if (p$0.Has($1)) ", word, *address),
-                                word, through, is_last ? "" : " else ");
+      absl::SubstituteAndAppend(
+          &text, "$0{ const auto& accessor = p$1; $2 }$3",
+          is_last ? "" : absl::Substitute("if (p$0.Has($1)) ", word, *address), word, through,
+          is_last ? "" : " else ");
     }
     return text;
   }
@@ -338,8 +369,9 @@ absl::StatusOr<Lifted> Lift(const Closure& kernel, const LiftRequest& request) {
   absl::Status status;
   kernel.ForEachFunction([&](const Function& function) { status.Update(CheckFunction(function)); });
   WEFT_RETURN_IF_ERROR(status);
-  WEFT_ASSIGN_OR_RETURN(const Relocated relocated,
-                        Relocate(kernel, {request.prefix, "global", 0, /*has_changing_constants=*/true}));
+  WEFT_ASSIGN_OR_RETURN(
+      const Relocated relocated,
+      Relocate(kernel, {request.prefix, "global", 0, /*has_changing_constants=*/true}));
   if (relocated.shares_its_place) return Refuse("a function reads %ctaid");
   return Lifter(kernel, request).Run(relocated);
 }

@@ -27,11 +27,12 @@ std::string MemberOfPlace(const Operand& operand) {
 }
 
 std::optional<std::string> Literal(std::string_view text, Type type) {
-  const bool is_float = absl::StartsWithIgnoreCase(text, "0f") || absl::StartsWithIgnoreCase(text, "0d");
-  if (IsConverted(text, type.bits) || (type.kind == Type::Kind::kFloat && !is_float)) return std::nullopt;
+  const bool is_float =
+      absl::StartsWithIgnoreCase(text, "0f") || absl::StartsWithIgnoreCase(text, "0d");
+  if (IsConverted(text, type.bits) || (type.kind == Type::Kind::kFloat && !is_float))
+    return std::nullopt;
   return BitsOfNumber(text).transform([&](int64_t bits) {
-    return absl::Substitute("$0($1ULL)", IntegerType(type.bits),
-                            static_cast<uint64_t>(bits));
+    return absl::Substitute("$0($1ULL)", IntegerType(type.bits), static_cast<uint64_t>(bits));
   });
 }
 
@@ -61,9 +62,11 @@ uint32_t LiftedNames::BitsOf(const Operand& operand) const {
 }
 
 std::string LiftedNames::NameOf(const Operand& operand) {
-  if (std::string member = MemberOfPlace(operand); !member.empty()) return absl::StrCat("places[", item_, "]", member);
+  if (std::string member = MemberOfPlace(operand); !member.empty())
+    return absl::StrCat("places[", item_, "]", member);
   const size_t number =
-      numbers_.try_emplace({operand.declaration, operand.text, item_}, numbers_.size()).first->second;
+      numbers_.try_emplace({operand.declaration, operand.text, item_}, numbers_.size())
+          .first->second;
   return entry_.VariableOf(operand)->space == "local"
              ? absl::StrCat("weft::U64(__cvta_generic_to_local(r", number, "))")
              : absl::StrCat("r", number);

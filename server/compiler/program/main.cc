@@ -182,7 +182,8 @@ absl::Status Main(const Words& words) {
     return InstrumentKernels(std::span(words).subspan(2));
   if (words.size() == 2 && words[0] == "summarise") return SummariseKernels();
   if (words.size() == 2 && words[0] == "lift") return LiftKernels();
-  if (words.size() >= 2 && words[0] == "finish") return FinishSpecialised(std::span(words).subspan(2));
+  if (words.size() >= 2 && words[0] == "finish")
+    return FinishSpecialised(std::span(words).subspan(2));
   setenv("LC_ALL", "C", /*replace=*/1);  // The log is parsed.
   setenv("TMPDIR", std::filesystem::current_path().c_str(), /*replace=*/1);
   if (words.size() >= 2 && words[0] == "translate") {

@@ -116,7 +116,8 @@ absl::StatusOr<std::optional<Nvrtc>> EnterSandboxToAssemble(std::span<const std:
   return nvrtc;
 }
 
-absl::Status WriteAndAssemble(ptx::Module& module, const std::optional<Nvrtc>& nvrtc, std::span<const std::string> flags) {
+absl::Status WriteAndAssemble(ptx::Module& module, const std::optional<Nvrtc>& nvrtc,
+                              std::span<const std::string> flags) {
   WEFT_RETURN_IF_ERROR(WriteWholeFile(kUnitPtx, ptx::Print(module)));
   if (!nvrtc) return absl::OkStatus();
 
@@ -204,7 +205,8 @@ absl::Status LiftKernels() {
   for (const std::string& text : requests.modules) modules.push_back(ptx::Parse(text));
   std::vector<Lifted> answers;
   for (const LiftRequest& request : requests.kernels) {
-    WEFT_ASSIGN_OR_RETURN(const ptx::Closure kernel, ptx::CallGraph(modules[request.module]).ClosureOf(request.entry));
+    WEFT_ASSIGN_OR_RETURN(const ptx::Closure kernel,
+                          ptx::CallGraph(modules[request.module]).ClosureOf(request.entry));
     WEFT_ASSIGN_OR_RETURN(answers.emplace_back(), ptx::Lift(kernel, request));
   }
   return WriteMessage(kUnitAnswer, answers);
@@ -243,13 +245,18 @@ absl::Status InstrumentKernels(std::span<const std::string> flags) {
 absl::Status FinishSpecialised(std::span<const std::string> flags) {
   WEFT_ASSIGN_OR_RETURN(const std::optional<Nvrtc> nvrtc, EnterSandboxToAssemble(flags));
   WEFT_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(kUnitPtx));
-  WEFT_ASSIGN_OR_RETURN(const auto requests, ReadMessage<std::vector<ReadOnlyRequest>>(kUnitRequests));
+  WEFT_ASSIGN_OR_RETURN(const auto requests,
+                        ReadMessage<std::vector<ReadOnlyRequest>>(kUnitRequests));
   ptx::Module module = ptx::Parse(text);
   for (const ReadOnlyRequest& request : requests) {
     WEFT_RETURN_IF_ERROR(ptx::CallGraph(module).ClosureOf(request.entry).status());
-    ptx::MarkReadOnlyLoads(std::get<ptx::Function>(*std::ranges::find(module.definitions, request.entry, ptx::NameOf)), request);
+    ptx::MarkReadOnlyLoads(
+        std::get<ptx::Function>(*std::ranges::find(module.definitions, request.entry, ptx::NameOf)),
+        request);
   }
-  std::erase_if(module.definitions, [](const ptx::Definition& definition) { return IsOfDefineInPtx(ptx::NameOf(definition)); });
+  std::erase_if(module.definitions, [](const ptx::Definition& definition) {
+    return IsOfDefineInPtx(ptx::NameOf(definition));
+  });
   return WriteAndAssemble(module, nvrtc, flags);
 }
 

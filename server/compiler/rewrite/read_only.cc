@@ -9,7 +9,8 @@ namespace weft::ptx {
 void MarkReadOnlyLoads(Function& entry, const ReadOnlyRequest& request) {
   const Provenance provenance(entry);
   entry.ForEachInstruction([&](Instruction& load) {
-    if (load.opcode != "ld" || load.modifiers[0] != "global" || load.Has("nc") || load.Has("cv")) return;
+    if (load.opcode != "ld" || load.modifiers[0] != "global" || load.Has("nc") || load.Has("cv"))
+      return;
     const Provenance::Words words = provenance.Of(load.operands[1]).words;
     const auto has_any = [&](const std::vector<uint32_t>& arrays) {
       return std::ranges::find_first_of(words, arrays) != words.end();

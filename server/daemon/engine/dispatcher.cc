@@ -100,10 +100,10 @@ absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
   }
   const PreparedRun& run = job->run();
   std::shared_ptr<CachedPlan> plan = run.steady_plan.lock();
-  const bool steady = plan && !plan->is_superseded && run.steady_claim && run.steady_claim->intact() &&
-                      run.steady_epoch == evictor_.epoch() && !job->request.atomic &&
-                      !job->request.before_start && !job->request.before_end &&
-                      !evictor_.reserved();
+  const bool steady = plan && !plan->is_superseded && run.steady_claim &&
+                      run.steady_claim->intact() && run.steady_epoch == evictor_.epoch() &&
+                      !job->request.atomic && !job->request.before_start &&
+                      !job->request.before_end && !evictor_.reserved();
   return steady ? DispatchAgain({job, std::move(plan), nullptr, run.steady_claim})
                 : DispatchAfresh(job);
 }
@@ -290,7 +290,8 @@ void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Shortfall& s
 }
 
 absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace,
-                                                  std::span<const uint64_t> caps, std::optional<Tuning> tuning) {
+                                                  std::span<const uint64_t> caps,
+                                                  std::optional<Tuning> tuning) {
   const PlanSet& plan_set = *run.plan_set;
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   const IdVector<PieceId, EntryState> entry = EntryStates(states, plan_set.placement_is_open);

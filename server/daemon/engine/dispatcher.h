@@ -15,7 +15,8 @@ class Dispatcher {
  public:
   Dispatcher(DeferredWork& deferred_work, const Machine& machine, Memory& memory,
              DataStore& data_store, WorkerSupervisor& worker, PlanCache& plans,
-             InFlightJobs& in_flight, Evictor& evictor, Auditor& auditor, Loader& loader, Tuner& tuner)
+             InFlightJobs& in_flight, Evictor& evictor, Auditor& auditor, Loader& loader,
+             Tuner& tuner)
       : deferred_work_(deferred_work),
         machine_(machine),
         memory_(memory),
@@ -25,7 +26,8 @@ class Dispatcher {
         in_flight_(in_flight),
         evictor_(evictor),
         auditor_(auditor),
-        loader_(loader), tuner_(tuner) {}
+        loader_(loader),
+        tuner_(tuner) {}
 
   // True if the worker has so much to do that no further job should be tried.
   bool IsFull() const;

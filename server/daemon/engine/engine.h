@@ -26,7 +26,7 @@ struct EngineOptions {
   uint64_t first_job_id = 1;
   std::shared_ptr<const Usage> usage;
   Compiler* compiler = nullptr;  // Without one, no plan is specialised. It must outlive the loop.
-  StartWorker start_worker;  // By default, workers are the machine's sandboxed processes.
+  StartWorker start_worker;      // By default, workers are the machine's sandboxed processes.
 };
 
 struct EngineStatus {
@@ -180,8 +180,8 @@ class Engine {
       }};
   Auditor auditor_{deferred_work_, memory_, worker_, plans_, in_flight_, evictor_};
   Loader loader_{deferred_work_, memory_, evictor_};
-  Dispatcher dispatcher_{deferred_work_, machine_,   memory_,  data_store_, worker_,
-                         plans_,         in_flight_, evictor_, auditor_,    loader_, tuner_};
+  Dispatcher dispatcher_{deferred_work_, machine_, memory_,  data_store_, worker_, plans_,
+                         in_flight_,     evictor_, auditor_, loader_,     tuner_};
   DataOperations operations_{deferred_work_, memory_, data_store_, in_flight_, evictor_, loader_};
   Snapshots snapshots_{deferred_work_, memory_, in_flight_, evictor_, loader_};
   Loans loans_{deferred_work_, memory_, in_flight_, evictor_};

@@ -77,7 +77,8 @@ Built BuildForms(const Order& order, Compiler& compiler) try {
     absl::StatusOr<PlannedJob> planned = future.get();
     if (!planned.ok()) LogFailure(planned.status());
     if (!planned.ok() || planned->specialised.empty()) continue;
-    std::string name = DigestOf(Compiler::NameOf(compiled, planned->specialised), ToText(planned->plan));
+    std::string name =
+        DigestOf(Compiler::NameOf(compiled, planned->specialised), ToText(planned->plan));
     if (std::ranges::contains(forms, name, &Built::Form::name)) continue;
     built.key += name;
     forms.push_back({*std::move(planned), std::move(name)});
@@ -117,27 +118,30 @@ std::vector<Tuning> Tuner::TuningsFor(const PlanSet& plan_set) const {
       std::ranges::contains(plan_set.shape.disabled_passes, "specialise"))
     return {};
   std::vector<Tuning> tunings = TuningsToTry(device.multiprocessors, device.shared_bytes);
-  if (getenv("WEFT_FAKE")) tunings = TuningsToTry(atoi(getenv("WEFT_FAKE")), 227 << 10);  // TEMPORARY
-  if (getenv("WEFT_TUNING")) tunings[0] = tunings[atoi(getenv("WEFT_TUNING"))];  // TEMPORARY
   if (when == Specialising::kAlways) tunings.resize(1);
   return tunings;
 }
 
-std::shared_ptr<CachedPlan> Tuner::Choose(const std::shared_ptr<CachedPlan>& plain, const Job& job) {
+std::shared_ptr<CachedPlan> Tuner::Choose(const std::shared_ptr<CachedPlan>& plain,
+                                          const Job& job) {
   if (plain->contest == nullptr) {
     if (plain->planned.staged || TuningsFor(*plain->plan_set).empty()) return plain;
     plain->contest = std::make_shared<Contest>();
   }
   const Contest& contest = *plain->contest;
-  if (machine_.options().specialising == Specialising::kAlways && contest.phase != Phase::kSettled) {
+  if (machine_.options().specialising == Specialising::kAlways &&
+      contest.phase != Phase::kSettled) {
     if (contest.phase == Phase::kWaiting) Build(plain);
     return nullptr;
   }
   const std::shared_ptr<CachedPlan>& form = contest.entrants[contest.current].plan;
   if (form == nullptr || job.request.trace) return plain;
   const IdVector<PieceId, PieceState> states = job.run().PlannedStates();
-  const IdVector<PieceId, EntryState> entry = EntryStates(states, plain->plan_set->placement_is_open);
-  const auto is_as_planned = [&](PieceId piece) { return entry[piece].value == form->entry[piece].value; };
+  const IdVector<PieceId, EntryState> entry =
+      EntryStates(states, plain->plan_set->placement_is_open);
+  const auto is_as_planned = [&](PieceId piece) {
+    return entry[piece].value == form->entry[piece].value;
+  };
   return form->Suits(memory_.DeviceBudgets(job.memory_wait.budget_caps)) &&
                  std::ranges::all_of(form->planned.consulted, is_as_planned)
              ? form
@@ -145,7 +149,8 @@ std::shared_ptr<CachedPlan> Tuner::Choose(const std::shared_ptr<CachedPlan>& pla
 }
 
 bool Tuner::OnFinished(InFlightJob& sent, const from_worker::Finished& finished) {
-  const std::shared_ptr<CachedPlan> plain = sent.plan->planned.tuning ? sent.plan->plain.lock() : sent.plan;
+  const std::shared_ptr<CachedPlan> plain =
+      sent.plan->planned.tuning ? sent.plan->plain.lock() : sent.plan;
   const absl::Time now = absl::Now();
   const absl::Duration elapsed = now - std::max(sent.sent_at, std::exchange(last_finish_, now));
   const bool is_refused = plain != sent.plan && !finished.started && sent.phases_committed == 0 &&
@@ -158,7 +163,8 @@ bool Tuner::OnFinished(InFlightJob& sent, const from_worker::Finished& finished)
     Settle(*plain, 0);
     return true;
   }
-  const auto entrant = std::ranges::find(contest.entrants, plain == sent.plan ? nullptr : sent.plan, &Entrant::plan);
+  const auto entrant =
+      std::ranges::find(contest.entrants, plain == sent.plan ? nullptr : sent.plan, &Entrant::plan);
   sent.job->stats.tuning = contest.phase != Phase::kSettled;
   if (contest.phase == Phase::kSettled || finished.code != 0 || entrant == contest.entrants.end() ||
       sent.job->request.trace)
@@ -166,7 +172,8 @@ bool Tuner::OnFinished(InFlightJob& sent, const from_worker::Finished& finished)
   ++entrant->runs;
   entrant->best = std::min(entrant->best, elapsed);
   if (finished.stats.graphs_built == 0 && finished.stats.pauses == 0) ++entrant->samples;
-  if (contest.phase == Phase::kWaiting && (entrant->runs >= kRunsBeforeBuilding || elapsed > kLongRun))
+  if (contest.phase == Phase::kWaiting &&
+      (entrant->runs >= kRunsBeforeBuilding || elapsed > kLongRun))
     Build(plain);
   if (contest.phase == Phase::kTiming) Advance(*plain);
   return false;
@@ -176,14 +183,21 @@ void Tuner::Build(const std::shared_ptr<CachedPlan>& plain) {
   if (std::exchange(is_building_, true)) return;
   Contest& contest = *plain->contest;
   contest.phase = Phase::kBuilding;
-  Order order = {plain->plan_set->program, plain->plan_set->shape, plain->entry, plain->budgets,
-                 TuningsFor(*plain->plan_set), memory_.usage().work,
+  Order order = {plain->plan_set->program,
+                 plain->plan_set->shape,
+                 plain->entry,
+                 plain->budgets,
+                 TuningsFor(*plain->plan_set),
+                 memory_.usage().work,
                  absl::Now() + policy_.quotas.compile_time.value_or(absl::InfiniteDuration())};
   for (Tuning& tuning : order.tunings) {
-    if (contest.entrants[0].runs > 0) tuning.plain_microseconds = absl::ToDoubleMicroseconds(contest.entrants[0].best);
+    if (contest.entrants[0].runs > 0)
+      tuning.plain_microseconds = absl::ToDoubleMicroseconds(contest.entrants[0].best);
   }
   deferred_work_.InBackground(
-      [order = std::move(order), &compiler = *compiler_] { return std::make_shared<Built>(BuildForms(order, compiler)); },
+      [order = std::move(order), &compiler = *compiler_] {
+        return std::make_shared<Built>(BuildForms(order, compiler));
+      },
       [this, weak = std::weak_ptr(plain)](const std::shared_ptr<Built>& built) {
         is_building_ = false;
         deferred_work_.Rescan();
@@ -191,8 +205,10 @@ void Tuner::Build(const std::shared_ptr<CachedPlan>& plain) {
         if (owner == nullptr || owner->contest == nullptr) return;
         Contest& begun = *owner->contest;
         for (auto& [planned, name, compiled] : built->forms)
-          begun.entrants.push_back({plans_.AddSpecialised(owner, std::move(planned), std::move(compiled)), name});
-        if (built->is_settled || built->forms.empty() || machine_.options().specialising == Specialising::kAlways)
+          begun.entrants.push_back(
+              {plans_.AddSpecialised(owner, std::move(planned), std::move(compiled)), name});
+        if (built->is_settled || built->forms.empty() ||
+            machine_.options().specialising == Specialising::kAlways)
           return Settle(*owner, begun.entrants.size() - 1);
         // The best of many short runs would beat the best of a few.
         if (begun.entrants[0].best < kLeastTimed) begun.entrants[0] = {};
@@ -206,14 +222,17 @@ void Tuner::Advance(CachedPlan& plain) {
   Contest& contest = *plain.contest;
   const auto fastest = std::ranges::min_element(contest.entrants, {}, &Entrant::best);
   const auto next = std::ranges::find_if(contest.entrants, [&](const Entrant& one) {
-    return one.runs - one.samples < kMostUntimedRuns && one.samples < kMostSamples && (one.samples == 0 || one.samples * one.best < kLeastTimed);
+    return one.runs - one.samples < kMostUntimedRuns && one.samples < kMostSamples &&
+           (one.samples == 0 || one.samples * one.best < kLeastTimed);
   });
   if (next != contest.entrants.end()) return MakeCurrent(plain, next - contest.entrants.begin());
   std::string times;
-  for (const Entrant& one : contest.entrants) absl::StrAppend(&times, absl::ToInt64Microseconds(one.best), " ");
-  Log(getenv("WEFT_TIMES") /* TEMPORARY */ ? LogLevel::kWarning : LogLevel::kDebug, "tuned", {{"microseconds", times}});
+  for (const Entrant& one : contest.entrants)
+    absl::StrAppend(&times, absl::ToInt64Microseconds(one.best), " ");
+  Log(LogLevel::kDebug, "tuned", {{"microseconds", times}});
   deferred_work_.InBackground(
-      [&compiler = *compiler_, key = contest.key, name = fastest->plan == nullptr ? kPlain : fastest->name] {
+      [&compiler = *compiler_, key = contest.key,
+       name = fastest->plan == nullptr ? kPlain : fastest->name] {
         compiler.Remember(key, name);
         return true;
       },
@@ -233,7 +252,8 @@ void Tuner::Settle(CachedPlan& plain, size_t winner) {
   MakeCurrent(plain, winner);
   std::vector<Entrant> all = std::exchange(contest.entrants, {{}});
   for (size_t at = 1; at < all.size(); ++at) {
-    at == winner ? contest.entrants.push_back(std::move(all[at])) : plans_.Discard(std::move(all[at].plan));
+    at == winner ? contest.entrants.push_back(std::move(all[at]))
+                 : plans_.Discard(std::move(all[at].plan));
   }
   contest.current = contest.entrants.size() - 1;
   contest.phase = Phase::kSettled;

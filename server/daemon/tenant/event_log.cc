@@ -58,9 +58,12 @@ void FromStats(const JobStats& stats, v1::JobStats& message) {
 }
 
 JobStats ToStats(const v1::JobStats& message) {
-  return {message.tasks(),         message.launches(),        message.bytes_copied(),
-          message.segments(),      message.plans_built(),     message.graphs_built(),
-          message.nodes_updated(), message.updates_refused(), message.pauses(), message.specialised_kernels(), message.tuning()};
+  return {message.tasks(),         message.launches(),
+          message.bytes_copied(),  message.segments(),
+          message.plans_built(),   message.graphs_built(),
+          message.nodes_updated(), message.updates_refused(),
+          message.pauses(),        message.specialised_kernels(),
+          message.tuning()};
 }
 
 void ReadChunk(const HostArray& value, uint64_t offset, v1::ValueChunk& chunk) {

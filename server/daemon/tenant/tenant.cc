@@ -25,7 +25,8 @@ Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_p
           EngineOptions{.policy = options.policy,
                         .cache_directory = options.compiler.cache_directory,
                         .first_job_id = first_id,
-                        .usage = options.shares.usage, .compiler = &tenant.compiler_})),
+                        .usage = options.shares.usage,
+                        .compiler = &tenant.compiler_})),
       quota_checks(options.policy, options.shares, tenant.compiler_,
                    {.count_handles =
                         [this] {

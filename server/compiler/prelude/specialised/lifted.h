@@ -55,7 +55,8 @@ struct Place {
 // the cell's coordinates, so constants here show which neighbour an address means.
 struct Address {
   WEFT_INLINE Address(Word address) : value(address), rest(unsigned(address)) {}
-  WEFT_INLINE Address(Word address, Word constant, unsigned x, unsigned y, unsigned z, bool is_fixed)
+  WEFT_INLINE Address(Word address, Word constant, unsigned x, unsigned y, unsigned z,
+                      bool is_fixed)
       : value(address), rest(unsigned(constant)), along{x, y, z}, has_fixed_rest(is_fixed) {}
   WEFT_INLINE operator Word() const { return value; }
 

@@ -63,7 +63,8 @@ WEFT_INLINE Place PlaceAt(Word x, Word y, Word z, const Word (&first)[3], uint3 
 // For the calling thread, in a block of the same shape. The variables are the thread and the block.
 template <unsigned kX, unsigned kY, unsigned kZ>
 WEFT_INLINE Place PlaceIn(uint3 block, uint3 grid) {
-  const unsigned thread[] = {Below<kX>(threadIdx.x), Below<kY>(threadIdx.y), Below<kZ>(threadIdx.z)};
+  const unsigned thread[] = {Below<kX>(threadIdx.x), Below<kY>(threadIdx.y),
+                             Below<kZ>(threadIdx.z)};
   return {{thread[0], thread[1], thread[2]},
           {block.x, block.y, block.z},
           {kX, kY, kZ},
@@ -112,24 +113,31 @@ WEFT_INLINE void CopyArray(char* to, const char* from, unsigned thread) {
 // `along` gives a thread's coordinate x from its variables, apart from a constant.
 template <int kBytes>
 WEFT_INLINE Address AddressOfUnit(Word start, const Place& place, uint3 along, unsigned constant) {
-  return {start + place.coordinates[0] * kBytes, start + constant * kBytes, along.x * kBytes,
-          along.y * kBytes, along.z * kBytes, true};
+  return {start + place.coordinates[0] * kBytes,
+          start + constant * kBytes,
+          along.x * kBytes,
+          along.y * kBytes,
+          along.z * kBytes,
+          true};
 }
 
 template <int kBytes, int kItems, typename To, typename From>
-WEFT_INLINE void CopyStage(uint3 along, unsigned constant, const Place* places, const Word* words, const To& to, const From& from) {
+WEFT_INLINE void CopyStage(uint3 along, unsigned constant, const Place* places, const Word* words,
+                           const To& to, const From& from) {
   using Unit = typename UnitOf<kBytes>::Type;
   Unit units[kItems];
 #pragma unroll
   for (int item = 0; item < kItems; ++item)
-    units[item] = from.template Load<Unit>(AddressOfUnit<kBytes>(words[1], places[item], along, constant));
+    units[item] =
+        from.template Load<Unit>(AddressOfUnit<kBytes>(words[1], places[item], along, constant));
 #pragma unroll
   for (int item = 0; item < kItems; ++item)
     to.Store(AddressOfUnit<kBytes>(words[0], places[item], along, constant), units[item]);
 }
 
 template <int kBytes, int kItems, typename To>
-WEFT_INLINE void FillStage(uint3 along, unsigned constant, const Place* places, const Word* words, const To& to) {
+WEFT_INLINE void FillStage(uint3 along, unsigned constant, const Place* places, const Word* words,
+                           const To& to) {
   typename UnitOf<kBytes>::Type value;
   memcpy(&value, words + 1, sizeof value);
 #pragma unroll
@@ -166,8 +174,8 @@ struct Tile {
 #pragma unroll
     for (int d = 0; d < 3; ++d) {
       const int first = Block(d) * Useful(d) - Shape::Halo(d);
-      is_inner &= first >= Shape::Edge(d) &&
-                  first <= Shape::Domain(d) - Shape::Edge(d) - Shape::Tile(d);
+      is_inner &=
+          first >= Shape::Edge(d) && first <= Shape::Domain(d) - Shape::Edge(d) - Shape::Tile(d);
     }
     return is_inner;
   }
@@ -197,7 +205,8 @@ struct Tile {
   static WEFT_INLINE bool IsFixed(const Address& address) {
     bool is_fixed = address.has_fixed_rest;
 #pragma unroll
-    for (int d = 0; d < 3; ++d) is_fixed &= Shape::Domain(d) == 1 || address.along[d] == kBytes * Pitch(d);
+    for (int d = 0; d < 3; ++d)
+      is_fixed &= Shape::Domain(d) == 1 || address.along[d] == kBytes * Pitch(d);
     return is_fixed;
   }
 
@@ -267,14 +276,16 @@ struct InTile {
   const Cell& cell;
 };
 
-// The same, where the thread's own cells, which are `kApart` apart in the tile, are in registers too.
+// The same, where the thread's own cells, which are `kApart` apart in the tile, are in registers
+// too.
 template <unsigned kArray, typename Shape, int kBytes, int kItems, int kApart>
 struct Mirrored : InTile<kArray, Shape, kBytes> {
   template <typename T>
   WEFT_INLINE T Load(const Address& address) const {
     const int distance = Tile<Shape>::template Distance<kBytes>(address, this->cell);
     const unsigned other = item + distance / (kApart * kBytes);
-    if (Tile<Shape>::template IsFixed<kBytes>(address) && distance % (kApart * kBytes) == 0 && other < kItems)
+    if (Tile<Shape>::template IsFixed<kBytes>(address) && distance % (kApart * kBytes) == 0 &&
+        other < kItems)
       return InRegister<kArray, kBytes>{own[other]}.template Load<T>(address);
     return LoadFrom<T>(this->At(address));
   }

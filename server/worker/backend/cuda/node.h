@@ -54,7 +54,8 @@ class Node {
                                     uint32_t /*end*/) {
     return Describe(parameters);
   }
-  // Describes a launch that does nothing if the predicate is false. Only chains and specialised kernels have one.
+  // Describes a launch that does nothing if the predicate is false. Only chains and specialised
+  // kernels have one.
   virtual absl::Status DescribePredicated(CUgraphNodeParams& /*parameters*/,
                                           const device::Predicate*) {
     return absl::InternalError("the step has no predicate");

@@ -1,4 +1,5 @@
-// qr, lstsq, svd and eigh, by cuSOLVER. All but qr wait for the device, and so run outside any graph.
+// qr, lstsq, svd and eigh, by cuSOLVER. All but qr wait for the device, and so run outside any
+// graph.
 
 #include <algorithm>
 #include <array>
@@ -21,7 +22,8 @@ class Decomposition : public CallRecorder {
   absl::Status Prepare() final {
     WEFT_ASSIGN_OR_RETURN(api_, Load<Cusolver>());
     // After these routines, a handle allocates in the middle of others, which no graph can record.
-    WEFT_ASSIGN_OR_RETURN(handle_, spec_.waits ? HandleFor<Decomposition>(*api_, gpu_) : HandleFor(*api_, gpu_));
+    WEFT_ASSIGN_OR_RETURN(
+        handle_, spec_.waits ? HandleFor<Decomposition>(*api_, gpu_) : HandleFor(*api_, gpu_));
     WEFT_ASSIGN_OR_RETURN(answer_, AllocatePinned(gpu_, sizeof(int)));
     WEFT_ASSIGN_OR_RETURN(outcome_, AllocateOnDevice(gpu_, sizeof(int)));
     return Reserve();
@@ -172,7 +174,8 @@ class Qr final : public Decomposition {
     int to_expand = 0;
     const int reflectors = std::min(m_, n_);
     WEFT_RETURN_IF_ERROR(api_->geqrf_elements[dtype_](handle_, m_, n_, nullptr, m_, &to_factorise));
-    WEFT_RETURN_IF_ERROR(api_->orgqr_elements[dtype_](handle_, m_, k_, reflectors, nullptr, m_, nullptr, &to_expand));
+    WEFT_RETURN_IF_ERROR(api_->orgqr_elements[dtype_](handle_, m_, k_, reflectors, nullptr, m_,
+                                                      nullptr, &to_expand));
     WEFT_RETURN_IF_ERROR(Memory(Use::kWork, std::max(to_factorise, to_expand)).status());
     WEFT_RETURN_IF_ERROR(Memory(Use::kReflectors, reflectors).status());
     return FindKernel(gpu_, "matrices", "extract", dtype_).status();

@@ -35,7 +35,8 @@ class Move final : public CallRecorder {
     std::vector<Nest::Loop>& loops = nest.loops;
     const auto along_source =
         std::ranges::find(loops, unit, [](const Nest::Loop& loop) { return loop.strides[0]; });
-    const bool in_tiles = move.count >= kLeastTiledUnits && loops.end() - along_source > 1 && loops.back().strides[1] == unit &&
+    const bool in_tiles = move.count >= kLeastTiledUnits && loops.end() - along_source > 1 &&
+                          loops.back().strides[1] == unit &&
                           std::min(along_source->count, loops.back().count) >= kLeastTiledExtent;
     if (in_tiles) {
       std::rotate(along_source, along_source + 1, loops.end() - 1);
