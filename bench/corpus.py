@@ -3,14 +3,12 @@
 The programs are in programs/, each at a small, a middle and a large size. Their data is already on
 the device, checks are on, and each job is awaited. Weft is timed from C++ and from Python, once it
 has tuned the job, and each side's median counts. Weft's result must have the same bits with its
-passes on and off, and must match the peer's within rounding, since the peer's assembler fuses more
-multiplies and adds. A star marks a program that was written after the passes.
+passes on and off, and must match the peer's within rounding. A star marks a program that was
+written after the passes.
 """
 
 import json
-import os
 import statistics
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -67,21 +65,15 @@ def measure(gpu: weft.Connection, group: Group, entry: Entry, size: int) -> Time
     np.testing.assert_array_equal(ours.values(result), plain)
     weft_us = ours.time_from_cpp(runner("corpus_runner"), JOBS)
     np.testing.assert_array_equal(ours.values(result), plain)
-    rounding = 1e-3 * np.abs(plain).max() * (plain.dtype.kind == "f")
-    np.testing.assert_allclose(plain, theirs.values(result), rtol=0, atol=rounding)
+    theirs.check(result, plain)
     ours.free()
     work = f"{entry.write.__name__.replace('_', ' ')}, {size:,}" + " *" * entry.is_held_out
-    print(
-        f"{work}: {peer_us / weft_us:.2f} {weft_us:.0f} {peer_us:.0f} py {python_us:.0f} tuned in {tuning_seconds:.1f} s",
-        file=sys.stderr,
-    )
     print_speed(Row(work=work, unit="us", weft=weft_us, peer_value=peer_us), peer_us / weft_us)
     return Timed(weft_us, python_us, peer_us, tuning_seconds, entry.is_held_out)
 
 
 def main() -> None:
     flags = parse_flags(__doc__)
-    only = os.environ.get("ONLY", "")  # TEMPORARY
     rows: list[Timed] = []
     with weft.local("cuda:0") as gpu:
         for group in (file.GROUP for file in FILES):
@@ -89,12 +81,8 @@ def main() -> None:
                 measure(gpu, group, entry, size)
                 for entry in group.entries
                 for size in entry.sizes[: 1 if flags.quick else 3]
-                if not only
-                or any(w in f"{entry.write.__name__}{size}" for w in only.split(","))
-                or (only == "held" and entry.is_held_out)  # TEMPORARY
             ]
-            if own:
-                print_mean(Row(work=group.name, target=group.target), own)
+            print_mean(Row(work=group.name, target=group.target), own)
             rows += own
     print_mean(Row(work="all", target=2), rows)
     print_mean(Row(work="written after the passes"), [row for row in rows if row.is_held_out])

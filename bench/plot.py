@@ -1,17 +1,16 @@
-"""Draws efficiency against task size from the benchmarks' rows: plot.py bench.json PICTURE."""
+"""Draws the performance page's plots from the benchmarks' rows: plot.py bench.json FOLDER."""
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
 from report import Row
 
 
-def main(rows_file: str, picture: str) -> None:
-    rows: list[Row] = json.loads(Path(rows_file).read_text())
-    points = [row for row in rows if row["table"] == "metg"]
+def efficiency(points: list[Row]) -> Figure:
     sizes = [row["task_us"] for row in points]
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
@@ -22,7 +21,36 @@ def main(rows_file: str, picture: str) -> None:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend()
-    figure.savefig(picture, dpi=110)
+    return figure
+
+
+def corpus(rows: list[Row]) -> Figure:
+    speeds: dict[str, list[float]] = defaultdict(list)
+    for row in (row for row in rows if "weft" in row):
+        name = row["work"].partition(", ")[0] + " *" * row["work"].endswith("*")
+        speeds[name].append(row["figure"])
+    figure = Figure(figsize=(7, 7), layout="constrained")
+    axes = figure.subplots()
+    each_size = zip(*speeds.values(), strict=True)
+    for values, size, area in zip(
+        each_size, ("small", "middle", "large"), (12, 32, 70), strict=False
+    ):
+        axes.scatter(values, list(speeds), area, label=size, alpha=0.8)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xscale="log", xlabel="Weft's speed beside a replayed CUDA graph")
+    axes.set(xticks=[0.5, 1, 2, 4, 8, 16, 32], ylim=(len(speeds), -1))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}×"))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.grid(alpha=0.3)
+    axes.legend(title="size", loc="lower right")
+    return figure
+
+
+def main(rows_file: str, folder: str) -> None:
+    rows: list[Row] = json.loads(Path(rows_file).read_text())
+    for table, draw in (("metg", efficiency), ("corpus", corpus)):
+        if own := [row for row in rows if row["table"] == table]:
+            draw(own).savefig(Path(folder, f"{draw.__name__}.png"), dpi=110)
 
 
 if __name__ == "__main__":

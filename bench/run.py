@@ -17,6 +17,7 @@ HERE = Path(__file__).resolve().parent
 BENCHMARKS = [
     "corpus.py",
     "stencils.py",
+    "first_runs.py",
     "stencil",
     "new_graphs",
     "growth.py",

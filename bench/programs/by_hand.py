@@ -4,7 +4,7 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cuda.bindings import driver
+from cuda.bindings import driver, nvrtc
 from numpy.typing import NDArray
 
 from programs.program import Buffer, Copy, DoWhile, Launch, Program, Step, Zero
@@ -18,7 +18,7 @@ extern "C" __global__ void go_on(unsigned long long condition, const int* flag) 
 
 
 def _must(answer: tuple[Any, ...]) -> Any:
-    if answer[0] != driver.CUresult.CUDA_SUCCESS:
+    if answer[0].value != 0:
         raise RuntimeError(answer[0])
     return answer[1] if len(answer) == 2 else answer[1:]
 
@@ -28,13 +28,26 @@ def _kernels_in(steps: list[Step]) -> set[str]:
     return {step.kernel for step in steps if isinstance(step, Launch)}.union(*inner)
 
 
+def _compile(source: str, names: set[str]) -> dict[str, Any]:
+    """CuPy's own compiler flushes denormals, which neither nvcc nor Weft does by default."""
+    program = _must(nvrtc.nvrtcCreateProgram(source.encode(), b"program.cu", 0, [], []))
+    for name in names:
+        _must(nvrtc.nvrtcAddNameExpression(program, name.encode()))
+    target = f"-arch=sm_{cupy.cuda.Device().compute_capability}"
+    _must(nvrtc.nvrtcCompileProgram(program, 1, [target.encode()]))
+    cubin = b" " * _must(nvrtc.nvrtcGetCUBINSize(program))
+    _must(nvrtc.nvrtcGetCUBIN(program, cubin))
+    module = cupy.cuda.Module()
+    module.load(cubin)
+    symbols = {name: _must(nvrtc.nvrtcGetLoweredName(program, name.encode())) for name in names}
+    return {name: module.get_function(symbol.decode()) for name, symbol in symbols.items()}
+
+
 class ByHand:
     def __init__(self, program: Program, source: str) -> None:
-        names = _kernels_in(program.steps)
-        module = cupy.RawModule(code=source, name_expressions=sorted(names))
-        self._kernels = {name: module.get_function(name) for name in names}
         self._go_on = cupy.RawKernel(_SET_CONDITION, "go_on")
         self._go_on.compile()
+        self._kernels = _compile(source, _kernels_in(program.steps))
         self._arrays = {buffer: cupy.asarray(buffer.values) for buffer in program.buffers}
         self._stream = cupy.cuda.Stream(non_blocking=True)
         cupy.cuda.Device().synchronize()
@@ -48,6 +61,11 @@ class ByHand:
 
     def values(self, buffer: Buffer) -> NDArray[Any]:
         return np.asarray(self._arrays[buffer].get())
+
+    def check(self, buffer: Buffer, in_weft: NDArray[Any]) -> None:
+        """Floats may differ a little, since this assembler fuses more multiplies and adds."""
+        rounding = 1e-3 * np.abs(in_weft).max() * (in_weft.dtype.kind == "f")
+        np.testing.assert_allclose(in_weft, self.values(buffer), rtol=0, atol=rounding)
 
     def _capture(self, steps: list[Step], graph: Any, *condition: Any) -> None:
         """`condition` is the handle and the flag of the loop whose body this is."""

@@ -23,3 +23,12 @@ cc_test(
         "@env//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "thread_footprint_test",
+    srcs = ["thread_footprint_test.cc"],
+    deps = [
+        ":footprint",
+        "@env//:gtest_main",
+    ],
+)

@@ -139,7 +139,7 @@ absl::StatusOr<CompileRunner::Outcome> CompileRunner::Run(std::string_view comma
   WEFT_ASSIGN_OR_RETURN(Subprocess process, Subprocess::Spawn(options));
   const absl::Time limit = absl::Now() + time_limit_;
   std::optional<Subprocess::Exit> exit;
-  while (!(exit = process.WaitFor(std::min(kStopLatency, time_limit_)))) {
+  while (!(exit = process.WaitFor(std::min({kStopLatency, time_limit_, deadline - absl::Now()})))) {
     WEFT_RETURN_IF_ERROR(CheckNotStopped());
     if (absl::Now() >= deadline) return absl::DeadlineExceededError("compiling ran out of time");
     if (absl::Now() >= limit) {

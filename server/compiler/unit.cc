@@ -114,7 +114,7 @@ class UnitBuilder {
   // A specialised kernel is made from this.
   absl::Status KeepPtx(std::string_view ptx, size_t member) {
     if (ptx_file_.empty()) {
-      WEFT_ASSIGN_OR_RETURN(ptx_file_, Keep(ptx, ".ptx"));
+      WEFT_ASSIGN_OR_RETURN(ptx_file_, Keep(ptx, ".source"));
     }
     built_.records[member].ptx = {ptx_file_, EntryOf(member).symbol};
     return absl::OkStatus();

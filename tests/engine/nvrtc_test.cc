@@ -71,6 +71,7 @@ TEST(Examples, HaveTheRecordedPtx) {
       if (seen.insert(path).second) text += ReadWholeFile(path).value();
     // An entry is named by a hash of all that went into it, comments too.
     text = std::regex_replace(text, std::regex("weft_[0-9a-f]{32}"), "entry");
+    text = std::regex_replace(text, std::regex("unit_cu_[0-9a-f]{8}"), "unit_cu_00000000");
     if (const char* folder = std::getenv("WEFT_RECORD_PTX")) {
       std::ofstream(absl::StrCat(folder, "/", name, ".ptx")) << text;
       return;

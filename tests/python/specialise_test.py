@@ -138,15 +138,36 @@ def test_the_names_of_batch_and_chain_switch_merge_off(gpu):
     assert not notes(graph, "merge", no_pass=["chain"])
 
 
+def grown(passes):
+    factor = pow(3, passes, 2**33)
+    return counting(100) * np.uint32(factor % 2**32) + np.uint32(factor // 2)
+
+
 def test_a_loop_too_long_to_write_out_runs_many_passes_a_body(gpu):
     passes, graph = 20_011, new_graph(gpu)
     x = graph.data("x", values=counting(100))
     with graph.repeat(passes):
         graph.kernel("grow", [x, 100, 1], **over(100))
-    factor = pow(3, passes, 2**33)
-    expected = counting(100) * np.uint32(factor % 2**32) + np.uint32(factor // 2)
-    np.testing.assert_array_equal(graph.run(outputs=[x]).wait()[x], expected)
+    np.testing.assert_array_equal(graph.run(outputs=[x]).wait()[x], grown(passes))
     assert "as 2 launches" in notes(graph, "merge")
+
+
+def test_such_a_loop_is_suspended_and_resumed_at_the_right_pass(gpu, backend):
+    # What is left after a resume runs a pass at a time, which is slow on a GPU.
+    passes = 10_000_001 if backend == "cpu" else 1_000_001
+    graph, x = new_graph(gpu), gpu.array(counting(100))
+    graph.signal("begun")
+    with graph.repeat(passes):
+        graph.kernel("grow", [x, 100, 1], **over(100))
+    graph.await_("end")
+    job = graph.run(detached=True)
+    gpu.await_("begun")
+    time.sleep(0.002)
+    job.suspend()
+    job.resume()
+    gpu.signal("end")
+    job.wait()
+    np.testing.assert_array_equal(x.numpy(), grown(passes))
 
 
 @pytest.mark.parametrize("n", [37, 300])

@@ -84,23 +84,30 @@ TEST(Stages, FollowAParametersAddressOnlyWhileItIsFixed) {
 }
 
 TEST(Stages, EndTheirThreadsIfOthersMayBeWaitingForThem) {
+  const auto stage_that_tests = [](const char* index, const char* form, const char* wait) {
+    return StageOf({absl::StrCat("mov.u32 %r3, ", index, "; setp.eq.u32 %p1, %r3, 0; ",
+                                 absl::StrReplaceAll(form, {{"WAIT", wait}}))})
+        .value();
+  };
   for (const char* wait : {"shfl.sync.idx.b32 %r1, %r2, 0, 31, -1;", "bar.warp.sync -1;",
                            "vote.sync.ballot.b32 %r1, %p2, -1;", "match.any.sync.b32 %r1, %r2, -1;",
                            "redux.sync.add.s32 %r1, %r2, -1;", "bar.sync 0;"}) {
     for (const char* form : {"@%p1 bra done; WAIT done: ret;", "@%p1 ret; WAIT", "@%p1 WAIT",
                              "again: WAIT @%p1 bra again;", "bar.sync 0; @%p1 exit; WAIT",
-                             "list: .branchtargets a, b; brx.idx %r1, list; a: WAIT b: ret;"}) {
-      const StageCode leaves = StageOf({absl::StrReplaceAll(form, {{"WAIT", wait}})}).value();
+                             "list: .branchtargets a, b; brx.idx %r3, list; a: WAIT b: ret;"}) {
+      const StageCode leaves = stage_that_tests("%tid.x", form, wait);
       EXPECT_FALSE(leaves.may_loop) << form << wait;
       EXPECT_THAT(leaves.body, HasSubstr("weft_end:\nexit;"));
     }
     for (const char* form : {"WAIT @%p1 bra done; done: ret;", "@%p1 trap; WAIT",
                              "again: WAIT @%p1 bra again; bar.sync 0; @%p1 ret;",
                              "bra late; early: WAIT ret; late: bra early;"}) {
-      const StageCode stays = StageOf({absl::StrReplaceAll(form, {{"WAIT", wait}})}).value();
+      const StageCode stays = stage_that_tests("%tid.x", form, wait);
       EXPECT_TRUE(stays.may_loop) << form << wait;
       EXPECT_THAT(stays.body, Not(HasSubstr("exit")));
     }
+    // A whole block leaves together.
+    EXPECT_TRUE(stage_that_tests("%ctaid.x", "@%p1 ret; WAIT", wait).may_loop) << wait;
   }
 }
 
