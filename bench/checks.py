@@ -78,7 +78,8 @@ def graph_of(gpu: weft.Connection, case: Case, unchecked: bool) -> weft.Graph:
 
 def seconds_of(graph: weft.Graph) -> float:
     start = time.perf_counter()
-    graph.run().wait()
+    # The launches are all alike, and would otherwise merge into one.
+    graph.run(no_pass=["specialise"]).wait()
     return time.perf_counter() - start
 
 

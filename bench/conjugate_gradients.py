@@ -12,7 +12,7 @@ import subprocess
 import cupy
 import cupyx.scipy.sparse as sparse
 from cupyx.scipy.sparse import linalg
-from timing import check, median_seconds, parse_flags, print_row, runner
+from timing import check, median_seconds, parse_flags, print_row, run_until_tuned, runner
 
 import weft
 
@@ -60,6 +60,7 @@ def time_weft(graph: weft.Graph, no_pass: list[str], expected: float) -> float:
     def solve() -> None:
         check("Weft", float(graph.run(no_pass=no_pass).wait()["rr"]), expected, 1e-3)
 
+    run_until_tuned(graph, no_pass=no_pass)
     return median_seconds(solve)
 
 

@@ -115,11 +115,11 @@ bool IsSmall(const Rows& moved) { return moved.Count() * moved.width <= kMaxSmal
 bool IsBrief(const Plan& plan, const Step& launch, const KernelFacts& kernel) {
   const LaunchShape& shape = std::get<LaunchStep>(launch.action).shape;
   const auto blocks = static_cast<double>(shape.grid.Volume());
-  double bytes = BytesNamed(plan, launch);
-  if (kernel.bytes_of_a_thread != 0)
-    bytes = std::min(bytes, blocks * shape.block.Volume() * kernel.bytes_of_a_thread);
-  return bytes <= kTickMicroseconds *
-                      std::min(blocks * kBlockBytesPerMicrosecond, kDeviceBytesPerMicrosecond);
+  const double most =
+      kTickMicroseconds * std::min(blocks * kBlockBytesPerMicrosecond, kDeviceBytesPerMicrosecond);
+  return (kernel.bytes_of_a_thread != 0 &&
+          blocks * shape.block.Volume() * kernel.bytes_of_a_thread <= most) ||
+         BytesNamed(plan, launch) <= most;
 }
 
 IdVector<StepId, uint32_t> ReadyTimes(const Plan& plan, const Block& block) {

@@ -1,9 +1,11 @@
 #include "server/daemon/machine/heap.h"
 
+#include <gperftools/malloc_extension.h>
 #include <gperftools/malloc_extension_c.h>
 #include <gperftools/tcmalloc.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
 #include <new>
 
@@ -64,6 +66,29 @@ void SpendReserve() {
 // By default the threads' caches creep up to 32 MiB, which is as much again as a small daemon has.
 [[gnu::constructor]] void BoundThreadCaches() {
   MallocExtension_SetNumericProperty("tcmalloc.max_total_thread_cache_bytes", 4 << 20);
+}
+
+// A new graph spends a fifth of its time on faults for fresh pages, unless they are huge ones. Only
+// the start of the heap gets those, since the kernel may fill them in again after a trim.
+class HugePages final : public SysAllocator {
+ public:
+  void* Alloc(size_t bytes, size_t* actual_bytes, size_t alignment) override {
+    constexpr size_t kPageBytes = 2 << 20;
+    if (bytes > left_) return system_->Alloc(bytes, actual_bytes, alignment);
+    bytes += -bytes % kPageBytes;
+    left_ -= bytes;
+    void* const start = system_->Alloc(bytes, actual_bytes, std::max(alignment, kPageBytes));
+    if (start != nullptr) madvise(start, bytes, MADV_HUGEPAGE);
+    return start;
+  }
+
+ private:
+  SysAllocator* const system_ = MallocExtension::instance()->GetSystemAllocator();
+  size_t left_ = 48 << 20;  // TCMalloc holds a lock while it calls Alloc.
+};
+
+[[gnu::constructor]] void UseHugePages() {
+  MallocExtension::instance()->SetSystemAllocator(new HugePages);
 }
 
 }  // namespace

@@ -21,7 +21,6 @@ uint64_t WorkspaceBytes(const CallSpec& spec) {
   constexpr int64_t kMost = 32 << 20;
   constexpr int64_t kMostSplits = 128;
   if (spec.name == "trsm") return kLeast;
-  if (IsComplex(spec.dtype)) return kMost;  // TEMPORARY
   const bool vector = spec.name == "gemv";
   const int64_t rows = vector ? ExtentOfY(spec) : spec.name == "syrk" ? spec.n : spec.m;
   const int64_t columns = vector ? 1 : spec.n;
