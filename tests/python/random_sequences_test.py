@@ -94,7 +94,8 @@ class Sequence:
         moved = {
             "clamp": "min(max({i} + {d}, 0), {n} - 1)",
             "wrap": "({i} + {d} + {n}) % {n}",
-            "choose": "{i} + {d} < 0 ? {i} + {d} + {n} : {i} + {d} >= {n} ? {i} + {d} - {n} : {i} + {d}",
+            "choose": "{i} + {d} < 0 ? {i} + {d} + {n} : "
+            "{i} + {d} >= {n} ? {i} + {d} - {n} : {i} + {d}",
         }.get(edge, "{i} + {d}")
         reads = [f"{dice.choice(['in', 'also', 'out'])}[{own}]"]
         for offset in self.offsets(radius):
@@ -131,7 +132,8 @@ class Sequence:
         code = f"""const int t = blockIdx.x * blockDim.x + threadIdx.x;
             if (t >= {length - 1}) return;
             const int at = t * {along} + (step % {lines - 1} + 1) * {across};
-            out[at] = {self.value([f"in[at - {across - dice.choice([0, 0, along])}]", "also[at]"])};"""
+            out[at] =
+              {self.value([f"in[at - {across - dice.choice([0, 0, along])}]", "also[at]"])};"""
         return self.kernel(code, -(-length // 64), 64, in_place=across != length)
 
     def sum_blocks(self):
@@ -149,7 +151,8 @@ class Sequence:
 
     def gather(self):
         code = f"""const int t = blockIdx.x * blockDim.x + threadIdx.x;
-            if (t < {self.count}) out[t] = {self.value([f"in[also[t] % {self.count}]", "in[t]"])};"""
+            if (t < {self.count})
+              out[t] = {self.value([f"in[also[t] % {self.count}]", "in[t]"])};"""
         return self.kernel(code, -(-self.count // 64), 64)
 
     def copy(self):

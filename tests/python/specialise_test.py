@@ -12,7 +12,10 @@ KERNELS = r"""
 #define THREAD const int i = blockIdx.x * blockDim.x + threadIdx.x; if (i >= n) return
 __global__ void grow(unsigned* x, int n, int by) { THREAD; x[i] = 3 * x[i] + by; }
 __global__ void reverse(unsigned* y, const unsigned* x, int n) { THREAD; y[i] = x[n - 1 - i] + i; }
-__global__ void gather(unsigned* y, const unsigned* x, const int* from, int n) { THREAD; y[i] += x[from[i]]; }
+__global__ void gather(unsigned* y, const unsigned* x, const int* from, int n) {
+  THREAD;
+  y[i] += x[from[i]];
+}
 __global__ void smooth(unsigned* y, const unsigned* x, int n) {
   const int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
   if (i < n && j < n) y[i * n + j] = x[(i + 1) % n * n + j] + 3 * x[i * n + (j + n - 1) % n];

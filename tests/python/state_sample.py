@@ -37,7 +37,8 @@ PASSES = """data {name: "sum" stored {name: "sum"}} data {name: "step" layout {d
         tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "pass"}}}"""
 # It first runs for long enough that the run_time quota counts some.
 LATER = """data {name: "own" layout {dtype: I32}}
-    tasks {path: "p" for_each {body: "unsigned n = 1; for (int k = 0; k < 1 << 29; ++k) n = 5 * n + (n >> 7);"
+    tasks {path: "p" for_each {body: "unsigned n = 1; for (int k = 0; k < 1 << 29; ++k) "
+                                     "n = 5 * n + (n >> 7);"
                                      "own = n == 12345 ? 5 : 4;"
                                operands {data {name: "own"} access: WRITE}}}
     tasks {path: "p" emit {name: "own"}} tasks {path: "p" await: "later"}
