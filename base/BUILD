@@ -38,6 +38,7 @@ cc_library(
         "spinner.cc",
     ],
     hdrs = [
+        "channel_error.h",
         "ring_calls.h",
         "ring_channel.h",
         "side_socket.h",
@@ -137,8 +138,14 @@ cc_library(
 
 cc_library(
     name = "yaml",
-    srcs = ["yaml.cc"],
-    hdrs = ["yaml.h"],
+    srcs = [
+        "yaml.cc",
+        "yaml_packed.cc",
+    ],
+    hdrs = [
+        "yaml.h",
+        "yaml_packed.h",
+    ],
     deps = [
         ":text",
         "@env//:absl",

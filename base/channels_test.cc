@@ -33,7 +33,7 @@ class Channel : public ::testing::Test {
 
   static void Send(RingChannel& channel, std::string_view text, int fd = -1) {
     channel.Queue(7, [&](std::string& bytes) { bytes += text; }, fd);
-    channel.Flush().IgnoreError();
+    std::ignore = channel.Flush();
   }
   static bool IsRung(const RingChannel& channel, int patience_ms = 0) {
     pollfd ready = {channel.fd(), POLLIN};
@@ -60,7 +60,7 @@ TEST_F(Channel, FramesAndDescriptorsArriveWholeWhileBothSidesSleep) {
       Send(*maker, text(number), number % 5 == 0 ? memory.get() : -1);
     }
     while (maker->Flush().value_or(false) && IsRung(*maker, 60'000))
-      maker->ReadSocket().IgnoreError();
+      std::ignore = maker->ReadSocket();
   });
   for (int number = 0; number < kFrames;) {
     joiner->Sleep();
@@ -70,7 +70,7 @@ TEST_F(Channel, FramesAndDescriptorsArriveWholeWhileBothSidesSleep) {
       ASSERT_EQ(frame->descriptor.valid(), number++ % 5 == 0);
     } else {
       ASSERT_TRUE(IsRung(*joiner, 60'000)) << "a wake-up was lost";
-      ASSERT_TRUE(joiner->ReadSocket().ok());
+      ASSERT_TRUE(joiner->ReadSocket());
     }
   }
 }
@@ -93,21 +93,21 @@ TEST_F(Channel, AFrameIsCopiedOutBeforeItIsSeen) {
 
 TEST_F(Channel, PositionsOutOfRangeBreakIt) {
   rings->to_maker.written = Ring::kBytes + 1;
-  EXPECT_TRUE(absl::IsDataLoss(maker->Next().status()));
+  EXPECT_TRUE(absl::IsDataLoss(StatusOf(maker->Next())));
   rings->from_maker.read = uint64_t{1} << 40;
   maker->Queue(0, [](std::string& bytes) { bytes.append(2 * Ring::kBytes, 'x'); });
-  EXPECT_TRUE(absl::IsDataLoss(maker->Flush().status()));
+  EXPECT_TRUE(absl::IsDataLoss(StatusOf(maker->Flush())));
 }
 
 TEST_F(Channel, AFrameOverTheLimitIsRefusedAtItsHeader) {
   Send(*joiner, std::string(kLimit + 1, 'x'));
-  EXPECT_TRUE(absl::IsResourceExhausted(maker->Next().status()));
+  EXPECT_TRUE(absl::IsResourceExhausted(StatusOf(maker->Next())));
 }
 
 TEST_F(Channel, TheMakerTakesNoDescriptorsAndItsMemoryCannotShrink) {
   Send(*joiner, "", memory.get());
-  EXPECT_TRUE(absl::IsDataLoss(maker->ReadSocket()));
-  EXPECT_TRUE(absl::IsDataLoss(maker->Next().status()));
+  EXPECT_TRUE(absl::IsDataLoss(StatusOf(maker->ReadSocket())));
+  EXPECT_TRUE(absl::IsDataLoss(StatusOf(maker->Next())));
   EXPECT_NE(ftruncate(memory.get(), 0), 0);
 }
 
@@ -115,7 +115,7 @@ TEST_F(Channel, LastWordsOutliveTheirSender) {
   maker->Wake();
   Send(*joiner, "bye");
   joiner = nullptr;
-  EXPECT_TRUE(absl::IsUnavailable(maker->ReadSocket()));
+  EXPECT_TRUE(absl::IsUnavailable(StatusOf(maker->ReadSocket())));
   EXPECT_EQ(maker->Next().value()->bytes, "bye");
 }
 

@@ -16,7 +16,7 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/statusor.h"
+#include "base/channel_error.h"
 #include "base/unique_fd.h"
 
 namespace weft::local {
@@ -56,9 +56,9 @@ class RingChannel {
   };
 
   // Makes the memory and sends it down the socket. Only this side can send descriptors.
-  static absl::StatusOr<std::unique_ptr<RingChannel>> Make(UniqueFd socket,
+  static Fallible<std::unique_ptr<RingChannel>> Make(UniqueFd socket,
                                                            uint64_t max_incoming_bytes);
-  static absl::StatusOr<std::unique_ptr<RingChannel>> Join(UniqueFd socket, const UniqueFd& memory,
+  static Fallible<std::unique_ptr<RingChannel>> Join(UniqueFd socket, const UniqueFd& memory,
                                                            uint64_t max_incoming_bytes);
   ~RingChannel();
 
@@ -68,12 +68,12 @@ class RingChannel {
   void Queue(uint8_t kind, absl::FunctionRef<void(std::string&)> append, int fd = -1);
   // Sends as many queued bytes as fit. Returns true if some remain, and fd() then becomes readable
   // when there is room for more.
-  absl::StatusOr<bool> Flush();
+  Fallible<bool> Flush();
   uint64_t queued_bytes() const { return out_.size() - sent_; }
 
   void AllowIncoming(uint64_t bytes) { max_incoming_bytes_ = std::max(max_incoming_bytes_, bytes); }
   // Returns the next frame, if all of the frame has arrived.
-  absl::StatusOr<std::optional<Frame>> Next();
+  Fallible<std::optional<Frame>> Next();
   // These return the memory that each buffer takes. A frame that is still arriving counts whole.
   uint64_t incoming_bytes() const;
   uint64_t outgoing_bytes() const;
@@ -86,7 +86,7 @@ class RingChannel {
   // Undoes Sleep(), which saves the other side a system call.
   void Wake() { in_ring_.reader_sleeps.store(0, std::memory_order_relaxed); }
   // Call this when fd() is readable. Even if the other side has gone, what it sent can be received.
-  absl::Status ReadSocket();
+  Fallible<> ReadSocket();
 
  private:
   struct Attachment {
@@ -96,9 +96,9 @@ class RingChannel {
 
   RingChannel(UniqueFd socket, Rings& rings, bool maker, uint64_t max_incoming_bytes);
 
-  absl::Status WriteSome();
-  absl::Status TakeIn();
-  absl::StatusOr<bool> ReceiveFromSocket();
+  Fallible<> WriteSome();
+  Fallible<> TakeIn();
+  Fallible<bool> ReceiveFromSocket();
   void WakeOther(std::atomic<uint32_t>& sleeps) const;
 
   const UniqueFd socket_;
@@ -112,7 +112,7 @@ class RingChannel {
   std::string out_;
   uint64_t sent_ = 0;  // How many bytes of out_ are in the ring.
   std::deque<Attachment> attachments_;
-  absl::Status queue_error_;
+  Fallible<> queued_;  // Holds the error of any Queue that failed.
 
   Ring& in_ring_;
   uint64_t read_ = 0;

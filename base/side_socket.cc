@@ -5,19 +5,18 @@
 #include <cerrno>
 #include <cstring>
 
-#include "absl/strings/str_cat.h"
 #include "base/socket_io.h"
 
 namespace weft::local {
 
 std::string SideSocketPath(std::string_view grpc_socket_path) {
-  return absl::StrCat(grpc_socket_path, ".side");
+  return std::string(grpc_socket_path) + ".side";
 }
 
-absl::StatusOr<sockaddr_un> SocketAddress(std::string_view path) {
+Fallible<sockaddr_un> SocketAddress(std::string_view path) {
   sockaddr_un address = {.sun_family = AF_UNIX};
   if (path.size() >= sizeof address.sun_path) {
-    return absl::InvalidArgumentError(absl::StrCat(path, " is too long for a socket's path"));
+    return Failure(absl::StatusCode::kInvalidArgument, std::string(path) + " is too long for a socket's path");
   }
   path.copy(address.sun_path, path.size());
   return address;
@@ -25,13 +24,12 @@ absl::StatusOr<sockaddr_un> SocketAddress(std::string_view path) {
 
 std::string MakeGreeting(GreetingHeader::Purpose purpose, std::string_view payload) {
   const GreetingHeader header = {purpose, static_cast<uint32_t>(payload.size())};
-  return absl::StrCat(std::string_view(reinterpret_cast<const char*>(&header), sizeof header),
-                      payload);
+  return std::string(reinterpret_cast<const char*>(&header), sizeof header).append(payload);
 }
 
-absl::StatusOr<Greeted> Greet(std::string_view path, std::string_view greeting, int seconds) {
-  const absl::StatusOr<sockaddr_un> address = SocketAddress(path);
-  if (!address.ok()) return address.status();
+Fallible<Greeted> Greet(std::string_view path, std::string_view greeting, int seconds) {
+  const Fallible<sockaddr_un> address = SocketAddress(path);
+  if (!address) return std::unexpected(address.error());
   UniqueFd side(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const timeval patience = {.tv_sec = seconds};
   if (!side.valid() ||
@@ -40,12 +38,14 @@ absl::StatusOr<Greeted> Greet(std::string_view path, std::string_view greeting, 
       TEMP_FAILURE_RETRY(connect(side.get(), reinterpret_cast<const sockaddr*>(&*address),
                                  sizeof *address)) != 0 ||
       TEMP_FAILURE_RETRY(send(side.get(), greeting.data(), greeting.size(), MSG_NOSIGNAL)) < 0) {
-    return absl::UnavailableError(absl::StrCat("can't reach ", path, ": ", std::strerror(errno)));
+    return Failure(absl::StatusCode::kUnavailable, "can't reach " + std::string(path) + ": " + std::strerror(errno));
   }
-  absl::StatusOr<Arrival> answer = ReceiveBytes(side.get(), /*wait=*/true);
-  if (absl::IsResourceExhausted(answer.status())) return answer.status();
-  if (!answer.ok() || !answer->descriptor.valid()) {
-    return absl::UnavailableError(absl::StrCat("the daemon at ", path, " gave no descriptor"));
+  Fallible<Arrival> answer = ReceiveBytes(side.get(), /*wait=*/true);
+  if (!answer && answer.error().code == absl::StatusCode::kResourceExhausted) {
+ return std::unexpected(answer.error());
+}
+  if (!answer || !answer->descriptor.valid()) {
+    return Failure(absl::StatusCode::kUnavailable, "the daemon at " + std::string(path) + " gave no descriptor");
   }
   return Greeted{std::move(side), std::move(answer->descriptor)};
 }

@@ -8,13 +8,13 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
+#include "base/channel_error.h"
 #include "base/unique_fd.h"
 
 namespace weft::local {
 
 std::string SideSocketPath(std::string_view grpc_socket_path);
-absl::StatusOr<sockaddr_un> SocketAddress(std::string_view path);
+Fallible<sockaddr_un> SocketAddress(std::string_view path);
 
 // Starts a greeting. A payload of `bytes` bytes follows.
 struct GreetingHeader {
@@ -38,6 +38,6 @@ struct Greeted {
 };
 
 // Connects as a client, sends the greeting, and waits up to `seconds` for the answer.
-absl::StatusOr<Greeted> Greet(std::string_view path, std::string_view greeting, int seconds);
+Fallible<Greeted> Greet(std::string_view path, std::string_view greeting, int seconds);
 
 }  // namespace weft::local

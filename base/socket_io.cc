@@ -12,16 +12,16 @@ struct alignas(cmsghdr) OneDescriptor {
   char bytes[CMSG_SPACE(sizeof(int))] = {};
 };
 
-absl::Status Closed() { return absl::UnavailableError("the channel is closed"); }
+std::unexpected<ChannelError> Closed() { return Failure(absl::StatusCode::kUnavailable, "the channel is closed"); }
 
-absl::Status SocketError(int error) {
+std::unexpected<ChannelError> SocketError(int error) {
   if (error == EPIPE || error == ECONNRESET) return Closed();
-  return absl::ErrnoToStatus(error, "the channel failed");
+  return SystemFailure(error, "the channel failed");
 }
 
 }  // namespace
 
-absl::StatusOr<size_t> SendSome(int socket, std::string_view bytes, int fd) {
+Fallible<size_t> SendSome(int socket, std::string_view bytes, int fd) {
   iovec part = {const_cast<char*>(bytes.data()), bytes.size()};
   msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
   OneDescriptor control;
@@ -40,7 +40,7 @@ absl::StatusOr<size_t> SendSome(int socket, std::string_view bytes, int fd) {
   return SocketError(errno);
 }
 
-absl::StatusOr<Arrival> ReceiveSome(int socket, std::span<char> room, bool wait) {
+Fallible<Arrival> ReceiveSome(int socket, std::span<char> room, bool wait) {
   iovec part = {room.data(), room.size()};
   OneDescriptor control;
   // With room for exactly one, the kernel closes any more that a peer sends.
@@ -61,17 +61,17 @@ absl::StatusOr<Arrival> ReceiveSome(int socket, std::span<char> room, bool wait)
     arrival.descriptor = UniqueFd(received);
   }
   if (message.msg_flags & MSG_CTRUNC) {
-    return absl::ResourceExhaustedError("a descriptor was lost: too many open files");
+    return Failure(absl::StatusCode::kResourceExhausted, "a descriptor was lost: too many open files");
   }
   return arrival;
 }
 
-absl::StatusOr<size_t> SendByte(int socket, int fd) {
+Fallible<size_t> SendByte(int socket, int fd) {
   constexpr char kByte = 0;
   return SendSome(socket, {&kByte, 1}, fd);
 }
 
-absl::StatusOr<Arrival> ReceiveBytes(int socket, bool wait) {
+Fallible<Arrival> ReceiveBytes(int socket, bool wait) {
   char dropped[64];
   return ReceiveSome(socket, dropped, wait);
 }

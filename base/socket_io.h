@@ -6,14 +6,14 @@
 #include <span>
 #include <string_view>
 
-#include "absl/status/statusor.h"
+#include "base/channel_error.h"
 #include "base/unique_fd.h"
 
 namespace weft::local {
 
 // Never blocks. Returns how many bytes were sent, which is 0 while the socket is full. Unless `fd`
 // is -1, that descriptor is sent with the first byte.
-absl::StatusOr<size_t> SendSome(int socket, std::string_view bytes, int fd = -1);
+Fallible<size_t> SendSome(int socket, std::string_view bytes, int fd = -1);
 
 struct Arrival {
   size_t bytes = 0;
@@ -21,10 +21,10 @@ struct Arrival {
 };
 
 // Reads the bytes that have arrived, and stops after any that bring a descriptor.
-absl::StatusOr<Arrival> ReceiveSome(int socket, std::span<char> room, bool wait);
+Fallible<Arrival> ReceiveSome(int socket, std::span<char> room, bool wait);
 
 // These are for a socket whose bytes only wake the reader or carry a descriptor.
-absl::StatusOr<size_t> SendByte(int socket, int fd = -1);
-absl::StatusOr<Arrival> ReceiveBytes(int socket, bool wait);
+Fallible<size_t> SendByte(int socket, int fd = -1);
+Fallible<Arrival> ReceiveBytes(int socket, bool wait);
 
 }  // namespace weft::local

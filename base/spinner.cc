@@ -3,10 +3,10 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdint>
 #include <cstdlib>
-
-#include "absl/strings/numbers.h"
+#include <cstring>
 
 namespace weft::local {
 namespace {
@@ -30,7 +30,7 @@ constexpr int kMostSteady = 6;
 Spinner::Clock::duration Spinner::DefaultLinger() {
   static const microseconds linger = [] {
     const char* const set = std::getenv("WEFT_SPIN_US");
-    if (uint32_t count = 0; set != nullptr && absl::SimpleAtoi(set, &count)) {
+    if (uint32_t count = 0; set != nullptr && std::from_chars(set, set + std::strlen(set), count).ec == std::errc()) {
       return microseconds(count);
     }
     cpu_set_t allowed;

@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
+#include "base/yaml_packed.h"
 
 namespace weft::yaml {
 namespace {
@@ -31,6 +32,7 @@ std::string Describe(const Node& node) {
     case Node::kScalar:
       return Quoted(node.text);
     case Node::kList:
+    case Node::kPackedList:
       return "a list";
     default:
       return "a map";
@@ -42,11 +44,20 @@ std::string Describe(const Node& node) {
               node.text.contains("\u00A0") ? "it has a no-break space; type a plain one" : "");
 }
 
+// The lists that were taken out of the text, to be put back as packed nodes.
+struct Packing {
+  std::span<const std::string_view> path;
+  std::vector<std::string_view> lists;
+  std::vector<size_t> offsets;           // Of the item that stands in for each.
+  std::vector<std::string_view> packed;  // Those that turned out to be lists at the path.
+};
+
 // An alias shares its anchor's node, and counts towards the limits as if it were written out.
 class Builder final : public YAML::EventHandler {
  public:
-  Builder(std::string_view text, const std::string& file, Keys keys, std::deque<Node>& nodes)
-      : text_(text), file_(file), keys_(keys), nodes_(nodes) {}
+  Builder(std::string_view text, const std::string& file, Keys keys, std::deque<Node>& nodes,
+          Packing& packing)
+      : text_(text), file_(file), keys_(keys), nodes_(nodes), packing_(packing) {}
 
   const Node* root() const { return root_; }
 
@@ -62,6 +73,7 @@ class Builder final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
+    if (Pack(mark)) return;
     Node& node = Make(Node::kScalar, mark);
     node.text = value;
     node.plain = tag == "?";
@@ -113,6 +125,26 @@ class Builder final : public YAML::EventHandler {
   Node& Make(Node::Kind kind, const YAML::Mark& mark) {
     const uint32_t line = mark.line + 1;
     return nodes_.emplace_back(Node{.kind = kind, .line = line, .text_line = line, .file = &file_});
+  }
+
+  // If the scalar at `mark` stands in for a long list, makes the open list that one.
+  bool Pack(const YAML::Mark& mark) {
+    const auto at = std::ranges::lower_bound(packing_.offsets, static_cast<size_t>(mark.pos));
+    if (at == packing_.offsets.end() || *at != static_cast<size_t>(mark.pos)) return false;
+    const std::span<const std::string_view> path = packing_.path;
+    if (open_.size() <= path.size() || open_.back().tree.node->kind != Node::kList) return false;
+    const auto has_key = [](const Unfinished& map, std::string_view key) {
+      return map.key != nullptr && (key.empty() || map.key->text == key);
+    };
+    const auto maps = std::span(open_).last(path.size() + 1).first(path.size());
+    if (!std::ranges::equal(maps, path, has_key)) return false;
+    const std::string_view list = packing_.lists[at - packing_.offsets.begin()];
+    Tree& tree = open_.back().tree;
+    tree.node->kind = Node::kPackedList;
+    tree.node->text = list;
+    tree.size += std::ranges::count(list, ',') + 1;
+    packing_.packed.push_back(list);
+    return true;
   }
 
   void CheckDepth(const Node& at, int below) const {
@@ -176,6 +208,7 @@ class Builder final : public YAML::EventHandler {
   const std::string& file_;
   const Keys keys_;
   std::deque<Node>& nodes_;
+  Packing& packing_;
   std::vector<Unfinished> open_;
   absl::flat_hash_map<YAML::anchor_t, Tree> anchors_;
   uint64_t aliased_ = 0;
@@ -194,12 +227,45 @@ void CheckBrackets(std::string_view text, const std::string& file, Keys keys) {
   }
   std::istringstream in{std::string(text.substr(0, end))};
   std::deque<Node> nodes;
-  Builder builder(text, file, keys, nodes);
+  Packing none;
+  Builder builder(text, file, keys, nodes, none);
   try {
     YAML::Parser(in).HandleNextDocument(builder);
   } catch (const YAML::Exception&) {
     return;  // The brackets are in a string or a comment, and the text is cut short.
   }
+}
+
+const Node* Parse(std::string_view whole, const std::string& file, Keys keys,
+                  std::deque<Node>& nodes, Packing& packing) {
+  const std::string text = WithoutLists(whole, packing.lists, packing.offsets);
+  CheckBrackets(text, file, keys);
+  std::istringstream in(text);
+  Builder builder(text, file, keys, nodes, packing);
+  try {
+    // The parser never gets past a stray comma, so the number of documents is bounded here.
+    YAML::Parser parser(in);
+    for (int documents = 0; parser.HandleNextDocument(builder); ++documents) {
+      if (documents == 8)
+        throw ParseError{ParseError::kStrayText, nodes.back().line, "unexpected text"};
+    }
+  } catch (const YAML::Exception& error) {
+    throw ParseError{ParseError::kSyntax, static_cast<uint32_t>(error.mark.line + 1), error.msg};
+  }
+  if (builder.root() == nullptr) throw ParseError{ParseError::kEmpty};
+  return builder.root();
+}
+
+// Returns null if some of the lists weren't lists at the path. The text has then been misread.
+const Node* ParsePacked(std::string_view text, const std::string& file, Keys keys,
+                        std::deque<Node>& nodes, Packing& packing) {
+  const Node* root = nullptr;
+  try {
+    root = Parse(text, file, keys, nodes, packing);
+  } catch (...) {
+    if (packing.packed.size() == packing.lists.size()) throw;
+  }
+  return packing.packed.size() == packing.lists.size() ? root : nullptr;
 }
 
 }  // namespace
@@ -288,22 +354,17 @@ void Node::AllowOnly(std::string_view keys, std::string_view more_keys) const {
   }
 }
 
-Document::Document(std::string_view text, std::string file, Keys keys) : file_(std::move(file)) {
-  CheckBrackets(text, file_, keys);
-  std::istringstream in{std::string(text)};
-  Builder builder(text, file_, keys, nodes_);
-  try {
-    // The parser never gets past a stray comma, so the number of documents is bounded here.
-    YAML::Parser parser(in);
-    for (int documents = 0; parser.HandleNextDocument(builder); ++documents) {
-      if (documents == 8)
-        throw ParseError{ParseError::kStrayText, nodes_.back().line, "unexpected text"};
-    }
-  } catch (const YAML::Exception& error) {
-    throw ParseError{ParseError::kSyntax, static_cast<uint32_t>(error.mark.line + 1), error.msg};
+Document::Document(std::string_view text, std::string file, Keys keys,
+                   std::span<const std::string_view> packed_path)
+    : file_(std::move(file)) {
+  Packing packing = {packed_path};
+  if (!packed_path.empty()) packing.lists = FindLongLists(text, packed_path.back());
+  for (int tries = 1; (root_ = ParsePacked(text, file_, keys, nodes_, packing)) == nullptr; ++tries) {
+    nodes_.clear();
+    // The third try packs nothing, so it is the last.
+    if (tries == 2) packing.packed.clear();
+    packing = {packed_path, std::move(packing.packed)};
   }
-  root_ = builder.root();
-  if (root_ == nullptr) throw ParseError{ParseError::kEmpty};
 }
 
 std::vector<std::string_view> Words(std::string_view text) {

@@ -42,7 +42,8 @@ struct Refusal {
 
 // Scalars stay text until their use gives them a type, so `y`, `no` and `1e3` mean what is needed.
 struct Node {
-  enum Kind : uint8_t { kNull, kScalar, kList, kMap };
+  // A packed list is all in `text`, and is read with the functions of yaml_packed.h.
+  enum Kind : uint8_t { kNull, kScalar, kList, kMap, kPackedList };
   struct Entry {
     const Node* key;
     const Node* value;
@@ -91,7 +92,10 @@ enum class Keys : uint8_t {
 // Owns the nodes of one document. The constructor throws ParseError or Refusal.
 class Document {
  public:
-  Document(std::string_view text, std::string file, Keys keys);
+  // A long list may be packed if the keys that lead to it end with `packed_path`, in which an
+  // empty key stands for any.
+  Document(std::string_view text, std::string file, Keys keys,
+           std::span<const std::string_view> packed_path = {});
   Document(const Document&) = delete;
 
   const Node& root() const { return *root_; }

@@ -29,6 +29,7 @@ BENCHMARKS = [
     "array_programs.py",
     "tenancy.py",
     "transport/latency",
+    "tiny_jobs.py",
     "transport/bandwidth",
     "python_build.py",
     "cholesky.py",

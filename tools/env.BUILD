@@ -3,7 +3,7 @@
 
 load("@weft//tools:cc.bzl", "cc_library")
 load("@weft//tools:toolchain.bzl", "SANITIZERS", "conda_toolchain")
-load(":prefixes.bzl", "BUILD_ENV", "LINT_ENV")
+load(":prefixes.bzl", "BUILD_ENV", "LINT_ENV", "PYTHONS")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -144,6 +144,30 @@ cc_library(
     includes = ["cuda"],
     visibility = NOT_CORE,
 )
+
+[cc_library(
+    name = "nanobind_" + python,
+    srcs = [python + "/nanobind/src/nb_combined.cpp"],
+    hdrs = glob([
+        python + "/nanobind/ext/**/*.h",
+        python + "/nanobind/include/**/*.h",
+        python + "/python/**/*.h",
+    ]),
+    copts = [
+        "-w",
+        "-fno-strict-aliasing",
+        "-fvisibility=hidden",
+        "-ffunction-sections",
+        "-DNB_COMPACT_ASSERTIONS",
+    ],
+    defines = ["Py_LIMITED_API=0x030C0000"] if python == "3.12" else [],
+    includes = [
+        python + "/nanobind/ext/robin_map/include",
+        python + "/nanobind/include",
+        python + "/python",
+    ],
+    textual_hdrs = glob([python + "/nanobind/src/*"]),
+) for python in PYTHONS]
 
 filegroup(
     name = "versions",

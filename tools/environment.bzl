@@ -28,6 +28,9 @@ _HEADER_PACKAGES = [
     "yaml-cpp",
 ]
 
+# ./dev makes an environment for each, beside the build environment.
+_PYTHONS = ["3.10", "3.11", "3.12"]
+
 def _names(directory):
     return sorted([entry.basename for entry in directory.readdir(watch = "yes")])
 
@@ -46,10 +49,15 @@ def _conda_environment_impl(ctx):
     ctx.symlink(root.get_child("bin/g++"), "g++")
     ctx.symlink(root.get_child("targets/x86_64-linux/include"), "cuda")
     ctx.symlink(root.get_child("include/eigen3"), "eigen/eigen3")
+    for python in _PYTHONS:
+        headers = root.dirname.get_child("python" + python)
+        ctx.symlink(headers.get_child("include", "python" + python), python + "/python")
+        packages = headers.get_child("lib", "python" + python, "site-packages")
+        ctx.symlink(packages.get_child("nanobind"), python + "/nanobind")
     ctx.file("prefixes.bzl", "".join([
         "{} = {}\n".format(name, repr(ctx.getenv("WEFT_" + name)))
         for name in ["BENCH_ENV", "BUILD_ENV", "LINT_ENV"]
-    ]))
+    ]) + "PYTHONS = {}\n".format(_PYTHONS))
     abseil = [
         "-l" + name.removeprefix("lib").removesuffix(".so")
         for name in _names(root.get_child("lib"))

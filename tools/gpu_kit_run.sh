@@ -17,7 +17,7 @@ EOF
 
 export WEFT_PROGRAM_DIR=$PWD/programs
 export WEFT_TEST_CUDA=1
-export PYTHONPATH=$PWD/client/python
+export PYTHONPATH=$PWD/client/python:$PWD/dist/weft/lib/python
 export PATH=$PWD/dist/weft/bin:$PATH
 
 # Only a worker runs kernels. In a session of its own, the sanitizer outlives the daemon long enough

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 # The tree brings every library but these, which are glibc's.
@@ -53,3 +54,7 @@ def platform_tag(tree: Path) -> str:
     bundled = {path.name for path in binaries}
     major, minor = max(glibc_needed(path, bundled) for path in binaries)
     return f"manylinux_{major}_{minor}_x86_64"
+
+
+if __name__ == "__main__":
+    print(platform_tag(Path(sys.argv[1])))

@@ -4,6 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 capture_header=server/worker/backend/cuda/include/weft/capture.h
+python_env=$WEFT_BUILD_ENV/../python3.12
 strip=$WEFT_BUILD_ENV/bin/x86_64-conda-linux-gnu-strip
 
 # Usage: place SOURCE TARGET LIB_DIR
@@ -52,11 +53,18 @@ copy_dist() {
   done
   place_nvrtc "$tree/libexec/weft/cuda"
   place bazel-bin/programs/libweft.so "$tree/lib/libweft.so" "$tree/lib"
+  mkdir "$tree/lib/python"
+  for name in bazel-bin/client/python/native/weft_rings.*.so; do
+    place "$name" "$tree/lib/python/${name##*/}" "$tree/lib"
+    # An extension needs only the libraries that Python's process has.
+    "$WEFT_BUILD_ENV/bin/patchelf" --remove-rpath "$tree/lib/python/${name##*/}"
+  done
   install -D -m 644 -t "$tree/include/weft" "$capture_header" client/library/include/weft/*.h
   install -D -m 644 -t "$tree/lib/cmake/weft" client/library/weft-config.cmake
   mkdir -p "$tree/share/weft"
   cp -R LICENSE README.md deploy docs examples proto/weft "$tree/share/weft/"
-  "$WEFT_LINT_ENV/bin/python" -B tools/notices.py "$tree" "$WEFT_BUILD_ENV" >"$tree/share/weft/NOTICES"
+  "$python_env/bin/python" -I -B tools/notices.py "$tree" "$WEFT_BUILD_ENV" "$python_env" \
+    >"$tree/share/weft/NOTICES"
   chmod -R a+rX "$tree"
   echo "$tree: $(du -sh "$tree" | cut -f1)"
 }
@@ -73,6 +81,14 @@ pack_tarball() {
   local archive=dist/weft-linux-x86_64.tar.gz
   tar -C dist --owner=0 --group=0 -czf "$archive" weft
   echo "$archive: $(du -h "$archive" | cut -f1)"
+}
+
+make_wheel() {
+  # An earlier one may have another tag, and then `pip install weft-*.whl` would find two.
+  rm -f dist/weft-*.whl
+  WEFT_CLIENT_ONLY=0 "$WEFT_LINT_ENV/bin/python" -B -m pip wheel --quiet --no-index \
+    --no-build-isolation --no-deps --wheel-dir dist .
+  du -h dist/weft-*.whl
 }
 
 # Usage: add_with_data KIT PROGRAM
@@ -96,7 +112,7 @@ build_gpu_kit() {
   local kit=dist/weft-gpu-kit archive=dist/weft-gpu-kit.tar.xz query labels=() label program size
   query=$(./dev bazel query "attr(tags, '[\\[ ]gpu[,\\]]', kind(cc_test, set(${*:-//...})))")
   if [[ $query ]]; then mapfile -t labels <<<"$query"; fi
-  ./dev bazel build //:programs //bench:all_runners //tests/soak "${labels[@]}"
+  ./dev bazel build //:programs //client/python/native //bench:all_runners //tests/soak "${labels[@]}"
   copy_dist
 
   rm -rf "$kit"
@@ -134,12 +150,12 @@ build_gpu_kit() {
 
 case $1 in
   build)
-    ./dev bazel build //:programs
+    ./dev bazel build //:programs //client/python/native
     copy_dist
     ;;
   package)
+    make_wheel
     pack_tarball
-    "$WEFT_LINT_ENV/bin/python" -B tools/make_wheel.py dist/weft dist
     ;;
   install) install_tree "$2" ;;
   gpu-kit) build_gpu_kit "${@:2}" ;;

@@ -85,6 +85,9 @@ def run_sanitized(sanitizer: str, tally: Tally) -> None:
     for old in reports.parent.glob(with_forks):
         old.unlink()
     reports.touch()
+    # Python isn't sanitized, so it loads the ordinary extension.
+    if subprocess.call([ROOT / "dev", "bazel", "build", "//client/python/native"], cwd=ROOT):
+        tally.failures.append("//client/python/native (not built)")
     os.environ["WEFT_SANITIZER_REPORTS"] = str(reports)
     os.environ["WEFT_SANITIZER"] = sanitizer
     run_bazel_tests([f"--config={sanitizer}", "--", "//...", "-//bench/..."], tally)

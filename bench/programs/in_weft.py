@@ -22,7 +22,7 @@ class InWeft:
         self._add(program.steps)
 
     def run(self, no_pass: Sequence[str] = ()) -> None:
-        self.graph.run(no_pass=no_pass).wait()
+        (self.graph.run(no_pass=no_pass) if no_pass else self.graph.run()).wait()
 
     def time_from_cpp(self, runner: Path, jobs: int) -> float:
         """The median of so many jobs in microseconds, on the same arrays."""

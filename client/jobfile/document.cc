@@ -12,6 +12,8 @@
 namespace weft::client {
 namespace {
 
+constexpr std::string_view kValuesOfData[] = {"data", "", "values"};
+
 // The parser often stumbles a line after the cause, and some causes can't be seen.
 std::string SyntaxAdvice(std::string_view text, uint32_t error_line) {
   uint32_t number = 0;
@@ -85,7 +87,7 @@ Refusal Describe(const yaml::ParseError& error, std::string_view text, std::stri
 }  // namespace
 
 Document::Document(std::string_view source, std::string_view file) try : yaml
-  ::Document(JoinSurrogates(source), ValidUtf8(file), yaml::Keys::kResolved) {}
+  ::Document(JoinSurrogates(source), ValidUtf8(file), yaml::Keys::kResolved, kValuesOfData) {}
 catch (const yaml::ParseError& error) {
   throw Describe(error, source, file);
 }

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "client/formats/npy.h"
 #include "client/transport/error.h"
@@ -103,6 +104,41 @@ TEST_F(Loader, AFileFromAFlagBringsItsShapeUnlessTheJobFixesOne) {
   EXPECT_EQ(Load("data: {x: {file: missing.npy}}").data(0).values(), "abc");
   EXPECT_THAT(Fault("data: {x: {dtype: u8, shape: [2]}}"), HasSubstr("shape [3], not [2]"));
   EXPECT_THAT(Fault("data: {x: {dtype: f32}}"), HasSubstr("x.npy holds u8, not f32"));
+}
+
+// A list of 400 rows [i, -i.5], one to a line, in which row 300 is `odd` if that is given.
+std::string LongList(std::string_view odd = "") {
+  std::string list = "[";
+  for (int i = 0; i < 400; ++i) {
+    const std::string row = absl::StrCat("[", i, ", -", i, ".5]");
+    absl::StrAppend(&list, i == 300 && !odd.empty() ? odd : row, ",\r\n    ");
+  }
+  return list + "]";
+}
+
+TEST_F(Loader, ALongListOfValuesMeansWhatTheParserWouldMakeOfIt) {
+  for (const std::string_view odd : {"", "[n, n-1]", "[1, 2 * n]", "[1]", "7", "[1, [2]]", "[1,,2]",
+                                     "[1, nope]", "[null, 1]", "[1, 1e999]", "[1, 2j]", "[1 2]"}) {
+    // An anchor keeps the list from being packed.
+    const auto outcome = [&](std::string_view anchor) {
+      const auto graph = LoadJobText(absl::StrCat("sizes: {n: 4}\ndata:\n  x:\n    values: ", anchor,
+                                                  LongList(odd), "\n  y: {like: x}"),
+                                     "job.yaml", options_);
+      return graph.ok() ? Text(*graph) : std::string(graph.status().message());
+    };
+    EXPECT_EQ(outcome(""), outcome("&a ")) << odd;
+  }
+  EXPECT_THAT(Fault("data:\n  x:\n    values: " + LongList("[1]")),
+              HasSubstr("job.yaml:303: data \"x\": the values aren't rectangular"));
+}
+
+TEST_F(Loader, ALongListOutsideDataIsLeftAsItIs) {
+  const std::string numbers = absl::StrCat("[", absl::StrJoin(std::vector(600, 7), ", "), "]");
+  const v1::Graph graph =
+      Load(absl::StrCat("modules: [{source: '// values: ", numbers, "'}]\n# values: ", numbers,
+                        "\ndata: {x: {dtype: u8, values: ", numbers, "}}"));
+  EXPECT_EQ(graph.modules(0).source(), "// values: " + numbers);
+  EXPECT_EQ(graph.data(0).values(), std::string(600, 7));
 }
 
 TEST_F(Loader, LargeValuesAreUploadedOnceTheFileHasProvedGood) {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/yaml_packed.h"
 #include "client/formats/element.h"
 
 namespace weft::client {
@@ -72,26 +73,39 @@ v1::Scalar ReadInto(const Node& node, const v1::Layout& type, Names& names, std:
   return value;
 }
 
-void Flatten(const Node& node, std::span<const int64_t> shape, std::vector<const Node*>& elements) {
-  if (shape.empty() ? node.kind == Node::kList
-                    : node.kind != Node::kList || node.items.size() != shape[0]) {
+// Adds the lengths of the list, of its first item, and so on.
+void AddShape(const Node& node, std::vector<int64_t>& shape) {
+  if (!IsList(node)) return;
+  shape.push_back(static_cast<int64_t>(Length(node)));
+  ForEachItem(node, [&](const Node& first) {
+    AddShape(first, shape);
+    return false;
+  });
+}
+
+void ForEachElement(const Node& node, std::span<const int64_t> shape,
+                    absl::FunctionRef<void(const Node&)> visit) {
+  if (shape.empty() ? IsList(node) : !IsList(node) || Length(node) != shape[0]) {
     node.Refuse("the values aren't rectangular",
                 shape.empty() ? "expected a number here, as in the first row"
                               : absl::StrCat("expected a list of ", shape[0], ", like the first"));
   }
-  if (shape.empty()) elements.push_back(&node);
-  for (const Node* item : node.items) Flatten(*item, shape.subspan(1), elements);
+  if (shape.empty()) return visit(node);
+  ForEachItem(node, [&](const Node& item) {
+    ForEachElement(item, shape.subspan(1), visit);
+    return true;
+  });
 }
 
-v1::DType WidestType(const std::vector<const Node*>& elements, Names& names) {
-  v1::DType widest = elements.empty() ? v1::F64 : v1::BOOL;
-  for (const Node* element : elements) {
-    const v1::Scalar value = ReadUnchecked(*element, v1::DTYPE_UNSPECIFIED, names);
+v1::DType WidestType(const Node& node, std::span<const int64_t> shape, Names& names) {
+  v1::DType widest = std::ranges::contains(shape, 0) ? v1::F64 : v1::BOOL;
+  ForEachElement(node, shape, [&](const Node& element) {
+    const v1::Scalar value = ReadUnchecked(element, v1::DTYPE_UNSPECIFIED, names);
     widest = std::max(widest, value.has_complex()   ? v1::C128
                               : value.has_real()    ? v1::F64
                               : value.has_boolean() ? v1::BOOL
                                                     : v1::I64);
-  }
+  });
   return widest;
 }
 
@@ -123,23 +137,21 @@ v1::Scalar ReadScalar(const Node& node, const v1::Layout& type, Names& names) {
 
 Array ReadArray(const Node& node, const v1::Layout& type, Names& names) {
   std::vector<int64_t> shape;
-  for (const Node* level = &node; level->kind == Node::kList; level = level->items[0]) {
-    shape.push_back(level->items.size());
-    if (level->items.empty()) break;
-  }
+  AddShape(node, shape);
   if (shape.size() > kMaxRank)
     node.Refuse(absl::StrCat("an array has at most ", kMaxRank, " dimensions"));
-  std::vector<const Node*> elements;
-  Flatten(node, shape, elements);
+  // A ragged list may claim a huge shape, so that is the error to report first.
+  ForEachElement(node, shape, [](const Node&) {});
 
   Array array{type};
   array.layout.mutable_shape()->Assign(shape.begin(), shape.end());
-  if (type.dtype() == v1::DTYPE_UNSPECIFIED) array.layout.set_dtype(WidestType(elements, names));
+  if (type.dtype() == v1::DTYPE_UNSPECIFIED) array.layout.set_dtype(WidestType(node, shape, names));
   if (TotalBytes(array.layout) > kMaxValuesBytes) {
     node.Refuse(absl::StrCat("the values pass ", kMaxValuesBytes >> 20, " MiB"),
                 "use fill or file");
   }
-  for (const Node* element : elements) ReadInto(*element, array.layout, names, array.bytes);
+  ForEachElement(node, shape,
+                 [&](const Node& element) { ReadInto(element, array.layout, names, array.bytes); });
   return array;
 }
 

@@ -26,6 +26,24 @@ cc_library(
 )
 
 cc_library(
+    name = "ring_client",
+    srcs = [
+        "doorbell.cc",
+        "ring_client.cc",
+    ],
+    hdrs = [
+        "doorbell.h",
+        "ring_client.h",
+    ],
+    # With flags of its own it gets no precompiled header, which would bring in Protobuf.
+    copts = ["-fvisibility=hidden"],
+    deps = [
+        "//base:channels",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
     name = "connection",
     srcs = [
         "channel.cc",
@@ -43,6 +61,7 @@ cc_library(
     ],
     linkopts = ["-lcrypto"],
     deps = [
+        ":ring_client",
         ":values",
         "//base:channels",
         "//base:status_macros",

@@ -163,6 +163,36 @@ TEST(Coherence, AJobLargerThanTheDeviceEvictsWhatIsNeededLatest) {
   EXPECT_EQ(Copies(plan).size(), 41);
 }
 
+TEST(Coherence, ALoopOverMoreThanTheDeviceHoldsKeepsMostOfItThere) {
+  Sketch sketch(/*devices=*/1, /*device_bytes=*/16 * 1024);
+  std::vector<VariableId> tiles(20);
+  for (VariableId& tile : tiles) tile = sketch.HostData(absl::StrCat("tile", &tile - tiles.data()));
+  sketch.Repeat(100, [&] {
+    for (const VariableId tile : tiles) sketch.Task("step").Updates(tile);
+  });
+
+  const Plan plan = sketch.Plan();
+
+  EXPECT_LE(BytesAt(plan, Device(0)), 16 * 1024);
+  ASSERT_EQ(plan.blocks.size(), 3);
+  EXPECT_EQ(plan.blocks[BlockId{1}].bytes_copied, 2 * (20 - 14) * 1024);
+}
+
+TEST(Coherence, ALoopKeepsNothingIfEachPassMakesBetterUseOfTheRoom) {
+  Sketch sketch(/*devices=*/1, /*device_bytes=*/16 * 1024);
+  std::vector<VariableId> tiles(42);
+  for (VariableId& tile : tiles) tile = sketch.HostData(absl::StrCat("tile", &tile - tiles.data()));
+  sketch.Repeat(100, [&] {
+    // Each third of the tiles is read ten times over.
+    for (int task = 0; task < 420; ++task)
+      sketch.Task("step").Reads(tiles[task / 140 * 14 + task % 14]).Updates(tiles[0]);
+  });
+
+  sketch.Plan();
+
+  EXPECT_EQ(sketch.planned.kept_share, 0);
+}
+
 TEST(Coherence, ATaskWhoseOperandsCannotFitIsRefusedWithTheSizes) {
   Sketch sketch(/*devices=*/1, /*device_bytes=*/1536);
   sketch.Task("wide").Reads(sketch.HostData("x")).Updates(sketch.HostData("y"));

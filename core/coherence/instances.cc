@@ -177,6 +177,20 @@ void Instances::EvictAll() {
   }
 }
 
+absl::Status Instances::Keep(Want want, Place place) {
+  // Together at one end, the kept instances leave the rest of the memory in one range.
+  scratch_[Number(place)].Rewind();
+  caches_[Number(place)].kept.insert(want.piece);
+  return Acquire(place, {&want, 1}).status();
+}
+
+void Instances::ReleaseKept() {
+  for (Cache& cache : caches_) {
+    cache.pinned.insert(cache.pinned.end(), cache.kept.begin(), cache.kept.end());
+    cache.kept.clear();
+  }
+}
+
 absl::StatusOr<std::vector<StateChange>> Instances::EndPhase() {
   std::vector<StateChange> changes;
   for (const PieceId piece : changed_) {
@@ -390,6 +404,7 @@ void Instances::NoteChange(PieceId piece) {
 void Instances::Unpin(Place place) {
   Cache& cache = caches_[Number(place)];
   for (const PieceId piece : cache.pinned) {
+    if (cache.kept.contains(piece)) continue;
     const uint32_t next_use = future_.NextUse(piece, records_[piece].last_use);
     if (Slot(piece, place) && cache.next_uses.emplace(piece, next_use).second) {
       cache.by_next_use.emplace(next_use, piece);

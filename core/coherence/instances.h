@@ -44,6 +44,9 @@ class Instances {
   bool staged() const { return staged_; }
   // Where data that is used at a place stays for longer than a task.
   Place Residence(Place place) const { return staged_ ? Place::kHost : place; }
+  Place Residence(PieceId piece, Place place) const {
+    return caches_[Number(place)].kept.contains(piece) ? place : Residence(place);
+  }
 
   Value ValueOf(PieceId piece) const;
   const PieceState& StateOf(PieceId piece) const { return records_[piece].state; }
@@ -78,8 +81,11 @@ class Instances {
   void StartFromCarried();
   // Frees the instances of one of the job's own pieces, which nothing will use again.
   void Retire(PieceId piece);
-  // Empties the devices of a staged job.
+  // Empties the devices of a staged job, but for what is kept.
   void EvictAll();
+  // Acquires an instance on a staged job's device, which isn't evicted until ReleaseKept.
+  absl::Status Keep(Want want, Place place);
+  void ReleaseKept();
 
   // Leaves each changed stored piece valid in an instance of its own, and returns the changes.
   absl::StatusOr<std::vector<StateChange>> EndPhase();
@@ -116,6 +122,7 @@ class Instances {
     absl::btree_set<std::pair<uint32_t, PieceId>> by_next_use;
     absl::flat_hash_map<PieceId, uint32_t> next_uses;
     std::vector<PieceId> pinned;
+    absl::btree_set<PieceId> kept;
   };
 
   std::optional<BufferId>& Slot(PieceId piece, Place place) {

@@ -122,6 +122,33 @@ bool IsBrief(const Plan& plan, const Step& launch, const KernelFacts& kernel) {
          BytesNamed(plan, launch) <= most;
 }
 
+double LaunchMicroseconds(const Plan& plan) {
+  // A launch may touch only a little of the arrays that it names.
+  constexpr double kMostBytesOfAThread = 32;
+  std::vector<double> before(plan.program.size());  // The time up to each instruction.
+  double time = 0;
+  for (size_t at = 0; at < plan.program.size(); ++at) {
+    before[at] = time;
+    if (const auto* run = std::get_if<instruction::Run>(&plan.program[at])) {
+      for (const Step& step : plan.blocks[run->block].steps) {
+        const auto* launch = std::get_if<LaunchStep>(&step.action);
+        if (launch == nullptr) continue;
+        const double threads =
+            static_cast<double>(launch->shape.grid.Volume()) * launch->shape.block.Volume();
+        time += std::max(kLaunchMicroseconds,
+                         std::min(Microseconds(plan, step),
+                                  threads * kMostBytesOfAThread / kDeviceBytesPerMicrosecond));
+      }
+    } else if (const auto* next = std::get_if<instruction::NextPass>(&plan.program[at]);
+               next != nullptr && next->target < at) {
+      const auto* head = std::get_if<instruction::JumpIfCounted>(&plan.program[next->target]);
+      if (const auto* count = head == nullptr ? nullptr : std::get_if<int64_t>(&head->count))
+        time += (time - before[next->target]) * static_cast<double>(*count - 1);
+    }
+  }
+  return time;
+}
+
 IdVector<StepId, uint32_t> ReadyTimes(const Plan& plan, const Block& block) {
   IdVector<StepId, uint32_t> ready;
   IdVector<StepId, uint32_t> done;

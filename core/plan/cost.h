@@ -27,6 +27,10 @@ bool IsSmall(const Rows& moved);
 // Whether a small launch moves so little data that it is likely to end within microseconds.
 bool IsBrief(const Plan& plan, const Step& launch, const KernelFacts& kernel);
 
+// How long a run spends in its launches, erring on the short side. A loop whose count isn't in the
+// plan counts as one pass.
+double LaunchMicroseconds(const Plan& plan);
+
 // How long each step must wait for large steps, in ticks of a few launches' time. Merging two steps
 // with different ready times would delay the earlier one, and whatever follows it.
 IdVector<StepId, uint32_t> ReadyTimes(const Plan& plan, const Block& block);

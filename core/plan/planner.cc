@@ -1,6 +1,7 @@
 #include "core/plan/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/memory/range_allocator.h"
@@ -91,18 +92,56 @@ bool Fits(const Plan& plan, const std::vector<uint64_t>& budgets) {
   return std::ranges::equal(used, budgets, std::less_equal<>());
 }
 
+// The bytes that coherence copies, with those in a loop counted many times over.
+double Traffic(const Plan& plan, std::span<const ControlSpan> controls) {
+  constexpr double kGuessedPasses = 16;
+  std::vector<int> opened(plan.program.size() + 1);
+  for (const ControlSpan control : controls) {
+    ++opened[control.begin];
+    --opened[control.end];
+  }
+  double traffic = 0;
+  int depth = 0;
+  for (size_t at = 0; at < plan.program.size(); ++at) {
+    depth += opened[at];
+    if (const auto* run = std::get_if<instruction::Run>(&plan.program[at]))
+      traffic += plan.blocks[run->block].bytes_copied * std::pow(kGuessedPasses, depth);
+  }
+  return traffic;
+}
+
+// What a loop keeps on a device leaves less room for what one pass uses again, so either extreme
+// may be the best.
+absl::StatusOr<PlannedJob> LowerStaged(const PlanRequest& request, const PieceTable& pieces,
+                                       const IdVector<TaskId, Place>& places) {
+  std::optional<PlannedJob> best;
+  double least = 0;
+  for (const double share : {0.0, 0.5, 0.875}) {
+    Planning planning(request, pieces, places, /*staged=*/true);
+    planning.job.kept_share = share;
+    absl::StatusOr<PlannedJob> job = LowerJob(planning);
+    if (!best && (!job.ok() || planning.controls.empty())) return job;
+    if (!job.ok()) break;
+    if (const double traffic = Traffic(job->plan, planning.controls); !best || traffic < least) {
+      best = *std::move(job);
+      least = traffic;
+    }
+  }
+  return std::move(best).value();
+}
+
 }  // namespace
 
 absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
   WEFT_ASSIGN_OR_RETURN(const PieceTable pieces, PieceTable::Create(request.graph, request.shape));
   const IdVector<TaskId, Place> places = PlaceTasks(request, pieces);
-  const auto lower = [&](bool staged) {
-    Planning planning(request, pieces, places, staged);
+  const auto lower_whole = [&] {
+    Planning planning(request, pieces, places, /*staged=*/false);
     return LowerJob(planning);
   };
-  WEFT_ASSIGN_OR_RETURN(PlannedJob job, lower(/*staged=*/false));
+  WEFT_ASSIGN_OR_RETURN(PlannedJob job, lower_whole());
   if (!Fits(job.plan, request.device_budgets)) {
-    WEFT_ASSIGN_OR_RETURN(job, lower(/*staged=*/true));
+    WEFT_ASSIGN_OR_RETURN(job, LowerStaged(request, pieces, places));
   }
   // No pass runs under `--check`, which blames single steps, and reads buffers through others that
   // contain them.
@@ -136,6 +175,7 @@ absl::StatusOr<std::vector<PieceAtStop>> PiecesAtStop(PlanRequest request, const
   WEFT_ASSIGN_OR_RETURN(const PieceTable pieces, PieceTable::Create(request.graph, request.shape));
   const IdVector<TaskId, Place> places = PlaceTasks(request, pieces);
   Planning planning(request, pieces, places, job.staged);
+  planning.job.kept_share = job.kept_share;
   planning.stops.LookFor(instruction);
   LowerJob(planning).IgnoreError();
   std::optional<std::vector<PieceAtStop>>& found = planning.stops.found();

@@ -142,6 +142,7 @@ struct PlannedJob {
   std::vector<std::vector<SavedArray>> saves;    // One for each Save.
   std::vector<uint64_t> device_budgets;          // As its request had them.
   bool staged = false;                           // See Instances.
+  double kept_share = 0;                         // See PiecesToKeep.
   // The stored pieces for which it matters whether they have a value at entry.
   std::vector<PieceId> consulted;
   std::vector<TracedState> trace;  // Only with PlanRequest::trace.

@@ -44,11 +44,11 @@ class RingMessageChannel {
     rings().Queue(0, [&](std::string& bytes) { Codec<Out>::Append(message, bytes); }, fd);
   }
   // Returns true if bytes remain, in which case call it again when fd() is readable.
-  absl::StatusOr<bool> Flush() { return rings_.ok() ? rings().Flush() : rings_.status(); }
+  absl::StatusOr<bool> Flush() { return rings_.ok() ? local::ToStatusOr(rings().Flush()) : rings_.status(); }
   // The next message, if all of it has come. It doesn't notice that the other end has closed.
   absl::StatusOr<std::optional<Received>> Next() {
     WEFT_RETURN_IF_ERROR(rings_.status());
-    WEFT_ASSIGN_OR_RETURN(std::optional<local::RingChannel::Frame> frame, rings().Next());
+    WEFT_ASSIGN_OR_RETURN(std::optional<local::RingChannel::Frame> frame, local::ToStatusOr(rings().Next()));
     if (!frame) return std::nullopt;
     absl::StatusOr<In> message = Codec<In>::Parse(frame->bytes);
     WEFT_RETURN_IF_ERROR(message.status());
@@ -58,7 +58,7 @@ class RingMessageChannel {
   // The messages that have come, perhaps none. Call it again while fd() can be read.
   absl::StatusOr<std::vector<Received>> Receive() {
     WEFT_RETURN_IF_ERROR(rings_.status());
-    const absl::Status socket = rings().ReadSocket();
+    const absl::Status socket = local::StatusOf(rings().ReadSocket());
     rings().Sleep();
     std::vector<Received> all;
     while (true) {
@@ -93,16 +93,16 @@ class RingMessageChannel {
   static absl::StatusOr<std::unique_ptr<local::RingChannel>> Open(UniqueFd socket,
                                                                   uint64_t max_incoming_bytes) {
     if (kEnd == RingEnd::kMaker)
-      return local::RingChannel::Make(std::move(socket), max_incoming_bytes);
+      return local::ToStatusOr(local::RingChannel::Make(std::move(socket), max_incoming_bytes));
     WEFT_ASSIGN_OR_RETURN(const local::Arrival memory,
-                          local::ReceiveBytes(socket.get(), /*wait=*/true));
-    return local::RingChannel::Join(std::move(socket), memory.descriptor, max_incoming_bytes);
+                          local::ToStatusOr(local::ReceiveBytes(socket.get(), /*wait=*/true)));
+    return local::ToStatusOr(local::RingChannel::Join(std::move(socket), memory.descriptor, max_incoming_bytes));
   }
 
   absl::Status Wait() {
     pollfd ready = {.fd = fd(), .events = POLLIN};
     TEMP_FAILURE_RETRY(poll(&ready, 1, -1));
-    return rings().ReadSocket();
+    return local::StatusOf(rings().ReadSocket());
   }
 
   absl::StatusOr<std::unique_ptr<local::RingChannel>> rings_;

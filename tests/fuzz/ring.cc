@@ -62,16 +62,16 @@ bool Act(Script& script, local::Rings& rings, int socket, local::RingChannel& ch
       return true;
     }
     case 5:
-      local::SendByte(socket, script.Take<uint8_t>() % 2 ? socket : -1).IgnoreError();
-      return channel.ReadSocket().ok();
+      std::ignore = local::SendByte(socket, script.Take<uint8_t>() % 2 ? socket : -1);
+      return channel.ReadSocket().has_value();
     case 6:
       channel.Queue(0, [&](std::string& bytes) { bytes.append(script.TakeLength(), 'x'); });
       [[fallthrough]];
     case 7:
-      return channel.Flush().ok();
+      return channel.Flush().has_value();
     default:
       const auto frame = channel.Next();
-      if (!frame.ok() || !*frame) return frame.ok();
+      if (!frame.has_value() || !*frame) return frame.has_value();
       ABSL_CHECK_LE(std::string((*frame)->bytes).size(), kMostFrameBytes);
       return true;
   }

@@ -19,7 +19,7 @@ import weft
 
 @pytest.fixture(autouse=True, params=["WEFT_SPIN_US=0", "WEFT_SPIN_US=2000", "WEFT_TRANSPORT=grpc"])
 def transport(request, cpu_daemon, monkeypatch):
-    """Rings that the stream's thread reads, rings that a waiter reads, and gRPC."""
+    """Rings on which a waiter sleeps, rings on which it spins, and gRPC."""
     monkeypatch.setenv(*request.param.split("="))
 
 
@@ -35,7 +35,6 @@ def counter(gpu, event=None):
 def script(text, **options):
     return subprocess.Popen(
         [sys.executable, "-B", "-c", textwrap.dedent(text)],
-        env={**os.environ, "PYTHONPATH": str(ROOT / "client/python")},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -24,29 +24,39 @@ with weft.%s as gpu:
     x, graph = gpu.array([1, 2]), gpu.graph()
     graph.for_each("x(i) *= 2;", x=x.update(), over=x)
     graph.run()
-    print(x.numpy())
+    print(x.numpy(), "weft_rings" in sys.modules)
 """
 
 
-def run(directory, *command):
-    kept = {name: value for name, value in os.environ.items() if name == "WEFT_CXX"}
-    env = {"PATH": os.defpath, "HOME": str(directory), **kept}
+def run(directory, *command, **variables):
+    env = {"PATH": os.defpath, "HOME": str(directory), **variables}
     done = subprocess.run(command, cwd=directory, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def install(directory, *words):
+def install(directory, *words, **variables):
     """Returns the environment's bin directory."""
     run(directory, sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", "venv")
     pip = ["venv/bin/python", "-m", "pip", "install", "--no-index", "--no-build-isolation"]
-    run(directory, *pip, *words)
+    run(directory, *pip, *words, **variables)
     return directory / "venv/bin"
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-def test_the_client_installs_from_a_git_url(tmp_path, cpu_daemon):
-    # The working tree as it stands, committed or not.
+@pytest.fixture(scope="module")
+def nvidia_packages(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("nvidia")
+    packages = [f"nvidia-cuda-{part}==13.0.*" for part in ("nvrtc", "runtime", "cccl", "crt")]
+    if subprocess.call([sys.executable, "-m", "pip", "download", "-qd", directory, *packages]):
+        pytest.skip("needs a package index")
+    return directory
+
+
+@pytest.fixture
+def git_url(tmp_path):
+    """A repository of the working tree as it stands, committed or not."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
         if (ROOT / name).is_file():
@@ -55,23 +65,36 @@ def test_the_client_installs_from_a_git_url(tmp_path, cpu_daemon):
     git = ["git", "-C", "origin", "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
         run(tmp_path, *git, *words)
+    return f"git+{(tmp_path / 'origin').as_uri()}"
 
-    programs = install(tmp_path, f"git+{(tmp_path / 'origin').as_uri()}")
+
+@pytest.mark.skipif(not WHEELS, reason="needs the compiled files that ./dev package leaves cached")
+@pytest.mark.timeout(1800)
+def test_all_of_weft_installs_from_a_git_url(tmp_path, git_url, nvidia_packages):
+    cache = Path(os.environ["WEFT_BUILD_ENV"]).parent
+    before = set(cache.glob("bazel/*/execroot"))
+    words = ["--find-links", nvidia_packages, git_url]
+    programs = install(tmp_path, *words, XDG_CACHE_HOME=str(cache.parent))
+    local = [programs / "python", "-c", JOB % "local('cpu')"]
+    assert run_isolated(local, tmp_path, keeps_python=True) == "[2 4] True\n"
+    assert (programs / "weft").exists()
+    assert set(cache.glob("bazel/*/execroot")) == before
+
+
+def test_the_client_alone_installs_from_a_git_url(tmp_path, git_url, cpu_daemon):
+    programs = install(tmp_path, git_url, WEFT_CLIENT_ONLY="1")
     connect = f"connect('{cpu_daemon.address}')"
-    assert run(tmp_path, programs / "python", "-c", JOB % connect) == "[2 4]\n"
+    assert run(tmp_path, programs / "python", "-c", JOB % connect) == "[2 4] False\n"
     assert not (programs / "weft").exists()
     package = Path(next(tmp_path.glob("venv/lib/*/site-packages/weft")))
     assert (package / "py.typed").exists() and (package / "v1/graph_pb2.pyi").exists()
 
 
 @pytest.mark.skipif(not WHEELS, reason="needs ./dev package")
-def test_the_wheel_carries_the_daemon_and_the_command(tmp_path, cpu_daemon):
-    packages = [f"nvidia-cuda-{part}==13.0.*" for part in ("nvrtc", "runtime", "cccl", "crt")]
-    if subprocess.call([sys.executable, "-m", "pip", "download", "-qd", tmp_path, *packages]):
-        pytest.skip("needs a package index")
-    programs = install(tmp_path, "--find-links", tmp_path, WHEELS[-1])
+def test_the_wheel_carries_the_daemon_and_the_command(tmp_path, nvidia_packages, cpu_daemon):
+    programs = install(tmp_path, "--find-links", nvidia_packages, WHEELS[-1])
     local = [programs / "python", "-c", JOB % "local('cpu')"]
-    assert run_isolated(local, tmp_path, keeps_python=True) == "[2 4]\n"
+    assert run_isolated(local, tmp_path, keeps_python=True) == "[2 4] True\n"
     (tmp_path / "headers.yaml").write_text(NEEDS_HEADERS)
     command = [programs / "weft", "run", "headers.yaml", "--local", "--devices", "cpu", "--json"]
     lines = run_isolated(command, tmp_path, keeps_python=True)

@@ -21,7 +21,7 @@ def test_an_example_gets_its_answer(example, backend):
         pytest.skip("the other library needs a GPU")
     for library in NEEDS.get(example, "").split():
         pytest.importorskip(library)
-    env = {"PYTHONPATH": str(ROOT / "client/python")}
+    env = {}
     if backend == "cpu":
         env["CUDA_VISIBLE_DEVICES"] = ""
     done = subprocess.run(

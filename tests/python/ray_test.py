@@ -113,7 +113,6 @@ class TestWithoutRay:
             pytest.skip("needs user namespaces")
         flags = ["-q", "-pno:cacheprovider", "--tb=short", f"--basetemp={tmp_path}/inner"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-        env["PYTHONPATH"] = str(ROOT / "client/python")
         env.update(WEFT_TEST_ISOLATED="1", WEFT_TEST_CACHE=str(kernel_cache))
         env.update(RAY_USAGE_STATS_ENABLED="0")
         # The shell is the namespace's first process, and reaps its orphans.

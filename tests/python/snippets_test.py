@@ -128,7 +128,6 @@ def run_page(text, daemon, backend, directory):
     env = {
         **os.environ,
         "PATH": os.pathsep.join(map(str, path)),
-        "PYTHONPATH": str(ROOT / "client/python"),
         "WEFT_SERVER": daemon.address,
         "XDG_RUNTIME_DIR": str(daemon.directory / "runtime"),
     }

@@ -256,8 +256,25 @@ def test_a_job_that_runs_again_is_tuned_on_a_gpu_and_only_there(start_daemon, ba
                 np.testing.assert_array_equal(result["x"], expected)
                 runs.append(result.stats)
                 assert time.monotonic() < deadline
-        assert runs[0].specialised_kernels == 0
+        if cache == "cold":
+            assert runs[0].specialised_kernels == 0
+        else:
+            assert len(runs) == 1
+            assert (runs[0].specialised_kernels > 0) == (backend == "cuda")
         timed = sum(run.tuning and run.specialised_kernels > 0 for run in runs)
         assert (timed > 0) == (backend == "cuda" and cache == "cold")
         daemon.stop()
         daemon.start()
+
+
+def test_a_long_job_is_specialised_before_its_only_run(start_daemon, backend):
+    if backend != "cuda":
+        pytest.skip("only a GPU specialises by default")
+    with weft.connect(start_daemon(backend=backend, cold=True).address) as gpu:
+        graph, passes = new_graph(gpu), 4_000_001
+        x = graph.data("x", "u32", 64, fill=1)
+        with graph.repeat(passes):
+            graph.kernel("grow", [x, 64, 0], **over(64))
+        result = graph.run(outputs=[x]).wait()
+    assert result.stats.specialised_kernels > 0
+    np.testing.assert_array_equal(result[x], pow(3, passes, 2**32))

@@ -423,7 +423,6 @@ class Graph(Tasks, Runnable):
         for array in self._stored.values():
             array._handle()
         self._fill_context(context)
-        context.keep_alive.append(self)
         return bytes(self)
 
     def _registered_id(self, context: JobContext) -> int:
@@ -435,7 +434,7 @@ class Graph(Tasks, Runnable):
                 message = self._whole_message(context)
                 kept = self._registration = _Registration(connection, message, self._changes)
         self._fill_context(context)
-        context.keep_alive += (self, kept)
+        context.keep_alive.append(kept)
         return kept.id
 
     def _fill_context(self, context: JobContext) -> None:

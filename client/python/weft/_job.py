@@ -5,14 +5,14 @@ import codecs
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import itertools
-import math
 import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, Protocol, TextIO
 
 from numpy.typing import NDArray
 
@@ -21,9 +21,9 @@ from weft._data import Data
 from weft._footprint import Footprint
 from weft._shared import Lease
 from weft._threads import Condition, call_shielded
-from weft._transport import Transport, check_not_forked
+from weft._transport import Transport, check_not_forked, is_forked
 from weft._unreported import JobRecord, LastWriters, take_earlier_failure
-from weft._values import Assembler, DType
+from weft._values import Assembler, DType, whole_value
 
 # Reading a job's events pauses while this many bytes of emits are unconsumed. It resumes if the
 # consumer takes no emit within the timeout, since the consumer may be waiting for a later event on
@@ -52,11 +52,19 @@ class Result(Mapping[str, NDArray[Any]]):
       trace: the spans of its timeline, if it ran with trace=True.
     """
 
+    _serialized_stats = b""
+
     def __init__(self, data_called: Callable[[str], str]) -> None:
-        self.stats = v1.JobStats()
-        self.trace: list[v1.Trace.Span] = []
         self._values: dict[str, NDArray[Any]] = {}
         self._data_called = data_called
+
+    @functools.cached_property
+    def stats(self) -> v1.JobStats:
+        return v1.JobStats.FromString(self._serialized_stats)
+
+    @functools.cached_property
+    def trace(self) -> list[v1.Trace.Span]:
+        return []
 
     def __getitem__(self, key: Data | str) -> NDArray[Any]:
         name = plain_name(key)
@@ -95,36 +103,71 @@ class JobContext:
     output_hooks: list[Callable[[dict[str, NDArray[Any]]], None]] = field(default_factory=list)
     # Released once the hooks have run.
     leases: list[Lease] = field(default_factory=list)
-    check_may_wait: Callable[[], None] = check_not_forked
-    # Lets a waiting thread read the job's events itself, for at most the given seconds.
-    read_events: Callable[[float], None] | None = None
+    bound: Mapping[Any, Any] = field(default_factory=dict)  # The run's `bind`.
+
+
+_ENDED = JobContext()
+_ENDED_DETACHED = JobContext(detached=True)
+
+
+class _Stream(Protocol):
+    def read_for(self, job: "Job", timeout: float | None) -> None: ...
+
+
+class _Graph(Protocol):
+    def _check_may_wait(self, bind: Mapping[Any, Any]) -> None: ...
 
 
 class Job(concurrent.futures.Future[Result]):
     """One run of a graph. `concurrent.futures.wait` and `as_completed` take it, as does `await`."""
 
+    # A short job takes a few microseconds, and so would setting up all that a job may need. So
+    # these start as the class's values, and the first three stand in for Future.__init__.
+    _state = concurrent.futures._base.PENDING
+    _result = None
+    _exception = None
+    _earlier_failure: BaseException | None = None
+    _stream: _Stream | None = None
+    # `_changed` guards the members below.
+    _id: int | None = None  # 0 if the job ended without an id.
+    _ended = False
+    _failure: BaseException | None = None
+    _emit_bytes = 0
+    _consumer_keeps_up = False
+    _wakers: tuple[Callable[[], None], ...] = ()
+    _cancel_wanted = False
+
     def __init__(
-        self, transport: Transport, context: JobContext, writers: LastWriters, record: JobRecord
+        self,
+        transport: Transport,
+        context: JobContext,
+        writers: LastWriters,
+        record: JobRecord,
+        graph: _Graph | None = None,
     ) -> None:
-        super().__init__()
+        """Jobs may share a `context` that has no leases. `graph` is kept until the job ends."""
+        self._condition = Condition()  # type: ignore[assignment]
+        self._waiters = []
+        self._done_callbacks: list[Any] = []
+        self._changed = Condition()
         self._writers = writers
         self._record = record
-        self._earlier_failure: BaseException | None = None
-        self._condition = Condition()  # Replaces the future's, to be safe from Ctrl-C.
         self._transport = transport
         self._context = context
+        self._graph = graph
         self._outputs = Result(context.data_called)
-        self._assembler = Assembler(context.structs)
-        self._printed = codecs.getincrementaldecoder("utf-8")("replace")
-        self._changed = Condition()  # Guards the members below.
-        self._id: int | None = None  # 0 if the job ended without an id.
-        self._ended = False
-        self._failure: BaseException | None = None
-        self._emits: collections.deque[Emit] = collections.deque()
-        self._emit_bytes = 0
-        self._consumer_keeps_up = False
-        self._wakers: list[Callable[[], None]] = []
-        self._cancel_wanted = False
+
+    @functools.cached_property
+    def _emits(self) -> collections.deque[Emit]:
+        return collections.deque()
+
+    @functools.cached_property
+    def _assembler(self) -> Assembler:
+        return Assembler(self._context.structs)
+
+    @functools.cached_property
+    def _printed(self) -> codecs.IncrementalDecoder:
+        return codecs.getincrementaldecoder("utf-8")("replace")
 
     @property
     def id(self) -> int:
@@ -146,22 +189,40 @@ class Job(concurrent.futures.Future[Result]):
         job running. If the job used an array that an earlier job should have changed, and the
         earlier job failed with nobody waiting for it, this raises the earlier job's error.
         """
-        if timeout is None and not self.done():
-            self._context.check_may_wait()
-        with self._cancelled_by_interrupt():
-            if read_events := self._context.read_events:
-                began = time.monotonic()
-                read_events(math.inf if timeout is None else timeout)
-                timeout = timeout and timeout - (time.monotonic() - began)
-            try:
-                outputs = super().result(timeout)
-            except Exception as error:
-                if error is self._failure or isinstance(error, concurrent.futures.CancelledError):
-                    self._record.mark_reported()
-                    raise self._failure or error from error.__cause__
-                raise
-        self._check_earlier_jobs()
+        record = self._record
+        record.waiters += 1
+        try:
+            if not self._ended:
+                timeout = self._read_events(timeout)
+            outputs = self._result if self._result is not None else super().result(timeout)
+        except KeyboardInterrupt:
+            self._cancel_after_interrupt()
+            raise
+        except Exception as error:
+            if error is self._failure or isinstance(error, concurrent.futures.CancelledError):
+                record.mark_reported()
+                raise self._failure or error from error.__cause__
+            raise
+        finally:
+            record.waiters -= 1
+        if record.sources or self._earlier_failure:
+            self._check_earlier_jobs()
         return outputs
+
+    def _read_events(self, timeout: float | None) -> float | None:
+        """Begins a wait, and returns what is left of its timeout."""
+        stream, graph = self._stream, self._graph
+        if timeout is None:
+            check_not_forked()
+            if graph:
+                graph._check_may_wait(self._context.bound)
+            if stream:
+                stream.read_for(self, None)
+            return None
+        began = time.monotonic()
+        if stream and not is_forked():
+            stream.read_for(self, timeout)
+        return timeout - (time.monotonic() - began)
 
     def result(self, timeout: float | None = None) -> Result:
         """The same as `wait`."""
@@ -267,7 +328,7 @@ class Job(concurrent.futures.Future[Result]):
                 if self._ended or ready():
                     return
                 changed.clear()
-                self._wakers.append(wake)
+                self._wakers += (wake,)
             try:
                 with self._record.waited_for():
                     await changed.wait()
@@ -282,9 +343,12 @@ class Job(concurrent.futures.Future[Result]):
             with self._record.waited_for():
                 yield
         except KeyboardInterrupt:
-            if not self._context.detached:
-                cancel_all([self])
+            self._cancel_after_interrupt()
             raise
+
+    def _cancel_after_interrupt(self) -> None:
+        if not self._context.detached:
+            cancel_all([self])
 
     def _find_earlier_failure(self) -> BaseException | None:
         if not self._earlier_failure and (failure := take_earlier_failure(self._record)):
@@ -342,26 +406,30 @@ class Job(concurrent.futures.Future[Result]):
 
     def _notify(self) -> None:
         self._changed.notify_all()
-        while self._wakers:
-            self._wakers.pop()()
+        for wake in self._wakers:
+            wake()
+        self._wakers = ()
 
-    def _handle_event(self, event: v1.JobEvent) -> None:
-        """Applies one event from the daemon. Called on the thread that reads the job's events."""
+    def _handle_event(self, event: v1.JobEvent, kind: str | None) -> None:
+        """Applies an event of the given kind. Called on the thread that reads the job's events."""
         if self._id is None and event.job_id:
             with self._changed:
                 self._id = event.job_id
                 self._changed.notify_all()
                 if self._cancel_wanted:
                     self._ask_to_cancel()
-        kind = event.WhichOneof("kind")
         if kind == "finished":
-            self._outputs.stats.CopyFrom(event.finished.stats)
-            failure = None
-            if event.finished.state != v1.SUCCEEDED:
-                failure = self._transport.unless_closed(_errors.from_job(event.finished))
+            info, failure = event.finished, None
+            self._outputs._serialized_stats = info.stats.SerializeToString()
+            if info.state != v1.SUCCEEDED:
+                failure = self._transport.unless_closed(_errors.from_job(info))
             self._end(failure)
-        elif kind == "output" and (value := self._assembler.take(event.output)) is not None:
-            self._outputs._values[event.output.name] = value
+        elif kind == "output":
+            chunk = event.output
+            if (value := whole_value(chunk)) is None:
+                value = self._assembler.take(chunk)
+            if value is not None:
+                self._outputs._values[chunk.name] = value
         elif kind == "emit" and (value := self._assembler.take(event.emit)) is not None:
             self._add_emit(Emit(event.emit.name, value))
         elif kind == "printed":
@@ -390,12 +458,13 @@ class Job(concurrent.futures.Future[Result]):
 
     def _end(self, failure: BaseException | None) -> None:
         """Completes the future. If Ctrl-C interrupts this, calling it again finishes the work."""
-        if self.done():
+        if self._state != concurrent.futures._base.PENDING:
             return
         context = self._context
         for finish in () if failure else context.output_hooks:
             finish(self._outputs._values)
-        self._context = JobContext(detached=context.detached)
+        self._context = _ENDED_DETACHED if context.detached else _ENDED
+        self._graph = self._stream = None
         for lease in () if failure else context.leases:
             lease.release()
         # An error caused by closing the connection doesn't mean that the job's arrays are stale.

@@ -32,7 +32,7 @@ def find_program(name: str) -> Path:
         return Path(found)
     raise Unavailable(
         f"{name} is not installed\n"
-        "  install the wheel from `./dev package`, put it on PATH, or set WEFT_PROGRAM_DIR"
+        "  install all of Weft with pip, put it on PATH, or set WEFT_PROGRAM_DIR"
     )
 
 

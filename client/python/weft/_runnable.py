@@ -4,7 +4,7 @@ import functools
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TextIO, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TextIO, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,8 +18,8 @@ from weft._errors import Error, InvalidArgument
 from weft._expressions import Param
 from weft._footprint import Footprint, Uses
 from weft._job import Job, JobContext, plain_name
-from weft._shared import Lease
-from weft._streams import start_detached
+from weft._shared import Lease, is_worth_staging
+from weft._streams import RunStream, start_detached
 from weft._unreported import JobRecord
 from weft._values import Layout, Number, decode, encode, encode_as, to_bytes, to_scalar
 
@@ -77,8 +77,32 @@ def _fill_target(name: str, target: NDArray[Any], values: Values) -> None:
     values[name] = target
 
 
+class _PreparedRun(NamedTuple):
+    """A run, but for its parameters."""
+
+    changes: int  # The graph's count of changes when this was made.
+    connection: BaseConnection
+    stream: RunStream
+    request: bytes
+    context: JobContext
+    uses: Uses
+    in_order: bool
+
+
+def _write_parameters(params: Params, message: v1.RunOptions) -> None:
+    for key, value in params.items():
+        scalar = message.parameters[key if isinstance(key, str) else key.name]
+        if type(value) is float:
+            scalar.real = value
+        else:
+            scalar.CopyFrom(to_scalar(value))
+
+
 class Runnable:
     """The methods of Graph and NamedGraph that start jobs."""
+
+    _changes = 0
+    _plain_run: _PreparedRun | None = None  # The last run that had no options, to use again.
 
     def _connected(self) -> BaseConnection:
         raise NotImplementedError
@@ -113,52 +137,77 @@ class Runnable:
           params: values of parameters, for this run only.
           options: see `RunOptions`.
         """
-        connection = self._connected()
-        context = JobContext(stdout=options.get("stdout"))
         caller = sys._getframe(1)
         origin = (caller.f_code.co_filename, caller.f_lineno)
-        if options.get("detached"):
-            return self._run_detached(params, options, context, origin)
-        request = v1.RunRequest()
-        may_share = not options.get("idempotency_key")  # Another client may follow the job.
-        self._write_options(params, options, request.options, context, may_share)
-        request.graph_id = self._registered_id(context)
-        context.check_may_wait = functools.partial(
-            self._check_not_lent, dict(options.get("bind", {}))
-        )
-        stream = connection._run_stream()
-        record = JobRecord(self._uses(options, context), origin, in_order=may_share)
-        job = Job(connection._transport, context, connection._writers, record)
-        connection._writers.start(record, job)
+        if options and options.get("detached"):
+            return self._run_detached(params, options, origin)
+        request = b""
+        if params:
+            message = v1.RunRequest()
+            _write_parameters(params, message.options)
+            request = message.SerializeToString()
+        prepared = None if options else self._plain_run
+        if not (prepared and prepared.changes == self._changes and prepared.stream.is_open()):
+            prepared = self._prepare(options)
+        _, connection, stream, rest, context, uses, in_order = prepared
+        writers = connection._writers
+        record = JobRecord(uses, origin, in_order)
+        job = Job(connection._transport, context, writers, record, self)
+        writers.start(record, job)
         try:
-            stream.send(request, job)
+            stream.send(request + rest, job)  # Parsing joined messages merges them.
         except Error:
-            connection._writers.end(record, None)
+            writers.end(record, None)
             raise
         return job
+
+    def _prepare(self, options: RunOptions) -> _PreparedRun:
+        connection, changes = self._connected(), self._changes
+        if self._plain_run and self._plain_run.changes != changes:
+            self._plain_run = None  # It keeps the old graph registered.
+        context = JobContext(stdout=options.get("stdout"), bound=dict(options.get("bind", {})))
+        request = v1.RunRequest()
+        may_share = not options.get("idempotency_key")  # Another client may follow the job.
+        self._write_options(options, request.options, context, may_share)
+        request.graph_id = self._registered_id(context)
+        prepared = _PreparedRun(
+            changes,
+            connection,
+            connection._run_stream(),
+            request.SerializeToString(),
+            context,
+            self._uses(options, context),
+            in_order=may_share,
+        )
+        if not options:
+            # Each run needs staging memory of its own for a large output.
+            layouts = map(self._layout_of, self._default_outputs())
+            staged = any(layout and is_worth_staging(layout.nbytes) for layout in layouts)
+            self._plain_run = None if staged else prepared
+        return prepared
 
     def _uses(self, options: RunOptions, context: JobContext) -> Uses:
         bind = options.get("bind", {}).items()
         return context.footprint.uses({self._name_of(data): x._identity for data, x in bind})
 
-    def _check_not_lent(self, bind: Mapping[Any, Array]) -> None:
-        def used() -> Iterable[str]:
-            yield from set(self._arrays()) - set(map(self._name_of, bind))
-            yield from (array.name for array in bind.values())
-
-        self._connected()._check_not_lent(used())
+    def _check_may_wait(self, bind: Mapping[Any, Array]) -> None:
+        connection = self._connected()
+        if connection._lent:
+            unbound = set(self._arrays()) - set(map(self._name_of, bind))
+            connection._check_not_lent([*unbound, *(array.name for array in bind.values())])
 
     def _run_detached(
         self,
         params: Params | None,
         options: RunOptions,
-        context: JobContext,
-        origin: tuple[str, int],
+        origin: tuple[str, int]
     ) -> Job:
         connection = self._connected()
+        context = JobContext(stdout=options.get("stdout"), detached=True, keep_alive=[self])
         transport = connection._transport
         message = v1.RunOptions(idempotency_key=str(uuid.uuid4()))
-        self._write_options(params, options, message, context, may_share=False)
+        _write_parameters(params or {}, message)
+        self._write_options(options, message, context, may_share=False)
         request: v1.SubmitRequest | v1.RunRequest
         if (graph := self._whole_message(context)) is not None:
             method, request = "Submit", v1.SubmitRequest(graph=v1.Graph.FromString(graph))
@@ -167,11 +216,10 @@ class Runnable:
         request.options.CopyFrom(message)
         connection._flush()
         first = start_detached(transport, method, request)
-        context.detached = True
         record = JobRecord(self._uses(options, context), origin, in_order=False)
         job = Job(transport, context, connection._writers, record)
         if not first.job_id:
-            job._handle_event(first)
+            job._handle_event(first, first.WhichOneof("kind"))
             job.wait()  # Raises the refusal now, since nobody may wait for a detached job.
         find = functools.partial(transport.call, "GetJob", v1.GetJobRequest(id=first.job_id))
         info = transport.retrying(find)
@@ -190,23 +238,16 @@ class Runnable:
         """The inferred graph and the plan that `run` would follow, with nothing run."""
         connection, context = self._connected(), JobContext()
         request = v1.ExplainRequest(format=format.upper())  # type: ignore[arg-type]
-        self._write_options(params, options, request.options, context, may_share=False)
+        _write_parameters(params or {}, request.options)
+        self._write_options(options, request.options, context, may_share=False)
         request.graph_id = self._registered_id(context)
         connection._flush()
         with connection._transport.stream("Explain", request) as chunks:
             return b"".join(part.chunk for part in chunks).decode(errors="replace")
 
     def _write_options(
-        self,
-        params: Params | None,
-        options: RunOptions,
-        message: v1.RunOptions,
-        context: JobContext,
-        may_share: bool,
+        self, options: RunOptions, message: v1.RunOptions, context: JobContext, may_share: bool
     ) -> None:
-        for key, value in params.items() if params else ():
-            name = key if isinstance(key, str) else key.name
-            message.parameters[name].CopyFrom(to_scalar(value))
         if unknown := options.keys() - _ALL_OPTIONS:
             raise TypeError(f"a run has no option {min(unknown)!r}\n  parameters go in a dict")
         for option in options.keys() & _PLAIN_OPTIONS:

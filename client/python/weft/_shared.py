@@ -1,6 +1,7 @@
 """Memory that the client shares with a daemon on its machine, so that bytes skip gRPC."""
 
 import contextlib
+import math
 import mmap
 import os
 import socket
@@ -39,6 +40,10 @@ def claim_descriptor(claim: v1.DescriptorClaim) -> int:
     if not descriptors:
         raise Unavailable("the daemon gave no descriptor for the memory")
     return descriptors[0]
+
+
+def is_worth_staging(size: int) -> bool:
+    return size >= _MIN_STAGED_BYTES
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -99,8 +104,8 @@ class SharedMemory:
 
     def borrow(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Lease | None":
         """A staging block for one transfer, or None if the transfer is small or none is free."""
-        size = int(np.prod(shape, dtype=object)) * dtype.itemsize
-        if size < _MIN_STAGED_BYTES or not self._enabled:
+        size = math.prod(shape) * dtype.itemsize
+        if not (is_worth_staging(size) and self._enabled):
             return None
         try:
             self._permits.pop()

@@ -1,40 +1,66 @@
 """The streams that carry jobs' events."""
 
 import abc
-import contextlib
-import functools
 import itertools
-import os
 import queue
 import threading
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import grpc
 
 from weft import v1
 from weft._errors import Error, Unavailable
 from weft._job import Job
-from weft._ring_calls import HungUp, check_status
-from weft._ring_channel import FrameKind, RingChannel
+from weft._rings import HungUp, check_ending, leave_reading
 from weft._transport import Session, Transport, is_forked
+
+if TYPE_CHECKING:
+    from weft_rings import Call
+
+# A thread that waits for a job reads its events for at most this long. After that, being woken by
+# the stream's own thread adds under 1% to the wait.
+_WAITER_READS_SECONDS = 0.05
 
 
 class RunStream(abc.ABC):
     """Carries all the runs of a session, so they keep their order and can be pipelined."""
 
-    def __init__(self, transport: Transport, session: Session) -> None:
+    def __init__(
+        self, transport: Transport, session: Session, post: Callable[[bytes], None]
+    ) -> None:
+        """`post` queues a request. It is a built-in method, which Ctrl-C can't interrupt."""
         self.session = session
+        self._post = post
         self.failure: Error | None = None
         self._transport = transport
         self._lock = threading.Lock()
         self._jobs: dict[int, Job] = {}  # The open jobs by tag, in the order sent.
         self._tags = itertools.count(1)
+        self._next_tag = v1.RunRequest()
         self._reader = threading.Thread(target=self._serve, name="weft-runs", daemon=True)
         self._reader.start()
 
-    @abc.abstractmethod
-    def send(self, request: v1.RunRequest, job: Job) -> None:
-        """Queues a run, without waiting for the daemon. Its events are delivered to `job`."""
+    def is_open(self) -> bool:
+        """Whether this process can still send runs on it."""
+        return not (self.failure or self.session.ended or self._transport.closed or is_forked())
+
+    def send(self, request: bytes, job: Job) -> None:
+        """Queues a serialized run without waiting for the daemon. Its events go to `job`."""
+        job._stream = self
+        with self._lock:
+            if self.failure:
+                raise self.failure
+            self._next_tag.options.tag = tag = next(self._tags)
+            request += self._next_tag.SerializeToString()  # Parsing joined messages merges them.
+            # No signal handler runs between these two, so each open job has been sent.
+            self._jobs[tag] = job
+            self._post(request)
+
+    def read_for(self, job: Job, timeout: float | None) -> None:
+        """Reads events on this thread for a while, if that ends a wait for the job sooner."""
+        return
 
     @abc.abstractmethod
     def _read(self) -> None:
@@ -74,34 +100,29 @@ class RunStream(abc.ABC):
         for job in jobs.values():
             job._end(failure)
 
-    def _deliver(self, batch: v1.JobEvents) -> None:
+    def _deliver(self, event: v1.JobEvent, kind: str | None) -> None:
+        if job := self._jobs.get(tag := event.tag):
+            job._handle_event(event, kind)
+            if kind == "finished":
+                with self._lock:
+                    del self._jobs[tag]
+
+    def _deliver_all(self, batch: v1.JobEvents) -> None:
         for event in batch.events:
-            if job := self._jobs.get(event.tag):
-                job._handle_event(event)
-                if event.HasField("finished"):
-                    with self._lock:
-                        del self._jobs[event.tag]
-                elif job._is_ahead():
-                    job._throttle()
+            self._deliver(event, event.WhichOneof("kind"))
+            if (job := self._jobs.get(event.tag)) and job._is_ahead():
+                job._throttle()
 
 
 class GrpcRunStream(RunStream):
     def __init__(self, transport: Transport, session: Session) -> None:
-        self._requests: queue.SimpleQueue[v1.RunRequest | None] = queue.SimpleQueue()
-        self._call = transport.start("Run", iter(self._requests.get, None))
-        super().__init__(transport, session)
-
-    def send(self, request: v1.RunRequest, job: Job) -> None:
-        with self._lock:
-            if self.failure:
-                raise self.failure
-            request.options.tag = tag = next(self._tags)
-            self._jobs[tag] = job
-            self._requests.put(request)
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._call = transport.start_runs(iter(self._requests.get, None))
+        super().__init__(transport, session, self._requests.put)
 
     def _read(self) -> None:
         for batch in self._call:
-            self._deliver(batch)
+            self._deliver_all(batch)
 
     def _close(self) -> None:
         self._requests.put(None)
@@ -109,104 +130,66 @@ class GrpcRunStream(RunStream):
 
 
 class RingRunStream(RunStream):
-    """A run stream over a ring channel.
+    """A run stream over rings.
 
     Waking a thread can take longer than a job. So a sender writes to the ring itself, and a thread
-    that waits for the only open job reads the ring itself for a while. The stream's own thread does
-    the rest.
+    that waits for a job reads the ring itself for a while. The stream's own thread does the rest.
     """
 
-    def __init__(self, transport: Transport, session: Session, channel: RingChannel) -> None:
-        self._channel = channel  # `_lock` guards its sending side.
-        self._reading = threading.Lock()  # Guards its receiving side. Take it before `_lock`.
-        self._wakeup_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        super().__init__(transport, session)
+    def __init__(self, transport: Transport, session: Session, call: "Call") -> None:
+        call.share_reading()
+        self._call: Call | None = call
+        super().__init__(transport, session, call.post)
 
-    def send(self, request: v1.RunRequest, job: Job) -> None:
-        request.options.tag = tag = next(self._tags)
-        payload = request.SerializeToString()
-        if self._channel.spin_seconds:
-            job._context.read_events = functools.partial(self._read_for, tag)
-        try:
-            with self._lock:
-                if self.failure:
-                    raise self.failure
-                self._channel.queue(FrameKind.REQUEST, payload)
-                self._jobs[tag] = job
-                self._channel.flush()
-        except BaseException:
-            self._wake_reader()
-            raise
-
-    def _wake_reader(self) -> None:
-        with self._lock:
-            if not self.failure:
-                os.eventfd_write(self._wakeup_fd, 1)
-
-    def _read_for(self, tag: int, seconds: float) -> None:
-        """Reads a job's events on the thread that waits for the job.
-
-        A signal can interrupt that thread anywhere. So a frame is consumed only after its delivery,
-        and events that aren't safe to deliver twice are left to the stream's own thread.
-        """
-        if len(self._jobs) > 1 or self._reading.locked() or is_forked():
+    def read_for(self, job: Job, timeout: float | None) -> None:
+        # A signal can interrupt this thread anywhere. So a response is consumed only after its
+        # delivery, and events that aren't safe to deliver twice are left to the stream's thread.
+        if not (call := self._call):
             return
-        channel, began = self._channel, time.monotonic()
-        nothing_left = False
+        seconds = _WAITER_READS_SECONDS if timeout is None else min(timeout, _WAITER_READS_SECONDS)
+        deadline = time.monotonic() + seconds
         try:
-            with self._reading:
-                if self.failure:
+            while not job._ended and (response := call.peek(seconds)) is not None:
+                for event in _parse_events(response).events:
+                    kind = event.WhichOneof("kind")
+                    if not _is_idempotent(event, kind):
+                        return
+                    self._deliver(event, kind)
+                call.skip()
+                if (seconds := deadline - time.monotonic()) <= 0:
                     return
-                while tag in self._jobs and channel.poll(began, seconds):
-                    frame = channel.peek()
-                    if not frame or frame[0] != FrameKind.RESPONSE:
-                        break
-                    batch = v1.JobEvents.FromString(frame[1])
-                    if not all(
-                        event.tag == tag and _is_idempotent(event) for event in batch.events
-                    ):
-                        break
-                    self._deliver(batch)
-                    channel.skip(frame[1])
-                nothing_left = channel.request_wakeup()
         finally:
-            if not nothing_left:
-                self._wake_reader()
+            leave_reading()
 
     def _read(self) -> None:
-        channel = self._channel
-        while True:
-            with self._lock:
-                channel.flush()
-            with self._reading:
-                if frame := channel.take():
-                    if frame[0] != FrameKind.RESPONSE:
-                        return check_status(frame[1])
-                    self._deliver(v1.JobEvents.FromString(frame[1]))
-                if channel.arrived() or not channel.request_wakeup():
-                    continue
-            if channel.hung_up:
-                raise HungUp
-            channel.wait(self._wakeup_fd)
-            with contextlib.suppress(BlockingIOError):
-                os.eventfd_read(self._wakeup_fd)
+        assert self._call
+        for response in iter(self._call.read_in_background, None):
+            self._deliver_all(_parse_events(response))
+        check_ending(self._call)
 
     def _close(self) -> None:
-        with self._reading:
-            self._transport.rings.release(self._channel, reusable=False)
-        os.close(self._wakeup_fd)
+        assert self._call
+        self._call.cancel()
+        # A waiter may still be using the call, so its channel goes with the last reference.
+        self._call = None
+        del self._post
 
 
-def _is_idempotent(event: v1.JobEvent) -> bool:
-    kind = event.WhichOneof("kind")
+_parse_events = v1.JobEvents.FromString
+
+
+def _is_idempotent(event: v1.JobEvent, kind: str | None) -> bool:
+    if kind == "finished":
+        return event.finished.state == v1.SUCCEEDED
     if kind == "output":
-        return event.output.last and not event.output.offset
-    return kind == "accepted" or (kind == "finished" and event.finished.state == v1.SUCCEEDED)
+        output = event.output
+        return output.last and not output.offset
+    return kind == "accepted"
 
 
 def open_run_stream(transport: Transport, session: Session) -> RunStream:
-    if channel := transport.rings.open("Run"):
-        return RingRunStream(transport, session, channel)
+    if transport.rings and (call := transport.rings.start("Run")):
+        return RingRunStream(transport, session, call)
     return GrpcRunStream(transport, session)
 
 

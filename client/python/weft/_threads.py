@@ -1,30 +1,43 @@
 """Threads and locks that Ctrl-C can't leave stuck."""
 
+import _thread
 import logging
-import operator
 import os
 import queue
 import sys
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar, cast
+
+from weft._rings import leave_reading
 
 T = TypeVar("T")
 
 
-class Condition(threading.Condition):
-    """A condition variable whose lock Ctrl-C can't leave held, or released too early."""
+class Condition(_thread.RLock):  # type: ignore[misc]
+    """A condition variable whose lock Ctrl-C can't leave held, or released too early.
 
-    # These are the lock's C methods, since a Python wrapper around them could be interrupted.
-    __enter__ = property(operator.attrgetter("_lock.__enter__"))
-    __exit__ = property(operator.attrgetter("_lock.__exit__"))
+    It is the lock itself, since a Python wrapper around the lock's methods could be interrupted.
+    That also makes it cheap for as long as nobody waits.
+    """
+
+    _sleepers: threading.Condition | None = None
 
     def wait(self, timeout: float | None = None) -> bool:
+        leave_reading()  # A signal handler may wait for events that its thread was reading.
+        self._sleepers = self._sleepers or threading.Condition(cast(Any, self))
         try:
-            return super().wait(timeout)
+            return self._sleepers.wait(timeout)
         finally:
             if not self._is_owned():  # type: ignore[attr-defined]
                 self.acquire()
+
+    def wait_for(self, predicate: Callable[[], T], timeout: float | None = None) -> T:
+        return threading.Condition.wait_for(cast(Any, self), predicate, timeout)
+
+    def notify_all(self) -> None:
+        if self._sleepers:
+            self._sleepers.notify_all()
 
 
 class SerialExecutor:
@@ -65,6 +78,7 @@ def call_shielded(function: Callable[[], T]) -> T:
     # Other threads have stopped once the interpreter is finalizing.
     if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
         return function()
+    leave_reading()
     shield = _idle_shields.pop() if _idle_shields else SerialExecutor("weft-shield")
     outcomes: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
 

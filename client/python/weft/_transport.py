@@ -1,6 +1,7 @@
 """Calls to a daemon over gRPC or shared-memory rings, and the session that they belong to."""
 
 import contextlib
+import functools
 import ipaddress
 import os
 import stat
@@ -15,7 +16,7 @@ import grpc
 
 from weft import _errors, v1
 from weft._errors import Cancelled, Error, InvalidArgument, Unavailable
-from weft._ring_calls import HungUp, RingCall, RingChannelPool
+from weft._rings import HungUp, open_rings, responses_to
 from weft._threads import SerialExecutor, call_shielded
 
 T = TypeVar("T")
@@ -40,19 +41,27 @@ RETRY_SECONDS = 0.05
 _SESSION_TIMEOUT_SECONDS = 1.0
 _CLOSED = "the connection is closed"
 
-_owner_pid: int | None = None  # The process that made the first connection.
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+@functools.cache
+def _watch_for_forks() -> None:
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def check_not_forked() -> None:
     """Raises in a process that was forked after its parent first connected."""
-    global _owner_pid
-    _owner_pid = _owner_pid or os.getpid()
-    if _owner_pid != os.getpid():
+    if _forked:
         raise _errors.FailedPrecondition(_FORKED)
 
 
 def is_forked() -> bool:
-    return _owner_pid not in (None, os.getpid())
+    return _forked
 
 
 def find_address() -> str | None:
@@ -98,6 +107,7 @@ class Endpoint:
 
     def open_channel(self, api: Any = grpc) -> Any:
         """Opens a gRPC channel. `api` is `grpc` or `grpc.aio`."""
+        _watch_for_forks()
         check_not_forked()
         if not self._pems:
             return api.insecure_channel(self._target, self._options)
@@ -153,7 +163,7 @@ class Transport:
         self.endpoint = endpoint
         self.address = endpoint.address
         self.closed = False
-        self.rings = RingChannelPool(self.address, token or "")
+        self.rings = open_rings(self.address, token or "")
         self._grpc_channel = endpoint.open_channel()
         self._stub = v1.Stub(self._grpc_channel)
         self.metadata = [("authorization", f"Bearer {token}")] if token else []
@@ -232,8 +242,18 @@ class Transport:
 
     def start(self, method: str, request: object, **options: Any) -> GrpcCall:
         """Starts a call by gRPC."""
+        return self._start(getattr(self._stub, method), request, **options)
+
+    def start_runs(self, serialized: Iterator[bytes]) -> GrpcCall:
+        """Starts a Run call by gRPC, with requests that are serialized already."""
         self.check_open()
-        call = getattr(self._stub, method)
+        call = self._grpc_channel.stream_stream(
+            "/weft.v1.Weft/Run", response_deserializer=v1.JobEvents.FromString
+        )
+        return self._start(call, serialized)
+
+    def _start(self, call: Any, request: object, **options: Any) -> GrpcCall:
+        self.check_open()
         begin = getattr(call, "future", call)
         try:
             return GrpcCall(lambda: begin(request, metadata=self.metadata, **options))
@@ -282,22 +302,20 @@ class Transport:
 
     @contextlib.contextmanager
     def _call_over_rings(self, method: str, request: object) -> Iterator[Iterator[Any] | None]:
-        channel = self.rings.open(method)
-        if channel is None:
+        if not (self.rings and (call := self.rings.start(method))):
             yield None
             return
-        call = RingCall(channel, method)
 
         def responses() -> Iterator[Any]:
             try:
-                yield from call.responses(request)
+                yield from responses_to(call, method, request)
             except (HungUp, Unavailable) as failure:
                 raise self.error(failure) from None
 
         try:
             yield responses()
         finally:
-            self.rings.release(channel, reusable=call.reusable)
+            call.close()
 
     def release(self, session: Session, method: str, request: object) -> None:
         """Makes a call that frees something of `session`, and ignores any error."""
@@ -310,6 +328,7 @@ class Transport:
 
     def close(self) -> None:
         self.closed = True
-        self.rings.close()
+        if self.rings:
+            self.rings.close()
         call_shielded(self._grpc_channel.close)
         self.cleanup.put(None)

@@ -36,17 +36,18 @@ class OpenJob(Protocol):
 class JobRecord:
     """What later reads need to know of one job."""
 
+    job: OpenJob | None = None  # Set while the job is open.
+    failure: BaseException | None = None  # Set until the failure is reported.
+    sources: Iterable["JobRecord"] = ()
+    replaced: Iterable["JobRecord"] = ()  # Earlier writers, which count if this job fails.
+    _reported = False
+
     def __init__(self, uses: Uses, origin: tuple[str, int], in_order: bool) -> None:
         self.number = next(_numbers)
         self.uses = uses
         self.origin = origin  # The file and line that started it.
         self.in_order = in_order  # Whether its events come in order with those of other such jobs.
-        self.job: OpenJob | None = None  # Set while the job is open.
-        self.failure: BaseException | None = None  # Set until the failure is reported.
         self.waiters = 0
-        self.sources: Iterable[JobRecord] = ()
-        self.replaced: Iterable[JobRecord] = ()  # Earlier writers, which count if this job fails.
-        self._reported = False
 
     @contextlib.contextmanager
     def waited_for(self) -> Iterator[None]:
@@ -63,7 +64,8 @@ class JobRecord:
         self.failure = None
 
     def end(self, failure: BaseException | None) -> None:
-        if earlier := [*self.sources, *(self.replaced if failure else ())]:
+        if self.sources or (failure and self.replaced):
+            earlier = [*self.sources, *(self.replaced if failure else ())]
             self.sources = [
                 each for each in _reach(earlier, past_pending=False) if each.is_pending()
             ]
@@ -190,6 +192,7 @@ class LastWriters:
 
     def _drop(self, record: JobRecord | None, arrays: Iterable[Hashable]) -> None:
         with self._lock:
+            last = self._last
             for array in arrays:
-                if self._last.get(array) is record:
-                    self.forget(array)
+                if last.get(array) is record:
+                    last.pop(array, None)

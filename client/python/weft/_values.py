@@ -243,6 +243,14 @@ def to_scalar(value: Number | NDArray[Any]) -> v1.Scalar:
     raise TypeError(f"expected one number, not {value!r}")
 
 
+def whole_value(chunk: v1.ValueChunk) -> NDArray[Any] | None:
+    """The value of a chunk that holds all of it, as numbers. Otherwise it needs an Assembler."""
+    layout = chunk.layout
+    if chunk.offset or not chunk.last or not (dtype := _BY_CODE.get(layout.dtype)):
+        return None
+    return decode(np.ndarray(layout.shape[:], dtype.stored, chunk.data).copy(), dtype)
+
+
 class Assembler:
     """Gathers the chunks of one value after another."""
 

@@ -130,7 +130,7 @@ class Watcher:
                         checked = True
                     for event in batch.events:
                         request.after_sequence = event.sequence or request.after_sequence
-                        job._handle_event(event)
+                        job._handle_event(event, event.WhichOneof("kind"))
                     if job._is_ahead():
                         await asyncio.to_thread(job._throttle)
         finally:

@@ -10,6 +10,7 @@ cc_library(
         "control.cc",
         "fuse.cc",
         "fused_launch.cc",
+        "kept_pieces.cc",
         "late_values.cc",
         "launches.cc",
         "operands.cc",
@@ -24,6 +25,7 @@ cc_library(
     hdrs = [
         "access_check.h",
         "fuse.h",
+        "kept_pieces.h",
         "late_values.h",
         "launches.h",
         "operands.h",

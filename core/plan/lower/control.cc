@@ -4,6 +4,7 @@
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "core/plan/lower/kept_pieces.h"
 #include "core/plan/lower/operands.h"
 #include "core/plan/lower/planning.h"
 #include "core/plan/steps.h"
@@ -49,6 +50,7 @@ class Control {
     WEFT_RETURN_IF_ERROR(planning_.partials.FoldAll());
     for (auto& [piece, usage] : usages_) WEFT_RETURN_IF_ERROR(Hoist(piece, usage));
     instances_.EvictAll();
+    if (IsOutermostLoop()) WEFT_RETURN_IF_ERROR(KeepPieces());
     AssumeAll(ValuesAtStart());
     WEFT_RETURN_IF_ERROR(last());
     span_ = planning_.controls.size();
@@ -110,6 +112,7 @@ class Control {
       ++index;
     }
     AssumeAll(one);
+    if (IsOutermostLoop()) instances_.ReleaseKept();
     planning_.controls[span_].end = planning_.builder.Next();
     --planning_.control_depth;
     // The worker has just been following the program itself, so a commit here costs nothing.
@@ -203,11 +206,26 @@ class Control {
 
   bool IsBranch() const { return std::holds_alternative<IfTask>(planning_.graph.tasks[id_].work); }
 
+  bool IsOutermostLoop() const { return planning_.loop_depth == 0 && !IsBranch(); }
+
+  absl::Status KeepPieces() {
+    for (const auto& [piece, place] : PiecesToKeep(planning_, id_)) {
+      const auto found = usages_.find(piece);
+      if (found == usages_.end()) continue;
+      Usage& usage = found->second;
+      const bool has_value = instances_.ValueOf(piece) == Value::kSome;
+      if (!has_value && !(usage.Overwrites() && usage.first_is_certain)) continue;
+      WEFT_RETURN_IF_ERROR(instances_.Keep({piece, has_value}, place));
+      usage.home = place;
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Hoist(PieceId piece, Usage& usage) {
     if (!usage.written) HoistZeros(piece, usage);
     // Memory that is taken in the middle of a body may be in use earlier in its next pass.
     std::vector<Place> places;
-    usage.places.ForEach([&](Place place) { places.push_back(instances_.Residence(place)); });
+    usage.places.ForEach([&](Place place) { places.push_back(instances_.Residence(piece, place)); });
     for (const Place place : places) {
       const Instances::Want want{piece,
                                  !usage.written && instances_.ValueOf(piece) == Value::kSome};
@@ -216,7 +234,7 @@ class Control {
     if (!usage.written) return absl::OkStatus();
 
     usage.home =
-        instances_.Residence(usage.Overwrites() ? usage.last_write_place : usage.first_place);
+        instances_.Residence(piece, usage.Overwrites() ? usage.last_write_place : usage.first_place);
     if (usage.first.restart || (usage.Overwrites() && usage.first_is_certain && runs_)) {
       instances_.LoseValue(piece, Value::kNone);
     } else if (usage.Accumulates() && (usage.first_is_certain || !usage.mixed_operators) &&

@@ -31,6 +31,7 @@ cc_library(
         ":event_loop",
         "//base:log",
         "//base:mapping",
+        "//core/plan:cost",
         "//core/plan:planner",
         "//core/schedule",
         "//server/compiler",

@@ -304,8 +304,13 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
     if (states[piece].failed)
       request.failures[piece] = run.uses[run.pieces[piece].array].data->failure;
   }
-  const auto plan = [&] {
-    return Metered(*memory_.usage().work, "the job's plan", [&] { return PlanJob(request); });
+  const auto plan = [&]() -> absl::StatusOr<PlannedJob> {
+    try {
+      return Metered(*memory_.usage().work, "the job's plan", [&] { return PlanJob(request); });
+    } catch (const std::exception& error) {
+      // A fault in the planner must not end other tenants' work.
+      return absl::InternalError(absl::StrCat("the planner failed: ", error.what()));
+    }
   };
   absl::StatusOr<PlannedJob> planned = plan();
   if (QuotaOf(planned.status())) return planned;

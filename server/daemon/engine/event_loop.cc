@@ -185,7 +185,7 @@ void EventLoop::State::AwaitDoorbell(const std::shared_ptr<WatchedChannel>& watc
       [this, weak = std::weak_ptr(watched)](const boost::system::error_code&) {
         const std::shared_ptr<WatchedChannel> rung = weak.lock();
         if (rung == nullptr) return;
-        if (rung->status.ok()) rung->status = rung->rings.ReadSocket();
+        if (rung->status.ok()) rung->status = local::StatusOf(rung->rings.ReadSocket());
         StartPolling(rung);
         if (rung->status.ok()) AwaitDoorbell(rung);
       });

@@ -1,14 +1,12 @@
 #include "server/daemon/engine/tuner.h"
 
 #include <algorithm>
-#include <future>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "base/digest.h"
 #include "base/log.h"
+#include "core/plan/cost.h"
 #include "core/plan/specialise/specialise.h"
-#include "server/compiler/compiler.h"
 
 namespace weft {
 namespace {
@@ -25,85 +23,11 @@ constexpr int kMostSamples = 32;
 // A job that shares its device may never run without a pause.
 constexpr int kMostUntimedRuns = 4;
 constexpr size_t kMaxTasks = 100'000;
-constexpr char kPlain[] = "plain";
+// A job that is thought to take this long gains from waiting for its forms, even if it runs once.
+constexpr double kMicrosecondsWorthAWait = 3e6;
 
-struct Built {
-  struct Form {
-    PlannedJob planned;
-    std::string name;
-    CompiledGraph compiled;
-  };
-
-  std::vector<Form> forms;
-  std::string key;
-  bool is_settled = false;  // The winner was known, and is the only form, or the plain plan.
-};
-
-// All that the background work uses.
-struct Order {
-  std::shared_ptr<const Program> program;
-  JobShape shape;
-  IdVector<PieceId, EntryState> entry;
-  std::vector<uint64_t> budgets;
-  std::vector<Tuning> tunings;
-  std::shared_ptr<Meter> meter;
-  absl::Time deadline;
-};
-
-// Calls the function for each number, each on a thread of its own.
-template <typename Work>
-auto AtOnce(size_t count, const Work& work) {
-  std::vector<std::future<std::invoke_result_t<Work, size_t>>> futures;
-  for (size_t number = 0; number < count; ++number)
-    futures.push_back(std::async(std::launch::async, work, number));
-  return futures;
-}
-
-void LogFailure(const absl::Status& status) {
-  Log(absl::IsInternal(status) ? LogLevel::kWarning : LogLevel::kDebug, "not_specialised",
-      {{"why", status.message()}});
-}
-
-Built BuildForms(const Order& order, Compiler& compiler) try {
-  const auto& [graph, compiled] = *order.program;
-  const auto plan = [&](size_t number) {
-    PlanRequest request{graph, compiled.facts, order.shape, order.entry, order.budgets};
-    request.tuning = order.tunings[number];
-    return Metered(*order.meter, "a specialised plan", [&] { return PlanJob(request); });
-  };
-  Built built;
-  std::vector<Built::Form> forms;
-  for (auto& future : AtOnce(order.tunings.size(), plan)) {
-    absl::StatusOr<PlannedJob> planned = future.get();
-    if (!planned.ok()) LogFailure(planned.status());
-    if (!planned.ok() || planned->specialised.empty()) continue;
-    std::string name =
-        DigestOf(Compiler::NameOf(compiled, planned->specialised), ToText(planned->plan));
-    if (std::ranges::contains(forms, name, &Built::Form::name)) continue;
-    built.key += name;
-    forms.push_back({*std::move(planned), std::move(name)});
-  }
-  if (const std::string winner = forms.empty() ? kPlain : compiler.Recall(built.key);
-      !winner.empty() && (forms.empty() || order.tunings.size() > 1)) {
-    std::erase_if(forms, [&](const Built::Form& form) { return form.name != winner; });
-    built.is_settled = true;
-  }
-  auto futures = AtOnce(forms.size(), [&](size_t number) {
-    return compiler.Specialise(graph, compiled, forms[number].planned.specialised, order.deadline);
-  });
-  for (size_t number = 0; number < forms.size(); ++number) {
-    absl::StatusOr<CompiledGraph> code = futures[number].get();
-    if (!code.ok()) {
-      LogFailure(code.status());
-      continue;
-    }
-    forms[number].compiled = *std::move(code);
-    built.forms.push_back(std::move(forms[number]));
-  }
-  return built;
-} catch (const std::exception& error) {
-  LogFailure(absl::ResourceExhaustedError(error.what()));
-  return {};
+bool IsLong(const CachedPlan& plain) {
+  return LaunchMicroseconds(plain.planned.plan) > kMicrosecondsWorthAWait;
 }
 
 }  // namespace
@@ -126,14 +50,11 @@ std::shared_ptr<CachedPlan> Tuner::Choose(const std::shared_ptr<CachedPlan>& pla
                                           const Job& job) {
   if (plain->contest == nullptr) {
     if (plain->planned.staged || TuningsFor(*plain->plan_set).empty()) return plain;
-    plain->contest = std::make_shared<Contest>();
+    Begin(plain);
   }
-  const Contest& contest = *plain->contest;
-  if (machine_.options().specialising == Specialising::kAlways &&
-      contest.phase != Phase::kSettled) {
-    if (contest.phase == Phase::kWaiting) Build(plain);
-    return nullptr;
-  }
+  Contest& contest = *plain->contest;
+  if (contest.jobs_wait && contest.phase == Phase::kWaiting) Build(plain);
+  if (contest.jobs_wait) return nullptr;
   const std::shared_ptr<CachedPlan>& form = contest.entrants[contest.current].plan;
   if (form == nullptr || job.request.trace) return plain;
   const IdVector<PieceId, PieceState> states = job.run().PlannedStates();
@@ -159,7 +80,7 @@ bool Tuner::OnFinished(InFlightJob& sent, const from_worker::Finished& finished)
   if (plain == nullptr || plain->contest == nullptr) return is_refused;
   Contest& contest = *plain->contest;
   if (is_refused) {
-    LogFailure(absl::InternalError(finished.message));
+    LogNotSpecialised(absl::InternalError(finished.message));
     Settle(*plain, 0);
     return true;
   }
@@ -179,65 +100,109 @@ bool Tuner::OnFinished(InFlightJob& sent, const from_worker::Finished& finished)
   return false;
 }
 
+void Tuner::Begin(const std::shared_ptr<CachedPlan>& plain) {
+  plain->contest = std::make_shared<Contest>();
+  Contest& contest = *plain->contest;
+  if (machine_.options().specialising == Specialising::kAlways) {
+    contest.jobs_wait = true;
+    return;
+  }
+  contest.outline = OutlineOf(*plain);
+  contest.jobs_wait = IsLong(*plain);
+  std::optional<FormRecipe> recipe = RecallWinner(*compiler_, contest.outline);
+  if (!recipe) return;
+  contest.jobs_wait = true;
+  contest.phase = Phase::kBuilding;
+  deferred_work_.InBackground(
+      [order = OrderFor(*plain), recipe = *std::move(recipe), &compiler = *compiler_] {
+        return std::make_shared<BuiltForms>(RebuildForm(order, recipe, compiler));
+      },
+      [this, weak = std::weak_ptr(plain)](const std::shared_ptr<BuiltForms>& built) {
+        deferred_work_.Rescan();
+        const std::shared_ptr<CachedPlan> owner = weak.lock();
+        if (owner == nullptr || owner->contest == nullptr) return;
+        if (!built->forms.empty()) return Enter(owner, *built);
+        owner->contest->phase = Phase::kWaiting;
+        owner->contest->jobs_wait = IsLong(*owner);
+      });
+}
+
+FormOrder Tuner::OrderFor(const CachedPlan& plain) const {
+  FormOrder order = {plain.plan_set->program,
+                     plain.plan_set->shape,
+                     plain.entry,
+                     plain.budgets,
+                     TuningsFor(*plain.plan_set),
+                     memory_.usage().work,
+                     absl::Now() + policy_.quotas.compile_time.value_or(absl::InfiniteDuration())};
+  const Entrant& timed = plain.contest->entrants[0];
+  const double microseconds = timed.runs > 0  ? absl::ToDoubleMicroseconds(timed.best)
+                              : IsLong(plain) ? LaunchMicroseconds(plain.planned.plan)
+                                              : 0;
+  for (Tuning& tuning : order.tunings) tuning.plain_microseconds = microseconds;
+  return order;
+}
+
 void Tuner::Build(const std::shared_ptr<CachedPlan>& plain) {
   if (std::exchange(is_building_, true)) return;
-  Contest& contest = *plain->contest;
-  contest.phase = Phase::kBuilding;
-  Order order = {plain->plan_set->program,
-                 plain->plan_set->shape,
-                 plain->entry,
-                 plain->budgets,
-                 TuningsFor(*plain->plan_set),
-                 memory_.usage().work,
-                 absl::Now() + policy_.quotas.compile_time.value_or(absl::InfiniteDuration())};
-  for (Tuning& tuning : order.tunings) {
-    if (contest.entrants[0].runs > 0)
-      tuning.plain_microseconds = absl::ToDoubleMicroseconds(contest.entrants[0].best);
-  }
+  plain->contest->phase = Phase::kBuilding;
   deferred_work_.InBackground(
-      [order = std::move(order), &compiler = *compiler_] {
-        return std::make_shared<Built>(BuildForms(order, compiler));
+      [order = OrderFor(*plain), &compiler = *compiler_] {
+        return std::make_shared<BuiltForms>(BuildForms(order, compiler));
       },
-      [this, weak = std::weak_ptr(plain)](const std::shared_ptr<Built>& built) {
+      [this, weak = std::weak_ptr(plain)](const std::shared_ptr<BuiltForms>& built) {
         is_building_ = false;
         deferred_work_.Rescan();
         const std::shared_ptr<CachedPlan> owner = weak.lock();
         if (owner == nullptr || owner->contest == nullptr) return;
-        Contest& begun = *owner->contest;
-        for (auto& [planned, name, compiled] : built->forms)
-          begun.entrants.push_back(
-              {plans_.AddSpecialised(owner, std::move(planned), std::move(compiled)), name});
-        if (built->is_settled || built->forms.empty() ||
-            machine_.options().specialising == Specialising::kAlways)
-          return Settle(*owner, begun.entrants.size() - 1);
-        // The best of many short runs would beat the best of a few.
-        if (begun.entrants[0].best < kLeastTimed) begun.entrants[0] = {};
-        begun.key = built->key;
-        begun.phase = Phase::kTiming;
-        Advance(*owner);
+        if (built->is_settled && !built->forms.empty())
+          Remember(*owner->contest, built->forms[0].recipe);
+        Enter(owner, *built);
       });
+}
+
+void Tuner::Enter(const std::shared_ptr<CachedPlan>& plain, BuiltForms& built) {
+  Contest& contest = *plain->contest;
+  contest.jobs_wait = false;
+  for (auto& [planned, recipe, compiled] : built.forms)
+    contest.entrants.push_back(
+        {plans_.AddSpecialised(plain, std::move(planned), std::move(compiled)), recipe});
+  if (built.is_settled || built.forms.empty() ||
+      machine_.options().specialising == Specialising::kAlways)
+    return Settle(*plain, contest.entrants.size() - 1);
+  // The best of many short runs would beat the best of a few.
+  if (contest.entrants[0].best < kLeastTimed) contest.entrants[0] = {};
+  contest.key = built.key;
+  contest.phase = Phase::kTiming;
+  Advance(*plain);
 }
 
 void Tuner::Advance(CachedPlan& plain) {
   Contest& contest = *plain.contest;
-  const auto fastest = std::ranges::min_element(contest.entrants, {}, &Entrant::best);
-  const auto next = std::ranges::find_if(contest.entrants, [&](const Entrant& one) {
-    return one.runs - one.samples < kMostUntimedRuns && one.samples < kMostSamples &&
-           (one.samples == 0 || one.samples * one.best < kLeastTimed);
-  });
-  if (next != contest.entrants.end()) return MakeCurrent(plain, next - contest.entrants.begin());
+  // The plain plan goes last, since a job may not run again.
+  for (size_t turn = 1; turn <= contest.entrants.size(); ++turn) {
+    const size_t at = turn % contest.entrants.size();
+    const Entrant& one = contest.entrants[at];
+    const bool is_timed = one.samples > 0 && one.samples * one.best >= kLeastTimed;
+    if (!is_timed && one.runs - one.samples < kMostUntimedRuns && one.samples < kMostSamples)
+      return MakeCurrent(plain, at);
+  }
   std::string times;
   for (const Entrant& one : contest.entrants)
     absl::StrAppend(&times, absl::ToInt64Microseconds(one.best), " ");
   Log(LogLevel::kDebug, "tuned", {{"microseconds", times}});
+  const auto fastest = std::ranges::min_element(contest.entrants, {}, &Entrant::best);
+  Remember(contest, fastest->recipe);
+  Settle(plain, fastest - contest.entrants.begin());
+}
+
+void Tuner::Remember(const Contest& contest, const FormRecipe& winner) {
   deferred_work_.InBackground(
-      [&compiler = *compiler_, key = contest.key,
-       name = fastest->plan == nullptr ? kPlain : fastest->name] {
-        compiler.Remember(key, name);
+      [&compiler = *compiler_, key = contest.key, outline = contest.outline, winner] {
+        RememberWinner(compiler, key, outline, winner);
         return true;
       },
       [](bool) {});
-  Settle(plain, fastest - contest.entrants.begin());
 }
 
 void Tuner::MakeCurrent(CachedPlan& plain, size_t entrant) {

@@ -5,12 +5,11 @@
 #include <vector>
 
 #include "server/daemon/engine/deferred_work.h"
+#include "server/daemon/engine/forms.h"
 #include "server/daemon/engine/in_flight_jobs.h"
 #include "server/daemon/machine/machine.h"
 
 namespace weft {
-
-class Compiler;
 
 // A plain plan and its specialised forms, which take turns at real jobs until one is known to be
 // the fastest.
@@ -18,7 +17,7 @@ struct Contest {
   enum class Phase : uint8_t { kWaiting, kBuilding, kTiming, kSettled };
   struct Entrant {
     std::shared_ptr<CachedPlan> plan;  // Null for the plain plan, which comes first.
-    std::string name;                  // It stays the same from daemon to daemon.
+    FormRecipe recipe;
     absl::Duration best = absl::InfiniteDuration();
     int runs = 0;
     int samples = 0;  // The runs that were timed.
@@ -27,7 +26,10 @@ struct Contest {
   Phase phase = Phase::kWaiting;
   std::vector<Entrant> entrants{1};
   size_t current = 0;
-  std::string key;  // Under which the compile cache keeps the winner's name.
+  bool jobs_wait = false;  // No job runs until the forms are built.
+  // The compile cache keeps the winner under both of these.
+  std::string key;
+  std::string outline;
 };
 
 // Builds specialised plans in the background, and chooses the plan of each job.
@@ -50,8 +52,12 @@ class Tuner {
   bool OnFinished(InFlightJob& sent, const from_worker::Finished& finished);
 
  private:
+  void Begin(const std::shared_ptr<CachedPlan>& plain);
+  FormOrder OrderFor(const CachedPlan& plain) const;
   void Build(const std::shared_ptr<CachedPlan>& plain);
+  void Enter(const std::shared_ptr<CachedPlan>& plain, BuiltForms& built);
   void Advance(CachedPlan& plain);
+  void Remember(const Contest& contest, const FormRecipe& winner);
   static void MakeCurrent(CachedPlan& plain, size_t entrant);
   void Settle(CachedPlan& plain, size_t winner);
 

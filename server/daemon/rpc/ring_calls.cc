@@ -175,7 +175,7 @@ bool RingCalls::Poll(const absl::Status& socket) {
   }
   const uint64_t queued = channel_->queued_bytes();
   if (queued > 0) {
-    if (const absl::Status status = channel_->Flush().status(); !status.ok()) Break(status);
+    if (const absl::Status status = StatusOf(channel_->Flush()); !status.ok()) Break(status);
   }
   outgoing_.Set(channel_->outgoing_bytes());
   const bool received = Receive();
@@ -207,7 +207,7 @@ absl::StatusOr<std::optional<RingChannel::Frame>> RingCalls::NextFrame() {
   // The channel reads a ring's worth at a time, so small requests never need more than this.
   constexpr uint64_t kAssuredBytes = 4 * Ring::kBytes;
   try {
-    absl::StatusOr<std::optional<RingChannel::Frame>> frame = channel_->Next();
+    absl::StatusOr<std::optional<RingChannel::Frame>> frame = ToStatusOr(channel_->Next());
     if (!frame.ok()) return frame;
     const uint64_t bytes = channel_->incoming_bytes();
     if (bytes <= std::max(incoming_.amount(), kAssuredBytes)) {
@@ -245,7 +245,7 @@ void RingCalls::Take(const RingChannel::Frame& frame) {
 
 void RingCalls::Send(uint8_t kind, const google::protobuf::MessageLite& message) {
   channel_->Queue(kind, [&](std::string& bytes) { message.AppendToString(&bytes); });
-  if (const absl::Status status = channel_->Flush().status(); !status.ok()) Break(status);
+  if (const absl::Status status = StatusOf(channel_->Flush()); !status.ok()) Break(status);
 }
 
 // Sends the client the error and shuts down the socket, which Poll then finds closed.

@@ -38,9 +38,9 @@ class Channels {
     Channel added{.descriptors = Charge(usage.descriptors), .rings = Charge(usage.work)};
     if (!added.descriptors.TryAdd(kDescriptorsPerSocket) || !added.rings.TryAdd(sizeof(Rings)))
       return;
-    absl::StatusOr<std::unique_ptr<RingChannel>> channel =
+    Fallible<std::unique_ptr<RingChannel>> channel =
         RingChannel::Make(std::move(socket), kMaxRequestBytes);
-    if (!channel.ok()) return;
+    if (!channel) return;
     const auto at = channels_.insert(channels_.end(), std::move(added));
     at->calls = std::make_unique<RingCalls>(std::move(caller), *std::move(channel),
                                             [this, at] { channels_.erase(at); });
@@ -142,7 +142,7 @@ class SideSockets {
       case GreetingHeader::Purpose::kClaim:
         if (const UniqueFd claimed = api::Claims::OfThisProcess().Redeem(payload);
             claimed.valid()) {
-          SendByte(handshake.socket.get(), claimed.get()).IgnoreError();
+          std::ignore = SendByte(handshake.socket.get(), claimed.get());
         }
         return;
       case GreetingHeader::Purpose::kRings:
@@ -182,7 +182,7 @@ absl::StatusOr<std::shared_ptr<void>> StartSideSockets(api::Authenticator& authe
   std::vector<std::filesystem::path> paths;
   for (const std::string& socket : grpc_sockets) {
     const std::string path = SideSocketPath(socket);
-    if (const absl::Status fits = SocketAddress(path).status(); !fits.ok()) {
+    if (const absl::Status fits = StatusOf(SocketAddress(path)); !fits.ok()) {
       Log(LogLevel::kWarning, "no_side_socket", {{"why", fits.message()}});
     } else {
       paths.emplace_back(path);

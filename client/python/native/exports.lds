@@ -1,0 +1,4 @@
+{
+  global: PyInit_weft_rings;
+  local: *;
+};
