@@ -35,11 +35,17 @@ class Call:
         in 50 ms, or before a signal.
         """
 
+    def accept(self) -> bool:
+        """Call it before acting on what `peek` returned. False if the turn has been lost."""
+
     def skip(self) -> None:
         """Consumes the response that `peek` returned."""
 
-def leave() -> None:
-    """Gives up the turn that this thread has taken with `peek`, if any."""
+    def leave(self) -> None:
+        """Gives up the turn, if this thread has it."""
+
+def give_way() -> None:
+    """As `Call.leave`, unless this thread is between `accept` and `skip`."""
 
 class Client:
     def __init__(self, side_socket: bytes, token: str, /) -> None: ...

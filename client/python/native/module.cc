@@ -138,6 +138,7 @@ class PythonCall {
     return Response();
   }
 
+  bool Accept() { return Reader().Accept(); }
   void Skip() { Reader().Skip(); }
 
  private:
@@ -199,8 +200,10 @@ NB_MODULE(weft_rings, module) {
       .def("share_reading", &PythonCall::ShareReading)
       .def("read_in_background", &PythonCall::ReadInBackground)
       .def("peek", &PythonCall::Peek)
-      .def("skip", &PythonCall::Skip);
-  module.def("leave", &SharedReader::Leave);
+      .def("accept", &PythonCall::Accept)
+      .def("skip", &PythonCall::Skip)
+      .def("leave", [](PythonCall&) { SharedReader::Leave(); });
+  module.def("give_way", &SharedReader::GiveWay);
   nb::class_<PythonClient>(module, "Client")
       .def(nb::init<const nb::bytes&, std::string_view>())
       .def("start", &PythonClient::Start)

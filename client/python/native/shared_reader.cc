@@ -15,6 +15,8 @@ namespace {
 constexpr int kNapMilliseconds = 1;
 
 thread_local SharedReader* reader_of_this_waiter = nullptr;
+// True from a refused nested wait until its Leave, which must not end the outer wait's turn.
+thread_local bool is_nested = false;
 
 }  // namespace
 
@@ -29,23 +31,34 @@ bool SharedReader::TakeTurn() {
 }
 
 bool SharedReader::AwaitAsWaiter(Deadline deadline) {
-  // The background thread may get here through a finalizer, in the middle of a response.
-  if (reader_of_this_waiter != this) {
-    Leave();
-    if (HasTurn()) return false;
-  }
-  if (!TakeTurn()) return false;
+  if (reader_of_this_waiter != this) GiveWay();
+  // A signal handler or a finalizer may get here while its thread is in the middle of a response.
+  is_nested = reader_of_this_waiter != nullptr ? reader_of_this_waiter->accepted_ : HasTurn();
+  if (is_nested || !TakeTurn()) return false;
   reader_of_this_waiter = this;
   return call_.AwaitResponse(deadline) && call_.response().has_value();
 }
 
+bool SharedReader::Accept() {
+  if (reader_of_this_waiter != this) return false;
+  return accepted_ = true;
+}
+
 void SharedReader::Skip() {
-  if (HasTurn()) call_.Pop();
+  if (reader_of_this_waiter != this) return;
+  call_.Pop();
+  accepted_ = false;
+}
+
+void SharedReader::GiveWay() {
+  if (reader_of_this_waiter != nullptr && !reader_of_this_waiter->accepted_) Leave();
 }
 
 void SharedReader::Leave() {
+  if (std::exchange(is_nested, false)) return;
   SharedReader* const reader = std::exchange(reader_of_this_waiter, nullptr);
   if (reader == nullptr) return;
+  reader->accepted_ = false;
   const bool idle = reader->call_.Rest();
   reader->reader_ = std::thread::id();
   if (!idle) eventfd_write(reader->wake_.get(), 1);

@@ -19,8 +19,12 @@ class SharedReader {
   // For a waiting thread. Returns true if this thread has the turn, and the call has a response.
   // The thread keeps the turn until Leave.
   bool AwaitAsWaiter(Deadline deadline);
-  // Consumes the response, unless this thread has left meanwhile.
+  // Call this before acting on the response, and Skip after. It returns false if this thread has
+  // given way meanwhile, and the response is then another thread's.
+  bool Accept();
   void Skip();
+  // As Leave, unless this thread is between Accept and Skip.
+  static void GiveWay();
   // Gives up the turn that this thread has as a waiter, if any. The background thread reads
   // whatever is left.
   static void Leave();
@@ -36,6 +40,7 @@ class SharedReader {
   RingCall& call_;
   const UniqueFd wake_;  // An eventfd, for the background thread.
   std::atomic<std::thread::id> reader_;
+  bool accepted_ = false;  // Only the thread that has the turn uses this.
 };
 
 }  // namespace weft::client

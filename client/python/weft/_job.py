@@ -36,6 +36,9 @@ _CANCEL_TIMEOUT_SECONDS = 10.0
 
 _RECHECK_SECONDS = 0.1
 
+_SUCCEEDED = v1.SUCCEEDED
+_PENDING = concurrent.futures._base.PENDING
+
 
 class Emit(NamedTuple):
     """A value from an `emit` task."""
@@ -123,7 +126,7 @@ class Job(concurrent.futures.Future[Result]):
 
     # A short job takes a few microseconds, and so would setting up all that a job may need. So
     # these start as the class's values, and the first three stand in for Future.__init__.
-    _state = concurrent.futures._base.PENDING
+    _state = _PENDING
     _result = None
     _exception = None
     _earlier_failure: BaseException | None = None
@@ -419,11 +422,7 @@ class Job(concurrent.futures.Future[Result]):
                 if self._cancel_wanted:
                     self._ask_to_cancel()
         if kind == "finished":
-            info, failure = event.finished, None
-            self._outputs._serialized_stats = info.stats.SerializeToString()
-            if info.state != v1.SUCCEEDED:
-                failure = self._transport.unless_closed(_errors.from_job(info))
-            self._end(failure)
+            self._finish(event.finished)
         elif kind == "output":
             chunk = event.output
             if (value := whole_value(chunk)) is None:
@@ -438,6 +437,14 @@ class Job(concurrent.futures.Future[Result]):
                 print(text, end="", file=self._context.stdout, flush=True)
         elif kind == "trace":
             self._outputs.trace.extend(event.trace.spans)
+
+    def _finish(self, info: v1.JobInfo) -> None:
+        # The message itself would keep all of its response alive.
+        self._outputs._serialized_stats = info.stats.SerializeToString()
+        if info.state == _SUCCEEDED:
+            self._end(None)
+        else:
+            self._end(self._transport.unless_closed(_errors.from_job(info)))
 
     def _add_emit(self, emit: Emit) -> None:
         with self._changed:
@@ -458,29 +465,32 @@ class Job(concurrent.futures.Future[Result]):
 
     def _end(self, failure: BaseException | None) -> None:
         """Completes the future. If Ctrl-C interrupts this, calling it again finishes the work."""
-        if self._state != concurrent.futures._base.PENDING:
+        if self._state != _PENDING:
             return
         context = self._context
-        for finish in () if failure else context.output_hooks:
-            finish(self._outputs._values)
+        if context.output_hooks and not failure:
+            for finish in context.output_hooks:
+                finish(self._outputs._values)
         self._context = _ENDED_DETACHED if context.detached else _ENDED
         self._graph = self._stream = None
-        for lease in () if failure else context.leases:
-            lease.release()
+        if context.leases and not failure:
+            for lease in context.leases:
+                lease.release()
         # An error caused by closing the connection doesn't mean that the job's arrays are stale.
         self._writers.end(self._record, None if self._transport.closed else failure)
         with self._changed:
             self._id = self._id or 0
             self._failure = failure
             self._ended = True
-            self._notify()
-        if isinstance(failure, _errors.Cancelled):
+            if self._changed.sleepers or self._wakers:
+                self._notify()
+        if not failure:
+            self.set_result(self._outputs)
+        elif isinstance(failure, _errors.Cancelled):
             super().cancel()
             self.set_running_or_notify_cancel()
-        elif failure:
-            self.set_exception(failure)
         else:
-            self.set_result(self._outputs)
+            self.set_exception(failure)
 
 
 def cancel_all(jobs: list[Job]) -> None:

@@ -12,13 +12,14 @@ if TYPE_CHECKING:
 
 try:
     import weft_rings
-
-    leave_reading = weft_rings.leave
 except ModuleNotFoundError:
     weft_rings = None  # type: ignore[assignment]
 
-    def leave_reading() -> None:
-        """No thread reads rings."""
+
+def give_way() -> None:
+    """Call this before blocking, since a signal handler's thread may have been reading events."""
+    if weft_rings:
+        weft_rings.give_way()
 
 
 class HungUp(Exception):

@@ -13,7 +13,7 @@ import grpc
 from weft import v1
 from weft._errors import Error, Unavailable
 from weft._job import Job
-from weft._rings import HungUp, check_ending, leave_reading
+from weft._rings import HungUp, check_ending
 from weft._transport import Session, Transport, is_forked
 
 if TYPE_CHECKING:
@@ -149,17 +149,21 @@ class RingRunStream(RunStream):
         seconds = _WAITER_READS_SECONDS if timeout is None else min(timeout, _WAITER_READS_SECONDS)
         deadline = time.monotonic() + seconds
         try:
-            while not job._ended and (response := call.peek(seconds)) is not None:
-                for event in _parse_events(response).events:
+            while (response := call.peek(seconds)) is not None and call.accept():
+                # A slice, since an iterator over the field would end with a slow exception.
+                for event in _parse_events(response).events[:]:
                     kind = event.WhichOneof("kind")
-                    if not _is_idempotent(event, kind):
+                    if kind == "finished":
+                        if event.finished.state != _SUCCEEDED:
+                            return
+                    elif kind != "accepted" and not (kind == "output" and _is_whole(event.output)):
                         return
                     self._deliver(event, kind)
                 call.skip()
-                if (seconds := deadline - time.monotonic()) <= 0:
+                if job._ended or (seconds := deadline - time.monotonic()) <= 0:
                     return
         finally:
-            leave_reading()
+            call.leave()
 
     def _read(self) -> None:
         assert self._call
@@ -176,15 +180,11 @@ class RingRunStream(RunStream):
 
 
 _parse_events = v1.JobEvents.FromString
+_SUCCEEDED = v1.SUCCEEDED
 
 
-def _is_idempotent(event: v1.JobEvent, kind: str | None) -> bool:
-    if kind == "finished":
-        return event.finished.state == v1.SUCCEEDED
-    if kind == "output":
-        output = event.output
-        return output.last and not output.offset
-    return kind == "accepted"
+def _is_whole(chunk: v1.ValueChunk) -> bool:
+    return chunk.last and not chunk.offset
 
 
 def open_run_stream(transport: Transport, session: Session) -> RunStream:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from weft._rings import leave_reading
+from weft._rings import give_way
 
 T = TypeVar("T")
 
@@ -21,13 +21,13 @@ class Condition(_thread.RLock):  # type: ignore[misc]
     That also makes it cheap for as long as nobody waits.
     """
 
-    _sleepers: threading.Condition | None = None
+    sleepers: threading.Condition | None = None  # Made by the first wait.
 
     def wait(self, timeout: float | None = None) -> bool:
-        leave_reading()  # A signal handler may wait for events that its thread was reading.
-        self._sleepers = self._sleepers or threading.Condition(cast(Any, self))
+        give_way()
+        self.sleepers = self.sleepers or threading.Condition(cast(Any, self))
         try:
-            return self._sleepers.wait(timeout)
+            return self.sleepers.wait(timeout)
         finally:
             if not self._is_owned():  # type: ignore[attr-defined]
                 self.acquire()
@@ -36,8 +36,8 @@ class Condition(_thread.RLock):  # type: ignore[misc]
         return threading.Condition.wait_for(cast(Any, self), predicate, timeout)
 
     def notify_all(self) -> None:
-        if self._sleepers:
-            self._sleepers.notify_all()
+        if self.sleepers:
+            self.sleepers.notify_all()
 
 
 class SerialExecutor:
@@ -78,7 +78,7 @@ def call_shielded(function: Callable[[], T]) -> T:
     # Other threads have stopped once the interpreter is finalizing.
     if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
         return function()
-    leave_reading()
+    give_way()
     shield = _idle_shields.pop() if _idle_shields else SerialExecutor("weft-shield")
     outcomes: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
 

@@ -125,6 +125,9 @@ class LastWriters:
     def __init__(self) -> None:
         self._lock = threading.Lock()  # Held to change `_last`, except by `forget`.
         self._last: dict[Hashable, JobRecord] = {}
+        # A job that began with `_last` empty. It is entered there only if anything else happens
+        # before it has succeeded, which spares a loop of awaited jobs all the work.
+        self._only: JobRecord | None = None
         # Detached jobs by id and time of submission, so that two Job objects for one job share a
         # record.
         self.detached: weakref.WeakValueDictionary[tuple[int, float], JobRecord] = (
@@ -138,19 +141,42 @@ class LastWriters:
             return
         record.job = job
         with self._lock:
-            if last := self._last:
-                named = [key for key in list(last) if isinstance(key, str)] if opaque else []
-                record.sources = self._find([*needs, *named, *[_ANY_NAMED] * opaque])
-                record.replaced = self._find(changes)
-            for array in (*changes, _ANY_NAMED) if opaque else changes:
-                last[array] = record
+            if not (self._last or self._only):
+                self._only = record
+                return
+            self._enter_only()
+            named = [key for key in list(self._last) if isinstance(key, str)] if opaque else []
+            record.sources = self._find([*needs, *named, *[_ANY_NAMED] * opaque])
+            record.replaced = self._find(changes)
+            self._enter(record)
+
+    def _enter(self, record: JobRecord) -> None:
+        _, changes, opaque = record.uses
+        for array in (*changes, _ANY_NAMED) if opaque else changes:
+            self._last[array] = record
+
+    def _enter_only(self) -> None:
+        if self._only:
+            self._enter(self._only)
+            self._only = None
+
+    def _last_of(self, array: Hashable) -> JobRecord | None:
+        with self._lock:
+            self._enter_only()
+            return self._last.get(array)
 
     def end(self, record: JobRecord, failure: BaseException | None) -> None:
         """Records the end of a job. This is idempotent."""
-        if record.job is not None:
-            record.end(failure)
-            if not (record.failure or record.sources):
-                self._drop(record, record.uses.changes)
+        if record.job is None:
+            return
+        with self._lock:
+            if self._only is record and not failure:
+                self._only = record.job = None
+                return
+            self._enter_only()
+        record.end(failure)
+        if not (record.failure or record.sources):
+            self._drop(record, record.uses.changes)
 
     def forget(self, array: Hashable) -> None:
         """Drops the record of an array that is gone. This is safe in a finalizer."""
@@ -159,7 +185,7 @@ class LastWriters:
     @contextlib.contextmanager
     def reading(self, array: Hashable) -> Iterator[None]:
         """Wraps a read of the array, and raises any unreported failure behind its value."""
-        own, records = self._last.get(array), self._find([array])
+        own, records = self._last_of(array), self._find([array])
         refusal = None
         try:
             yield
@@ -176,7 +202,7 @@ class LastWriters:
     @contextlib.contextmanager
     def overwriting(self, array: Hashable) -> Iterator[None]:
         """Wraps a call that replaces or frees the array, which clears its earlier failures."""
-        before = self._last.get(array)
+        before = self._last_of(array)
         yield
         self._drop(before, [array])
 
