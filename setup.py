@@ -19,10 +19,11 @@ CLIENT_NEEDS = ["grpcio>=1.59", "numpy>=2.2.5", "protobuf>=4.22", "typing-extens
 # NVIDIA's own packages stand in for the tree's copy of NVRTC and its headers.
 NVRTC = [f"nvidia-cuda-{part}>=13.0,<14" for part in ("nvrtc", "runtime", "cccl", "crt")]
 
-HAS_PROGRAMS = (
-    (sys.platform, platform.machine(), platform.libc_ver()[0]) == ("linux", "x86_64", "glibc")
-    and os.environ.get("WEFT_CLIENT_ONLY", "0") in ("", "0")
-)
+HAS_PROGRAMS = (sys.platform, platform.machine(), platform.libc_ver()[0]) == (
+    "linux",
+    "x86_64",
+    "glibc",
+) and os.environ.get("WEFT_CLIENT_ONLY", "0") in ("", "0")
 
 
 def dev(*words: str | Path) -> str:

@@ -33,7 +33,9 @@ uint64_t TouchedBytes(const std::string& buffer) {
   return std::max(buffer.size(), std::min(buffer.capacity(), kKeptBufferBytes));
 }
 
-std::unexpected<ChannelError> BadPosition() { return Failure(absl::StatusCode::kDataLoss, "a ring's position is out of range"); }
+std::unexpected<ChannelError> BadPosition() {
+  return Failure(absl::StatusCode::kDataLoss, "a ring's position is out of range");
+}
 
 Fallible<Rings*> Map(const UniqueFd& memory) {
   void* const data =
@@ -45,7 +47,7 @@ Fallible<Rings*> Map(const UniqueFd& memory) {
 }  // namespace
 
 Fallible<std::unique_ptr<RingChannel>> RingChannel::Make(UniqueFd socket,
-                                                               uint64_t max_incoming_bytes) {
+                                                         uint64_t max_incoming_bytes) {
   // The memory is sealed, since the other side could otherwise shrink it and cause a SIGBUS here.
   const UniqueFd memory(memfd_create("weft-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!memory.valid() || ftruncate(memory.get(), sizeof(Rings)) != 0 ||
@@ -60,13 +62,13 @@ Fallible<std::unique_ptr<RingChannel>> RingChannel::Make(UniqueFd socket,
       new RingChannel(std::move(socket), **rings, /*maker=*/true, max_incoming_bytes));
   const Fallible<size_t> sent = SendByte(channel->fd(), memory.get());
   if (!sent) return std::unexpected(sent.error());
-  if (*sent == 0) return Failure(absl::StatusCode::kResourceExhausted, "the socket has no room for the rings");
+  if (*sent == 0)
+    return Failure(absl::StatusCode::kResourceExhausted, "the socket has no room for the rings");
   return channel;
 }
 
-Fallible<std::unique_ptr<RingChannel>> RingChannel::Join(UniqueFd socket,
-                                                               const UniqueFd& memory,
-                                                               uint64_t max_incoming_bytes) {
+Fallible<std::unique_ptr<RingChannel>> RingChannel::Join(UniqueFd socket, const UniqueFd& memory,
+                                                         uint64_t max_incoming_bytes) {
   if (struct stat file; fstat(memory.get(), &file) != 0 || file.st_size != sizeof(Rings)) {
     return Failure(absl::StatusCode::kDataLoss, "the rings' memory has the wrong size");
   }
@@ -170,7 +172,9 @@ Fallible<std::optional<RingChannel::Frame>> RingChannel::Next() {
   for (bool looked = false;; looked = true) {
     if (in_.size() - taken_ >= sizeof header) std::memcpy(&header, &in_[taken_], sizeof header);
     if (const uint64_t bytes = header.bytes; bytes > max_incoming_bytes_) {
-      return Failure(absl::StatusCode::kResourceExhausted, "a message of " + std::to_string(bytes) + " bytes is over the limit of " + std::to_string(max_incoming_bytes_));
+      return Failure(absl::StatusCode::kResourceExhausted, "a message of " + std::to_string(bytes) +
+                                                               " bytes is over the limit of " +
+                                                               std::to_string(max_incoming_bytes_));
     }
     if (in_.size() - taken_ >= sizeof header + header.bytes) break;
     if (looked) return std::nullopt;
@@ -216,6 +220,8 @@ Fallible<bool> RingChannel::ReceiveFromSocket() {
   return arrival->bytes > 0;
 }
 
-Fallible<> RingChannel::ReadSocket() { return ReceiveFromSocket().transform([](bool) {}); }
+Fallible<> RingChannel::ReadSocket() {
+  return ReceiveFromSocket().transform([](bool) {});
+}
 
 }  // namespace weft::local

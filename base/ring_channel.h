@@ -56,10 +56,9 @@ class RingChannel {
   };
 
   // Makes the memory and sends it down the socket. Only this side can send descriptors.
-  static Fallible<std::unique_ptr<RingChannel>> Make(UniqueFd socket,
-                                                           uint64_t max_incoming_bytes);
+  static Fallible<std::unique_ptr<RingChannel>> Make(UniqueFd socket, uint64_t max_incoming_bytes);
   static Fallible<std::unique_ptr<RingChannel>> Join(UniqueFd socket, const UniqueFd& memory,
-                                                           uint64_t max_incoming_bytes);
+                                                     uint64_t max_incoming_bytes);
   ~RingChannel();
 
   int fd() const { return socket_.get(); }

@@ -16,7 +16,8 @@ std::string SideSocketPath(std::string_view grpc_socket_path) {
 Fallible<sockaddr_un> SocketAddress(std::string_view path) {
   sockaddr_un address = {.sun_family = AF_UNIX};
   if (path.size() >= sizeof address.sun_path) {
-    return Failure(absl::StatusCode::kInvalidArgument, std::string(path) + " is too long for a socket's path");
+    return Failure(absl::StatusCode::kInvalidArgument,
+                   std::string(path) + " is too long for a socket's path");
   }
   path.copy(address.sun_path, path.size());
   return address;
@@ -38,14 +39,16 @@ Fallible<Greeted> Greet(std::string_view path, std::string_view greeting, int se
       TEMP_FAILURE_RETRY(connect(side.get(), reinterpret_cast<const sockaddr*>(&*address),
                                  sizeof *address)) != 0 ||
       TEMP_FAILURE_RETRY(send(side.get(), greeting.data(), greeting.size(), MSG_NOSIGNAL)) < 0) {
-    return Failure(absl::StatusCode::kUnavailable, "can't reach " + std::string(path) + ": " + std::strerror(errno));
+    return Failure(absl::StatusCode::kUnavailable,
+                   "can't reach " + std::string(path) + ": " + std::strerror(errno));
   }
   Fallible<Arrival> answer = ReceiveBytes(side.get(), /*wait=*/true);
   if (!answer && answer.error().code == absl::StatusCode::kResourceExhausted) {
- return std::unexpected(answer.error());
-}
+    return std::unexpected(answer.error());
+  }
   if (!answer || !answer->descriptor.valid()) {
-    return Failure(absl::StatusCode::kUnavailable, "the daemon at " + std::string(path) + " gave no descriptor");
+    return Failure(absl::StatusCode::kUnavailable,
+                   "the daemon at " + std::string(path) + " gave no descriptor");
   }
   return Greeted{std::move(side), std::move(answer->descriptor)};
 }

@@ -12,7 +12,9 @@ struct alignas(cmsghdr) OneDescriptor {
   char bytes[CMSG_SPACE(sizeof(int))] = {};
 };
 
-std::unexpected<ChannelError> Closed() { return Failure(absl::StatusCode::kUnavailable, "the channel is closed"); }
+std::unexpected<ChannelError> Closed() {
+  return Failure(absl::StatusCode::kUnavailable, "the channel is closed");
+}
 
 std::unexpected<ChannelError> SocketError(int error) {
   if (error == EPIPE || error == ECONNRESET) return Closed();
@@ -61,7 +63,8 @@ Fallible<Arrival> ReceiveSome(int socket, std::span<char> room, bool wait) {
     arrival.descriptor = UniqueFd(received);
   }
   if (message.msg_flags & MSG_CTRUNC) {
-    return Failure(absl::StatusCode::kResourceExhausted, "a descriptor was lost: too many open files");
+    return Failure(absl::StatusCode::kResourceExhausted,
+                   "a descriptor was lost: too many open files");
   }
   return arrival;
 }

@@ -30,7 +30,8 @@ constexpr int kMostSteady = 6;
 Spinner::Clock::duration Spinner::DefaultLinger() {
   static const microseconds linger = [] {
     const char* const set = std::getenv("WEFT_SPIN_US");
-    if (uint32_t count = 0; set != nullptr && std::from_chars(set, set + std::strlen(set), count).ec == std::errc()) {
+    if (uint32_t count = 0;
+        set != nullptr && std::from_chars(set, set + std::strlen(set), count).ec == std::errc()) {
       return microseconds(count);
     }
     cpu_set_t allowed;

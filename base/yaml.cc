@@ -359,7 +359,8 @@ Document::Document(std::string_view text, std::string file, Keys keys,
     : file_(std::move(file)) {
   Packing packing = {packed_path};
   if (!packed_path.empty()) packing.lists = FindLongLists(text, packed_path.back());
-  for (int tries = 1; (root_ = ParsePacked(text, file_, keys, nodes_, packing)) == nullptr; ++tries) {
+  for (int tries = 1; (root_ = ParsePacked(text, file_, keys, nodes_, packing)) == nullptr;
+       ++tries) {
     nodes_.clear();
     // The third try packs nothing, so it is the last.
     if (tries == 2) packing.packed.clear();

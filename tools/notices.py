@@ -5,7 +5,15 @@ import sys
 from pathlib import Path
 
 # Headers that are compiled into the programs.
-COMPILED_IN = {"cereal", "cli11", "cuda-nvtx-dev", "eigen", "libboost-headers", "nanobind", "nlohmann_json"}
+COMPILED_IN = {
+    "cereal",
+    "cli11",
+    "cuda-nvtx-dev",
+    "eigen",
+    "libboost-headers",
+    "nanobind",
+    "nlohmann_json",
+}
 # Headers that come with NVRTC.
 FOR_KERNELS = {"cuda-cccl_linux-64", "cuda-cudart-dev_linux-64"}
 

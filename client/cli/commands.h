@@ -43,6 +43,14 @@ struct TokenFlags {
   std::string id;
 };
 
+struct UsageFlags {
+  std::string tenant;
+  std::string since;
+  std::string until;
+  std::vector<std::string> keys;
+  bool csv = false;
+};
+
 // Each function runs one command of `weft`, and throws Error if the command fails. A command that
 // takes the context connects only after it has read its files.
 ExitCode RunJob(Context& context, const JobFlags& flags);
@@ -51,9 +59,11 @@ void ValidateJob(Context& context, const JobFlags& flags);
 void ExplainJob(Context& context, const JobFlags& flags);
 
 ExitCode WatchJob(Context& context, uint64_t id, const JobFlags& flags);
-void ListJobs(const Client& daemon, bool all, bool json);
+// With `all` and no tenant, an admin gets every tenant's.
+void ListJobs(const Client& daemon, const std::string& tenant, bool all, bool json);
+void ShowLog(const Client& daemon, const std::string& tenant, uint64_t id, bool json);
 // Prints each job's new state. One that is refused doesn't keep the others from their change.
-void ChangeJobs(const Client& daemon, JobInfo (Client::*change)(uint64_t) const,
+void ChangeJobs(const std::function<JobInfo(uint64_t)>& change, bool cancels,
                 const std::vector<uint64_t>& ids, bool json);
 
 void PutData(Context& context, const DataFlags& flags);
@@ -69,6 +79,8 @@ void ListTokens(const Client& daemon, const TokenFlags& flags, bool json);
 void ShowStatus(const Client& daemon, bool json);
 // Shows `count` screens, or goes on until interrupted if `count` is 0.
 void ShowTop(Context& context, double interval_seconds, int count);
+void ShowUsage(Context& context, const UsageFlags& flags);
+ExitCode Drain(Context& context, bool waits);
 ExitCode Doctor(Context& context);
 
 // For bash, zsh or fish. Each script hands the words so far to `weft complete`, so it never goes

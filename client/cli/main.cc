@@ -58,6 +58,8 @@ class CommandLine {
     AddData();
     AddEvents();
     AddDaemonCommands();
+    AddUsage();
+    AddDrain();
     AddTokens();
     AddHelps();
     AddCommonFlags(app_);
@@ -203,8 +205,8 @@ class CommandLine {
     app.add_option(flag, value, about)->type_name(form);
   }
 
-  static CLI::Option* AddChoice(CLI::App& app, const char* flag, std::string& value,
-                                const char* choices, const char* about) {
+  static CLI::Option* AddChoice(CLI::App& app, const char* flag, auto& value, const char* choices,
+                                const char* about) {
     return app.add_option(flag, value, about)
         ->type_name(choices)
         ->check([choices](const std::string& text) {
@@ -266,24 +268,62 @@ class CommandLine {
   }
 
   void AddJobCommands() {
-    AddCall(app_, "jobs", "List your jobs", [this](const Client& daemon) {
-      ListJobs(daemon, all_, flags_.json);
-    }).add_flag("--all", all_, "All that the daemon remembers, not only the last 20 that ended");
+    CLI::App& jobs = AddCall(app_, "jobs", "List your jobs", [this](const Client& daemon) {
+      ListJobs(daemon, tenant_, all_, flags_.json);
+    });
+    jobs.add_flag("--all", all_,
+                  "All that the daemon remembers, not only the last 20 that ended; "
+                  "for an admin, every tenant's");
+    CLI::App& logs =
+        AddCall(app_, "logs", "Show what a job has printed, and its error",
+                [this](const Client& daemon) { ShowLog(daemon, tenant_, id_, flags_.json); });
+    logs.add_option("ID", id_)->type_name("ID")->required()->check(CheckJobId);
     CLI::App& watch = Add(app_, "watch", "Follow a job to its end, as run does",
                           [this](Context& context) { return WatchJob(context, id_, job_); });
     watch.add_option("ID", id_)->type_name("ID")->required()->check(CheckJobId);
     AddText(watch, "--out", job_.out, "DIR", "Write each output to DIR/NAME.npy");
     AddSeconds(watch, "--reconnect", job_.reconnect_seconds,
                "How long to wait for a daemon that has gone; by default 60");
-    const auto add = [&](const char* name, const char* about, auto change) {
-      CLI::App& app = AddCall(app_, name, about, [this, change](const Client& daemon) {
-        ChangeJobs(daemon, change, ids_, flags_.json);
+    const auto add = [&](const char* name, const char* about, auto change) -> CLI::App& {
+      CLI::App& app = AddCall(app_, name, about, [this, name, change](const Client& daemon) {
+        ChangeJobs([&](uint64_t id) { return std::invoke(change, daemon, id); },
+                   /*cancels=*/name == std::string_view("cancel"), ids_, flags_.json);
       });
       app.add_option("ID", ids_)->type_name("ID")->required()->check(CheckJobId);
+      return app;
     };
-    add("cancel", "End jobs", &Client::Cancel);
+    CLI::App& cancel = add("cancel", "End jobs", [this](const Client& daemon, uint64_t id) {
+      return daemon.CancelJobOf(tenant_, id);
+    });
     add("suspend", "Park submitted jobs until they are resumed", &Client::Suspend);
     add("resume", "Let suspended jobs go on", &Client::Resume);
+    for (CLI::App* app : {&jobs, &logs, &cancel})
+      AddText(*app, "--tenant", tenant_, "NAME", "Only an admin may name another's");
+  }
+
+  void AddUsage() {
+    CLI::App& usage = AddAction(app_, "usage", "Show the device time that tenants have used",
+                                [this](Context& context) { ShowUsage(context, usage_); });
+    AddText(usage, "--tenant", usage_.tenant, "NAME", "By default yours, or for an admin all");
+    AddText(usage, "--since", usage_.since, "DATE",
+            "From the start of this day in UTC: 2027-01-31");
+    AddText(usage, "--until", usage_.until, "DATE", "Up to the start of this day");
+    AddChoice(usage, "--by", usage_.keys, "tenant|day|device|job", "Give each of these its own row")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    usage.add_flag("--csv", usage_.csv, "Print CSV, with the time in seconds");
+  }
+
+  void AddDrain() {
+    CLI::App& drain =
+        Add(app_, "drain", "Refuse new jobs, and wait for the others", [this](Context& context) {
+          if (!undo_) return Drain(context, !no_wait_);
+          context.Connect().SetDrained(false);
+          Acknowledge();
+          return kDone;
+        });
+    drain.add_flag("--no-wait", no_wait_, "Return at once");
+    drain.add_flag("--undo", undo_, "Take new jobs again");
   }
 
   void AddData() {
@@ -389,10 +429,14 @@ class CommandLine {
   JobFlags job_;
   DataFlags data_;
   TokenFlags token_;
+  UsageFlags usage_;
+  std::string tenant_;
   std::string word_;
   uint64_t id_ = 0;
   std::vector<uint64_t> ids_;
   bool all_ = false;
+  bool no_wait_ = false;
+  bool undo_ = false;
   double interval_seconds_ = 1;
   int count_ = 0;
 };

@@ -60,14 +60,22 @@ std::string Readable(const DaemonStatus& status) {
                       : "OFF: " + absl::StrReplaceAll(status.sandbox_fault, {{"\n  ", "; "}})},
       {"state", status.keeps_state ? "kept on disk" : "lost when weftd stops"}};
   for (const Device& device : status.devices) facts.push_back({device.place, Describe(device)});
-  facts.insert(
-      facts.end(),
-      {{"host", ReadableBytes(status.host_used_bytes) + " used"},
-       {"jobs", absl::StrCat(status.running_jobs, " running, ", status.queued_jobs, " queued")},
-       {"data", absl::StrCat(status.data)},
-       {"graphs", absl::StrCat(status.graphs)},
-       {"sessions", absl::StrCat(status.sessions)},
-       {"workers", absl::StrCat(status.workers_replaced, " replaced")}});
+  uint64_t host_bytes = 0;
+  uint64_t running = 0;
+  uint64_t queued = 0;
+  for (const Tenant& tenant : status.tenants) {
+    host_bytes += tenant.host_bytes;
+    running += tenant.running_jobs;
+    queued += tenant.queued_jobs;
+  }
+  const std::string_view whose = status.tenants.size() > 1 ? " of yours" : "";
+  facts.insert(facts.end(),
+               {{"host", ReadableBytes(host_bytes) + " used"},
+                {"jobs", absl::StrCat(running, " running, ", queued, " queued")},
+                {"data", absl::StrCat(status.data, whose)},
+                {"graphs", absl::StrCat(status.graphs, whose)},
+                {"sessions", absl::StrCat(status.sessions, whose)},
+                {"workers", absl::StrCat(status.workers_replaced, whose, " replaced")}});
 
   Table quotas = {{"TENANT", "QUOTA", "USE", "LIMIT"}};
   for (const Tenant& tenant : status.tenants) {

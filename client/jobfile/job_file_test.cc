@@ -121,9 +121,10 @@ TEST_F(Loader, ALongListOfValuesMeansWhatTheParserWouldMakeOfIt) {
                                      "[1, nope]", "[null, 1]", "[1, 1e999]", "[1, 2j]", "[1 2]"}) {
     // An anchor keeps the list from being packed.
     const auto outcome = [&](std::string_view anchor) {
-      const auto graph = LoadJobText(absl::StrCat("sizes: {n: 4}\ndata:\n  x:\n    values: ", anchor,
-                                                  LongList(odd), "\n  y: {like: x}"),
-                                     "job.yaml", options_);
+      const auto graph =
+          LoadJobText(absl::StrCat("sizes: {n: 4}\ndata:\n  x:\n    values: ", anchor,
+                                   LongList(odd), "\n  y: {like: x}"),
+                      "job.yaml", options_);
       return graph.ok() ? Text(*graph) : std::string(graph.status().message());
     };
     EXPECT_EQ(outcome(""), outcome("&a ")) << odd;

@@ -66,12 +66,40 @@ JobInfo Client::FindJob(uint64_t id) const {
   return FromMessage(Must(stream_->session()->connection().GetJob(id)));
 }
 
-std::vector<JobInfo> Client::ListJobs() const {
-  return FromMessages(Must(stream_->AfterJobs().ListJobs()));
+std::vector<JobInfo> Client::ListJobs() const { return ListJobsOf(""); }
+
+std::vector<JobInfo> Client::ListJobsOf(const std::string& tenant, bool only_unfinished) const {
+  v1::ListJobsRequest request;
+  request.set_tenant(tenant);
+  request.set_unfinished(only_unfinished);
+  return FromMessages(Must(stream_->AfterJobs().ListJobs(request)));
 }
 
-JobInfo Client::Cancel(uint64_t id) const {
-  return FromMessage(Must(stream_->AfterJobs().CancelJob(id)));
+JobInfo Client::Cancel(uint64_t id) const { return CancelJobOf("", id); }
+
+JobInfo Client::CancelJobOf(const std::string& tenant, uint64_t id) const {
+  return FromMessage(Must(stream_->AfterJobs().CancelJob(id, tenant)));
+}
+
+JobLog Client::LogOf(const std::string& tenant, uint64_t id) const {
+  const v1::JobLog log = Must(stream_->session()->connection().GetJobLog(id, tenant));
+  return {FromMessage(log.job()), log.printed(), log.cut()};
+}
+
+std::vector<UsageRow> Client::Usage(const UsageOptions& options) const {
+  v1::ListUsageRequest request;
+  request.set_tenant(options.tenant);
+  request.set_since(options.since);
+  request.set_until(options.until);
+  if (options.by_day) request.add_keys(v1::ListUsageRequest::DAY);
+  if (options.by_device) request.add_keys(v1::ListUsageRequest::DEVICE);
+  if (options.by_job) request.add_keys(v1::ListUsageRequest::JOB);
+  const v1::ListUsageResponse usage = Must(stream_->session()->connection().ListUsage(request));
+  return FromMessages(std::vector(usage.rows().begin(), usage.rows().end()));
+}
+
+void Client::SetDrained(bool drained) const {
+  Must(stream_->session()->connection().Drain(/*undo=*/!drained));
 }
 
 JobInfo Client::Suspend(uint64_t id) const {

@@ -165,13 +165,25 @@ JobInfo FromMessage(const v1::JobInfo& job) {
                   .finished = job.finished(),
                   .stats = {stats.tasks(), stats.launches(), stats.bytes_copied(), stats.tuning()},
                   .stats_json = JsonMessage(stats),
-                  .json = JsonMessage(job)};
+                  .json = JsonMessage(job),
+                  .tenant = job.tenant()};
   if (info.ended() && job.state() != v1::SUCCEEDED) {
     v1::Error error = job.error();
     if (error.message().empty()) error.set_message(ToText(info.state));
     info.error = FromMessage(error);
   }
   return info;
+}
+
+UsageRow FromMessage(const v1::Usage& row) {
+  return {.tenant = row.tenant(),
+          .day = row.day(),
+          .place = row.place(),
+          .job_id = row.job_id(),
+          .job_name = row.job_name(),
+          .jobs = row.jobs(),
+          .device_seconds = row.device_seconds(),
+          .json = JsonMessage(row)};
 }
 
 TokenInfo FromMessage(const v1::Token& token) {

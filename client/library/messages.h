@@ -15,6 +15,7 @@ Error FromMessage(const v1::Error& error);
 DaemonStatus FromMessage(const v1::DaemonStatus& status);
 DataInfo FromMessage(const v1::DataInfo& data);
 JobInfo FromMessage(const v1::JobInfo& job);
+UsageRow FromMessage(const v1::Usage& row);
 TokenInfo FromMessage(const v1::Token& token);
 
 }  // namespace weft::inline library::detail

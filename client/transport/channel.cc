@@ -46,7 +46,8 @@ absl::StatusOr<UniqueFd> Channel::Claim(const v1::DescriptorClaim& claim) const 
         "memory can be shared only with a daemon on this machine\n  connect to its Unix socket");
   }
   // The path in the claim is not used, since a container may see the socket at another path.
-  absl::StatusOr<local::Greeted> greeted = local::ToStatusOr(local::Greet(side_socket_, claim.claim(), kSeconds));
+  absl::StatusOr<local::Greeted> greeted =
+      local::ToStatusOr(local::Greet(side_socket_, claim.claim(), kSeconds));
   if (greeted.ok()) return std::move(greeted->answer);
   // A container may have been given the daemon's socket without the one beside it.
   return absl::IsUnavailable(greeted.status()) && !had_side_socket_

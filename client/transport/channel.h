@@ -45,9 +45,10 @@ class Channel {
   template <typename Request, typename Response, typename Item>
   absl::StatusOr<std::vector<Item>> List(
       std::string_view method,
-      const google::protobuf::RepeatedPtrField<Item>& (Response::*items)() const) {
+      const google::protobuf::RepeatedPtrField<Item>& (Response::*items)() const,
+      Request request = {}) {
     std::vector<Item> all;
-    for (Request request;; request.set_after_id(all.back().id())) {
+    for (;; request.set_after_id(all.back().id())) {
       WEFT_ASSIGN_OR_RETURN(const Response page, Unary<Response>(method, request));
       const auto& some = (page.*items)();
       all.insert(all.end(), some.begin(), some.end());

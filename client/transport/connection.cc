@@ -86,4 +86,14 @@ absl::Status Connection::RevokeToken(const std::string& id) {
   return channel_->Tell("RevokeToken", request);
 }
 
+absl::StatusOr<v1::ListUsageResponse> Connection::ListUsage(const v1::ListUsageRequest& request) {
+  return channel_->Unary<v1::ListUsageResponse>("ListUsage", request);
+}
+
+absl::Status Connection::Drain(bool undo) {
+  v1::DrainRequest request;
+  request.set_undo(undo);
+  return channel_->Tell("Drain", request);
+}
+
 }  // namespace weft::client

@@ -152,8 +152,9 @@ class Connection {
   absl::Status WatchJob(uint64_t id, const EventHandler& on_event, uint64_t after_sequence = 0);
 
   absl::StatusOr<v1::JobInfo> GetJob(uint64_t id);
-  absl::StatusOr<std::vector<v1::JobInfo>> ListJobs();
-  absl::StatusOr<v1::JobInfo> CancelJob(uint64_t id);
+  absl::StatusOr<std::vector<v1::JobInfo>> ListJobs(const v1::ListJobsRequest& request = {});
+  absl::StatusOr<v1::JobLog> GetJobLog(uint64_t id, const std::string& tenant);
+  absl::StatusOr<v1::JobInfo> CancelJob(uint64_t id, const std::string& tenant = "");
   absl::StatusOr<v1::JobInfo> SuspendJob(uint64_t id);
   absl::StatusOr<v1::JobInfo> ResumeJob(uint64_t id);
 
@@ -163,6 +164,9 @@ class Connection {
   absl::StatusOr<v1::Token> CreateToken(const v1::CreateTokenRequest& request);
   absl::StatusOr<std::vector<v1::Token>> ListTokens(const std::string& tenant = "");
   absl::Status RevokeToken(const std::string& id);
+
+  absl::StatusOr<v1::ListUsageResponse> ListUsage(const v1::ListUsageRequest& request);
+  absl::Status Drain(bool undo);
 
   // Cancels every call in progress, sessions too, and all later ones.
   void Close() { channel_->Close(); }

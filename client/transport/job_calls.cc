@@ -103,12 +103,20 @@ absl::StatusOr<v1::JobInfo> Connection::GetJob(uint64_t id) {
   return channel_->Unary<v1::JobInfo>("GetJob", WithId<v1::GetJobRequest>(id));
 }
 
-absl::StatusOr<std::vector<v1::JobInfo>> Connection::ListJobs() {
-  return channel_->List<v1::ListJobsRequest>("ListJobs", &v1::ListJobsResponse::jobs);
+absl::StatusOr<std::vector<v1::JobInfo>> Connection::ListJobs(const v1::ListJobsRequest& request) {
+  return channel_->List("ListJobs", &v1::ListJobsResponse::jobs, request);
 }
 
-absl::StatusOr<v1::JobInfo> Connection::CancelJob(uint64_t id) {
-  return channel_->Unary<v1::JobInfo>("CancelJob", WithId<v1::CancelJobRequest>(id));
+absl::StatusOr<v1::JobLog> Connection::GetJobLog(uint64_t id, const std::string& tenant) {
+  auto request = WithId<v1::GetJobLogRequest>(id);
+  request.set_tenant(tenant);
+  return channel_->Unary<v1::JobLog>("GetJobLog", request);
+}
+
+absl::StatusOr<v1::JobInfo> Connection::CancelJob(uint64_t id, const std::string& tenant) {
+  auto request = WithId<v1::CancelJobRequest>(id);
+  request.set_tenant(tenant);
+  return channel_->Unary<v1::JobInfo>("CancelJob", request);
 }
 
 absl::StatusOr<v1::JobInfo> Connection::SuspendJob(uint64_t id) {

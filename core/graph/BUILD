@@ -28,6 +28,7 @@ cc_library(
         "kernel.h",
         "layout.h",
         "place.h",
+        "place_set.h",
         "summary.h",
         "task_arguments.h",
         "view.h",

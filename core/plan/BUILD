@@ -23,6 +23,12 @@ cc_library(
 )
 
 cc_library(
+    name = "devices",
+    hdrs = ["devices.h"],
+    deps = [":plan"],
+)
+
+cc_library(
     name = "cost",
     srcs = ["cost.cc"],
     hdrs = ["cost.h"],

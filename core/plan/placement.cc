@@ -22,7 +22,7 @@ class Placer {
       : request_(request),
         graph_(request.graph),
         pieces_(pieces),
-        places_(graph_.tasks.size(), Device(0)),
+        places_(graph_.tasks.size(), request.open_devices.First()),
         whereabouts_(pieces.size()),
         busy_until_(request.device_budgets.size() + 1, 0) {
     for (uint32_t piece = 0; piece < request.entry.size(); ++piece) {
@@ -70,18 +70,17 @@ class Placer {
     if (named && (named != Place::kHost || all_on_host)) return *named;
     if (graph_.device_launch) return launching_device_;
 
-    Place best = Device(0);
+    Place best = request_.open_devices.First();
+    if (request_.open_devices.size() == 1) return best;
     double best_start = std::numeric_limits<double>::infinity();
-    for (int device = 0; device < request_.device_budgets.size() && busy_until_.size() > 2;
-         ++device) {
+    request_.open_devices.ForEach([&](Place device) {
       double start = 0;
-      for (const TaskId id : members_)
-        start = std::max(start, Start(graph_.tasks[id], Device(device)));
+      for (const TaskId id : members_) start = std::max(start, Start(graph_.tasks[id], device));
       if (start < best_start) {
-        best = Device(device);
+        best = device;
         best_start = start;
       }
-    }
+    });
     return best;
   }
 
@@ -129,7 +128,7 @@ class Placer {
   std::vector<double> busy_until_;  // By Number(place).
   std::vector<TaskId> members_;     // A top-level task and all inside it.
   absl::flat_hash_map<uint32_t, Place> group_places_;
-  Place launching_device_ = Device(0);
+  Place launching_device_ = request_.open_devices.First();
 };
 
 }  // namespace

@@ -69,6 +69,7 @@ absl::StatusOr<PlannedJob> LowerJob(Planning& planning) {
 
   planning.instances.Describe(planning.job);
   planning.job.device_budgets = request.device_budgets;
+  planning.job.open_devices = request.open_devices;
   planning.job.staged = planning.instances.staged();
   planning.job.plan = std::move(planning.builder.plan());
   // A device can't start the host's own work.
@@ -171,6 +172,7 @@ absl::StatusOr<PlannedJob> PlanJob(const PlanRequest& request) {
 absl::StatusOr<std::vector<PieceAtStop>> PiecesAtStop(PlanRequest request, const PlannedJob& job,
                                                       uint32_t instruction) {
   request.device_budgets = job.device_budgets;
+  request.open_devices = job.open_devices;
   request.tuning = job.tuning;
   WEFT_ASSIGN_OR_RETURN(const PieceTable pieces, PieceTable::Create(request.graph, request.shape));
   const IdVector<TaskId, Place> places = PlaceTasks(request, pieces);

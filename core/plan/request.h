@@ -78,6 +78,8 @@ struct PlanRequest {
   absl::flat_hash_map<PieceId, absl::Status> failures;  // Why each failed piece failed.
   bool trace = false;
   std::optional<Tuning> tuning;  // With this, the plan is specialised.
+  // The devices that tasks with no place may go to.
+  PlaceSet open_devices = PlaceSet::OfDevices(device_budgets.size());
 };
 
 // An instance of a stored piece that a plan uses.
@@ -141,6 +143,7 @@ struct PlannedJob {
   std::vector<uint32_t> awaiting_phases;         // Those that begin with an Await, ascending.
   std::vector<std::vector<SavedArray>> saves;    // One for each Save.
   std::vector<uint64_t> device_budgets;          // As its request had them.
+  PlaceSet open_devices;                         // Likewise.
   bool staged = false;                           // See Instances.
   double kept_share = 0;                         // See PiecesToKeep.
   // The stored pieces for which it matters whether they have a value at entry.

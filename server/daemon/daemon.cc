@@ -32,6 +32,7 @@ namespace fs = std::filesystem;
 using Command = Supervisor::Command;
 
 constexpr absl::Duration kTick = absl::Seconds(1);
+constexpr int kTicksBetweenUsageWrites = 10;
 constexpr absl::Duration kStopPoll = absl::Milliseconds(2);
 constexpr absl::Duration kFirstGpuPause = absl::Milliseconds(250);
 constexpr absl::Duration kLongestGpuPause = absl::Seconds(5);
@@ -106,6 +107,10 @@ std::string Describe(const TenantPolicy& policy) {
   std::string text = absl::StrCat(policy.name, ": weight=", policy.weight,
                                   " priority=", PriorityName(policy.priority),
                                   " native_code=", policy.native_code ? "true" : "false");
+  std::string_view separator = " devices=";
+  policy.devices.ForEach([&](Place device) {
+    absl::StrAppend(&text, std::exchange(separator, ","), DeviceIndex(device));
+  });
   const auto add = [&](std::string_view name, const auto& quota) {
     if (quota) absl::StrAppend(&text, " ", name, "=", *quota);
   };
@@ -119,6 +124,7 @@ std::string Describe(const TenantPolicy& policy) {
   add("descriptors", quotas.descriptors);
   add("run_time", quotas.run_time);
   add("compile_time", quotas.compile_time);
+  add("device_time", quotas.device_time);
   add("request_rate", quotas.request_rate);
   return text;
 }
@@ -210,9 +216,11 @@ class Daemon {
   // Serves, and then shuts down. Returns whether all named data and stored jobs were kept.
   bool Run() {
     Command command = Command::kNone;
-    while (!Stops(command)) {
+    for (uint64_t ticks = 1; !Stops(command); ++ticks) {
       if (command == Command::kReload) Reload();
       authenticator_->DropExpiredTokens();
+      if (ticks % kTicksBetweenUsageWrites == 0) authenticator_->FlushUsage();
+      UpdateHealth(std::nullopt);  // An admin may have drained the daemon.
       command = supervisor_.Wait(kTick);
     }
     Log(LogLevel::kInfo, "stopping");

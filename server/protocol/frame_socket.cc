@@ -57,8 +57,9 @@ absl::StatusOr<bool> FrameSocket::Flush() {
     const bool attach = !out_fds_.empty() && out_fds_.front().at == sent_;
     const size_t next = attach ? 1 : 0;
     const uint64_t end = next < out_fds_.size() ? out_fds_[next].at : out_.size();
-    WEFT_ASSIGN_OR_RETURN(const size_t count,
-                          local::ToStatusOr(local::SendSome(fd(), std::string_view(out_).substr(sent_, end - sent_),
+    WEFT_ASSIGN_OR_RETURN(
+        const size_t count,
+        local::ToStatusOr(local::SendSome(fd(), std::string_view(out_).substr(sent_, end - sent_),
                                           attach ? out_fds_.front().fd.get() : -1)));
     if (count == 0) break;
     if (attach) out_fds_.pop_front();
@@ -78,7 +79,8 @@ absl::Status FrameSocket::Read() {
   absl::StatusOr<local::Arrival> arrival;
   const size_t before = in_.size();
   in_.resize_and_overwrite(before + kReadBytes, [&](char* data, size_t) {
-    arrival = local::ToStatusOr(local::ReceiveSome(fd(), {data + before, kReadBytes}, /*wait=*/false));
+    arrival =
+        local::ToStatusOr(local::ReceiveSome(fd(), {data + before, kReadBytes}, /*wait=*/false));
     return before + (arrival.ok() ? arrival->bytes : 0);
   });
   WEFT_RETURN_IF_ERROR(arrival.status());

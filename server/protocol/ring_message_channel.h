@@ -44,11 +44,14 @@ class RingMessageChannel {
     rings().Queue(0, [&](std::string& bytes) { Codec<Out>::Append(message, bytes); }, fd);
   }
   // Returns true if bytes remain, in which case call it again when fd() is readable.
-  absl::StatusOr<bool> Flush() { return rings_.ok() ? local::ToStatusOr(rings().Flush()) : rings_.status(); }
+  absl::StatusOr<bool> Flush() {
+    return rings_.ok() ? local::ToStatusOr(rings().Flush()) : rings_.status();
+  }
   // The next message, if all of it has come. It doesn't notice that the other end has closed.
   absl::StatusOr<std::optional<Received>> Next() {
     WEFT_RETURN_IF_ERROR(rings_.status());
-    WEFT_ASSIGN_OR_RETURN(std::optional<local::RingChannel::Frame> frame, local::ToStatusOr(rings().Next()));
+    WEFT_ASSIGN_OR_RETURN(std::optional<local::RingChannel::Frame> frame,
+                          local::ToStatusOr(rings().Next()));
     if (!frame) return std::nullopt;
     absl::StatusOr<In> message = Codec<In>::Parse(frame->bytes);
     WEFT_RETURN_IF_ERROR(message.status());
@@ -96,7 +99,8 @@ class RingMessageChannel {
       return local::ToStatusOr(local::RingChannel::Make(std::move(socket), max_incoming_bytes));
     WEFT_ASSIGN_OR_RETURN(const local::Arrival memory,
                           local::ToStatusOr(local::ReceiveBytes(socket.get(), /*wait=*/true)));
-    return local::ToStatusOr(local::RingChannel::Join(std::move(socket), memory.descriptor, max_incoming_bytes));
+    return local::ToStatusOr(
+        local::RingChannel::Join(std::move(socket), memory.descriptor, max_incoming_bytes));
   }
 
   absl::Status Wait() {

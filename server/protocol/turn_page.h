@@ -1,5 +1,6 @@
-// The shared memory through which weftd and one worker pass the turn to use the devices. After a
-// change that the other side must act on, a side sends a byte on their *bell*, which is a socket.
+// The shared memory through which weftd and one worker pass the turn to use a device. They have one
+// page for each device, side by side. After a change that the other side must act on, a side sends
+// a byte on their *bell*, which is a socket.
 #pragma once
 
 #include <sys/socket.h>
@@ -11,7 +12,7 @@
 namespace weft {
 
 // The worker may have written anything here. Times are nanoseconds of the steady clock.
-struct TurnPage {
+struct alignas(64) TurnPage {
   // weftd grants, contests and recalls a turn. The worker changes kContested or kRecalled to kNone.
   // It also moves between kOpen and kHeld without ringing, so a lone tenant never waits for weftd.
   enum class State : uint32_t {

@@ -43,8 +43,11 @@ constexpr uint64_t kMaxTraceSpans = 100'000;
 
 namespace to_worker {
 
-// These carry the descriptors of the TurnPage and its bell. A worker without them takes no turns.
-struct TakePage {};
+// These carry the descriptors of the TurnPages and their bell. A worker without them takes no
+// turns.
+struct TakePage {
+  uint32_t devices = 0;
+};
 struct TakeBell {};
 
 // Comes with the slab's descriptor.

@@ -164,7 +164,9 @@ def test_ctrl_c_anywhere_in_a_waiters_reading_loses_and_doubles_nothing(cpu_daem
                 # Python takes no signal between a `with` block and the release of its lock, nor
                 # before the first call of a `finally` block. A finalizer swallows the exception.
                 text = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-                counts = not re.search(r"with |\.leave\(", text) and frame.f_code.co_name != "__del__"
+                counts = (
+                    not re.search(r"with |\.leave\(", text) and frame.f_code.co_name != "__del__"
+                )
                 if event == "line" and counts and next(lines) == line:
                     raise KeyboardInterrupt
                 return trace

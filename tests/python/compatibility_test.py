@@ -24,7 +24,7 @@ from weft import v1
 
 TESTDATA = Path(__file__).parent / "testdata"
 SAMPLES = sorted(TESTDATA.glob("state-*-all"))
-DATABASES = ["weft.db", "tenants/lab/state.db"]
+DATABASES = ["weft.db", "tenants/lab/state.db", "usage.db"]
 
 needs_buf = pytest.mark.skipif("WEFT_LINT_ENV" not in os.environ, reason="needs buf")
 

@@ -281,6 +281,30 @@ class TestOnThreeNodes:
             assert daemon_pids() == [daemon.pid]
         eventually(lambda: daemon.stub().status().data == 0)
 
+    def test_a_run_uses_the_gpu_that_ray_gives_it(self, nodes, start_daemon):
+        daemon = start_daemon(devices=2)
+        node = nodes.add_node(num_cpus=0, num_gpus=2, object_store_memory=80 << 20)
+
+        import ray
+
+        @ray.remote(num_cpus=0, num_gpus=1)
+        class Holder:
+            def gpus(self):
+                return ray.get_gpu_ids()
+
+        # Other work takes every GPU but the second of the new node.
+        holders = [Holder.remote() for _ in range(5)]
+        given = ray.get([holder.gpus.remote() for holder in holders])
+        ray.kill(holders[[int(gpu) for (gpu,) in given].index(1)])
+        with weft.ray.Cluster(attach=daemon.address) as attached:
+            for result in attached.map(scale(), [{"x": np.ones(N)}] * 3):
+                assert result["x"].numpy()[0] == 2
+        usage = daemon.stub().ListUsage(weft.v1.ListUsageRequest(keys=["DEVICE"]))
+        assert [(row.place, row.jobs) for row in usage.rows if row.jobs] == [("device:1", 3)]
+        for holder in holders:
+            ray.kill(holder)
+        nodes.remove_node(node)
+
     def test_the_code_in_the_docs_runs(self, nodes, capsys):
         page = (ROOT / "docs/users/scaling.md").read_text()
         code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))

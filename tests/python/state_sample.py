@@ -6,6 +6,7 @@ A crash and a stop leave different things, so it has a tenant for each: "lab" an
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -48,7 +49,8 @@ LATER = """data {name: "own" layout {dtype: I32}}
 def config(tenant):
     """It makes this user that tenant, and has the daemon leave the other alone."""
     policy = {"users": [os.geteuid()], "quotas": {"run_time": "1h"}}
-    return json.dumps({"unlisted_users": "refuse", "tenants": {tenant: policy}})
+    admins = {"users": [os.geteuid()]}
+    return json.dumps({"unlisted_users": "refuse", "admins": admins, "tenants": {tenant: policy}})
 
 
 def buf(*words, **options):
@@ -162,6 +164,32 @@ def fill_stopped(stub):
     return session
 
 
+def write_usage(sample):
+    """The sample's own daemons have one device, and the last of them is killed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        daemon = Daemon(Path(scratch), [], {})
+        daemon.flags = [
+            *("--listen", daemon.address, "--devices", "cpu,cpu", "--state-dir", scratch),
+            *("--config", daemon.write("weftd.yaml", config("departed"))),
+        ]
+        daemon.start()
+        job = 'tasks {for_each {body: "printf(\\"\\");"} place: "device:1"}'
+        stub = daemon.stub()
+        stub.watch(stub.submit(job, detached=True, name="billed").id).ok()
+        assert daemon.stop() == 0
+        daemon.close()
+        for old in sample.glob("usage.db*"):
+            old.unlink()
+        shutil.copy(Path(scratch, "usage.db"), sample)
+
+
+def check_usage(daemon):
+    keys = [v1.ListUsageRequest.DEVICE, v1.ListUsageRequest.JOB]
+    (row,) = daemon.stub().ListUsage(v1.ListUsageRequest(tenant="departed", keys=keys)).rows
+    assert (row.place, row.job_id, row.job_name, row.jobs) == ("device:1", 1, "billed", 1)
+    assert row.device_seconds > 0
+
+
 def write(sample):
     with tempfile.TemporaryDirectory() as scratch:
         daemon = Daemon(Path(scratch), [], {})
@@ -185,6 +213,7 @@ def write(sample):
         made = daemon.stub(lasting).CreateToken(request).secret
         daemon.kill()
         daemon.close()
+    write_usage(sample)
     for file in list(sample.glob("**/*.db")):
         with closing(sqlite3.connect(file)) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -264,6 +293,8 @@ def check(start_daemon, state, sample):
     for tenant in sorted(path.name for path in sample.glob("tenants/*")):
         daemon = start_daemon(config=config(tenant), state_dir=state)
         {"lab": check_lab, "stopped": check_stopped}[tenant](daemon, sample)
+        if (sample / "usage.db").exists():
+            check_usage(daemon)
         assert daemon.stop() == 0
 
 

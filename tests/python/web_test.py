@@ -117,8 +117,29 @@ def test_a_token_may_come_as_a_password(site):
     assert site.request("/", f"Basic {pair}")[0] == 200
 
 
-def test_it_only_shows(site):
-    assert site.request("/", f"Bearer {site.tokens['imaging']}", "POST")[0] == 405
+def test_only_a_form_is_posted(site):
+    for path, method in [("/", "POST"), ("/jobs/1", "POST"), ("/jobs/1/cancel/x", "GET"), ("/", "PUT")]:
+        assert site.request(path, f"Bearer {site.tokens['imaging']}", method)[0] == 405
+
+
+@pytest.mark.parametrize("caller", ["solvers", "monitoring"])
+def test_a_job_is_cancelled_only_by_the_form_that_its_tenant_or_an_admin_was_given(
+    start_daemon, caller
+):
+    site = Site(start_daemon)
+    stub = site.daemon.stub(site.tokens["solvers"])
+    job = stub.submit('tasks {await: "never"}', detached=True, name="doomed").id
+    action = "/" + re.search(r'doomed.*?action="(.*?)"', site.get("/", caller))[1]
+    key = re.search(r'action=".*?/cancel/(\w+)"', site.get("/", "imaging"))[1]
+
+    def post(path, tenant):
+        return site.request(path, f"Bearer {site.tokens[tenant]}", "POST")[0]
+
+    assert post(action.rpartition("/")[0] + "/forged", caller) == 403
+    assert post(f"/tenants/solvers/jobs/{job}/cancel/{key}", "imaging") == 403
+    assert not stub.job(job).finished
+    assert post(action, caller) == 303
+    eventually(lambda: stub.job(job).state == v1.CANCELLED)
 
 
 def test_requests_count_towards_the_rate(site):
@@ -126,13 +147,17 @@ def test_requests_count_towards_the_rate(site):
     eventually(lambda: site.request("/metrics", f"Bearer {secret}")[0] == 429)
 
 
-def test_a_tenant_sees_only_itself_and_an_admin_sees_no_others_jobs(site):
+def test_a_tenant_sees_only_itself_and_an_admin_sees_all(site):
     for path in ("/", "/metrics"):
         assert "imaging" not in site.get(path, "solvers")
         assert "imaging" in site.get(path, "monitoring")
+    assert "onerror" not in site.get("/", "solvers")
+    assert "&lt;img src=x onerror" in site.get("/", "monitoring")
     for tenant in ("solvers", "monitoring"):
-        assert "onerror" not in site.get("/", tenant)
         assert site.request(f"/jobs/{site.traced}", f"Bearer {site.tokens[tenant]}")[0] == 404
+    page = f"/tenants/imaging/jobs/{site.traced}"
+    assert site.request(page, f"Bearer {site.tokens['solvers']}")[0] == 403
+    assert 'href="../../../"' in site.get(page, "monitoring")
 
 
 def test_metrics_count_what_tenants_did(site):

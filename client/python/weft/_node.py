@@ -6,12 +6,13 @@ import hashlib
 import os
 import pickle
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import ray
 from numpy.typing import NDArray
 
+from weft import v1
 from weft._array import Array
 from weft._connection import Connection, connect, local
 from weft._errors import ResourceExhausted, Unavailable
@@ -42,6 +43,7 @@ class RunSpec(NamedTuple):
     inputs: Mapping[str, Any] = {}
     arrays: Mapping[str, tuple[str, "ray.ObjectRef[Any]"]] = {}  # Cache key and value.
     keys: Mapping[str, str] = {}  # The cache key of each output.
+    gpus: Sequence[str] = ()  # Ray's ids of the GPUs that it has given the run.
 
     @staticmethod
     def of(graph: Graph, outputs: list[str]) -> "RunSpec":
@@ -77,7 +79,9 @@ class Node:
                     gpu = connect(attach if isinstance(attach, str) else None, token=token)
                 else:
                     gpu = local(devices, device_memory=device_memory)
-                half = sum(device.memory_bytes for device in gpu.status().devices) // 2
+                found = gpu.status().devices
+                self._devices = _by_ray_id(found, is_private=not attach)
+                half = sum(device.memory_bytes for device in found) // 2
                 self._max_bytes = half if resident_bytes is None else resident_bytes
                 self._status = NodeStatus(gpu.address)
                 self._gpu = gpu
@@ -107,7 +111,10 @@ class Node:
         for data in spec.kept.values():
             layout = _layout(graph, data)
             bind[data] = gpu.empty(layout.shape, layout.dtype, tile=layout.tile)
-        job = graph.run(spec.params, bind=bind, inputs=spec.inputs, outputs=spec.outputs)
+        devices = [self._devices[given] for given in spec.gpus if given in self._devices]
+        job = graph.run(
+            spec.params, bind=bind, inputs=spec.inputs, outputs=spec.outputs, devices=devices
+        )
         result = job.wait()
         for name, data in spec.kept.items():
             self._keep(spec.keys[name], bind[data])
@@ -151,6 +158,17 @@ class Node:
         with self._lock:
             while self._status.resident_bytes > max_bytes or len(self._arrays) > _MAX_ARRAYS:
                 self._status.resident_bytes -= self._arrays.popitem(last=False)[1].nbytes
+
+
+def _by_ray_id(devices: Iterable[v1.DaemonStatus.Device], *, is_private: bool) -> dict[str, int]:
+    """The daemon's number for each GPU. Ray names a GPU as its node's CUDA_VISIBLE_DEVICES does."""
+    # A private daemon inherits that variable, and an installed one is taken to see every GPU.
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "") if is_private else ""
+    names = dict(enumerate(listed.split(","))) if listed else {}
+    return {
+        names.get(device.ordinal, str(device.ordinal)): number
+        for number, device in enumerate(devices)
+    }
 
 
 def _layout(graph: Graph, name: str) -> Layout:

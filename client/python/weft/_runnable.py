@@ -37,6 +37,7 @@ class RunOptions(TypedDict, total=False):
       inputs: the values that the graph's own data starts with.
       outputs: the data to return, in place of `Graph.output`'s; or a mapping from data to the NumPy
         arrays to fill.
+      devices: the numbers of the devices that the job may use; by default any.
       deadline: seconds after which the job fails.
       atomic: unless the job succeeds, all stored data stays as it was.
       detached: the job goes on without this process, and `Connection.job` finds it again.
@@ -51,6 +52,7 @@ class RunOptions(TypedDict, total=False):
     bind: Mapping[Any, Array]
     inputs: Mapping[Any, ArrayLike]
     outputs: Iterable[Data | str] | Mapping[Any, NDArray[Any]] | Data
+    devices: Iterable[int]
     deadline: float | None
     atomic: bool
     detached: bool
@@ -197,10 +199,7 @@ class Runnable:
             connection._check_not_lent([*unbound, *(array.name for array in bind.values())])
 
     def _run_detached(
-        self,
-        params: Params | None,
-        options: RunOptions,
-        origin: tuple[str, int]
+        self, params: Params | None, options: RunOptions, origin: tuple[str, int]
     ) -> Job:
         connection = self._connected()
         context = JobContext(stdout=options.get("stdout"), detached=True, keep_alive=[self])
@@ -257,6 +256,8 @@ class Runnable:
             if not deadline > 0:
                 raise InvalidArgument(f"the deadline is {deadline}\n  give seconds, over 0")
             message.deadline_seconds = deadline
+        if devices := options.get("devices"):
+            message.devices.extend(devices)
         if passes := options.get("no_pass"):
             message.disabled_passes.extend([passes] if isinstance(passes, str) else passes)
         for data, array in options.get("bind", {}).items():

@@ -69,6 +69,7 @@ def _run(cluster: str, daemons: Any, spec: RunSpec, *arrays: object) -> Any:
     """Runs a graph on this node. `arrays` is passed only so that Ray runs this near them."""
     if cluster not in _daemons:
         _daemons[cluster] = ray.get(daemons.on.remote(ray.get_runtime_context().get_node_id()))
+    spec = spec._replace(gpus=[str(gpu) for gpu in ray.get_gpu_ids()])
     outputs = ray.get(_daemons[cluster].run.remote(spec))
     return outputs if len(outputs) > 1 else outputs[0]
 

@@ -225,7 +225,8 @@ class Control {
     if (!usage.written) HoistZeros(piece, usage);
     // Memory that is taken in the middle of a body may be in use earlier in its next pass.
     std::vector<Place> places;
-    usage.places.ForEach([&](Place place) { places.push_back(instances_.Residence(piece, place)); });
+    usage.places.ForEach(
+        [&](Place place) { places.push_back(instances_.Residence(piece, place)); });
     for (const Place place : places) {
       const Instances::Want want{piece,
                                  !usage.written && instances_.ValueOf(piece) == Value::kSome};
@@ -233,8 +234,8 @@ class Control {
     }
     if (!usage.written) return absl::OkStatus();
 
-    usage.home =
-        instances_.Residence(piece, usage.Overwrites() ? usage.last_write_place : usage.first_place);
+    usage.home = instances_.Residence(
+        piece, usage.Overwrites() ? usage.last_write_place : usage.first_place);
     if (usage.first.restart || (usage.Overwrites() && usage.first_is_certain && runs_)) {
       instances_.LoseValue(piece, Value::kNone);
     } else if (usage.Accumulates() && (usage.first_is_certain || !usage.mixed_operators) &&

@@ -23,5 +23,8 @@ cc_library(
 cc_library(
     name = "policy",
     hdrs = ["policy.h"],
-    deps = ["@env//:absl"],
+    deps = [
+        "//core/graph",
+        "@env//:absl",
+    ],
 )

@@ -68,6 +68,18 @@ std::optional<absl::Duration> ToDuration(std::string_view text) {
   return std::nullopt;
 }
 
+std::optional<TimeBudget> ToTimeBudget(std::string_view text) {
+  constexpr std::pair<std::string_view, int> kDays[] = {{"day", 1}, {"week", 7}, {"month", 30}};
+  const std::pair<std::string_view, std::string_view> parts =
+      absl::StrSplit(text, absl::MaxSplits('/', 1));
+  const std::optional<absl::Duration> time = ToDuration(parts.first);
+  for (const auto& [period, days] : kDays) {
+    if (time && absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(parts.second), period))
+      return TimeBudget{*time, absl::Hours(24 * days)};
+  }
+  return std::nullopt;
+}
+
 bool IsUnlimited(std::string_view text) { return absl::EqualsIgnoreCase(text, "unlimited"); }
 
 // Reads a config from its document, and throws a yaml::Refusal at the first error.
@@ -86,7 +98,7 @@ class Reader {
       config_.admit_unlisted_users = Choice(*unlisted, {"admit", "refuse"}) == 0;
     }
     if (const Entry* defaults = Find(top, "defaults")) {
-      ReadPolicy(Keys(*defaults, {"weight", "priority", "native_code", "quotas"}),
+      ReadPolicy(Keys(*defaults, {"weight", "priority", "native_code", "devices", "quotas"}),
                  config_.defaults);
     }
     if (const Entry* tenants = Find(top, "tenants")) {
@@ -194,9 +206,9 @@ class Reader {
   }
 
   void ReadQuotas(const Entry& entry, Quotas& quotas) {
-    const Section keys =
-        Keys(entry, {"device_memory", "host_memory", "daemon_memory", "disk", "queued_jobs",
-                     "handles", "descriptors", "run_time", "compile_time", "request_rate"});
+    const Section keys = Keys(
+        entry, {"device_memory", "host_memory", "daemon_memory", "disk", "queued_jobs", "handles",
+                "descriptors", "run_time", "compile_time", "device_time", "request_rate"});
     constexpr std::string_view kSize = "a size over 0, such as 512MiB or 16GB";
     constexpr std::string_view kCount = "a whole number over 0";
     constexpr std::string_view kTime = "a time over 0, such as 90s, 10m or 2h";
@@ -209,10 +221,26 @@ class Reader {
     ReadQuota(keys, "descriptors", quotas.descriptors, ToCount, kCount);
     ReadQuota(keys, "run_time", quotas.run_time, ToDuration, kTime);
     ReadQuota(keys, "compile_time", quotas.compile_time, ToDuration, kTime);
+    ReadQuota(keys, "device_time", quotas.device_time, ToTimeBudget,
+              "a time for each day, week or month, such as 200h/week");
     ReadQuota(keys, "request_rate", quotas.request_rate, ToPositive, "a number over 0");
     for (const Entry& quota : keys) {
       if (IsUnlimited(quota.value->text)) quotas.lifted.push_back(quota.name);
     }
+  }
+
+  PlaceSet Devices(const Entry& entry) {
+    constexpr std::string_view kWanted = "the devices' numbers, such as [0, 1], or all";
+    PlaceSet devices;
+    if (absl::EqualsIgnoreCase(entry.value->text, "all")) return devices;
+    for (const Entry& item : Items(&entry)) {
+      const std::string text = absl::AsciiStrToLower(Text(item));
+      const std::optional<Place> place = ParsePlace(text.contains(':') ? text : "device:" + text);
+      if (!place || *place == Place::kHost) Refuse(item, kWanted);
+      devices.Add(*place);
+    }
+    if (devices.empty()) entry.key->Refuse("devices lists none", absl::StrCat("give ", kWanted));
+    return devices;
   }
 
   void ReadPolicy(const Section& section, TenantPolicy& policy) {
@@ -229,6 +257,7 @@ class Reader {
         native != nullptr && !absl::SimpleAtob(Text(*native), &policy.native_code)) {
       Refuse(*native, "true or false");
     }
+    if (const Entry* devices = Find(section, "devices")) policy.devices = Devices(*devices);
     if (const Entry* quotas = Find(section, "quotas")) ReadQuotas(*quotas, policy.quotas);
   }
 
@@ -240,9 +269,9 @@ class Reader {
                        " letters, digits, `_`, `-` and `.`, and start with none of the "
                        "last two"));
     }
-    const Section section =
-        Keys({"tenant " + Quote(entry.name), entry.key, entry.value},
-             {"users", "groups", "certificates", "weight", "priority", "native_code", "quotas"});
+    const Section section = Keys({"tenant " + Quote(entry.name), entry.key, entry.value},
+                                 {"users", "groups", "certificates", "weight", "priority",
+                                  "native_code", "devices", "quotas"});
     TenantConfig& tenant = config_.tenants.emplace_back(config_.defaults);
     tenant.policy.name = entry.name;
     tenant.members = {Names(section, "users", entry.name), Names(section, "groups", entry.name)};

@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "core/graph/place_set.h"
 
 namespace weft {
 
@@ -27,6 +28,18 @@ constexpr std::string_view PriorityName(Priority priority) {
 // By how much a value is over a limit, or 0.
 constexpr uint64_t Excess(uint64_t value, uint64_t limit) { return value - std::min(value, limit); }
 
+// So much time in any period of this length.
+struct TimeBudget {
+  absl::Duration time;
+  absl::Duration period;
+
+  bool operator==(const TimeBudget&) const = default;
+  template <typename Sink>
+  friend void AbslStringify(Sink& sink, const TimeBudget& budget) {
+    sink.Append(absl::StrCat(budget.time, "/", budget.period / absl::Hours(24), "d"));
+  }
+};
+
 // A tenant's limits. Each optional member has the name of its key in the config.
 struct Quotas {
   std::optional<uint64_t> device_memory;       // Bytes, on each device.
@@ -38,7 +51,8 @@ struct Quotas {
   std::optional<uint64_t> descriptors;         // Of connections, slabs, loans and shared memory.
   std::optional<absl::Duration> run_time;      // For one job.
   std::optional<absl::Duration> compile_time;  // For one graph.
-  std::optional<double> request_rate;          // Requests a second.
+  std::optional<TimeBudget> device_time;
+  std::optional<double> request_rate;  // Requests a second.
 
   bool has_neighbours = false;      // Whether the config allows several tenants.
   std::vector<std::string> lifted;  // The quotas that the config sets to `unlimited`.
@@ -56,6 +70,7 @@ struct TenantPolicy {
   double weight = 1;
   Priority priority = Priority::kNormal;
   bool native_code = true;  // Whether its code may run on the host, beside a CUDA context.
+  PlaceSet devices;         // It may use only these, unless this is empty.
   Quotas quotas;
 
   bool operator==(const TenantPolicy&) const = default;

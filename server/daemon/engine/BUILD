@@ -32,6 +32,7 @@ cc_library(
         "//base:log",
         "//base:mapping",
         "//core/plan:cost",
+        "//core/plan:devices",
         "//core/plan:planner",
         "//core/schedule",
         "//server/compiler",

@@ -100,10 +100,10 @@ absl::StatusOr<bool> Dispatcher::Dispatch(const std::shared_ptr<Job>& job) {
   }
   const PreparedRun& run = job->run();
   std::shared_ptr<CachedPlan> plan = run.steady_plan.lock();
-  const bool steady = plan && !plan->is_superseded && run.steady_claim &&
-                      run.steady_claim->intact() && run.steady_epoch == evictor_.epoch() &&
-                      !job->request.atomic && !job->request.before_start &&
-                      !job->request.before_end && !evictor_.reserved();
+  const bool steady =
+      plan && !plan->is_superseded && run.steady_claim && run.steady_claim->intact() &&
+      run.steady_epoch == evictor_.epoch() && !job->request.atomic && !job->request.before_start &&
+      !job->request.before_end && !evictor_.reserved() && chooser_.MayRepeat(*job, *plan);
   return steady ? DispatchAgain({job, std::move(plan), nullptr, run.steady_claim})
                 : DispatchAfresh(job);
 }
@@ -143,7 +143,13 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
   }
   WEFT_ASSIGN_OR_RETURN(const bool admitted, auditor_.Admit(*run.plan_set));
   absl::StatusOr<std::shared_ptr<CachedPlan>> found;
-  if (admitted) found = job->via_host ? PlanForTransfer(run) : PlanFor(*job);
+  if (admitted) {
+    WEFT_ASSIGN_OR_RETURN(const PlaceSet open,
+                          chooser_.Choose(run, job->request.devices, !sent.after.empty()));
+    // Planning takes long enough for another tenant to choose the same device meanwhile.
+    if (run.plan_set->placement_is_open) chooser_.Announce(PlaceSet(LikeliestOf(open, run)));
+    found = job->via_host ? PlanForTransfer(run, open) : PlanFor(*job, open);
+  }
   if (!admitted ||
       (absl::IsResourceExhausted(found.status()) && auditor_.ShedOtherModules(*run.plan_set))) {
     job->obstacle = Obstacle::kWorker;
@@ -195,6 +201,8 @@ absl::StatusOr<bool> Dispatcher::DispatchAfresh(const std::shared_ptr<Job>& job)
       (job->memory_wait.budget_caps.empty() || plan->Suits(memory_.DeviceBudgets()));
   run.steady_claim = steady ? claim : nullptr;
   run.steady_plan = plan;
+  run.placed_at = now;
+  chooser_.Announce(plan->devices);
   run.steady_epoch = evictor_.epoch();
   return true;
 }
@@ -289,14 +297,15 @@ void Dispatcher::AskForLess(Job& job, const CachedPlan& plan, const Shortfall& s
   job.memory_wait.budget_caps[DeviceIndex(shortfall.place)] = room;
 }
 
-absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool trace,
-                                                  std::span<const uint64_t> caps,
+absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, PlaceSet open_devices,
+                                                  bool trace, std::span<const uint64_t> caps,
                                                   std::optional<Tuning> tuning) {
   const PlanSet& plan_set = *run.plan_set;
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   const IdVector<PieceId, EntryState> entry = EntryStates(states, plan_set.placement_is_open);
   PlanRequest request{plan_set.program->graph, plan_set.program->compiled.facts, plan_set.shape,
                       entry, memory_.DeviceBudgets(caps)};
+  request.open_devices = open_devices;
   request.trace = trace;
   request.tuning = tuning;
   for (uint32_t number = 0; number < states.size(); ++number) {
@@ -328,11 +337,13 @@ absl::StatusOr<PlannedJob> Dispatcher::PlanAfresh(const PreparedRun& run, bool t
                      DetailsOf(planned.status()));
 }
 
-absl::StatusOr<PlannedJob> Dispatcher::Explain(const PreparedRun& run) {
-  WEFT_ASSIGN_OR_RETURN(PlannedJob plain, PlanAfresh(run, /*trace=*/true));
+absl::StatusOr<PlannedJob> Dispatcher::Explain(const PreparedRun& run, PlaceSet devices) {
+  WEFT_ASSIGN_OR_RETURN(const PlaceSet open, chooser_.Choose(run, devices, /*comes_after=*/true));
+  WEFT_ASSIGN_OR_RETURN(PlannedJob plain, PlanAfresh(run, open, /*trace=*/true));
   const std::vector<Tuning> tunings = tuner_.TuningsFor(*run.plan_set);
   if (tunings.empty()) return plain;
-  WEFT_ASSIGN_OR_RETURN(PlannedJob specialised, PlanAfresh(run, /*trace=*/true, {}, tunings[0]));
+  WEFT_ASSIGN_OR_RETURN(PlannedJob specialised,
+                        PlanAfresh(run, open, /*trace=*/true, {}, tunings[0]));
   for (PassNote& note : specialised.notes) {
     const auto pass = std::ranges::find(Passes(), note.pass, &Pass::name);
     if (pass != Passes().end() && pass->specialises) plain.notes.push_back(std::move(note));
@@ -340,27 +351,30 @@ absl::StatusOr<PlannedJob> Dispatcher::Explain(const PreparedRun& run) {
   return plain;
 }
 
-absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanFor(Job& job) {
+absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanFor(Job& job, PlaceSet open_devices) {
   const PreparedRun& run = job.run();
   const IdVector<PieceId, PieceState> states = run.PlannedStates();
   IdVector<PieceId, EntryState> entry = EntryStates(states, run.plan_set->placement_is_open);
   const auto budgets = [&] { return memory_.DeviceBudgets(job.memory_wait.budget_caps); };
-  if (auto plan = PlanCache::Find(*run.plan_set, states, entry, budgets())) return plan;
+  if (auto plan = PlanCache::Find(*run.plan_set, states, entry, budgets(), open_devices))
+    return plan;
   absl::StatusOr<PlannedJob> planned =
-      PlanAfresh(run, /*trace=*/false, job.memory_wait.budget_caps);
-  if (!planned.ok() && !std::exchange(job.memory_wait.budget_caps, {}).empty()) return PlanFor(job);
+      PlanAfresh(run, open_devices, /*trace=*/false, job.memory_wait.budget_caps);
+  if (!planned.ok() && !std::exchange(job.memory_wait.budget_caps, {}).empty())
+    return PlanFor(job, open_devices);
   WEFT_RETURN_IF_ERROR(planned.status());
   ++job.stats.plans_built;
   return plans_.Add(run.plan_set, *std::move(planned), std::move(entry), budgets());
 }
 
-absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanForTransfer(const PreparedRun& run) {
+absl::StatusOr<std::shared_ptr<CachedPlan>> Dispatcher::PlanForTransfer(const PreparedRun& run,
+                                                                        PlaceSet open_devices) {
   const StoredPiece& piece = *run.pieces.front().stored;
   PlaceSet devices = piece.planned.valid;
   devices.Remove(Place::kHost);
   if (devices.empty() && run.shape().inputs.empty())
     return absl::FailedPreconditionError("no device has the value");
-  const Place device = devices.empty() ? Device(0) : devices.First();
+  const Place device = (devices.empty() ? open_devices : devices).First();
   for (const std::weak_ptr<CachedPlan>& weak : run.plan_set->plans) {
     if (auto plan = weak.lock(); plan && plan->planned.instances.front().place == device)
       return plan;
@@ -428,7 +442,8 @@ void Dispatcher::Launch(InFlightJob&& sent, std::span<const Allocation* const> f
     job.stats.launches = plan.launches;
     job.stats.segments = planned.plan.segments.size();
     job.stats.specialised_kernels = planned.specialised.size();
-    sent.sent_at = plan.used_at;
+    job.stats.devices.Add(plan.devices);
+    job.stats.sent_at = sent.sent_at = plan.used_at;
   }
   if (plan_instance.jobs > 0) sent.after.push_back(plan_instance.last);
   in_flight_.Add(ticket, std::move(sent));

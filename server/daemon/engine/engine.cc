@@ -199,6 +199,12 @@ std::string Engine::WaitsFor(JobId id) const {
                                                             : wait;
 }
 
+void Engine::ForEachRunning(absl::FunctionRef<void(JobId, const JobStats&)> visit) const {
+  for (const std::shared_ptr<Job>& job : in_flight_.StartedJobs()) {
+    if (job->id != JobId{} && !job->awaiting) visit(job->id, job->stats);
+  }
+}
+
 void Engine::StopClocks() {
   for (const auto& [id, job] : jobs_) job->timer = nullptr;
 }
@@ -215,8 +221,8 @@ bool Engine::IsQuiet() const {
 EngineStatus Engine::Status() const {
   EngineStatus status{.worker_pid = worker_.pid(),
                       .workers_replaced = worker_.deaths(),
-                      .bytes_evicted = evictor_.bytes_evicted(),
-                      .device_time = absl::Seconds(scheduler_client_.device_seconds())};
+                      .bytes_evicted = evictor_.bytes_evicted()};
+  for (const double seconds : DeviceSeconds()) status.device_time += absl::Seconds(seconds);
   for (size_t number = 0; number < memory_.place_count(); ++number) {
     status.used_bytes.push_back(memory_.account().Used(static_cast<Place>(number)));
     status.budget_bytes.push_back(memory_.account().Budget(static_cast<Place>(number)));

@@ -112,8 +112,16 @@ class Engine {
                                                        JobShape shape,
                                                        std::span<const DataRef> arrays);
   // Returns the plan that the run would get now, with its trace. Nothing runs or is cached.
-  absl::StatusOr<PlannedJob> Explain(const PreparedRun& run) { return dispatcher_.Explain(run); }
+  absl::StatusOr<PlannedJob> Explain(const PreparedRun& run, PlaceSet devices) {
+    return dispatcher_.Explain(run, devices);
+  }
   JobId Submit(JobRequest&& request);
+
+  PlaceSet AllowedDevices() const { return chooser_.Allowed(); }
+  // The tenant's time on each device since the engine was made.
+  std::vector<double> DeviceSeconds() const { return scheduler_client_.DeviceSeconds(); }
+  // Visits the jobs that are using devices, or are waiting only for their turns.
+  void ForEachRunning(absl::FunctionRef<void(JobId, const JobStats&)> visit) const;
 
   // The calls that take a job's id ignore a job that has finished.
   void Cancel(JobId job, absl::Status why) { canceller_.Cancel(job, std::move(why)); }
@@ -180,8 +188,9 @@ class Engine {
       }};
   Auditor auditor_{deferred_work_, memory_, worker_, plans_, in_flight_, evictor_};
   Loader loader_{deferred_work_, memory_, evictor_};
+  DeviceChooser chooser_{machine_, policy_, scheduler_client_, in_flight_};
   Dispatcher dispatcher_{deferred_work_, machine_, memory_,  data_store_, worker_, plans_,
-                         in_flight_,     evictor_, auditor_, loader_,     tuner_};
+                         in_flight_,     evictor_, auditor_, loader_,     tuner_,  chooser_};
   DataOperations operations_{deferred_work_, memory_, data_store_, in_flight_, evictor_, loader_};
   Snapshots snapshots_{deferred_work_, memory_, in_flight_, evictor_, loader_};
   Loans loans_{deferred_work_, memory_, in_flight_, evictor_};

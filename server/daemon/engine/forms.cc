@@ -33,6 +33,7 @@ auto AtOnce(size_t count, const Work& work) {
 std::optional<Form> PlanForm(const FormOrder& order, size_t tuning) {
   const auto& [graph, compiled] = *order.program;
   PlanRequest request{graph, compiled.facts, order.shape, order.entry, order.budgets};
+  request.open_devices = order.open_devices;
   request.tuning = order.tunings[tuning];
   absl::StatusOr<PlannedJob> planned =
       Metered(*order.meter, "a specialised plan", [&] { return PlanJob(request); });

@@ -20,12 +20,14 @@ struct FormOrder {
   JobShape shape;
   IdVector<PieceId, EntryState> entry;
   std::vector<uint64_t> budgets;
+  PlaceSet open_devices;
   std::vector<Tuning> tunings;
   std::shared_ptr<Meter> meter;
   absl::Time deadline;
 };
 
-// Enough to plan a form again, and to tell that it is the same one. An empty name is the plain plan.
+// Enough to plan a form again, and to tell that it is the same one. An empty name is the plain
+// plan.
 struct FormRecipe {
   std::string name;  // It stays the same from daemon to daemon.
   size_t tuning = 0;
@@ -45,7 +47,8 @@ struct BuiltForms {
 };
 
 BuiltForms BuildForms(const FormOrder& order, Compiler& compiler);
-// Builds only the form of a recipe, and nothing if the order is for another job than the recipe was.
+// Builds only the form of a recipe, and nothing if the order is for another job than the recipe
+// was.
 BuiltForms RebuildForm(FormOrder order, const FormRecipe& recipe, Compiler& compiler);
 
 // A key that is quick to make, and that different jobs seldom share.

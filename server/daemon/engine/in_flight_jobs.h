@@ -8,6 +8,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "server/daemon/engine/job.h"
 
 namespace weft {
@@ -93,6 +94,9 @@ class InFlightJobs {
     return in_flight_.empty() ? or_else : in_flight_.begin()->first;
   }
   bool empty() const { return in_flight_.empty(); }
+  void ForEach(absl::FunctionRef<void(const InFlightJob&)> visit) const {
+    for (const auto& [ticket, sent] : in_flight_) visit(sent);
+  }
   std::vector<std::shared_ptr<Job>> StartedJobs() const;
   // True if a client can keep one of these jobs, and so its memory, for ever.
   bool AnyMayStall(const std::vector<Ticket>& tickets) const;

@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "core/memory/range_allocator.h"
+#include "core/plan/devices.h"
 #include "core/plan/pieces.h"
 #include "core/plan/placement.h"
 #include "core/plan/steps.h"
@@ -115,6 +116,17 @@ bool CachedPlan::Suits(std::span<const uint64_t> new_budgets) const {
   return true;
 }
 
+bool CachedPlan::Suits(PlaceSet open_devices) const {
+  if (open_devices == planned.open_devices) return true;
+  if (!plan_set->placement_is_open) {
+    open_devices.Add(plan_set->named_devices);
+    return open_devices.HasAll(devices);
+  }
+  // A plan that could have spread over several devices, and didn't, is as good as any.
+  return devices.size() == 1 && open_devices.HasAll(devices) &&
+         (planned.open_devices.size() > 1 || open_devices.size() == 1);
+}
+
 bool CachedPlan::Serves(const IdVector<PieceId, PieceState>& states,
                         const IdVector<PieceId, EntryState>& known) const {
   return std::ranges::all_of(
@@ -143,6 +155,11 @@ std::shared_ptr<PlanSet> PlanCache::PlanSetFor(std::shared_ptr<const Program> pr
   auto plan_set = std::make_shared<PlanSet>(std::move(program), std::move(shape));
   const Graph& graph = plan_set->program->graph;
   plan_set->placement_is_open = PlacementIsOpen(graph, device_count_);
+  for (const Task& task : graph.tasks)
+    plan_set->named_devices.Add(task.place.value_or(Place::kHost));
+  plan_set->named_devices.Remove(Place::kHost);
+  plan_set->has_module_variables =
+      std::ranges::any_of(plan_set->program->compiled.facts, &KernelFacts::variable_group);
   plan_set->transfer_offsets = TransferOffsets(graph, plan_set->shape);
   plan_set->written_arrays = WrittenArrays(graph, plan_set->shape);
   ListTransfers(*plan_set);
@@ -156,11 +173,12 @@ std::shared_ptr<PlanSet> PlanCache::PlanSetFor(std::shared_ptr<const Program> pr
 std::shared_ptr<CachedPlan> PlanCache::Find(const PlanSet& plan_set,
                                             const IdVector<PieceId, PieceState>& states,
                                             const IdVector<PieceId, EntryState>& entry,
-                                            std::span<const uint64_t> budgets) {
+                                            std::span<const uint64_t> budgets,
+                                            PlaceSet open_devices) {
   // The newest plan was made for the room that there is now, so it is tried first.
   for (const std::weak_ptr<CachedPlan>& weak : std::views::reverse(plan_set.plans)) {
     if (std::shared_ptr<CachedPlan> plan = weak.lock();
-        plan && plan->Suits(budgets) && plan->Serves(states, entry))
+        plan && plan->Suits(budgets) && plan->Suits(open_devices) && plan->Serves(states, entry))
       return plan;
   }
   return nullptr;
@@ -302,6 +320,7 @@ std::shared_ptr<CachedPlan> PlanCache::Insert(PlannedJob planned) {
   auto plan = std::make_shared<CachedPlan>(PlanId{++clock_}, std::move(planned));
   plan->launches = CountLaunches(plan->planned.plan);
   plan->charge = usage_.work->Take(SizeOf(plan->planned));
+  plan->devices = DevicesOf(plan->planned.plan);
   plan->size = plan->charge.amount() + GraphBytes(plan->planned.plan);
   plan->may_stall = std::ranges::any_of(plan->planned.plan.program, [](const Instruction& step) {
     return std::holds_alternative<instruction::Await>(step) ||

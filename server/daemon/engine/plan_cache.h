@@ -47,6 +47,7 @@ struct CachedPlan {
   std::optional<RegionId> marker;      // See MarkTasks.
   std::vector<uint64_t> device_bytes;  // What it needs on each device.
   std::vector<uint64_t> budgets;       // What it was allowed on each device.
+  PlaceSet devices;                    // Those that it uses.
   absl::Time used_at;
   uint64_t launches = 0;
   uint64_t size = 0;       // About how many bytes it takes.
@@ -64,6 +65,8 @@ struct CachedPlan {
 
   // True if the plan fits these budgets, and wasn't made for much smaller ones.
   bool Suits(std::span<const uint64_t> new_budgets) const;
+  // True if the plan keeps to these devices, and wouldn't gain from any others among them.
+  bool Suits(PlaceSet open_devices) const;
   // True if the plan is correct for these states, and its placement suits them.
   bool Serves(const IdVector<PieceId, PieceState>& states,
               const IdVector<PieceId, EntryState>& known) const;
@@ -90,6 +93,8 @@ struct PlanSet {
   std::shared_ptr<const Program> program;
   JobShape shape;
   bool placement_is_open = false;
+  PlaceSet named_devices;
+  bool has_module_variables = false;
   std::vector<uint64_t> transfer_offsets;
   std::vector<Transfer> transfers;
   std::vector<bool> written_arrays;
@@ -130,7 +135,7 @@ class PlanCache {
   static std::shared_ptr<CachedPlan> Find(const PlanSet& plan_set,
                                           const IdVector<PieceId, PieceState>& states,
                                           const IdVector<PieceId, EntryState>& entry,
-                                          std::span<const uint64_t> budgets);
+                                          std::span<const uint64_t> budgets, PlaceSet open_devices);
   std::shared_ptr<CachedPlan> Add(const std::shared_ptr<PlanSet>& plan_set, PlannedJob planned,
                                   IdVector<PieceId, EntryState> entry,
                                   std::vector<uint64_t> budgets);

@@ -57,6 +57,7 @@ struct PreparedRun {
   // just as this plan expects it. The next run then skips all the checks that take time.
   std::shared_ptr<Claim> steady_claim;
   std::weak_ptr<CachedPlan> steady_plan;
+  absl::Time placed_at;
   uint64_t steady_epoch = 0;
   std::optional<absl::Time> rerun_at;  // The time of the last such run since AgeData.
 };

@@ -16,7 +16,7 @@ class ProcessWorker final : public Worker, public std::enable_shared_from_this<P
   ProcessWorker(EventLoop& loop, FreshWorker fresh, const SchedulerClient::Descriptors& turns,
                 Listener listener)
       : loop_(loop), fresh_(std::move(fresh)), listener_(std::move(listener)) {
-    fresh_.channel.Queue(to_worker::TakePage{}, turns.page.get());
+    fresh_.channel.Queue(to_worker::TakePage{turns.devices}, turns.page.get());
     fresh_.channel.Queue(to_worker::TakeBell{}, turns.bell.get());
     Flush();
     reading_ = loop_.Watch(fresh_.channel.rings(),

@@ -105,6 +105,9 @@ struct JobStats {
   uint64_t pauses = 0;
   uint64_t specialised_kernels = 0;
   bool tuning = false;
+  // These two are for counting device time, and clients don't see them.
+  PlaceSet devices;
+  absl::Time sent_at;
 };
 
 struct JobResult {
@@ -139,6 +142,7 @@ struct JobRequest {
   std::vector<SharedBytes> shared_inputs;
   std::vector<SharedBytes> shared_outputs;
   std::optional<absl::Duration> deadline;
+  PlaceSet devices;     // It may use only these, unless this is empty.
   bool atomic = false;  // Unless the job succeeds, all stored data stays as it was.
   bool trace = false;
   // Only a job that an earlier daemon accepted has the next three.

@@ -132,6 +132,7 @@ FormOrder Tuner::OrderFor(const CachedPlan& plain) const {
                      plain.plan_set->shape,
                      plain.entry,
                      plain.budgets,
+                     plain.planned.open_devices,
                      TuningsFor(*plain.plan_set),
                      memory_.usage().work,
                      absl::Now() + policy_.quotas.compile_time.value_or(absl::InfiniteDuration())};

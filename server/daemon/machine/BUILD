@@ -39,6 +39,8 @@ cc_library(
 cc_library(
     name = "machine",
     srcs = [
+        "device_turns.cc",
+        "device_turns.h",
         "ledger.cc",
         "machine.cc",
         "spare_workers.cc",

@@ -164,7 +164,7 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(MachineOptions options) 
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Start(
     MachineOptions options, std::unique_ptr<DeviceManager> device_manager) {
-  WEFT_ASSIGN_OR_RETURN(auto arbiter, StartArbiter());
+  WEFT_ASSIGN_OR_RETURN(auto arbiter, StartArbiter(device_manager->devices().size()));
   return std::unique_ptr<Machine>(new Machine(
       std::make_unique<State>(std::move(options), std::move(device_manager), std::move(arbiter))));
 }
@@ -198,6 +198,15 @@ MachineStatus Machine::Status() const {
   for (size_t index = 0; index < devices().size(); ++index)
     status.devices[index].fault = state_->faults[index];
   return status;
+}
+
+PlaceSet Machine::WellDevices() const {
+  PlaceSet well;
+  const absl::MutexLock lock(state_->mutex);
+  for (size_t index = 0; index < state_->faults.size(); ++index) {
+    if (state_->faults[index].empty()) well.Add(Device(index));
+  }
+  return well;
 }
 
 void Machine::WatchHealth(absl::AnyInvocable<void(bool)> changed) {

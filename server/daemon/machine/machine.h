@@ -12,6 +12,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "core/graph/place_set.h"
 #include "server/devices/device_manager.h"
 
 namespace weft {
@@ -64,6 +65,7 @@ class Machine {
 
   // This asks the device manager what is free, so it may block for a moment.
   MachineStatus Status() const;
+  PlaceSet WellDevices() const;
   // Calls `changed`, on some other thread, whenever a device becomes unusable or all are well
   // again. It replaces any earlier watcher, whose last call has then returned.
   void WatchHealth(absl::AnyInvocable<void(bool well)> changed);

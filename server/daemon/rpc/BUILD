@@ -32,6 +32,7 @@ cc_library(
 cc_library(
     name = "handlers",
     srcs = [
+        "admin_handlers.cc",
         "authenticator.cc",
         "claims.cc",
         "data_handlers.cc",

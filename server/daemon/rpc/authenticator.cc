@@ -34,11 +34,16 @@ Authenticator::Authenticator(Machine& machine, AuthenticatorOptions options,
     : machine_(machine),
       options_(std::move(options)),
       tokens_(options_.state),
+      usage_log_(options_.state ? std::optional(options_.state->path() / "usage.db")
+                                : std::nullopt),
       resources_(machine.ledger().TotalsAt(Place::kHost).budget),
       disk_(options_.state ? std::make_shared<DiskSpace>(options_.state->path()) : nullptr),
       roster_(std::move(roster)) {
   if (!tokens_.fault().ok()) {
     Log(LogLevel::kError, "tokens_unusable", {{"why", tokens_.fault().message()}});
+  }
+  if (!usage_log_.fault().ok()) {
+    Log(LogLevel::kError, "usage_not_stored", {{"why", usage_log_.fault().message()}});
   }
 }
 
@@ -58,6 +63,12 @@ Authenticator::~Authenticator() {
   background_.Stop();
   // A tenant's loop may still call tenants(), so all must stop before any is destroyed.
   for (Tenant* tenant : tenants()) tenant->Stop();
+  FlushUsage();
+}
+
+void Authenticator::FlushUsage() {
+  if (const absl::Status written = usage_log_.Flush(); !written.ok())
+    Log(LogLevel::kError, "usage_not_stored", {{"why", written.message()}});
 }
 
 std::shared_ptr<const Roster> Authenticator::roster() const {
@@ -111,6 +122,8 @@ absl::StatusOr<Tenant*> Authenticator::OpenTenant(const TenantPolicy& policy, ui
   options.compiler.cache_directory /= policy.name;
   if (options_.state != nullptr) options.directory = options_.state->TenantDirectory(policy.name);
   options.shares = {OpenUsage(policy), disk_, machine_.devices().size() + 1};
+  options.usage_log = &usage_log_;
+  options.drained = &drained_;
   Charge descriptors(resources_.descriptors);
   if (!descriptors.TryAdd(kDescriptorsPerTenant) || !CanOpen(2 * kDescriptorsPerTenant)) {
     return absl::ResourceExhaustedError(
@@ -213,6 +226,22 @@ std::vector<Tenant*> Authenticator::tenants() const {
   const absl::MutexLock lock(mutex_);
   for (const auto& [name, tenant] : tenants_) all.push_back(tenant.get());
   return all;
+}
+
+absl::StatusOr<Tenant*> Authenticator::FindTenant(const Caller& caller,
+                                                  const std::string& name) const {
+  if (name.empty() || name == caller.tenant->name()) return caller.tenant;
+  if (!caller.admin) {
+    return MakeError(absl::StatusCode::kPermissionDenied, {},
+                     "only an admin can see or change another tenant's jobs",
+                     "leave out the tenant for your own");
+  }
+  for (Tenant* tenant : tenants()) {
+    if (tenant->name() == name) return tenant;
+  }
+  const absl::Status known = roster()->OfTenant(name).status();
+  if (!known.ok()) return absl::NotFoundError(known.message());
+  return static_cast<Tenant*>(nullptr);
 }
 
 std::vector<TenantStats> Authenticator::CollectStats() const {

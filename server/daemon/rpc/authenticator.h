@@ -52,6 +52,9 @@ class Authenticator {
 
   // Returns the tenants in order of name.
   std::vector<Tenant*> tenants() const;
+  // The tenant of this name, or the caller's for an empty one. It is null if the tenant has never
+  // called. Only an admin may name another's.
+  absl::StatusOr<Tenant*> FindTenant(const Caller& caller, const std::string& name) const;
   // Returns each tenant's stats in order of name. It waits briefly for the tenants' loops, so don't
   // call it from one. A busy tenant's stats are its last known ones.
   std::vector<TenantStats> CollectStats() const;
@@ -60,7 +63,13 @@ class Authenticator {
 
   // Makes all tenants refuse new jobs. No new tenant is created after this.
   void Drain();
-  bool draining() const { return draining_; }
+  // Makes all tenants refuse new jobs for as long as an admin wants. The daemon goes on.
+  void SetDrained(bool drained) { drained_ = drained; }
+  bool draining() const { return draining_ || drained_; }
+
+  store::UsageLog& usage_log() { return usage_log_; }
+  // Writes the usage log, and logs a failure. It blocks.
+  void FlushUsage();
 
   Machine& machine() const { return machine_; }
   const AuthenticatorOptions& options() const { return options_; }
@@ -78,10 +87,12 @@ class Authenticator {
   Machine& machine_;
   const AuthenticatorOptions options_;
   TokenStore tokens_;
+  store::UsageLog usage_log_;
   const Resources resources_;
   const std::shared_ptr<DiskSpace> disk_;  // Null without a state directory.
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<bool> draining_ = false;
+  std::atomic<bool> drained_ = false;
   std::atomic<int64_t> last_refusal_logged_ = 0;  // In seconds since 1970.
 
   mutable absl::Mutex mutex_;

@@ -34,9 +34,10 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
     const absl::StatusOr<JobOrder> order = graph.Order(std::move(options_));
     if (!order.ok()) return call_->Finish(order.status());
     // Posting this lets the engine first store the graph's inline values.
-    tenant_.loop().Post([weak = weak_from_this(), run = order->request.run] {
-      if (const auto self = weak.lock()) self->Render(*run);
-    });
+    tenant_.loop().Post(
+        [weak = weak_from_this(), run = order->request.run, devices = order->request.devices] {
+          if (const auto self = weak.lock()) self->Render(*run, devices);
+        });
   }
 
   void Advance() override {
@@ -49,8 +50,8 @@ class Explanation final : public Handler, public std::enable_shared_from_this<Ex
   }
 
  private:
-  void Render(const PreparedRun& run) {
-    const absl::StatusOr<PlannedJob> job = tenant_.engine().Explain(run);
+  void Render(const PreparedRun& run, PlaceSet devices) {
+    const absl::StatusOr<PlannedJob> job = tenant_.engine().Explain(run, devices);
     if (!job.ok()) return call_->Finish(job.status());
     absl::StatusOr<std::string> text = Metered(
         *tenant_.quota_checks().usage().work, "the explanation",

@@ -32,16 +32,20 @@ absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::DeclareDataRequest&);
 absl::StatusOr<v1::DataInfo> Answer(Tenant&, const v1::InspectDataRequest&);
 absl::StatusOr<v1::ListDataResponse> Answer(Tenant&, const v1::ListDataRequest&);
 absl::StatusOr<v1::ListGraphsResponse> Answer(Tenant&, const v1::ListGraphsRequest&);
-absl::StatusOr<v1::JobInfo> Answer(Tenant&, const v1::GetJobRequest&);
-absl::StatusOr<v1::ListJobsResponse> Answer(Tenant&, const v1::ListJobsRequest&);
 absl::StatusOr<v1::SignalResponse> Answer(Tenant&, const v1::SignalRequest&);
 absl::StatusOr<v1::Token> Answer(const Caller&, const v1::CreateTokenRequest&);
 absl::StatusOr<v1::ListTokensResponse> Answer(const Caller&, const v1::ListTokensRequest&);
 absl::StatusOr<v1::RevokeTokenResponse> Answer(const Caller&, const v1::RevokeTokenRequest&);
+absl::StatusOr<v1::DrainResponse> Answer(const Caller&, const v1::DrainRequest&);
 
 // Any other RPC has an overload of Serve, which returns the call's handler, null if it needs none,
 // or an error that fails the call.
 HandlerOr Serve(const Caller&, CallPtr<v1::GetStatusRequest, v1::DaemonStatus>);
+HandlerOr Serve(const Caller&, CallPtr<v1::GetJobRequest, v1::JobInfo>);
+HandlerOr Serve(const Caller&, CallPtr<v1::ListJobsRequest, v1::ListJobsResponse>);
+HandlerOr Serve(const Caller&, CallPtr<v1::GetJobLogRequest, v1::JobLog>);
+HandlerOr Serve(const Caller&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
+HandlerOr Serve(const Caller&, CallPtr<v1::ListUsageRequest, v1::ListUsageResponse>);
 HandlerOr Serve(Tenant&, CallPtr<v1::OpenSessionRequest, v1::Session>);
 HandlerOr Serve(Tenant&, CallPtr<v1::UploadRequest, v1::DataInfo>);
 HandlerOr Serve(Tenant&, CallPtr<v1::DownloadRequest, v1::ValueChunk>);
@@ -58,9 +62,13 @@ HandlerOr Serve(Tenant&, CallPtr<v1::ExplainRequest, v1::Explanation>);
 HandlerOr Serve(Tenant&, CallPtr<v1::RunRequest, v1::JobEvents>);
 HandlerOr Serve(Tenant&, CallPtr<v1::SubmitRequest, v1::JobEvents>);
 HandlerOr Serve(Tenant&, CallPtr<v1::WatchJobRequest, v1::JobEvents>);
-HandlerOr Serve(Tenant&, CallPtr<v1::CancelJobRequest, v1::JobInfo>);
 HandlerOr Serve(Tenant&, CallPtr<v1::SuspendJobRequest, v1::JobInfo>);
 HandlerOr Serve(Tenant&, CallPtr<v1::ResumeJobRequest, v1::JobInfo>);
 HandlerOr Serve(Tenant&, CallPtr<v1::AwaitRequest, v1::AwaitResponse>);
+
+// Cancels a job of the tenant for the caller, who may be an admin of another. Call it on the
+// tenant's loop.
+void CancelFor(const Caller& caller, Tenant& tenant, uint64_t id,
+               std::shared_ptr<Responder<v1::JobInfo>> call);
 
 }  // namespace weft::api

@@ -274,21 +274,8 @@ HandlerOr Serve(Tenant& tenant, CallPtr<v1::SubmitRequest, v1::JobEvents> call) 
   return stream;
 }
 
-absl::StatusOr<v1::JobInfo> Answer(Tenant& tenant, const v1::GetJobRequest& request) {
-  return tenant.jobs().Describe(request.id());
-}
-
-absl::StatusOr<v1::ListJobsResponse> Answer(Tenant& tenant, const v1::ListJobsRequest& request) {
-  return tenant.jobs().List(request.after_id());
-}
-
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::WatchJobRequest, v1::JobEvents> call) {
   return std::make_shared<WatchStream>(tenant, call);
-}
-
-HandlerOr Serve(Tenant& tenant, CallPtr<v1::CancelJobRequest, v1::JobInfo> call) {
-  tenant.jobs().Cancel(call->Read()->id(), call);
-  return nullptr;
 }
 
 HandlerOr Serve(Tenant& tenant, CallPtr<v1::SuspendJobRequest, v1::JobInfo> call) {

@@ -25,6 +25,7 @@
   X(Submit, SubmitRequest, JobEvents, WRITES)                       \
   X(GetJob, GetJobRequest, JobInfo, UNARY)                          \
   X(ListJobs, ListJobsRequest, ListJobsResponse, UNARY)             \
+  X(GetJobLog, GetJobLogRequest, JobLog, UNARY)                     \
   X(WatchJob, WatchJobRequest, JobEvents, WRITES)                   \
   X(CancelJob, CancelJobRequest, JobInfo, UNARY)                    \
   X(SuspendJob, SuspendJobRequest, JobInfo, UNARY)                  \
@@ -36,4 +37,6 @@
   X(EndLoan, EndLoanRequest, EndLoanResponse, UNARY)                \
   X(CreateToken, CreateTokenRequest, Token, UNARY)                  \
   X(ListTokens, ListTokensRequest, ListTokensResponse, UNARY)       \
-  X(RevokeToken, RevokeTokenRequest, RevokeTokenResponse, UNARY)
+  X(RevokeToken, RevokeTokenRequest, RevokeTokenResponse, UNARY)    \
+  X(ListUsage, ListUsageRequest, ListUsageResponse, UNARY)          \
+  X(Drain, DrainRequest, DrainResponse, UNARY)

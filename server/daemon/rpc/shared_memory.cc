@@ -216,8 +216,10 @@ HandlerOr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> cal
   const v1::LendDataRequest request = *call->Read();
   const auto& devices = tenant.machine().devices();
   WEFT_ASSIGN_OR_RETURN(const NameTable::Entry entry, tenant.data().Find(request.data()));
+  const PlaceSet allowed = tenant.engine().AllowedDevices();
+  const Place first = allowed.empty() ? Device(0) : allowed.First();
   const std::optional<Place> named =
-      request.place().empty() ? Device(0) : ParsePlace(absl::AsciiStrToLower(request.place()));
+      request.place().empty() ? first : ParsePlace(absl::AsciiStrToLower(request.place()));
   if (!named || DeviceIndex(*named) >= static_cast<int>(devices.size())) {
     return MakeError(
         absl::StatusCode::kInvalidArgument, {},
@@ -225,6 +227,11 @@ HandlerOr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> cal
         absl::StrCat("write host, or device:N with N below ", devices.size()));
   }
   const Place place = *named;
+  if (place != Place::kHost && !allowed.Has(place)) {
+    return MakeError(absl::StatusCode::kPermissionDenied, {},
+                     absl::StrCat("your tenant may not use ", PlaceName(place)),
+                     "leave out the place, or ask an admin to change the tenant's `devices`");
+  }
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> operation, tenant.data().BeginOperation());
   v1::Loan terms;
   if (place != Place::kHost && devices[DeviceIndex(place)].cuda) {

@@ -25,7 +25,7 @@ void DescribeTenant(const TenantStats& stats, v1::DaemonStatus::Tenant& tenant) 
   tenant.set_queued_jobs(engine.queued_jobs);
   tenant.set_running_jobs(engine.running_jobs);
 
-  const auto add = [&](std::string_view name, std::optional<double> limit, uint64_t use) {
+  const auto add = [&](std::string_view name, std::optional<double> limit, auto use) {
     if (!limit) return;
     v1::DaemonStatus::Quota& quota = *tenant.add_quotas();
     quota.set_name(name);
@@ -43,6 +43,9 @@ void DescribeTenant(const TenantStats& stats, v1::DaemonStatus::Tenant& tenant) 
   add("descriptors", quotas.descriptors, stats.descriptors);
   add("run_time", quotas.run_time.transform(seconds), 0);
   add("compile_time", quotas.compile_time.transform(seconds), 0);
+  add("device_time",
+      quotas.device_time.transform([&](TimeBudget one) { return seconds(one.time); }),
+      stats.seconds_in_period);
   add("request_rate", quotas.request_rate, stats.recent_requests);
 }
 

@@ -25,6 +25,7 @@ v1::DaemonStatus OwnStatus(const Caller& caller, const TenantStats& stats) {
     device.set_place(PlaceName(place));
     device.set_backend(facts.cuda ? "cuda" : "cpu");
     device.set_name(facts.name);
+    device.set_ordinal(facts.cuda ? facts.ordinal : DeviceIndex(place));
     device.set_memory_bytes(AtPlace(engine.budget_bytes, place));
     device.set_used_bytes(AtPlace(engine.used_bytes, place));
   }

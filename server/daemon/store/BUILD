@@ -23,6 +23,13 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "usage_log",
+    srcs = ["usage_log.cc"],
+    hdrs = ["usage_log.h"],
+    deps = [":database"],
+)
+
 proto_messages(
     name = "state_messages",
     srcs = ["state.proto"],

@@ -41,6 +41,7 @@ cc_library(
         "//server/daemon/machine:usage",
         "//server/daemon/store:state_messages",
         "//server/daemon/store:tenant_store",
+        "//server/daemon/store:usage_log",
         "//server/protocol:trace_span",
         "//server/protocol:turn_page",
         "//server/protocol:worker",

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 
 namespace weft::api {
@@ -46,6 +47,29 @@ class Responder {
     Write(*std::move(response));
     Finish(absl::OkStatus());
   }
+};
+
+// Hands a call's one response, or its error, to a function.
+template <typename Response>
+class CallbackResponder final : public Responder<Response> {
+ public:
+  using Callback = absl::AnyInvocable<void(absl::StatusOr<Response>) &&>;
+
+  explicit CallbackResponder(Callback callback) : callback_(std::move(callback)) {}
+
+  bool Ended() const override { return callback_ == nullptr; }
+  bool Written() const override { return true; }
+  void Write(Response response) override { response_ = std::move(response); }
+  void Finish(const absl::Status& status) override {
+    if (Ended()) return;
+    std::exchange(callback_,
+                  nullptr)(status.ok() ? absl::StatusOr<Response>(std::move(response_)) : status);
+  }
+  void Wake() override {}
+
+ private:
+  Callback callback_;
+  Response response_;
 };
 
 template <typename Request, typename Response>

@@ -80,6 +80,8 @@ struct JobEntry {
   bool started = false;     // Whether the job is marked as started on disk.
   uint64_t disk_bytes = 0;  // The estimate that the disk quota counts.
   JobOwner* owner = nullptr;
+  std::string printed;         // The end of what a job that isn't kept has printed.
+  uint64_t printed_bytes = 0;  // All that the job has printed under this daemon.
   std::unique_ptr<JobLog> log;
   std::vector<std::shared_ptr<Responder<v1::JobInfo>>> cancellers;
   std::unique_ptr<Suspension> suspension;  // Null until the job is asked to suspend.

@@ -20,20 +20,29 @@ constexpr size_t kMaxTraces = 16;
 
 }  // namespace
 
-JobRegistry::JobRegistry(Engine& engine, QuotaChecks& quota_checks, NameTable& data, Disk* disk,
-                         CommitQueue* commits, SavedData* saved)
+JobRegistry::JobRegistry(Engine& engine, QuotaChecks& quota_checks, TimeSheet& time_sheet,
+                         NameTable& data, Disk* disk, CommitQueue* commits, SavedData* saved,
+                         const std::atomic<bool>& drained)
     : engine_(engine),
       quota_checks_(quota_checks),
+      time_sheet_(time_sheet),
       data_(data),
       disk_(disk),
       commits_(commits),
-      saved_(saved) {}
+      saved_(saved),
+      drained_(drained) {}
 
 absl::Status JobRegistry::CheckNew(const JobOrder& order) {
   if (draining_) {
     return MakeError(absl::StatusCode::kUnavailable, {},
                      "the daemon is stopping, and takes no new jobs", "submit it when it is back");
   }
+  if (drained_) {
+    return MakeError(absl::StatusCode::kFailedPrecondition, {},
+                     "an admin has drained the daemon, so it takes no new jobs",
+                     "submit it again after `weft drain --undo`");
+  }
+  WEFT_RETURN_IF_ERROR(time_sheet_.CheckQuota());
   WEFT_RETURN_IF_ERROR(quota_checks_.CheckNewJob(unfinished_.size()));
   if (disk_ == nullptr || (!order.kept() && !order.run->saves)) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(disk_->fault());
@@ -81,6 +90,7 @@ std::shared_ptr<JobEntry> JobRegistry::Submit(JobOrder&& order) {
     };
   }
   job.id = engine_.Submit(std::move(request));
+  time_sheet_.Watch();
   Insert(record);
   unfinished_.emplace_hint(unfinished_.end(), job.id, &job);
   if (job.kept) {
@@ -144,6 +154,7 @@ void JobRegistry::Observe(JobEntry& job, JobOrder& order) {
     }
     if (text.empty()) return;
     if (job.kept) job.log->output_bytes += sizeof(Event) + text.size();
+    KeepPrinted(job, text);
     Deliver(job, {job.id, job.tag, Event::Printed{std::move(text)}});
   };
   if (!request.trace) return;
@@ -182,6 +193,7 @@ void JobRegistry::OnFinished(JobEntry& job, JobResult&& result) {
   job.outcome.error = std::move(result.error);
   job.outcome.stats = result.stats;
   job.outcome.finished = absl::Now();
+  time_sheet_.NoteFinished(job);
   for (size_t index = 0; index < result.outputs.size(); ++index) {
     HostArray& value = result.outputs[index];
     // The output is in shared memory.
@@ -340,12 +352,13 @@ absl::StatusOr<v1::JobInfo> JobRegistry::Describe(uint64_t id) const {
   return Describe(*job);
 }
 
-v1::ListJobsResponse JobRegistry::List(uint64_t after_id) const {
+v1::ListJobsResponse JobRegistry::List(uint64_t after_id, bool only_unfinished) const {
   v1::ListJobsResponse response;
   size_t bytes = 0;
   auto next = jobs_.upper_bound(after_id);
   for (; next != jobs_.end() && response.jobs_size() < kMaxListed && bytes < kFullResponseBytes;
        ++next) {
+    if (only_unfinished && next->second->finished) continue;
     bytes += (*response.add_jobs() = Describe(*next->second)).ByteSizeLong();
   }
   response.set_more(next != jobs_.end());
@@ -374,13 +387,28 @@ const v1::Trace* JobRegistry::TraceOf(uint64_t id) const {
   return found == traces_.end() ? nullptr : &found->second;
 }
 
-void JobRegistry::Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call) {
+const JobEntry* JobRegistry::FindUnfinished(JobId id) const {
+  const auto found = unfinished_.find(id);
+  return found == unfinished_.end() ? nullptr : found->second;
+}
+
+void JobRegistry::CancelAll(const absl::Status& why) {
+  // Cancel the newest first, so that no job starts because the one ahead of it was cancelled.
+  std::vector<JobId> doomed;
+  for (auto at = unfinished_.rbegin(); at != unfinished_.rend(); ++at) {
+    if (engine_.State(at->first) != JobState::kSuspended) doomed.push_back(at->first);
+  }
+  for (const JobId id : doomed) engine_.Cancel(id, why);
+}
+
+void JobRegistry::Cancel(uint64_t id, std::string_view why,
+                         std::shared_ptr<Responder<v1::JobInfo>> call) {
   const absl::StatusOr<std::shared_ptr<JobEntry>> found = Find(id);
   if (!found.ok()) return call->Finish(found.status());
   JobEntry& job = **found;
   if (job.finished) return call->Respond(Describe(job));
   job.cancellers.push_back(std::move(call));
-  engine_.Cancel(job.id, absl::CancelledError("the job was cancelled"));
+  engine_.Cancel(job.id, absl::CancelledError(why));
 }
 
 absl::StatusOr<std::unique_ptr<JobFeed>> JobRegistry::Follow(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -11,6 +12,7 @@
 #include "server/daemon/tenant/job_entry.h"
 #include "server/daemon/tenant/job_feed.h"
 #include "server/daemon/tenant/quota_checks.h"
+#include "server/daemon/tenant/time_sheet.h"
 
 namespace weft::state {
 class Progress;
@@ -29,8 +31,9 @@ using JobCounts = std::array<uint64_t, v1::JobState_ARRAYSIZE>;
 class JobRegistry {
  public:
   // `disk`, `commits` and `saved` are null without a state directory.
-  JobRegistry(Engine& engine, QuotaChecks& quota_checks, NameTable& data, Disk* disk,
-              CommitQueue* commits, SavedData* saved);
+  // While `drained` is true, new jobs are refused.
+  JobRegistry(Engine& engine, QuotaChecks& quota_checks, TimeSheet& time_sheet, NameTable& data,
+              Disk* disk, CommitQueue* commits, SavedData* saved, const std::atomic<bool>& drained);
 
   // Checks that the order may be started now. For a kept order it also makes room on disk.
   absl::Status CheckNew(const JobOrder& order);
@@ -47,7 +50,10 @@ class JobRegistry {
   void EndSession(SessionId session);
 
   absl::StatusOr<v1::JobInfo> Describe(uint64_t id) const;
-  v1::ListJobsResponse List(uint64_t after_id) const;
+  v1::ListJobsResponse List(uint64_t after_id, bool only_unfinished) const;
+  // Responds with what the job has printed, as far as that is still kept.
+  void ReadLog(uint64_t id, std::shared_ptr<Responder<v1::JobLog>> call) const;
+  const JobEntry* FindUnfinished(JobId id) const;
   // Returns the first `most` unfinished jobs, and then the last `most` finished ones, newest first.
   std::vector<v1::JobInfo> Recent(size_t most) const;
   // Returns null once no job or cache holds the job's program.
@@ -55,7 +61,9 @@ class JobRegistry {
   // Returns null unless the job is among the last few that were traced.
   const v1::Trace* TraceOf(uint64_t id) const;
   // Cancels the job, and responds once it has ended in any state.
-  void Cancel(uint64_t id, std::shared_ptr<Responder<v1::JobInfo>> call);
+  void Cancel(uint64_t id, std::string_view why, std::shared_ptr<Responder<v1::JobInfo>> call);
+  // Cancels every job that isn't suspended.
+  void CancelAll(const absl::Status& why);
   absl::StatusOr<std::unique_ptr<JobFeed>> Follow(uint64_t id, JobFeed::Options options,
                                                   std::shared_ptr<Responder<v1::JobEvents>> call);
 
@@ -111,6 +119,7 @@ class JobRegistry {
   void Insert(std::shared_ptr<JobEntry> job);
   void Deliver(JobEntry& job, Event event);
   void Observe(JobEntry& job, JobOrder& order);
+  void KeepPrinted(JobEntry& job, std::string_view text);
   void OnEmit(JobEntry& job, TaskId task, std::string bytes);
   void OnFinished(JobEntry& job, JobResult&& result);
   void Publish(JobEntry& job);
@@ -143,10 +152,12 @@ class JobRegistry {
 
   Engine& engine_;
   QuotaChecks& quota_checks_;
+  TimeSheet& time_sheet_;
   NameTable& data_;
   Disk* const disk_;
   CommitQueue* const commits_;
   SavedData* const saved_;
+  const std::atomic<bool>& drained_;
   absl::btree_map<uint64_t, std::shared_ptr<JobEntry>> jobs_;
   absl::btree_map<JobId, JobEntry*> unfinished_;
   absl::flat_hash_map<std::string, JobId> keys_;
@@ -155,6 +166,7 @@ class JobRegistry {
   std::deque<JobId> history_;
   std::deque<JobEntry*> kept_history_;
   std::deque<std::pair<uint64_t, v1::Trace>> traces_;  // The first message of each, by job id.
+  std::deque<JobId> printers_;  // The jobs that have a JobEntry::printed, oldest first.
   JobCounts finished_counts_{};
   uint64_t last_id_ = 0;
   bool draining_ = false;

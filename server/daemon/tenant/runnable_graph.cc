@@ -348,6 +348,13 @@ absl::StatusOr<JobOrder> RunnableGraph::Order(v1::RunOptions&& options,
   JobRequest& request = order.request;
   request.atomic = options.atomic();
   request.trace = options.trace();
+  for (const uint32_t device : options.devices()) {
+    if (device >= kMaxDevices) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the run asks for device:", device, ", which no daemon has"));
+    }
+    request.devices.Add(Device(static_cast<int>(device)));
+  }
   WEFT_ASSIGN_OR_RETURN(request.parameters, Parameters(options));
   const std::vector<KernelId>& proved = proofs_->Proved(request.parameters);
   WEFT_ASSIGN_OR_RETURN(order.run,

@@ -50,7 +50,12 @@ Tenant::State::State(Tenant& tenant, const TenantOptions& options, std::unique_p
                  : nullptr),
       graphs(tenant.loop_, *engine, tenant.compiler_, quota_checks, disk.get(), sessions, data,
              tenant.machine_.devices().size(), first_id),
-      jobs(*engine, quota_checks, data, disk.get(), commits.get(), saved.get()) {}
+      time_sheet(tenant.loop_, *engine, quota_checks.policy(), *options.usage_log,
+                 {.find_job = [this](JobId id) { return jobs.FindUnfinished(id); },
+                  .has_jobs = [this] { return jobs.unfinished() > 0; },
+                  .cancel_all = [this](const absl::Status& why) { jobs.CancelAll(why); }}),
+      jobs(*engine, quota_checks, time_sheet, data, disk.get(), commits.get(), saved.get(),
+           *options.drained) {}
 
 Tenant::Tenant(Machine& machine, TenantOptions options)
     : machine_(machine),
@@ -67,6 +72,7 @@ void Tenant::Stop() {
   stopping_ = true;
   compiler_.Stop();
   loop_.Call([&] {
+    state_->time_sheet.Settle();
     attachments_.clear();
     state_.reset();
   });
@@ -127,6 +133,7 @@ void Tenant::RecheckCalls() {
 
 TenantStats Tenant::UpdateStats() {
   if (state_ == nullptr) return last_stats();
+  state_->time_sheet.Settle();
   const TenantStats stats{.policy = quota_checks().policy(),
                           .engine = engine().Status(),
                           .handles = quota_checks().handles(),
@@ -135,6 +142,7 @@ TenantStats Tenant::UpdateStats() {
                           .descriptors = quota_checks().usage().descriptors->used(),
                           .unfinished_jobs = jobs().unfinished(),
                           .recent_requests = quota_checks().recent_requests(),
+                          .seconds_in_period = state_->time_sheet.seconds_in_period(),
                           .finished_jobs = jobs().finished_counts()};
   const absl::MutexLock lock(mutex_);
   return stats_ = stats;

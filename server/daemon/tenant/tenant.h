@@ -26,6 +26,9 @@ struct TenantOptions {
   CompilerOptions compiler;
   std::filesystem::path directory;  // Where its state is stored; empty if the daemon keeps none.
   QuotaChecks::Shares shares;
+  // These two are the daemon's, and must outlive the tenant.
+  store::UsageLog* usage_log = nullptr;
+  const std::atomic<bool>* drained = nullptr;
 };
 
 // A snapshot of a tenant's policy and use, for `weft status` and the metrics.
@@ -38,6 +41,7 @@ struct TenantStats {
   uint64_t descriptors = 0;
   uint64_t unfinished_jobs = 0;
   uint64_t recent_requests = 0;
+  double seconds_in_period = 0;  // What the quota of device time counts.
   JobCounts finished_jobs{};
 };
 
@@ -97,7 +101,7 @@ class Tenant {
     return *static_cast<T*>(attachments_.at(type).get());
   }
 
-  // Computes the current stats, which last_stats() returns from then on.
+  // Brings the usage log up to date, and computes the stats that last_stats() returns from then on.
   TenantStats UpdateStats();
   void EndSession(SessionId session);
 
@@ -114,6 +118,7 @@ class Tenant {
     NameTable data;
     std::unique_ptr<SavedData> saved;
     GraphCatalog graphs;
+    TimeSheet time_sheet;
     JobRegistry jobs;
     EventLoop::Handle id_timer;
     EventLoop::Handle stop_timer;

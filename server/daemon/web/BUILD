@@ -34,6 +34,7 @@ cc_library(
     deps = [
         ":http",
         ":views",
+        "//base:digest",
         "//core/explain",
         "//server/daemon/rpc:handlers",
     ],

@@ -48,10 +48,12 @@ http::response<http::string_body> ToHttp(Response answer) {
   response.result(answer.status);
   response.set(http::field::content_type, answer.content_type);
   response.set(http::field::cache_control, "no-store");
-  response.set("Content-Security-Policy",
-               "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'");
+  response.set(
+      "Content-Security-Policy",
+      "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; form-action 'self'");
   response.set("X-Content-Type-Options", "nosniff");
   if (answer.status == 401) response.set(http::field::www_authenticate, "Basic realm=\"Weft\"");
+  if (!answer.location.empty()) response.set(http::field::location, answer.location);
   response.keep_alive(false);
   response.body() = std::move(answer.body);
   response.prepare_payload();
@@ -131,11 +133,12 @@ class HttpServer {
               .body = absl::StrCat("the status page has ", kMaxConnections,
                                    " connections, which is the most; try again\n")};
     }
-    if (request.method() != http::verb::get) {
-      return {.status = 405, .body = "this server only shows; use GET\n"};
+    const bool is_post = request.method() == http::verb::post;
+    if (!is_post && request.method() != http::verb::get) {
+      return {.status = 405, .body = "this server takes only GET and POST\n"};
     }
     const std::string_view target = request.target();
-    return handler_({std::string(target.substr(0, target.find('?'))),
+    return handler_({is_post, std::string(target.substr(0, target.find('?'))),
                      TokenOf(request[http::field::authorization])});
   }
 

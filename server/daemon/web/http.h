@@ -1,4 +1,5 @@
-// A minimal HTTP server for read-only pages. It supports only GET, with one request per connection.
+// A minimal HTTP server for the status pages. It supports GET, and POST with no body, with one
+// request per connection.
 #pragma once
 
 #include <functional>
@@ -12,6 +13,7 @@
 namespace weft::web {
 
 struct Request {
+  bool is_post = false;
   std::string path;   // Without the query.
   std::string token;  // A bearer token, or the password of Basic authentication.
 };
@@ -20,6 +22,7 @@ struct Response {
   int status = 200;
   std::string content_type = "text/plain; charset=utf-8";
   std::string body;
+  std::string location;  // Where a redirect leads.
 };
 
 using Handler = std::function<Response(const Request&)>;

@@ -23,11 +23,13 @@ struct Overview {
   bool draining = false;
   std::vector<v1::DaemonStatus::Device> devices;
   std::vector<TenantView> tenants;  // All tenants for an admin, and otherwise the caller's.
-  std::vector<v1::JobInfo> jobs;    // The caller's first unfinished and latest finished jobs.
+  std::vector<v1::JobInfo> jobs;    // Those tenants' first unfinished and latest finished jobs.
+  std::string form_key;             // A form's address must end with it.
 };
 
 struct JobView {
   v1::JobInfo info;
+  std::string home;       // The way back to the overview.
   std::string graph_svg;  // Empty once the graph is gone.
   v1::Trace trace;
 };

@@ -24,7 +24,7 @@ td { overflow-wrap: break-word; max-width: 30em; white-space: pre-line }
 .bar { background: #e9edf3; display: flex; height: .9em; margin-top: .3em; min-width: 12em }
 .bar i { background: #3b6fe0 } .bar .other { background: #9aa5b6 } .bar .gap { background: none }
 .bar .critical { background: #d9480f } .timeline .bar { min-width: 30em } .timeline i:last-child { min-width: 1px }
-.graph { overflow: auto })";
+.graph { overflow: auto } form { margin: 0 })";
 
 // HTML markup. Converting text to it escapes the text, unless Trusted is used.
 class Html {
@@ -109,6 +109,10 @@ std::string StateOf(const v1::JobInfo& job) {
   return absl::AsciiStrToLower(v1::JobState_Name(job.state()));
 }
 
+bool HasFinished(const v1::JobInfo& job) {
+  return job.state() >= v1::SUCCEEDED && job.state() != v1::SUSPENDED;
+}
+
 const std::string& DetailOf(const v1::JobInfo& job) {
   return job.has_error() ? job.error().message() : job.waits_for();
 }
@@ -142,16 +146,23 @@ Html Tenants(const Overview& overview) {
 }
 
 Html Jobs(const Overview& overview, bool finished) {
-  Html rows = Row({"job", "name", "state", "submitted", finished ? "error" : "waits for"}, "th");
+  Html rows = Row(
+      {"tenant", "job", "name", "state", "submitted", finished ? "error" : "waits for", ""}, "th");
   for (const v1::JobInfo& job : overview.jobs) {
-    if ((job.state() >= v1::SUCCEEDED) != finished) continue;
+    if (HasFinished(job) != finished) continue;
     const std::string id = absl::StrCat(job.id());
+    const std::string page = job.tenant() == overview.caller
+                                 ? "jobs/" + id
+                                 : absl::StrCat("tenants/", job.tenant(), "/jobs/", id);
+    const Html cancel = Element(
+        "form", Element("button", "Cancel"),
+        {{"method", "post"}, {"action", absl::StrCat(page, "/cancel/", overview.form_key)}});
     const absl::Time submitted = absl::UnixEpoch() + absl::Seconds(job.submitted());
-    rows += Row({Element("a", id, {{"href", "jobs/" + id}}), job.name(), StateOf(job),
-                 absl::FormatTime("%F %T UTC", submitted, absl::UTCTimeZone()), DetailOf(job)});
+    rows += Row({job.tenant(), Element("a", id, {{"href", page}}), job.name(), StateOf(job),
+                 absl::FormatTime("%F %T UTC", submitted, absl::UTCTimeZone()), DetailOf(job),
+                 finished ? Html() : cancel});
   }
-  return finished ? Section("Your latest jobs", rows, "latest")
-                  : Section("Your queue", rows, "queue");
+  return finished ? Section("Latest jobs", rows, "latest") : Section("Queue", rows, "queue");
 }
 
 Html Timeline(const v1::Trace& trace) {
@@ -177,9 +188,9 @@ Html Timeline(const v1::Trace& trace) {
 }  // namespace
 
 std::string OverviewPage(const Overview& overview) {
-  Html body =
-      Element("p", absl::StrCat("As ", overview.caller, overview.admin ? ", an admin," : "",
-                                " sees it.", overview.draining ? " The daemon is stopping." : ""));
+  Html body = Element(
+      "p", absl::StrCat("As ", overview.caller, overview.admin ? ", an admin," : "", " sees it.",
+                        overview.draining ? " The daemon takes no new jobs." : ""));
   body += Devices(overview);
   body += Tenants(overview);
   body += Jobs(overview, /*finished=*/false);
@@ -193,7 +204,7 @@ std::string JobPage(const JobView& job) {
   Html rows = Row({"name", "state", "tasks", "launches", "copied", ""}, "th");
   rows += Row({info.name(), StateOf(info), absl::StrCat(stats.tasks()),
                absl::StrCat(stats.launches()), Size(stats.bytes_copied()), DetailOf(info)});
-  Html body = Element("p", Element("a", "All jobs", {{"href", ".."}}));
+  Html body = Element("p", Element("a", "All jobs", {{"href", job.home}}));
   body += Element("table", rows, {{"id", "job"}});
   body += Element("h2", "Graph");
   body += job.graph_svg.empty()
@@ -201,7 +212,7 @@ std::string JobPage(const JobView& job) {
               : Element("div", Html::Trusted(job.graph_svg), {{"class", "graph"}});
   body += Timeline(job.trace);
   return Document(absl::StrCat("Job ", info.id()), body,
-                  /*refresh=*/info.state() < v1::SUCCEEDED);
+                  /*refresh=*/!HasFinished(info));
 }
 
 }  // namespace weft::web

@@ -12,6 +12,7 @@ cc_library(
     linkopts = ["-ldl"],
     deps = [
         "//base:mapping",
+        "//core/plan:devices",
         "//core/schedule:slicer",
         "//server/protocol:progress_word",
         "//server/protocol:turn_page",

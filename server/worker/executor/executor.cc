@@ -54,8 +54,10 @@ absl::Status Executor::Handle(ToWorker message, UniqueFd fd) {
                  [&](to_worker::Start& start) { status = Add(std::move(start)); },
                  [&](to_worker::Cancel& cancel) { Cancel(cancel); },
                  [&](to_worker::Suspend& suspend) { Suspend(suspend); },
-                 [&](to_worker::TakePage&) { status = pacer_.turn().SetPage(fd.get()); },
-                 [&](to_worker::TakeBell&) { pacer_.turn().SetBell(std::move(fd)); },
+                 [&](to_worker::TakePage& take) {
+                   status = pacer_.turns().SetPages(fd.get(), take.devices);
+                 },
+                 [&](to_worker::TakeBell&) { pacer_.turns().SetBell(std::move(fd)); },
                  [&](to_worker::AcknowledgeEmits& emits) {
                    if (FollowedJob* job = FindFollowed(emits.ticket))
                      job->AcknowledgeEmits(emits.bytes);

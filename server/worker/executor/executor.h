@@ -41,8 +41,8 @@ class Executor {
   void SendLastPrinted();
 
   // Readable when the worker may have gained or lost the turn; -1 if it takes no turns.
-  int bell_fd() { return pacer_.turn().bell_fd(); }
-  void AnswerBell() { pacer_.turn().AnswerBell(); }
+  int bell_fd() { return pacer_.turns().bell_fd(); }
+  void AnswerBell() { pacer_.turns().AnswerBell(); }
 
  private:
   using Time = std::chrono::nanoseconds;

@@ -31,8 +31,7 @@ void PacedQueue::RunAndStore(const Position& at, uint32_t* word, uint32_t value)
 }
 
 absl::StatusOr<bool> PacedQueue::TryJobBatch(uint32_t* word, uint32_t first_value) {
-  if (holds_back() || !pacer_.backlog_.empty() || pacer_.turn().slice() > Time(0) ||
-      !pacer_.MayIssue(*this)) {
+  if (holds_back() || !pacer_.backlog_.empty() || slice() > Time(0) || !pacer_.MayIssue(*this)) {
     return false;
   }
   ++issued_;
@@ -49,8 +48,7 @@ bool PacedQueue::ReachedMark() {
 }
 
 bool PacedQueue::CanDrive(uint32_t segment) const {
-  return queue_->CanDrive(segment) && !traced_ &&
-         (blocks_to_follow_ == 0 || pacer_.slice_ == Time(0));
+  return queue_->CanDrive(segment) && !traced_ && (blocks_to_follow_ == 0 || slice() == Time(0));
 }
 
 void PacedQueue::Interrupt(const absl::Status& why) {
@@ -241,8 +239,8 @@ bool PacedQueue::CollectUntimed() {
   const bool reached = store != nullptr ? ProgressWord{store->word, store->value - 1}.Passed() > 0
                                         : queue_->ReachedMark();
   if (!reached) return false;
-  if (recalled_at_ && SteadyNow() - *recalled_at_ >
-                          kSlicesToYield * std::max(pacer_.slice_, queue_->ShortestSlice())) {
+  if (recalled_at_ &&
+      SteadyNow() - *recalled_at_ > kSlicesToYield * std::max(slice(), queue_->ShortestSlice())) {
     blocks_to_follow_ = kShortBlocksToDriveAgain;
   }
   untimed_ = false;

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/plan/devices.h"
 #include "core/schedule/slicer.h"
 #include "server/worker/backend/backend.h"
 #include "server/worker/backend/block_parts.h"
@@ -122,12 +123,14 @@ class PacedQueue {
   void GatherPrinted();
   void YieldIfDue(bool recalled);
   Slicer::Time TimeAhead() const;
+  Time slice() const { return pacer_.turns().SliceOn(devices_); }
   bool busy() const { return untimed_ || !running_.empty(); }
 
   Pacer& pacer_;
   const std::unique_ptr<ExecutionQueue> queue_;
   const Plan& plan_;
   const bool prints_;
+  const PlaceSet devices_ = DevicesOf(plan_);
 
   std::deque<Work> deferred_;  // The first item is always a Run or a Drive.
   absl::Status stopped_;

@@ -14,30 +14,44 @@ constexpr int kLeadsInASlice = 3;
 }  // namespace
 
 bool Pacer::Poll() {
-  slice_ = turn_.slice();
-  const bool recalled = turn_.recalled();
   bool moved = false;
   std::erase_if(busy_, [&](PacedQueue* queue) {
     moved |= queue->Collect();
-    queue->YieldIfDue(recalled);
+    queue->YieldIfDue(turns_.IsAnyRecalled(queue->devices_));
     return !queue->busy();
   });
   return Pump() || moved;
 }
 
 void Pacer::Rest() {
-  if (std::ranges::any_of(busy_, &PacedQueue::busy) || !turn_.Rest(/*has_more=*/!backlog_.empty()))
-    return;
-  for (PacedQueue* queue : backlog_) ++queue->pauses_;
+  PlaceSet busy;
+  for (const PacedQueue* queue : busy_) {
+    if (queue->busy()) busy.Add(queue->devices_);
+  }
+  PlaceSet awaited;
+  PlaceSet wanted;
+  for (const PacedQueue* queue : backlog_) {
+    if (!awaited.Meets(queue->devices_)) wanted.Add(turns_.KeptFor(queue->devices_));
+    awaited.Add(queue->devices_);
+  }
+  const PlaceSet given_back = turns_.Rest(busy, wanted);
+  for (PacedQueue* queue : backlog_) queue->pauses_ += given_back.Meets(queue->devices_);
 }
 
 bool Pacer::Pump() {
   bool moved = false;
-  for (; !backlog_.empty() && MayIssue(*backlog_.front()); moved = true) {
-    PacedQueue* queue = backlog_.front();
-    queue->IssueNext(turn_.slice());
-    NoteBusy(*queue);
-    if (queue->deferred_.empty()) backlog_.pop_front();
+  PlaceSet awaited;  // By queues that are ahead in the backlog.
+  for (size_t at = 0; at < backlog_.size();) {
+    PacedQueue& queue = *backlog_[at];
+    if (awaited.Meets(queue.devices_) || !MayIssue(queue)) {
+      awaited.Add(queue.devices_);
+      ++at;
+      continue;
+    }
+    queue.IssueNext(queue.slice());
+    NoteBusy(queue);
+    if (queue.deferred_.empty()) std::erase(backlog_, &queue);
+    moved = true;
   }
   return moved;
 }
@@ -47,11 +61,11 @@ bool Pacer::MayIssue(const PacedQueue& queue) {
   for (const PacedQueue* other : busy_) {
     // Only one queue may print at a time, since all share standard output.
     if (other != &queue && other->printing_ && queue.prints_) return false;
-    ahead += other->TimeAhead();
+    if (other->devices_.Meets(queue.devices_)) ahead += other->TimeAhead();
   }
   if (queue.traced_ && !queue.running_.empty()) return false;
-  const std::chrono::nanoseconds slice = turn_.slice();
-  return (slice.count() == 0 || ahead <= slice / kLeadsInASlice) && turn_.Take();
+  const std::chrono::nanoseconds slice = queue.slice();
+  return (slice.count() == 0 || ahead <= slice / kLeadsInASlice) && turns_.Take(queue.devices_);
 }
 
 void Pacer::NoteBusy(PacedQueue& queue) {

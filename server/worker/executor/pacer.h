@@ -3,21 +3,21 @@
 #include <deque>
 #include <vector>
 
-#include "server/worker/executor/turn.h"
+#include "server/worker/executor/turns.h"
 
 namespace weft {
 
 class PacedQueue;
 
-// Admits the work of a worker's PacedQueues to the devices during the worker's turn, first come,
-// first served. While other workers may want the turn, it queues little ahead, so that the turn can
-// be returned quickly. It must outlive the queues.
+// Admits the work of a worker's PacedQueues to the devices during the worker's turns, first come,
+// first served on each device. While other workers may want a turn, it queues little ahead, so that
+// the turn can be returned quickly. It must outlive the queues.
 class Pacer {
  public:
-  Turn& turn() { return turn_; }
+  Turns& turns() { return turns_; }
 
   // Call Poll before each pass over the jobs, and Rest after it. Poll returns true if work has
-  // finished or been issued. Rest gives up the turn if nothing is running.
+  // finished or been issued. Rest gives up the turn of each device that is idle.
   bool Poll();
   void Rest();
 
@@ -29,10 +29,9 @@ class Pacer {
   void NoteBusy(PacedQueue& queue);
   void Forget(PacedQueue& queue);
 
-  Turn turn_;
-  std::chrono::nanoseconds slice_{};  // As of the last Poll.
-  std::deque<PacedQueue*> backlog_;   // The queues with deferred work.
-  std::vector<PacedQueue*> busy_;     // The queues with running work.
+  Turns turns_;
+  std::deque<PacedQueue*> backlog_;  // The queues with deferred work.
+  std::vector<PacedQueue*> busy_;    // The queues with running work.
 };
 
 }  // namespace weft

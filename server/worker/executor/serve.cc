@@ -110,7 +110,8 @@ class Loop {
     if (watched[2].revents != 0) return absl::AbortedError(cpu::DescribeCrash());
     if (eventfd_t count = 0; watched[1].revents != 0) eventfd_read(progress_fd_, &count);
     if (watched[3].revents != 0) executor_.AnswerBell();
-    return watched[0].revents != 0 ? local::StatusOf(channel_.rings().ReadSocket()) : absl::OkStatus();
+    return watched[0].revents != 0 ? local::StatusOf(channel_.rings().ReadSocket())
+                                   : absl::OkStatus();
   }
 
   Executor& executor_;

@@ -129,6 +129,14 @@ class Client {
   JobInfo Suspend(uint64_t id) const;
   JobInfo Resume(uint64_t id) const;
 
+  // In these, an admin may name any tenant. An empty name is the caller's.
+  std::vector<JobInfo> ListJobsOf(const std::string& tenant, bool only_unfinished = false) const;
+  JobInfo CancelJobOf(const std::string& tenant, uint64_t id) const;
+  JobLog LogOf(const std::string& tenant, uint64_t id) const;
+  std::vector<UsageRow> Usage(const UsageOptions& options = {}) const;
+  // For an admin. The daemon refuses new jobs until this is called with false.
+  void SetDrained(bool drained) const;
+
   // Each await, of a client or a job, takes one signal. Await returns false if the time runs out.
   void Signal(const std::string& event) const;
   bool Await(const std::string& event,

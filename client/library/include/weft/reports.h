@@ -100,9 +100,37 @@ struct JobInfo {
   JobStats stats;
   std::string stats_json;
   std::string json;
+  std::string tenant;  // If the call named it.
 };
 
 std::string ToText(JobInfo::State state);  // "queued"
+
+struct JobLog {
+  JobInfo job;
+  std::string printed;
+  bool cut;  // The start of the text, or all of it, is no longer kept.
+};
+
+// Only the members that UsageOptions asks for are set.
+struct UsageRow {
+  std::string tenant;
+  std::string day;
+  std::string place;
+  uint64_t job_id;  // 0 for the short jobs of one name.
+  std::string job_name;
+  uint64_t jobs;
+  double device_seconds;
+  std::string json;
+};
+
+struct UsageOptions {
+  std::string tenant;  // By default the caller's, or for an admin all.
+  double since = 0;
+  double until = 0;
+  bool by_day = false;
+  bool by_device = false;
+  bool by_job = false;
+};
 
 struct TokenInfo {
   std::string id;

@@ -172,6 +172,7 @@ class RunOptions(google.protobuf.message.Message):
     SHARED_INPUTS_FIELD_NUMBER: builtins.int
     SHARED_OUTPUTS_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
+    DEVICES_FIELD_NUMBER: builtins.int
     @property
     def parameters(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, weft.v1.data_pb2.Scalar]: ...
     @property
@@ -194,6 +195,8 @@ class RunOptions(google.protobuf.message.Message):
     @property
     def shared_outputs(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, weft.v1.data_pb2.SharedRange]: ...
     name: builtins.str
+    @property
+    def devices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     def __init__(
         self,
         *,
@@ -212,9 +215,10 @@ class RunOptions(google.protobuf.message.Message):
         shared_inputs: collections.abc.Mapping[builtins.str, weft.v1.data_pb2.SharedRange] | None = ...,
         shared_outputs: collections.abc.Mapping[builtins.str, weft.v1.data_pb2.SharedRange] | None = ...,
         name: builtins.str = ...,
+        devices: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["outputs", b"outputs"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["atomic", b"atomic", "bindings", b"bindings", "check", b"check", "deadline_seconds", b"deadline_seconds", "detached", b"detached", "disabled_passes", b"disabled_passes", "idempotency_key", b"idempotency_key", "inputs", b"inputs", "name", b"name", "outputs", b"outputs", "parameters", b"parameters", "shared_inputs", b"shared_inputs", "shared_outputs", b"shared_outputs", "tag", b"tag", "trace", b"trace"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["atomic", b"atomic", "bindings", b"bindings", "check", b"check", "deadline_seconds", b"deadline_seconds", "detached", b"detached", "devices", b"devices", "disabled_passes", b"disabled_passes", "idempotency_key", b"idempotency_key", "inputs", b"inputs", "name", b"name", "outputs", b"outputs", "parameters", b"parameters", "shared_inputs", b"shared_inputs", "shared_outputs", b"shared_outputs", "tag", b"tag", "trace", b"trace"]) -> None: ...
 
 global___RunOptions = RunOptions
 
@@ -279,6 +283,7 @@ class JobInfo(google.protobuf.message.Message):
     DETACHED_FIELD_NUMBER: builtins.int
     SUBMITTED_FIELD_NUMBER: builtins.int
     FINISHED_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     id: builtins.int
     state: global___JobState.ValueType
     @property
@@ -290,6 +295,7 @@ class JobInfo(google.protobuf.message.Message):
     detached: builtins.bool
     submitted: builtins.float
     finished: builtins.float
+    tenant: builtins.str
     def __init__(
         self,
         *,
@@ -302,9 +308,10 @@ class JobInfo(google.protobuf.message.Message):
         detached: builtins.bool = ...,
         submitted: builtins.float = ...,
         finished: builtins.float = ...,
+        tenant: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["error", b"error", "stats", b"stats"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["detached", b"detached", "error", b"error", "finished", b"finished", "id", b"id", "name", b"name", "state", b"state", "stats", b"stats", "submitted", b"submitted", "waits_for", b"waits_for"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["detached", b"detached", "error", b"error", "finished", b"finished", "id", b"id", "name", b"name", "state", b"state", "stats", b"stats", "submitted", b"submitted", "tenant", b"tenant", "waits_for", b"waits_for"]) -> None: ...
 
 global___JobInfo = JobInfo
 

@@ -73,6 +73,7 @@ class DaemonStatus(google.protobuf.message.Message):
         OUTSIDE_BYTES_FIELD_NUMBER: builtins.int
         TOTAL_BYTES_FIELD_NUMBER: builtins.int
         FAULT_FIELD_NUMBER: builtins.int
+        ORDINAL_FIELD_NUMBER: builtins.int
         place: builtins.str
         backend: builtins.str
         name: builtins.str
@@ -82,6 +83,7 @@ class DaemonStatus(google.protobuf.message.Message):
         outside_bytes: builtins.int
         total_bytes: builtins.int
         fault: builtins.str
+        ordinal: builtins.int
         def __init__(
             self,
             *,
@@ -94,8 +96,9 @@ class DaemonStatus(google.protobuf.message.Message):
             outside_bytes: builtins.int = ...,
             total_bytes: builtins.int = ...,
             fault: builtins.str = ...,
+            ordinal: builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["all_tenants_bytes", b"all_tenants_bytes", "backend", b"backend", "fault", b"fault", "memory_bytes", b"memory_bytes", "name", b"name", "outside_bytes", b"outside_bytes", "place", b"place", "total_bytes", b"total_bytes", "used_bytes", b"used_bytes"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["all_tenants_bytes", b"all_tenants_bytes", "backend", b"backend", "fault", b"fault", "memory_bytes", b"memory_bytes", "name", b"name", "ordinal", b"ordinal", "outside_bytes", b"outside_bytes", "place", b"place", "total_bytes", b"total_bytes", "used_bytes", b"used_bytes"]) -> None: ...
 
     @typing_extensions.final
     class Quota(google.protobuf.message.Message):
@@ -710,13 +713,16 @@ class GetJobRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ID_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     id: builtins.int
+    tenant: builtins.str
     def __init__(
         self,
         *,
         id: builtins.int = ...,
+        tenant: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["id", b"id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id", "tenant", b"tenant"]) -> None: ...
 
 global___GetJobRequest = GetJobRequest
 
@@ -725,13 +731,19 @@ class ListJobsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     AFTER_ID_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
+    UNFINISHED_FIELD_NUMBER: builtins.int
     after_id: builtins.int
+    tenant: builtins.str
+    unfinished: builtins.bool
     def __init__(
         self,
         *,
         after_id: builtins.int = ...,
+        tenant: builtins.str = ...,
+        unfinished: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["after_id", b"after_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["after_id", b"after_id", "tenant", b"tenant", "unfinished", b"unfinished"]) -> None: ...
 
 global___ListJobsRequest = ListJobsRequest
 
@@ -753,6 +765,47 @@ class ListJobsResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["jobs", b"jobs", "more", b"more"]) -> None: ...
 
 global___ListJobsResponse = ListJobsResponse
+
+@typing_extensions.final
+class GetJobLogRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    tenant: builtins.str
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        tenant: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id", "tenant", b"tenant"]) -> None: ...
+
+global___GetJobLogRequest = GetJobLogRequest
+
+@typing_extensions.final
+class JobLog(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    PRINTED_FIELD_NUMBER: builtins.int
+    CUT_FIELD_NUMBER: builtins.int
+    @property
+    def job(self) -> weft.v1.job_pb2.JobInfo: ...
+    printed: builtins.bytes
+    cut: builtins.bool
+    def __init__(
+        self,
+        *,
+        job: weft.v1.job_pb2.JobInfo | None = ...,
+        printed: builtins.bytes = ...,
+        cut: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["job", b"job"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cut", b"cut", "job", b"job", "printed", b"printed"]) -> None: ...
+
+global___JobLog = JobLog
 
 @typing_extensions.final
 class WatchJobRequest(google.protobuf.message.Message):
@@ -777,13 +830,16 @@ class CancelJobRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ID_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     id: builtins.int
+    tenant: builtins.str
     def __init__(
         self,
         *,
         id: builtins.int = ...,
+        tenant: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["id", b"id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id", "tenant", b"tenant"]) -> None: ...
 
 global___CancelJobRequest = CancelJobRequest
 
@@ -1116,3 +1172,119 @@ class RevokeTokenResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___RevokeTokenResponse = RevokeTokenResponse
+
+@typing_extensions.final
+class ListUsageRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Key:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _KeyEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[ListUsageRequest._Key.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        KEY_UNSPECIFIED: ListUsageRequest._Key.ValueType  # 0
+        DEVICE: ListUsageRequest._Key.ValueType  # 1
+        JOB: ListUsageRequest._Key.ValueType  # 2
+        DAY: ListUsageRequest._Key.ValueType  # 3
+
+    class Key(_Key, metaclass=_KeyEnumTypeWrapper): ...
+    KEY_UNSPECIFIED: ListUsageRequest.Key.ValueType  # 0
+    DEVICE: ListUsageRequest.Key.ValueType  # 1
+    JOB: ListUsageRequest.Key.ValueType  # 2
+    DAY: ListUsageRequest.Key.ValueType  # 3
+
+    TENANT_FIELD_NUMBER: builtins.int
+    SINCE_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    KEYS_FIELD_NUMBER: builtins.int
+    tenant: builtins.str
+    since: builtins.float
+    until: builtins.float
+    @property
+    def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[global___ListUsageRequest.Key.ValueType]: ...
+    def __init__(
+        self,
+        *,
+        tenant: builtins.str = ...,
+        since: builtins.float = ...,
+        until: builtins.float = ...,
+        keys: collections.abc.Iterable[global___ListUsageRequest.Key.ValueType] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["keys", b"keys", "since", b"since", "tenant", b"tenant", "until", b"until"]) -> None: ...
+
+global___ListUsageRequest = ListUsageRequest
+
+@typing_extensions.final
+class Usage(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: builtins.int
+    DAY_FIELD_NUMBER: builtins.int
+    PLACE_FIELD_NUMBER: builtins.int
+    JOB_ID_FIELD_NUMBER: builtins.int
+    JOB_NAME_FIELD_NUMBER: builtins.int
+    JOBS_FIELD_NUMBER: builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: builtins.int
+    tenant: builtins.str
+    day: builtins.str
+    place: builtins.str
+    job_id: builtins.int
+    job_name: builtins.str
+    jobs: builtins.int
+    device_seconds: builtins.float
+    def __init__(
+        self,
+        *,
+        tenant: builtins.str = ...,
+        day: builtins.str = ...,
+        place: builtins.str = ...,
+        job_id: builtins.int = ...,
+        job_name: builtins.str = ...,
+        jobs: builtins.int = ...,
+        device_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["day", b"day", "device_seconds", b"device_seconds", "job_id", b"job_id", "job_name", b"job_name", "jobs", b"jobs", "place", b"place", "tenant", b"tenant"]) -> None: ...
+
+global___Usage = Usage
+
+@typing_extensions.final
+class ListUsageResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: builtins.int
+    @property
+    def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]: ...
+    def __init__(
+        self,
+        *,
+        rows: collections.abc.Iterable[global___Usage] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["rows", b"rows"]) -> None: ...
+
+global___ListUsageResponse = ListUsageResponse
+
+@typing_extensions.final
+class DrainRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    UNDO_FIELD_NUMBER: builtins.int
+    undo: builtins.bool
+    def __init__(
+        self,
+        *,
+        undo: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["undo", b"undo"]) -> None: ...
+
+global___DrainRequest = DrainRequest
+
+@typing_extensions.final
+class DrainResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___DrainResponse = DrainResponse
