@@ -99,10 +99,12 @@ void RingCall::Send(local::CallFrame kind, absl::FunctionRef<void(std::string&)>
   FlushLocked();
 }
 
-void RingCall::Flush() {
-  if (!unsent_) return;
+bool RingCall::Flush() {
+  if (!unsent_) return true;
+  // The flag is also set while another thread flushes, so only its value under the lock is final.
   const std::scoped_lock lock(sending_);
-  FlushLocked();
+  if (unsent_) FlushLocked();
+  return !unsent_;
 }
 
 void RingCall::FlushLocked() {
@@ -117,8 +119,7 @@ void RingCall::FlushLocked() {
 bool RingCall::AwaitSent(Deadline deadline) {
   while (!stopped()) {
     const uint64_t rings = doorbell_.rings();
-    Flush();
-    if (!unsent_) break;
+    if (Flush()) break;
     if (!doorbell_.WaitPast(rings, deadline)) return false;
   }
   return true;

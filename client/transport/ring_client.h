@@ -55,7 +55,7 @@ class RingCall {
   // Queues a frame, to which `append` adds the bytes, and sends as much as fits. A thread that
   // waits in AwaitSent or AwaitResponse sends the rest.
   void Send(local::CallFrame kind, absl::FunctionRef<void(std::string&)> append);
-  void Flush();
+  bool Flush();  // Returns true if nothing remains to be sent.
   // Waits until nothing is left to send, or nothing more can be sent.
   bool AwaitSent(Deadline deadline);
   // Whether the call is known to be over, so that sending is of no use.

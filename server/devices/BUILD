@@ -10,7 +10,10 @@ cc_library(
     name = "device_list",
     srcs = ["device_list.cc"],
     hdrs = ["device_list.h"],
-    deps = ["//core/graph"],
+    deps = [
+        "//core/graph",
+        "//server/protocol:device_manager",
+    ],
 )
 
 # weftd's side of the device manager.
@@ -19,6 +22,7 @@ cc_library(
     srcs = ["device_manager.cc"],
     hdrs = ["device_manager.h"],
     deps = [
+        ":device_list",
         "//base:mapping",
         "//base:subprocess",
         "//base:unique_fd",
@@ -39,6 +43,8 @@ cc_binary(
         "memory.h",
         "nvml.cc",
         "nvml.h",
+        "peers.cc",
+        "peers.h",
     ],
     deps = [
         ":device_list",

@@ -4,6 +4,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/graph/place.h"
@@ -40,6 +41,32 @@ absl::StatusOr<DeviceChoice> ParseDevices(std::string_view list) {
     choice.ordinals.push_back(ordinal);
   }
   return choice;
+}
+
+std::string KnownGpuList(std::span<const DeviceFacts> devices) {
+  if (!devices.front().cuda) return "";
+  return absl::StrJoin(devices, ",", [](std::string* out, const DeviceFacts& device) {
+    absl::StrAppend(out, absl::BytesToHexString(device.gpu.uuid), ":", device.gpu.peers);
+  });
+}
+
+absl::StatusOr<std::vector<KnownGpu>> ParseKnownGpus(std::string_view list) {
+  std::vector<KnownGpu> gpus;
+  for (const std::string_view word : absl::StrSplit(list, ',')) {
+    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(word, ':');
+    KnownGpu& gpu = gpus.emplace_back();
+    if (!absl::HexStringToBytes(parts.first, &gpu.uuid) ||
+        !absl::SimpleAtoi(parts.second, &gpu.peers)) {
+      return absl::InvalidArgumentError("--gpus is not a list of UUID:PEERS");
+    }
+  }
+  return gpus;
+}
+
+std::string DeviceList(std::span<const DeviceFacts> devices) {
+  return absl::StrJoin(devices, ",", [](std::string* out, const DeviceFacts& device) {
+    absl::StrAppend(out, device.cuda ? absl::StrCat("cuda:", device.ordinal) : "cpu");
+  });
 }
 
 }  // namespace weft

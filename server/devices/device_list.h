@@ -1,9 +1,12 @@
 #pragma once
 
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/protocol/device_facts.h"
 
 namespace weft {
 
@@ -14,5 +17,12 @@ struct DeviceChoice {
 };
 
 absl::StatusOr<DeviceChoice> ParseDevices(std::string_view list);
+
+// What weftd's children are given as --gpus. It is empty for devices on the CPU.
+std::string KnownGpuList(std::span<const DeviceFacts> devices);
+absl::StatusOr<std::vector<KnownGpu>> ParseKnownGpus(std::string_view list);
+
+// "cuda:0,cuda:0" or "cpu,cpu".
+std::string DeviceList(std::span<const DeviceFacts> devices);
 
 }  // namespace weft

@@ -11,7 +11,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "base/mapping.h"
 #include "base/subprocess.h"
 #include "server/protocol/device_manager.h"
@@ -41,12 +40,14 @@ struct DeviceManagerProcess {
   std::vector<DeviceFacts> devices;
 };
 
-absl::StatusOr<DeviceManagerProcess> Spawn(const std::string& program, const std::string& devices) {
+absl::StatusOr<DeviceManagerProcess> Spawn(const std::string& program, const std::string& devices,
+                                           const std::string& gpus = "") {
   WEFT_ASSIGN_OR_RETURN(auto ends, MakeSocketPair());
   Subprocess::Options options = {
       .argv = {program, "--channel", absl::StrCat(Subprocess::kFirstInherited)},
       .inherited = {ends.second.get()}};
   if (!devices.empty()) options.argv.push_back("--devices=" + devices);
+  if (!gpus.empty()) options.argv.push_back("--gpus=" + gpus);
   WEFT_ASSIGN_OR_RETURN(Subprocess process, Subprocess::Spawn(options));
   ends.second = UniqueFd();
   ChannelToDeviceManager channel(std::move(ends.first));
@@ -144,7 +145,8 @@ class DeviceManagerClient final : public DeviceManager {
     std::string ending;
     for (int attempt = 0; attempt < 2; ++attempt) {
       if (!child_) {
-        WEFT_ASSIGN_OR_RETURN(child_, Spawn(program_, DeviceList(devices_)));
+        WEFT_ASSIGN_OR_RETURN(child_,
+                              Spawn(program_, DeviceList(devices_), KnownGpuList(devices_)));
         pid_ = child_->process.pid();
       }
       if (send(child_->channel).ok() && Answers(child_->channel)) {
@@ -170,12 +172,6 @@ class DeviceManagerClient final : public DeviceManager {
 };
 
 }  // namespace
-
-std::string DeviceList(std::span<const DeviceFacts> devices) {
-  return absl::StrJoin(devices, ",", [](std::string* out, const DeviceFacts& device) {
-    absl::StrAppend(out, device.cuda ? absl::StrCat("cuda:", device.ordinal) : "cpu");
-  });
-}
 
 absl::StatusOr<std::unique_ptr<DeviceManager>> DeviceManager::Start(
     const std::filesystem::path& program, const std::string& devices) {

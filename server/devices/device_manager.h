@@ -10,15 +10,12 @@
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
 #include "core/graph/place.h"
-#include "server/protocol/device_facts.h"
+#include "server/devices/device_list.h"
 
 namespace weft {
 
 struct DeviceSurvey;
 struct SurveyRequest;
-
-// "cuda:0,cuda:0" or "cpu,cpu": what a worker is given as --devices.
-std::string DeviceList(std::span<const DeviceFacts> devices);
 
 // weftd's handle on the device manager, the process that finds the devices and makes and copies
 // slabs outside of jobs. It is thread-safe, and its calls block. If the process dies, it is

@@ -9,6 +9,7 @@
 #include "server/devices/gpu_choice.h"
 #include "server/devices/memory.h"
 #include "server/devices/nvml.h"
+#include "server/devices/peers.h"
 
 namespace weft {
 namespace {
@@ -27,39 +28,16 @@ struct Move {
 
 class GpuMemory {
  public:
-  absl::Status Open(int ordinal) {
-    WEFT_ASSIGN_OR_RETURN(gpu_, cuda::Gpu::Open(ordinal));
-    WEFT_ASSIGN_OR_RETURN(stream_, cuda::MakeStream(*gpu_));
-    char name[256] = {};
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuDeviceGetName, name, sizeof name - 1, gpu_->device()));
-    WEFT_ASSIGN_OR_RETURN(const int major,
-                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
-    WEFT_ASSIGN_OR_RETURN(const int minor,
-                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-    WEFT_ASSIGN_OR_RETURN(const uint64_t granularity, cuda::SlabGranularity(*gpu_));
-    size_t free = 0;
-    size_t total = 0;
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuMemGetInfo, &free, &total));
-    facts_ = {.cuda = true,
-              .ordinal = ordinal,
-              .name = name,
-              .architecture = major * 10 + minor,
-              .free_bytes = free,
-              .granularity = granularity};
-    WEFT_ASSIGN_OR_RETURN(facts_.multiprocessors,
-                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
-    WEFT_ASSIGN_OR_RETURN(facts_.shared_bytes,
-                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
-    const std::map<int, uint64_t> processes = MemoryByProcess(*gpu_);
-    if (processes.contains(getpid())) context_bytes_ = processes.at(getpid());
-    return absl::OkStatus();
-  }
+  explicit GpuMemory(std::shared_ptr<cuda::Gpu> gpu) : gpu_(std::move(gpu)) {}
+
+  // If this fails, the GPU is reported as unusable.
+  absl::Status Open() { return opened_ = ReadFacts(); }
 
   DeviceSurvey Survey(const SurveyRequest& request) {
-    DeviceSurvey survey{.uuid = UuidOf(*gpu_), .context_bytes = context_bytes_};
-    absl::Status status = gpu_->MakeCurrent();
-    status.Update(WEFT_CU(cuMemGetInfo, &survey.free_bytes, &survey.total_bytes));
-    if (request.exercise) status.Update(Exercise());
+    DeviceSurvey survey{.context_bytes = context_bytes_};
+    absl::Status status = opened_.ok() ? gpu_->MakeCurrent() : Open();
+    if (status.ok()) status = WEFT_CU(cuMemGetInfo, &survey.free_bytes, &survey.total_bytes);
+    if (status.ok() && request.exercise) status = Exercise();
     if (!absl::IsResourceExhausted(status)) survey.fault = status.message();
     if (request.workers.empty()) return survey;
     const std::map<int, uint64_t> processes = MemoryByProcess(*gpu_);
@@ -83,15 +61,24 @@ class GpuMemory {
     return slab;
   }
 
-  // Copies to this device, from the host or from a device.
+  // Copies to this GPU, from the host or from itself.
   absl::Status CopyIn(const Move& move, bool from_host) {
-    WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
     cuda::Pin pin;
     if (from_host && move.bytes > kStagingBytes) {
       WEFT_ASSIGN_OR_RETURN(pin, cuda::PinMemory(*gpu_, move.from, move.bytes));
     }
-    WEFT_RETURN_IF_ERROR(Queue(move));
-    return WEFT_CU(cuStreamSynchronize, stream_.get());
+    return CopyNow(move);
+  }
+
+  // Goes through the host, which works for every pair of GPUs.
+  absl::Status CopyFrom(GpuMemory& source, const Move& move) {
+    WEFT_RETURN_IF_ERROR(PrepareStaging());
+    for (uint64_t done = 0; done < move.bytes; done += kStagingBytes) {
+      const uint64_t bytes = std::min(kStagingBytes, move.bytes - done);
+      WEFT_RETURN_IF_ERROR(source.CopyNow({move.from + done, staging_.get(), bytes}));
+      WEFT_RETURN_IF_ERROR(CopyNow({staging_.get(), move.to + done, bytes}));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CopyOut(std::span<const Move> downloads) {
@@ -120,9 +107,43 @@ class GpuMemory {
   }
 
  private:
+  absl::Status ReadFacts() {
+    WEFT_ASSIGN_OR_RETURN(stream_, cuda::MakeStream(*gpu_));
+    char name[256] = {};
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuDeviceGetName, name, sizeof name - 1, gpu_->device()));
+    WEFT_ASSIGN_OR_RETURN(const int major,
+                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
+    WEFT_ASSIGN_OR_RETURN(const int minor,
+                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+    WEFT_ASSIGN_OR_RETURN(const uint64_t granularity, cuda::SlabGranularity(*gpu_));
+    size_t free = 0;
+    size_t total = 0;
+    WEFT_RETURN_IF_ERROR(WEFT_CU(cuMemGetInfo, &free, &total));
+    facts_ = {.cuda = true,
+              .ordinal = gpu_->ordinal(),
+              .gpu = {gpu_->uuid()},
+              .name = name,
+              .architecture = major * 10 + minor,
+              .free_bytes = free,
+              .granularity = granularity};
+    WEFT_ASSIGN_OR_RETURN(facts_.multiprocessors,
+                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+    WEFT_ASSIGN_OR_RETURN(facts_.shared_bytes,
+                          gpu_->Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+    const std::map<int, uint64_t> processes = MemoryByProcess(*gpu_);
+    if (processes.contains(getpid())) context_bytes_ = processes.at(getpid());
+    return absl::OkStatus();
+  }
+
   absl::Status Queue(const Move& move) {
     return WEFT_CU(cuMemcpyAsync, cuda::DevicePointer(move.to), cuda::DevicePointer(move.from),
                    move.bytes, stream_.get());
+  }
+
+  absl::Status CopyNow(const Move& move) {
+    WEFT_RETURN_IF_ERROR(gpu_->MakeCurrent());
+    WEFT_RETURN_IF_ERROR(Queue(move));
+    return WEFT_CU(cuStreamSynchronize, stream_.get());
   }
 
   absl::Status PrepareStaging() {
@@ -141,13 +162,13 @@ class GpuMemory {
     const auto wanted = static_cast<unsigned char>(~*staging_.get());
     WEFT_RETURN_IF_ERROR(
         WEFT_CU(cuMemsetD8Async, cuda::DevicePointer(probe_.get()), wanted, 1, stream_.get()));
-    WEFT_RETURN_IF_ERROR(Queue({probe_.get(), staging_.get(), 1}));
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuStreamSynchronize, stream_.get()));
+    WEFT_RETURN_IF_ERROR(CopyNow({probe_.get(), staging_.get(), 1}));
     if (static_cast<unsigned char>(*staging_.get()) == wanted) return absl::OkStatus();
     return absl::DataLossError("its memory doesn't hold what was written to it");
   }
 
-  std::unique_ptr<cuda::Gpu> gpu_;
+  std::shared_ptr<cuda::Gpu> gpu_;
+  absl::Status opened_;
   cuda::Owned<CUstream> stream_;
   cuda::PinnedMemory staging_;
   cuda::DeviceMemory probe_;
@@ -157,15 +178,17 @@ class GpuMemory {
 
 class GpuMemories final : public DeviceMemories {
  public:
-  absl::Status AddDevice(int ordinal) {
-    const auto [entry, added] = gpus_.try_emplace(ordinal);
+  absl::Status AddDevice(const std::shared_ptr<cuda::Gpu>& gpu, uint32_t peers) {
+    const auto [entry, added] = gpus_.try_emplace(gpu.get(), gpu);
     devices_.push_back(&entry->second);
-    return added ? entry->second.Open(ordinal) : absl::OkStatus();
+    peers_.push_back(peers);
+    return added ? entry->second.Open() : absl::OkStatus();
   }
 
   std::vector<DeviceFacts> Facts() const override {
     std::vector<DeviceFacts> facts;
-    for (const GpuMemory* device : devices_) facts.push_back(device->facts());
+    for (size_t index = 0; index < devices_.size(); ++index)
+      facts.emplace_back(devices_[index]->facts()).gpu.peers = peers_[index];
     return facts;
   }
 
@@ -195,7 +218,9 @@ class GpuMemories final : public DeviceMemories {
       const Place to = slabs[range.to_slab].place;
       const Move move = {start(range.from_slab) + range.from_offset,
                          start(range.to_slab) + range.to_offset, range.bytes};
-      if (to != Place::kHost) {
+      if (to != Place::kHost && from != Place::kHost && &At(to) != &At(from)) {
+        WEFT_RETURN_IF_ERROR(At(to).CopyFrom(At(from), move));
+      } else if (to != Place::kHost) {
         WEFT_RETURN_IF_ERROR(At(to).CopyIn(move, /*from_host=*/from == Place::kHost));
       } else if (from != Place::kHost) {
         downloads[&At(from)].push_back(move);
@@ -216,16 +241,37 @@ class GpuMemories final : public DeviceMemories {
  private:
   GpuMemory& At(Place device) { return *devices_.at(DeviceIndex(device)); }
 
-  std::map<int, GpuMemory> gpus_;
+  std::map<const cuda::Gpu*, GpuMemory> gpus_;
   std::vector<GpuMemory*> devices_;
+  std::vector<uint32_t> peers_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DeviceMemories>> OpenGpuMemories(std::vector<int> ordinals) {
   WEFT_ASSIGN_OR_RETURN(ordinals, ChooseGpus(ordinals));
+  std::vector<std::shared_ptr<cuda::Gpu>> gpus;
+  for (const int ordinal : ordinals) {
+    const auto same = std::ranges::find(gpus, ordinal, &cuda::Gpu::ordinal);
+    std::shared_ptr<cuda::Gpu> gpu = same == gpus.end() ? nullptr : *same;
+    if (gpu == nullptr) {
+      WEFT_ASSIGN_OR_RETURN(gpu, cuda::Gpu::Open(ordinal));
+    }
+    gpus.push_back(std::move(gpu));
+  }
+  WEFT_ASSIGN_OR_RETURN(const std::vector<uint32_t> peers, FindPeers(gpus));
   auto memories = std::make_unique<GpuMemories>();
-  for (const int ordinal : ordinals) WEFT_RETURN_IF_ERROR(memories->AddDevice(ordinal));
+  for (size_t index = 0; index < gpus.size(); ++index)
+    WEFT_RETURN_IF_ERROR(memories->AddDevice(gpus[index], peers[index]));
+  return memories;
+}
+
+absl::StatusOr<std::unique_ptr<DeviceMemories>> ReopenGpuMemories(std::span<const KnownGpu> known) {
+  WEFT_ASSIGN_OR_RETURN(const auto gpus, cuda::ReopenGpus(known));
+  auto memories = std::make_unique<GpuMemories>();
+  // The surveys tell of a GPU that doesn't open, and the others go on serving.
+  for (size_t index = 0; index < gpus.size(); ++index)
+    memories->AddDevice(gpus[index], known[index].peers).IgnoreError();
   return memories;
 }
 

@@ -4,8 +4,10 @@
 #include <sys/prctl.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "server/devices/cuda/driver.h"
 #include "server/devices/device_list.h"
 #include "server/devices/memory.h"
@@ -14,6 +16,14 @@ namespace weft {
 namespace {
 
 using LentSlab = DeviceMemories::LentSlab;
+
+// Each restart holds up the devices that are well.
+constexpr absl::Duration kTimeBetweenRestarts = absl::Minutes(1);
+
+absl::StatusOr<std::unique_ptr<DeviceMemories>> Reopen(const std::string& gpus) {
+  WEFT_ASSIGN_OR_RETURN(const std::vector<KnownGpu> known, ParseKnownGpus(gpus));
+  return ReopenGpuMemories(known);
+}
 
 absl::StatusOr<std::unique_ptr<DeviceMemories>> Open(const std::string& devices) {
   DeviceChoice choice = {.cuda = true};
@@ -49,8 +59,10 @@ DeviceManagerAnswer AnswerOf(const absl::Status& status) {
   return {.code = static_cast<int32_t>(status.code()), .message = std::string(status.message())};
 }
 
-absl::Status Serve(const std::string& devices, DeviceManagerChannel& channel) {
-  const auto opened = Open(devices);
+absl::Status Serve(const std::string& devices, const std::string& gpus,
+                   DeviceManagerChannel& channel) {
+  const absl::Time started = absl::Now();
+  const auto opened = gpus.empty() ? Open(devices) : Reopen(gpus);
   if (!opened.ok()) return channel.Send(AnswerOf(opened.status()));
   DeviceMemories& memories = **opened;
   WEFT_RETURN_IF_ERROR(channel.Send({.devices = memories.Facts()}));
@@ -66,9 +78,11 @@ absl::Status Serve(const std::string& devices, DeviceManagerChannel& channel) {
       const std::vector<DeviceSurvey> surveys = memories.Survey(*survey);
       WEFT_RETURN_IF_ERROR(channel.Send({.surveys = surveys}));
       // Exit after a fault, since a device that recovers may work only with a new context.
-      for (const DeviceSurvey& device : surveys) {
-        if (!device.fault.empty()) return absl::AbortedError(device.fault);
-      }
+      const auto is_well = [](const DeviceSurvey& device) { return device.fault.empty(); };
+      const auto unwell = std::ranges::find_if_not(surveys, is_well);
+      const bool may_restart =
+          std::ranges::none_of(surveys, is_well) || absl::Now() - started > kTimeBetweenRestarts;
+      if (unwell != surveys.end() && may_restart) return absl::AbortedError(unwell->fault);
       continue;
     }
     absl::StatusOr<UniqueFd> result = UniqueFd();
@@ -92,14 +106,16 @@ int main(int argc, char** argv) {
   prctl(PR_SET_DUMPABLE, 0);  // It sees every tenant's slabs.
   CLI::App app("Looks after device memory. weftd starts it.");
   std::string devices;
+  std::string gpus;
   int socket = -1;
   app.add_option("--devices", devices, "Such as cuda:0,cuda:1 or cpu; by default every GPU");
+  app.add_option("--gpus", gpus, "The GPUs that an earlier device manager found");
   app.add_option("--channel", socket, "The descriptor of the socket to weftd")->required();
   CLI11_PARSE(app, argc, argv);
   spdlog::set_default_logger(spdlog::stderr_logger_mt("device manager"));
 
   weft::DeviceManagerChannel channel{weft::UniqueFd(socket)};
-  const absl::Status status = weft::Serve(devices, channel);
+  const absl::Status status = weft::Serve(devices, gpus, channel);
   if (status.ok() || absl::IsUnavailable(status)) return 0;
   spdlog::error("{}", status.message());
   return 1;

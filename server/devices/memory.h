@@ -31,5 +31,7 @@ class DeviceMemories {
 std::unique_ptr<DeviceMemories> OpenCpuMemories(int count);
 // Opens every GPU if `ordinals` is empty. NOT_FOUND means that the machine has none.
 absl::StatusOr<std::unique_ptr<DeviceMemories>> OpenGpuMemories(std::vector<int> ordinals);
+// For a device manager that takes the place of another.
+absl::StatusOr<std::unique_ptr<DeviceMemories>> ReopenGpuMemories(std::span<const KnownGpu> known);
 
 }  // namespace weft

@@ -7,8 +7,6 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 
 namespace weft {
 namespace {
@@ -40,26 +38,18 @@ bool Call(const char* name, Arguments... arguments) {
   return function != nullptr && function(arguments...) == 0;
 }
 
-// CUDA and NVML number the GPUs differently.
+// CUDA and NVML number the GPUs differently, and the instances of a GPU under MIG share its bus.
 void* DeviceOf(const cuda::Gpu& gpu) {
-  const std::string bus = absl::StrFormat(
-      "%08x:%02x:%02x.0", gpu.Attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID).value_or(0),
-      gpu.Attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID).value_or(0),
-      gpu.Attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID).value_or(0));
+  std::string text = absl::BytesToHexString(gpu.uuid());
+  for (const size_t at : {20, 16, 12, 8, 0}) text.insert(at, "-");
   void* device = nullptr;
-  return Call("nvmlDeviceGetHandleByPciBusId_v2", bus.c_str(), &device) ? device : nullptr;
+  for (const char* kind : {"GPU", "MIG"}) {
+    if (Call("nvmlDeviceGetHandleByUUID", (kind + text).c_str(), &device)) return device;
+  }
+  return nullptr;
 }
 
 }  // namespace
-
-std::string UuidOf(const cuda::Gpu& gpu) {
-  char text[96] = {};
-  std::string bytes;
-  const bool known =
-      Call("nvmlDeviceGetUUID", DeviceOf(gpu), &text[0], unsigned{sizeof text}) &&
-      absl::HexStringToBytes(absl::StrReplaceAll(text, {{"GPU", ""}, {"-", ""}}), &bytes);
-  return known ? bytes : "";
-}
 
 std::map<int, uint64_t> MemoryByProcess(const cuda::Gpu& gpu) {
   std::vector<ProcessInfo> infos(kMaxProcesses);

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <map>
-#include <string>
 
 #include "server/devices/cuda/gpu.h"
 
@@ -11,7 +10,5 @@ namespace weft {
 // The device memory of each process on the GPU, by pid. It is empty without the driver's management
 // library, or where that keeps such figures to itself.
 std::map<int, uint64_t> MemoryByProcess(const cuda::Gpu& gpu);
-// The GPU's 16-byte UUID, or empty if the management library doesn't give it.
-std::string UuidOf(const cuda::Gpu& gpu);
 
 }  // namespace weft

@@ -5,10 +5,18 @@
 
 namespace weft {
 
+// How the daemon's processes name a device's GPU to each other. An ordinal wouldn't do, since the
+// ordinals shift when a GPU is lost.
+struct KnownGpu {
+  std::string uuid;    // 16 bytes. Under MIG it is the instance's.
+  uint32_t peers = 0;  // A bit for each device with whose GPU this one copies directly.
+};
+
 // What the device manager found out about a device when it started.
 struct DeviceFacts {
   bool cuda = false;
   int ordinal = 0;  // Among the GPUs.
+  KnownGpu gpu;
   std::string name;
   int architecture = 0;      // 90 for an H100.
   uint64_t free_bytes = 0;   // At start-up. A cpu device reports the machine's memory.

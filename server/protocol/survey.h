@@ -15,7 +15,6 @@ struct SurveyRequest {
 
 // The state of one device. A cpu device reports the machine's memory, all of it as free.
 struct DeviceSurvey {
-  std::string uuid;  // A GPU's 16-byte UUID, if the system reports it.
   uint64_t total_bytes = 0;
   uint64_t free_bytes = 0;
   uint64_t context_bytes = 0;  // What any process takes just to use the device.

@@ -17,10 +17,11 @@
 namespace weft {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& devices) {
-  WEFT_ASSIGN_OR_RETURN(const DeviceChoice choice, ParseDevices(devices));
-  WEFT_RETURN_IF_ERROR(EnterWorkerSandbox(/*gpu=*/choice.cuda));
-  return choice.cuda ? cuda::MakeBackend(choice.ordinals) : cpu::MakeBackend();
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& gpus) {
+  WEFT_RETURN_IF_ERROR(EnterWorkerSandbox(/*gpu=*/!gpus.empty()));
+  if (gpus.empty()) return cpu::MakeBackend();
+  WEFT_ASSIGN_OR_RETURN(const std::vector<KnownGpu> known, ParseKnownGpus(gpus));
+  return cuda::MakeBackend(known);
 }
 
 // Destroys nothing, since a kernel may still be running and only the end of the process stops it.
@@ -41,15 +42,15 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& devices)
 int main(int argc, char** argv) {
   weft::SetUpWorkerHeap();
   CLI::App app("Runs one tenant's plans. weftd starts it.");
-  std::string devices;
+  std::string gpus;
   int socket = -1;
-  app.add_option("--devices", devices, "Such as cuda:0,cuda:1 or cpu")->required();
+  app.add_option("--gpus", gpus, "The GPUs that the device manager found; empty for the CPU");
   app.add_option("--channel", socket, "The descriptor of the socket to weftd")->required();
   CLI11_PARSE(app, argc, argv);
   spdlog::set_default_logger(spdlog::stderr_logger_mt("worker"));
 
   weft::ChannelToDaemon channel{weft::UniqueFd(socket)};
-  const auto backend = weft::MakeBackend(devices);
+  const auto backend = weft::MakeBackend(gpus);
   if (!backend.ok()) weft::Exit(channel, backend.status());
   weft::Executor executor(**backend, channel);
   const absl::Status status = weft::Serve(executor, channel, (*backend)->progress_fd());

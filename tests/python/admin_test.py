@@ -69,7 +69,10 @@ def test_an_admin_lists_and_cancels_any_tenants_jobs(site):
     ids = {tenant: site.start(tenant, name=f"of-{tenant}") for tenant in ("ada", "bob")}
     admin = site.daemon.weft
     listed = admin("jobs", "--all", "--json").ok().lines
-    assert [(row["tenant"], row["name"]) for row in listed] == [("ada", "of-ada"), ("bob", "of-bob")]
+    assert [(row["tenant"], row["name"]) for row in listed] == [
+        ("ada", "of-ada"),
+        ("bob", "of-bob"),
+    ]
     assert re.search(r"^TENANT +ID.*\nada .* running .* of-ada", admin("jobs", "--all").ok().stdout)
     assert [row["name"] for row in admin("jobs", "--tenant", "bob", "--json").lines] == ["of-bob"]
     assert admin("jobs", "--json").ok().lines == admin("jobs", "--tenant=idle", "--json").ok().lines
@@ -104,7 +107,9 @@ def test_nobody_else_sees_or_changes_another_tenants_jobs(site):
 def test_logs_show_what_a_finished_job_printed_and_its_error(site, command):
     site.weft("ada", command, site.daemon.write("speaks.yaml", SPEAKS % 5))
     (ended,) = eventually(
-        lambda: [one for one in site.stub("ada").ListJobs(v1.ListJobsRequest()).jobs if one.finished]
+        lambda: [
+            one for one in site.stub("ada").ListJobs(v1.ListJobsRequest()).jobs if one.finished
+        ]
     )
 
     def check():

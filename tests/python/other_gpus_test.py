@@ -6,13 +6,15 @@ testdata/mock_driver.cc stands in for the driver, or on a GPU in front of it.
 import ctypes
 import os
 import re
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from float_jobs import ROUNDED, product_and_sum
-from support import ROOT, eventually, program
+from support import ROOT, children, eventually, program
 
 import weft
 
@@ -35,8 +37,9 @@ def build(source, library, *flags):
 @pytest.fixture(scope="module")
 def mocks(tmp_path_factory):
     directory = tmp_path_factory.mktemp("mocks")
-    build("mock_driver.cc", directory / "driver/libcuda.so.1", "-ldl")
-    # The real NVML would load the mock driver, and crash. This one has none of its functions.
+    gpus = ROOT / "tests/python/testdata/mock_gpus.cc"
+    build("mock_driver.cc", directory / "driver/libcuda.so.1", gpus, "-std=c++20", "-ldl")
+    # The real NVML would load the mock driver, and crash.
     (directory / "driver/libnvidia-ml.so.1").symlink_to("libcuda.so.1")
     real = next(TOOLKIT.glob("lib*/libnvrtc.so.13"))
     linking = ["-Wl,--no-as-needed", real, f"-Wl,-rpath,{real.parent}"]
@@ -61,7 +64,11 @@ def start(start_daemon, mocks):
 def start_on_gpu(start):
     ctypes.CDLL("libcuda.so.1")
     real = re.search(r"/\S*/libcuda\.so\S*", Path("/proc/self/maps").read_text())[0]
-    return lambda **more: start("--devices=cuda:0", "--device-memory=256MiB", real=real, **more)
+
+    def start_on_gpu(devices="cuda:0", **settings):
+        return start(f"--devices={devices}", "--device-memory=256MiB", real=real, **settings)
+
+    return start_on_gpu
 
 
 def devices_of(daemon):
@@ -207,6 +214,84 @@ def test_a_list_of_such_gpus_is_refused(start):
     with pytest.raises(RuntimeError, match="list the oldest GPU first"):
         start("--devices=cuda:0,cuda:1", gpus="86 80")
     assert devices_of(start("--devices=cuda:1,cuda:0", gpus="86 80")) == ["mock 80", "mock 86"]
+
+
+def pairs_through_the_host(daemon):
+    found = re.findall(r"cuda:(\d+) and cuda:(\d+) copy through the host: (.*)", daemon.log())
+    return {(int(a), int(b)): why for a, b, why in found}
+
+
+def test_gpus_copy_through_the_host_unless_a_direct_copy_has_worked(start):
+    assert pairs_through_the_host(start(gpus="90 90 90", peers=8)) == {}
+    unconnected = pairs_through_the_host(start(gpus="90 90 90"))
+    assert unconnected == dict.fromkeys([(0, 1), (0, 2), (1, 2)], "they have no peer access")
+    corrupting = pairs_through_the_host(start(gpus="90 90 90", peers=8, corrupt=1))
+    assert corrupting.keys() == {(0, 1), (1, 2)}
+    assert "changed the bytes" in corrupting[0, 1]
+
+
+def test_no_gpu_gets_more_peers_than_it_can_have(start):
+    daemon = start(gpus=" ".join(["90"] * 10), peers=8)
+    assert pairs_through_the_host(daemon).keys() == {(gpu, 9) for gpu in range(9)}
+    worker = eventually(lambda: [p for p, n in children(daemon.pid).items() if n == "weft-worker"])
+    words = Path(f"/proc/{worker[0]}/cmdline").read_text().split("\0")
+    peers = [int(gpu.split(":")[1]) for gpu in words[words.index("--gpus") + 1].split(",")]
+    assert peers == [0x1FF ^ 1 << gpu for gpu in range(9)] + [0]
+
+
+def test_under_mig_each_instance_is_known_by_its_own_uuid(start):
+    daemon = start(gpus="90 90", mig=1)
+    assert len(devices_of(daemon)) == 2
+    assert set(re.findall(r"NVML finds (\S+)", daemon.log())) == {
+        "MIG-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0",
+        "MIG-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1",
+    }
+
+
+def test_when_a_gpu_is_lost_the_others_keep_their_places_and_go_on_serving(start, tmp_path):
+    daemon = start(gpus="90 90 90", lost=tmp_path / "lost")
+    stub, job = daemon.stub(), daemon.write("job.yaml", LOOP)
+
+    def states():
+        return [(bool(device.fault), device.total_bytes >> 30) for device in stub.status().devices]
+
+    def restart_the_children():
+        for pid in children(daemon.pid):
+            os.kill(pid, signal.SIGKILL)
+
+    # The mock's GPUs differ in size.
+    assert states() == [(False, 8), (False, 9), (False, 10)]
+    assert "device:0 M" in daemon.weft("explain", job).ok().stdout
+    (tmp_path / "lost").write_text("0")
+    eventually(lambda: states()[0][0])
+    # New processes find the other two under other ordinals.
+    restart_the_children()
+    eventually(lambda: "no longer finds" in stub.status().devices[0].fault)
+    assert states() == [(True, 0), (False, 9), (False, 10)]
+    assert stub.is_serving()
+    assert "device:1 M" in daemon.weft("explain", job).ok().stdout
+
+    (tmp_path / "lost").unlink()
+    restart_the_children()
+    eventually(lambda: states() == [(False, 8), (False, 9), (False, 10)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("settings", [{}, {"peers": 1}])
+def test_data_moves_between_two_gpus_whether_or_not_they_are_peers(start_on_gpu, settings):
+    daemon = start_on_gpu("cuda:0,cuda:1", gpus="90 90", twins=1, **settings)
+    assert len(pairs_through_the_host(daemon)) == (0 if settings else 1)
+    with weft.connect(daemon.address) as gpu:
+        graph = gpu.graph()
+        x = graph.data("x", "i32", shape=[2_500_001])
+        graph.for_each(
+            "x(i) = i + a;", over=x, x=x, a=graph.param("a", 0, dtype="i32"), place="device:0"
+        )
+        graph.for_each("x(i) *= 2;", over=x, x=x, place="device:1")
+        graph.for_each("x(i) += 1;", over=x, x=x, place="device:0")
+        for a in range(3):
+            got = graph.run({"a": a}, outputs=[x]).wait()[x]
+            assert np.array_equal(got, (np.arange(2_500_001) + a) * 2 + 1)
 
 
 @pytest.mark.parametrize("gpu, kind", [(75, ".cubin"), (99, ".cubin"), (190, ".ptx")])

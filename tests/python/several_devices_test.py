@@ -71,7 +71,9 @@ def test_four_tenants_hold_a_device_each_at_the_same_time(lab):
         assert sorted(place for _, (place,) in jobs) == DEVICES
         before = lab.seconds()
         eventually(lambda: all(now > before[name] + 0.2 for name, now in lab.seconds().items()))
-        assert [stub.job(id).waits_for for stub, (id, _) in zip(stubs, jobs, strict=True)] == [""] * 4
+        assert [stub.job(id).waits_for for stub, (id, _) in zip(stubs, jobs, strict=True)] == [
+            ""
+        ] * 4
     assert [stub.job(id).stats.pauses for stub, (id, _) in zip(stubs, jobs, strict=True)] == [0] * 4
 
 

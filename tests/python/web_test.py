@@ -118,7 +118,12 @@ def test_a_token_may_come_as_a_password(site):
 
 
 def test_only_a_form_is_posted(site):
-    for path, method in [("/", "POST"), ("/jobs/1", "POST"), ("/jobs/1/cancel/x", "GET"), ("/", "PUT")]:
+    for path, method in [
+        ("/", "POST"),
+        ("/jobs/1", "POST"),
+        ("/jobs/1/cancel/x", "GET"),
+        ("/", "PUT"),
+    ]:
         assert site.request(path, f"Bearer {site.tokens['imaging']}", method)[0] == 405
 
 

@@ -49,7 +49,7 @@ struct Machine::State {
         arbiter(std::move(turns)),
         ledger(std::make_shared<Ledger>(Spaces(device_manager->devices(), options.device_memory))),
         faults(device_manager->devices().size()),
-        spares({options.worker_program, "--devices", DeviceList(device_manager->devices())},
+        spares({options.worker_program, "--gpus", KnownGpuList(device_manager->devices())},
                options.spare_workers, [this] {
                  const absl::MutexLock lock(mutex);
                  alerted = true;
@@ -113,6 +113,7 @@ struct Machine::State {
     return surveys;
   }
 
+  // Returns true if every device is well.
   bool CheckHealth(bool exercise) {
     const absl::StatusOr<std::vector<DeviceSurvey>> surveys = Survey({.exercise = exercise});
     std::vector<std::string> found(device_manager->devices().size(), spares.fault());
@@ -120,21 +121,23 @@ struct Machine::State {
       const std::string fault(surveys.ok() ? (*surveys)[index].fault : surveys.status().message());
       if (!fault.empty()) found[index] = fault;
     }
-    const auto fault = std::ranges::find_if_not(found, &std::string::empty);
-    const bool is_well = fault == found.end();
+    std::vector<std::string> before;
     {
       const absl::MutexLock lock(mutex);
-      faults = found;
+      before = std::exchange(faults, found);
     }
+    for (size_t index = 0; index < found.size(); ++index) {
+      if (found[index].empty() == before[index].empty()) continue;
+      if (found[index].empty()) {
+        spdlog::info("{} is well again", PlaceName(Device(index)));
+      } else {
+        spdlog::error("{} is unusable: {}", PlaceName(Device(index)), found[index]);
+      }
+    }
+    const bool serves = std::ranges::any_of(found, &std::string::empty);
     const absl::MutexLock lock(health_mutex);
-    if (std::exchange(well, is_well) == is_well) return is_well;
-    if (is_well) {
-      spdlog::info("all devices are well again");
-    } else {
-      spdlog::error("{} is unusable: {}", PlaceName(Device(fault - found.begin())), *fault);
-    }
-    if (on_health) on_health(is_well);
-    return is_well;
+    if (std::exchange(well, serves) != serves && on_health) on_health(serves);
+    return std::ranges::all_of(found, &std::string::empty);
   }
 
   const MachineOptions options;

@@ -66,7 +66,7 @@ class Machine {
   // This asks the device manager what is free, so it may block for a moment.
   MachineStatus Status() const;
   PlaceSet WellDevices() const;
-  // Calls `changed`, on some other thread, whenever a device becomes unusable or all are well
+  // Calls `changed`, on some other thread, whenever the last device becomes unusable or one is well
   // again. It replaces any earlier watcher, whose last call has then returned.
   void WatchHealth(absl::AnyInvocable<void(bool well)> changed);
 

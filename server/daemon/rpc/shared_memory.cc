@@ -10,7 +10,6 @@
 #include "server/daemon/check/values.h"
 #include "server/daemon/rpc/authenticator.h"
 #include "server/daemon/rpc/claims.h"
-#include "server/protocol/survey.h"
 
 namespace weft::api {
 namespace {
@@ -237,9 +236,7 @@ HandlerOr Serve(const Caller& caller, CallPtr<v1::LendDataRequest, v1::Loan> cal
   if (place != Place::kHost && devices[DeviceIndex(place)].cuda) {
     terms.set_cuda(true);
     terms.set_ordinal(devices[DeviceIndex(place)].ordinal);
-    WEFT_ASSIGN_OR_RETURN(const std::vector<DeviceSurvey> surveys,
-                          tenant.machine().device_manager().Survey({}));
-    terms.set_gpu_uuid(surveys[DeviceIndex(place)].uuid);
+    terms.set_gpu_uuid(devices[DeviceIndex(place)].gpu.uuid);
   }
   auto handler = std::make_shared<Lending>(caller, call, std::move(terms), std::move(operation));
   tenant.engine().Lend(entry->data, place, request.writable(),

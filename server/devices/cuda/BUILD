@@ -19,6 +19,7 @@ cc_library(
     linkopts = ["-ldl"],
     deps = [
         "//core/graph",
+        "//server/protocol:device_manager",
         "@env//:cuda_headers",
         "@env//:spdlog",
     ],

@@ -26,7 +26,8 @@
   X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies)                                 \
   X(cuThreadExchangeStreamCaptureMode) X(cuEventElapsedTime) X(cuEventQuery)                     \
   X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamQuery) X(cuStreamSynchronize)               \
-  X(cuStreamWaitEvent) X(cuStreamWriteValue32) X(cuCtxGetStreamPriorityRange)
+  X(cuStreamWaitEvent) X(cuStreamWriteValue32) X(cuCtxGetStreamPriorityRange)                    \
+  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuDeviceGetUuid)
 // clang-format on
 
 namespace weft::cuda {

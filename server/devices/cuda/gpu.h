@@ -3,10 +3,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/devices/cuda/driver.h"
+#include "server/protocol/device_facts.h"
 
 namespace weft::cuda {
 
@@ -14,32 +18,44 @@ namespace weft::cuda {
 class Gpu {
  public:
   static absl::StatusOr<std::unique_ptr<Gpu>> Open(int ordinal);
+  // Opens the GPU with this UUID. If it is gone or has no room for a context, each use fails.
+  static std::unique_ptr<Gpu> Reopen(std::string uuid);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
+  const std::string& uuid() const { return uuid_; }
   int ordinal() const { return ordinal_; }
   CUdevice device() const { return device_; }
+  // It is null until MakeCurrent has succeeded.
   CUcontext context() const { return context_; }
 
-  absl::Status MakeCurrent() const { return WEFT_CU(cuCtxSetCurrent, context_); }
+  absl::Status MakeCurrent() const {
+    return context_ != nullptr ? WEFT_CU(cuCtxSetCurrent, context_) : MakeContext();
+  }
   absl::StatusOr<int> Attribute(CUdevice_attribute attribute) const;
 
  private:
-  Gpu(int ordinal, CUdevice device, CUcontext context)
-      : ordinal_(ordinal), device_(device), context_(context) {}
+  static constexpr int kLost = -1;
 
-  int ordinal_;
-  CUdevice device_;
-  CUcontext context_;
+  Gpu() = default;
+  absl::Status Identify(int ordinal);
+  absl::Status MakeContext() const;
+
+  std::string uuid_;
+  int ordinal_ = kLost;
+  CUdevice device_ = 0;
+  mutable CUcontext context_ = nullptr;
 };
+
+// Each device's GPU. Devices on the same GPU share the object. It fails only if no GPU can be used.
+absl::StatusOr<std::vector<std::shared_ptr<Gpu>>> ReopenGpus(std::span<const KnownGpu> known);
 
 struct Destroy {
   void operator()(CUstream stream) const { LogIfFailed(WEFT_CU(cuStreamDestroy, stream)); }
   void operator()(CUevent event) const { LogIfFailed(WEFT_CU(cuEventDestroy, event)); }
   void operator()(CUgraph graph) const { LogIfFailed(WEFT_CU(cuGraphDestroy, graph)); }
   void operator()(CUgraphExec graph) const { LogIfFailed(WEFT_CU(cuGraphExecDestroy, graph)); }
-  void operator()(CUmodule module) const { LogIfFailed(WEFT_CU(cuModuleUnload, module)); }
 };
 template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy>;

@@ -1,7 +1,5 @@
 #include "server/devices/cuda/slabs.h"
 
-#include <vector>
-
 #include "absl/cleanup/cleanup.h"
 #include "core/graph/error.h"
 
@@ -39,8 +37,8 @@ absl::StatusOr<UniqueFd> CreateSlab(const Gpu& gpu, uint64_t bytes) {
   return UniqueFd(fd);
 }
 
-absl::StatusOr<std::unique_ptr<DeviceMapping>> DeviceMapping::Map(
-    int slab, uint64_t bytes, const Gpu& owner, std::span<const Gpu* const> peers) {
+absl::StatusOr<std::unique_ptr<DeviceMapping>> DeviceMapping::Map(int slab, uint64_t bytes,
+                                                                  const Gpu& owner) {
   WEFT_RETURN_IF_ERROR(owner.MakeCurrent());
   CUmemGenericAllocationHandle handle = 0;
   WEFT_RETURN_IF_ERROR(WEFT_CU(cuMemImportFromShareableHandle, &handle,
@@ -52,13 +50,13 @@ absl::StatusOr<std::unique_ptr<DeviceMapping>> DeviceMapping::Map(
   std::unique_ptr<DeviceMapping> mapping(new DeviceMapping(address, bytes));
   WEFT_RETURN_IF_ERROR(WEFT_CU(cuMemMap, address, bytes, 0, handle, 0));
   mapping->mapped_ = true;
-
-  std::vector<CUmemAccessDesc> access = {{LocationOf(owner), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
-  for (const Gpu* peer : peers) {
-    access.push_back({LocationOf(*peer), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-  }
-  WEFT_RETURN_IF_ERROR(WEFT_CU(cuMemSetAccess, address, bytes, access.data(), access.size()));
+  WEFT_RETURN_IF_ERROR(mapping->AllowAccess(owner));
   return mapping;
+}
+
+absl::Status DeviceMapping::AllowAccess(const Gpu& gpu) const {
+  const CUmemAccessDesc access = {LocationOf(gpu), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  return WEFT_CU(cuMemSetAccess, address_, bytes_, &access, 1);
 }
 
 DeviceMapping::~DeviceMapping() {

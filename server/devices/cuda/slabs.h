@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
@@ -18,15 +17,15 @@ absl::StatusOr<UniqueFd> CreateSlab(const Gpu& gpu, uint64_t bytes);
 // A device slab, mapped into this process for as long as this object lives.
 class DeviceMapping {
  public:
-  // The mapping is accessible to `owner` and `peers`.
+  // Only `owner` can reach the mapping at first.
   static absl::StatusOr<std::unique_ptr<DeviceMapping>> Map(int slab, uint64_t bytes,
-                                                            const Gpu& owner,
-                                                            std::span<const Gpu* const> peers = {});
+                                                            const Gpu& owner);
   DeviceMapping(const DeviceMapping&) = delete;
   DeviceMapping& operator=(const DeviceMapping&) = delete;
   ~DeviceMapping();
 
   char* data() const { return reinterpret_cast<char*>(address_); }
+  absl::Status AllowAccess(const Gpu& gpu) const;
 
  private:
   DeviceMapping(CUdeviceptr address, uint64_t bytes) : address_(address), bytes_(bytes) {}

@@ -46,9 +46,10 @@ DeviceManager& WorkerTest::device_manager() const {
 
 void WorkerTest::StartWorker() {
   auto [ours, theirs] = Must(MakeSocketPair());
-  session_.worker = Must(Subprocess::Spawn(
-      {.argv = {"server/worker/weft-worker", "--devices", GetParam(), "--channel", "3"},
-       .inherited = {theirs.get()}}));
+  session_.worker =
+      Must(Subprocess::Spawn({.argv = {"server/worker/weft-worker", "--gpus",
+                                       KnownGpuList(device_manager().devices()), "--channel", "3"},
+                              .inherited = {theirs.get()}}));
   session_.channel.emplace(std::move(ours));
   for (uint64_t id = 0; id < session_.slabs.size(); ++id) {
     const Slab& slab = session_.slabs[SlabId{id}];

@@ -7,6 +7,8 @@
 //   CUDA_MOCK_FAILING     a function and its result, such as "cuInit 100"
 //   CUDA_MOCK_UNTIL       a file; once it exists, that function no longer fails
 //   CUDA_MOCK_MISSING     a function
+//
+// mock_gpus.h adds what sets several GPUs apart.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stdio.h>
@@ -14,15 +16,14 @@
 #include <string.h>
 #include <unistd.h>
 
-namespace {
+#include "mock_gpus.h"
 
-const char* Setting(const char* name, const char* otherwise = "") {
+const char* Setting(const char* name, const char* otherwise) {
   const char* value = getenv(name);
   return value == nullptr ? otherwise : value;
 }
 
-// Null without a real driver.
-void* Real(const char* name, int version = CUDA_VERSION) {
+void* Real(const char* name, int version) {
   const char* path = getenv("CUDA_MOCK_REAL");
   if (path == nullptr) return nullptr;
   static const auto find = reinterpret_cast<decltype(&cuGetProcAddress)>(
@@ -32,12 +33,13 @@ void* Real(const char* name, int version = CUDA_VERSION) {
   return function;
 }
 
-// 0 past the last GPU.
 int CapabilityOf(int ordinal) {
   char* rest = const_cast<char*>(Setting("CUDA_MOCK_GPUS", "90"));
   for (; ordinal > 0; --ordinal) strtol(rest, &rest, 10);
   return static_cast<int>(strtol(rest, nullptr, 10));
 }
+
+namespace {
 
 CUresult GetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   int changed = 0;
@@ -46,7 +48,7 @@ CUresult GetAttribute(int* value, CUdevice_attribute attribute, CUdevice device)
     return CUDA_SUCCESS;
   }
   if (void* real = Real("cuDeviceGetAttribute")) {
-    return reinterpret_cast<decltype(&GetAttribute)>(real)(value, attribute, device);
+    return reinterpret_cast<decltype(&GetAttribute)>(real)(value, attribute, RealDevice(device));
   }
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? CapabilityOf(device) / 10
            : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? CapabilityOf(device) % 10
@@ -63,34 +65,14 @@ int Fail() {
 int Succeed() { return CUDA_SUCCESS; }
 int KnowNoError() { return CUDA_ERROR_INVALID_VALUE; }
 
-int GetCount(int* count) {
-  for (*count = 0; CapabilityOf(*count) != 0;) ++*count;
-  return CUDA_SUCCESS;
-}
-
-int GetDevice(CUdevice* device, int ordinal) {
-  *device = ordinal;
-  return CUDA_SUCCESS;
-}
-
 int GetName(char* name, int size, CUdevice device) {
   snprintf(name, size, "mock %d", CapabilityOf(device));
-  return CUDA_SUCCESS;
-}
-
-int GetMemory(size_t* free, size_t* total) {
-  *free = *total = size_t{8} << 30;
   return CUDA_SUCCESS;
 }
 
 int GetGranularity(size_t* bytes) {
   *bytes = 2 << 20;
   return CUDA_SUCCESS;
-}
-
-template <typename Function>
-void* Erased(Function* function) {
-  return reinterpret_cast<void*>(function);
 }
 
 void* Find(const char* name, int version) {
@@ -100,11 +82,9 @@ void* Find(const char* name, int version) {
   if (is(Setting("CUDA_MOCK_MISSING"))) return nullptr;
   if (is(failing) && access(Setting("CUDA_MOCK_UNTIL"), F_OK) != 0) return Erased(Fail);
   if (is("cuDeviceGetAttribute")) return Erased(GetAttribute);
+  if (void* own = FindForGpus(name)) return own;
   if (void* real = Real(name, version)) return real;
-  if (is("cuDeviceGetCount")) return Erased(GetCount);
-  if (is("cuDeviceGet")) return Erased(GetDevice);
   if (is("cuDeviceGetName")) return Erased(GetName);
-  if (is("cuMemGetInfo")) return Erased(GetMemory);
   if (is("cuMemGetAllocationGranularity")) return Erased(GetGranularity);
   return is("cuGetErrorName") ? Erased(KnowNoError) : Erased(Succeed);
 }

@@ -25,9 +25,10 @@ class CudaBackend final : public Backend {
       WEFT_ASSIGN_OR_RETURN(host->pin, PinMemory(gpu, host->mapping.data(), bytes));
       return MappedSlab(host, host->mapping.data());
     }
-    WEFT_ASSIGN_OR_RETURN(const std::vector<const Gpu*> peers, machine_->PeersOf(gpu));
     WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<DeviceMapping> mapping,
-                          DeviceMapping::Map(slab, bytes, gpu, peers));
+                          DeviceMapping::Map(slab, bytes, gpu));
+    for (const Gpu* peer : machine_->PeersOf(place))
+      WEFT_RETURN_IF_ERROR(mapping->AllowAccess(*peer));
     return MappedSlab(mapping, mapping->data());
   }
 
@@ -44,8 +45,8 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(std::span<const int> ordinals) {
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Machine> machine, Machine::Open(ordinals));
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(std::span<const KnownGpu> known) {
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Machine> machine, Machine::Open(known));
   return std::make_unique<CudaBackend>(std::move(machine));
 }
 

@@ -3,11 +3,12 @@
 #include <memory>
 #include <span>
 
+#include "server/protocol/device_facts.h"
 #include "server/worker/backend/backend.h"
 
 namespace weft::cuda {
 
-// `ordinals` has the GPU of each device.
-absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(std::span<const int> ordinals);
+// `known` has the GPU of each device.
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(std::span<const KnownGpu> known);
 
 }  // namespace weft::cuda

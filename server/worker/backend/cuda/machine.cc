@@ -11,6 +11,18 @@
 namespace weft::cuda {
 namespace {
 
+// The driver unloads a module from the current context.
+struct Unload {
+  void operator()(CUmodule module) const {
+    const absl::Status pushed = WEFT_CU(cuCtxPushCurrent, context);
+    if (!pushed.ok()) return LogIfFailed(pushed);
+    LogIfFailed(WEFT_CU(cuModuleUnload, module));
+    CUcontext popped = nullptr;
+    LogIfFailed(WEFT_CU(cuCtxPopCurrent, &popped));
+  }
+  CUcontext context;
+};
+
 absl::StatusOr<Machine::Module> LoadImage(const Gpu& gpu, const char* image) {
   WEFT_RETURN_IF_ERROR(gpu.MakeCurrent());
   char log[4096] = {};
@@ -19,7 +31,7 @@ absl::StatusOr<Machine::Module> LoadImage(const Gpu& gpu, const char* image) {
   CUmodule module = nullptr;
   const absl::Status status =
       WEFT_CU(cuModuleLoadDataEx, &module, image, std::size(options), options, values);
-  if (status.ok()) return Machine::Module(module, Destroy());
+  if (status.ok()) return Machine::Module(module, Unload{gpu.context()});
   return absl::Status(status.code(), absl::StrCat(status.message(), *log ? "\n" : "", log));
 }
 
@@ -30,29 +42,28 @@ absl::Status AsRefusal(const absl::Status& status, std::string_view what) {
   return absl::InvalidArgumentError(absl::StrCat(what, ": ", status.message()));
 }
 
-absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::span<const int> ordinals) {
+absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::span<const KnownGpu> known) {
   auto machine = std::make_unique<Machine>();
-  for (const int ordinal : ordinals) {
-    std::unique_ptr<Gpu>& gpu = machine->gpus_[ordinal];
-    if (gpu == nullptr) {
-      WEFT_ASSIGN_OR_RETURN(gpu, Gpu::Open(ordinal));
+  WEFT_ASSIGN_OR_RETURN(machine->devices_, ReopenGpus(known));
+  machine->for_host_ = std::ranges::find_if(machine->devices_, &Gpu::context)->get();
+  for (const KnownGpu& one : known) {
+    std::vector<const Gpu*>& peers = machine->peers_.emplace_back();
+    for (size_t index = 0; index < known.size(); ++index) {
+      const Gpu* other = machine->devices_[index].get();
+      if ((one.peers >> index & 1) != 0 && other->context() != nullptr) peers.push_back(other);
     }
-    machine->devices_.push_back(gpu.get());
   }
   return machine;
 }
 
-const Gpu& Machine::At(Place place) const { return *devices_.at(std::max(DeviceIndex(place), 0)); }
+const Gpu& Machine::At(Place place) const {
+  return place == Place::kHost ? *for_host_ : *devices_.at(DeviceIndex(place));
+}
 
-absl::StatusOr<std::vector<const Gpu*>> Machine::PeersOf(const Gpu& gpu) const {
-  std::vector<const Gpu*> peers;
-  for (const auto& [ordinal, other] : gpus_) {
-    if (other.get() == &gpu) continue;
-    int reaches = 0;
-    WEFT_RETURN_IF_ERROR(WEFT_CU(cuDeviceCanAccessPeer, &reaches, other->device(), gpu.device()));
-    if (reaches) peers.push_back(other.get());
-  }
-  return peers;
+bool Machine::CopiesDirectly(Place from, Place to) const {
+  return from == Place::kHost || to == Place::kHost || &At(from) == &At(to) ||
+         (std::ranges::contains(PeersOf(from), &At(to)) &&
+          std::ranges::contains(PeersOf(to), &At(from)));
 }
 
 absl::StatusOr<Machine::Module> Machine::Load(const Gpu& gpu, const std::string& path,

@@ -20,13 +20,14 @@ class Machine {
  public:
   using Module = std::shared_ptr<CUmod_st>;
 
-  // `ordinals` has the GPU of each device.
-  static absl::StatusOr<std::unique_ptr<Machine>> Open(std::span<const int> ordinals);
+  // `known` has the GPU of each device.
+  static absl::StatusOr<std::unique_ptr<Machine>> Open(std::span<const KnownGpu> known);
 
-  // The place's GPU. For the host, it is the first device's GPU.
+  // The place's GPU. For the host, it is the first GPU that opened.
   const Gpu& At(Place place) const;
-  // The other GPUs that can reach a GPU's memory.
-  absl::StatusOr<std::vector<const Gpu*>> PeersOf(const Gpu& gpu) const;
+  // The other GPUs that are given access to a device's memory.
+  const std::vector<const Gpu*>& PeersOf(Place device) const { return peers_[DeviceIndex(device)]; }
+  bool CopiesDirectly(Place from, Place to) const;
 
   // Modules are shared, except that `own_variables` loads a private copy.
   absl::StatusOr<Module> Load(const Gpu& gpu, const std::string& path, bool own_variables);
@@ -40,8 +41,9 @@ class Machine {
   uint64_t submissions() const { return submissions_; }
 
  private:
-  std::map<int, std::unique_ptr<Gpu>> gpus_;
-  std::vector<const Gpu*> devices_;
+  std::vector<std::shared_ptr<Gpu>> devices_;
+  const Gpu* for_host_ = nullptr;
+  std::vector<std::vector<const Gpu*>> peers_;
   std::map<std::pair<const Gpu*, std::string>, std::weak_ptr<CUmod_st>> modules_;
   std::map<std::pair<const Gpu*, std::string>, Module> built_in_;
   std::map<const Gpu*, Owned<CUstream>> capture_streams_;

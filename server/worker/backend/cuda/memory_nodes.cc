@@ -15,6 +15,20 @@ namespace {
 constexpr uint32_t kBlockThreads = 256;
 constexpr uint64_t kMaxBlocks = 4096;
 constexpr uint64_t kLargestUnit = 16;
+constexpr uint64_t kStagingBytes = 4 << 20;
+
+CUgraphNodeParams MemcpyParameters(const Gpu& gpu, const char* from, const char* to,
+                                   uint64_t bytes) {
+  CUgraphNodeParams parameters = {.type = CU_GRAPH_NODE_TYPE_MEMCPY};
+  parameters.memcpy.copyCtx = gpu.context();
+  CUDA_MEMCPY3D& copy = parameters.memcpy.copyParams;
+  copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  copy.srcDevice = DevicePointer(from);
+  copy.dstDevice = DevicePointer(to);
+  copy.WidthInBytes = bytes;
+  copy.Height = copy.Depth = 1;
+  return parameters;
+}
 
 class MemcpyNode final : public Node {
  public:
@@ -25,14 +39,8 @@ class MemcpyNode final : public Node {
 
   absl::Status Describe(CUgraphNodeParams& parameters) override {
     const Address* to = std::get_if<Address>(&to_);
-    parameters.type = CU_GRAPH_NODE_TYPE_MEMCPY;
-    parameters.memcpy.copyCtx = gpu_.context();
-    CUDA_MEMCPY3D& copy = parameters.memcpy.copyParams;
-    copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-    copy.srcDevice = DevicePointer(bound_.AddressOf(from_));
-    copy.dstDevice = DevicePointer(to ? bound_.AddressOf(*to) : std::get<char*>(to_));
-    copy.WidthInBytes = bytes_;
-    copy.Height = copy.Depth = 1;
+    parameters = MemcpyParameters(gpu_, bound_.AddressOf(from_),
+                                  to ? bound_.AddressOf(*to) : std::get<char*>(to_), bytes_);
     return absl::OkStatus();
   }
 
@@ -42,6 +50,43 @@ class MemcpyNode final : public Node {
   Address from_;
   std::variant<Address, char*> to_;
   uint64_t bytes_;
+};
+
+// A copy between GPUs that aren't peers. It passes through pinned host memory, a part at a time.
+class StagedCopyNode final : public Node {
+ public:
+  StagedCopyNode(const BoundPlan& bound, const Gpu& source, const Gpu& target, const CopyStep& copy,
+                 PinnedMemory staging)
+      : bound_(bound),
+        source_(source),
+        target_(target),
+        copy_(copy),
+        staging_(std::move(staging)) {}
+
+  absl::Status Describe(CUgraphNodeParams& parameters) override {
+    WEFT_ASSIGN_OR_RETURN(graph_, MakeGraph(target_));
+    std::vector<CUgraphNode> last;
+    for (uint64_t done = 0; done < copy_.rows.width; done += kStagingBytes) {
+      const uint64_t bytes = std::min(kStagingBytes, copy_.rows.width - done);
+      for (const CUgraphNodeParams& half :
+           {MemcpyParameters(source_, bound_.AddressOf(copy_.from) + done, staging_.get(), bytes),
+            MemcpyParameters(target_, staging_.get(), bound_.AddressOf(copy_.to) + done, bytes)}) {
+        WEFT_ASSIGN_OR_RETURN(const CUgraphNode node, AddNode(graph_.get(), last, half));
+        last = {node};
+      }
+    }
+    parameters.type = CU_GRAPH_NODE_TYPE_GRAPH;
+    parameters.graph.graph = graph_.get();
+    return absl::OkStatus();
+  }
+
+ private:
+  const BoundPlan& bound_;
+  const Gpu& source_;
+  const Gpu& target_;
+  const CopyStep& copy_;
+  PinnedMemory staging_;
+  Owned<CUgraph> graph_;
 };
 
 // The element size with which a memset gives the same bytes as the fill in every job, if any.
@@ -302,6 +347,13 @@ absl::StatusOr<std::unique_ptr<Node>> MakeMemoryNode(QueueContext& context, Boun
   if (const auto* copy = std::get_if<CopyStep>(&step.action)) {
     if (copy->rows.width * copy->rows.Count() == 0) return nullptr;
     if (copy->rows.Count() > 1) return MakeBuiltIn<CopyNode>(context, gpu, id);
+    const Place from = context.bound.plan().PlaceOf(copy->from.buffer);
+    if (!context.machine.CopiesDirectly(from, context.bound.plan().PlaceOf(copy->to.buffer))) {
+      WEFT_ASSIGN_OR_RETURN(PinnedMemory staging,
+                            AllocatePinned(gpu, std::min(kStagingBytes, copy->rows.width)));
+      return std::make_unique<StagedCopyNode>(context.bound, context.machine.At(from), gpu, *copy,
+                                              std::move(staging));
+    }
     return std::make_unique<MemcpyNode>(context.bound, gpu, copy->from, copy->to, copy->rows.width);
   }
   if (const auto* fill = std::get_if<FillStep>(&step.action)) {
