@@ -19,7 +19,11 @@ int MillisecondsUntil(Deadline deadline) {
 
 bool Doorbell::WaitPast(uint64_t rings, Deadline deadline) {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_until(lock, deadline, [&] { return rings_ != rings || !polled_; })) {
+  const auto is_free = [&] { return rings_ != rings || !polled_; };
+  // The latest deadline overflows in wait_until, which then spins with the lock held.
+  if (deadline == Deadline::max()) {
+    changed_.wait(lock, is_free);
+  } else if (!changed_.wait_until(lock, deadline, is_free)) {
     return false;
   }
   if (rings_ != rings || closed_) return true;
