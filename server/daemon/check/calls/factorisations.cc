@@ -111,6 +111,7 @@ absl::Status CheckQr(CallChecker& call) {
   WEFT_RETURN_IF_ERROR(RefuseEmpty(call, a));
   const auto [m, n] = std::pair(a.extent(-2), a.extent(-1));
   WEFT_ASSIGN_OR_RETURN(const Term k, Reduced(call, "r", -2, m, call.formulas().Min(m, n)));
+  call.spec().waits = true;
   call.SetExtents(m, n, k);
   WEFT_RETURN_IF_ERROR(AddColumnMajor(call, a, Access::kRead));
   if (call.Has("q")) WEFT_RETURN_IF_ERROR(AddResult(call, "q", Join(a.Stack(), {m, k})));

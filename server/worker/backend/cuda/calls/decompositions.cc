@@ -1,5 +1,4 @@
-// qr, lstsq, svd and eigh, by cuSOLVER. All but qr wait for the device, and so run outside any
-// graph.
+// qr, lstsq, svd and eigh, by cuSOLVER. They wait for the device, and so run outside any graph.
 
 #include <algorithm>
 #include <array>
@@ -22,11 +21,10 @@ class Decomposition : public CallRecorder {
   absl::Status Prepare() final {
     WEFT_ASSIGN_OR_RETURN(api_, Load<Cusolver>());
     // After these routines, a handle allocates in the middle of others, which no graph can record.
-    WEFT_ASSIGN_OR_RETURN(
-        handle_, spec_.waits ? HandleFor<Decomposition>(*api_, gpu_) : HandleFor(*api_, gpu_));
+    WEFT_ASSIGN_OR_RETURN(handle_, HandleFor<Decomposition>(*api_, gpu_));
     WEFT_ASSIGN_OR_RETURN(answer_, AllocatePinned(gpu_, sizeof(int)));
     WEFT_ASSIGN_OR_RETURN(outcome_, AllocateOnDevice(gpu_, sizeof(int)));
-    return Reserve();
+    return absl::OkStatus();
   }
 
   absl::Status Record(CUstream stream, const Operands& operands) final {
@@ -59,8 +57,6 @@ class Decomposition : public CallRecorder {
     kCount
   };
 
-  // A routine that a graph records must have its memory and kernels beforehand.
-  virtual absl::Status Reserve() { return absl::OkStatus(); }
   virtual absl::Status Run() = 0;
   virtual DType TypeOf(size_t /*operand*/) const { return dtype_; }
 
@@ -168,19 +164,6 @@ class Qr final : public Decomposition {
   using Decomposition::Decomposition;
 
  private:
-  absl::Status Reserve() override {
-    if (spec_.waits) return absl::OkStatus();
-    int to_factorise = 0;
-    int to_expand = 0;
-    const int reflectors = std::min(m_, n_);
-    WEFT_RETURN_IF_ERROR(api_->geqrf_elements[dtype_](handle_, m_, n_, nullptr, m_, &to_factorise));
-    WEFT_RETURN_IF_ERROR(api_->orgqr_elements[dtype_](handle_, m_, k_, reflectors, nullptr, m_,
-                                                      nullptr, &to_expand));
-    WEFT_RETURN_IF_ERROR(Memory(Use::kWork, std::max(to_factorise, to_expand)).status());
-    WEFT_RETURN_IF_ERROR(Memory(Use::kReflectors, reflectors).status());
-    return FindKernel(gpu_, "matrices", "extract", dtype_).status();
-  }
-
   absl::Status Run() override {
     WEFT_ASSIGN_OR_RETURN(char* const tau, Factorise(at_[0], m_, n_));
     WEFT_RETURN_IF_ERROR(Extract({at_[0], 1, m_, m_, at_.back(), k_, n_, Triangle::kUpper}));

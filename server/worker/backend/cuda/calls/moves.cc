@@ -11,8 +11,6 @@ namespace {
 
 // Below this, most of a tile would be empty.
 constexpr int64_t kLeastTiledExtent = 8;
-// Fewer units stay in the cache, and would make too few tiles to keep a GPU busy.
-constexpr int64_t kLeastTiledUnits = int64_t{32} * kMoveTile * kMoveTile;
 
 // It always launches one kernel, so that a graph can take a recording of other sizes.
 class Move final : public CallRecorder {
@@ -35,8 +33,7 @@ class Move final : public CallRecorder {
     std::vector<Nest::Loop>& loops = nest.loops;
     const auto along_source =
         std::ranges::find(loops, unit, [](const Nest::Loop& loop) { return loop.strides[0]; });
-    const bool in_tiles = move.count >= kLeastTiledUnits && loops.end() - along_source > 1 &&
-                          loops.back().strides[1] == unit &&
+    const bool in_tiles = loops.end() - along_source > 1 && loops.back().strides[1] == unit &&
                           std::min(along_source->count, loops.back().count) >= kLeastTiledExtent;
     if (in_tiles) {
       std::rotate(along_source, along_source + 1, loops.end() - 1);
