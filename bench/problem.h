@@ -11,6 +11,7 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <thread>
 #include <vector>
 
 #ifndef __CUDACC__
@@ -165,8 +166,10 @@ double MicrosecondsOf(Work work) {
 
 // Microseconds a run, the median of several batches; nothing if the answer is wrong.
 // `run(first, end)` submits those runs back to back, then waits. `download()` returns the Values.
+// The timing starts once `run` has left `tuning` clear.
 template <typename Run, typename Download>
-std::optional<double> Measure(const Problem& problem, Run run, Download download) {
+std::optional<double> Measure(const Problem& problem, Run run, Download download,
+                              const bool& tuning = false) {
   constexpr int kBatches = 5;
   constexpr double kMostRuns = 2000;
   constexpr double kBatchMicroseconds = 20'000;
@@ -181,6 +184,11 @@ std::optional<double> Measure(const Problem& problem, Run run, Download download
   };
 
   time_a_run(kInputs);  // compiles, instantiates and uploads
+  do {
+    // The host computes every run again for the check, so these are few.
+    std::this_thread::sleep_for(std::chrono::milliseconds(tuning ? 10 : 0));
+    time_a_run(kInputs);
+  } while (tuning);
   const int runs = runs_for(time_a_run(runs_for(4 * time_a_run(1))));
   std::vector<double> times(kBatches);
   for (double& batch : times) batch = time_a_run(runs);

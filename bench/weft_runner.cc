@@ -131,16 +131,18 @@ v1::RegisterGraphRequest MakeGraph(const Problem& problem, const client::Session
   return request;
 }
 
-absl::Status AwaitJobs(client::RunStream& stream, int jobs) {
+absl::Status AwaitJobs(client::RunStream& stream, int jobs, bool& tuning) {
   for (int i = 0; i < jobs; ++i) {
     WEFT_ASSIGN_OR_RETURN(const client::JobResult job, stream.ReceiveJob());
     WEFT_RETURN_IF_ERROR(job.status);
+    tuning = job.stats.tuning();
   }
   return absl::OkStatus();
 }
 
 absl::Status RunPipelined(client::RunStream& stream, v1::RunRequest request,
-                          std::span<const v1::DataHandle> inputs, int first, int end) {
+                          std::span<const v1::DataHandle> inputs, int first, int end,
+                          bool& tuning) {
   constexpr int kRequestsAWrite = 16;
   const std::jthread sender([&] {
     for (int run = first; run < end; ++run) {
@@ -152,7 +154,7 @@ absl::Status RunPipelined(client::RunStream& stream, v1::RunRequest request,
       if (!stream.Send(request, more)) return;
     }
   });
-  const absl::Status status = AwaitJobs(stream, end - first);
+  const absl::Status status = AwaitJobs(stream, end - first, tuning);
   if (!status.ok()) stream.Cancel();
   return status;
 }
@@ -178,15 +180,17 @@ absl::StatusOr<double> TimeWeft(client::Connection& connection, const Problem& p
 
   const auto stream = connection.OpenRunStream();
   absl::Status status;
+  bool tuning = false;
   const auto run = [&](int first, int end) {
-    if (status.ok()) status = RunPipelined(*stream, request, inputs, first, end);
+    if (status.ok()) status = RunPipelined(*stream, request, inputs, first, end, tuning);
+    tuning &= status.ok();
   };
   const auto download = [&] {
     const absl::StatusOr<client::Array> array = connection.Download(arrays);
     status.Update(array.status());
     return array.ok() ? array->As<uint32_t>() : Values();
   };
-  const std::optional<double> microseconds = Measure(problem, run, download);
+  const std::optional<double> microseconds = Measure(problem, run, download, tuning);
   WEFT_RETURN_IF_ERROR(status);
   WEFT_RETURN_IF_ERROR(stream->Finish());
   if (!microseconds) return absl::DataLossError("the answer is wrong");

@@ -12,7 +12,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import ROOT, eventually, is_running
+from support import eventually, is_running
 
 import weft
 
