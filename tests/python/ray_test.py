@@ -293,8 +293,8 @@ class TestOnThreeNodes:
                 return ray.get_gpu_ids()
 
         # Other work takes every GPU but the second of the new node.
-        holders = [Holder.remote() for _ in range(5)]
-        given = ray.get([holder.gpus.remote() for holder in holders])
+        holders = [Holder.remote() for _ in range(int(ray.cluster_resources()["GPU"]))]
+        given = ray.get([holder.gpus.remote() for holder in holders], timeout=120)
         ray.kill(holders[[int(gpu) for (gpu,) in given].index(1)])
         with weft.ray.Cluster(attach=daemon.address) as attached:
             for result in attached.map(scale(), [{"x": np.ones(N)}] * 3):

@@ -6,6 +6,7 @@ PATH and WEFT_SERVER naming a daemon with two devices.
 | block    | runs                                                                  |
 |----------|-----------------------------------------------------------------------|
 | `sh`     | in one shell, but for `./dev` commands, which are what runs this test |
+|          | and `pip install .`, which pip_install_test.py covers                 |
 | `yaml`   | as a job                                                              |
 | `python` | as one script with the page's others, where the first of them stands  |
 | `json`   | is output, and only has to parse                                      |
@@ -105,7 +106,7 @@ def write_script(blocks, directory):
         if "config" in block.marks:
             continue
         if block.language == "sh":
-            shell.append(re.sub(r"(?m)^\./dev .*", "", block.text))
+            shell.append(re.sub(r"(?m)^(\./dev |pip install \.).*", "", block.text))
         elif block.language == "yaml":
             (directory / f"line{block.line}.yaml").write_text(whole_job(block.text, directory))
             shell.append(f"weft run line{block.line}.yaml {block.setting('flags')}")
