@@ -29,4 +29,5 @@ dependencies:
   - cryptography
   - types-protobuf
   - types-pyyaml
+  - types-setuptools
   - mypy-protobuf

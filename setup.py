@@ -55,7 +55,10 @@ class BuildPackages(build_py):
 
 class BuildWheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        if not HAS_PROGRAMS or not (programs := Path(self.bdist_dir, "weft_programs/bin")).exists():
+        if (
+            not HAS_PROGRAMS
+            or not (programs := Path(f"{self.bdist_dir}/weft_programs/bin")).exists()
+        ):
             return super().get_tag()
         # It has an extension for each version of Python.
         tag = dev("exec", sys.executable, "-B", "tools/manylinux.py", programs.parents[1].resolve())
