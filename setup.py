@@ -54,6 +54,11 @@ class BuildPackages(build_py):
 
 
 class BuildWheel(bdist_wheel):
+    def run(self) -> None:
+        # What an interrupted build has left there would fail this one.
+        shutil.rmtree(str(self.bdist_dir), ignore_errors=True)
+        super().run()
+
     def get_tag(self) -> tuple[str, str, str]:
         if (
             not HAS_PROGRAMS
