@@ -31,7 +31,8 @@ def test_the_tarball_runs_a_job_and_carries_the_licences(tmp_path, cpu_daemon):
     assert "Apache License" in (prefix / "share/weft/LICENSE").read_text()
     notices = (prefix / "share/weft/NOTICES").read_text().split()
     unlisted = [path.name for path in prefix.rglob("*.so*") if path.name not in notices]
-    assert [name for name in unlisted if not name.startswith("libweft")] == []
+    assert [name for name in unlisted if not name.startswith(("libweft", "weft_rings."))] == []
+    assert "nanobind" in notices
 
 
 def test_an_installation_runs_a_job(tmp_path, cpu_daemon):
