@@ -50,6 +50,8 @@ def test_an_array_on_the_device(start_daemon, monkeypatch, library, side):
 
 
 def test_an_error_has_the_programs_name_for_an_array(cpu):
+    # Arrays that earlier tests made on other daemons may have the same numbers.
+    weft._origins._origins.clear()
     pressure = cpu.zeros((2, 3), "f32")
     others = [cpu.empty(3, "f32")]
     graph = cpu.graph()
